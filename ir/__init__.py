@@ -1,0 +1,1 @@
+"""Types, primitives, the graph, its text form and a NumPy interpreter."""

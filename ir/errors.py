@@ -1,0 +1,75 @@
+"""Errors that name the user's operator and line. Each derives from the built-in that MindSpore raises."""
+
+import linecache
+import os
+from typing import NamedTuple, Self
+
+
+class Origin(NamedTuple):
+    """Where a node or a mistake comes from."""
+
+    operator: str = ""
+    scope: str = ""  # the attribute path of the Cell
+    file: str = ""
+    line: int = 0
+    function: str = ""
+
+    @property
+    def place(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.line}"
+
+    def describe(self) -> str:
+        code = linecache.getline(self.file, self.line).strip()
+        return f"in {self.function}, " * bool(self.function) + self.place + f": {code}" * bool(code)
+
+
+class CellcError(Exception):
+    """A message that reads on from the operator's name, such as "cannot multiply ..."."""
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+        self.origin: Origin | None = None
+
+    def at(self, origin: Origin) -> Self:
+        """Set the origin, unless code closer to the mistake has done so."""
+        self.origin = self.origin or origin
+        return self
+
+    def __str__(self) -> str:
+        origin = self.origin or Origin()
+        lines = [f"{origin.operator} {self.message}".lstrip(), origin.describe() if origin.line else "", self.hint]
+        return "\n  ".join(filter(None, lines))
+
+
+class ArgumentError(CellcError, ValueError):
+    """An argument has the right type and a wrong value."""
+
+
+class ArgumentTypeError(CellcError, TypeError):
+    """An argument has a wrong Python type or dtype."""
+
+
+class ShapeError(ArgumentError):
+    """Shapes do not fit each other or the operator."""
+
+
+class ChannelError(ShapeError, RuntimeError):
+    """A convolution's input has the wrong number of channels."""
+
+
+class BoundsError(CellcError, IndexError, RuntimeError):
+    """An index is out of range."""
+
+
+class TraceError(CellcError, RuntimeError):
+    """The program cannot become one graph."""
+
+
+class UnsupportedError(CellcError, NotImplementedError):
+    """Valid in MindSpore, but not implemented by cellc."""
+
+
+class IRError(CellcError, ValueError):
+    """A graph, or its text, is malformed."""

@@ -1,0 +1,74 @@
+"""The record that defines a primitive, and `bind`, through which every use of one goes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, Protocol
+
+import numpy as np
+
+from .scalar import Scalar
+from .types import TensorType, type_of
+
+
+class Kind(Enum):
+    """What fusion may do with a primitive."""
+
+    VIEW = auto()  # index arithmetic alone: every reader repeats it
+    MAP = auto()  # computes each element from a few others
+    REDUCTION = auto()
+    CONTRACTION = auto()  # a sum of products, which a register tile can compute
+    SCATTER = auto()  # writes where its data says
+    BARRIER = auto()  # its result is always stored
+    STRUCTURE = auto()  # never part of a kernel's body
+
+
+PRIMITIVES: dict[str, Primitive] = {}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Primitive:
+    """Every rule takes the operands, then the attributes by name.
+
+    infer    the result's type, or a list of types; it refuses whatever the other rules could not handle
+    eager    the result, with NumPy
+    element  one element of the result, as a Scalar; it takes that element's position first
+    cost     of one element, roughly in vector instructions
+    effect   whether it must run even when nothing reads its result
+    """
+
+    name: str
+    kind: Kind
+    infer: Callable[..., TensorType | list[TensorType]]
+    eager: Callable[..., Any]
+    element: Callable[..., Scalar] | None = None
+    cost: int = 0
+    effect: bool = False
+
+    def __post_init__(self) -> None:
+        PRIMITIVES[self.name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Recorder(Protocol):
+    def record(self, prim: Primitive, operands: tuple[Any, ...], attrs: dict[str, Any]) -> Any: ...
+
+
+recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
+"""A layer above installs one to trace primitives instead of running them."""
+
+
+def bind(prim: Primitive, *operands: Any, **attrs: Any) -> Any:
+    """Run a primitive on arrays, or record it. A result never shares memory with an operand."""
+    if active := recorder.get():
+        return active.record(prim, operands, attrs)
+    prim.infer(*map(type_of, operands), **attrs)
+    with np.errstate(all="ignore"):
+        result = np.asarray(prim.eager(*operands, **attrs), order="C")
+    shared = not result.flags.writeable or any(np.may_share_memory(result, operand) for operand in operands)
+    return result.copy() if shared else result

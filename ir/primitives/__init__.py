@@ -1,0 +1,8 @@
+"""Every primitive, by family. Importing this package fills `PRIMITIVES`."""
+
+from .contraction import *  # noqa: F403
+from .elementwise import *  # noqa: F403
+from .indexing import *  # noqa: F403
+from .movement import *  # noqa: F403
+from .reduction import *  # noqa: F403
+from .structure import *  # noqa: F403

@@ -1,0 +1,95 @@
+"""Matrix products and convolution.
+
+`panel` changes no value. The packing pass sets it to say that the second operand lies in memory in panels of that
+many columns, which is what a register tile needs.
+"""
+
+import math
+
+import numpy as np
+
+from .. import scalar
+from ..errors import ChannelError, ShapeError
+from ..index import At
+from ..primitive import Kind, Primitive
+from ..scalar import Operand, Scalar
+from ..types import FLOATS, NUMBERS, Shape, TensorType, computed_as
+from .checks import broadcast_dims, common_dtype, window_counts
+from .movement import Padding, padded_shape
+from .reduction import window_position, windows
+
+
+def _product(a: Scalar, b: Scalar) -> Scalar:
+    wide = computed_as(a.dtype)
+    return scalar.make("mul", wide, scalar.cast(a, wide), scalar.cast(b, wide))
+
+
+def _matmul_type(a: TensorType, b: TensorType, *, panel: int = 0) -> TensorType:
+    dtype = common_dtype([a, b], NUMBERS)
+    if min(a.rank, b.rank) < 2:
+        raise ShapeError(f"cannot multiply {a} by {b}: each needs two axes or more.")
+    if a.dims[-1] != b.dims[-2]:
+        raise ShapeError(f"cannot multiply {a} by {b}: inner sizes {a.dims[-1]} and {b.dims[-2]} differ.")
+    return TensorType(dtype, (*broadcast_dims([a, b], skip_last=2), a.dims[-2], b.dims[-1]))
+
+
+def _matmul(a: np.ndarray, b: np.ndarray, *, panel: int = 0) -> np.ndarray:
+    return np.matmul(a, b, dtype=computed_as(a.dtype)).astype(a.dtype, copy=False)
+
+
+def _matmul_element(at: At, a: Operand, b: Operand, *, panel: int = 0) -> Scalar:
+    *batch, row, column = at
+
+    def term(k: At) -> Scalar:
+        return _product(a.broadcast((*batch, row, *k)), b.broadcast((*batch, *k, column)))
+
+    return scalar.reduction("add", a.dtype, at, a.shape[-1:], term)
+
+
+def _conv_type(
+    x: TensorType, w: TensorType, *, strides: Shape, padding: Padding, dilations: Shape, groups: int, panel: int = 0
+) -> TensorType:
+    dtype = common_dtype([x, w], FLOATS)
+    if x.rank != w.rank or x.rank < 3:
+        raise ShapeError(f"cannot convolve {x} with weights {w}: it needs an input of {max(w.rank, 3)} axes.")
+    if groups < 1 or w.shape[0] % groups:
+        raise ShapeError(f"cannot divide the {w.shape[0]} filters of {w} into {groups} groups.")
+    if x.dims[1] != w.shape[1] * groups:
+        raise ChannelError(f"expects {w.shape[1] * groups} input channels for weights {w}, but {x} has {x.dims[1]}.")
+    counts = window_counts(x, padded_shape(x, x.shape[2:], padding), w.shape[2:], strides, dilations)
+    return TensorType(dtype, (x.dims[0], w.dims[0], *counts))
+
+
+def _conv(
+    x: np.ndarray, w: np.ndarray, *, strides: Shape, padding: Padding, dilations: Shape, groups: int, panel: int = 0
+) -> np.ndarray:
+    view = windows(np.pad(x, ((0, 0), (0, 0), *padding)), w.shape[2:], strides, dilations)
+    batch, positions, depth = len(x), view.shape[2 : x.ndim], math.prod(w.shape[1:])
+    columns = np.moveaxis(view, range(x.ndim, view.ndim), range(2, x.ndim))
+    filters = w.reshape(groups, len(w) // groups, depth)
+    return _matmul(filters, columns.reshape(batch, groups, depth, math.prod(positions))).reshape(
+        batch, len(w), *positions
+    )
+
+
+def _conv_element(
+    at: At, x: Operand, w: Operand, *, strides: Shape, padding: Padding, dilations: Shape, groups: int, panel: int = 0
+) -> Scalar:
+    batch, out_channel = at[:2]
+    filters, channels, *window = w.shape
+
+    def term(inner: At) -> Scalar:
+        taps, channel = inner[:-1], inner[-1]
+        padded = window_position(at[2:], taps, strides, dilations)
+        position = [index - before for index, (before, _) in zip(padded, padding, strict=True)]
+        pixel = x[batch, out_channel // (filters // groups) * channels + channel, *position]
+        pixel = scalar.where(scalar.inside(position, x.shape[2:]), pixel, scalar.const(0, x.dtype))
+        return _product(pixel, w[out_channel, channel, *taps])
+
+    return scalar.reduction("add", x.dtype, at, [*window, channels], term)
+
+
+MATMUL = Primitive("matmul", Kind.CONTRACTION, _matmul_type, _matmul, _matmul_element, cost=1)
+
+# [batch, channels, *space] with weights [filters, channels / groups, *window], in any number of dimensions.
+CONV = Primitive("conv", Kind.CONTRACTION, _conv_type, _conv, _conv_element, cost=1)

@@ -1,0 +1,94 @@
+"""Primitives whose positions come from data.
+
+`gather` and `scatter` clamp their indices, so they are safe on any input. `check_index` is what raises.
+"""
+
+import math
+
+import numpy as np
+
+from .. import scalar
+from ..errors import ArgumentError, BoundsError, ShapeError
+from ..index import At, span
+from ..primitive import Kind, Primitive
+from ..scalar import Operand, Scalar
+from ..types import ALL, BOOL, I32, I64, NUMBERS, Shape, TensorType
+from .checks import broadcast_dims, check_axes, common_dtype
+
+
+def out_of_range(index: int, size: int) -> BoundsError:
+    return BoundsError(f"got the index {index}, which is out of range for an axis of size {size}.")
+
+
+def _check_type(indices: TensorType, sizes: TensorType, *, from_end: bool) -> TensorType:
+    common_dtype([indices], [I32, I64])
+    return TensorType(common_dtype([sizes], [I64]), broadcast_dims([indices, sizes]))
+
+
+def _check(indices: np.ndarray, sizes: np.ndarray, *, from_end: bool) -> np.ndarray:
+    indices, sizes = np.broadcast_arrays(indices.astype(I64), sizes)
+    positions = np.where(indices < 0, indices + sizes, indices) if from_end else indices
+    if (bad := (positions < 0) | (positions >= sizes)).any():
+        raise out_of_range(indices[bad][0], sizes[bad][0])
+    return positions
+
+
+def _check_element(at: At, indices: Operand, sizes: Operand, *, from_end: bool) -> Scalar:
+    index, size, zero = scalar.cast(indices.broadcast(at), I64), sizes.broadcast(at), scalar.const(0, I64)
+    position = index
+    if from_end:
+        position = scalar.where(scalar.make("less", BOOL, index, zero), scalar.make("add", I64, index, size), index)
+    return scalar.make("checked", I64, position, size, index)
+
+
+def _gather_type(x: TensorType, indices: TensorType, *, axis: int) -> TensorType:
+    check_axes(x, [axis])
+    common_dtype([indices], [I64])
+    return TensorType(x.dtype, x.dims[:axis] + indices.dims + x.dims[axis + 1 :])
+
+
+def _gather(x: np.ndarray, indices: np.ndarray, *, axis: int) -> np.ndarray:
+    if not x.shape[axis]:
+        return np.zeros(x.shape[:axis] + indices.shape + x.shape[axis + 1 :], x.dtype)
+    return np.take(x, indices, axis, mode="clip")
+
+
+def _gather_element(at: At, x: Operand, indices: Operand, *, axis: int) -> Scalar:
+    end = axis + len(indices.shape)
+    return x[*at[:axis], scalar.lookup(indices[at[axis:end]], x.shape[axis]), *at[end:]]
+
+
+def _scatter_type(base: TensorType, rows: TensorType, updates: TensorType, *, depth: int, op: str) -> TensorType:
+    if op not in ("add", "set"):
+        raise ArgumentError(f"can 'add' or 'set', but got {op!r}.")
+    common_dtype([rows], [I64])
+    common_dtype([base, updates], NUMBERS if op == "add" else ALL)
+    if rows.rank != 1 or not 0 <= depth <= base.rank or updates.dims != rows.dims + base.dims[depth:]:
+        raise ShapeError(f"cannot write {updates} to the rows {rows} of {base}, whose first {depth} axes count rows.")
+    return base
+
+
+def _scatter(base: np.ndarray, rows: np.ndarray, updates: np.ndarray, *, depth: int, op: str) -> np.ndarray:
+    result = base.reshape(math.prod(base.shape[:depth]), *base.shape[depth:]).copy()
+    if result.size:
+        rows = rows.clip(0, len(result) - 1)
+        if op == "add":
+            np.add.at(result, rows, updates)
+        else:
+            result[rows] = updates
+    return result.reshape(base.shape)
+
+
+def scatter_positions(updates: Shape) -> tuple[At, At]:
+    """The elements of `rows` and of `updates` that a scatter's loops visit."""
+    at = span("u", updates)
+    return at[:1], at
+
+
+# The indices as int64 positions. With `from_end`, a negative index counts from the end.
+CHECK_INDEX = Primitive("check_index", Kind.BARRIER, _check_type, _check, _check_element, cost=4, effect=True)
+
+GATHER = Primitive("gather", Kind.MAP, _gather_type, _gather, _gather_element, cost=8)
+
+# `base`, with updates[i] added to or set in row rows[i], in order. The first `depth` axes, flattened, count rows.
+SCATTER = Primitive("scatter", Kind.SCATTER, _scatter_type, _scatter, cost=2)

@@ -1,0 +1,171 @@
+"""Primitives that move elements without computing. In a kernel they are index arithmetic."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import scalar
+from ..errors import ShapeError
+from ..index import At, flatten, unflatten
+from ..primitive import Kind, Primitive
+from ..scalar import Operand, Scalar
+from ..types import ALL, I64, Shape, TensorType
+from .checks import broadcast_dims, check_axes, common_dtype, listed
+
+Padding = tuple[tuple[int, int], ...]
+
+
+def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
+    if math.prod(shape) != x.size or min(shape, default=0) < 0:
+        raise ShapeError(f"cannot reshape {x}, which has {x.size} elements, to {shape}.")
+    return TensorType(x.dtype, shape)
+
+
+def _transpose_type(x: TensorType, *, axes: tuple[int, ...]) -> TensorType:
+    if sorted(axes) != list(range(x.rank)):
+        raise ShapeError(f"needs a permutation of the axes of {x}, but got {axes}.")
+    return TensorType(x.dtype, tuple(x.dims[axis] for axis in axes))
+
+
+def _broadcast_type(x: TensorType, *, shape: Shape) -> TensorType:
+    result = TensorType(x.dtype, shape)
+    if min(shape, default=0) < 0 or broadcast_dims([x, result]) != shape:
+        raise ShapeError(f"cannot broadcast {x} to {shape}.")
+    return result
+
+
+def _tile_type(x: TensorType, *, multiples: tuple[int, ...]) -> TensorType:
+    if len(multiples) != x.rank or min(multiples, default=0) < 0:
+        raise ShapeError(f"cannot repeat {x} by {multiples}: each axis needs a multiple of 0 or more.")
+    return TensorType(x.dtype, tuple(size * m for size, m in zip(x.shape, multiples, strict=True)))
+
+
+def _slice_type(x: TensorType, *, starts: Shape, sizes: Shape, steps: Shape) -> TensorType:
+    def fits(size: int, start: int, count: int, step: int) -> bool:
+        return step != 0 and (
+            count == 0 or (count > 0 and 0 <= start < size and 0 <= start + (count - 1) * step < size)
+        )
+
+    if not x.rank == len(starts) == len(sizes) == len(steps) or not all(map(fits, x.shape, starts, sizes, steps)):
+        raise ShapeError(f"cannot take {sizes} elements of {x} from {starts} in steps of {steps}.")
+    return TensorType(x.dtype, sizes)
+
+
+def _slice(x: np.ndarray, *, starts: Shape, sizes: Shape, steps: Shape) -> np.ndarray:
+    onward = tuple(slice(start, None, step) for start, step in zip(starts, steps, strict=True))
+    return x[*onward, ...][*map(slice, sizes), ...]
+
+
+def padded_shape(x: TensorType, shape: Sequence[int], padding: Padding) -> Shape:
+    if len(padding) != len(shape) or any(min(pair) < 0 for pair in padding):
+        raise ShapeError(f"cannot pad {x} by {padding}: each axis needs two widths of 0 or more.")
+    return tuple(before + size + after for size, (before, after) in zip(shape, padding, strict=True))
+
+
+def _pad_type(x: TensorType, fill: TensorType, *, padding: Padding) -> TensorType:
+    if fill.rank:
+        raise ShapeError(f"needs one value to fill with, but got {fill}.")
+    return TensorType(common_dtype([x, fill], ALL), padded_shape(x, x.shape, padding))
+
+
+def _pad_element(at: At, x: Operand, fill: Operand, *, padding: Padding) -> Scalar:
+    inner = [index - before for index, (before, _) in zip(at, padding, strict=True)]
+    return scalar.where(scalar.inside(inner, x.shape), x[inner], fill[()])
+
+
+def with_item(items: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
+    return (*items[:axis], item, *items[axis + 1 :])
+
+
+def _concat_type(*parts: TensorType, axis: int) -> TensorType:
+    first = parts[0]
+    check_axes(first, [axis])
+    if any(
+        part.rank != first.rank or with_item(part.dims, axis, 0) != with_item(first.dims, axis, 0) for part in parts
+    ):
+        raise ShapeError(f"cannot join {listed(parts)} along axis {axis}: the other axes differ.")
+    return TensorType(common_dtype(parts, ALL), with_item(first.dims, axis, sum(part.shape[axis] for part in parts)))
+
+
+def _concat_element(at: At, *parts: Operand, axis: int) -> Scalar:
+    result, index = None, at[axis]
+    for part in parts:
+        size = part.shape[axis]
+        if size and index.high >= 0 and index.low < size:
+            value = part[with_item(at, axis, index)]
+            result = value if result is None else scalar.where(scalar.inside([index], [size]), value, result)
+        index -= size
+    return scalar.const(0, parts[0].dtype) if result is None else result
+
+
+RESHAPE = Primitive(
+    "reshape",
+    Kind.VIEW,
+    infer=_reshape_type,
+    eager=lambda x, *, shape: x.reshape(shape),
+    element=lambda at, x, *, shape: x[unflatten(flatten(at, shape), x.shape)],
+)
+
+TRANSPOSE = Primitive(
+    "transpose",
+    Kind.VIEW,
+    infer=_transpose_type,
+    eager=np.transpose,
+    element=lambda at, x, *, axes: x[(at[axes.index(axis)] for axis in range(len(axes)))],
+)
+
+BROADCAST = Primitive(
+    "broadcast",
+    Kind.VIEW,
+    infer=_broadcast_type,
+    eager=np.broadcast_to,
+    element=lambda at, x, *, shape: x.broadcast(at),
+)
+
+TILE = Primitive(
+    "tile",
+    Kind.VIEW,
+    infer=_tile_type,
+    eager=lambda x, *, multiples: np.tile(x, multiples),
+    element=lambda at, x, *, multiples: x[
+        (i % n if m > 1 else i for i, n, m in zip(at, x.shape, multiples, strict=True))
+    ],
+)
+
+SLICE = Primitive(
+    "slice",
+    Kind.VIEW,
+    infer=_slice_type,
+    eager=_slice,
+    element=lambda at, x, *, starts, sizes, steps: x[(i * k + s for i, k, s in zip(at, steps, starts, strict=True))],
+)
+
+PAD = Primitive(
+    "pad",
+    Kind.VIEW,
+    infer=_pad_type,
+    eager=lambda x, fill, *, padding: np.pad(x, padding, constant_values=fill) if padding else x,
+    element=_pad_element,
+)
+
+CONCAT = Primitive(
+    "concat",
+    Kind.MAP,
+    infer=_concat_type,
+    eager=lambda *parts, axis: np.concatenate(parts, axis),
+    element=_concat_element,
+    cost=8,
+)
+
+IOTA = Primitive(
+    "iota",
+    Kind.VIEW,
+    infer=lambda *, size: TensorType(I64, (max(size, 0),)),
+    eager=lambda *, size: np.arange(size, dtype=I64),
+    element=lambda at, *, size: scalar.make("position", I64, index=at[0]),
+)
+
+# Passes put a copy where data must really be laid out in memory: nothing is simplified or fused across it.
+COPY = Primitive("copy", Kind.BARRIER, infer=lambda x: x, eager=lambda x: x, element=lambda at, x: x[at])

@@ -1,0 +1,30 @@
+"""Checks the invariants that every pass must keep."""
+
+import networkx as nx
+
+from .errors import CellcError, IRError
+from .graph import INPUT, Graph, Node
+
+
+def verify(graph: Graph) -> None:
+    if not nx.is_directed_acyclic_graph(graph.dag):
+        raise IRError(f"The graph has a cycle through {[node for node, _ in nx.find_cycle(graph.dag)]}.")
+    if {node for node in graph.dag if node.prim is INPUT} != {value.node for value in graph.inputs}:
+        raise IRError("The graph's input nodes differ from its list of inputs.")
+    for node in graph.dag:
+        if fault := _fault(graph, node):
+            raise IRError(f"The {node.prim} node {fault}").at(node.origin._replace(operator=""))
+        for body in node.bodies():
+            verify(body)
+
+
+def _fault(graph: Graph, node: Node) -> str:
+    if {operand.node for operand in node.operands} != set(graph.dag.predecessors(node)):
+        return "has operands that differ from its edges: one is from another graph, or was removed."
+    try:
+        inferred = node.infer()
+    except CellcError as error:
+        return error.message
+    if inferred != (stated := [result.type for result in node.results]):
+        return f"gives {', '.join(map(str, inferred))}, but its readers expect {', '.join(map(str, stated))}."
+    return ""
