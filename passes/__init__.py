@@ -1,0 +1,1 @@
+"""Graph to graph: folding, fusion, layout, schedule and memory plan. `pipeline` gives their order."""

@@ -1,0 +1,238 @@
+"""Fusion: decides which values are stored, and computes all the others inside the kernels that read them.
+
+One sweep from the results to the inputs. By the time a node is reached, each of its readers is in a group, and the
+`element` rules have told at which positions that group reads it. The node then goes into those groups, or is
+stored. A group runs in the place of its root, and stores a further result only if it is the first to read it, so
+groups are convex by construction and the sweep is linear.
+"""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from ..ir import scalar
+from ..ir.graph import Graph, Node, Value, extract
+from ..ir.index import At, Var, covers, flatten, free_vars, listed_vars, span, split_vars, trips
+from ..ir.primitive import Kind
+from ..ir.primitives import CONST, COPY, FUSED, PAD, SCATTER
+from ..ir.primitives.indexing import scatter_positions
+from ..ir.scalar import Operand, Scalar
+
+MAX_STATEMENTS = 160  # Numba's time grows with a kernel's length
+MAX_INDEX_LENGTH = 48
+SPARE_COST = 32  # vector instructions that a loop can repeat for each element while it waits for memory
+LAUNCH_COST = 1 << 16  # repeated work that costs less than a kernel of its own would
+FEW_ROWS, MANY_ELEMENTS = 4, 1 << 16
+
+Reads = dict[At, bool]
+"""The positions at which a group reads a value. True marks a read by a matmul or a convolution."""
+
+
+@dataclass(eq=False)
+class Group:
+    root: Node
+    place: int
+    why: str
+    loops: tuple[Var, ...]
+    iterations: int  # of its busiest loop
+    members: list[Node] = field(default_factory=list)  # readers first
+    results: list[Value] = field(default_factory=list)
+    statements: int = 0
+    repeated_cost: int = 0
+    rows: list[frozenset[Var]] = field(default_factory=list)  # for each reduction, the loops around it
+    has_tile: bool = False
+
+
+def fuse(graph: Graph) -> None:
+    _copy_results(graph)
+    order = graph.ordered()
+    epilogues = _epilogues(order)
+    reads: dict[Value, dict[Group, Reads]] = defaultdict(dict)
+    groups: list[Group] = []
+    for place, node in reversed(list(enumerate(order))):
+        if not _is_fusible(node):
+            continue
+        value, readers = node.result, reads.pop(node.result, {})
+        outside = [user for user in graph.users(value) if user.prim.kind is Kind.STRUCTURE]
+        refusals = {group: _refusal(group, node, at, node in epilogues) for group, at in readers.items()}
+        why = next(filter(None, refusals.values()), "")
+        if outside or not readers:
+            why = "it is a result" if outside else "it checks indices"
+        elif len(readers) > 1 and node.prim.kind is not Kind.VIEW:
+            why = f"{len(readers)} kernels read it"
+        if node.prim is CONST or not why:
+            for group, positions in readers.items():
+                _join(group, node, positions, reads)
+            continue
+        group = min(readers, key=lambda group: group.place, default=None)
+        passes_by = group and not refusals[group] and any(covers(at, value.shape) for at in readers[group])
+        if group and passes_by and group.root.prim is not SCATTER and outside in ([], [graph.sink]):
+            _join(group, node, readers[group], reads)
+        else:
+            at = span("i", value.shape)
+            groups.append(group := Group(node, place, why, listed_vars(at), value.type.size))
+            _join(group, node, {at: False}, reads)
+        group.results.append(value)
+    _outline(graph, groups[::-1])
+
+
+def _is_fusible(node: Node) -> bool:
+    return node.result.type.size == 1 if node.prim is CONST else node.prim.kind is not Kind.STRUCTURE
+
+
+def _is_tiled(node: Node) -> bool:
+    return bool(node.attrs.get("panel"))
+
+
+def _copy_results(graph: Graph) -> None:
+    """Every result of a call is a fresh array that some kernel writes."""
+    seen: Counter[Value] = Counter()
+    outputs = []
+    for value in graph.outputs:
+        written = value.node.prim is FUSED or (value.node.prim is not CONST and _is_fusible(value.node))
+        outputs.append(value if written and not seen[value] else graph.add(COPY, value, like=value.node.origin))
+        seen[value] += 1
+    graph.set_outputs(outputs)
+
+
+def _epilogues(order: list[Node]) -> set[Node]:
+    """Computations that follow a tiled product element for element. Its kernel can store them for free."""
+    latest: dict[Node, int] = {}  # the place of the last reduction or product that a node depends on
+    epilogues = set()
+    for place, node in enumerate(order):
+        if node.prim.kind in (Kind.REDUCTION, Kind.CONTRACTION):
+            latest[node] = place
+        elif places := [latest[operand.node] for operand in node.operands if operand.node in latest]:
+            source = order[latest.setdefault(node, max(places))]
+            if node.prim.kind is Kind.MAP and _is_tiled(source) and source.result.type.size == node.result.type.size:
+                epilogues.add(node)
+    return epilogues
+
+
+def _operand_reads(node: Node, at: At) -> list[tuple[Value, At]]:
+    """Which elements of its operands a node needs for the element at `at`."""
+    found: list[tuple[Value, At]] = []
+
+    def probe(value: Value) -> Operand:
+        def read(position: At) -> Scalar:
+            found.append((value, position))
+            return scalar.make("load", value.dtype, index=flatten(position, value.shape), detail=value)
+
+        return Operand(value.dtype, value.shape, read)
+
+    if node.prim is SCATTER:
+        return list(zip(node.operands, (at, *scatter_positions(node.operands[2].shape)), strict=True))
+    assert node.prim.element
+    node.prim.element(at, *map(probe, node.operands), **node.attrs)
+    return found
+
+
+def _join(group: Group, node: Node, positions: Reads, reads: dict[Value, dict[Group, Reads]]) -> None:
+    group.repeated_cost += _repeated_cost(group, node, positions)
+    group.members.append(node)
+    for operand in node.operands:  # a slice of a concat reads no element of some operands
+        reads[operand].setdefault(group, {})
+    for at, by_product in positions.items():
+        if _is_tiled(node):
+            group.has_tile = True
+        elif node.prim.kind in (Kind.REDUCTION, Kind.CONTRACTION):
+            group.rows.append(_loops_around(at))
+        needed = _operand_reads(node, at)
+        group.statements += max(1, len(needed) - 1) * (node.prim is not CONST)
+        for operand, position in needed:
+            known = reads[operand][group]
+            known[position] = known.get(position, False) or by_product or node.prim.kind is Kind.CONTRACTION
+            if not _is_tiled(node):
+                group.iterations = max(group.iterations, trips(free_vars(position)))
+
+
+def _loops_around(at: At) -> frozenset[Var]:
+    splits = split_vars(at)
+    return free_vars(index.substitute(splits) for index in at)
+
+
+def _repeated_cost(group: Group, node: Node, positions: Reads) -> int:
+    """What computing a node in this group costs beyond computing each of its elements once."""
+
+    def evaluations(at: At) -> int:
+        variables = free_vars(at)
+        if inner := [var for var in variables if var.depth]:
+            return max(map(trips, group.rows), default=trips(group.loops)) * trips(inner)
+        # Anything that does not depend on the inner loops is hoisted out of them.
+        depth = max((group.loops.index(var) + 1 for var in variables if var in group.loops), default=0)
+        return max(trips(group.loops[:depth]), trips(variables))
+
+    if node.prim.kind is not Kind.MAP:
+        return 0
+    return node.prim.cost * max(0, sum(map(evaluations, positions)) - node.result.type.size)
+
+
+def _refusal(group: Group, node: Node, positions: Reads, is_epilogue: bool) -> str:
+    """Why a group cannot compute this node itself, or "" if it can."""
+    kind = node.prim.kind
+    if kind in (Kind.BARRIER, Kind.SCATTER):
+        return f"a {node.prim} is always stored"
+    if not positions:
+        return ""
+    if group.statements + len(positions) > MAX_STATEMENTS:
+        return "its reader's kernel is full"
+    if any(index.length > MAX_INDEX_LENGTH for at in positions for index in at):
+        return "its reader's index arithmetic is too long"
+    if by_product := [at for at, flagged in positions.items() if flagged]:
+        steps_evenly = kind is Kind.VIEW and node.prim is not PAD and all(_steps_evenly(node, at) for at in by_product)
+        return "" if steps_evenly else "a matmul or convolution reads it from memory"
+    if kind in (Kind.REDUCTION, Kind.CONTRACTION):
+        if len(positions) > 1 or group.root.prim is SCATTER:
+            return "its reader would compute it more than once"
+        (at,) = positions
+        return _tile_refusal(group, node, at) if _is_tiled(node) else _reduction_refusal(group, node, at)
+    repeated = _repeated_cost(group, node, positions)
+    if repeated and is_epilogue:
+        return "its reader would repeat it, and the product before it can store it"
+    if repeated and group.repeated_cost + repeated > max(LAUNCH_COST, SPARE_COST * group.iterations):
+        return "its reader would repeat costly work"
+    return ""
+
+
+def _steps_evenly(view: Node, at: At) -> bool:
+    """Whether a product can read through this view with a fixed stride in each of its sums."""
+    offsets = [flatten(position, operand.shape) for operand, position in _operand_reads(view, at)]
+    strides = [offset.stride(var) for offset in offsets for var in offset.vars if var.depth]
+    return bool(view.operands) and None not in strides
+
+
+def _tile_refusal(group: Group, node: Node, at: At) -> str:
+    if group.has_tile or group.rows or group.root.has_effect:
+        return "its reader's kernel already has a product, a reduction or a check"
+    if not covers(at, node.result.shape) or free_vars(at) != set(group.loops):
+        return "its reader does not read each element exactly once"
+    return ""
+
+
+def _reduction_refusal(group: Group, node: Node, at: At) -> str:
+    loops = _loops_around(at)
+    if group.has_tile:
+        return "its reader is the epilogue of a product"
+    if any(var.depth for var in loops):
+        return "its reader is a reduction over it"
+    whole = free_vars(at) == set(group.loops) and trips(loops) == trips(group.loops)
+    partial = [other for other in group.rows if trips(other) < trips(group.loops)]
+    if trips(loops) > node.result.type.size or not (whole or all(loops <= rows or rows <= loops for rows in partial)):
+        return "its reader would compute it more than once"
+    if not whole and trips(loops) < FEW_ROWS and group.iterations > MANY_ELEMENTS:
+        return "its reader would be left with too few rows to share between threads"
+    return ""
+
+
+def _outline(graph: Graph, groups: list[Group]) -> None:
+    """Replace the members of each group by one `fused` node."""
+    stored: dict[Value, Value] = {}
+    for group in groups:
+        body, operands = extract(group.members[::-1], group.results)
+        heaviest = max(group.members, key=lambda node: node.prim.kind in (Kind.CONTRACTION, Kind.REDUCTION))
+        operands = [stored.get(operand, operand) for operand in operands]
+        kernel = graph.add_node(FUSED, operands, {"why": group.why, "body": body}, heaviest.origin)
+        stored.update(zip(group.results, kernel.results, strict=True))
+    for node in list(graph.dag):
+        if node.prim.kind is Kind.STRUCTURE and not stored.keys().isdisjoint(node.operands):
+            graph.set_operands(node, [stored.get(operand, operand) for operand in node.operands])
+    graph.remove({node for group in groups for node in group.members if node.prim is not CONST})

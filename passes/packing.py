@@ -1,0 +1,83 @@
+"""Lays out the operands of matmuls and convolutions the way a register tile reads them.
+
+Packing is written as ordinary movement into a `copy` and back, so the interpreter can check it, and so that it
+fuses into the operand's producer, or moves into `prepare` when the operand is a weight.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ..ir.graph import Graph, Node, Value
+from ..ir.primitives import CAST, CONST, CONV, COPY, MATMUL, PAD, RESHAPE, SLICE, TRANSPOSE
+from ..ir.primitives.movement import with_item
+from ..ir.types import F16, F32, DType
+from .cse import merge_duplicates
+from .weights import steady_values
+
+PanelWidth = Callable[[DType, int], int]
+"""How many of a product's columns the target computes at once."""
+
+NARROWEST = 4  # below this many columns, or rows that share an unpacked operand, plain loops do as well
+
+
+def pack_operands(graph: Graph, panel_width: PanelWidth) -> None:
+    steady = steady_values(graph)
+    for node in graph.ordered(MATMUL, CONV):
+        a, b = node.operands
+        if not b.type.size or node.attrs.get("panel"):
+            continue
+        reused = b in steady or node.result.type.size // node.result.shape[-1] >= NARROWEST * _matrices(b)
+        if node.result.dtype == F16:  # widened once here, rather than in the innermost loop
+            a, b = (graph.add(CAST, operand, like=node, dtype=F32) for operand in (a, b))
+        if node.prim is CONV:
+            result = _packed_conv(graph, node, a, b, panel_width)
+        elif reused and b.shape[-1] >= NARROWEST:
+            width = panel_width(b.dtype, b.shape[-1])
+            b = _in_panels(graph, node, b, b.type.rank - 1, width, depth=[b.type.rank - 2])
+            result = graph.add(MATMUL, a, b, like=node, panel=width)
+        else:
+            continue
+        graph.replace(node, graph.add(CAST, result, like=node, dtype=F16) if node.result.dtype == F16 else result)
+    merge_duplicates(graph)  # two products may share a weight
+
+
+def _matrices(b: Value) -> int:
+    return b.type.size // (b.shape[-1] * b.shape[-2])
+
+
+def _packed_conv(graph: Graph, node: Node, x: Value, w: Value, panel_width: PanelWidth) -> Value:
+    groups, padding = node.attrs["groups"], node.attrs["padding"]
+    filters, rank = w.shape[0] // groups, w.type.rank
+    if filters < NARROWEST:
+        # Plain loops run across the groups, as in a depthwise convolution, so those go innermost.
+        return graph.add(CONV, x, _stored_as(graph, node, w, [*range(2, rank), 1, 0]), like=node, **node.attrs)
+    if any(map(any, padding)):  # a copy of the input costs less than a test in the innermost loop
+        x = _zero_padded(graph, node, x, ((0, 0), (0, 0), *padding))
+    width = panel_width(w.dtype, filters)
+    grouped = graph.add(RESHAPE, w, like=node, shape=(groups, filters, *w.shape[1:]))
+    packed = _in_panels(graph, node, grouped, 1, width, depth=[*range(3, rank + 1), 2])
+    attrs = node.attrs | {"padding": ((0, 0),) * len(padding), "panel": width}
+    return graph.add(CONV, x, graph.add(RESHAPE, packed, like=node, shape=w.shape), like=node, **attrs)
+
+
+def _in_panels(graph: Graph, node: Node, x: Value, axis: int, width: int, depth: Sequence[int]) -> Value:
+    """`x`, stored as [*other axes, panel, *depth axes, width], where a panel is `width` steps along `axis`."""
+    shape, rank = x.shape, x.type.rank
+    spare = -shape[axis] % width
+    if spare:
+        x = _zero_padded(graph, node, x, with_item([(0, 0)] * rank, axis, (0, spare)))
+    cut = graph.add(RESHAPE, x, like=node, shape=(*shape[:axis], x.shape[axis] // width, width, *shape[axis + 1 :]))
+    innermost = [axis, *(a + (a > axis) for a in depth), axis + 1]
+    cut = _stored_as(graph, node, cut, [a for a in range(rank + 1) if a not in innermost] + innermost)
+    x = graph.add(RESHAPE, cut, like=node, shape=x.shape)
+    return graph.add(SLICE, x, like=node, starts=(0,) * rank, sizes=shape, steps=(1,) * rank) if spare else x
+
+
+def _stored_as(graph: Graph, node: Node, x: Value, order: Sequence[int]) -> Value:
+    stored = graph.add(COPY, graph.add(TRANSPOSE, x, like=node, axes=tuple(order)), like=node)
+    return graph.add(TRANSPOSE, stored, like=node, axes=tuple(map(list(order).index, range(len(order)))))
+
+
+def _zero_padded(graph: Graph, node: Node, x: Value, padding: tuple[tuple[int, int], ...]) -> Value:
+    return graph.add(PAD, x, graph.add(CONST, like=node, value=np.zeros((), x.dtype)), like=node, padding=padding)

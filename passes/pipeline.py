@@ -1,0 +1,59 @@
+"""The passes, in the order in which they run."""
+
+from collections.abc import Callable
+from functools import partial
+
+from ..ir.errors import IRError
+from ..ir.graph import Graph
+from ..ir.verifier import verify
+from .algebra import simplify
+from .batch_norm import fold_batch_norm
+from .constants import fold_constants
+from .cse import merge_duplicates
+from .fusion import fuse
+from .layout import choose_layouts
+from .memory import plan_memory
+from .packing import PanelWidth, pack_operands
+from .schedule import schedule
+from .splitting import split_long_nodes
+from .tiles import fold_tiles
+from .weights import prepare_weights
+
+Pass = Callable[[Graph], None]
+Observer = Callable[[str, Graph], None]
+"""Sees the graph as it was traced, and after each pass."""
+
+
+def pipeline(panel_width: PanelWidth) -> dict[str, Pass]:
+    return {
+        "dead_code": Graph.sweep,
+        "fold_constants": fold_constants,
+        "fold_tiles": fold_tiles,
+        "simplify": simplify,
+        "cse": merge_duplicates,
+        "fold_batch_norm": fold_batch_norm,
+        # What follows depends on the target.
+        "split": split_long_nodes,
+        "pack": partial(pack_operands, panel_width=panel_width),
+        "prepare_weights": prepare_weights,
+        "fuse": fuse,
+        "layout": choose_layouts,
+        "schedule": schedule,
+        "plan_memory": plan_memory,
+    }
+
+
+def run_passes(graph: Graph, passes: dict[str, Pass], observe: Observer | None = None) -> None:
+    """Edit the graph in place. A pass may leave dead nodes behind; it may not leave an invalid graph."""
+    if observe:
+        observe("traced", graph)
+    for name, run in passes.items():
+        run(graph)
+        graph.sweep()
+        try:
+            verify(graph)
+        except IRError as error:
+            error.hint = f"The pass {name!r} left the graph in this state."
+            raise
+        if observe:
+            observe(name, graph)

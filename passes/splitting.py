@@ -1,0 +1,49 @@
+"""Cuts up nodes that would make a poor kernel whole."""
+
+import numpy as np
+
+from ..ir.graph import Graph, Node
+from ..ir.primitives import CAST, CONCAT, CONST, COPY, PAD, REDUCE, RESHAPE
+from ..ir.primitives.movement import with_item
+from ..ir.scalar import identity
+from ..ir.types import computed_as
+
+PARTS = 32
+LONG = 1 << 17  # elements that are worth sharing between threads
+CONCAT_WIDTH = 8
+
+
+def split_long_nodes(graph: Graph) -> None:
+    for node in graph.ordered(REDUCE, CONCAT):
+        if node.prim is CONCAT:
+            _nest_concat(graph, node)
+        elif node.result.type.size < 8 and node.operands[0].type.size >= max(LONG, node.result.type.size):
+            _reduce_in_two_steps(graph, node)
+
+
+def _nest_concat(graph: Graph, node: Node) -> None:
+    """Each element of a concat tests every operand, so a wide one becomes a tree of narrow ones."""
+    parts = list(node.operands)
+    while len(parts) > CONCAT_WIDTH:
+        runs = [parts[start : start + CONCAT_WIDTH] for start in range(0, len(parts), CONCAT_WIDTH)]
+        parts = [graph.add(COPY, graph.add(CONCAT, *run, like=node, **node.attrs), like=node) for run in runs]
+    graph.set_operands(node, parts)
+
+
+def _reduce_in_two_steps(graph: Graph, node: Node) -> None:
+    """Threads share a kernel's results, so a long reduction with few results first gives partial ones."""
+    (x,), op, axes = node.operands, node.attrs["op"], node.attrs["axes"]
+    axis = next((a for a in sorted(axes) if x.shape[a] >= PARTS), max(axes, key=x.shape.__getitem__))
+    size, wide = x.shape[axis], computed_as(x.dtype)
+    x = graph.add(CAST, x, like=node, dtype=wide) if x.dtype != wide else x
+    parts = next((n for n in range(PARTS, 7, -1) if size % n == 0), min(size, PARTS))
+    if size % parts:
+        fill = graph.add(CONST, like=node, value=np.array(identity(op, wide), wide))
+        x = graph.add(PAD, x, fill, like=node, padding=with_item([(0, 0)] * x.type.rank, axis, (0, -size % parts)))
+    x = graph.add(RESHAPE, x, like=node, shape=(*x.shape[:axis], parts, x.shape[axis] // parts, *x.shape[axis + 1 :]))
+    partial = graph.add(REDUCE, x, like=node, op=op, axes=tuple(a + (a >= axis) for a in axes))
+    place = axis - sum(a < axis for a in axes)
+    result = graph.add(REDUCE, graph.add(COPY, partial, like=node), like=node, op=op, axes=(place,))
+    graph.replace(
+        node, result if wide == node.result.dtype else graph.add(CAST, result, like=node, dtype=node.result.dtype)
+    )
