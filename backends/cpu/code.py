@@ -1,0 +1,24 @@
+"""A kernel's source, and what the executor needs to know to launch it."""
+
+from dataclasses import dataclass
+
+from ..writer import Writer
+from .executor import Shares
+
+SHARE_COST = 8000  # instructions that are worth handing to another thread
+SHARES_PER_THREAD = 16  # enough for a fast thread to make up for a slow one
+
+
+@dataclass(frozen=True)
+class Code:
+    """`source` defines `kernel(args, begin, end)`, which runs those of its `tasks`, in any order with the others."""
+
+    style: str
+    source: str
+    buffers: list[int]
+    tasks: int
+    shares: Shares
+
+
+def finish(writer: Writer, style: str, tasks: int, cost: float, per_thread: int = SHARES_PER_THREAD) -> Code:
+    return Code(style, writer.source(), list(writer.buffers), tasks, Shares(int(cost // SHARE_COST), per_thread))

@@ -1,0 +1,78 @@
+"""Writes the CPU kernel for a loop nest."""
+
+import math
+from dataclasses import replace
+
+from ...ir.index import Var, index_of
+from ...ir.scalar import Scalar, walk
+from ...ir.types import F32
+from ..loops import Nest
+from .code import Code, finish
+from .loop_writer import LoopWriter
+from .products import write_product
+from .target import Target
+from .vectorize import nest_cost, nest_vector
+
+ENOUGH_TASKS = 256
+
+
+def write_kernel(nest: Nest, target: Target) -> Code:
+    writer = LoopWriter(target.lanes(F32))
+    if nest.destination:
+        return _write_scatter(writer, nest, nest.destination)
+    return write_product(nest, target) or _write_loops(writer, nest)
+
+
+def _write_loops(writer: LoopWriter, nest: Nest) -> Code:
+    vector = nest_vector(nest.stores, nest.loops, writer.register_lanes)
+    cost = nest_cost(nest.stores, vector, writer.register_lanes)
+    scalars = walk(nest.stores)
+    reductions = [each for each in scalars if each.over]
+    lanes = writer.register_lanes * (4 if any(vector in each.vars for each in reductions) else 2)
+    if vector and not reductions:
+        nest = _follow_transposed_load(nest, vector)
+    elif vector and vector == nest.loops[-1]:
+        nest = _share_row_loop(nest, vector, reductions)
+        writer.plan_row_caches(nest.stores, vector)
+
+    # Tasks take the outer loops, but stop at a reduction's, which they would otherwise repeat.
+    depth = min((len(each.vars) for each in reductions), default=len(nest.loops))
+    steps = [-(-var.extent // lanes) if var == vector else var.extent for var in nest.loops]
+    depth = next((n for n in range(depth) if math.prod(steps[:n]) >= ENOUGH_TASKS), depth)
+    outer, inner = nest.loops[:depth], nest.loops[depth:]
+    writer.emit([each for each in scalars if each.op == "const"])
+    tasks = writer.tasks(outer, vector, lanes, lambda: writer.nest(inner, vector, lanes, nest.stores))
+    checks = any(each.op == "checked" for each in scalars)  # on one thread, so that the first fault is reported
+    return finish(writer, "loop", tasks, 0 if checks else cost)
+
+
+def _follow_transposed_load(nest: Nest, vector: Var) -> Nest:
+    """Where a load is gathered across rows, go along those rows innermost, so that every line is used whole."""
+    for each in walk(nest.stores):
+        if each.op == "load" and abs(each.index.stride(vector) or 0) > 4:
+            for var in nest.loops:
+                if each.index.stride(var) == 1:
+                    return replace(nest, loops=(*(other for other in nest.loops if other != var), var))
+    return nest
+
+
+def _share_row_loop(nest: Nest, vector: Var, reductions: list[Scalar]) -> Nest:
+    """Let reductions along a row use the row's own variable, so that what they share with it can be seen."""
+    for var in dict.fromkeys(each.over[0] for each in reductions if each.over[0].extent == vector.extent):
+        if all(each.over == (var,) and vector not in each.vars for each in reductions if var in each.over):
+            nest = nest.substitute({var: index_of(vector)})
+    return nest
+
+
+def _write_scatter(writer: LoopWriter, nest: Nest, destination: Scalar) -> Code:
+    """Each thread owns a range of rows and walks all the updates: no atomics, and sums in a fixed order."""
+    update, *inner = nest.loops
+    vector = nest_vector(nest.stores, inner, writer.register_lanes)
+
+    def body() -> None:
+        writer.emit([destination])
+        with writer.scope(f"if begin <= first({writer.names[destination]}) < end"):
+            writer.nest(inner, vector, 2 * writer.register_lanes, nest.stores)
+
+    writer.loop(update, 1, body)
+    return finish(writer, "scatter", nest.rows, nest_cost(nest.stores, vector, writer.register_lanes), per_thread=1)

@@ -1,0 +1,127 @@
+"""Writes vectorized loops for the CPU: those of a nest, and those of its reductions."""
+
+import math
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from ...ir import scalar
+from ...ir.index import Var, index_of, trips, unflatten
+from ...ir.scalar import Scalar, walk
+from ...ir.types import F32, F64
+from ..writer import Writer, type_name
+from .vectorize import op_cost, reduction_vector
+
+LONG_SUM = 512  # steps into one float32 total, beyond which it is kept in float64
+ROW_CACHE_BYTES = 1 << 16
+WORTH_CACHING = 8  # instructions
+
+
+class LoopWriter(Writer):
+    """A vector spans several registers: LLVM splits it, which unrolls the loop at no cost in source."""
+
+    def __init__(self, register_lanes: int) -> None:
+        super().__init__()
+        self.register_lanes = register_lanes
+        self.row_caches: dict[Scalar, str] = {}
+        self.row_var: Var | None = None
+        self.cached: ChainMap[Scalar, bool] = ChainMap()  # those that an earlier loop in scope has filled
+
+    @contextmanager
+    def scope(self, header: str = "", lanes: Mapping[Var, int] | None = None) -> Iterator[None]:
+        outer, self.cached = self.cached, self.cached.new_child()
+        with super().scope(header, lanes):
+            yield
+        self.cached = outer
+
+    def loop(self, var: Var, lanes: int, body: Callable[[], None]) -> None:
+        """Whole vectors, then what is left over as one shorter vector."""
+        whole = var.extent // lanes * lanes
+        if whole:
+            with self.scope(f"for {var.name} in range({f'0, {whole}, {lanes}' if lanes > 1 else whole})", {var: lanes}):
+                body()
+        if whole < var.extent:
+            self.line(f"{var.name} = {whole}")
+            with self.scope(lanes={var: var.extent - whole}):
+                body()
+
+    def nest(self, loops: Sequence[Var], vector: Var | None, lanes: int, roots: Sequence[Scalar]) -> None:
+        self.emit(roots)
+        assert loops or all(root in self.names for root in roots), "a store depends on a loop that the nest lacks"
+        if loops:
+            self.loop(loops[0], lanes if loops[0] == vector else 1, lambda: self.nest(loops[1:], vector, lanes, roots))
+
+    def tasks(self, loops: Sequence[Var], vector: Var | None, lanes: int, body: Callable[[], None]) -> int:
+        """One loop from `begin` to `end` in the place of several. Returns the number of tasks."""
+        counts = [-(-var.extent // lanes) if var == vector else var.extent for var in loops]
+        task = Var("task", math.prod(counts))
+        with self.scope("for task in range(begin, end)", dict.fromkeys(loops, 1)):
+            for var, index in zip(loops, unflatten(index_of(task), counts), strict=True):
+                self.line(f"{var.name} = {self.index(index * (lanes if var == vector else 1))}")
+            if vector is None or vector not in loops:
+                body()
+                return task.extent
+            whole, rest = vector.extent // lanes * lanes, vector.extent % lanes
+            cases = (
+                [(f"if {vector.name} < {whole}", lanes), ("else", rest)] if whole and rest else [("", rest or lanes)]
+            )
+            for header, count in cases:
+                with self.scope(header, {vector: count}):
+                    body()
+        return task.extent
+
+    def reduce(self, each: Scalar) -> str:
+        (term,), op = each.args, each.detail
+        if outer := self.vector_var(each.vars):  # every lane has a total of its own
+            vector, lanes, counts = None, 1, [self.lanes[outer]]
+        else:
+            vector = reduction_vector(each, self.register_lanes)
+            # Four registers of totals hide the latency of an addition.
+            lanes = self.register_lanes * (4 if vector.extent >= 32 * self.register_lanes else 2)
+            counts = [lanes] * (vector.extent >= lanes) + [vector.extent % lanes] * bool(vector.extent % lanes)
+        long_sum = op == "add" and each.dtype == F32 and trips(each.over) > LONG_SUM * min(lanes, counts[0])
+        term = scalar.cast(term, F64) if long_sum else term
+        self.emit([start := scalar.const(scalar.identity(op, term.dtype), term.dtype)])
+        totals = {count: self.assign(f"splat({self.names[start]}, {count})", "total") for count in counts}
+
+        def accumulate(loops: Sequence[Var]) -> None:
+            self.emit([term])
+            if loops:
+                self.loop(loops[0], lanes if loops[0] == vector else 1, lambda: accumulate(loops[1:]))
+            else:
+                total = totals[self.lanes[vector] if vector else counts[0]]
+                self.line(f"{total} = {op}({total}, {self.names[term]})")
+
+        filled = [value for value in walk([term], known=self.names) if value in self.row_caches]
+        accumulate(sorted(each.over, key=lambda var: var == vector))
+        self.cached.update(dict.fromkeys(filled, True))
+        parts = [f"fold_{op}({total})" if vector else total for total in totals.values()]
+        text = parts[0] if len(parts) == 1 else f"{op}({', '.join(parts)})"
+        return self.assign(f"{type_name(each.dtype)}({text})" if long_sum else text)
+
+    def plan_row_caches(self, stores: Sequence[Scalar], var: Var) -> None:
+        """Keep costly values that several loops over `var` need, such as a softmax's exponentials."""
+        reductions = [each for each in walk(stores) if each.over == (var,)]
+        loops = [set(walk(roots, known=set(reductions))) for roots in [stores, *(each.args for each in reductions)]]
+        room = ROW_CACHE_BYTES
+        self.row_var = var
+        for each in reversed(walk(stores)):
+            size = var.extent * each.dtype.itemsize
+            shared = var in each.vars and sum(each in loop for loop in loops) > 1
+            if shared and op_cost(each) >= WORTH_CACHING and size <= room:
+                self.row_caches[each] = self.scratch(each.dtype, var.extent, "row")
+                room -= size
+
+    def emit(self, roots: Sequence[Scalar]) -> None:
+        var = self.row_var
+        if var and var in self.lanes:
+            for each in walk(roots, known=self.names):
+                if each in self.cached:
+                    self.names[each] = self.assign(f"load({self.row_caches[each]}, {var.name}, {self.lanes[var]})")
+        super().emit(roots)
+
+    def define(self, each: Scalar) -> str:
+        name = super().define(each)
+        if each in self.row_caches and self.row_var:
+            self.line(f"store({self.row_caches[each]}, {self.row_var.name}, {self.lanes[self.row_var]}, {name})")
+        return name

@@ -1,0 +1,44 @@
+"""What the generated code may assume about the CPU."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from ...ir.types import DType
+
+MAX_TILE_ROWS = 8  # each row holds an address register
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    registers: int
+
+    def lanes(self, dtype: DType) -> int:
+        """In one register. Narrow dtypes count as 32 bits, which they are often widened to."""
+        return self.vector_bytes // max(dtype.itemsize, 4)
+
+    def panel_width(self, dtype: DType, columns: int) -> int:
+        lanes = self.lanes(dtype)
+        return min(self.registers // 8, -(-columns // lanes)) * lanes
+
+    def tile_rows(self, dtype: DType, width: int) -> int:
+        """The most rows whose sums fit in the registers, beside a row of the panel and two more."""
+        vectors = -(-width // self.lanes(dtype))
+        return max(1, min(MAX_TILE_ROWS, (self.registers - vectors - 2) // vectors))
+
+
+def describe(triple: str, cpu: str, features: str) -> Target:
+    present = features.split(",")
+    vector_bytes = 64 if "+avx512f" in present else 32 if "+avx" in present else 16
+    many_registers = vector_bytes == 64 or triple.startswith(("aarch64", "arm64"))
+    return Target(triple, cpu, features, vector_bytes, 32 if many_registers else 16)
+
+
+@cache
+def host() -> Target:
+    return describe(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())

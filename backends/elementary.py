@@ -1,0 +1,123 @@
+"""exp, log, tanh, erf and pow, inline and without branches, so that they work on whole vectors.
+
+tests/test_elementary.py holds each to its bound in units of the last place.
+"""
+
+import math
+from collections.abc import Sequence
+from decimal import Decimal
+
+import numpy as np
+
+from ..ir.types import F32, F64, I32
+from .lanes import INT32, Lanes, align, builder, call, fma, select
+
+# Minimax fits: erf(x) / x - 1 in x * x on [0, 1], and log(erfc(x)) in x - 1 on [1, 4].
+_ERF_NEAR = (0.12837917, -0.37612626, 0.112835854, -0.026853811, 0.0051883254, -0.00080101733, 7.853787e-05)
+_ERF_FAR = (-1.8496056, -2.6389668, -0.8431183, -0.0415007, 0.009890908, -0.0018261739, 0.00018557651)
+
+
+def from_libm(name: str, *operands: Lanes) -> Lanes:
+    """The C library's function, called on each lane."""
+    vectors = align(*operands)
+    result = vectors[0].value
+    for lane in map(INT32, range(vectors[0].count)):
+        args = [builder().extract_element(each.value, lane) for each in vectors]
+        result = builder().insert_element(
+            result, call(name + "f" * (vectors[0].dtype == F32), args[0].type, *args), lane
+        )
+    return vectors[0].like(result)
+
+
+def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
+    result = Lanes.constant(coefficients[-1], x.dtype)
+    for coefficient in coefficients[-2::-1]:
+        result = fma(result, x, coefficient)
+    return result
+
+
+def _ln2(x: Lanes) -> tuple[float, float]:
+    """ln 2 in two parts. The first is short, so that its product with an exponent is exact."""
+    scale = 2 ** (np.finfo(x.dtype).nmant // 2)
+    high = round(math.log(2) * scale) / scale
+    return high, float(Decimal(2).ln() - Decimal(high))
+
+
+def _cap(x: Lanes, limit: float) -> Lanes:
+    """min(x, limit), keeping NaN."""
+    return select(x > limit, limit, x)
+
+
+def _split_exp(x: Lanes, degree: int = 0) -> tuple[Lanes, Lanes]:
+    """An integer k and a small p such that exp(x) is 2**k * (1 + p)."""
+    degree = degree or (7 if x.dtype == F32 else 13)
+    # Adding this number pushes the fraction out, and leaves the rounded integer in the low bits.
+    rounder = Lanes.constant(1.5 * 2 ** np.finfo(x.dtype).nmant, x.dtype)
+    shifted = fma(x, 1 / math.log(2), rounder)
+    k, (high, low) = shifted - rounder, _ln2(x)
+    r = fma(k, -low, fma(k, -high, x))
+    series = _polynomial(r, [1 / math.factorial(n) for n in range(2, degree + 1)])
+    return shifted.bits() - rounder.bits(), fma(r * r, series, r)
+
+
+def _two_to(k: Lanes, like: Lanes) -> Lanes:
+    info = np.finfo(like.dtype)
+    return ((k + (info.maxexp - 1)) << info.nmant).view(like.dtype)
+
+
+def exp(x: Lanes) -> Lanes:
+    info = np.finfo(x.dtype)
+    # Kept apart, because arithmetic that underflows is slow and a masked softmax is full of it.
+    vanishes = x < (info.minexp - info.nmant - 1) * math.log(2)
+    k, p = _split_exp(select(vanishes, 0, _cap(x, (info.maxexp + 1) * math.log(2))))
+    half = _two_to(k >> 1, x)  # two factors reach the subnormal numbers and infinity
+    return select(vanishes, 0, fma(p, half, half) * _two_to(k - (k >> 1), x))
+
+
+def tanh(x: Lanes) -> Lanes:
+    k, p = _split_exp(_cap(abs(x), 20) * 2)
+    scale = _two_to(k, x)
+    grown = fma(p, scale, scale - 1)  # exp(2x) - 1, without cancellation near zero
+    return (grown / (grown + 2)).intrinsic("copysign", x)
+
+
+def log(x: Lanes) -> Lanes:
+    info = np.finfo(x.dtype)
+    subnormal = x < float(info.smallest_normal)
+    bits = select(subnormal, x * 2.0**info.nmant, x).bits()
+    # x is 2**k * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
+    exponent = (bits - Lanes.constant(math.sqrt(0.5), x.dtype).bits()) >> info.nmant
+    f = (bits - (exponent << info.nmant)).view(x.dtype) - 1
+    k = exponent.apply("trunc", I32).apply("sitofp", x.dtype)
+    k = select(subnormal, k - info.nmant, k)
+    # log(1 + f) is 2 * atanh(s), and 2 * s is f - s * f.
+    s = f / (f + 2)
+    series = s * s * _polynomial(s * s, [2 / n for n in range(3, 11 if x.dtype == F32 else 23, 2)])
+    high, low = _ln2(x)
+    result = fma(k, high, fma(s, series - f, k * low) + f)
+    result = select(x < math.inf, result, x)
+    return select(x <= 0, select(x < 0, Lanes.constant(math.nan, x.dtype), -math.inf), result)
+
+
+def erf(x: Lanes) -> Lanes:
+    if x.dtype != F32:
+        return from_libm("erf", x)
+    size = abs(x)
+    k, p = _split_exp(_polynomial(_cap(size, 4) - 1, _ERF_FAR))
+    scale = _two_to(k, x)
+    far = (-fma(p, scale, scale) + 1).intrinsic("copysign", x)
+    return select(size < 1, fma(x, _polynomial(x * x, _ERF_NEAR), x), far)
+
+
+def power(x: Lanes, y: Lanes) -> Lanes:
+    """In float64, so that whole powers are exact. A base of one lane has its logarithm taken once."""
+    if x.dtype != F32:
+        return from_libm("pow", x, y)
+    t = log(abs(x).apply("fpext", F64)) * y.apply("fpext", F64)
+    k, p = _split_exp(select(t < -110, -110, _cap(t, 90)), degree=8)
+    scale = _two_to(k, t)
+    result = select(y.equals(0) | abs(x).equals(1), 1, fma(p, scale, scale).apply("fptrunc", F32))
+    whole = y.intrinsic("trunc").equals(y)
+    odd = whole & ~(y * 0.5).intrinsic("trunc").equals(y * 0.5)
+    result = select((x.bits() < 0) & odd, -result, result)
+    return select((x < 0) & (x > -math.inf) & ~whole, math.nan, result)

@@ -1,0 +1,173 @@
+"""Turns the body of a fused node into loop nests over scalar expressions. A device decides how to run them."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from ..ir import scalar
+from ..ir.errors import IRError
+from ..ir.graph import INPUT, Graph, Node, Value
+from ..ir.index import At, Index, Var, covers, flatten, index_of, invert, listed_vars, span, split_vars, unflatten
+from ..ir.primitive import Kind
+from ..ir.primitives import CONV, SCATTER
+from ..ir.primitives.indexing import scatter_positions
+from ..ir.scalar import Operand, Scalar, substitute, walk
+from ..passes.layout import memory_order
+
+
+@dataclass(frozen=True)
+class Product:
+    """A sum of products inside a nest, whose second factor is packed in panels along `column`."""
+
+    total: Scalar
+    column: Var
+    panel: int
+
+
+@dataclass(frozen=True)
+class Nest:
+    """Loops, outermost first, around stores. Loads and stores number the node's operands, then its results.
+
+    Iterations are independent, except in a scatter: there `loops[0]` walks the updates in order, and each goes to
+    the row that `destination` gives, out of `rows`.
+    """
+
+    loops: tuple[Var, ...]
+    stores: tuple[Scalar, ...]
+    product: Product | None = None
+    destination: Scalar | None = None
+    rows: int = 0
+
+    def substitute(self, values: dict[Var, Index]) -> "Nest":
+        extra = [self.product.total] if self.product else [self.destination] if self.destination else []
+        new = substitute([*self.stores, *extra], values)
+        loops = listed_vars(values.get(var, index_of(var)) for var in self.loops)
+        product = self.product and replace(self.product, total=new[-1])
+        return Nest(loops, tuple(new[: len(self.stores)]), product, self.destination and new[-1], self.rows)
+
+
+def lower(kernel: Node) -> list[Nest]:
+    """The nests that compute a fused node, to be run one after another."""
+    body = _Body(kernel)
+    root = body.graph.outputs[0]
+    if not root.type.size:
+        return []
+    at = span("i", root.shape)
+    if root.node.prim is SCATTER:
+        return _scatter_nests(body, root.node, at)
+    stores = [body.store(0, at, body.element(root, at))]
+    for position, output in enumerate(body.graph.outputs[1:], 1):
+        where = next((where for where in body.computed[output] if covers(where, output.shape)), None)
+        if where is None:
+            raise IRError(f"A fused node cannot store its result {position}: the first does not read all of it once.")
+        stores.append(body.store(position, where, body.computed[output][where]))
+    nest = Nest(listed_vars(at), tuple(stores))
+    sums = [(value, where) for value, seen in body.computed.items() if _sums(value.node) for where in seen]
+    if len(sums) == 1 and (tiled := _around_product(body, nest, *sums[0])):
+        return [_merge_loops(tiled)]
+    return [_arrange(nest, first=[index for _, where in sums for index in where])]
+
+
+def _sums(node: Node) -> bool:
+    return node.prim.kind in (Kind.REDUCTION, Kind.CONTRACTION)
+
+
+class _Body:
+    """Computes elements of a body's values on demand, each once."""
+
+    def __init__(self, kernel: Node) -> None:
+        self.graph: Graph = kernel.attrs["body"]
+        self.buffers = (*kernel.operands, *kernel.results)
+        self.numbers = {value: number for number, value in enumerate(self.graph.inputs)}
+        self.computed: dict[Value, dict[At, Scalar]] = defaultdict(dict)
+
+    def offset(self, number: int, at: At) -> Index:
+        buffer = self.buffers[number]
+        order = memory_order(buffer)
+        return flatten([at[axis] for axis in order], [buffer.shape[axis] for axis in order])
+
+    def load(self, number: int, at: At) -> Scalar:
+        """Masked wherever the position may be outside the buffer, so that no load depends on its reader for safety."""
+        buffer = self.buffers[number]
+        mask = scalar.inside(at, buffer.shape)
+        return scalar.make("load", buffer.dtype, *filter(None, [mask]), index=self.offset(number, at), detail=number)
+
+    def store(self, result: int, at: At, value: Scalar) -> Scalar:
+        number = len(self.numbers) + result
+        return scalar.make("store", value.dtype, value, index=self.offset(number, at), detail=number)
+
+    def element(self, value: Value, at: At) -> Scalar:
+        node, known = value.node, self.computed[value]
+        if at not in known:
+            if node.prim is INPUT:
+                known[at] = self.load(self.numbers[value], at)
+            elif node.prim.element:
+                operands = [Operand(x.dtype, x.shape, lambda at, x=x: self.element(x, at)) for x in node.operands]
+                known[at] = node.prim.element(at, *operands, **node.attrs)
+            else:
+                raise IRError(f"A fused node cannot compute a {node.prim} on the way to its result.")
+        return known[at]
+
+
+def _scatter_nests(body: _Body, node: Node, at: At) -> list[Nest]:
+    base, rows, updates = node.operands
+    fill = _arrange(Nest(listed_vars(at), (body.store(0, at, body.element(base, at)),)))
+    row_at, update_at = scatter_positions(updates.shape)
+    row_shape = base.shape[: node.attrs["depth"]]
+    count = base.type.size * updates.shape[0] // updates.type.size
+    row = scalar.lookup(body.element(rows, row_at), count)
+    target, value = (*unflatten(row, row_shape), *update_at[1:]), body.element(updates, update_at)
+    if node.attrs["op"] == "add":
+        value = scalar.compute("add", value.dtype, body.load(len(body.numbers), target), value)
+    inner = _arrange(Nest(listed_vars(update_at[1:]), (body.store(0, target, value),)), keep=row_at[0].vars)
+    loops = (Var("u0", updates.shape[0]), *inner.loops)
+    return [fill, Nest(loops, inner.stores, destination=scalar.make("position", rows.dtype, index=row), rows=count)]
+
+
+def _around_product(body: _Body, nest: Nest, product: Value, at: At) -> Nest | None:
+    """The same stores, from loops over the elements of a packed product rather than over those of the result."""
+    panel, own = product.node.attrs.get("panel"), span("m", product.shape)
+    values = invert(at, product.shape, own) if panel else None
+    if not panel or values is None or values.keys() != set(nest.loops):
+        return None
+    total = body.element(product, own)
+    if total.op != "reduce":
+        return None
+    stores = substitute(nest.stores, values, {body.computed[product][at]: total})
+    # A grouped convolution's first factor depends on the group of a column, which this split sets apart.
+    splits = split_vars(factor.index for factor in total.args[0].args[:1])
+    splits = {var: value for var, value in splits.items() if not var.depth}
+    column = listed_vars([own[1 if product.node.prim is CONV else -1].substitute(splits)])[-1]
+    return Nest(listed_vars(own), tuple(stores), Product(total, column, panel)).substitute(splits)
+
+
+def _arrange(nest: Nest, first: list[Index] | None = None, keep: frozenset[Var] = frozenset()) -> Nest:
+    """Split loops until the indices are plain, order them by memory, and merge those that run on as one.
+
+    The indices in `first` have the first say in how loops are split, and the variables in `keep` stay whole.
+    """
+    splits = split_vars([*(first or []), *(each.index for each in walk(nest.stores))])
+    nest = nest.substitute({var: value for var, value in splits.items() if var not in keep})
+    reductions = [each for each in walk(nest.stores) if each.op == "reduce"]
+
+    def priority(var: Var) -> tuple[int, int]:
+        """The loops that a reduction depends on go outside all others, so that it is computed once."""
+        return sum(var in reduction.vars for reduction in reductions), nest.stores[0].index.stride(var) or 0
+
+    return _merge_loops(replace(nest, loops=tuple(sorted(nest.loops, key=priority, reverse=True))))
+
+
+def _merge_loops(nest: Nest) -> Nest:
+    scalars = walk(nest.stores)
+    loop_lists = [each.over for each in scalars if each.over] + ([] if nest.product else [nest.loops])
+
+    def runs_on(outer: Var, inner: Var) -> bool:
+        strides = [(each.index.stride(outer), each.index.stride(inner)) for each in scalars if each.index.terms]
+        together = all((outer in loops) == (inner in loops) for loops in loop_lists)
+        return together and all(step is not None and jump == step * inner.extent for jump, step in strides)
+
+    for outer, inner in (pair for loops in loop_lists for pair in pairwise(loops)):
+        if runs_on(outer, inner):
+            merged = Var(f"{outer.name}_{inner.name}", outer.extent * inner.extent, outer.depth)
+            return _merge_loops(nest.substitute({outer: Index(), inner: index_of(merged)}))
+    return nest

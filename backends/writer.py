@@ -1,0 +1,146 @@
+"""Writes scalar expressions as Python for Numba, each in the outermost loop that can compute it.
+
+Every value in the source is a vector of some lanes with an exact dtype (see `intrinsics`), so Numba's own
+promotion rules never apply. No text of the user's reaches the source.
+"""
+
+import itertools
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from ..ir.index import Div, Index, Lookup, Mod, Var, vars_of
+from ..ir.scalar import Scalar, walk
+from ..ir.types import BOOL, DType, short_name
+
+SHUFFLE_STRIDE = 4  # up to this stride, one wide load and a shuffle beat a gather
+
+
+def type_name(dtype: DType) -> str:
+    return "boolean" if dtype == BOOL else short_name(dtype)
+
+
+class Writer:
+    """A device's subclass writes the loops, those of reductions included."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.indent = 1
+        self.names: ChainMap[Scalar, str] = ChainMap()
+        self.lanes: ChainMap[Var, int] = ChainMap()  # of each variable in scope: a vector covers that many steps
+        self.buffers: dict[int, str] = {}  # by their number in the nest, in the order of the kernel's arguments
+        self.prologue: list[str] = []
+        self.definitions: list[str] = []  # outside the function
+        self._serial = itertools.count()
+
+    def source(self) -> str:
+        head = [*self.definitions, "def kernel(args, begin, end):", *(f"    {line}" for line in self.prologue)]
+        return "\n".join(head + self.lines) + "\n"
+
+    def line(self, text: str) -> None:
+        self.lines.append("    " * self.indent + text)
+
+    def fresh(self, prefix: str) -> str:
+        return f"{prefix}{next(self._serial)}"
+
+    def assign(self, text: str, prefix: str = "v") -> str:
+        self.line(f"{(name := self.fresh(prefix))} = {text}")
+        return name
+
+    @contextmanager
+    def scope(self, header: str = "", lanes: Mapping[Var, int] | None = None) -> Iterator[None]:
+        """A block, or with no header a run of lines, in which more variables have values."""
+        if header:
+            self.line(f"{header}:")
+        outer = self.indent, self.names, self.lanes
+        self.indent += bool(header)
+        self.names, self.lanes = self.names.new_child(), self.lanes.new_child(dict(lanes or {}))
+        yield
+        self.indent, self.names, self.lanes = outer
+
+    def buffer(self, access: Scalar) -> str:
+        if access.detail not in self.buffers:
+            name = self.buffers[access.detail] = f"b{len(self.buffers)}"
+            self.prologue.append(f"{name} = {type_name(access.dtype)}_buffer(args, {len(self.buffers)})")
+        return self.buffers[access.detail]
+
+    def scratch(self, dtype: DType, size: int, prefix: str) -> str:
+        self.prologue.append(f"{(name := self.fresh(prefix))} = {type_name(dtype)}_scratch({size})")
+        return name
+
+    def emit(self, roots: Sequence[Scalar]) -> None:
+        """Write all that `roots` need and that the variables in scope suffice for."""
+        for each in walk(roots, known=self.names):
+            if each not in self.names and each.vars <= self.lanes.keys():
+                self.names[each] = self.define(each)
+
+    def vector_var(self, variables: Iterable[Var]) -> Var | None:
+        return next((var for var in variables if self.lanes[var] > 1), None)
+
+    def define(self, each: Scalar) -> str:
+        args = [self.names[arg] for arg in each.args if each.op != "reduce"]
+        match each.op:
+            case "const":
+                value = np.frombuffer(each.detail, each.dtype).item()
+                return self.assign(f"{type_name(each.dtype)}({int(value) if each.dtype == BOOL else value!r})", "c")
+            case "reduce":
+                return self.reduce(each)
+            case "load":
+                return self.assign(self.load(each, *args))
+            case "store":
+                self.line(self.store(each, *args))
+                return ""
+            case "position":
+                return self.assign(self.vector(each.index))
+            case "within":
+                var = self.vector_var(each.vars)
+                if var and each.index.stride(var) == 1:
+                    return self.assign(f"run_within({self.index(each.index)}, {self.lanes[var]}, {each.detail})")
+                return self.assign(f"within({self.vector(each.index)}, {each.detail})")
+            case "cast":
+                return self.assign(f"{type_name(each.dtype)}({args[0]})")
+            case "checked":
+                args.insert(0, "i64_buffer(args, 0)")
+        return self.assign(f"{each.op}({', '.join(args)})")
+
+    def reduce(self, each: Scalar) -> str:
+        raise NotImplementedError
+
+    def index(self, index: Index) -> str:
+        """The index of the first lane, as a plain integer."""
+        return index.format(lambda atom: atom.name if isinstance(atom, Var) else f"first({self.names[atom.value]})")
+
+    def vector(self, index: Index) -> str:
+        """The index of every lane."""
+        var = self.vector_var(index.vars)
+        uneven = {atom: c for atom, c in index.terms.items() if var in vars_of(atom) and atom != var}
+        even = index - Index(0, uneven)
+        stride = var and even.stride(var)
+        text = (
+            f"ramp({self.index(even)}, {self.lanes[var]}, {stride})" if var and stride else f"i64({self.index(even)})"
+        )
+        for atom, c in uneven.items():
+            if isinstance(atom, Div | Mod):
+                part = f"{'quotient' if isinstance(atom, Div) else 'modulo'}({self.vector(atom.inner)}, {atom.by})"
+            else:
+                assert isinstance(atom, Lookup)
+                part = self.names[atom.value]
+            text = f"add({text}, {part if c == 1 else f'mul({part}, {c})'})"
+        return text
+
+    def load(self, each: Scalar, mask: str = "") -> str:
+        buffer, var = self.buffer(each), self.vector_var(each.vars)
+        lanes, stride = (self.lanes[var], each.index.stride(var)) if var else (1, 1)
+        if not stride or abs(stride) > SHUFFLE_STRIDE:
+            return f"gather({buffer}, {self.vector(each.index)}, {mask or 'boolean(1)'})"
+        if stride == 1 and not mask:
+            return f"load({buffer}, {self.index(each.index)}, {lanes})"
+        return f"load_where({buffer}, {self.index(each.index)}, {lanes}, {stride}, {mask or 'boolean(1)'})"
+
+    def store(self, each: Scalar, value: str) -> str:
+        var = self.vector_var(each.vars)
+        if var and each.index.stride(var) != 1:
+            return f"scatter({self.buffer(each)}, {self.vector(each.index)}, {value})"
+        return f"store({self.buffer(each)}, {self.index(each.index)}, {self.lanes[var] if var else 1}, {value})"
