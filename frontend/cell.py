@@ -1,0 +1,173 @@
+"""Cell: a layer or a model. Its Parameters and children are the attributes that hold them, in assignment order."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from types import MethodType
+from typing import TYPE_CHECKING, Any, Self
+
+from ..ir.errors import ArgumentTypeError
+from ..ir.primitive import recorder
+from .context import GRAPH_MODE, settings
+from .jit import Compiled
+from .origins import user_origin
+from .parameter import UNNAMED, Parameter, ParameterTuple
+from .tensor import Tensor, active_trace
+from .trees import leaves, map_leaves
+from .versioned import Versioned
+
+
+class Cell(Versioned):
+    def __init__(self, auto_prefix: bool = True, flags: Any = None) -> None:
+        vars(self).update(training=False, auto_prefix=auto_prefix, _compiled=None)
+
+    def construct(self, *args: Any, **kwargs: Any) -> Any:
+        raise AttributeError(f"{type(self).__name__} does not define construct.")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        compiled = self._compiled
+        if recorder.get():
+            return self._traced_call(args, kwargs)
+        if settings["mode"] != GRAPH_MODE:
+            return _without_parameters(self.construct(*args, **kwargs))
+        if compiled is None:
+            compiled = vars(self)["_compiled"] = Compiled(MethodType(Cell.__call__, self))
+        return compiled.run(args, kwargs)
+
+    def _traced_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        trace = active_trace()
+        assert trace
+        trace.guards.watch_method(self, "construct")
+        if id(self) not in trace.scopes:
+            for path, cell in self.cells_and_names(name_prefix=trace.scope):
+                trace.scopes.setdefault(id(cell), path)
+        outer, trace.scope = trace.scope, trace.scopes[id(self)]
+        try:
+            return _without_parameters(self.construct(*args, **kwargs))
+        finally:
+            trace.scope = outer
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_compiled" not in vars(self) and isinstance(value, Cell | Parameter | ParameterTuple):
+            raise AttributeError(f"{type(self).__name__} must call super().__init__() before it sets {name!r}.")
+        if isinstance(old := vars(self).get(name), Parameter) and not isinstance(value, Parameter | None):
+            if not isinstance(value, Tensor):
+                message = (
+                    f"The Parameter {name!r} can be set to a Tensor or a Parameter, not to {type(value).__name__}."
+                )
+                raise ArgumentTypeError(message).at(user_origin())
+            old.set_data(value)
+            return
+        super().__setattr__(name, value)
+        if isinstance(value, Cell):
+            if self.auto_prefix:
+                value.update_parameters_name(f"{name}.")
+        elif isinstance(value, Parameter | ParameterTuple):
+            for path, parameter in _own_parameters(name, value):
+                if parameter.name == UNNAMED:
+                    parameter.name = path
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name in ("_compiled", "training"):
+                raise AttributeError(f"{type(self).__name__}.__init__ must call super().__init__().")
+            return object.__getattribute__(self, name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_compiled_methods"} | {"_compiled": None}
+
+    def __repr__(self) -> str:
+        lines = [f"({name}): {child!r}".replace("\n", "\n  ") for name, child in self.name_cells().items()]
+        return f"{type(self).__name__}({self.extend_repr()}{''.join(f'{chr(10)}  {line}' for line in lines)})"
+
+    def extend_repr(self) -> str:
+        return ""
+
+    @property
+    def cls_name(self) -> str:
+        return type(self).__name__
+
+    def name_cells(self) -> OrderedDict[str, Cell]:
+        """The direct children, each once."""
+        first: dict[int, tuple[str, Cell]] = {}
+        for name, value in vars(self).items():
+            if isinstance(value, Cell):
+                first.setdefault(id(value), (name, value))
+        return OrderedDict(first.values())
+
+    def cells(self) -> list[Cell]:
+        return list(self.name_cells().values())
+
+    def cells_and_names(self, cells: Any = None, name_prefix: str = "") -> Iterator[tuple[str, Cell]]:
+        """This Cell and all below it, each once, parents first. Those in the set `cells` are left out."""
+        seen, stack = set(cells or ()), [(name_prefix, self)]
+        while stack:
+            path, cell = stack.pop()
+            if cell not in seen:
+                seen.add(cell)
+                yield path, cell
+                stack += [(_join(path, name), child) for name, child in reversed(cell.name_cells().items())]
+
+    def parameters_and_names(self, name_prefix: str = "", expand: bool = True) -> Iterator[tuple[str, Parameter]]:
+        seen: set[int] = set()
+        for path, cell in self.cells_and_names(name_prefix=name_prefix) if expand else [(name_prefix, self)]:
+            for attribute, value in list(vars(cell).items()):
+                for name, parameter in _own_parameters(attribute, value):
+                    if id(parameter) not in seen:
+                        seen.add(id(parameter))
+                        yield _join(path, name), parameter
+
+    def get_parameters(self, expand: bool = True) -> Iterator[Parameter]:
+        return (parameter for _, parameter in self.parameters_and_names(expand=expand))
+
+    def trainable_params(self, recurse: bool = True) -> list[Parameter]:
+        return [parameter for parameter in self.get_parameters(recurse) if parameter.requires_grad]
+
+    def untrainable_params(self, recurse: bool = True) -> list[Parameter]:
+        return [parameter for parameter in self.get_parameters(recurse) if not parameter.requires_grad]
+
+    def parameters_dict(self, recurse: bool = True) -> OrderedDict[str, Parameter]:
+        return OrderedDict((parameter.name, parameter) for parameter in self.get_parameters(recurse))
+
+    def update_parameters_name(self, prefix: str = "", recurse: bool = True) -> None:
+        for path, parameter in self.parameters_and_names(expand=recurse):
+            parameter.name = prefix + path
+
+    def insert_child_to_cell(self, child_name: str, child_cell: Cell) -> None:
+        setattr(self, child_name, child_cell)
+
+    def insert_param_to_cell(self, param_name: str, param: Parameter) -> None:
+        setattr(self, param_name, param)
+
+    def init_parameters_data(self) -> None:
+        """Parameters get their values when they are made, so there is nothing left to do."""
+
+    def apply(self, fn: Callable[[Cell], Any]) -> Self:
+        for child in self.cells():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def set_train(self, mode: bool = True) -> Self:
+        for _, cell in self.cells_and_names():
+            cell.training = mode
+        return self
+
+
+def _join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def _own_parameters(attribute: str, value: Any) -> list[tuple[str, Parameter]]:
+    if isinstance(value, ParameterTuple):
+        return [(f"{attribute}.{n}" if p.given_name == UNNAMED else p.given_name, p) for n, p in enumerate(value)]
+    return [(attribute, value)] if isinstance(value, Parameter) else []
+
+
+def _without_parameters(result: Any) -> Any:
+    """A Parameter is returned as its present value, which later calls do not change."""
+    if type(result) is Tensor or not any(isinstance(leaf, Parameter) for leaf in leaves(result)):
+        return result
+    return map_leaves(lambda leaf: leaf.snapshot() if isinstance(leaf, Parameter) else leaf, result)

@@ -1,0 +1,65 @@
+"""`cellc.compile`: a Cell or a function, as one Program."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..backends.build import build
+from ..backends.program import Program
+from ..ir.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from ..ir.types import TensorType, parse_type
+from ..passes.pipeline import Observer
+from .jit import graph_saver, trace_call
+from .origins import blaming
+from .signature import argument_names
+from .tensor import Tensor
+from .trace import Trace
+from .trees import leaves
+
+
+def compile(
+    cell_or_function: Callable[..., Any], *example_inputs: Any, target: str = "cpu", observe: Observer | None = None
+) -> Program:
+    """Trace for inputs like these: arrays, Tensors or types such as "f32[1,3,224,224]".
+
+    The Program follows later changes to Parameters' values. All other Python state is fixed as it is now.
+    `observe(stage, graph)` is called with the traced graph and after each pass.
+    """
+    function = cell_or_function
+    with blaming("cellc.compile"):
+        if target == "cuda":
+            raise UnsupportedError("has no back end for the target 'cuda'.")
+        if target != "cpu":
+            raise ArgumentError(f"needs the target 'cpu', but got {target!r}.")
+        if not callable(function) or inspect.isclass(function):
+            raise ArgumentTypeError(f"needs a Cell instance or a function, but got {function!r}.")
+        trace = Trace(compile_part=None)
+        # Only the type of an argument is ever read.
+        blanks = [np.broadcast_to(np.zeros((), type.dtype), type.shape) for type in map(_input_type, example_inputs)]
+    result = trace_call(
+        trace, function, list(map(trace.add_argument, blanks, argument_names(function, len(blanks)))), {}
+    )
+    with blaming("cellc.compile"), trace.active():
+        outputs = [_output(leaf) for leaf in leaves(result) if leaf is not None]
+    single = len(outputs) == 1 and not isinstance(result, tuple | list | dict)
+    return build(*trace.finish(outputs), single=single, observe=observe or graph_saver(function))
+
+
+def _input_type(example: Any) -> TensorType:
+    if isinstance(example, str):
+        try:
+            return parse_type(example)
+        except ArgumentError as error:
+            raise ArgumentError(f"cannot read an input: {error.message}", error.hint) from None
+    if not isinstance(example, Tensor | np.ndarray | np.generic):
+        hint = "Fix other arguments beforehand, with functools.partial or a lambda."
+        raise ArgumentTypeError(f"needs arrays, Tensors or types as inputs, but got {type(example).__name__}.", hint)
+    return (example if isinstance(example, Tensor) else Tensor.from_numpy(np.asarray(example))).ir_type
+
+
+def _output(leaf: Any) -> Tensor:
+    if not isinstance(leaf, Tensor | int | float):
+        raise UnsupportedError(f"returns tensors and numbers only, but the function returned a {type(leaf).__name__}.")
+    return leaf if isinstance(leaf, Tensor) else Tensor(leaf)

@@ -1,0 +1,93 @@
+"""MindSpore's dtypes, and the rules by which operands of different dtypes meet."""
+
+import builtins
+from typing import Any
+
+import numpy as np
+
+from ..ir import types
+from ..ir.errors import ArgumentTypeError
+from ..ir.types import BOOL, F32, I64, U16, U32, U64, DType
+
+
+class Type:
+    """There is one instance for each dtype."""
+
+    def __init__(self, numpy: DType) -> None:
+        self.numpy = numpy
+
+    def __str__(self) -> str:
+        return self.numpy.name.capitalize().replace("Uint", "UInt")
+
+    def __repr__(self) -> str:
+        return f"mindspore.{self.numpy.name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pytype_to_dtype, (self.numpy.name,)
+
+
+TYPES = {dtype: Type(dtype) for dtype in types.ALL}
+bool_, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, float32, float64 = TYPES.values()
+byte, short, intc, intp, ubyte, ushort, uintc, uintp = int8, int16, int32, int64, uint8, uint16, uint32, uint64
+half, single, double = float16, float32, float64
+
+__all__ = [
+    *(
+        "bool_",
+        "int8",
+        "int16",
+        "int32",
+        "int64",
+        "uint8",
+        "uint16",
+        "uint32",
+        "uint64",
+        "float16",
+        "float32",
+        "float64",
+    ),
+    *("byte", "short", "intc", "intp", "ubyte", "ushort", "uintc", "uintp", "half", "single", "double"),
+    *("Type", "dtype_to_nptype", "pytype_to_dtype"),
+]  # pyright: ignore[reportUnsupportedDunderAll]
+
+_PYTHON = {builtins.bool: BOOL, builtins.int: I64, builtins.float: F32}
+_KINDS = {"b": 0, "i": 1, "u": 1, "f": 2}
+
+
+def dtype_to_nptype(type_: Type) -> type:
+    return to_numpy(type_).type
+
+
+def pytype_to_dtype(obj: Any) -> Type:
+    return obj if isinstance(obj, Type) else TYPES[np.dtype(obj)]
+
+
+def to_numpy(dtype: Any) -> DType:
+    if not isinstance(dtype, Type):
+        raise ArgumentTypeError(f"needs a dtype such as mindspore.float32, but got {dtype!r}.")
+    return dtype.numpy
+
+
+def of_scalar(number: float) -> DType:
+    return next(dtype for kind, dtype in _PYTHON.items() if isinstance(number, kind))
+
+
+def promote(a: DType, b: DType) -> DType:
+    """Of two tensors: bool < integer < float, then the wider."""
+    if a == b:
+        return a
+    if BOOL not in (a, b) and {a, b} & {U16, U32, U64}:
+        raise ArgumentTypeError(f"cannot combine {TYPES[a]} with {TYPES[b]}.", "Cast one of them.")
+    if _KINDS[a.kind] == _KINDS[b.kind]:
+        return np.promote_types(a, b)
+    return a if _KINDS[a.kind] > _KINDS[b.kind] else b
+
+
+def promote_with_scalar(dtype: DType, number: float) -> DType:
+    """A Python number follows the tensor, unless it is of a higher kind."""
+    own = of_scalar(number)
+    return own if _KINDS[own.kind] > _KINDS[dtype.kind] else dtype
+
+
+def is_narrowing(source: DType, target: DType) -> bool:
+    return _KINDS[source.kind] > _KINDS[target.kind]

@@ -1,0 +1,155 @@
+"""The first values of Parameters. They draw from NumPy's global generator, which `set_seed` seeds."""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from ..ir.errors import ArgumentError, ArgumentTypeError, ShapeError
+from ..ir.types import Shape
+from .dtype import Type, float32
+from .origins import blaming
+from .tensor import Tensor
+
+
+def set_seed(seed: int) -> None:
+    np.random.seed(seed)
+
+
+class Initializer:
+    """A subclass defines `generate`, or MindSpore's `_initialize`, which fills an array."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        pass
+
+    def generate(self, shape: Shape) -> np.ndarray:
+        self._initialize(array := np.zeros(shape))
+        return array
+
+    def _initialize(self, arr: np.ndarray) -> None:
+        raise NotImplementedError(f"{type(self).__name__} does not define _initialize.")
+
+
+@dataclass
+class Constant(Initializer):
+    value: float
+
+    def generate(self, shape: Shape) -> np.ndarray:
+        return np.full(shape, self.value)
+
+
+class Zero(Constant):
+    def __init__(self) -> None:
+        super().__init__(0)
+
+
+class One(Constant):
+    def __init__(self) -> None:
+        super().__init__(1)
+
+
+@dataclass
+class Uniform(Initializer):
+    scale: float = 0.07
+
+    def generate(self, shape: Shape) -> np.ndarray:
+        return np.random.uniform(-self.scale, self.scale, shape)
+
+
+@dataclass
+class Normal(Initializer):
+    sigma: float = 0.01
+    mean: float = 0.0
+
+    def generate(self, shape: Shape) -> np.ndarray:
+        return np.random.normal(self.mean, self.sigma, shape)
+
+
+@dataclass
+class TruncatedNormal(Normal):
+    """`a` and `b` bound the values themselves; they are not multiples of sigma."""
+
+    a: float = -2.0
+    b: float = 2.0
+
+    def generate(self, shape: Shape) -> np.ndarray:
+        values = super().generate(shape)
+        normal = NormalDist(self.mean, self.sigma)
+        outside = (values < self.a) | (values > self.b)
+        quantiles = np.random.uniform(normal.cdf(self.a), normal.cdf(self.b), np.count_nonzero(outside))
+        values[outside] = [normal.inv_cdf(quantile) for quantile in quantiles]
+        return values
+
+
+def _fans(shape: Shape) -> dict[str, int]:
+    if len(shape) < 2:
+        raise ShapeError(f"needs two axes or more to count a weight's inputs and outputs, but got {shape}.")
+    return {"fan_in": math.prod(shape[1:]), "fan_out": shape[0] * math.prod(shape[2:])}
+
+
+@dataclass
+class XavierNormal(Initializer):
+    gain: float = 1
+
+    def sigma(self, shape: Shape) -> float:
+        return self.gain * math.sqrt(2 / sum(_fans(shape).values()))
+
+    def generate(self, shape: Shape) -> np.ndarray:
+        return Normal(self.sigma(shape)).generate(shape)
+
+
+class XavierUniform(XavierNormal):
+    def generate(self, shape: Shape) -> np.ndarray:
+        return Uniform(math.sqrt(3) * self.sigma(shape)).generate(shape)
+
+
+@dataclass
+class HeNormal(Initializer):
+    negative_slope: float = 0
+    mode: str = "fan_in"
+    nonlinearity: str = "leaky_relu"
+
+    def sigma(self, shape: Shape) -> float:
+        gains = dict.fromkeys(("linear", "conv1d", "conv2d", "conv3d", "sigmoid"), 1.0)
+        gains |= {"tanh": 5 / 3, "relu": math.sqrt(2), "leaky_relu": math.sqrt(2 / (1 + self.negative_slope**2))}
+        fans = _fans(shape)
+        if self.mode not in fans or self.nonlinearity not in gains:
+            raise ArgumentError(f"needs a mode of {list(fans)} and a nonlinearity of {list(gains)}, but got {self}.")
+        return gains[self.nonlinearity] / math.sqrt(fans[self.mode])
+
+    def generate(self, shape: Shape) -> np.ndarray:
+        return Normal(self.sigma(shape)).generate(shape)
+
+
+class HeUniform(HeNormal):
+    def generate(self, shape: Shape) -> np.ndarray:
+        return Uniform(math.sqrt(3) * self.sigma(shape)).generate(shape)
+
+
+NAMED = (Zero, One, Uniform, Normal, TruncatedNormal, XavierNormal, XavierUniform, HeNormal, HeUniform)
+_BY_NAME = {kind.__name__.lower(): kind for kind in NAMED} | {"zeros": Zero, "ones": One}
+
+
+def initializer(init: Any, shape: Any = None, dtype: Type = float32) -> Tensor:
+    """A Tensor from an Initializer, its name, a number, or a Tensor that already has this shape."""
+    with blaming("initializer"):
+        sizes = (shape,) if isinstance(shape, int) else tuple(shape or ())
+        if isinstance(init, Tensor):
+            if shape is not None and sizes != init.shape:
+                raise ShapeError(f"needs a Tensor of shape {sizes}, but got {init.ir_type}.")
+            return init
+        if not all(isinstance(size, int | np.integer) and size >= 0 for size in sizes):
+            raise ShapeError(f"needs a shape of whole numbers, but got {shape}.")
+        if isinstance(init, str):
+            if (kind := _BY_NAME.get(init.lower().replace("_", ""))) is None:
+                raise ArgumentError(f"has no initializer named {init!r}.", f"It knows {', '.join(_BY_NAME)}.")
+            init = kind()
+        elif isinstance(init, int | float | np.number):
+            init = Constant(init)  # pyright: ignore[reportArgumentType]
+        if not isinstance(init, Initializer):
+            raise ArgumentTypeError(
+                f"needs an Initializer, a name, a number or a Tensor, but got {type(init).__name__}."
+            )
+        return Tensor(shape=sizes, dtype=dtype, init=init)

@@ -1,0 +1,184 @@
+"""Compiles a function once for each signature, and keeps the result for as long as its guards hold."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import re
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from pathlib import Path
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from ..backends.build import build
+from ..backends.cache import write_atomically
+from ..backends.program import Program, SharedSlot
+from ..ir.errors import UnsupportedError
+from ..ir.graph import Graph
+from ..ir.primitive import recorder
+from ..ir.printer import to_file_text
+from ..passes.pipeline import Observer
+from .context import settings
+from .guards import Guards
+from .origins import user_origin
+from .signature import PLAIN_VALUES, describe, stand_ins
+from .tensor import Tensor, active_trace
+from .trace import Trace, Traced
+from .trees import leaves, map_leaves
+
+MAX_SIGNATURES = 256  # of one function; beyond that, the oldest is compiled again when it is next needed
+
+
+@dataclass(frozen=True)
+class _Entry:
+    guards: Guards
+    program: Program
+    template: Any  # the function's result, with the class Tensor in the place of each tensor
+    written: tuple[int, ...]  # the arguments that the function assigns to; their new values follow the results
+    shared: tuple[np.ndarray, ...]  # the plain tensors that it captures, if it assigns to any plain tensor
+    assigned: tuple[np.ndarray, ...]
+
+
+class Compiled:
+    """A function that runs as a compiled graph, whatever the mode."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function = function
+        self._entries: dict[Hashable, _Entry] = {}
+        self._programs: dict[Hashable, Program] = {}  # a new trace often gives a graph that is compiled already
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Compiled:
+        """Each instance keeps its own compiled methods, so that they go when it does."""
+        if instance is None:
+            return self
+        methods = vars(instance).setdefault("_compiled_methods", _Uncopied())
+        if self not in methods or methods[self].function.__self__ is not instance:
+            methods[self] = Compiled(MethodType(self.function, instance))
+        return methods[self]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if recorder.get() and (trace := active_trace()):
+            trace.guards.watch_call(self.function)
+            return self.function(*args, **kwargs)
+        return self.run(args, kwargs)
+
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        key: list[Hashable] = [*kwargs]
+        found: dict[int, np.ndarray] = {}
+        describe((*args, *kwargs.values()) if kwargs else args, key, found)
+        entry = self._entries.get(signature := tuple(key))
+        if entry is None or not entry.guards.hold():
+            trace, result = self._trace(args, kwargs)
+            if not trace.reusable:
+                return _finish_by_parts(trace, result)
+            entry = _remember(self._entries, signature, self._entry(trace, result))
+        arrays = found.values()
+        outputs = _run_with_writes(entry, list(arrays)) if entry.shared or entry.written else entry.program.run(arrays)
+        if entry.template is Tensor:
+            return _result(outputs[0])
+        tensors = map(_result, outputs)
+        return map_leaves(lambda leaf: next(tensors) if leaf is Tensor else leaf, entry.template)
+
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Trace, Any]:
+        trace = Trace(self._compile)
+        result = trace_call(trace, self.function, *stand_ins(trace, self.function, args, kwargs))
+        if not trace.guards.hold():
+            trace.needs_python("it changes Python state that it reads")
+        elif not all(isinstance(leaf, (Tensor, *PLAIN_VALUES)) for leaf in leaves(result)):
+            trace.needs_python("it returns an object that is not a tensor, a number, a string or a container")
+        return trace, result
+
+    def _entry(self, trace: Trace, result: Any) -> _Entry:
+        written = tuple(number for number, argument in enumerate(trace.arguments) if id(argument) in trace.writes)
+        tensors = [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)]
+        traced = trace.finish(tensors + [trace.arguments[number] for number in written])
+        assigned = tuple(slot.array for slot in traced.updates if isinstance(slot, SharedSlot))
+        read = [slot.array for slot in traced.slots if isinstance(slot, SharedSlot)] if written or assigned else []
+        shared = tuple({id(array): array for array in (*read, *assigned)}.values())
+        template = map_leaves(lambda leaf: Tensor if isinstance(leaf, Tensor) else leaf, result)
+        return _Entry(trace.guards, self._compile(traced), template, written, shared, assigned)
+
+    def _compile(self, traced: Traced) -> Program:
+        sources = [id(slot.array if isinstance(slot, SharedSlot) else slot) for slot in traced.slots + traced.updates]
+        key = (str(traced.graph), len(traced.slots), *sources)
+        if (program := self._programs.get(key)) is None:
+            program = _remember(self._programs, key, build(*traced, observe=graph_saver(self.function)))
+        return program
+
+
+class _Uncopied(dict[Any, Any]):
+    """A cache that a copy or a pickle of its owner starts without."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Uncopied, ()
+
+
+def trace_call(trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    trace.guards.watch_call(function)
+    with trace.active():
+        return map_leaves(lambda leaf: leaf.snapshot() if isinstance(leaf, Tensor) else leaf, function(*args, **kwargs))
+
+
+def _result(array: np.ndarray) -> Tensor:
+    tensor = object.__new__(Tensor)
+    tensor._data = array
+    return tensor
+
+
+def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
+    cache[key] = value
+    for oldest in list(cache)[:-MAX_SIGNATURES]:
+        cache.pop(oldest, None)
+    return value
+
+
+def _finish_by_parts(trace: Trace, result: Any) -> Any:
+    trace.run_so_far()
+    trace.commit_writes()
+    return result
+
+
+def _run_with_writes(entry: _Entry, arrays: list[np.ndarray]) -> list[np.ndarray]:
+    """The graph takes its inputs to be distinct, which matters only when it assigns to a plain tensor."""
+    targets = [arrays[number] for number in entry.written]
+    for target in (*targets, *entry.assigned):
+        if sum(np.may_share_memory(target, array) for array in (*arrays, *entry.shared)) > 1:
+            message = "A compiled function cannot assign to a tensor that shares its memory with another of its inputs."
+            raise UnsupportedError(message).at(user_origin())
+    outputs = entry.program.run(arrays)
+    for target in reversed(targets):
+        target[...] = outputs.pop()
+    return outputs
+
+
+def function_name(function: Callable[..., Any]) -> str:
+    owner = getattr(function, "__self__", function)
+    return getattr(owner, "__name__", type(owner).__name__)
+
+
+def graph_saver(function: Callable[..., Any]) -> Observer | None:
+    """If the context asks for it, writes each stage to a file such as `Net_0.03_fold_tiles.ir`."""
+    if not settings["save_graphs"]:
+        return None
+    folder, name = Path(settings["save_graphs_path"]), re.sub(r"\W", "_", function_name(function))[:80]
+    folder.mkdir(parents=True, exist_ok=True)
+    number = next(n for n in itertools.count() if not (folder / f"{name}_{n}.00_traced.ir").exists())
+    stages = itertools.count()
+
+    def save(stage: str, graph: Graph) -> None:
+        text = to_file_text(graph, constants=True)
+        write_atomically(folder / f"{name}_{number}.{next(stages):02}_{stage}.ir", text.encode())
+
+    return save
+
+
+def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """Compile a function or a method, as `@jit` or `@jit()`. The options choose among MindSpore's own compilers."""
+    known = {"backend", "capture_mode", "compile_once", "dynamic", "fullgraph", "hash_args", "input_signature"}
+    if unknown := options.keys() - known - {"jit_config", "jit_level", "mode"}:
+        raise TypeError(f"jit has no option {min(unknown)!r}.")
+    return Compiled if function is None else Compiled(function)

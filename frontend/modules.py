@@ -1,0 +1,83 @@
+"""MindSpore's module paths, and what each holds. `import cellc` has the names of the first."""
+
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from ..backends.program import Program
+from . import context, dtype, initializer, nn
+from .cell import Cell
+from .compile import compile
+from .jit import jit
+from .ops import classes  # noqa: F401  (pickle finds the operator classes there)
+from .ops.operator import CLASSES, FUNCTIONS, Primitive
+from .parameter import Parameter, ParameterTuple
+from .tensor import Tensor
+
+API_VERSION = "2.10.0"  # the release of MindSpore whose behaviour cellc follows
+
+
+def _exported(module: ModuleType) -> dict[str, Any]:
+    return {name: getattr(module, name) for name in module.__all__}
+
+
+_LAYERS = _exported(nn) | {"get_activation": nn.get_activation}
+_OURS = {"compile": compile, "Program": Program}
+_JIT = {"jit": jit, "ms_function": jit}
+_PARAMETERS = {"Parameter": Parameter, "ParameterTuple": ParameterTuple}
+_COMMON = _exported(dtype) | _JIT | _PARAMETERS | {"Tensor": Tensor, "set_seed": initializer.set_seed}
+_INITIALIZERS = {kind.__name__: kind for kind in (initializer.Initializer, initializer.Constant, *initializer.NAMED)}
+
+_CONTENTS: dict[str, dict[str, Any]] = {
+    "": _COMMON | _exported(context) | _OURS | {"tensor": Tensor, "from_numpy": Tensor.from_numpy},
+    ".context": _exported(context),
+    ".common": _COMMON,
+    ".common.api": _JIT,
+    ".common.dtype": _exported(dtype),
+    ".common.initializer": _INITIALIZERS | {"initializer": initializer.initializer},
+    ".common.parameter": _PARAMETERS,
+    ".common.tensor": {"Tensor": Tensor},
+    ".nn": _LAYERS,
+    ".nn.cell": {"Cell": Cell},
+    ".nn.layer": _LAYERS,
+    ".ops": CLASSES | FUNCTIONS | {"Primitive": Primitive},
+    ".ops.functional": FUNCTIONS,
+    ".ops.operations": CLASSES,
+    ".ops.operations.array_ops": CLASSES,
+    ".ops.operations.math_ops": CLASSES,
+    ".ops.operations.nn_ops": CLASSES,
+    ".ops.primitive": {"Primitive": Primitive},
+}
+
+
+class _Module(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"cellc does not provide {self.__name__}.{name}", name=name, obj=self)
+
+
+def _build() -> dict[str, ModuleType]:
+    modules: dict[str, ModuleType] = {}
+    for path, names in _CONTENTS.items():
+        full = f"mindspore{path}"
+        module = modules[full] = _Module(full)
+        vars(module).update(
+            names,
+            __path__=[],
+            __all__=[name for name in names if name != "compile"],
+            __spec__=ModuleSpec(full, None, is_package=True),
+        )
+        if path:
+            parent, _, name = full.rpartition(".")
+            setattr(modules[parent], name, module)
+    modules["mindspore.dtype"] = modules["mindspore.common.dtype"]
+    vars(modules["mindspore"]).update(dtype=modules["mindspore.dtype"], __version__=API_VERSION)
+    return modules
+
+
+MODULES = _build()
+
+
+def install() -> None:
+    """Make `import mindspore` give cellc, whatever else is installed."""
+    sys.modules.update(MODULES)

@@ -1,0 +1,129 @@
+"""Cells that hold other Cells. The children are attributes, named by position or by key."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+from ...ir.errors import ArgumentTypeError
+from ..cell import Cell
+from ..origins import user_origin
+
+__all__ = ["CellDict", "CellList", "SequentialCell"]
+
+
+class _Container(Cell):
+    def _children(self) -> dict[str, Cell]:
+        """Unlike `name_cells`, with every place of a Cell that is held twice."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, Cell)}
+
+    def _put(self, name: str, cell: Any) -> None:
+        if not isinstance(cell, Cell):
+            raise ArgumentTypeError(f"holds Cells only, but got {cell!r}.").at(user_origin(type(self).__name__))
+        setattr(self, name, cell)
+
+    def __len__(self) -> int:
+        return len(self._children())
+
+    def __bool__(self) -> bool:
+        return bool(self._children())
+
+
+class _Sequence(_Container):
+    def __iter__(self) -> Iterator[Cell]:
+        return iter(self._children().values())
+
+    def __getitem__(self, index: Any) -> Any:
+        if not isinstance(index, slice):
+            return list(self)[index]
+        part = type(self)()
+        vars(part).update(list(self._children().items())[index])  # the Parameters keep their names
+        return part
+
+    def __setitem__(self, index: int, cell: Cell) -> None:
+        self._put(list(self._children())[index], cell)
+
+    def __delitem__(self, index: Any) -> None:
+        cells = list(self)
+        del cells[index]
+        self._renumber(cells)
+
+    def __iadd__(self, cells: Iterable[Cell]) -> Self:
+        return self.extend(cells)
+
+    def append(self, cell: Cell) -> Self:
+        return self.extend([cell])
+
+    def extend(self, cells: Iterable[Cell]) -> Self:
+        free = (name for name in map(str, itertools.count(len(self))) if name not in vars(self))
+        for cell, name in zip(list(cells), free, strict=False):
+            self._put(name, cell)
+        return self
+
+    def insert(self, index: int, cell: Cell) -> None:
+        cells = list(self)
+        cells.insert(index, cell)
+        self._renumber(cells)
+
+    def _renumber(self, cells: list[Cell]) -> None:
+        for name in self._children():
+            delattr(self, name)
+        self.extend(cells)
+
+
+class SequentialCell(_Sequence):
+    """Takes Cells, a list of them, or a dict that names them."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__()
+        cells = args[0] if len(args) == 1 and isinstance(args[0], list | tuple | dict) else args
+        for name, cell in cells.items() if isinstance(cells, dict) else enumerate(cells):
+            self._put(str(name), cell)
+
+    def construct(self, input_data: Any) -> Any:
+        for cell in self:
+            input_data = cell(input_data)
+        return input_data
+
+
+class CellList(_Sequence):
+    def __init__(self, cells: Iterable[Cell] = (), auto_prefix: bool = True) -> None:
+        super().__init__(auto_prefix)
+        self.extend(cells)
+
+
+class CellDict(_Container):
+    def __init__(self, cells: Mapping[str, Cell] | Iterable[tuple[str, Cell]] = (), auto_prefix: bool = True) -> None:
+        super().__init__(auto_prefix)
+        self.update(cells)
+
+    def __getitem__(self, key: str) -> Cell:
+        return self._children()[key]
+
+    def __setitem__(self, key: str, cell: Cell) -> None:
+        if key not in self and hasattr(self, key):
+            raise KeyError(f"{key!r} is an attribute of CellDict, so it cannot be a key.")
+        self._put(key, cell)
+
+    def __delitem__(self, key: str) -> None:
+        self.pop(key)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._children())
+
+    def pop(self, key: str) -> Cell:
+        cell = self[key]
+        delattr(self, key)
+        return cell
+
+    def update(self, cells: Mapping[str, Cell] | Iterable[tuple[str, Cell]]) -> None:
+        for key, cell in dict(cells).items():  # pyright: ignore
+            self[key] = cell
+
+    def keys(self) -> Iterable[str]:
+        return self._children().keys()
+
+    def values(self) -> Iterable[Cell]:
+        return self._children().values()
+
+    def items(self) -> Iterable[tuple[str, Cell]]:
+        return self._children().items()

@@ -1,0 +1,89 @@
+"""Activation functions."""
+
+import math
+from typing import Any
+
+from ...ir.types import FLOATS, NUMBERS
+from ..tensor import Tensor
+from .arguments import one_of
+from .arithmetic import clamp, erf, exp, expm1, log, log1p, maximum, minimum, select, tanh
+from .operator import Random, Sample, operator
+from .reductions import reduce
+
+ONE = Sample(Random(3, 37))
+ROWS = Sample(Random(5, 37)), Sample(Random(3, 4, 20), axis=1)
+
+
+@operator("ReLU relu .relu", ONE, dtypes=NUMBERS)
+def relu(input: Tensor) -> Tensor:
+    return maximum(input, 0)
+
+
+@operator("ReLU6 relu6", ONE, dtypes=NUMBERS)
+def relu6(x: Tensor) -> Tensor:
+    return clamp(x, 0, 6)
+
+
+@operator("leaky_relu", ONE, dtypes=FLOATS, wide=True)
+def leaky_relu(input: Tensor, alpha: float = 0.2) -> Tensor:
+    return select(input < 0, input * alpha, input)
+
+
+@operator("Elu elu", ONE, dtypes=FLOATS, wide=True)
+def elu(input_x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return select(input_x < 0, expm1(minimum(input_x, 0)) * alpha, input_x)
+
+
+@operator("Sigmoid sigmoid .sigmoid", ONE, dtypes=FLOATS, wide=True)
+def sigmoid(input: Tensor) -> Tensor:
+    return 1 / (1 + exp(-input))
+
+
+@operator("SiLU silu", ONE, dtypes=FLOATS, wide=True)
+def silu(input: Tensor) -> Tensor:
+    return input / (1 + exp(-input))
+
+
+@operator("HSigmoid hardsigmoid", ONE, dtypes=FLOATS, wide=True)
+def hardsigmoid(input: Tensor) -> Tensor:
+    return relu6(input + 3) / 6
+
+
+@operator("HSwish hardswish", ONE, dtypes=FLOATS, wide=True)
+def hardswish(input: Tensor) -> Tensor:
+    return input * hardsigmoid(input)
+
+
+@operator("Softplus", ONE, dtypes=FLOATS, wide=True)
+def softplus(input: Tensor) -> Tensor:
+    return relu(input) + log1p(exp(-abs(input)))
+
+
+@operator("GeLU Gelu", ONE, dtypes=FLOATS, wide=True)
+def gelu_tanh(x: Tensor) -> Tensor:
+    slope = math.sqrt(2 / math.pi)
+    return 0.5 * x * (1 + tanh(x * (slope + slope * 0.044715 * (x * x))))
+
+
+@operator("gelu", ONE, Sample(Random(37), "tanh"), dtypes=FLOATS, wide=True)
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    if one_of(approximate, ("none", "tanh"), "approximate") == "tanh":
+        return gelu_tanh(input)
+    return 0.5 * input * (1 + erf(input * math.sqrt(0.5)))
+
+
+def _shifted(logits: Tensor, axis: Any) -> Tensor:
+    """The shift keeps exp finite, and cancels in the result."""
+    return logits - reduce("maximum", logits, axis, keep_dims=True) if logits.size else logits
+
+
+@operator("Softmax softmax .softmax", *ROWS, dtypes=FLOATS, wide=True)
+def softmax(input: Tensor, *, axis: Any = -1) -> Tensor:
+    weights = exp(_shifted(input, axis))
+    return weights / reduce("add", weights, axis, keep_dims=True)
+
+
+@operator("LogSoftmax log_softmax .log_softmax", *ROWS, dtypes=FLOATS, wide=True)
+def log_softmax(logits: Tensor, *, axis: int = -1) -> Tensor:
+    shifted = _shifted(logits, axis)
+    return shifted - log(reduce("add", exp(shifted), axis, keep_dims=True))

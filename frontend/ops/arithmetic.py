@@ -1,0 +1,237 @@
+"""Elementwise arithmetic, comparison and logic."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+from ...ir import primitives as prims
+from ...ir.errors import ArgumentError, ShapeError
+from ...ir.primitive import Primitive
+from ...ir.primitives.checks import common_dtype, listed
+from ...ir.types import ALL, BITS, BOOL, F16, F32, F64, FLOATS, I32, I64, NUMBERS, DType
+from ..dtype import TYPES, pytype_to_dtype, to_numpy
+from ..tensor import Tensor, apply, as_dtype
+from .arguments import one_of
+from .operator import Compared, Operator, Promoted, Random, Sample, Tensors, operator
+
+ONE = Sample(Random(3, 37))
+POSITIVE = Sample(Random(3, 37, low=0.25))
+TWO = Sample(Random(5, 1, 19), Random(4, 1))
+
+
+def as_float(x: Tensor) -> Tensor:
+    return x if x.dtype.numpy in FLOATS else as_dtype(x, F32)
+
+
+def _unary(spellings: str, prim: Primitive, dtypes: Sequence[DType], sample: Sample = ONE) -> Operator:
+    @operator(spellings, sample, dtypes=dtypes)
+    def body(input: Tensor) -> Tensor:
+        return apply(prim, input)
+
+    return body
+
+
+def _binary(spellings: str, prim: Primitive, dtypes: Sequence[DType]) -> Operator:
+    @operator(spellings, TWO, Sample(Random(40), 3), dtypes=dtypes)
+    def body(input: Promoted, other: Promoted) -> Tensor:
+        return apply(prim, input, other)
+
+    return body
+
+
+def _comparison(spellings: str, prim: Primitive, swapped: bool = False) -> Operator:
+    @operator(spellings, TWO, Sample(Random(40), 300))
+    def body(input: Compared, other: Compared) -> Tensor:
+        return apply(prim, other, input) if swapped else apply(prim, input, other)
+
+    return body
+
+
+def _logical(spellings: str, prim: Primitive) -> Operator:
+    @operator(spellings, TWO)
+    def body(input: Promoted, other: Promoted) -> Tensor:
+        return apply(prim, as_dtype(input, BOOL), as_dtype(other, BOOL))
+
+    return body
+
+
+neg = _unary("Neg neg negative .neg .__neg__", prims.NEG, NUMBERS)
+absolute = _unary("Abs abs absolute .abs .__abs__", prims.ABS, NUMBERS)
+floor = _unary("Floor floor .floor", prims.FLOOR, FLOATS)
+ceil = _unary("Ceil ceil .ceil", prims.CEIL, FLOATS)
+trunc = _unary("Trunc trunc .trunc", prims.TRUNC, FLOATS)
+exp = _unary("Exp exp .exp", prims.EXP, FLOATS)
+expm1 = _unary("Expm1 expm1 .expm1", prims.EXPM1, FLOATS)
+log = _unary("Log log .log", prims.LOG, FLOATS, POSITIVE)
+log1p = _unary("Log1p log1p .log1p", prims.LOG1P, FLOATS, POSITIVE)
+tanh = _unary("Tanh tanh .tanh", prims.TANH, FLOATS)
+erf = _unary("Erf erf .erf", prims.ERF, FLOATS)
+sin = _unary("Sin sin .sin", prims.SIN, FLOATS)
+cos = _unary("Cos cos .cos", prims.COS, FLOATS)
+
+add = _binary("Add TensorAdd add .add", prims.ADD, NUMBERS)
+sub = _binary("Sub sub subtract .sub .__sub__", prims.SUB, NUMBERS)
+real_div = _binary("RealDiv TruncateDiv truncate_div", prims.DIV, NUMBERS)
+mod = _binary("Mod TruncateMod fmod truncate_mod .fmod", prims.REM, NUMBERS)
+power = _binary("Pow pow .pow .__pow__", prims.POW, NUMBERS)
+minimum = _binary("Minimum minimum .minimum", prims.MINIMUM, ALL)
+maximum = _binary("Maximum maximum .maximum", prims.MAXIMUM, ALL)
+bitwise_and = _binary("BitwiseAnd bitwise_and .__and__", prims.AND, BITS)
+bitwise_or = _binary("BitwiseOr bitwise_or .__or__", prims.OR, BITS)
+bitwise_xor = _binary("BitwiseXor bitwise_xor .__xor__", prims.XOR, BITS)
+
+equal = _comparison("Equal equal eq .eq .__eq__", prims.EQUAL)
+not_equal = _comparison("NotEqual not_equal ne .ne .__ne__", prims.NOT_EQUAL)
+less = _comparison("Less less lt .lt .__lt__", prims.LESS)
+less_equal = _comparison("LessEqual less_equal le .le .__le__", prims.LESS_EQUAL)
+greater = _comparison("Greater greater gt .gt .__gt__", prims.LESS, swapped=True)
+greater_equal = _comparison("GreaterEqual greater_equal ge .ge .__ge__", prims.LESS_EQUAL, swapped=True)
+
+logical_and = _logical("LogicalAnd logical_and .logical_and", prims.AND)
+logical_or = _logical("LogicalOr logical_or .logical_or", prims.OR)
+logical_xor = _logical("LogicalXor logical_xor .logical_xor", prims.XOR)
+
+
+@operator("Add! .__add__", TWO)
+def plus(input: Promoted, other: Promoted) -> Tensor:
+    """Unlike `Add`, `+` takes booleans."""
+    return apply(prims.OR if input.dtype.numpy == BOOL else prims.ADD, input, other)
+
+
+@operator("Mul mul multiply .mul .__mul__", TWO)
+def mul(input: Promoted, other: Promoted) -> Tensor:
+    return apply(prims.AND if input.dtype.numpy == BOOL else prims.MUL, input, other)
+
+
+@operator("Div true_divide .__truediv__", TWO)
+def true_divide(input: Promoted, other: Promoted) -> Tensor:
+    return apply(prims.DIV, as_float(input), as_float(other))
+
+
+@operator("div divide .div", TWO, Sample(Random(9), 2, rounding_mode="trunc"), dtypes=NUMBERS)
+def div(input: Promoted, other: Promoted, *, rounding_mode: str | None = None) -> Tensor:
+    if rounding_mode is None:
+        return input / other
+    if one_of(rounding_mode, ("floor", "trunc"), "rounding_mode") == "floor":
+        return floor_div(input, other)
+    return trunc(input / other) if input.dtype.numpy in FLOATS else real_div(input, other)
+
+
+def _rounds_wrongly(remainder: Tensor, divisor: Tensor) -> Tensor:
+    """Where a quotient that was rounded toward zero lies above the true one."""
+    return not_equal(remainder, 0) & not_equal(remainder < 0, divisor < 0)
+
+
+@operator("FloorMod floor_mod remainder .remainder .__mod__", TWO, dtypes=NUMBERS, wide=True)
+def floor_mod(input: Promoted, other: Promoted) -> Tensor:
+    remainder = mod(input, other)
+    return select(_rounds_wrongly(remainder, other), remainder + other, remainder)
+
+
+@operator("FloorDiv floor_div floor_divide .floor_divide .__floordiv__", TWO, dtypes=NUMBERS, wide=True)
+def floor_div(input: Promoted, other: Promoted) -> Tensor:
+    remainder = mod(input, other)
+    step = as_dtype(_rounds_wrongly(remainder, other), input.dtype.numpy)
+    if input.dtype.numpy not in FLOATS:
+        return real_div(input, other) - step
+    # From the exact remainder, since a rounded quotient can land on the next whole number: 1 // 0.1 is 9.
+    return select(isnan(remainder), input / other, rint((input - remainder) / other) - step)
+
+
+@operator("Round Rint round .round", ONE, dtypes=NUMBERS)
+def rint(input: Tensor) -> Tensor:
+    return apply(prims.RINT, input) if input.dtype.numpy in FLOATS else input
+
+
+@operator("Sqrt sqrt .sqrt", POSITIVE)
+def sqrt(input: Tensor) -> Tensor:
+    return apply(prims.SQRT, as_float(input))
+
+
+@operator("Rsqrt rsqrt .rsqrt", POSITIVE, dtypes=FLOATS, wide=True)
+def rsqrt(input: Tensor) -> Tensor:
+    return 1 / sqrt(input)
+
+
+@operator("Reciprocal reciprocal .reciprocal", ONE)
+def reciprocal(input: Tensor) -> Tensor:
+    return 1 / as_float(input)
+
+
+@operator("Square square .square", ONE, dtypes=NUMBERS)
+def square(input: Tensor) -> Tensor:
+    return input * input
+
+
+@operator("SquaredDifference", TWO, dtypes=NUMBERS, wide=True)
+def squared_difference(input: Promoted, other: Promoted) -> Tensor:
+    return square(input - other)
+
+
+@operator("Sign sign .sign", ONE, dtypes=NUMBERS)
+def sign(input: Tensor) -> Tensor:
+    return as_dtype(input > 0, input.dtype.numpy) - as_dtype(input < 0, input.dtype.numpy)
+
+
+@operator("IsNan isnan .isnan", ONE)
+def isnan(input: Tensor) -> Tensor:
+    return not_equal(input, input)
+
+
+@operator("IsInf isinf .isinf", ONE)
+def isinf(input: Tensor) -> Tensor:
+    return equal(abs(as_float(input)), float("inf"))
+
+
+@operator("IsFinite isfinite .isfinite", ONE)
+def isfinite(input: Tensor) -> Tensor:
+    return abs(as_float(input)) < float("inf")
+
+
+@operator("LogicalNot logical_not .logical_not .__invert__", ONE)
+def logical_not(input: Tensor) -> Tensor:
+    return apply(prims.NOT, as_dtype(input, BOOL))
+
+
+@operator("Select select where", Sample(Random(5, 1, dtype=BOOL), Random(5, 19), Random(19)))
+def select(condition: Tensor, input: Promoted, other: Promoted) -> Tensor:
+    return apply(prims.SELECT, condition, input, other)
+
+
+@operator("masked_fill .masked_fill", Sample(Random(5, 19), Random(19, dtype=BOOL), 1))
+def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
+    return select(mask, cast(value, input.dtype), input)
+
+
+@operator("clamp clip clip_by_value .clamp .clip", Sample(Random(40), 1, 3), dtypes=NUMBERS)
+def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    if min is None and max is None:
+        raise ArgumentError("needs a lower bound, an upper bound or both.")
+    input = input if min is None else maximum(input, min)
+    return input if max is None else minimum(input, max)
+
+
+@operator("Cast cast .to", Sample(Random(40), TYPES[F32]))
+def cast(input: Any, dtype: Any) -> Tensor:
+    return as_dtype(input, to_numpy(dtype)) if isinstance(input, Tensor) else Tensor(input, dtype)
+
+
+@operator(".astype", Sample(Random(40), "int32"))
+def astype(input: Tensor, dtype: Any, copy: bool = True) -> Tensor:
+    """Also takes NumPy's dtypes and their names. The result is always a copy."""
+    return cast(input, pytype_to_dtype(dtype))
+
+
+for _name, _dtype in {"bool": BOOL, "int": I32, "long": I64, "half": F16, "float": F32, "double": F64}.items():
+    setattr(Tensor, _name, lambda self, dtype=TYPES[_dtype]: cast.run(self, dtype))
+
+
+@operator("AddN addn", Sample([Random(3, 37), Random(3, 37), Random(3, 37)]), wide=True)
+def addn(x: Tensors) -> Tensor:
+    types = [each.ir_type for each in x]
+    common_dtype(types, ALL)
+    shapes = {each.shape for each in x}
+    if len(shapes) > 1 and shapes != {(), (1,)}:
+        raise ShapeError(f"needs tensors of one shape, but got {listed(types)}.")
+    total = reduce(plus, x)
+    return apply(prims.RESHAPE, total, shape=min(shapes)) if len(shapes) > 1 or len(x) == 1 else total

@@ -1,0 +1,136 @@
+"""Operators that combine the elements along some axes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ...ir import primitives as prims
+from ...ir.types import ALL, BOOL, FLOATS, I32, I64, NUMBERS, DType
+from ..dtype import TYPES, to_numpy
+from ..tensor import Tensor, apply, as_dtype
+from .arguments import as_axes, as_axis
+from .arithmetic import equal, isnan, real_div, select, sqrt, square
+from .operator import Operator, Random, Sample, operator
+from .shapes import positions, reshape
+
+X = Random(3, 4, 37)
+SAMPLES = Sample(X), Sample(X, -1), Sample(X, (0, 1))
+
+
+def reduce(op: str, x: Tensor, axis: Any, keep_dims: bool) -> Tensor:
+    axes = as_axes(x, axis)
+    if x.dtype.numpy == BOOL:
+        op = {"add": "maximum", "mul": "minimum"}.get(op, op)
+        if not x.size:  # unlike a maximum, `any` of nothing has a value
+            return as_dtype(reduce("add" if op == "maximum" else "mul", as_dtype(x, I32), axes, keep_dims), BOOL)
+    result = apply(prims.REDUCE, x, op=op, axes=axes)
+    return reshape(result, [1 if each in axes else size for each, size in enumerate(x.shape)]) if keep_dims else result
+
+
+def _reduction(spellings: str, op: str, dtypes: Sequence[DType] = ALL) -> Operator:
+    @operator(spellings, *SAMPLES, dtypes=dtypes)
+    def body(x: Tensor, axis: Any = (), *, keep_dims: bool = False) -> Tensor:
+        return reduce(op, x, axis, keep_dims)
+
+    return body
+
+
+reduce_sum = _reduction("ReduceSum reduce_sum", "add")
+reduce_prod = _reduction("ReduceProd reduce_prod prod .prod", "mul")
+reduce_max = _reduction("ReduceMax reduce_max", "maximum")
+reduce_min = _reduction("ReduceMin reduce_min", "minimum")
+
+
+@operator("ReduceAll all .all", Sample(X, 0))
+def reduce_all(x: Tensor, axis: Any = (), *, keep_dims: bool = False) -> Tensor:
+    return reduce("mul", as_dtype(x, BOOL), axis, keep_dims)
+
+
+@operator("ReduceAny any .any", Sample(X, -1))
+def reduce_any(x: Tensor, axis: Any = (), *, keep_dims: bool = False) -> Tensor:
+    return reduce("add", as_dtype(x, BOOL), axis, keep_dims)
+
+
+@operator("ReduceMean reduce_mean mean", *SAMPLES, dtypes=NUMBERS, wide=True)
+def reduce_mean(x: Tensor, axis: Any = (), *, keep_dims: bool = False) -> Tensor:
+    dtype, count = x.dtype.numpy, math.prod(x.shape[each] for each in as_axes(x, axis))
+    total = reduce("add", x if dtype in FLOATS or dtype.itemsize == 8 else as_dtype(x, I64), axis, keep_dims)
+    return as_dtype(real_div(total, count), dtype)
+
+
+@operator("ReduceMean! .mean", Sample(X, 1, True), dtypes=NUMBERS)
+def mean_method(x: Tensor, axis: Any = None, keep_dims: bool = False, *, keepdims: bool = False) -> Tensor:
+    return reduce_mean(x, axis, keep_dims=keep_dims or keepdims)
+
+
+@operator("sum", Sample(X, 1, True))
+def sum_of(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    own = input.dtype.numpy
+    return reduce("add", as_dtype(input, to_numpy(dtype) if dtype else own if own in FLOATS else I64), dim, keepdim)
+
+
+@operator("sum! .sum", Sample(X), Sample(X, 1))
+def sum_method(x: Tensor, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
+    if isinstance(dtype, bool):  # the order of `ops.sum`
+        dtype, keepdims = None, dtype
+    return sum_of(x, axis, keepdims, dtype=dtype)
+
+
+@operator("var .var", Sample(X, -1, 1), dtypes=FLOATS, wide=True)
+def var(input: Tensor, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
+    count = math.prod(input.shape[each] for each in as_axes(input, axis))
+    return reduce("add", square(input - reduce_mean(input, axis, keep_dims=True)), axis, keepdims) / max(
+        count - ddof, 0
+    )
+
+
+@operator("std .std", Sample(X, 0), dtypes=FLOATS, wide=True)
+def std(input: Tensor, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
+    return sqrt(var(input, axis, ddof, keepdims))
+
+
+def _extreme(op: str, x: Tensor, axis: Any, keep_dims: bool) -> tuple[Tensor, Tensor]:
+    """The first position of the extreme, or of NaN, and the extreme. An axis of None means the flattened tensor."""
+    if axis is None or not x.ndim:
+        x, axis = reshape(x, -1), 0
+    axis = as_axis(x, axis)
+    size, best = x.shape[axis], reduce(op, x, axis, keep_dims=True)
+    numbers = as_dtype(positions(size, axis, x.ndim), I32 if size < 2**31 else I64)
+    first = reduce("minimum", select(equal(x, best) | isnan(x), numbers, size), axis, keep_dims)
+    return as_dtype(first, I64), reshape(best, first.shape)
+
+
+def _define_extreme(op: str, short: str) -> None:
+    @operator(f"Arg{short}", Sample(X), Sample(X, axis=0))
+    def position(x: Tensor, *, axis: int = -1, output_type: Any = TYPES[I32]) -> Tensor:
+        return as_dtype(_extreme(op, x, axis, False)[0], to_numpy(output_type))
+
+    @operator(f"Arg{short.title()}WithValue", Sample(X, axis=1))
+    def position_and_value(x: Tensor, *, axis: int = 0, keep_dims: bool = False) -> tuple[Tensor, Tensor]:
+        return _extreme(op, x, axis, keep_dims)
+
+    @operator(f"arg{short} .arg{short}", Sample(X))
+    def function(
+        input: Tensor, axis: Any = None, keepdims: bool = False, *, dim: Any = None, keepdim: bool = False
+    ) -> Tensor:
+        return _extreme(op, input, dim if axis is None else axis, keepdims or keepdim)[0]
+
+    @operator(short, Sample(X, 1, True))
+    def value_and_position(input: Tensor, axis: Any = None, keepdims: bool = False) -> tuple[Tensor, Tensor]:
+        position, value = _extreme(op, input, axis, keepdims)
+        return value, position * 0 if axis is None else position
+
+    @operator(f"a{short} .a{short}", Sample(X, 1))
+    def value(input: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
+        return reduce(op, input, axis, keepdims)
+
+    @operator(f".{short}", Sample(X), Sample(X, 1), Sample(X, axis=1))
+    def method(
+        input: Tensor, dim: Any = None, keepdim: bool = False, *, axis: Any = None, keepdims: bool = False
+    ) -> Any:
+        """An axis given by position, or as `dim`, also returns the positions."""
+        return value(input, axis, keepdims) if dim is None else value_and_position(input, dim, keepdim or keepdims)
+
+
+_define_extreme("maximum", "max")
+_define_extreme("minimum", "min")

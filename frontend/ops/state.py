@@ -1,0 +1,46 @@
+"""Operators with an effect: assignment to a Parameter, and printing."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ...ir.errors import ArgumentTypeError, ShapeError
+from ..dtype import is_narrowing
+from ..parameter import Parameter
+from ..tensor import Tensor, as_dtype
+from .operator import Operator, Random, Sample, operator, promote_all
+from .shapes import identity, reshape
+
+
+def _assignment(spellings: str, combine: Callable[[Tensor, Tensor], Tensor]) -> Operator:
+    @operator(spellings, Sample(Random(3, 20), Random(3, 20)))
+    def body(variable: Tensor, value: Any) -> Tensor:
+        """Returns the new value. A Parameter takes it on; a plain Tensor is left alone."""
+        value = value if isinstance(value, Tensor) else promote_all([variable, value])[1]
+        if is_narrowing(value.dtype.numpy, variable.dtype.numpy):
+            raise ArgumentTypeError(f"cannot put {value.ir_type} into {variable.ir_type}.", "Cast the value first.")
+        if value.shape != variable.shape and not value.size == variable.size == 1:
+            raise ShapeError(f"cannot put {value.ir_type} into {variable.ir_type}: the shapes differ.")
+        result = combine(variable, reshape(as_dtype(value, variable.dtype.numpy), variable.shape))
+        if isinstance(variable, Parameter):
+            variable.assign(result)
+        return result
+
+    return body
+
+
+assign = _assignment("Assign assign", lambda _, value: value)
+assign_add = _assignment("AssignAdd assign_add", lambda old, value: old + value)
+assign_sub = _assignment("AssignSub assign_sub", lambda old, value: old - value)
+
+
+@operator("Depend depend", Sample(Random(3), Random(2)))
+def depend(value: Any, expr: Any) -> Any:
+    """Effects happen in program order anyway."""
+    return identity(value) if isinstance(value, Tensor) else value
+
+
+@operator("Print print_")
+def print_values(*inputs: Any) -> None:
+    for each in inputs:
+        is_tensor = isinstance(each, Tensor)
+        print(Tensor.__repr__(each).replace("value= ", "value=", 1) if is_tensor else each)

@@ -1,0 +1,186 @@
+"""Convolution and pooling."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...ir import primitives as prims
+from ...ir.errors import ArgumentError, ShapeError, UnsupportedError
+from ...ir.primitives.movement import Padding
+from ...ir.types import F64, FLOATS, NUMBERS, Shape, extremes
+from ..tensor import Tensor, apply, constant
+from .arguments import as_ints, need_rank, one_of, only_default, per_axis, positive
+from .operator import Random, Sample, operator
+from .products import per_channel
+from .reductions import reduce_mean
+from .shapes import padded, reshape
+
+IMAGE = Random(2, 6, 9, 10)
+
+
+def explicit_padding(pad_mode: str, padding: Any, rank: int) -> Padding:
+    """From one width, one for each spatial axis, or two for each."""
+    mode, widths = one_of(pad_mode, ("same", "valid", "pad"), "pad_mode"), as_ints(padding, "padding")
+    if len(widths) not in (1, rank, 2 * rank) or min(widths) < 0:
+        raise ArgumentError(f"needs 1, {rank} or {2 * rank} widths of 0 or more as its padding, but got {padding}.")
+    if mode != "pad" and any(widths):
+        raise ArgumentError(
+            f"needs a padding of 0 with pad_mode={pad_mode!r}, but got {padding}.", "Use pad_mode='pad'."
+        )
+    widths = tuple(width for width in widths for _ in range(2 * rank // len(widths)))
+    return tuple(zip(widths[::2], widths[1::2], strict=True))
+
+
+def _padding(x: Tensor, pad_mode: str, padding: Any, window: Shape, strides: Shape, dilations: Shape) -> Padding:
+    need_rank(x, len(window) + 2)
+    explicit = explicit_padding(pad_mode, padding, len(window))
+    if pad_mode.lower() != "same":
+        return explicit
+    axes = zip(x.shape[2:], window, strides, dilations, strict=True)
+    totals = [max(0, (size - 1) // stride * stride + (taps - 1) * gap + 1 - size) for size, taps, stride, gap in axes]
+    return tuple((total // 2, total - total // 2) for total in totals)
+
+
+def _convolve(
+    x: Tensor, w: Tensor, bias: Any, stride: Any, pad_mode: str, padding: Any, dilation: Any, groups: int
+) -> Tensor:
+    rank = w.ndim - 2
+    strides, dilations = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
+    padding = _padding(x, pad_mode, padding, w.shape[2:], strides, dilations)
+    y = apply(prims.CONV, x, w, strides=strides, padding=padding, dilations=dilations, groups=positive(groups, "group"))
+    return y if bias is None else y + per_channel(y, bias)
+
+
+def _define_convolution(rank: int, *samples: Sample) -> Any:
+    @operator(f"Conv{rank}d! conv{rank}d", *samples, dtypes=FLOATS, wide=True)
+    def convolution(
+        input: Tensor,
+        weight: Tensor,
+        bias: Any = None,
+        stride: Any = 1,
+        pad_mode: str = "valid",
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+    ) -> Tensor:
+        need_rank(weight, rank + 2)
+        return _convolve(input, weight, bias, stride, pad_mode, padding, dilation, groups)
+
+    return convolution
+
+
+conv1d = _define_convolution(1, Sample(Random(2, 3, 30), Random(5, 3, 4), Random(5), 2, "same"))
+conv2d = _define_convolution(
+    2,
+    Sample(IMAGE, Random(20, 6, 3, 3), Random(20), 2, "same"),
+    Sample(IMAGE, Random(10, 3, 2, 3), None, 1, "pad", (1, 0, 2, 1), 2, 2),
+    Sample(IMAGE, Random(6, 1, 3, 3), None, 1, "same", 0, 1, 6),
+)
+conv3d = _define_convolution(3, Sample(Random(1, 2, 4, 5, 6), Random(8, 2, 2, 3, 3), None, 1, "pad", 1))
+
+
+@operator("Conv2D", Sample(IMAGE, Random(8, 6, 3, 3), out_channel=8, kernel_size=3), dtypes=FLOATS)
+def conv2d_class(
+    x: Tensor,
+    weight: Tensor,
+    *,
+    out_channel: int,
+    kernel_size: Any,
+    mode: int = 1,
+    pad_mode: str = "valid",
+    pad: Any = 0,
+    stride: Any = 1,
+    dilation: Any = 1,
+    group: int = 1,
+    data_format: str = "NCHW",
+) -> Tensor:
+    only_default(mode=(mode, 1), data_format=(data_format, "NCHW"))
+    if weight.shape[:1] + weight.shape[2:] != (out_channel, *per_axis(kernel_size, 2, "kernel_size")):
+        raise ShapeError(f"has {out_channel=} and {kernel_size=}, which do not match the weights {weight.ir_type}.")
+    return conv2d(x, weight, None, stride, pad_mode, pad, dilation, group)
+
+
+def _rounded_up(x: Tensor, padding: Padding, window: Shape, strides: Shape, dilations: Shape) -> Padding:
+    """More padding at the end, for a last window that starts inside the input and overhangs."""
+    result = []
+    for size, (before, after), taps, stride, gap in zip(x.shape[2:], padding, window, strides, dilations, strict=True):
+        room = before + size + after - (taps - 1) * gap - 1
+        extra = -room % stride
+        result.append((before, after + (extra if room + extra < before + size else 0)))
+    return tuple(result)
+
+
+def _pool(op: str, x: Tensor, padding: Padding, fill: float, window: Shape, strides: Shape, dilations: Shape) -> Tensor:
+    x = padded(x, ((0, 0), (0, 0), *padding), value=fill)
+    return apply(prims.POOL, x, op=op, window=window, strides=strides, dilations=dilations)
+
+
+@operator("MaxPool!", Sample(IMAGE, (3, 3), 2, "same"), Sample(IMAGE, (2, 3), 2, "pad", 1, 2, True), dtypes=NUMBERS)
+def max_pool(
+    x: Tensor, window: Any, stride: Any, pad_mode: str, padding: Any = 0, dilation: Any = 1, ceil_mode: bool = False
+) -> Tensor:
+    geometry = window, per_axis(stride, len(window), "stride"), per_axis(dilation, len(window), "dilation")
+    padding = _padding(x, pad_mode, padding, *geometry)
+    padding = _rounded_up(x, padding, *geometry) if ceil_mode else padding
+    return _pool("maximum", x, padding, extremes(x.dtype.numpy)[0], *geometry)
+
+
+@operator(
+    "AvgPool!", Sample(IMAGE, (3, 3), 2, "same"), Sample(IMAGE, (3, 2), 2, "pad", 1, True), dtypes=FLOATS, wide=True
+)
+def avg_pool(
+    x: Tensor,
+    window: Any,
+    stride: Any,
+    pad_mode: str,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor: Any = None,
+) -> Tensor:
+    """The padding of `pad_mode="same"`, and any overhang, never count."""
+    geometry = window, strides, _ = window, per_axis(stride, len(window), "stride"), (1,) * len(window)
+    padding = _padding(x, pad_mode, padding, *geometry)
+    whole = _rounded_up(x, padding, *geometry) if ceil_mode else padding
+    sums = _pool("add", x, whole, 0, *geometry)
+    if divisor or not any(map(any, whole)):
+        return sums / (divisor or math.prod(window))
+    counts = np.ones((), F64)
+    for size, count, (before, after), taps, step in zip(
+        x.shape[2:], sums.shape[2:], padding, window, strides, strict=True
+    ):
+        low, high = (-before, size + after) if count_include_pad and pad_mode.lower() == "pad" else (0, size)
+        starts = np.arange(count) * step - before
+        counts = np.multiply.outer(counts, np.minimum(starts + taps, high) - np.maximum(starts, low))
+    return sums / constant(counts, x.dtype.numpy)
+
+
+def _define_pool_class(name: str, pool: Any) -> None:
+    @operator(name, Sample(IMAGE, kernel_size=2, strides=2), dtypes=pool.dtypes)
+    def body(
+        x: Tensor, *, kernel_size: Any = 1, strides: Any = 1, pad_mode: str = "valid", data_format: str = "NCHW"
+    ) -> Tensor:
+        only_default(data_format=(data_format, "NCHW"))
+        return pool(
+            x, per_axis(kernel_size, 2, "kernel_size"), strides, one_of(pad_mode, ("same", "valid"), "pad_mode")
+        )
+
+
+_define_pool_class("MaxPool", max_pool)
+_define_pool_class("AvgPool", avg_pool)
+
+
+@operator("adaptive_avg_pool2d", Sample(IMAGE, 1), Sample(IMAGE, (3, None)), dtypes=FLOATS)
+def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
+    need_rank(input, 3, 4)
+    *lead, height, width = input.shape
+    wanted = output_size if isinstance(output_size, tuple | list) else (output_size,) * 2
+    rows, columns = per_axis(
+        [given or own for given, own in zip(wanted, (height, width), strict=False)], 2, "output_size"
+    )
+    if height % rows or width % columns:
+        raise UnsupportedError(
+            f"supports only sizes that divide the input's, but got {output_size} for {input.ir_type}."
+        )
+    return reduce_mean(reshape(input, (*lead, rows, height // rows, columns, width // columns)), (-3, -1))

@@ -1,0 +1,35 @@
+"""Finds the user's line, for nodes and for errors."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from ..ir.errors import CellcError, Origin
+
+running_operator: ContextVar[str] = ContextVar("running_operator", default="")
+"""The operator that the user called, as opposed to those that it is composed of."""
+
+
+def is_ours(module_globals: dict[str, Any]) -> bool:
+    return module_globals.get("__name__", "").partition(".")[0] == "cellc"
+
+
+def user_origin(operator: str = "", scope: str = "") -> Origin:
+    frame = sys._getframe(1)
+    while frame and (is_ours(frame.f_globals) or frame.f_globals.get("__name__") == "contextlib"):
+        frame = frame.f_back
+    if frame is None:
+        return Origin(operator, scope)
+    function = frame.f_code.co_qualname.rpartition("<locals>.")[2]
+    return Origin(operator, scope, frame.f_code.co_filename, frame.f_lineno, function)
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Give errors the name of what the user called, and their line."""
+    try:
+        yield
+    except CellcError as error:
+        raise error.at(user_origin(running_operator.get() or name)).with_traceback(None) from None

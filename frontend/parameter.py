@@ -1,0 +1,103 @@
+"""Parameter: a named Tensor that a Cell keeps between calls, and that programs read and update."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+
+from ..backends.program import Slot
+from ..ir.errors import ArgumentTypeError, UnsupportedError
+from ..ir.types import I32
+from .initializer import initializer
+from .origins import blaming
+from .tensor import Tensor, active_trace, as_dtype, constant
+from .versioned import Versioned
+
+UNNAMED = "Parameter"
+
+
+class Parameter(Tensor, Versioned):
+    """Its array is never written to, only replaced, so what was computed from it can be kept until then."""
+
+    def __init__(
+        self,
+        default_input: Any,
+        name: str | None = None,
+        requires_grad: bool = True,
+        layerwise_parallel: bool = False,
+        parallel_optimizer: bool = True,
+    ) -> None:
+        with blaming("Parameter"):
+            if not isinstance(name, str | None) or not isinstance(requires_grad, bool):
+                raise ArgumentTypeError(f"needs a string and a bool, but got {name=} and {requires_grad=}.")
+            if type(default_input) is int:
+                default_input = constant(default_input, I32)
+            source = default_input if isinstance(default_input, Tensor) else Tensor(default_input)
+        self.slot = Slot(source.asnumpy().copy())
+        self.name = self.given_name = name or UNNAMED
+        self.requires_grad = requires_grad
+        self.layerwise_parallel, self.parallel_optimizer = layerwise_parallel, parallel_optimizer
+
+    @property
+    def _data(self) -> np.ndarray:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return self.slot.array
+
+    @property
+    def data(self) -> Self:
+        return self
+
+    def _store(self, array: np.ndarray) -> None:
+        self.slot.write(array.copy())
+
+    def asnumpy(self) -> np.ndarray:
+        """A copy."""
+        return super().asnumpy().copy()
+
+    def value(self) -> Tensor:
+        return self.snapshot()
+
+    def set_data(self, data: Any, slice_shape: bool = False) -> Self:
+        """Cast to this Parameter's dtype. A new shape is taken on, and whatever reads it compiles again."""
+        with blaming("Parameter.set_data"):
+            if not isinstance(data, Tensor | int | float):
+                raise ArgumentTypeError(f"needs a Tensor or a number, but got {type(data).__name__}.")
+            dtype = self._data.dtype
+            value = as_dtype(data, dtype) if isinstance(data, Tensor) else constant(data, dtype)
+            if value.shape != self.shape:
+                if active_trace():
+                    raise UnsupportedError(f"cannot change the shape of {self.name} inside a compiled function.")
+                self.touch()
+            self.assign(value)
+        return self
+
+    def init_data(self) -> Self:
+        """Parameters get their values when they are made, so there is nothing left to do."""
+        return self
+
+    def clone(self, init: Any = "same") -> Parameter:
+        data = self if isinstance(init, str) and init == "same" else initializer(init, self.shape, self.dtype)
+        return Parameter(data, self.name, self.requires_grad)
+
+    def __repr__(self) -> str:
+        return (
+            f"Parameter (name={self.name}, shape={self.shape}, dtype={self.dtype}, requires_grad={self.requires_grad})"
+        )
+
+    __str__ = __repr__
+
+
+class ParameterTuple(tuple[Parameter, ...]):
+    def __new__(cls, iterable: Iterable[Parameter]) -> Self:
+        items = tuple(iterable)
+        with blaming("ParameterTuple"):
+            if others := [type(item).__name__ for item in items if not isinstance(item, Parameter)]:
+                raise ArgumentTypeError(f"holds Parameters only, but got a {others[0]}.")
+        return super().__new__(cls, items)
+
+    def clone(self, prefix: str, init: Any = "same") -> ParameterTuple:
+        clones = ParameterTuple(parameter.clone(init) for parameter in self)
+        for clone in clones:
+            clone.name = clone.given_name = f"{prefix}.{clone.name}"
+        return clones
