@@ -13,6 +13,7 @@ from ..passes.memory import arena_offset, arena_size
 from ..passes.pipeline import Observer, pipeline, run_passes
 from .buffers import aligned_copy
 from .cpu import executor, objects
+from .cpu.code import Code
 from .cpu.kernels import write_kernel
 from .cpu.target import Target, host
 from .loops import lower
@@ -41,17 +42,26 @@ def build(
         offset = arena_offset(value)
         return places[value] if offset is None else executor.Place(False, 0, FAULT_BYTES + offset)
 
-    kernels: list[Kernel] = []
-    steps: list[executor.Step] = []
+    written = write_kernels(graph, target)
+    steps = [
+        executor.Step(objects.load_kernel(code.source, target), code.tasks, code.shares, list(map(place, buffers)))
+        for _, code, buffers in written
+    ]
+    kernels = tuple(kernel for kernel, _, _ in written)
+    executable = Executable("cpu", kernels, executor.launcher(steps), lasting.bind, arena_size(graph))
+    return Program(graph, executable, slots, updates, single)
+
+
+def write_kernels(graph: Graph, target: Target) -> list[tuple[Kernel, Code, list[Value]]]:
+    """For a graph that has been through the passes: each kernel, its code, and the values that it is passed."""
+    written: list[tuple[Kernel, Code, list[Value]]] = []
     for node in graph.ordered(FUSED):
-        buffers = (*node.operands, *node.results)
+        values = (*node.operands, *node.results)
         for nest in lower(node):
             code = write_kernel(nest, target)
-            kernels.append(Kernel(f"k{len(kernels)}_{_describe(node)}_{code.style}", code.source, _blamed(node).origin))
-            function = objects.load_kernel(code.source, target)
-            steps.append(executor.Step(function, code.tasks, code.shares, [place(buffers[n]) for n in code.buffers]))
-    executable = Executable("cpu", tuple(kernels), executor.launcher(steps), lasting.bind, arena_size(graph))
-    return Program(graph, executable, slots, updates, single)
+            kernel = Kernel(f"k{len(written)}_{_describe(node)}_{code.style}", code.source, _blamed(node).origin)
+            written.append((kernel, code, [values[number] for number in code.buffers]))
+    return written
 
 
 def _describe(kernel: Node) -> str:

@@ -43,8 +43,13 @@ def cached(key: str, build: Callable[[], bytes]) -> bytes:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(path, _checksum(key, content) + content)
     except OSError as error:
-        warnings.warn(f"cellc cannot write to its kernel cache, {path.parent}: {error.strerror}.", stacklevel=1)
+        _warn_once(f"cellc cannot write to its kernel cache, {path.parent}: {error.strerror}.")
     return content
+
+
+@cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, stacklevel=1)
 
 
 def _checksum(key: str, content: bytes) -> bytes:

@@ -71,6 +71,7 @@ class Program:
 
     graph    the optimized graph. Its inputs are the arguments, then the slots; its outputs are the results, then
              the new values of the slots in `updates`
+    slots    the Parameters and other arrays that it reads beside its arguments
     kernels  what a call launches, in order
     target   the back end that runs it
     """
@@ -80,7 +81,7 @@ class Program:
     ) -> None:
         self.graph, self.kernels, self.target = graph, executable.kernels, executable.target
         self._executable, self._launch = executable, executable.launch
-        self._slots, self._updates, self._single = slots, updates, single
+        self.slots, self._updates, self._single = slots, updates, single
         self._inputs: list[tuple[str, TensorType]] = [(value.node.attrs["name"], value.type) for value in graph.inputs]
         self._arguments = self._inputs[: len(self._inputs) - len(slots)]
         self._allocators = [allocator(value.type) for value in graph.outputs]
@@ -121,7 +122,7 @@ class Program:
 
     def _bind(self) -> tuple[np.ndarray, ...]:
         seen = Slot.latest_change
-        arrays = [slot.array for slot in self._slots]
+        arrays = [slot.array for slot in self.slots]
         for (name, expected), array in zip(self._inputs[len(self._arguments) :], arrays, strict=True):
             _check_type(name, expected, array)
         self._binding = seen, (bound := self._executable.bind(arrays))

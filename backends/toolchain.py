@@ -17,6 +17,8 @@ from .intrinsics import INTRINSICS
 from .lanes import INT64, Lanes, building, element_type, vector_type
 from .memory_access import Buffer, stored_as
 
+_NUMBA: Any = registry.cpu_target
+
 
 class _Vector(types.Type):
     def __init__(self, dtype: DType, count: int) -> None:
@@ -62,7 +64,7 @@ def expose(emit: Callable[..., Any]) -> Any:
         ):
             return None
         kinds = [kind if needed else types.unliteral(kind) for needed, kind in zip(literal, given, strict=True)]
-        value_types = [registry.cpu_target.target_context.get_value_type(kind) for kind in kinds]
+        value_types = [_NUMBA.target_context.get_value_type(kind) for kind in kinds]
         trial = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), value_types), "trial")
         return _numba_type(run(ir.IRBuilder(trial.append_basic_block()), kinds, trial.args))(*kinds), lower
 
@@ -129,10 +131,10 @@ class _Collector(codegen.CodeLibrary):
     def get_function(self, name: str) -> Any:
         return self.module.get_global(name)
 
-    def get_llvm_str(self) -> str:
+    def get_llvm_str(self) -> Any:
         return str(self.module)
 
-    def get_asm_str(self) -> str:
+    def get_asm_str(self) -> Any:
         raise NotImplementedError
 
 
@@ -141,10 +143,11 @@ def to_llvm(function: Callable[..., Any], symbol: str) -> str:
     flags: Any = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.forceinline = True
     flags.nrt, flags.error_model = False, "numpy"
-    typing, target = registry.cpu_target.typing_context, registry.cpu_target.target_context
+    typing, target = _NUMBA.typing_context, _NUMBA.target_context
     library = _Collector(target.codegen(), symbol)
     arguments = (types.int64,) * 3
-    compiled = compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library, _Pipeline)
+    pipeline: Any = _Pipeline
+    compiled = compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library, pipeline)
     for each in library.module.global_values:
         if isinstance(each, ir.GlobalVariable) or not each.is_declaration:
             each.linkage = "internal"

@@ -19,6 +19,10 @@ from .versioned import Versioned
 
 
 class Cell(Versioned):
+    training: bool
+    auto_prefix: bool
+    _compiled: Compiled | None
+
     def __init__(self, auto_prefix: bool = True, flags: Any = None) -> None:
         vars(self).update(training=False, auto_prefix=auto_prefix, _compiled=None)
 
@@ -102,7 +106,8 @@ class Cell(Versioned):
 
     def cells_and_names(self, cells: Any = None, name_prefix: str = "") -> Iterator[tuple[str, Cell]]:
         """This Cell and all below it, each once, parents first. Those in the set `cells` are left out."""
-        seen, stack = set(cells or ()), [(name_prefix, self)]
+        seen = set[Cell](cells or ())
+        stack: list[tuple[str, Cell]] = [(name_prefix, self)]
         while stack:
             path, cell = stack.pop()
             if cell not in seen:

@@ -1,7 +1,7 @@
 """`cellc.compile`: a Cell or a function, as one Program."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from .jit import graph_saver, trace_call
 from .origins import blaming
 from .signature import argument_names
 from .tensor import Tensor
-from .trace import Trace
+from .trace import Trace, Traced
 from .trees import leaves
 
 
@@ -27,24 +27,27 @@ def compile(
     The Program follows later changes to Parameters' values. All other Python state is fixed as it is now.
     `observe(stage, graph)` is called with the traced graph and after each pass.
     """
-    function = cell_or_function
     with blaming("cellc.compile"):
         if target == "cuda":
             raise UnsupportedError("has no back end for the target 'cuda'.")
         if target != "cpu":
             raise ArgumentError(f"needs the target 'cpu', but got {target!r}.")
-        if not callable(function) or inspect.isclass(function):
-            raise ArgumentTypeError(f"needs a Cell instance or a function, but got {function!r}.")
-        trace = Trace(compile_part=None)
-        # Only the type of an argument is ever read.
-        blanks = [np.broadcast_to(np.zeros((), type.dtype), type.shape) for type in map(_input_type, example_inputs)]
-    result = trace_call(
-        trace, function, list(map(trace.add_argument, blanks, argument_names(function, len(blanks)))), {}
-    )
-    with blaming("cellc.compile"), trace.active():
+        traced, single = trace_whole(cell_or_function, example_inputs)
+    return build(*traced, single=single, observe=observe or graph_saver(cell_or_function))
+
+
+def trace_whole(function: Callable[..., Any], example_inputs: Sequence[Any]) -> tuple[Traced, bool]:
+    """The function as one graph, and whether it returns one bare tensor."""
+    if not callable(function) or inspect.isclass(function):
+        raise ArgumentTypeError(f"needs a Cell instance or a function, but got {function!r}.")
+    trace = Trace(compile_part=None)
+    # Only the type of an argument is ever read.
+    blanks = [np.broadcast_to(np.zeros((), type.dtype), type.shape) for type in map(_input_type, example_inputs)]
+    arguments = list(map(trace.add_argument, blanks, argument_names(function, len(blanks))))
+    result = trace_call(trace, function, arguments, {})
+    with trace.active():
         outputs = [_output(leaf) for leaf in leaves(result) if leaf is not None]
-    single = len(outputs) == 1 and not isinstance(result, tuple | list | dict)
-    return build(*trace.finish(outputs), single=single, observe=observe or graph_saver(function))
+    return trace.finish(outputs), len(outputs) == 1 and not isinstance(result, tuple | list | dict)
 
 
 def _input_type(example: Any) -> TensorType:

@@ -74,10 +74,15 @@ def stand_ins(trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any
     return positional, {name: enter(name, tree) for name, tree in kwargs.items()}
 
 
+def construct_of(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a Cell or its `__call__`, the method that names its arguments."""
+    if getattr(function, "__name__", "__call__") != "__call__":
+        return function
+    return getattr(getattr(function, "__self__", function), "construct", function)
+
+
 def argument_names(function: Callable[..., Any], count: int) -> list[str]:
-    if getattr(function, "__name__", "__call__") == "__call__":  # a Cell
-        function = getattr(getattr(function, "__self__", function), "construct", function)
-    parameters = inspect.signature(function).parameters.values()
+    parameters = inspect.signature(construct_of(function)).parameters.values()
     names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
     rest = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), "input")
     return (names + [f"{rest}{number}" for number in range(count)])[:count]

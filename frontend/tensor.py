@@ -53,7 +53,7 @@ class Tensor:
             if not isinstance(array, np.ndarray):
                 raise ArgumentTypeError(f"needs an ndarray, but got {type(array).__name__}.")
             _check_dtype(array, array)
-            return wrap(np.require(array, requirements="CAE"))
+            return wrap(np.require(array, requirements=["C", "A", "E"]))
 
     @property
     def shape(self) -> Shape:

@@ -43,7 +43,7 @@ def _write_loops(writer: LoopWriter, nest: Nest) -> Code:
     writer.emit([each for each in scalars if each.op == "const"])
     tasks = writer.tasks(outer, vector, lanes, lambda: writer.nest(inner, vector, lanes, nest.stores))
     checks = any(each.op == "checked" for each in scalars)  # on one thread, so that the first fault is reported
-    return finish(writer, "loop", tasks, 0 if checks else cost)
+    return finish(writer, "loops", tasks, 0 if checks else cost)
 
 
 def _follow_transposed_load(nest: Nest, vector: Var) -> Nest:
@@ -75,4 +75,4 @@ def _write_scatter(writer: LoopWriter, nest: Nest, destination: Scalar) -> Code:
             writer.nest(inner, vector, 2 * writer.register_lanes, nest.stores)
 
     writer.loop(update, 1, body)
-    return finish(writer, "scatter", nest.rows, nest_cost(nest.stores, vector, writer.register_lanes), per_thread=1)
+    return finish(writer, "rows", nest.rows, nest_cost(nest.stores, vector, writer.register_lanes), per_thread=1)

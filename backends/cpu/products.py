@@ -66,7 +66,7 @@ def write_product(nest: Nest, target: Target) -> Code | None:
 
     tasks = writer.tasks([*batch, block, panel, tile], None, 1, body)
     steps = trips(batch) * row.extent * product.column.extent * trips(product.total.over)
-    return finish(writer, "tile", tasks, steps / target.lanes(a.dtype))
+    return finish(writer, "panels", tasks, steps / target.lanes(a.dtype))
 
 
 def _in_panel(index: Index, product: Product, panel: Index, lane: Var) -> Index:

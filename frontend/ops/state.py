@@ -1,9 +1,10 @@
 """Operators with an effect: assignment to a Parameter, and printing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...ir.errors import ArgumentTypeError, ShapeError
+from ...ir.types import ALL, NUMBERS, DType
 from ..dtype import is_narrowing
 from ..parameter import Parameter
 from ..tensor import Tensor, as_dtype
@@ -11,8 +12,8 @@ from .operator import Operator, Random, Sample, operator, promote_all
 from .shapes import identity, reshape
 
 
-def _assignment(spellings: str, combine: Callable[[Tensor, Tensor], Tensor]) -> Operator:
-    @operator(spellings, Sample(Random(3, 20), Random(3, 20)))
+def _assignment(spellings: str, dtypes: Sequence[DType], combine: Callable[[Tensor, Tensor], Tensor]) -> Operator:
+    @operator(spellings, Sample(Random(3, 20), Random(3, 20)), dtypes=dtypes)
     def body(variable: Tensor, value: Any) -> Tensor:
         """Returns the new value. A Parameter takes it on; a plain Tensor is left alone."""
         value = value if isinstance(value, Tensor) else promote_all([variable, value])[1]
@@ -28,9 +29,9 @@ def _assignment(spellings: str, combine: Callable[[Tensor, Tensor], Tensor]) -> 
     return body
 
 
-assign = _assignment("Assign assign", lambda _, value: value)
-assign_add = _assignment("AssignAdd assign_add", lambda old, value: old + value)
-assign_sub = _assignment("AssignSub assign_sub", lambda old, value: old - value)
+assign = _assignment("Assign assign", ALL, lambda _, value: value)
+assign_add = _assignment("AssignAdd assign_add", NUMBERS, lambda old, value: old + value)
+assign_sub = _assignment("AssignSub assign_sub", NUMBERS, lambda old, value: old - value)
 
 
 @operator("Depend depend", Sample(Random(3), Random(2)))
