@@ -1,0 +1,41 @@
+import os
+import tempfile
+
+import pytest
+
+# Before cellc reads them: tests start from an empty kernel cache, and use workers even on one core.
+_cache = tempfile.TemporaryDirectory(prefix="cellc-tests-")
+os.environ["CELLC_CACHE_DIR"] = _cache.name
+os.environ.setdefault("CELLC_THREADS", "3")
+
+from mindspore import context  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-dtypes", action="store_true", help="run each operator's samples in all its dtypes")
+    parser.addoption("--programs", default="0:60", help="the seeds of the random programs, as START:STOP")
+
+
+def pytest_generate_tests(metafunc):
+    if "program_seed" in metafunc.fixturenames:
+        metafunc.parametrize("program_seed", range(*map(int, metafunc.config.getoption("--programs").split(":"))))
+
+
+def pytest_unconfigure():
+    _cache.cleanup()
+
+
+@pytest.fixture(autouse=True)
+def fresh_context():
+    yield
+    context.set_context(mode=context.PYNATIVE_MODE, device_target="CPU", save_graphs=False)
+
+
+@pytest.fixture(params=["GRAPH_MODE", "PYNATIVE_MODE"])
+def mode(request):
+    context.set_context(mode=getattr(context, request.param))
+
+
+@pytest.fixture
+def graph_mode():
+    context.set_context(mode=context.GRAPH_MODE)

@@ -1,0 +1,188 @@
+"""The CPU back end: register tiles, other CPUs, the executor, result buffers and the disk cache."""
+
+import gc
+import os
+import platform
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import assert_same, normal, numbers, python
+
+import cellc
+from cellc.backends.build import build, write_kernels
+from cellc.backends.cpu import objects
+from cellc.backends.cpu.target import describe, host
+from cellc.frontend.compile import trace_whole
+from cellc.ir.errors import BoundsError
+from cellc.passes.pipeline import pipeline, run_passes
+from mindspore import Tensor, nn, ops
+
+on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="builds code for x86 CPUs")
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        ((1, 7), (7, 5)), ((6, 1), (1, 16)), ((49, 33), (33, 100)), ((130, 70), (70, 1)), ((3, 1, 9, 20), (4, 20, 17)),
+        ((200, 1500), (1500, 67)), ((700, 900), (900, 80)), ((5, 20011), (20011, 19)),
+        ((4, 0), (0, 8)), ((0, 4), (4, 8)),
+    ],
+)  # fmt: skip
+def test_matmul(a, b):
+    a, b = numbers(*a), numbers(*b)
+    assert_same(cellc.compile(ops.matmul, a, b)(a, b), a @ b)
+
+
+def test_a_long_product_is_summed_in_blocks():
+    a, b = np.full((4, 1_000_000), 0.7, np.float32), np.full((1_000_000, 4), 0.5, np.float32)
+    assert_same(cellc.compile(ops.matmul, a, b)(a, b), np.full((4, 4), 350_000, np.float32), rtol=1e-4)
+
+
+def convolve(x, w, stride, padding, dilation, groups):
+    """By the definition, a tap at a time."""
+    x = np.pad(x, [(0, 0), (0, 0), (padding, padding), (padding, padding)])
+    height, width = ((x.shape[axis] - (w.shape[axis] - 1) * dilation - 1) // stride + 1 for axis in (2, 3))
+    y = np.zeros((len(x), groups, len(w) // groups, height, width), x.dtype)
+    for i, j in np.ndindex(w.shape[2:]):
+        seen = x[:, :, i * dilation :: stride, j * dilation :: stride][:, :, :height, :width]
+        taps = w[:, :, i, j].reshape(groups, -1, w.shape[1])
+        y += np.einsum("ngchw,goc->ngohw", seen.reshape(len(x), groups, -1, height, width), taps)
+    return y.reshape(len(x), len(w), height, width)
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "stride", "padding", "dilation", "groups", "tiled"),
+    [
+        ((1, 3, 23, 20), (64, 3, 7, 7), 2, 3, 1, 1, True),
+        ((3, 17, 9, 11), (37, 17, 3, 2), 1, 1, 2, 1, True),
+        ((2, 20, 7, 7), (24, 20, 1, 1), 2, 0, 1, 1, True),
+        ((2, 12, 8, 8), (60, 4, 3, 3), 1, 1, 1, 3, True),
+        ((1, 1100, 4, 4), (16, 1100, 3, 3), 1, 1, 1, 1, True),
+        ((2, 21, 9, 9), (21, 1, 3, 3), 2, 1, 1, 21, False),
+        ((1, 5, 9, 30), (2, 5, 3, 3), 1, 1, 1, 1, False),
+    ],
+)
+def test_convolution(x, w, stride, padding, dilation, groups, tiled):
+    x, w = numbers(*x), numbers(*w)
+    program = cellc.compile(lambda x, w: ops.conv2d(x, w, None, stride, "pad", padding, dilation, groups), x, w)
+    expected = convolve(x, w, stride, padding, dilation, groups)
+    assert_same(program(x, w), expected)
+    assert_same(ops.conv2d(Tensor(x), Tensor(w), None, stride, "pad", padding, dilation, groups), expected)
+    assert ("register_tile" in program.kernels[-1].source) == tiled
+
+
+def small_model():
+    layers = nn.Conv2d(3, 70, 3), nn.GELU(False), nn.MaxPool2d(3, 2, "same"), nn.Conv2d(70, 130, 1), nn.Tanh()
+    net = nn.SequentialCell(*layers, nn.Flatten(), nn.Dense(130 * 25, 75), nn.LogSoftmax())
+    return lambda x: ops.floor(abs(x.half()).float() ** 1.5).sum() + net(x)
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        pytest.param(replace(host(), vector_bytes=64, registers=32), id="the shapes for AVX-512, on this CPU"),
+        pytest.param(replace(host(), vector_bytes=16, registers=32), id="the shapes for NEON, on this CPU"),
+        pytest.param(describe(host().triple, "x86-64", ""), id="SSE2 alone", marks=on_x86),
+    ],
+)
+def test_other_vector_widths_give_the_same(target):
+    function, x = small_model(), normal(3, 3, 9, 9)
+    program = build(*trace_whole(function, [x])[0], single=True, target=target)
+    assert_same(program(x), function(Tensor(x)), 1e-5)
+
+
+@on_x86
+@pytest.mark.parametrize(
+    ("cpu", "features", "register", "totals"),
+    [("haswell", "+avx", "ymm", 12), ("skylake-avx512", "+avx512f", "zmm", 24)],
+)
+def test_each_cpu_keeps_a_full_tile_in_registers_of_its_own_width(cpu, features, register, totals):
+    target = describe(host().triple, cpu, features)
+    graph = trace_whole(nn.Dense(256, 256, activation="tanh"), ["f32[48,256]"])[0].graph
+    run_passes(graph, pipeline(target.panel_width))
+    ((kernel, _, _),) = write_kernels(graph, target)
+    assembly = objects.machine(target).emit_assembly(
+        objects.optimized(objects.kernel_function(kernel.source), "k", target)
+    )
+    innermost = max(re.split(r"^\.LBB\w+:", assembly, flags=re.MULTILINE), key=lambda block: block.count("vfmadd"))
+    innermost = innermost[: innermost.index("\tj")]
+    assert len(re.findall(rf"vfmadd\w+ps.*%{register}", innermost)) == 4 * totals
+    assert not re.search(r"mm\d+.*\(%r[sb]p\)|\(%rsp\).*mm\d+", innermost.replace("(%rbp,", ""))  # no spills
+    assert "call" not in assembly
+
+
+def test_a_bad_index_stops_the_program_before_it_is_used():
+    table, program = normal(5, 3), cellc.compile(lambda x, i: ops.gather(x, i, 0) * 2, "f32[5,3]", "i64[100]")
+    for bad in (5, -6, 2**40, -(2**63)):
+        with pytest.raises(BoundsError, match=rf"Gather got the index {bad}, .* size 5.\n  in .*test_cpu.py"):
+            program(table, np.int64([0] * 97 + [bad, 7, 0]))
+    assert_same(program(table, np.full(100, -1)), np.tile(table[-1] * 2, (100, 1)))
+
+
+def test_a_scatter_adds_in_order_on_many_threads():
+    rows, updates = np.random.default_rng(0).integers(0, 301, (20000, 1)), normal(20000, 33)
+    expected = np.zeros((301, 33), np.float32)
+    np.add.at(expected, rows[:, 0], updates)
+    assert_same(cellc.compile(lambda i, x: ops.scatter_nd(i, x, (301, 33)), rows, updates)(rows, updates), expected)
+
+
+def test_memory_is_recycled_only_when_no_view_of_a_result_is_left():
+    x = numbers(300, 300)
+    program = cellc.compile(lambda x: x + 1, x)
+    corner = program(x).T[1:][:2, :2]
+    address = program(x * 2).ctypes.data
+    gc.collect()
+    assert [program(x * 3).ctypes.data for _ in range(3)] == [address] * 3
+    assert_same(corner, x.T[1:3, :2] + 1)
+
+
+def test_threads_share_one_program():
+    net = nn.SequentialCell(nn.Dense(200, 300), nn.ReLU(), nn.Dense(300, 100))
+    program, inputs = cellc.compile(net, "f32[64,200]"), [normal(64, 200, seed=seed) for seed in range(8)]
+    expected = [program(x) for x in inputs]
+    with ThreadPoolExecutor(8) as pool:
+        for got, want in zip(pool.map(program, inputs * 40), expected * 40, strict=True):
+            assert_same(got, want)
+
+
+SCRIPT = """
+import os, sys, threading, numpy as np, cellc
+x = np.ones((600, 600), np.float32)
+program = cellc.compile(lambda x: x * 3, x)
+assert program(x).sum() == 3 * x.size
+print(threading.active_count(), "numba" in sys.modules)
+"""
+
+
+def test_a_warm_cache_needs_no_numba_and_a_damaged_one_is_rebuilt(tmp_path):
+    env = {"CELLC_CACHE_DIR": str(tmp_path / "caché dir"), "CELLC_THREADS": "4"}
+    assert python("-c", SCRIPT, **env).stdout == "4 True\n"
+    assert python("-c", SCRIPT, **env | {"CELLC_THREADS": "1"}).stdout == "1 False\n"
+    for entry in (tmp_path / "caché dir").iterdir():
+        entry.write_bytes(entry.read_bytes()[:-9] + b"damaged!!")
+    assert python("-c", SCRIPT, **env).stdout == "4 True\n"
+
+
+def test_a_cache_that_cannot_be_written_is_one_warning(tmp_path):
+    (tmp_path / "file").touch()
+    result = python("-c", SCRIPT, CELLC_CACHE_DIR=str(tmp_path / "file" / "cache"))
+    assert result.returncode == 0
+    assert result.stderr.count("UserWarning: cellc cannot write") == 1
+
+
+def test_a_wrong_thread_count_is_named():
+    assert "CELLC_THREADS must be" in python("-c", SCRIPT, CELLC_THREADS="many").stderr
+
+
+@pytest.mark.skipif(not hasattr(os, "fork") or sys.platform == "darwin", reason="needs a safe fork")
+def test_a_forked_child_starts_workers_of_its_own():
+    fork = """
+if (child := os.fork()) == 0:
+    os._exit(10 * int(program(x).sum() == 3 * x.size) + threading.active_count())
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+    assert python("-c", SCRIPT + fork, CELLC_THREADS="3").stdout.split()[-1] == "13"

@@ -1,0 +1,104 @@
+"""Inline math and conversions, against float64 and against NumPy's casts."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+from support import assert_same
+
+import cellc
+import mindspore as ms
+from cellc.ir.types import ALL
+from mindspore import Tensor, ops
+
+SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.0, -2.0, 3.0, -3.0, 1e-45, 3e38, -3e38, math.inf, -math.inf, math.nan]
+EVERY_1021ST_FLOAT = np.arange(0, 2**32, 1021).astype(np.uint32).view(np.float32)
+erf = np.vectorize(math.erf)
+
+
+def ulps(actual, exact):
+    """Where either is not finite, both must be the same."""
+    rounded = exact.astype(actual.dtype)
+    finite = np.isfinite(rounded)
+    assert_same(actual[~finite], rounded[~finite])
+    return np.max(np.abs(actual[finite] - exact[finite]) / np.spacing(np.minimum(np.abs(rounded[finite]), 3e38)))
+
+
+@pytest.mark.parametrize(
+    ("operator", "reference", "bound"),
+    [(ops.exp, np.exp, 1.5), (ops.log, np.log, 1.5), (ops.tanh, np.tanh, 3), (ops.erf, erf, 1.5)],
+)
+def test_float32_bounds(operator, reference, bound):
+    x = np.concatenate([EVERY_1021ST_FLOAT, np.float32(SPECIAL)])
+    with np.errstate(all="ignore"):
+        assert ulps(cellc.compile(operator, x)(x), reference(x.astype(np.float64))) <= bound
+
+
+@pytest.mark.parametrize(("operator", "reference"), [(ops.exp, np.exp), (ops.log, np.log), (ops.tanh, np.tanh)])
+def test_float64_stays_near_the_c_library(operator, reference):
+    rng = np.random.default_rng(0)
+    x = np.concatenate(
+        [rng.uniform(-750, 750, 10**5), rng.normal(0, 2, 10**5), np.exp2(rng.uniform(-1074, 1023, 10**5)), SPECIAL]
+    )
+    with np.errstate(all="ignore"):
+        actual, expected = cellc.compile(operator, x)(x), reference(x)
+        np.testing.assert_allclose(actual, expected, rtol=4 * 2.0**-52, atol=5e-324)
+
+
+def test_power():
+    rng = np.random.default_rng(0)
+    x, y = np.exp2(rng.uniform(-20, 20, 10**6)), rng.uniform(-8, 8, 10**6)
+    x, y = np.float32(np.concatenate([[x, y], np.transpose(list(itertools.product(SPECIAL, SPECIAL)))], axis=1))
+    with np.errstate(all="ignore"):
+        actual, exact = cellc.compile(ops.pow, x, y)(x, y), np.power(np.float64(x), np.float64(y))
+        assert ulps(actual, exact) <= 0.51
+    assert_same(np.signbit(actual[~np.isnan(exact)]), np.signbit(exact[~np.isnan(exact)]))
+
+
+def test_odd_functions_keep_the_sign_of_zero():
+    x = np.float32([0.0, -0.0])
+    for result in cellc.compile(lambda x: (ops.tanh(x), ops.erf(x)), x)(x):
+        assert np.signbit(result).tolist() == [False, True]
+
+
+def test_float16_conversions_round_as_numpy_does():
+    halves = np.arange(2**16).astype(np.uint16).view(np.float16)
+    assert_same(cellc.compile(lambda x: x.float(), halves)(halves), halves.astype(np.float32))
+    exact = np.sort(halves[np.isfinite(halves)]).astype(np.float64)
+    ties = (exact[1:] + exact[:-1]) / 2
+    with np.errstate(all="ignore"):
+        for x in (np.concatenate([EVERY_1021ST_FLOAT, np.float32(ties)]), np.outer(ties, [1 - 1e-12, 1, 1 + 1e-12])):
+            assert_same(cellc.compile(lambda x: x.half(), x)(x), x.astype(np.float16))
+
+
+def edge_values(dtype):
+    if dtype.kind == "f":
+        return Tensor([*SPECIAL, 300.7, -129.2, 7e4, 3e9, -3e9, 2.0**31, 2.0**63, 1.5e19, 2.0**64], ms.float64).astype(
+            dtype
+        )
+    info = np.iinfo(np.int8 if dtype.kind == "b" else dtype)
+    return Tensor(
+        np.array([0, 1, 2, 3, 7, 100, info.min, info.max, info.max - 1, *([-1, -2, -7] * (info.min < 0))], dtype)
+    )
+
+
+@pytest.mark.parametrize("source", ALL, ids=str)
+def test_every_cast_agrees_with_eager_at_the_edges(source):
+    def casts(x):
+        return tuple(x.astype(target) for target in ALL)
+
+    x = edge_values(source)
+    for got, want in zip(ms.jit(casts)(x), casts(x), strict=True):
+        assert_same(got, want)
+
+
+@pytest.mark.parametrize("dtype", [np.dtype(name) for name in ("i1", "u1", "i4", "i8", "u8", "f2", "f4")], ids=str)
+def test_binary_operators_agree_with_eager_at_the_edges(dtype):
+    def function(x, y):
+        exact = x + y, x * y, ops.RealDiv()(x, y), x // y, x % y, ops.Mod()(x, y), ops.minimum(x, y), x <= y, x != y
+        return *exact, abs(x) - y, x**y if dtype.kind != "f" else -x
+
+    y = edge_values(dtype)
+    for got, want in zip(ms.jit(function)(y[:, None], y), function(y[:, None], y), strict=True):
+        assert_same(got, want)

@@ -1,0 +1,49 @@
+"""Every operator's samples give the same compiled as they do eagerly."""
+
+import zlib
+
+import numpy as np
+import pytest
+from support import assert_same
+
+from cellc.frontend.ops.operator import OPERATORS, Random
+from cellc.frontend.trees import leaves, map_leaves
+from mindspore import Tensor, jit
+
+TOLERANCES = {"float16": 2e-3, "float32": 2e-5, "float64": 1e-12}
+
+
+def draw(spec, dtype, rng):
+    dtype = spec.dtype or dtype
+    if dtype.kind == "f":
+        return Tensor(rng.uniform(spec.low, spec.high, spec.shape).astype(dtype))
+    low, high = (0, 2) if dtype.kind == "b" else (np.ceil(spec.low), spec.high)
+    return Tensor(rng.integers(low, high, spec.shape).astype(dtype))
+
+
+def chosen_dtypes(operator):
+    """float32, float16 and one other, which differs from operator to operator. `--all-dtypes` takes all."""
+    usual = [dtype for dtype in operator.dtypes if dtype.name in ("float32", "float16")]
+    others = [dtype for dtype in operator.dtypes if dtype not in usual]
+    return [*usual, others[zlib.crc32(operator.name.encode()) % len(others)]]
+
+
+@pytest.mark.parametrize("operator", [each for each in OPERATORS if each.samples], ids=lambda each: each.name)
+def test_compiled_matches_eager(operator, request):
+    rng = np.random.default_rng(0)
+    for dtype in operator.dtypes if request.config.getoption("--all-dtypes") else chosen_dtypes(operator):
+        for sample in operator.samples:
+            args = map_leaves(
+                lambda leaf, d=dtype: draw(leaf, d, rng) if isinstance(leaf, Random) else leaf, sample.args
+            )
+            expected, actual = operator(*args, **sample.attrs), jit(operator)(*args, **sample.attrs)
+            for got, want in zip(leaves(actual), leaves(expected), strict=True):
+                if isinstance(want, Tensor):
+                    tolerance = TOLERANCES.get(want.dtype.numpy.name, 0)
+                    assert_same(got, want, tolerance, tolerance)
+                else:
+                    assert got == want
+
+
+def test_only_operators_without_a_result_lack_samples():
+    assert {operator.name for operator in OPERATORS if not operator.samples} == {"setitem", "Print"}
