@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test check bench clean
+
+demo: .venv/ready
+	$(BIN)/python examples/demo.py
+
+test: .venv/dev-ready
+	$(BIN)/pytest -q
+
+check: .venv/dev-ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/basedpyright --pythonpath $(BIN)/python
+	$(BIN)/lint-imports
+
+# For example: make bench ARGS="--rounds 1 softmax mlp"
+bench: .venv/ready .venv-peers/ready .venv-mindspore/ready
+	$(BIN)/python benchmarks/race.py --cellc .venv --peers .venv-peers --mindspore .venv-mindspore $(ARGS)
+
+clean:
+	rm -rf .venv .venv-peers .venv-mindspore build dist *.egg-info compat/*.egg-info
+
+.venv/ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
+
+.venv/dev-ready: .venv/ready
+	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
+	touch $@
+
+.venv-%/ready: benchmarks/requirements-%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q -r $<
+	touch $@
