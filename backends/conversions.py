@@ -1,12 +1,13 @@
 """Casts between dtypes, bit for bit as the `cast` primitive defines them.
 
-float16 is converted with integer arithmetic, which every CPU has.
+`convert` handles float16 with integer arithmetic, which every CPU has.
 """
 
 import numpy as np
+from llvmlite import ir
 
 from ..ir.types import BOOL, F16, F32, I32, I64, U16, U32, U64, DType
-from .lanes import Lanes, select
+from .lanes import Lanes, builder, select, vector_type
 
 
 def convert(x: Lanes, dtype: DType) -> Lanes:
@@ -24,6 +25,14 @@ def convert(x: Lanes, dtype: DType) -> Lanes:
     if dtype.kind == "f":
         return x.apply("sitofp" if signed else "uitofp", dtype)
     return x.apply(("sext" if signed else "zext") if wider else "trunc", dtype)
+
+
+def convert_half_natively(x: Lanes) -> Lanes:
+    """float16 to float32 or back. Without instructions for it, LLVM would call a library that may be absent."""
+    halves = ir.VectorType(ir.HalfType(), x.value.type.count)
+    if x.dtype == F16:
+        return x.like(builder().fpext(builder().bitcast(x.value, halves), vector_type(F32, x.count)), F32)
+    return x.like(builder().fptrunc(x.value, halves)).view(F16)
 
 
 def _to_integer(x: Lanes, dtype: DType) -> Lanes:

@@ -1,4 +1,4 @@
-"""exp, log, tanh, erf and pow, inline and without branches, so that they work on whole vectors.
+"""Elementary functions, inline, so that they work on whole vectors.
 
 tests/test_elementary.py holds each to its bound in units of the last place.
 """
@@ -10,11 +10,14 @@ from decimal import Decimal
 import numpy as np
 
 from ..ir.types import F32, F64, I32
-from .lanes import INT32, Lanes, align, builder, call, fma, select
+from .lanes import INT32, Lanes, align, builder, call, fma, select, unless
 
 # Minimax fits: erf(x) / x - 1 in x * x on [0, 1], and log(erfc(x)) in x - 1 on [1, 4].
 _ERF_NEAR = (0.12837917, -0.37612626, 0.112835854, -0.026853811, 0.0051883254, -0.00080101733, 7.853787e-05)
 _ERF_FAR = (-1.8496056, -2.6389668, -0.8431183, -0.0415007, 0.009890908, -0.0018261739, 0.00018557651)
+
+_PI_HIGH = round(math.pi * 2**28) / 2**28
+_PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)  # the sine is what math.pi lacks of pi
 
 
 def from_libm(name: str, *operands: Lanes) -> Lanes:
@@ -74,6 +77,12 @@ def exp(x: Lanes) -> Lanes:
     return select(vanishes, 0, fma(p, half, half) * _two_to(k - (k >> 1), x))
 
 
+def expm1(x: Lanes) -> Lanes:
+    k, p = _split_exp(select(x < -40, -40, _cap(x, (np.finfo(x.dtype).maxexp + 0.4) * math.log(2))))
+    half = _two_to(k - 1, x)  # 2**k itself may overflow where the result does not
+    return (fma(p, half, half - 0.5) * 2).intrinsic("copysign", x)
+
+
 def tanh(x: Lanes) -> Lanes:
     k, p = _split_exp(_cap(abs(x), 20) * 2)
     scale = _two_to(k, x)
@@ -99,6 +108,37 @@ def log(x: Lanes) -> Lanes:
     return select(x <= 0, select(x < 0, Lanes.constant(math.nan, x.dtype), -math.inf), result)
 
 
+def log1p(x: Lanes) -> Lanes:
+    whole = x + 1
+    lost = (x - (whole - 1)) / whole  # what that sum rounded away, times the logarithm's slope
+    return (log(whole) + select(abs(lost) < 1, lost, 0)).intrinsic("copysign", x)
+
+
+def _sine(name: str, x: Lanes, quarter_turns: int) -> Lanes:
+    """sin(x + quarter_turns * pi / 2), in float64, where two parts of pi are enough to reduce x."""
+    if x.dtype != F32:
+        return from_libm(name, x)
+
+    def inline() -> Lanes:
+        wide, rounder = x.apply("fpext", F64), Lanes.constant(1.5 * 2**52, F64)
+        shifted = fma(wide, 1 / math.pi, quarter_turns / 2) + rounder
+        turns = shifted - rounder - quarter_turns / 2
+        r = fma(turns, -_PI_LOW, fma(turns, -_PI_HIGH, wide))
+        series = r * _polynomial(r * r, [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)])
+        result = (series.bits() ^ (shifted.bits() << 63)).view(F64).apply("fptrunc", F32)
+        return result if quarter_turns else select(x.equals(0), x, result)
+
+    return unless((abs(x) > 2.0**20).any(), inline, lambda: from_libm(name, x))
+
+
+def sin(x: Lanes) -> Lanes:
+    return _sine("sin", x, 0)
+
+
+def cos(x: Lanes) -> Lanes:
+    return _sine("cos", x, 1)
+
+
 def erf(x: Lanes) -> Lanes:
     if x.dtype != F32:
         return from_libm("erf", x)
@@ -107,6 +147,18 @@ def erf(x: Lanes) -> Lanes:
     scale = _two_to(k, x)
     far = (-fma(p, scale, scale) + 1).intrinsic("copysign", x)
     return select(size < 1, fma(x, _polynomial(x * x, _ERF_NEAR), x), far)
+
+
+def whole_power(x: Lanes, exponent: int) -> Lanes:
+    """Of a float32, to a small exponent that is known. In float64, so that only the result is rounded."""
+    wide = x.apply("fpext", F64)
+    product = math.prod([wide] * (abs(exponent) - 1), start=wide)  # pyright: ignore
+    return (product if exponent > 0 else Lanes.constant(1, F64) / product).apply("fptrunc", F32)
+
+
+def half_power(x: Lanes) -> Lanes:
+    """x ** 0.5, which differs from the square root at -0.0 and -inf."""
+    return select(x.equals(-math.inf), math.inf, abs(x.intrinsic("sqrt")))
 
 
 def power(x: Lanes, y: Lanes) -> Lanes:

@@ -9,7 +9,7 @@ from numba.core import cgutils
 
 from ..ir.types import ALL, I32, I64, U64, DType, extremes
 from . import elementary
-from .conversions import convert
+from .conversions import convert, convert_half_natively
 from .lanes import INT64, Lanes, align, builder, call, element_type, select, shuffle
 from .memory_access import Buffer, gather, load, load_where, scatter, store, stored_as
 from .writer import type_name
@@ -119,10 +119,6 @@ def _from_llvm(name: str) -> Callable[[Lanes], Lanes]:
     return lambda x: x.intrinsic(name)
 
 
-def _from_libm(name: str) -> Callable[[Lanes], Lanes]:
-    return lambda x: elementary.from_libm(name, x)
-
-
 _COMBINERS = {"add": operator.add, "mul": operator.mul, "minimum": _minimum, "maximum": _maximum}
 
 INTRINSICS: dict[str, Callable[..., Any]] = {
@@ -145,8 +141,9 @@ INTRINSICS: dict[str, Callable[..., Any]] = {
     "logical_or": operator.or_,
     "logical_xor": operator.xor,
     **{name: _from_llvm(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
-    **{name: _from_libm(name) for name in ("sin", "cos", "expm1", "log1p")},
-    **{name: getattr(elementary, name) for name in ("exp", "log", "tanh", "erf")},
+    **{name: getattr(elementary, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos")},
+    # Faster forms of some, which a writer may choose.
+    **{each.__name__: each for each in (elementary.whole_power, elementary.half_power, convert_half_natively)},
     # Lanes and indices.
     **{f"fold_{name}": partial(_fold, combine) for name, combine in _COMBINERS.items()},
     "splat": _splat,

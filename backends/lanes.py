@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -198,6 +198,19 @@ def align(*operands: Operand, count: int = 1) -> list[Lanes]:
 def select(mask: Lanes, a: Operand, b: Operand) -> Lanes:
     a, b = align(a, b, count=mask.count)
     return a.like(builder().select(mask.splat(a.count).value, a.value, b.value))
+
+
+def unless(rare: Any, usual: Callable[[], Lanes], otherwise: Callable[[], Lanes]) -> Lanes:
+    """A real branch on an LLVM bool: only one side runs."""
+    sides = []
+    with builder().if_else(rare, likely=False) as branches:
+        for branch, emit in zip(branches, (otherwise, usual), strict=True):
+            with branch:
+                sides.append((emit(), builder().block))
+    result = builder().phi(sides[0][0].value.type)
+    for side, block in sides:
+        result.add_incoming(side.value, block)
+    return sides[0][0].like(result)
 
 
 def fma(a: Lanes, b: Operand, c: Operand) -> Lanes:

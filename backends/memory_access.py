@@ -7,7 +7,20 @@ from llvmlite import ir
 
 from ..ir.types import BOOL, I64, U8, DType
 from .conversions import convert
-from .lanes import INT32, INT64, Lanes, align, builder, call, element_type, mangled, resize, shuffle, vector_type
+from .lanes import (
+    INT32,
+    INT64,
+    Lanes,
+    align,
+    builder,
+    call,
+    element_type,
+    mangled,
+    resize,
+    shuffle,
+    unless,
+    vector_type,
+)
 
 
 def stored_as(dtype: DType) -> DType:
@@ -51,13 +64,11 @@ def load_where(buffer: Buffer, offset: Lanes, count: int, stride: int, mask: Lan
         wide_mask = shuffle(mask.value, [picks.index(i) if i in picks else gap for i in range(reach)])
         wide = call(f"llvm.masked.load.{mangled(vector)}.p0", vector, address, INT32(1), wide_mask, vector(None))
         return buffer.unpack(shuffle(wide, picks), count)
-    skipped = builder().block
-    with builder().if_then(mask.first(), likely=True):
-        loaded, taken = buffer.unpack(shuffle(builder().load(address, align=1), picks), count), builder().block
-    result = builder().phi(loaded.value.type)
-    result.add_incoming(loaded.value, taken)
-    result.add_incoming(loaded.value.type(None), skipped)
-    return loaded.like(result)
+    return unless(
+        (~mask).first(),
+        lambda: buffer.unpack(shuffle(builder().load(address, align=1), picks), count),
+        lambda: Lanes(vector_type(buffer.dtype, count)(None), buffer.dtype, count),
+    )
 
 
 def gather(buffer: Buffer, offsets: Lanes, mask: Lanes) -> Lanes:

@@ -9,10 +9,8 @@ from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-import numpy as np
-
 from ..ir.index import Div, Index, Lookup, Mod, Var, vars_of
-from ..ir.scalar import Scalar, walk
+from ..ir.scalar import Scalar, value_of, walk
 from ..ir.types import BOOL, DType, short_name
 
 SHUFFLE_STRIDE = 4  # up to this stride, one wide load and a shuffle beat a gather
@@ -83,7 +81,7 @@ class Writer:
         args = [self.names[arg] for arg in each.args if each.op != "reduce"]
         match each.op:
             case "const":
-                value = np.frombuffer(each.detail, each.dtype).item()
+                value = value_of(each)
                 return self.assign(f"{type_name(each.dtype)}({int(value) if each.dtype == BOOL else value!r})", "c")
             case "reduce":
                 return self.reduce(each)

@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from .index import At, Index, Lookup, Var, free_vars, index_of, listed_vars, span
-from .types import BOOL, I64, DType, Shape, computed_as, extremes
+from .types import BOOL, F16, F32, I64, DType, Shape, computed_as, extremes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,7 +56,14 @@ def const(value: Any, dtype: DType) -> Scalar:
     return make("const", dtype, detail=np.array(value, dtype).tobytes())
 
 
+def value_of(x: Scalar) -> Any:
+    """The number, if this is a constant."""
+    return np.frombuffer(x.detail, x.dtype).item() if x.op == "const" else None
+
+
 def cast(x: Scalar, dtype: DType) -> Scalar:
+    if x.op == "const" and (x.dtype, dtype) == (F16, F32):
+        return const(value_of(x), dtype)
     return x if x.dtype == dtype else make("cast", dtype, x)
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,9 @@ from support import assert_same
 
 import cellc
 import mindspore as ms
+from cellc.backends.build import build
+from cellc.backends.cpu.target import host
+from cellc.frontend.compile import trace_whole
 from cellc.ir.types import ALL
 from mindspore import Tensor, ops
 
@@ -27,7 +31,16 @@ def ulps(actual, exact):
 
 @pytest.mark.parametrize(
     ("operator", "reference", "bound"),
-    [(ops.exp, np.exp, 1.5), (ops.log, np.log, 1.5), (ops.tanh, np.tanh, 3), (ops.erf, erf, 1.5)],
+    [
+        (ops.exp, np.exp, 1.5),
+        (ops.log, np.log, 1.5),
+        (ops.tanh, np.tanh, 3),
+        (ops.erf, erf, 1.5),
+        (ops.expm1, np.expm1, 2),
+        (ops.log1p, np.log1p, 2),
+        (ops.sin, np.sin, 0.6),
+        (ops.cos, np.cos, 0.6),
+    ],
 )
 def test_float32_bounds(operator, reference, bound):
     x = np.concatenate([EVERY_1021ST_FLOAT, np.float32(SPECIAL)])
@@ -35,7 +48,10 @@ def test_float32_bounds(operator, reference, bound):
         assert ulps(cellc.compile(operator, x)(x), reference(x.astype(np.float64))) <= bound
 
 
-@pytest.mark.parametrize(("operator", "reference"), [(ops.exp, np.exp), (ops.log, np.log), (ops.tanh, np.tanh)])
+@pytest.mark.parametrize(
+    ("operator", "reference"),
+    [(ops.exp, np.exp), (ops.log, np.log), (ops.tanh, np.tanh), (ops.expm1, np.expm1), (ops.log1p, np.log1p)],
+)
 def test_float64_stays_near_the_c_library(operator, reference):
     rng = np.random.default_rng(0)
     x = np.concatenate(
@@ -56,20 +72,32 @@ def test_power():
     assert_same(np.signbit(actual[~np.isnan(exact)]), np.signbit(exact[~np.isnan(exact)]))
 
 
+@pytest.mark.parametrize("exponent", [3, -1, -6, 0.5])
+def test_power_to_a_known_exponent(exponent):
+    x = np.concatenate([EVERY_1021ST_FLOAT, np.float32(SPECIAL)])
+    with np.errstate(all="ignore"):
+        exact = np.power(np.float64(x), np.full(x.shape, float(exponent)))
+        assert ulps(cellc.compile(lambda x: x**exponent, x)(x), exact) <= 0.51
+
+
 def test_odd_functions_keep_the_sign_of_zero():
     x = np.float32([0.0, -0.0])
-    for result in cellc.compile(lambda x: (ops.tanh(x), ops.erf(x)), x)(x):
+    for result in cellc.compile(lambda x: (ops.tanh(x), ops.erf(x), ops.sin(x), ops.expm1(x), ops.log1p(x)), x)(x):
         assert np.signbit(result).tolist() == [False, True]
 
 
-def test_float16_conversions_round_as_numpy_does():
+@pytest.mark.parametrize("target", [host(), replace(host(), converts_half=False)], ids=["host", "by integers"])
+def test_float16_conversions_round_as_numpy_does(target):
+    def convert(x, dtype):
+        return build(*trace_whole(lambda x: x.astype(dtype), [x])[0], single=True, target=target)(x)
+
     halves = np.arange(2**16).astype(np.uint16).view(np.float16)
-    assert_same(cellc.compile(lambda x: x.float(), halves)(halves), halves.astype(np.float32))
+    assert_same(convert(halves, np.float32), halves.astype(np.float32))
     exact = np.sort(halves[np.isfinite(halves)]).astype(np.float64)
     ties = (exact[1:] + exact[:-1]) / 2
     with np.errstate(all="ignore"):
         for x in (np.concatenate([EVERY_1021ST_FLOAT, np.float32(ties)]), np.outer(ties, [1 - 1e-12, 1, 1 + 1e-12])):
-            assert_same(cellc.compile(lambda x: x.half(), x)(x), x.astype(np.float16))
+            assert_same(convert(x, np.float16), x.astype(np.float16))
 
 
 def edge_values(dtype):

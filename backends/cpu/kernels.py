@@ -3,21 +3,20 @@
 import math
 from dataclasses import replace
 
-from ...ir.index import Var, index_of
+from ...ir.index import Var, index_of, trips
 from ...ir.scalar import Scalar, walk
-from ...ir.types import F32
 from ..loops import Nest
 from .code import Code, finish
 from .loop_writer import LoopWriter
 from .products import write_product
 from .target import Target
-from .vectorize import nest_cost, nest_vector
+from .vectorize import nest_cost, nest_vector, op_cost
 
 ENOUGH_TASKS = 256
 
 
 def write_kernel(nest: Nest, target: Target) -> Code:
-    writer = LoopWriter(target.lanes(F32))
+    writer = LoopWriter(target)
     if nest.destination:
         return _write_scatter(writer, nest, nest.destination)
     return write_product(nest, target) or _write_loops(writer, nest)
@@ -28,7 +27,7 @@ def _write_loops(writer: LoopWriter, nest: Nest) -> Code:
     cost = nest_cost(nest.stores, vector, writer.register_lanes)
     scalars = walk(nest.stores)
     reductions = [each for each in scalars if each.over]
-    lanes = writer.register_lanes * (4 if any(vector in each.vars for each in reductions) else 2)
+    lanes = writer.register_lanes * _registers_in_a_vector(nest, vector, reductions)
     if vector and not reductions:
         nest = _follow_transposed_load(nest, vector)
     elif vector and vector == nest.loops[-1]:
@@ -44,6 +43,15 @@ def _write_loops(writer: LoopWriter, nest: Nest) -> Code:
     tasks = writer.tasks(outer, vector, lanes, lambda: writer.nest(inner, vector, lanes, nest.stores))
     checks = any(each.op == "checked" for each in scalars)  # on one thread, so that the first fault is reported
     return finish(writer, "loops", tasks, 0 if checks else cost)
+
+
+def _registers_in_a_vector(nest: Nest, vector: Var | None, reductions: list[Scalar]) -> int:
+    columns = [each for each in reductions if vector in each.vars]
+    if vector is None or not columns:
+        return 2
+    # A reduction down the columns of a large matrix jumps between pages, so it takes a long run from each.
+    large = vector.extent >= 512 and all(trips(each.over) >= 256 for each in columns)
+    return 32 if large and sum(map(op_cost, walk(nest.stores))) <= 16 else 4
 
 
 def _follow_transposed_load(nest: Nest, vector: Var) -> Nest:

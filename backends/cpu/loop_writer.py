@@ -8,21 +8,23 @@ from contextlib import contextmanager
 from ...ir import scalar
 from ...ir.index import Var, index_of, trips, unflatten
 from ...ir.scalar import Scalar, walk
-from ...ir.types import F32, F64
+from ...ir.types import F16, F32, F64
 from ..writer import Writer, type_name
+from .target import Target
 from .vectorize import op_cost, reduction_vector
 
 LONG_SUM = 512  # steps into one float32 total, beyond which it is kept in float64
 ROW_CACHE_BYTES = 1 << 16
 WORTH_CACHING = 8  # instructions
+SMALL_EXPONENTS = {*range(-6, 7)} - {0}  # no such power of a float32 leaves the range of float64
 
 
 class LoopWriter(Writer):
     """A vector spans several registers: LLVM splits it, which unrolls the loop at no cost in source."""
 
-    def __init__(self, register_lanes: int) -> None:
+    def __init__(self, target: Target) -> None:
         super().__init__()
-        self.register_lanes = register_lanes
+        self.target, self.register_lanes = target, target.lanes(F32)
         self.row_caches: dict[Scalar, str] = {}
         self.row_var: Var | None = None
         self.cached: ChainMap[Scalar, bool] = ChainMap()  # those that an earlier loop in scope has filled
@@ -121,7 +123,19 @@ class LoopWriter(Writer):
         super().emit(roots)
 
     def define(self, each: Scalar) -> str:
-        name = super().define(each)
+        call = self._faster_call(each)
+        name = self.assign(call) if call else super().define(each)
         if each in self.row_caches and self.row_var:
             self.line(f"store({self.row_caches[each]}, {self.row_var.name}, {self.lanes[self.row_var]}, {name})")
         return name
+
+    def _faster_call(self, each: Scalar) -> str:
+        if each.op == "cast" and {each.dtype, each.args[0].dtype} == {F16, F32} and self.target.converts_half:
+            return f"convert_half_natively({self.names[each.args[0]]})"
+        if each.op == "power" and each.dtype == F32:
+            base, exponent = self.names[each.args[0]], scalar.value_of(each.args[1])
+            if exponent == 0.5:
+                return f"half_power({base})"
+            if exponent in SMALL_EXPONENTS:
+                return f"whole_power({base}, {int(exponent)})"
+        return ""

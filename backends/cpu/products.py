@@ -42,7 +42,7 @@ def write_product(nest: Nest, target: Target) -> Code | None:
     assert nest.product
     tiling = _choose_tiling(product, row.extent, trips(batch), target)
 
-    writer = LoopWriter(target.lanes(a.dtype))
+    writer = LoopWriter(target)
     block, tile = Var("block", tiling.blocks), Var("tile", tiling.tiles)
     whole, rest = divmod(product.column.extent, product.panel)
     panel = Var("panel", whole + bool(rest))
@@ -123,7 +123,7 @@ def _write_tile(
     pace = -(-product.panel // tiling.tiles) if tiling.prefetch else 0
     ahead = b_start + depth * product.panel + index_of(tile) * (depth * pace) if pace else Index()
     name = writer.fresh("multiply")
-    shape = f"rows={tiling.rows}, width={width}, lanes={writer.register_lanes}, steps={steps}, pace={pace}"
+    shape = f"rows={tiling.rows}, width={width}, lanes={writer.target.lanes(a.dtype)}, steps={steps}, pace={pace}"
     writer.definitions.append(f"{name} = register_tile({shape})")
     arguments = [sums, writer.buffer(a), starts, writer.buffer(b), writer.index(b_start), writer.index(ahead)]
     writer.line(f"{name}({', '.join(arguments)})")

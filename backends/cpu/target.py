@@ -17,6 +17,7 @@ class Target:
     features: str
     vector_bytes: int
     registers: int
+    converts_half: bool
 
     def lanes(self, dtype: DType) -> int:
         """In one register. Narrow dtypes count as 32 bits, which they are often widened to."""
@@ -35,8 +36,9 @@ class Target:
 def describe(triple: str, cpu: str, features: str) -> Target:
     present = features.split(",")
     vector_bytes = 64 if "+avx512f" in present else 32 if "+avx" in present else 16
-    many_registers = vector_bytes == 64 or triple.startswith(("aarch64", "arm64"))
-    return Target(triple, cpu, features, vector_bytes, 32 if many_registers else 16)
+    arm = triple.startswith(("aarch64", "arm64"))
+    registers = 32 if arm or vector_bytes == 64 else 16
+    return Target(triple, cpu, features, vector_bytes, registers, converts_half=arm or "+f16c" in present)
 
 
 @cache
