@@ -167,6 +167,8 @@ class Guards:
         for name in attributes:
             if value is _MISSING or (isinstance(value, ModuleType | type) and not self._is_users(value)):
                 return
+            if isinstance(value, np.ndarray) and name in ("shape", "ndim", "size", "dtype"):
+                return  # its contents are not read
             if (found := self._attribute(value, name)) is _MISSING:
                 break
             value = found

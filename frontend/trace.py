@@ -11,6 +11,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -29,7 +30,8 @@ from .parameter import Parameter
 from .tensor import Tensor, active_trace, array_of, escaped
 
 log = logging.getLogger("cellc")
-_tracing = threading.RLock()  # `print` is replaced for the whole process, so traces take turns
+_print_lock = threading.Lock()
+_plain_prints: list[Callable[..., None]] = []  # the real `print`, once for each trace that is under way
 
 
 class Traced(NamedTuple):
@@ -61,20 +63,12 @@ class Trace:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        with _tracing:
-            token, plain_print = recorder.set(self), builtins.print
-
-            def noticed_print(*args: Any, **kwargs: Any) -> None:
-                if trace := active_trace():
-                    trace.needs_python("it prints")
-                plain_print(*args, **kwargs)
-
-            builtins.print = noticed_print
-            try:
+        token = recorder.set(self)
+        try:
+            with _noticing_print():
                 yield
-            finally:
-                builtins.print = plain_print
-                recorder.reset(token)
+        finally:
+            recorder.reset(token)
 
     def add_argument(self, array: np.ndarray, name: str) -> Tensor:
         """A stand-in for the caller's tensor, which the function may also reach in another way."""
@@ -191,6 +185,28 @@ class Trace:
     def _used_inputs(self) -> list[tuple[Tensor, Value]]:
         self.graph.sweep()
         return [(tensor, value) for tensor, value in self.inputs.values() if self.graph.users(value)]
+
+
+@contextmanager
+def _noticing_print() -> Iterator[None]:
+    """While any thread traces, `print` tells that thread's trace that it must run on every call."""
+    with _print_lock:
+        plain = _plain_prints[0] if _plain_prints else builtins.print
+        _plain_prints.append(plain)
+        builtins.print = partial(_print, plain)
+    try:
+        yield
+    finally:
+        with _print_lock:
+            _plain_prints.pop()
+            if not _plain_prints:
+                builtins.print = plain
+
+
+def _print(plain: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    if trace := active_trace():
+        trace.needs_python("it prints")
+    plain(*args, **kwargs)
 
 
 def _slot(tensor: Tensor) -> Slot:

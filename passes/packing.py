@@ -15,8 +15,8 @@ from ..ir.types import F16, F32, DType
 from .cse import merge_duplicates
 from .weights import steady_values
 
-PanelWidth = Callable[[DType, int], int]
-"""How many of a product's columns the target computes at once."""
+PanelWidth = Callable[[DType, int, int], int]
+"""How many columns the target computes at once, given a product's dtype, columns and depth."""
 
 NARROWEST = 4  # below this many columns, or rows that share an unpacked operand, plain loops do as well
 
@@ -33,7 +33,7 @@ def pack_operands(graph: Graph, panel_width: PanelWidth) -> None:
         if node.prim is CONV:
             result = _packed_conv(graph, node, a, b, panel_width)
         elif reused and b.shape[-1] >= NARROWEST:
-            width = panel_width(b.dtype, b.shape[-1])
+            width = panel_width(b.dtype, b.shape[-1], b.shape[-2])
             b = _in_panels(graph, node, b, b.type.rank - 1, width, depth=[b.type.rank - 2])
             result = graph.add(MATMUL, a, b, like=node, panel=width)
         else:
@@ -54,7 +54,7 @@ def _packed_conv(graph: Graph, node: Node, x: Value, w: Value, panel_width: Pane
         return graph.add(CONV, x, _stored_as(graph, node, w, [*range(2, rank), 1, 0]), like=node, **node.attrs)
     if any(map(any, padding)):  # a copy of the input costs less than a test in the innermost loop
         x = _zero_padded(graph, node, x, ((0, 0), (0, 0), *padding))
-    width = panel_width(w.dtype, filters)
+    width = panel_width(w.dtype, filters, w.type.size // w.shape[0])
     grouped = graph.add(RESHAPE, w, like=node, shape=(groups, filters, *w.shape[1:]))
     packed = _in_panels(graph, node, grouped, 1, width, depth=[*range(3, rank + 1), 2])
     attrs = node.attrs | {"padding": ((0, 0),) * len(padding), "panel": width}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from ..ir.graph import INPUT, NOWHERE, Graph, Node, Value, extract
+from ..ir.graph import INPUT, Graph, Node, Value, extract
 from ..ir.primitive import Kind
 from ..ir.primitives import BROADCAST, IOTA, PREPARE, TILE
 
@@ -40,7 +40,7 @@ def prepare_weights(graph: Graph) -> None:
     results = [node.result for node in kept]
     needed = _upstream(results, through=lambda node: node.prim is not INPUT)
     body, weights = extract([node for node in order if node in needed], results)
-    prepare = graph.add_node(PREPARE, weights, {"body": body}, NOWHERE)
+    prepare = graph.add_node(PREPARE, weights, {"body": body}, kept[0].origin)
     for node, result in zip(kept, prepare.results, strict=True):
         graph.replace(node, result)
     graph.set_order([prepare, *(node for node in order if node in graph.dag)])

@@ -29,10 +29,8 @@ CASES = {
     "logic": (lambda x, y: (x > y) & ~(x >= 1) | (x < 0) ^ (y <= x) | (x == y) & (x != 0), None),
     "matmul": (lambda x, y: x @ y.T + (x @ y[0])[..., None] + y[0] @ y[1], None),
     "methods": (lambda x, y: x.transpose(2, 0, 1).swapaxes(0, 1).reshape(-1, 4).clip(-1, 1).flatten(), None),
-    "reductions": (
-        lambda x, y: x.sum(0) + x.mean((0, 1)) + x.prod(0) + x.max(axis=0) + x.min() + x.var(0) + x.std(),
-        None,
-    ),
+    "reductions": (lambda x, y: x.sum(0) + x.mean((0, 1)) + x.prod(0) + x.max(axis=0) + x.min(), None),
+    "spread": (lambda x, y: x.var(0, ddof=1) + x.std(), None),
     "argmax": (lambda x, y: x.argmax(1) + x.argmin(), None),
     "any and all": (lambda x, y: (x > 1).any(0) ^ (x > -1).all(0), None),
     "rounding": (

@@ -5,12 +5,15 @@ import math
 import mmap
 import random
 import sys
+from dataclasses import replace
 
 import numpy as np
 from support import assert_same, numbers
 
-import cellc
 import mindspore as ms
+from cellc.backends.build import build
+from cellc.backends.cpu.target import host
+from cellc.frontend.compile import trace_whole
 from cellc.ir.interpreter import interpret
 from cellc.ir.parser import parse
 from cellc.ir.printer import to_text
@@ -18,6 +21,8 @@ from mindspore import Parameter, Tensor, ops
 
 SIZES = [1, 1, 2, 3, 4, 4, 5, 6, 8, 12, 16, 17, 24, 33, 48]
 LARGEST = 60_000
+# Any CPU can run the loops that are shaped for another, since LLVM splits or joins the vectors.
+TARGETS = [host(), replace(host(), vector_bytes=64, registers=32), replace(host(), vector_bytes=16, registers=16)]
 
 
 class Builder:
@@ -162,9 +167,11 @@ def test_random_program(program_seed):
             assert_same(got, want)
 
     graphs = {}
-    program = cellc.compile(
-        function, *arrays, observe=lambda name, graph: graphs.update({name: to_text(graph, constants=True)})
-    )
+
+    def keep(stage, graph):
+        graphs[stage] = to_text(graph, constants=True)
+
+    program = build(*trace_whole(function, arrays)[0], observe=keep, target=TARGETS[program_seed % len(TARGETS)])
     for text in dict.fromkeys(graphs.values()):
         graph = parse(text)
         assert to_text(graph, constants=True) == text

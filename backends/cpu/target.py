@@ -8,6 +8,7 @@ import llvmlite.binding as llvm
 from ...ir.types import DType
 
 MAX_TILE_ROWS = 8  # each row holds an address register
+PANEL_BYTES = 600_000  # CPUs with the registers for wide panels have 1 MiB or more of second-level cache
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,11 @@ class Target:
         """In one register. Narrow dtypes count as 32 bits, which they are often widened to."""
         return self.vector_bytes // max(dtype.itemsize, 4)
 
-    def panel_width(self, dtype: DType, columns: int) -> int:
+    def panel_width(self, dtype: DType, columns: int, depth: int) -> int:
+        """As wide as the registers allow, unless a narrower panel would stay in a core's own cache."""
         lanes = self.lanes(dtype)
-        return min(self.registers // 8, -(-columns // lanes)) * lanes
+        cached = max(2, PANEL_BYTES // (depth * lanes * dtype.itemsize) // 2 * 2)
+        return min(self.registers // 8, cached, -(-columns // lanes)) * lanes
 
     def tile_rows(self, dtype: DType, width: int) -> int:
         """The most rows whose sums fit in the registers, beside a row of the panel and two more."""
