@@ -94,7 +94,7 @@ class Program:
 
     def __call__(self, *arrays: Any) -> Any:
         if len(arrays) != len(self._arguments):
-            raise ArgumentTypeError(f"{self!r} takes {len(self._arguments)} arrays, but got {len(arrays)}.")
+            raise ArgumentTypeError(f"{self!r} needs one array for each input, but got {len(arrays)}.")
         ready = [np.asarray(array, order="C") for array in arrays]
         for (name, expected), array in zip(self._arguments, ready, strict=True):
             _check_type(name, expected, array)

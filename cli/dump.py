@@ -10,7 +10,7 @@ from ..backends.cpu.target import host
 from ..frontend.cell import Cell
 from ..frontend.compile import trace_whole
 from ..frontend.signature import construct_of
-from ..ir.errors import ArgumentError, IRError
+from ..ir.errors import CellcError, IRError
 from ..ir.graph import Graph
 from ..ir.parser import parse
 from ..ir.printer import to_file_text
@@ -58,7 +58,8 @@ def _find(path: str, name: str) -> Any:
     if not callable(found := names.get(name)):
         own = [key for key, value in names.items() if _is_cell_class(value) and value.__module__ == names["__name__"]]
         choices = ", ".join(own + [key for key, value in names.items() if isinstance(value, Cell)]) or "none"
-        raise UsageError(f"write {path}:NAME, where NAME is a Cell or a function of that file. Its Cells: {choices}.")
+        problem = f"{path} has no Cell or function {name!r}" if name else f"write {path}:NAME"
+        raise UsageError(f"{problem}. Its Cells: {choices}.")
     if not _is_cell_class(found):
         return found
     _check_call(found, 0, f"{name} needs arguments, so make an instance in {path} and name that")
@@ -67,8 +68,9 @@ def _find(path: str, name: str) -> Any:
 
 def _trace(function: Any, inputs: list[str]) -> Graph:
     try:
-        list(map(parse_type, inputs))
-    except ArgumentError as error:
+        for text in inputs:
+            _ = parse_type(text).shape
+    except CellcError as error:
         raise UsageError(error) from None
     _check_call(construct_of(function), len(inputs), "give one --input for each of the model's arguments")
     return trace_whole(function, inputs)[0].graph

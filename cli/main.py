@@ -24,7 +24,9 @@ def _parser() -> argparse.ArgumentParser:
 
     dump = commands.add_parser("dump", help="print a model's IR or its kernels")
     dump.add_argument("model", help="FILE.py:NAME, where NAME is a Cell, a Cell class or a function; or an IR file")
-    dump.add_argument("-i", "--input", action="append", default=[], metavar="TYPE", help="such as 'f32[1,3,224,224]'")
+    dump.add_argument(
+        "-i", "--input", action="append", default=[], metavar="TYPE", help="one for each argument: 'f32[1,784]'"
+    )
     shown = dump.add_mutually_exclusive_group()
     shown.add_argument("--after", metavar="STAGE", help="'traced', the name of a pass, or 'all' (default: the last)")
     shown.add_argument("--kernels", action="store_true", help="print each kernel's source")

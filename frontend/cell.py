@@ -22,9 +22,10 @@ class Cell(Versioned):
     training: bool
     auto_prefix: bool
     _compiled: Compiled | None
+    _prefix: str  # of its Parameters' names
 
     def __init__(self, auto_prefix: bool = True, flags: Any = None) -> None:
-        vars(self).update(training=False, auto_prefix=auto_prefix, _compiled=None)
+        vars(self).update(training=False, auto_prefix=auto_prefix, _compiled=None, _prefix="")
 
     def construct(self, *args: Any, **kwargs: Any) -> Any:
         raise AttributeError(f"{type(self).__name__} does not define construct.")
@@ -42,7 +43,7 @@ class Cell(Versioned):
     def _traced_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         trace = active_trace()
         assert trace
-        trace.guards.watch_method(self, "construct")
+        trace.watcher.watch(self)
         if id(self) not in trace.scopes:
             for path, cell in self.cells_and_names(name_prefix=trace.scope):
                 trace.scopes.setdefault(id(cell), path)
@@ -66,11 +67,11 @@ class Cell(Versioned):
         super().__setattr__(name, value)
         if isinstance(value, Cell):
             if self.auto_prefix:
-                value.update_parameters_name(f"{name}.")
+                value.update_parameters_name(f"{self._prefix}{name}.")
         elif isinstance(value, Parameter | ParameterTuple):
             for path, parameter in _own_parameters(name, value):
-                if parameter.name == UNNAMED:
-                    parameter.name = path
+                if self._prefix or parameter.name == UNNAMED:
+                    parameter.name = self._prefix + path
 
     if not TYPE_CHECKING:
 
@@ -139,6 +140,8 @@ class Cell(Versioned):
     def update_parameters_name(self, prefix: str = "", recurse: bool = True) -> None:
         for path, parameter in self.parameters_and_names(expand=recurse):
             parameter.name = prefix + path
+        for path, cell in self.cells_and_names() if recurse else [("", self)]:
+            vars(cell)["_prefix"] = prefix + _join(path, "")
 
     def insert_child_to_cell(self, child_name: str, child_cell: Cell) -> None:
         setattr(self, child_name, child_cell)

@@ -16,7 +16,7 @@ import numpy as np
 from ..backends.build import build
 from ..backends.cache import write_atomically
 from ..backends.program import Program, SharedSlot
-from ..ir.errors import UnsupportedError
+from ..ir.errors import ArgumentError, UnsupportedError
 from ..ir.graph import Graph
 from ..ir.primitive import recorder
 from ..ir.printer import to_file_text
@@ -24,7 +24,7 @@ from ..passes.pipeline import Observer
 from .context import settings
 from .guards import Guards
 from .origins import user_origin
-from .signature import PLAIN_VALUES, describe, stand_ins
+from .signature import PLAIN_VALUES, StandIns, describe
 from .tensor import Tensor, active_trace
 from .trace import Trace, Traced
 from .trees import leaves, map_leaves
@@ -62,7 +62,7 @@ class Compiled:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if recorder.get() and (trace := active_trace()):
-            trace.guards.watch_call(self.function)
+            trace.watcher.watch_call(self.function)
             return self.function(*args, **kwargs)
         return self.run(args, kwargs)
 
@@ -85,11 +85,16 @@ class Compiled:
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Trace, Any]:
         trace = Trace(self._compile)
-        result = trace_call(trace, self.function, *stand_ins(trace, self.function, args, kwargs))
-        if not trace.guards.hold():
-            trace.needs_python("it changes Python state that it reads")
+        arguments = StandIns(trace, self.function, args, kwargs)
+        result = trace_call(trace, self.function, arguments.args, arguments.kwargs)
+        if arguments.write_back() or not trace.guards.hold():
+            trace.needs_python("it changes Python state")
+        elif trace.watcher.used_up_something():
+            trace.needs_python("it draws random numbers or reads an iterator")
         elif not all(isinstance(leaf, (Tensor, *PLAIN_VALUES)) for leaf in leaves(result)):
             trace.needs_python("it returns an object that is not a tensor, a number, a string or a container")
+        elif trace.reusable and trace.keeps_tensors(leaves(result)):
+            trace.needs_python("it stores a tensor")
         return trace, result
 
     def _entry(self, trace: Trace, result: Any) -> _Entry:
@@ -118,7 +123,7 @@ class _Uncopied(dict[Any, Any]):
 
 
 def trace_call(trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    trace.guards.watch_call(function)
+    trace.watcher.watch_call(function)
     with trace.active():
         return map_leaves(lambda leaf: leaf.snapshot() if isinstance(leaf, Tensor) else leaf, function(*args, **kwargs))
 
@@ -165,7 +170,10 @@ def graph_saver(function: Callable[..., Any]) -> Observer | None:
     if not settings["save_graphs"]:
         return None
     folder, name = Path(settings["save_graphs_path"]), re.sub(r"\W", "_", function_name(function))[:80]
-    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ArgumentError(f"The save_graphs_path {str(folder)!r} cannot be a folder: {error.strerror}.") from None
     number = next(n for n in itertools.count() if not (folder / f"{name}_{n}.00_traced.ir").exists())
     stages = itertools.count()
 

@@ -10,8 +10,7 @@ from . import context, dtype, initializer, nn
 from .cell import Cell
 from .compile import compile
 from .jit import jit
-from .ops import classes  # noqa: F401  (pickle finds the operator classes there)
-from .ops.operator import CLASSES, FUNCTIONS, Primitive
+from .ops.spellings import CLASSES, FUNCTIONS, Primitive
 from .parameter import Parameter, ParameterTuple
 from .tensor import Tensor
 

@@ -39,6 +39,8 @@ class Parameter(Tensor, Versioned):
         self.name = self.given_name = name or UNNAMED
         self.requires_grad = requires_grad
         self.layerwise_parallel, self.parallel_optimizer = layerwise_parallel, parallel_optimizer
+        if trace := active_trace():
+            trace.register(self)
 
     @property
     def _data(self) -> np.ndarray:  # pyright: ignore[reportIncompatibleVariableOverride]

@@ -3,15 +3,17 @@
 import inspect
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .dtype import Type
+from .guards import items_of, same_items
 from .parameter import Parameter
 from .tensor import Tensor, array_of
 from .trace import Trace
-from .trees import is_mapping, is_sequence, map_leaves
+from .trees import is_mapping, is_sequence, map_items
 
 PLAIN_VALUES = (bool, int, float, str, bytes, type(None), type(...), np.generic, Type)
 
@@ -55,23 +57,39 @@ def describe(values: Any, key: list[Hashable], arrays: dict[int, np.ndarray]) ->
             key.append(_Identity(value))
 
 
-def stand_ins(trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, dict[str, Any]]:
+class StandIns:
     """The arguments, with each distinct plain Tensor made an input of the graph, in the order of `describe`."""
-    known: dict[int, Tensor] = {}
 
-    def enter(name: str, tree: Any) -> Any:
-        def stand_in(leaf: Any) -> Any:
-            if not isinstance(leaf, Tensor) or isinstance(leaf, Parameter):
-                trace.guards.watch(leaf)
-                return leaf
-            if id(leaf) not in known:
-                known[id(leaf)] = trace.add_argument(array_of(leaf), name)
-            return known[id(leaf)]
+    def __init__(self, trace: Trace, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
+        self._trace = trace
+        self._entered: dict[int, Any] = {}  # by the id of the caller's object
+        self._originals: dict[int, Any] = {}  # by the id of its stand-in
+        self._copies: list[tuple[Any, tuple[Any, ...]]] = []  # each container's, with the items that it started with
+        self.args = tuple(map(self._enter, argument_names(function, len(args)), args))
+        self.kwargs = {name: self._enter(name, value) for name, value in kwargs.items()}
 
-        return map_leaves(stand_in, tree)
+    def _enter(self, name: str, value: Any) -> Any:
+        if id(value) in self._entered:
+            return self._entered[id(value)]
+        if is_mapping(value) or is_sequence(value):
+            entered = map_items(partial(self._enter, name), value)
+            self._copies.append((entered, items_of(entered)))
+        elif isinstance(value, Tensor) and not isinstance(value, Parameter):
+            entered = self._trace.add_argument(array_of(value), name)
+        else:
+            self._trace.watcher.watch(entered := value)
+        self._entered[id(value)], self._originals[id(entered)] = entered, value
+        return entered
 
-    positional = tuple(map(enter, argument_names(function, len(args)), args))
-    return positional, {name: enter(name, tree) for name, tree in kwargs.items()}
+    def write_back(self) -> bool:
+        """Repeat on the caller's lists and dicts what the function did to their copies. False if it did nothing."""
+        changed = [copy for copy, before in self._copies if not same_items(items_of(copy), before)]
+        for copy in changed:
+            original = self._originals[id(copy)]
+            items = map_items(lambda item: self._originals.get(id(item), item), copy)
+            original.clear()
+            original.update(items) if is_mapping(copy) else original.extend(items)
+        return bool(changed)
 
 
 def construct_of(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -105,6 +105,10 @@ class Tensor:
         else:
             self._store(array_of(value))
 
+    def assign_value(self, value: Tensor) -> Tensor:
+        self[...] = value
+        return self
+
     def _store(self, array: np.ndarray) -> None:
         array_of(self)[...] = array
 
@@ -168,6 +172,7 @@ class Tensor:
 
         def __getattr__(self, name: str) -> Any: ...
         def __getitem__(self, index: Any) -> Tensor: ...
+        def __setitem__(self, index: Any, value: Any) -> None: ...
         def __neg__(self) -> Tensor: ...
         def __add__(self, other: Any) -> Tensor: ...
 

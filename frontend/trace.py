@@ -7,6 +7,7 @@ starts. Such a trace is right for this call only.
 from __future__ import annotations
 
 import builtins
+import gc
 import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -24,10 +25,10 @@ from ..ir.graph import INPUT, Graph, Value, extract
 from ..ir.interpreter import interpret
 from ..ir.primitive import Primitive, recorder
 from ..ir.primitives import CONST
-from .guards import Guards
 from .origins import running_operator, user_origin
 from .parameter import Parameter
 from .tensor import Tensor, active_trace, array_of, escaped
+from .watcher import Watcher
 
 log = logging.getLogger("cellc")
 _print_lock = threading.Lock()
@@ -47,7 +48,8 @@ class Trace:
 
     def __init__(self, compile_part: Callable[[Traced], Program] | None) -> None:
         self.compile_part = compile_part
-        self.guards = Guards()
+        self.watcher = Watcher()
+        self.guards = self.watcher.guards
         self.reusable = True
         self.scope = ""
         self.scopes: dict[int, str] = {}  # the attribute path of each Cell, by id
@@ -58,7 +60,7 @@ class Trace:
     def _begin_graph(self) -> None:
         self.graph = Graph()
         self.inputs: dict[int, tuple[Tensor, Value]] = {}
-        self.constants: dict[int, Tensor] = {}
+        self.constants: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
         self.live: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 
     @contextmanager
@@ -108,7 +110,7 @@ class Trace:
             name = "captured"
             if is_parameter := isinstance(tensor, Parameter):
                 name = tensor.name
-                self.guards.watch_version(tensor)
+                self.watcher.watch(tensor)
             self.inputs[id(tensor)] = tensor, self.graph.add_input(tensor.ir_type, name, weight=is_parameter)
         return self.inputs[id(tensor)][1]
 
@@ -136,10 +138,12 @@ class Trace:
         if any(source is argument for source in sources for argument in self.arguments):
             self.needs_python("Python needs the value of a tensor that depends on the arguments")
         for source in sources if self.reusable else ():
+            if id(source) in self.constants:
+                continue
             if isinstance(source, Parameter):
                 self.guards.require(lambda slot=source.slot, array=source.slot.array: slot.array is array)
-            elif id(source) not in self.constants:
-                self.guards.watch_array(array_of(source))
+            else:
+                self.guards.keep_array(array_of(source))
 
     def needs_python(self, reason: str) -> None:
         """The function must be run again on every call."""
@@ -149,6 +153,13 @@ class Trace:
         if self.reusable:
             log.info("Tracing on each call, because %s (%s)", reason, user_origin().place)
         self.reusable = False
+
+    def keeps_tensors(self, results: Sequence[Any]) -> bool:
+        """Whether a tensor that was made in the trace has been stored somewhere, such as in a cache."""
+        expected = {*map(id, results), *(id(tensor) for pair in self.writes.values() for tensor in pair)}
+        if not expected.issuperset([*self.live, *self.constants]):
+            gc.collect()  # it may be only garbage with a cycle
+        return not expected.issuperset([*self.live, *self.constants])
 
     def run_so_far(self) -> None:
         """Give every tensor that still exists its array, and start a new graph."""

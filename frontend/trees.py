@@ -13,11 +13,15 @@ def is_sequence(tree: Any) -> bool:
     return type(tree) in (tuple, list) or (isinstance(tree, tuple) and hasattr(tree, "_fields"))
 
 
+def map_items(function: Callable[[Any], Any], container: Any) -> Any:
+    if is_mapping(container):
+        return type(container)({key: function(item) for key, item in container.items()})
+    return getattr(container, "_make", type(container))([function(item) for item in container])
+
+
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    if is_mapping(tree):
-        return type(tree)({key: map_leaves(function, item) for key, item in tree.items()})
-    if is_sequence(tree):
-        return getattr(tree, "_make", type(tree))([map_leaves(function, item) for item in tree])
+    if is_mapping(tree) or is_sequence(tree):
+        return map_items(lambda item: map_leaves(function, item), tree)
     return function(tree)
 
 

@@ -42,6 +42,8 @@ def test_names_and_order():
     assert [parameter.name for parameter in net.get_parameters()] == ["other", "plain", "a", "b", *below]
     assert [parameter.name for parameter in net.untrainable_params()] == statistics
     assert [path for path, _ in net.cells_and_names()] == ["", "seq", "seq.0", "seq.1"]
+    net.seq[0] = nn.Dense(1, 1)
+    assert net.seq[0].weight.name == "seq.0.weight"
 
 
 def test_reads_and_writes_keep_program_order(mode):
@@ -78,6 +80,16 @@ def test_item_assignment_reaches_the_caller_but_not_through_a_slice(mode):
     net, x, y = Call(function), Tensor([1.0, 2.0]), Tensor([[1.0]])
     assert net(x, y).tolist() == net(x, y).tolist() == [10, 3]
     assert (x.tolist(), y.tolist(), captured.tolist()) == ([9, 2], [[1]], [0, 2])
+
+
+def test_chained_item_assignment(mode):
+    def function(x):
+        y = x * 0
+        y[0][1][1:] = 5
+        y[1][0] += x[0][0] + 1
+        return y
+
+    assert run(function, np.ones((2, 2, 2), np.int64)).tolist() == [[[0, 0], [0, 5]], [[2, 2], [0, 0]]]
 
 
 def test_one_tensor_given_twice(mode):

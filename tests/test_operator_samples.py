@@ -46,4 +46,4 @@ def test_compiled_matches_eager(operator, request):
 
 
 def test_only_operators_without_a_result_lack_samples():
-    assert {operator.name for operator in OPERATORS if not operator.samples} == {"setitem", "Print"}
+    assert {operator.name for operator in OPERATORS if not operator.samples} == {"Print"}

@@ -128,6 +128,7 @@ def test_subscripts(index, mode):
         (nn.AvgPool2d(2, 3, "pad", 1), [[0, 1.25], [6.25, 15]]),
         (nn.AvgPool2d(2, 3, "pad", 1, count_include_pad=False), [[0, 2.5], [12.5, 15]]),
         (nn.AdaptiveAvgPool2d((2, 1)), [[4.5], [14.5]]),
+        (nn.AdaptiveAvgPool2d((3, 2)), [[3.5, 5.5], [8.5, 10.5], [13.5, 15.5]]),
         (nn.Conv2d(1, 1, 2, 2, weight_init="ones"), [[12, 20, 13], [52, 60, 33]]),
     ],
 )

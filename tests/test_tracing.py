@@ -1,7 +1,10 @@
 """When a function is traced and compiled, and that GRAPH_MODE never runs a stale graph."""
 
+import collections
 import functools
 import gc
+import itertools
+import random
 import sys
 import types
 import weakref
@@ -182,6 +185,104 @@ def test_a_change_takes_effect(change, counts, monkeypatch):
     after = net(ONE).tolist()
     ms.set_context(mode=ms.PYNATIVE_MODE)
     assert before != after == pytest.approx(np.array(net(ONE).tolist()))
+
+
+class Block(nn.Cell):
+    factor = 1
+
+    def __init__(self):
+        super().__init__()
+        self.config, self.options, self.made_with = Config(), collections.UserDict(scale=1), SCALE
+
+    def encode(self, x):
+        return x * self.config.scale * SCALE
+
+
+def undeclared_wrapper(function):
+    return lambda *args: function(*args)
+
+
+@undeclared_wrapper
+def wrapped(net, x):
+    return x * net.blocks[0].options["scale"]
+
+
+def by_local_import(net, x):
+    import my_settings
+
+    return x * my_settings.scale
+
+
+def set_config(net):
+    net.blocks[0].config.scale = 3
+
+
+def set_global(net):
+    globals()["SCALE"] = 3
+
+
+@pytest.mark.parametrize(
+    ("function", "change"),
+    [
+        (lambda net, x: sum(block.encode(x) for block in net.blocks), set_config),
+        (lambda net, x: net.blocks[0].encode(x), set_global),
+        (lambda net, x: x * Block().made_with, set_global),
+        (lambda net, x: x * getattr(net.blocks[0], "config", None).scale, set_config),
+        (lambda net, x: x * sum(vars(net.blocks[0].config)[key] for key in ["scale"]), set_config),
+        (lambda net, x: x * type(net.blocks[0]).factor, lambda net: setattr(Block, "factor", 3)),
+        (wrapped, lambda net: net.blocks[0].options.update(scale=3)),
+        (by_local_import, lambda net: setattr(settings, "scale", 3)),
+    ],
+)
+def test_state_is_found_through_locals_helpers_and_reflection(function, change, counts, monkeypatch):
+    for owner, name in [(sys.modules[__name__], "SCALE"), (Block, "factor"), (settings, "scale")]:
+        monkeypatch.setattr(owner, name, 1, raising=False)
+    monkeypatch.setitem(sys.modules, "my_settings", settings)
+
+    class Net(nn.Cell):
+        def construct(self, x):
+            return function(self, x)
+
+    net = Net()
+    net.blocks = nn.CellList([Block()])
+    assert (net(ONE).item(), net(ONE).item(), counts()[0]) == (1, 1, 1)
+    change(net)
+    assert net(ONE).item() == 3
+
+
+def test_what_is_used_up_is_drawn_again_on_each_call():
+    numbers, rng = itertools.count(1), np.random.default_rng(0)
+    for draw in (lambda: next(numbers), lambda: rng.random(), lambda: np.random.rand(), lambda: random.random()):
+        net = Call(lambda x, draw=draw: x * draw())
+        assert len({net(ONE).item() for _ in range(3)}) == 3
+
+
+def test_a_parameter_made_inside_starts_afresh():
+    net = Call(lambda x: ops.assign_add(Parameter(ops.zeros(1)), x))
+    assert [net(ONE).item() for _ in range(3)] == [1, 1, 1]
+
+
+def test_changes_to_a_dict_or_list_argument_reach_the_caller():
+    def step(x, state):
+        state["total"] = state["total"] + x
+        state["seen"].append(x)
+        return state["total"]
+
+    net, seen = Call(step), []
+    state = {"total": ONE * 0, "seen": seen}
+    assert [net(ONE, state).item() for _ in range(3)] == [1, 2, 3]
+    assert state["seen"] is seen
+    assert [each is ONE for each in seen] == [True] * 3
+
+
+def test_a_tensor_that_is_cached_gets_its_value(counts):
+    @functools.lru_cache
+    def ramp(size):
+        return ops.arange(size) + 1
+
+    net = Call(lambda x: x * ramp(2))
+    assert [net(x).tolist() for x in (ONE, ONE, ONE, Tensor(2.0))] == [[1, 2]] * 3 + [[2, 4]]
+    assert (ramp(2).tolist(), counts()[0]) == ([1, 2], 3)
 
 
 def test_an_object_given_as_an_argument_is_watched():

@@ -86,18 +86,21 @@ class Dropout(Cell):
 
     def __init__(self, keep_prob: float = 0.5, p: float | None = None, dtype: Type = float32) -> None:
         super().__init__()
-        self.keep_prob = keep_prob if p is None else 1 - p
+        self.keep_prob, self.p = keep_prob, p
         with blaming("Dropout"):
-            if not 0 < self.keep_prob <= 1:
+            if not 0 < self._kept_fraction() <= 1:
                 raise ArgumentError(f"must keep a fraction above 0 and up to 1, but got {keep_prob=} and {p=}.")
 
+    def _kept_fraction(self) -> float:
+        return self.keep_prob if self.p is None else 1 - self.p
+
     def construct(self, x: Tensor) -> Tensor:
-        if not self.training or self.keep_prob == 1:
+        if not self.training or (fraction := self._kept_fraction()) == 1:
             return x
-        kept = Tensor(np.random.random(x.shape) < self.keep_prob)
+        kept = Tensor(np.random.random(x.shape) < fraction)
         if trace := active_trace():
             trace.draws(kept)
-        return arithmetic.select(kept, x / self.keep_prob, 0)
+        return arithmetic.select(kept, x / fraction, 0)
 
 
 class Flatten(Cell):

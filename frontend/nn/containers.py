@@ -79,6 +79,10 @@ class SequentialCell(_Sequence):
         for name, cell in cells.items() if isinstance(cells, dict) else enumerate(cells):
             self._put(str(name), cell)
 
+    @property
+    def cell_list(self) -> list[Cell]:
+        return list(self)
+
     def construct(self, input_data: Any) -> Any:
         for cell in self:
             input_data = cell(input_data)

@@ -21,9 +21,13 @@ class _Pool(Cell):
         with blaming(type(self).__name__):
             only_default(**fixed)
             windows.explicit_padding(pad_mode, padding, self.rank)
-            self.kernel_size = per_axis(kernel_size, self.rank, "kernel_size")
-            self.stride = per_axis(stride, self.rank, "stride")
+            per_axis(stride, self.rank, "stride")
+            self.kernel_size, self.stride = kernel_size, stride
+            self._window()
         self.pad_mode, self.padding, self.ceil_mode = pad_mode, padding, ceil_mode
+
+    def _window(self) -> tuple[int, ...]:
+        return per_axis(self.kernel_size, self.rank, "kernel_size")
 
     def extend_repr(self) -> str:
         return f"kernel_size={self.kernel_size}, stride={self.stride}, pad_mode={self.pad_mode}"
@@ -49,7 +53,7 @@ class MaxPool2d(_Pool):
 
     def construct(self, x: Tensor) -> Tensor:
         return windows.max_pool(
-            x, self.kernel_size, self.stride, self.pad_mode, self.padding, self.dilation, self.ceil_mode
+            x, self._window(), self.stride, self.pad_mode, self.padding, self.dilation, self.ceil_mode
         )
 
 
@@ -75,7 +79,7 @@ class AvgPool2d(_Pool):
         self.count_include_pad, self.divisor_override = count_include_pad, divisor_override
 
     def construct(self, x: Tensor) -> Tensor:
-        geometry = self.kernel_size, self.stride, self.pad_mode, self.padding, self.ceil_mode
+        geometry = self._window(), self.stride, self.pad_mode, self.padding, self.ceil_mode
         return windows.avg_pool(x, *geometry, self.count_include_pad, self.divisor_override)
 
 

@@ -7,12 +7,13 @@ from typing import Any
 from ...ir import primitives as prims
 from ...ir.errors import ArgumentError, ShapeError
 from ...ir.primitive import Primitive
-from ...ir.primitives.checks import common_dtype, listed
+from ...ir.primitives.checks import listed
 from ...ir.types import ALL, BITS, BOOL, F16, F32, F64, FLOATS, I32, I64, NUMBERS, DType
 from ..dtype import TYPES, pytype_to_dtype, to_numpy
 from ..tensor import Tensor, apply, as_dtype
 from .arguments import one_of
-from .operator import Compared, Operator, Promoted, Random, Sample, Tensors, operator
+from .calling import Compared, Promoted, Tensors
+from .operator import Operator, Random, Sample, operator
 
 ONE = Sample(Random(3, 37))
 POSITIVE = Sample(Random(3, 37, low=0.25))
@@ -71,7 +72,7 @@ cos = _unary("Cos cos .cos", prims.COS, FLOATS)
 
 add = _binary("Add TensorAdd add .add", prims.ADD, NUMBERS)
 sub = _binary("Sub sub subtract .sub .__sub__", prims.SUB, NUMBERS)
-real_div = _binary("RealDiv TruncateDiv truncate_div", prims.DIV, NUMBERS)
+real_div = _binary("RealDiv", prims.DIV, NUMBERS)
 mod = _binary("Mod TruncateMod fmod truncate_mod .fmod", prims.REM, NUMBERS)
 power = _binary("Pow pow .pow .__pow__", prims.POW, NUMBERS)
 minimum = _binary("Minimum minimum .minimum", prims.MINIMUM, ALL)
@@ -108,13 +109,22 @@ def true_divide(input: Promoted, other: Promoted) -> Tensor:
     return apply(prims.DIV, as_float(input), as_float(other))
 
 
+@operator("TruncateDiv truncate_div", TWO, dtypes=NUMBERS, wide=True)
+def truncate_div(input: Promoted, other: Promoted) -> Tensor:
+    return trunc(input / other) if input.dtype.numpy in FLOATS else real_div(input, other)
+
+
+@operator("DivNoNan", TWO, dtypes=NUMBERS)
+def div_no_nan(input: Promoted, other: Promoted) -> Tensor:
+    return select(equal(other, 0), 0, real_div(input, other))
+
+
 @operator("div divide .div", TWO, Sample(Random(9), 2, rounding_mode="trunc"), dtypes=NUMBERS)
 def div(input: Promoted, other: Promoted, *, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode is None:
         return input / other
-    if one_of(rounding_mode, ("floor", "trunc"), "rounding_mode") == "floor":
-        return floor_div(input, other)
-    return trunc(input / other) if input.dtype.numpy in FLOATS else real_div(input, other)
+    rounded = {"floor": floor_div, "trunc": truncate_div}
+    return rounded[one_of(rounding_mode, list(rounded), "rounding_mode")](input, other)
 
 
 def _rounds_wrongly(remainder: Tensor, divisor: Tensor) -> Tensor:
@@ -138,7 +148,7 @@ def floor_div(input: Promoted, other: Promoted) -> Tensor:
     return select(isnan(remainder), input / other, rint((input - remainder) / other) - step)
 
 
-@operator("Round Rint round .round", ONE, dtypes=NUMBERS)
+@operator("Round Rint round .round .__round__", ONE, dtypes=NUMBERS)
 def rint(input: Tensor) -> Tensor:
     return apply(prims.RINT, input) if input.dtype.numpy in FLOATS else input
 
@@ -207,8 +217,9 @@ def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
 def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
     if min is None and max is None:
         raise ArgumentError("needs a lower bound, an upper bound or both.")
-    input = input if min is None else maximum(input, min)
-    return input if max is None else minimum(input, max)
+    result = input if min is None else maximum(input, min)
+    result = result if max is None else minimum(result, max)
+    return as_dtype(result, input.dtype.numpy) if input.dtype.numpy in FLOATS else result
 
 
 @operator("Cast cast .to", Sample(Random(40), TYPES[F32]))
@@ -228,10 +239,8 @@ for _name, _dtype in {"bool": BOOL, "int": I32, "long": I64, "half": F16, "float
 
 @operator("AddN addn", Sample([Random(3, 37), Random(3, 37), Random(3, 37)]), wide=True)
 def addn(x: Tensors) -> Tensor:
-    types = [each.ir_type for each in x]
-    common_dtype(types, ALL)
     shapes = {each.shape for each in x}
     if len(shapes) > 1 and shapes != {(), (1,)}:
-        raise ShapeError(f"needs tensors of one shape, but got {listed(types)}.")
+        raise ShapeError(f"needs tensors of one shape, but got {listed([each.ir_type for each in x])}.")
     total = reduce(plus, x)
     return apply(prims.RESHAPE, total, shape=min(shapes)) if len(shapes) > 1 or len(x) == 1 else total

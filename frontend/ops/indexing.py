@@ -10,7 +10,8 @@ from ...ir.types import I32, I64, INTEGERS, NUMBERS
 from ..tensor import Tensor, apply, as_dtype, constant
 from .arguments import as_axis, as_ints, only_default, positive
 from .arithmetic import equal, select
-from .operator import Promoted, Random, Sample, operator
+from .calling import Promoted
+from .operator import Random, Sample, operator
 from .shapes import expand_dims, fill, positions, reshape
 
 X = Random(5, 4, 19)
@@ -33,7 +34,7 @@ def _rows(indices: Tensor, shape: Sequence[int]) -> Tensor:
     return sum((places[..., axis] * math.prod(shape[axis + 1 : depth]) for axis in range(depth - 1)), places[..., -1])
 
 
-@operator("Gather GatherV2 gather .gather", *(Sample(X, Random(2, 3, dtype=I32, high=4), axis) for axis in (0, -1)))
+@operator("Gather GatherV2 gather", *(Sample(X, Random(2, 3, dtype=I32, high=4), axis) for axis in (0, -1)))
 def gather(input_params: Tensor, input_indices: Tensor, axis: Any, *, batch_dims: int = 0) -> Tensor:
     only_default(batch_dims=(batch_dims, 0))
     axis = as_axis(input_params, axis)
@@ -56,6 +57,12 @@ def gather_elements(input: Tensor, dim: Any, index: Tensor) -> Tensor:
     places[dim] = checked(index, input.shape[dim], from_end=True)
     offsets = [place * math.prod(input.shape[axis + 1 :]) for axis, place in enumerate(places)]
     return apply(prims.GATHER, reshape(input, input.size), sum(offsets[1:], offsets[0]), axis=0)
+
+
+@operator("Gather! .gather", Sample(X, Random(3, dtype=I32, high=4), 1))
+def gather_method(input: Tensor, input_indices: Any, axis: Any) -> Tensor:
+    """Also takes `(dim, index)`, and is then `gather_elements`."""
+    return (gather if isinstance(input_indices, Tensor) else gather_elements)(input, input_indices, axis)
 
 
 def _scatter(op: str, base: Tensor, indices: Tensor, updates: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ def _standardize(x: Tensor, axes: Any, epsilon: float) -> tuple[Tensor, Tensor, 
     return centred * rsqrt(variance + epsilon), mean, variance
 
 
-@operator("LayerNorm", Sample(Random(5, 37), Random(37), Random(37)), dtypes=FLOATS, wide=True)
+@operator("LayerNorm", Sample(Random(5, 37), Random(37), Random(37)), dtypes=FLOATS)
 def layer_norm(
     x: Tensor,
     gamma: Tensor,
@@ -41,7 +41,8 @@ def layer_norm(
         raise ShapeError(
             f"needs gamma and beta of shape {expected} for {x.ir_type}, but got {gamma.ir_type} and {beta.ir_type}."
         )
-    standard, mean, variance = _standardize(x, range(as_axis(x, begin_norm_axis), x.ndim), epsilon)
+    wide = as_dtype(x, computed_as(x.dtype.numpy))  # the mean and the variance stay wide
+    standard, mean, variance = _standardize(wide, range(as_axis(x, begin_norm_axis), x.ndim), epsilon)
     return as_dtype(standard * gamma + beta, x.dtype.numpy), mean, variance
 
 

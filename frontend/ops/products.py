@@ -5,9 +5,10 @@ from typing import Any
 from ...ir import primitives as prims
 from ...ir.errors import ShapeError
 from ...ir.primitives.checks import common_dtype
-from ...ir.types import ALL, NUMBERS
+from ...ir.types import NUMBERS
 from ..tensor import Tensor, apply
-from .arguments import need_rank
+from .arguments import need_rank, only_default
+from .calling import Matching
 from .operator import Random, Sample, operator
 from .shapes import expand_dims, reshape, squeeze, swapaxes
 
@@ -56,7 +57,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
 
 
 @operator("Dense dense", Sample(Random(2, 7, 9), Random(20, 9), Random(20)), dtypes=NUMBERS, wide=True)
-def dense(input: Tensor, weight: Tensor, bias: Any = None) -> Tensor:
+def dense(input: Tensor, weight: Matching, bias: Any = None) -> Tensor:
     need_rank(weight, 2)
     if input.shape[-1:] != weight.shape[1:]:
         raise ShapeError(
@@ -74,6 +75,6 @@ def per_channel(x: Tensor, values: Tensor) -> Tensor:
 
 
 @operator("BiasAdd bias_add", Sample(Random(2, 5, 3, 7), Random(5)), dtypes=NUMBERS)
-def bias_add(input_x: Tensor, bias: Tensor) -> Tensor:
-    common_dtype([input_x.ir_type, bias.ir_type], ALL)
+def bias_add(input_x: Tensor, bias: Matching, *, data_format: str = "NCHW") -> Tensor:
+    only_default(data_format=(data_format, "NCHW"))
     return input_x + per_channel(input_x, bias)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ...ir import primitives as prims
 from ...ir.types import ALL, BOOL, FLOATS, I32, I64, NUMBERS, DType
 from ..dtype import TYPES, to_numpy
@@ -36,7 +38,7 @@ def _reduction(spellings: str, op: str, dtypes: Sequence[DType] = ALL) -> Operat
 
 
 reduce_sum = _reduction("ReduceSum reduce_sum", "add")
-reduce_prod = _reduction("ReduceProd reduce_prod prod .prod", "mul")
+reduce_prod = _reduction("ReduceProd reduce_prod", "mul")
 reduce_max = _reduction("ReduceMax reduce_max", "maximum")
 reduce_min = _reduction("ReduceMin reduce_min", "minimum")
 
@@ -51,22 +53,26 @@ def reduce_any(x: Tensor, axis: Any = (), *, keep_dims: bool = False) -> Tensor:
     return reduce("add", as_dtype(x, BOOL), axis, keep_dims)
 
 
-@operator("ReduceMean reduce_mean mean", *SAMPLES, dtypes=NUMBERS, wide=True)
+@operator("ReduceMean reduce_mean mean .mean", *SAMPLES, dtypes=NUMBERS, wide=True)
 def reduce_mean(x: Tensor, axis: Any = (), *, keep_dims: bool = False) -> Tensor:
     dtype, count = x.dtype.numpy, math.prod(x.shape[each] for each in as_axes(x, axis))
     total = reduce("add", x if dtype in FLOATS or dtype.itemsize == 8 else as_dtype(x, I64), axis, keep_dims)
     return as_dtype(real_div(total, count), dtype)
 
 
-@operator("ReduceMean! .mean", Sample(X, 1, True), dtypes=NUMBERS)
-def mean_method(x: Tensor, axis: Any = None, keep_dims: bool = False, *, keepdims: bool = False) -> Tensor:
-    return reduce_mean(x, axis, keep_dims=keep_dims or keepdims)
+def _accumulated(x: Tensor, dtype: Any) -> Tensor:
+    """Unlike the operator classes, `sum` and `prod` work in int64 on booleans and integers."""
+    return x if dtype is None and x.dtype.numpy in FLOATS else as_dtype(x, I64 if dtype is None else to_numpy(dtype))
+
+
+@operator("prod .prod", Sample(X, 1, True))
+def prod(input: Tensor, axis: Any = None, keep_dims: bool = False, dtype: Any = None) -> Tensor:
+    return reduce("mul", _accumulated(input, dtype), axis, keep_dims)
 
 
 @operator("sum", Sample(X, 1, True))
 def sum_of(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
-    own = input.dtype.numpy
-    return reduce("add", as_dtype(input, to_numpy(dtype) if dtype else own if own in FLOATS else I64), dim, keepdim)
+    return reduce("add", _accumulated(input, dtype), dim, keepdim)
 
 
 @operator("sum! .sum", Sample(X), Sample(X, 1))
@@ -92,7 +98,7 @@ def std(input: Tensor, axis: Any = None, ddof: int = 0, keepdims: bool = False) 
 def _extreme(op: str, x: Tensor, axis: Any, keep_dims: bool) -> tuple[Tensor, Tensor]:
     """The first position of the extreme, or of NaN, and the extreme. An axis of None means the flattened tensor."""
     if axis is None or not x.ndim:
-        x, axis = reshape(x, -1), 0
+        x, axis, keep_dims = reshape(x, -1), 0, False
     axis = as_axis(x, axis)
     size, best = x.shape[axis], reduce(op, x, axis, keep_dims=True)
     numbers = as_dtype(positions(size, axis, x.ndim), I32 if size < 2**31 else I64)
@@ -100,7 +106,7 @@ def _extreme(op: str, x: Tensor, axis: Any, keep_dims: bool) -> tuple[Tensor, Te
     return as_dtype(first, I64), reshape(best, first.shape)
 
 
-def _define_extreme(op: str, short: str) -> None:
+def _define_extreme(op: str, short: str, position_dtype: DType) -> None:
     @operator(f"Arg{short}", Sample(X), Sample(X, axis=0))
     def position(x: Tensor, *, axis: int = -1, output_type: Any = TYPES[I32]) -> Tensor:
         return as_dtype(_extreme(op, x, axis, False)[0], to_numpy(output_type))
@@ -110,10 +116,8 @@ def _define_extreme(op: str, short: str) -> None:
         return _extreme(op, x, axis, keep_dims)
 
     @operator(f"arg{short} .arg{short}", Sample(X))
-    def function(
-        input: Tensor, axis: Any = None, keepdims: bool = False, *, dim: Any = None, keepdim: bool = False
-    ) -> Tensor:
-        return _extreme(op, input, dim if axis is None else axis, keepdims or keepdim)[0]
+    def function(input: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
+        return as_dtype(_extreme(op, input, axis, keepdims)[0], position_dtype)
 
     @operator(short, Sample(X, 1, True))
     def value_and_position(input: Tensor, axis: Any = None, keepdims: bool = False) -> tuple[Tensor, Tensor]:
@@ -128,9 +132,12 @@ def _define_extreme(op: str, short: str) -> None:
     def method(
         input: Tensor, dim: Any = None, keepdim: bool = False, *, axis: Any = None, keepdims: bool = False
     ) -> Any:
-        """An axis given by position, or as `dim`, also returns the positions."""
-        return value(input, axis, keepdims) if dim is None else value_and_position(input, dim, keepdim or keepdims)
+        """One axis, given by position or as `dim`, also returns the positions."""
+        axes, keep = axis if dim is None else dim, keepdim or keepdims
+        if isinstance(dim, int | np.integer):
+            return value_and_position(input, dim, keep)
+        return value(input, axes, keep and axes is not None)
 
 
-_define_extreme("maximum", "max")
-_define_extreme("minimum", "min")
+_define_extreme("maximum", "max", I64)
+_define_extreme("minimum", "min", I32)  # as in MindSpore

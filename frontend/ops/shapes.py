@@ -15,7 +15,8 @@ from ..dtype import TYPES, of_scalar, to_numpy
 from ..tensor import Tensor, apply, as_dtype, constant
 from .arguments import as_axis, as_int, as_ints, one_of, only_default, positive, unpacked
 from .arithmetic import cast
-from .operator import Random, Sample, Tensors, operator
+from .calling import Tensors
+from .operator import Random, Sample, operator
 
 X = Random(2, 3, 20)
 
@@ -45,7 +46,7 @@ def dtype_of(input: Tensor) -> Any:
     return input.dtype
 
 
-@operator("Identity identity .copy .contiguous", Sample(X))
+@operator("Identity identity .copy .contiguous .__pos__", Sample(X))
 def identity(input: Tensor) -> Tensor:
     return input
 
@@ -77,12 +78,15 @@ def squeeze(input: Tensor, *, axis: Any = ()) -> Tensor:
     return reshape(input, [size for each, size in enumerate(input.shape) if size != 1 or each not in axes])
 
 
-@operator("Flatten flatten", Sample(X))
+@operator("Flatten", Sample(X))
+def flatten_class(input: Tensor) -> Tensor:
+    return reshape(input, (*(input.shape[:1] or [1]), math.prod(input.shape[1:])))
+
+
+@operator("Flatten! flatten", Sample(X))
 def flatten(input: Tensor, order: str = "C", *, start_dim: int = 1, end_dim: int = -1) -> Tensor:
     only_default(order=(order, "C"))
-    if input.ndim <= 1 and start_dim == 1:
-        return reshape(input, (input.size, 1))
-    return flatten_method(input, start_dim, end_dim)
+    return flatten_method(input) if input.ndim <= 1 and start_dim == 1 else flatten_method(input, start_dim, end_dim)
 
 
 @operator("Flatten! .flatten .ravel", Sample(X), Sample(X, 1))
@@ -99,12 +103,15 @@ def transpose(input: Tensor, input_perm: Any) -> Tensor:
     return apply(prims.TRANSPOSE, input, axes=tuple(as_axis(input, axis) for axis in as_ints(input_perm, "axes")))
 
 
-@operator("Transpose! .transpose .permute", Sample(X), Sample(X, 0, 2, 1), Sample(X, -1, 1))
+@operator("Transpose! .permute", Sample(X, 0, 2, 1))
+def permute(input: Tensor, *axes: Any) -> Tensor:
+    return transpose(input, unpacked(axes))
+
+
+@operator("Transpose! .transpose", Sample(X), Sample(X, (0, 2, 1)), Sample(X, -1, 1))
 def transpose_method(input: Tensor, *axes: Any) -> Tensor:
-    """No axes reverses them all, and two of more swaps those."""
-    if len(axes) == 2 and input.ndim > 2:
-        return swapaxes(input, *axes)
-    return transpose(input, unpacked(axes) if axes else range(input.ndim)[::-1])
+    """No axes reverses them all, and two numbers swap those axes. Anything else is a permutation."""
+    return swapaxes(input, *axes) if len(axes) == 2 else permute(input, *(axes or [range(input.ndim)[::-1]]))
 
 
 @operator("swapaxes swapdims .swapaxes .swapdims", Sample(X, 0, -1))
@@ -125,7 +132,7 @@ def expand_as(input: Tensor, other: Tensor) -> Tensor:
     return broadcast_to(input, other.shape)
 
 
-@operator("Tile tile .tile", Sample(X, (2, 1, 3)), Sample(Random(3), (2, 2)), Sample(X, (0,)), Sample(Random(), (5,)))
+@operator("Tile tile", Sample(X, (2, 1, 3)), Sample(Random(3), (2, 2)), Sample(X, (0,)), Sample(Random(), (5,)))
 def tile(input: Tensor, dims: Any) -> Tensor:
     """The multiples may be a tuple or a Tensor, and may outnumber the axes."""
     if not isinstance(dims, tuple | Tensor):
@@ -134,6 +141,11 @@ def tile(input: Tensor, dims: Any) -> Tensor:
     if len(multiples) > input.ndim:
         input = reshape(input, (1,) * (len(multiples) - input.ndim) + input.shape)
     return apply(prims.TILE, input, multiples=(1,) * (input.ndim - len(multiples)) + multiples)
+
+
+@operator("Tile! .tile", Sample(X, 2, 1, 3))
+def tile_method(input: Tensor, *dims: Any) -> Tensor:
+    return tile(input, as_ints(unpacked(dims), "multiples"))
 
 
 @operator("Concat concat cat", Sample([X, Random(2, 3, 7), X], axis=-1), Sample([X, X]))

@@ -8,7 +8,8 @@ from ...ir.types import ALL, NUMBERS, DType
 from ..dtype import is_narrowing
 from ..parameter import Parameter
 from ..tensor import Tensor, as_dtype
-from .operator import Operator, Random, Sample, operator, promote_all
+from .calling import promote_all
+from .operator import Operator, Random, Sample, operator
 from .shapes import identity, reshape
 
 
@@ -19,7 +20,7 @@ def _assignment(spellings: str, dtypes: Sequence[DType], combine: Callable[[Tens
         value = value if isinstance(value, Tensor) else promote_all([variable, value])[1]
         if is_narrowing(value.dtype.numpy, variable.dtype.numpy):
             raise ArgumentTypeError(f"cannot put {value.ir_type} into {variable.ir_type}.", "Cast the value first.")
-        if value.shape != variable.shape and not value.size == variable.size == 1:
+        if value.shape != variable.shape and {value.shape, variable.shape} != {(), (1,)}:
             raise ShapeError(f"cannot put {value.ir_type} into {variable.ir_type}: the shapes differ.")
         result = combine(variable, reshape(as_dtype(value, variable.dtype.numpy), variable.shape))
         if isinstance(variable, Parameter):

@@ -1,6 +1,7 @@
 """`x[index]` and `x[index] = value`, by NumPy's rules."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from ...ir import primitives as prims
 from ...ir.errors import ArgumentError, ArgumentTypeError, BoundsError
 from ...ir.primitives.indexing import out_of_range
 from ...ir.types import BOOL, I32, I64
+from ..origins import is_assignment_target
 from ..tensor import Tensor, apply, constant
 from .arguments import as_ints
 from .arithmetic import cast, select
@@ -50,7 +52,7 @@ def _axes_used(items: list[Any]) -> int:
 
 
 @operator(
-    "getitem! .__getitem__",
+    "getitem!",
     Sample(X, (1, slice(None, None, -1), None, slice(2, 18, 3))),
     Sample(X, (..., PICKS)),
     Sample(X, (PICKS, slice(1, 3), [0, -1, 2])),
@@ -129,12 +131,24 @@ def with_item(x: Tensor, index: Any, value: Any) -> Tensor:
     return apply(prims.SCATTER, x, reshape(targets, targets.size), updates, depth=x.ndim, op="set")
 
 
-@operator("setitem! .__setitem__")
-def setitem(x: Tensor, index: Any, value: Any) -> None:
-    x.assign(with_item(x, index, value))
+def _subscript(x: Tensor, index: Any) -> Tensor:
+    part = getitem.run(x, index)
+    if is_assignment_target(sys._getframe(1)):
+        vars(part)["_source"] = x, index
+    return part
 
 
-@operator("StridedSlice", Sample(X, (1, 0, 17), (4, 3, 2), (1, 1, -4), end_mask=2, shrink_axis_mask=1))
+def _assign_subscript(x: Tensor, index: Any, value: Any) -> None:
+    """A subscript is a copy, but in `x[i][j] = value` the write must reach x."""
+    x.assign(with_item.run(x, index, value))
+    if source := vars(x).pop("_source", None):
+        _assign_subscript(source[0], source[1], x)
+
+
+Tensor.__getitem__, Tensor.__setitem__ = _subscript, _assign_subscript  # pyright: ignore[reportAttributeAccessIssue]
+
+
+@operator("StridedSlice strided_slice", Sample(X, (1, 0, 17), (4, 3, 2), (1, 1, -4), end_mask=2, shrink_axis_mask=1))
 def strided_slice(
     input_x: Tensor,
     begin: Any,

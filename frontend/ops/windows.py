@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 
 from ...ir import primitives as prims
-from ...ir.errors import ArgumentError, ShapeError, UnsupportedError
+from ...ir.errors import ArgumentError, ShapeError
 from ...ir.primitives.movement import Padding
 from ...ir.types import F64, FLOATS, NUMBERS, Shape, extremes
 from ..tensor import Tensor, apply, constant
 from .arguments import as_ints, need_rank, one_of, only_default, per_axis, positive
+from .calling import Matching
 from .operator import Random, Sample, operator
 from .products import per_channel
 from .reductions import reduce_mean
-from .shapes import padded, reshape
+from .shapes import concat, padded, reshape, take_range
 
 IMAGE = Random(2, 6, 9, 10)
 
@@ -56,7 +57,7 @@ def _define_convolution(rank: int, *samples: Sample) -> Any:
     @operator(f"Conv{rank}d! conv{rank}d", *samples, dtypes=FLOATS, wide=True)
     def convolution(
         input: Tensor,
-        weight: Tensor,
+        weight: Matching,
         bias: Any = None,
         stride: Any = 1,
         pad_mode: str = "valid",
@@ -171,16 +172,16 @@ _define_pool_class("MaxPool", max_pool)
 _define_pool_class("AvgPool", avg_pool)
 
 
-@operator("adaptive_avg_pool2d", Sample(IMAGE, 1), Sample(IMAGE, (3, None)), dtypes=FLOATS)
+@operator("adaptive_avg_pool2d", Sample(IMAGE, 1), Sample(IMAGE, (4, None)), dtypes=FLOATS, wide=True)
 def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
     need_rank(input, 3, 4)
-    *lead, height, width = input.shape
     wanted = output_size if isinstance(output_size, tuple | list) else (output_size,) * 2
-    rows, columns = per_axis(
-        [given or own for given, own in zip(wanted, (height, width), strict=False)], 2, "output_size"
-    )
-    if height % rows or width % columns:
-        raise UnsupportedError(
-            f"supports only sizes that divide the input's, but got {output_size} for {input.ir_type}."
-        )
-    return reduce_mean(reshape(input, (*lead, rows, height // rows, columns, width // columns)), (-3, -1))
+    sizes = [own if given is None else given for given, own in zip(wanted, input.shape[-2:], strict=False)]
+    rows, columns = per_axis(sizes, 2, "output_size")
+    *lead, height, width = input.shape
+    if height % rows == width % columns == 0:
+        return reduce_mean(reshape(input, (*lead, rows, height // rows, columns, width // columns)), (-3, -1))
+    for axis, size, count in ((input.ndim - 2, height, rows), (input.ndim - 1, width, columns)):
+        bins = (range(n * size // count, -(-(n + 1) * size // count)) for n in range(count))
+        input = concat([reduce_mean(take_range(input, axis, each), axis, True) for each in bins], axis)
+    return input

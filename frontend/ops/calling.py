@@ -1,0 +1,116 @@
+"""How an operator's arguments reach its body. The body's annotations say what is done to each."""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+
+from ...ir.errors import ArgumentError, ArgumentTypeError
+from ...ir.primitives.checks import common_dtype
+from ...ir.types import ALL, F32, extremes
+from ..dtype import of_scalar, promote, promote_with_scalar
+from ..tensor import Tensor, as_dtype, constant
+
+# A parameter annotated `Tensor` must be one. These ask for more:
+Tensors: TypeAlias = Annotated[Sequence[Tensor], "a tuple or list of one or more Tensors, of one dtype"]
+Matching: TypeAlias = Annotated[Tensor, "a Tensor of the first operand's dtype"]
+Promoted: TypeAlias = Annotated[Tensor, "a Tensor or a number; all of these are brought to one dtype"]
+Compared: TypeAlias = Annotated[Tensor, "like Promoted, but a number that does not fit stays out of range"]
+
+# MindSpore's functions, methods and releases name the same arguments differently.
+_SYNONYMS = (
+    ("axis", "dim", "dims"),
+    ("keep_dims", "keepdims", "keepdim"),
+    ("input", "x", "input_x"),
+    ("other", "y", "exponent"),
+    ("min", "clip_value_min"),
+    ("max", "clip_value_max"),
+)
+_ATTRIBUTE_TYPES = {int: (int, np.integer), float: (int, float, np.number), bool: (bool, np.bool_), str: (str,)}
+
+
+class Convention:
+    """A body's positional parameters are its operands, and its keyword-only ones its attributes."""
+
+    def __init__(self, body: Callable[..., Any]) -> None:
+        self.signature = inspect.signature(body, eval_str=True)
+        parameters = self.signature.parameters
+        self.attributes = [each for each in parameters.values() if each.kind is each.KEYWORD_ONLY]
+        self._operands = [each for each in parameters.values() if each.kind is each.POSITIONAL_OR_KEYWORD]
+        self._variadic = len(self.attributes) + len(self._operands) < len(parameters)
+        self._names = {name: own for group in _SYNONYMS for own in group if own in parameters for name in group}
+        self._names |= {name: name for name in parameters}
+        numbered = list(enumerate(self._operands))
+        self._checked = [(n, each) for n, each in numbered if each.annotation in (Tensor, Tensors, Matching)]
+        self._promoted = [n for n, each in numbered if each.annotation in (Promoted, Compared)]
+        self._exact = any(each.annotation is Compared for each in self._operands)
+
+    def prepare(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        operands = list(args)
+        if keywords or len(args) != len(self._operands):
+            operands, keywords = self._bind(args, keywords)
+        for position, parameter in self._checked:
+            _check(parameter, operands[position], operands[0])
+        if self._promoted:
+            promoted = promote_all([operands[position] for position in self._promoted], self._exact)
+            for position, tensor in zip(self._promoted, promoted, strict=True):
+                operands[position] = tensor
+        return operands, keywords
+
+    def _bind(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """As a function, an operator also takes its attributes by position."""
+        if unknown := keywords.keys() - self._names.keys():
+            raise ArgumentTypeError(f"has no argument {min(unknown)!r} in cellc.")
+        count = len(args) if self._variadic else len(self._operands)
+        extra = dict(zip((each.name for each in self.attributes), args[count:], strict=False))
+        named = {self._names[name]: value for name, value in keywords.items()}
+        try:
+            bound = self.signature.bind(*args[:count], *args[count + len(extra) :], **extra, **named)
+        except TypeError as error:
+            raise ArgumentTypeError(f"was called wrongly: {error}.") from None
+        bound.apply_defaults()
+        self.check_attributes(bound.kwargs)
+        return list(bound.args), bound.kwargs
+
+    def check_attributes(self, values: dict[str, Any]) -> None:
+        for each in self.attributes:
+            if not isinstance(value := values[each.name], _ATTRIBUTE_TYPES.get(each.annotation, object)):
+                raise ArgumentTypeError(f"needs {each.annotation.__name__} for {each.name!r}, but got {value!r}.")
+
+
+def _check(parameter: inspect.Parameter, value: Any, first: Any) -> None:
+    many = parameter.annotation is Tensors
+    if many and not isinstance(value, tuple | list):
+        raise ArgumentTypeError(f"needs a tuple or list of Tensors, but got {type(value).__name__}.")
+    if many and not value:
+        raise ArgumentError("needs one Tensor or more, but got none.")
+    items: Any = value if many else [value]
+    for item in items:
+        if not isinstance(item, Tensor):
+            raise _not_a_tensor(f"a Tensor as {parameter.name!r}", item)
+    if parameter.annotation is not Tensor:
+        common_dtype([each.ir_type for each in (items if many else [first, *items])], ALL)
+
+
+def _not_a_tensor(wanted: str, value: Any) -> ArgumentTypeError:
+    hint = "Wrap it: Tensor(array)." if isinstance(value, np.ndarray) else ""
+    return ArgumentTypeError(f"needs {wanted}, but got {type(value).__name__}.", hint)
+
+
+def promote_all(operands: Sequence[Any], exact: bool = False) -> list[Tensor]:
+    values = [each.item() if isinstance(each, np.generic) else each for each in operands]
+    numbers = [value for value in values if not isinstance(value, Tensor)]
+    for number in numbers:
+        if not isinstance(number, int | float):
+            raise _not_a_tensor("Tensors or numbers", number)
+    dtypes = [value._data.dtype for value in values if isinstance(value, Tensor)] or [of_scalar(numbers[0])]
+    dtype = reduce(promote_with_scalar, numbers, reduce(promote, dtypes))
+    if exact and numbers:
+        lowest, highest = extremes(dtype)
+        if any(number < lowest or number > highest for number in numbers):
+            dtype = F32
+            values = [each if isinstance(each, Tensor) else math.copysign(math.inf, each) for each in values]
+    return [as_dtype(value, dtype) if isinstance(value, Tensor) else constant(value, dtype) for value in values]

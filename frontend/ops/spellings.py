@@ -1,0 +1,98 @@
+"""Makes an operator available as a class, a function or a Tensor method."""
+
+from __future__ import annotations
+
+import inspect
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from ...ir.errors import ArgumentTypeError
+from ..origins import blaming
+from ..tensor import Tensor
+from ..versioned import Versioned
+
+if TYPE_CHECKING:
+    from .operator import Operator
+
+CLASSES: dict[str, type[Primitive]] = {}
+FUNCTIONS: dict[str, Operator] = {}
+
+_ARITHMETIC = {"__add__", "__sub__", "__mul__", "__truediv__", "__floordiv__", "__mod__", "__pow__", "__matmul__"}
+_ARITHMETIC |= {"__and__", "__or__", "__xor__"}
+_COMPARISONS = {"__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"}
+
+
+class Primitive(Versioned):
+    """The base of the operator classes, such as `ops.MatMul`. It is MindSpore's name; the IR's primitives differ."""
+
+    operator: ClassVar[Operator]
+    constructor: ClassVar[inspect.Signature]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        convention = self.operator.convention
+        values = {each.name: each.default for each in convention.attributes}
+        if args or kwargs or inspect.Parameter.empty in values.values():
+            with blaming(self.name):
+                try:
+                    values |= self.constructor.bind(*args, **kwargs).arguments
+                except TypeError as error:
+                    raise ArgumentTypeError(f"was constructed wrongly: {error}.") from None
+                convention.check_attributes(values)
+        vars(self).update(values)
+
+    def __call__(self, *args: Any) -> Any:
+        return self.operator(*args, **{name: vars(self)[name] for name in self.constructor.parameters})
+
+    def __repr__(self) -> str:
+        return f"Prim[{self.name}]"
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    def add_prim_attr(self, name: str, value: Any) -> Self:
+        setattr(self, name, value)
+        return self
+
+
+def publish(spelling: str, record: Operator) -> None:
+    if spelling.startswith("."):
+        _define_method(spelling[1:], record)
+    elif spelling[0].isupper():
+        parameters = [each.replace(kind=each.POSITIONAL_OR_KEYWORD) for each in record.convention.attributes]
+        members = {"operator": record, "constructor": inspect.Signature(parameters), "__doc__": record.__doc__}
+        CLASSES[spelling] = type(spelling, (Primitive,), members | {"__module__": __name__})
+    else:
+        FUNCTIONS[spelling] = record
+
+
+def __getattr__(name: str) -> type[Primitive]:
+    """Where pickle finds the operator classes."""
+    if name not in CLASSES:
+        raise AttributeError(name)
+    return CLASSES[name]
+
+
+def _define_method(name: str, record: Operator) -> None:
+    """Outside a compiled function, methods run at once in either mode: `x[i]` in a loop should not compile."""
+
+    def method(self: Tensor, *args: Any, **attrs: Any) -> Any:
+        return record.run(self, *args, **attrs)
+
+    def arithmetic(self: Tensor, other: Any) -> Any:
+        return record.run(self, Tensor(other) if isinstance(other, list | tuple) else other)
+
+    def reflected(self: Tensor, other: Any) -> Any:
+        if isinstance(other, np.ndarray):  # an array on the left gives an array
+            return getattr(other, name)(self.asnumpy())
+        return record.run(Tensor(other) if isinstance(other, list | tuple) else other, self)
+
+    def comparison(self: Tensor, other: Any) -> Any:
+        if isinstance(other, list | np.ndarray):
+            return record.run(self, Tensor(other))
+        return record.run(self, other) if isinstance(other, Tensor | int | float | np.generic) else NotImplemented
+
+    setattr(Tensor, name, arithmetic if name in _ARITHMETIC else comparison if name in _COMPARISONS else method)
+    if name in _ARITHMETIC:
+        setattr(Tensor, f"__r{name[2:]}", reflected)
