@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 
 from ..ir import scalar
@@ -72,6 +73,10 @@ def _sums(node: Node) -> bool:
     return node.prim.kind in (Kind.REDUCTION, Kind.CONTRACTION)
 
 
+class _NotComputed(Exception):
+    pass
+
+
 class _Body:
     """Computes elements of a body's values on demand, each once."""
 
@@ -97,16 +102,30 @@ class _Body:
         return scalar.make("store", value.dtype, value, index=self.offset(number, at), detail=number)
 
     def element(self, value: Value, at: At) -> Scalar:
-        node, known = value.node, self.computed[value]
-        if at not in known:
-            if node.prim is INPUT:
-                known[at] = self.load(self.numbers[value], at)
-            elif node.prim.element:
-                operands = [Operand(x.dtype, x.shape, lambda at, x=x: self.element(x, at)) for x in node.operands]
-                known[at] = node.prim.element(at, *operands, **node.attrs)
-            else:
-                raise IRError(f"A fused node cannot compute a {node.prim} on the way to its result.")
-        return known[at]
+        """A rule that reads an element not yet computed is tried again after it: recursion would go too deep."""
+        pending = [(value, at)]
+        while pending:
+            wanted, where = pending[-1]
+            try:
+                self.computed[wanted][where] = self._apply_rule(wanted, where)
+                pending.pop()
+            except _NotComputed as missing:
+                pending.append(missing.args)
+        return self.computed[value][at]
+
+    def _apply_rule(self, value: Value, at: At) -> Scalar:
+        node = value.node
+        if node.prim is INPUT:
+            return self.load(self.numbers[value], at)
+        if node.prim.element is None:
+            raise IRError(f"A fused node cannot compute a {node.prim} on the way to its result.")
+        operands = [Operand(each.dtype, each.shape, partial(self._known, each)) for each in node.operands]
+        return node.prim.element(at, *operands, **node.attrs)
+
+    def _known(self, value: Value, at: At) -> Scalar:
+        if at not in self.computed[value]:
+            raise _NotComputed(value, at)
+        return self.computed[value][at]
 
 
 def _scatter_nests(body: _Body, node: Node, at: At) -> list[Nest]:

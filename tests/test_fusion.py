@@ -1,11 +1,14 @@
 """What becomes one kernel, and why the rest does not. Every program is also checked against eager calls."""
 
+import functools
+
 import numpy as np
 import pytest
 from support import compile_and_check, normal
 
 import mindspore as ms
 from cellc.ir.primitives import FUSED
+from cellc.passes.fusion import MAX_STATEMENTS
 from cellc.passes.memory import arena_size
 from mindspore import nn, ops
 
@@ -100,6 +103,11 @@ def test_a_long_chain_is_cut_into_kernels_of_bounded_size():
 
     program = compile_and_check(chain, normal(20))
     assert 5 < len(program.kernels) < 20
+
+
+def test_the_deepest_kernel_needs_no_deep_recursion():
+    program = compile_and_check(lambda x: functools.reduce(lambda y, _: abs(y), range(MAX_STATEMENTS), x), normal(9))
+    assert len(program.kernels) == 1
 
 
 def test_a_repeated_stencil_does_not_grow_exponentially():
