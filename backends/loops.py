@@ -24,6 +24,10 @@ class Product:
     column: Var
     panel: int
 
+    @property
+    def factors(self) -> tuple[Scalar, ...]:
+        return self.total.args[0].args
+
 
 @dataclass(frozen=True)
 class Nest:

@@ -19,6 +19,13 @@ WORTH_CACHING = 8  # instructions
 SMALL_EXPONENTS = {*range(-6, 7)} - {0}  # no such power of a float32 leaves the range of float64
 
 
+def whole_or_rest(name: str, whole_below: int, whole: int, rest: int) -> list[tuple[str, int]]:
+    """The header and the width of each branch, for steps that are of whole width except perhaps the last."""
+    if whole_below and rest:
+        return [(f"if {name} < {whole_below}", whole), ("else", rest)]
+    return [("", rest or whole)]
+
+
 class LoopWriter(Writer):
     """A vector spans several registers: LLVM splits it, which unrolls the loop at no cost in source."""
 
@@ -63,11 +70,9 @@ class LoopWriter(Writer):
             if vector is None or vector not in loops:
                 body()
                 return task.extent
-            whole, rest = vector.extent // lanes * lanes, vector.extent % lanes
-            cases = (
-                [(f"if {vector.name} < {whole}", lanes), ("else", rest)] if whole and rest else [("", rest or lanes)]
-            )
-            for header, count in cases:
+            for header, count in whole_or_rest(
+                vector.name, vector.extent // lanes * lanes, lanes, vector.extent % lanes
+            ):
                 with self.scope(header, {vector: count}):
                     body()
         return task.extent

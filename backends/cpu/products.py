@@ -13,7 +13,7 @@ from ...ir.scalar import Scalar, substitute
 from ...ir.types import I64
 from ..loops import Nest, Product
 from .code import Code, finish
-from .loop_writer import LoopWriter
+from .loop_writer import LoopWriter, whole_or_rest
 from .target import Target
 
 CACHED_BYTES = 1 << 18  # of a packed operand that stays in a core's own cache
@@ -31,63 +31,89 @@ class _Tiling:
 
 def write_product(nest: Nest, target: Target) -> Code | None:
     """None if the nest has no product, or its factors are not plain loads."""
-    product = nest.product
-    if product is None or not _fits_a_tile(product):
+    if nest.product is None or not _fits_a_tile(nest.product):
         return None
-    a, b = product.total.args[0].args
-    batch = [var for var in nest.loops if var in b.vars and var != product.column]
+    _, b = nest.product.factors
+    batch = [var for var in nest.loops if var in b.vars and var != nest.product.column]
     row_loops = [var for var in nest.loops if var not in b.vars]
     row = Var("row", trips(row_loops))
-    nest = nest.substitute(dict(zip(row_loops, unflatten(index_of(row), [v.extent for v in row_loops]), strict=True)))
-    assert nest.product
-    tiling = _choose_tiling(product, row.extent, trips(batch), target)
-
-    writer = LoopWriter(target)
-    block, tile = Var("block", tiling.blocks), Var("tile", tiling.tiles)
-    whole, rest = divmod(product.column.extent, product.panel)
-    panel = Var("panel", whole + bool(rest))
-    widths = (
-        [(f"if panel < {whole}", product.panel), ("else", rest)] if whole and rest else [("", rest or product.panel)]
-    )
-    sums = writer.scratch(a.dtype, tiling.rows * product.panel, "sums")
-    starts = writer.scratch(I64, tiling.rows, "starts")
-
-    def body() -> None:
-        writer.line(f"top = {writer.index((index_of(block) * tiling.tiles + index_of(tile)) * tiling.rows)}")
-        with writer.scope(f"if top < {row.extent}" * (tiling.blocks > 1)):
-            with writer.scope(f"for r in range({tiling.rows})", {row: 1}):
-                writer.line(f"row = top + r if top + r < {row.extent} else top")  # spare rows repeat the first
-                assert nest.product
-                first = nest.product.total.args[0].args[0]
-                writer.line(f"store({starts}, r, 1, {writer.index(_at_start(first, product))})")
-            for header, width in widths:
-                with writer.scope(header):
-                    _write_tile(writer, nest, tiling, (row, panel, tile), width, sums, starts)
-
-    tasks = writer.tasks([*batch, block, panel, tile], None, 1, body)
-    steps = trips(batch) * row.extent * product.column.extent * trips(product.total.over)
-    return finish(writer, "panels", tasks, steps / target.lanes(a.dtype))
+    position = unflatten(index_of(row), [var.extent for var in row_loops])
+    return _ProductWriter(nest.substitute(dict(zip(row_loops, position, strict=True))), batch, row, target).write()
 
 
-def _in_panel(index: Index, product: Product, panel: Index, lane: Var) -> Index:
-    return index.substitute({product.column: panel * product.panel + index_of(lane)})
+class _ProductWriter(LoopWriter):
+    """A task is one tile: some rows of one panel."""
+
+    def __init__(self, nest: Nest, batch: list[Var], row: Var, target: Target) -> None:
+        super().__init__(target)
+        assert nest.product
+        self.stores, self.product, self.batch, self.row = nest.stores, nest.product, batch, row
+        self.dtype = self.product.total.dtype
+        self.tiling = _choose_tiling(self.product, row.extent, trips(batch), target)
+        self.block, self.tile = Var("block", self.tiling.blocks), Var("tile", self.tiling.tiles)
+        self.whole_panels, self.last_width = divmod(self.product.column.extent, self.product.panel)
+        self.sums = self.scratch(self.dtype, self.tiling.rows * self.product.panel, "sums")
+        self.starts = self.scratch(I64, self.tiling.rows, "starts")
+
+    def write(self) -> Code:
+        panel = Var("panel", self.whole_panels + bool(self.last_width))
+        tasks = self.tasks([*self.batch, self.block, panel, self.tile], None, 1, self._task)
+        steps = trips([*self.batch, self.row, self.product.column, *self.product.total.over])
+        return finish(self, "panels", tasks, steps / self.target.lanes(self.dtype))
+
+    def _task(self) -> None:
+        height, rows = self.tiling.rows, self.row.extent
+        self.line(f"top = {self.index((index_of(self.block) * self.tiling.tiles + index_of(self.tile)) * height)}")
+        with self.scope(f"if top < {rows}"):  # the last block may be short
+            with self.scope(f"for r in range({height})", {self.row: 1}):
+                self.line(f"row = top + r if top + r < {rows} else top")  # spare rows repeat the first
+                self.line(f"store({self.starts}, r, 1, {self.index(self._at_start(self.product.factors[0]))})")
+            for header, width in whole_or_rest("panel", self.whole_panels, self.product.panel, self.last_width):
+                with self.scope(header):
+                    panel, lane = Var("panel", self.whole_panels), Var("lane", width)
+                    number = index_of(panel) if width == self.product.panel else Index(self.whole_panels)
+                    column = {self.product.column: number * self.product.panel + index_of(lane)}
+                    self._multiply(column, lane)
+                    self._epilogue(column, panel, lane)
+
+    def _at_start(self, factor: Scalar) -> Index:
+        return factor.index.substitute(dict.fromkeys(self.product.total.over, Index()))
+
+    def _multiply(self, column: dict[Var, Index], lane: Var) -> None:
+        a, b = substitute(self.product.factors, column)
+        steps = tuple((var.extent, a.index.stride(var), b.index.stride(var)) for var in self.product.total.over)
+        start = self._at_start(b).substitute({lane: Index()})
+        # While the tiles of a block use one panel, each fetches its part of the next.
+        depth, width = trips(self.product.total.over), self.product.panel
+        pace = -(-width // self.tiling.tiles) if self.tiling.prefetch else 0
+        ahead = start + depth * width + index_of(self.tile) * (depth * pace) if pace else Index()
+        name, rows, lanes = self.fresh("multiply"), self.tiling.rows, self.target.lanes(self.dtype)
+        self.definitions.append(f"{name} = register_tile({rows=}, width={lane.extent}, {lanes=}, {steps=}, {pace=})")
+        arguments = [self.sums, self.buffer(a), self.starts, self.buffer(b), self.index(start), self.index(ahead)]
+        self.line(f"{name}({', '.join(arguments)})")
+
+    def _epilogue(self, column: dict[Var, Index], panel: Var, lane: Var) -> None:
+        total = scalar.make("tile", self.dtype, index=index_of(self.row) + index_of(lane))
+        bottom, rows, width = f"top + {self.tiling.rows}", self.row.extent, lane.extent
+        header = f"for row in range(top, {bottom} if {bottom} < {rows} else {rows})"
+        self.line("lane = 0")
+        with self.scope(header, {lane: width, panel: 1, self.row: 1}):
+            self.names[total] = self.assign(f"load({self.sums}, (row - top) * {width}, {width})")
+            self.nest([], None, 1, substitute(self.stores, column, {self.product.total: total}))
 
 
 def _fits_a_tile(product: Product) -> bool:
-    factors = product.total.args[0].args
+    factors = product.factors
     if any(factor.op != "load" or factor.args for factor in factors) or product.column in factors[0].vars:
         return False
     lane = Var("lane", product.panel)
-    contiguous = _in_panel(factors[1].index, product, index_of(Var("panel", 2)), lane).stride(lane) == 1
+    column = index_of(Var("panel", 2)) * product.panel + index_of(lane)
+    contiguous = factors[1].index.substitute({product.column: column}).stride(lane) == 1
     return contiguous and all(factor.index.stride(var) is not None for factor in factors for var in product.total.over)
 
 
-def _at_start(factor: Scalar, product: Product) -> Index:
-    return factor.index.substitute(dict.fromkeys(product.total.over, Index()))
-
-
 def _choose_tiling(product: Product, rows: int, batch: int, target: Target) -> _Tiling:
-    a, _ = product.total.args[0].args
+    a, _ = product.factors
     vectors = -(-min(product.panel, product.column.extent) // target.lanes(a.dtype))
 
     def time(height: int) -> float:
@@ -102,37 +128,3 @@ def _choose_tiling(product: Product, rows: int, batch: int, target: Target) -> _
     first_bytes = (a.index.high - a.index.low) * a.dtype.itemsize / batch
     blocks = max(1, min(math.ceil(first_bytes / ROW_BLOCK_BYTES), tiles // 8))
     return _Tiling(height, -(-tiles // blocks), blocks, prefetch=True)
-
-
-def _write_tile(
-    writer: LoopWriter, nest: Nest, tiling: _Tiling, loops: tuple[Var, Var, Var], width: int, sums: str, starts: str
-) -> None:
-    product, (row, panel, tile) = nest.product, loops
-    assert product
-    lane = Var("lane", width)
-    whole = product.column.extent // product.panel
-    number = index_of(Var(panel.name, whole)) if width == product.panel else Index(whole)
-    column = {product.column: number * product.panel + index_of(lane)}
-    a, b = product.total.args[0].args
-    (b,) = substitute([b], column)
-    steps = tuple((var.extent, a.index.stride(var), b.index.stride(var)) for var in product.total.over)
-    b_start = _at_start(b, product).substitute({lane: Index()})
-
-    # While the tiles of a block use one panel, each fetches its part of the next.
-    depth = trips(product.total.over)
-    pace = -(-product.panel // tiling.tiles) if tiling.prefetch else 0
-    ahead = b_start + depth * product.panel + index_of(tile) * (depth * pace) if pace else Index()
-    name = writer.fresh("multiply")
-    shape = f"rows={tiling.rows}, width={width}, lanes={writer.target.lanes(a.dtype)}, steps={steps}, pace={pace}"
-    writer.definitions.append(f"{name} = register_tile({shape})")
-    arguments = [sums, writer.buffer(a), starts, writer.buffer(b), writer.index(b_start), writer.index(ahead)]
-    writer.line(f"{name}({', '.join(arguments)})")
-
-    total = scalar.make("tile", product.total.dtype, index=index_of(row) + index_of(lane))
-    stores = substitute(nest.stores, column, {product.total: total})
-    writer.line("lane = 0")
-    bound = {lane: width, Var(panel.name, whole): 1, row: 1}
-    bottom = f"top + {tiling.rows}"
-    with writer.scope(f"for row in range(top, {bottom} if {bottom} < {row.extent} else {row.extent})", bound):
-        writer.names[total] = writer.assign(f"load({sums}, (row - top) * {width}, {width})")
-        writer.nest([], None, 1, stores)
