@@ -42,6 +42,8 @@ def test_the_whole_message(mode):
         (lambda x: nn.Dense(3, 4)(x.half()), TypeError, "Dense needs operands of one dtype"),
         (lambda x: x.add(x, alpha=2), TypeError, "Add has no argument 'alpha' in cellc"),
         (lambda x: P.Assign()(x[0, :1], x[:1, :1]), ValueError, "Assign cannot put"),
+        (lambda x: ops.pad(x[:, :0], (1, 0), "replicate"), ValueError, "pad cannot pad axis 1"),
+        (lambda x: ops.pad(x, (3, 0), "reflect"), ValueError, "pad cannot pad axis 1"),
         (lambda x: P.Tile()(x, (-1, 1)), ValueError, "Tile cannot repeat"),
         (lambda x: P.Tile()(x, [2]), TypeError, "Tile needs a tuple"),
         (lambda x: P.Tile()(x, (2.0,)), TypeError, "Tile needs whole numbers"),

@@ -222,7 +222,8 @@ def padded(x: Tensor, padding: Sequence[Sequence[int]], mode: str = "constant", 
     if mode == "constant":
         return apply(prims.PAD, x, constant(value, x.dtype.numpy), padding=pairs)
     for axis, pair in enumerate(pairs):
-        if min(pair) < 0 or (mode != "edge" and max(pair) > x.shape[axis] - (mode == "reflect") and any(pair)):
+        widest = math.inf if mode == "edge" and x.shape[axis] else max(x.shape[axis] - (mode == "reflect"), 0)
+        if min(pair) < 0 or max(pair) > widest:
             raise ShapeError(f"cannot pad axis {axis} of {x.ir_type} by {pair} in the mode {mode!r}.")
         if any(pair):
             positions = np.pad(np.arange(x.shape[axis]), pair, mode)  # pyright: ignore
