@@ -7,9 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from ..ir.types import TensorType
+from ..ir.types import ALIGNMENT, TensorType
 
-ALIGNMENT = 64
 RECYCLED_FROM = 1 << 16  # bytes. The allocator reuses smaller blocks itself; larger ones would pay page faults
 SPARES = 2  # for each result: a caller often holds one call's result during the next
 

@@ -9,7 +9,6 @@ from ..ir import scalar
 from ..ir.errors import IRError
 from ..ir.graph import INPUT, Graph, Node, Value
 from ..ir.index import At, Index, Var, covers, flatten, index_of, invert, listed_vars, span, split_vars, unflatten
-from ..ir.primitive import Kind
 from ..ir.primitives import CONV, SCATTER
 from ..ir.primitives.indexing import scatter_positions
 from ..ir.scalar import Operand, Scalar, substitute, walk
@@ -67,14 +66,15 @@ def lower(kernel: Node) -> list[Nest]:
             raise IRError(f"A fused node cannot store its result {position}: the first does not read all of it once.")
         stores.append(body.store(position, where, body.computed[output][where]))
     nest = Nest(listed_vars(at), tuple(stores))
-    sums = [(value, where) for value, seen in body.computed.items() if _sums(value.node) for where in seen]
+    sums = [
+        (value, where)
+        for value, seen in body.computed.items()
+        if value.node.prim.kind.has_inner_loops
+        for where in seen
+    ]
     if len(sums) == 1 and (tiled := _around_product(body, nest, *sums[0])):
         return [_merge_loops(tiled)]
     return [_arrange(nest, first=[index for _, where in sums for index in where])]
-
-
-def _sums(node: Node) -> bool:
-    return node.prim.kind in (Kind.REDUCTION, Kind.CONTRACTION)
 
 
 class _NotComputed(Exception):

@@ -18,14 +18,13 @@ from ..backends.cache import write_atomically
 from ..backends.program import Program, SharedSlot
 from ..ir.errors import ArgumentError, UnsupportedError
 from ..ir.graph import Graph
-from ..ir.primitive import recorder
 from ..ir.printer import to_file_text
 from ..passes.pipeline import Observer
 from .context import settings
 from .guards import Guards
 from .origins import user_origin
 from .signature import PLAIN_VALUES, StandIns, describe
-from .tensor import Tensor, active_trace
+from .tensor import Tensor, active_trace, untracked
 from .trace import Trace, Traced
 from .trees import leaves, map_leaves
 
@@ -61,7 +60,7 @@ class Compiled:
         return methods[self]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if recorder.get() and (trace := active_trace()):
+        if trace := active_trace():
             trace.watcher.watch_call(self.function)
             return self.function(*args, **kwargs)
         return self.run(args, kwargs)
@@ -79,8 +78,8 @@ class Compiled:
         arrays = found.values()
         outputs = _run_with_writes(entry, list(arrays)) if entry.shared or entry.written else entry.program.run(arrays)
         if entry.template is Tensor:
-            return _result(outputs[0])
-        tensors = map(_result, outputs)
+            return untracked(outputs[0])
+        tensors = map(untracked, outputs)
         return map_leaves(lambda leaf: next(tensors) if leaf is Tensor else leaf, entry.template)
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Trace, Any]:
@@ -126,12 +125,6 @@ def trace_call(trace: Trace, function: Callable[..., Any], args: Any, kwargs: An
     trace.watcher.watch_call(function)
     with trace.active():
         return map_leaves(lambda leaf: leaf.snapshot() if isinstance(leaf, Tensor) else leaf, function(*args, **kwargs))
-
-
-def _result(array: np.ndarray) -> Tensor:
-    tensor = object.__new__(Tensor)
-    tensor._data = array
-    return tensor
 
 
 def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> Any:

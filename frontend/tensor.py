@@ -188,6 +188,13 @@ def wrap(data: np.ndarray | Value) -> Tensor:
     return tensor
 
 
+def untracked(array: np.ndarray) -> Tensor:
+    """Like `wrap`, but no trace is told of it."""
+    tensor = Tensor.__new__(Tensor)
+    tensor._data = array
+    return tensor
+
+
 def array_of(tensor: Tensor) -> np.ndarray:
     if not isinstance(data := tensor._data, np.ndarray):
         raise escaped(tensor)

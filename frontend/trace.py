@@ -27,7 +27,7 @@ from ..ir.primitive import Primitive, recorder
 from ..ir.primitives import CONST
 from .origins import running_operator, user_origin
 from .parameter import Parameter
-from .tensor import Tensor, active_trace, array_of, escaped
+from .tensor import Tensor, active_trace, array_of, escaped, untracked
 from .watcher import Watcher
 
 log = logging.getLogger("cellc")
@@ -74,8 +74,7 @@ class Trace:
 
     def add_argument(self, array: np.ndarray, name: str) -> Tensor:
         """A stand-in for the caller's tensor, which the function may also reach in another way."""
-        tensor = Tensor.__new__(Tensor)
-        tensor._data = array
+        tensor = untracked(array)
         self.inputs[id(tensor)] = tensor, self.graph.add_input(tensor.ir_type, name)
         self.arguments.append(tensor)
         return tensor

@@ -25,6 +25,10 @@ class Kind(Enum):
     BARRIER = auto()  # its result is always stored
     STRUCTURE = auto()  # never part of a kernel's body
 
+    @property
+    def has_inner_loops(self) -> bool:
+        return self in (Kind.REDUCTION, Kind.CONTRACTION)
+
 
 PRIMITIVES: dict[str, Primitive] = {}
 

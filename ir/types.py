@@ -12,6 +12,8 @@ from .errors import ArgumentError, UnsupportedError
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 
+ALIGNMENT = 64  # bytes: of the arena, and of each value that is placed in it
+
 BOOL = np.dtype(np.bool_)
 I8, I16, I32, I64 = (np.dtype(f"i{size}") for size in (1, 2, 4, 8))
 U8, U16, U32, U64 = (np.dtype(f"u{size}") for size in (1, 2, 4, 8))

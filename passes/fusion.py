@@ -6,7 +6,7 @@ stored. A group runs in the place of its root, and stores a further result only 
 groups are convex by construction and the sweep is linear.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ..ir import scalar
@@ -85,12 +85,12 @@ def _is_tiled(node: Node) -> bool:
 
 def _copy_results(graph: Graph) -> None:
     """Every result of a call is a fresh array that some kernel writes."""
-    seen: Counter[Value] = Counter()
+    seen: set[Value] = set()
     outputs = []
     for value in graph.outputs:
         written = value.node.prim is FUSED or (value.node.prim is not CONST and _is_fusible(value.node))
-        outputs.append(value if written and not seen[value] else graph.add(COPY, value, like=value.node.origin))
-        seen[value] += 1
+        outputs.append(value if written and value not in seen else graph.add(COPY, value, like=value.node.origin))
+        seen.add(value)
     graph.set_outputs(outputs)
 
 
@@ -99,7 +99,7 @@ def _epilogues(order: list[Node]) -> set[Node]:
     latest: dict[Node, int] = {}  # the place of the last reduction or product that a node depends on
     epilogues = set()
     for place, node in enumerate(order):
-        if node.prim.kind in (Kind.REDUCTION, Kind.CONTRACTION):
+        if node.prim.kind.has_inner_loops:
             latest[node] = place
         elif places := [latest[operand.node] for operand in node.operands if operand.node in latest]:
             source = order[latest.setdefault(node, max(places))]
@@ -134,7 +134,7 @@ def _join(group: Group, node: Node, positions: Reads, reads: dict[Value, dict[Gr
     for at, by_product in positions.items():
         if _is_tiled(node):
             group.has_tile = True
-        elif node.prim.kind in (Kind.REDUCTION, Kind.CONTRACTION):
+        elif node.prim.kind.has_inner_loops:
             group.rows.append(_loops_around(at))
         needed = _operand_reads(node, at)
         group.statements += max(1, len(needed) - 1) * (node.prim is not CONST)
@@ -180,7 +180,7 @@ def _refusal(group: Group, node: Node, positions: Reads, is_epilogue: bool) -> s
     if by_product := [at for at, flagged in positions.items() if flagged]:
         steps_evenly = kind is Kind.VIEW and node.prim is not PAD and all(_steps_evenly(node, at) for at in by_product)
         return "" if steps_evenly else "a matmul or convolution reads it from memory"
-    if kind in (Kind.REDUCTION, Kind.CONTRACTION):
+    if kind.has_inner_loops:
         if len(positions) > 1 or group.root.prim is SCATTER:
             return "its reader would compute it more than once"
         (at,) = positions
@@ -228,7 +228,7 @@ def _outline(graph: Graph, groups: list[Group]) -> None:
     stored: dict[Value, Value] = {}
     for group in groups:
         body, operands = extract(group.members[::-1], group.results)
-        heaviest = max(group.members, key=lambda node: node.prim.kind in (Kind.CONTRACTION, Kind.REDUCTION))
+        heaviest = max(group.members, key=lambda node: node.prim.kind.has_inner_loops)
         operands = [stored.get(operand, operand) for operand in operands]
         kernel = graph.add_node(FUSED, operands, {"why": group.why, "body": body}, heaviest.origin)
         stored.update(zip(group.results, kernel.results, strict=True))

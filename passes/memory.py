@@ -5,8 +5,7 @@ from collections import defaultdict
 
 from ..ir.graph import Graph, Node, Value
 from ..ir.primitives import FUSED
-
-ALIGNMENT = 64
+from ..ir.types import ALIGNMENT
 
 
 def lifetimes(graph: Graph, order: list[Node]) -> list[tuple[list[Value], list[Value]]]:

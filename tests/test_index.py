@@ -10,10 +10,6 @@ from cellc.ir.index import Index, Var, covers, flatten, index_of, invert, span, 
 VARS = [Var("a", 6), Var("b", 4), Var("c", 3)]
 
 
-def value(index, **values):
-    return eval(repr(index), values)
-
-
 def random_expression(choose, depth):
     if not depth:
         var = choose.choice(VARS)

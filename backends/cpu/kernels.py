@@ -6,6 +6,7 @@ from dataclasses import replace
 from ...ir.index import Var, index_of, trips
 from ...ir.scalar import Scalar, walk
 from ..loops import Nest
+from ..writer import SHUFFLE_STRIDE
 from .code import Code, finish
 from .loop_writer import LoopWriter
 from .products import write_product
@@ -57,7 +58,7 @@ def _registers_in_a_vector(nest: Nest, vector: Var | None, reductions: list[Scal
 def _follow_transposed_load(nest: Nest, vector: Var) -> Nest:
     """Where a load is gathered across rows, go along those rows innermost, so that every line is used whole."""
     for each in walk(nest.stores):
-        if each.op == "load" and abs(each.index.stride(vector) or 0) > 4:
+        if each.op == "load" and abs(each.index.stride(vector) or 0) > SHUFFLE_STRIDE:
             for var in nest.loops:
                 if each.index.stride(var) == 1:
                     return replace(nest, loops=(*(other for other in nest.loops if other != var), var))

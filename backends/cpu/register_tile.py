@@ -73,18 +73,17 @@ class _Tile:
     def run(self, steps: Sequence[Step], a_at: Lanes, b_at: Lanes, blocked: bool) -> None:
         (extent, a_stride, b_stride), inner = steps[0], steps[1:]
 
-        def repeat(count: int, jump: int, first: int, body: Any) -> None:
-            if count:
-                with cgutils.for_range(builder(), INT64(count)) as loop:
-                    step = Lanes.of_scalar(loop.index, I64) * jump + first
-                    body(a_at + step * a_stride, b_at + step * b_stride)
+        def repeat(count: int, jump: int, body: Any) -> None:
+            with cgutils.for_range(builder(), INT64(count)) as loop:
+                step = Lanes.of_scalar(loop.index, I64) * jump
+                body(a_at + step * a_stride, b_at + step * b_stride)
 
         if inner:
-            repeat(extent, 1, 0, lambda a_at, b_at: self.run(inner, a_at, b_at, blocked))
+            repeat(extent, 1, lambda a_at, b_at: self.run(inner, a_at, b_at, blocked))
             return
         size = min(extent, BLOCK if blocked else UNROLL)
         run = self.block if blocked else self.unrolled
-        repeat(extent // size, size, 0, lambda a_at, b_at: run((size, a_stride, b_stride), a_at, b_at))
+        repeat(extent // size, size, lambda a_at, b_at: run((size, a_stride, b_stride), a_at, b_at))
         if rest := extent % size:
             run((rest, a_stride, b_stride), a_at + (extent - rest) * a_stride, b_at + (extent - rest) * b_stride)
 
