@@ -7,7 +7,7 @@ demo: .venv/ready
 	$(BIN)/python examples/demo.py
 
 test: .venv/dev-ready
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto
 
 check: .venv/dev-ready
 	$(BIN)/ruff check .
@@ -28,7 +28,7 @@ clean:
 	touch $@
 
 .venv/dev-ready: .venv/ready
-	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
+	$(BIN)/pip install -q -c constraints.txt -e ".[dev,cuda]"
 	touch $@
 
 .venv-%/ready: benchmarks/requirements-%.txt

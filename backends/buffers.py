@@ -1,13 +1,17 @@
-"""Aligned arrays, and large results whose memory is used again once nothing refers to them."""
+"""Where arrays live. On the host: aligned arrays, and large results whose memory is used again."""
 
 import weakref
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
 from ..ir.types import ALIGNMENT, TensorType
+from .cuda.device import DeviceArray
+
+Array: TypeAlias = np.ndarray | DeviceArray
 
 RECYCLED_FROM = 1 << 16  # bytes. The allocator reuses smaller blocks itself; larger ones would pay page faults
 SPARES = 2  # for each result: a caller often holds one call's result during the next
@@ -25,8 +29,7 @@ def aligned_copy(array: np.ndarray) -> np.ndarray:
     return copy
 
 
-def allocator(type: TensorType) -> Callable[[], np.ndarray]:
-    """A function that returns arrays of this type that nothing else refers to."""
+def _allocator(type: TensorType) -> Callable[[], np.ndarray]:
     shape, dtype, size = type.shape, type.dtype, type.nbytes
     if size < RECYCLED_FROM:
         return partial(np.empty, shape, dtype)
@@ -43,3 +46,32 @@ def allocator(type: TensorType) -> Callable[[], np.ndarray]:
         return array.reshape(shape)
 
     return allocate
+
+
+class Memory(Protocol):
+    """The host's, or a GPU's. `str()` names it."""
+
+    def put(self, array: Array, /) -> Array:
+        """The array itself if kernels here can use it, or else a copy that they can."""
+        ...
+
+    def allocator(self, type: TensorType, /) -> Callable[[], Array]:
+        """A function that returns arrays of this type that nothing else refers to."""
+        ...
+
+
+class _Host:
+    put = staticmethod(np.asarray)
+    allocator = staticmethod(_allocator)
+
+    def __str__(self) -> str:
+        return "CPU"
+
+
+HOST: Memory = _Host()
+
+
+def overlap(a: Array, b: Array) -> bool:
+    """Whether two contiguous arrays share memory. The host and its GPUs have one space of addresses."""
+    starts = [each.address if isinstance(each, DeviceArray) else each.ctypes.data for each in (a, b)]
+    return max(starts) < min(starts[0] + a.nbytes, starts[1] + b.nbytes)

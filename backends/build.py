@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,14 +11,25 @@ from ..ir.interpreter import evaluate
 from ..ir.primitive import Kind
 from ..ir.primitives import CHECK_INDEX, CONST, FUSED, PREPARE
 from ..passes.memory import arena_offset, arena_size
-from ..passes.pipeline import Observer, pipeline, run_passes
-from .buffers import aligned_copy
-from .cpu import executor, objects
-from .cpu.code import Code
-from .cpu.kernels import write_kernel
-from .cpu.target import Target, host
+from ..passes.pipeline import Observer, Pass, run_passes
+from .buffers import Array, Memory, aligned_copy
+from .cpu import backend as cpu
+from .cpu.target import host
+from .cuda import backend as cuda
 from .loops import lower
-from .program import FAULT_BYTES, Executable, Kernel, Program, Slot
+from .program import Executable, Program, Slot
+from .steps import Kernel, Place, Step
+
+Target: TypeAlias = cpu.Target | cuda.Target
+
+
+def _backend(target: Target) -> Any:
+    """A module with NAME, `memory`, `passes`, `write_kernel`, `describe` and `launcher`."""
+    return cpu if isinstance(target, cpu.Target) else cuda
+
+
+def passes_for(target: Target) -> dict[str, Pass]:
+    return _backend(target).passes(target)
 
 
 def build(
@@ -31,40 +43,40 @@ def build(
 ) -> Program:
     """Compile a graph, which the passes edit in place. See Program for the other arguments."""
     target = target or host()
-    run_passes(graph, pipeline(target.panel_width), observe)
-    arguments = len(graph.inputs) - len(slots)
-    lasting = _LastingArrays(graph, graph.inputs[arguments:])
-    passed = [*graph.inputs[:arguments], *graph.outputs]
-    places = {value: executor.Place(False, 1 + number, 0) for number, value in enumerate(passed)}
-    places |= {value: executor.Place(True, number, 0) for number, value in enumerate(lasting.values)}
-
-    def place(value: Value) -> executor.Place:
-        offset = arena_offset(value)
-        return places[value] if offset is None else executor.Place(False, 0, FAULT_BYTES + offset)
-
+    backend = _backend(target)
+    run_passes(graph, passes_for(target), observe)
     written = write_kernels(graph, target)
-    steps = [
-        executor.Step(objects.load_kernel(code.source, target), code.tasks, code.shares, list(map(place, buffers)))
-        for _, code, buffers in written
-    ]
-    kernels = tuple(kernel for kernel, _, _ in written)
-    executable = Executable("cpu", kernels, executor.launcher(steps), lasting.bind, arena_size(graph))
+    arguments = len(graph.inputs) - len(slots)
+    passed = [*graph.inputs[:arguments], *graph.outputs]
+    places = {value: Place(False, 1 + number, 0) for number, value in enumerate(passed)}
+    lasting = _LastingArrays(graph, graph.inputs[arguments:], backend.memory(target))
+
+    def place(value: Value) -> Place:
+        if (offset := arena_offset(value)) is not None:
+            return Place(False, 0, offset)
+        return places[value] if value in places else Place(True, lasting.number(value), 0)
+
+    steps = [Step(kernel, code, list(map(place, buffers))) for kernel, code, buffers in written]
+    launch = backend.launcher(steps, arena_size(graph), target)
+    executable = Executable(backend.NAME, lasting.memory, tuple(step.kernel for step in steps), launch, lasting.bind)
     return Program(graph, executable, slots, updates, single)
 
 
-def write_kernels(graph: Graph, target: Target) -> list[tuple[Kernel, Code, list[Value]]]:
+def write_kernels(graph: Graph, target: Target) -> list[tuple[Kernel, Any, list[Value]]]:
     """For a graph that has been through the passes: each kernel, its code, and the values that it is passed."""
-    written: list[tuple[Kernel, Code, list[Value]]] = []
+    backend = _backend(target)
+    written: list[tuple[Kernel, Any, list[Value]]] = []
     for node in graph.ordered(FUSED):
         values = (*node.operands, *node.results)
         for nest in lower(node):
-            code = write_kernel(nest, target)
-            kernel = Kernel(f"k{len(written)}_{_describe(node)}_{code.style}", code.source, _blamed(node).origin)
+            code = backend.write_kernel(nest, target)
+            name = f"k{len(written)}_{_summary(node)}_{code.style}"
+            kernel = backend.describe(name, code, _blamed(node).origin, target)
             written.append((kernel, code, [values[number] for number in code.buffers]))
     return written
 
 
-def _describe(kernel: Node) -> str:
+def _summary(kernel: Node) -> str:
     nodes = kernel.attrs["body"].ordered()
     computing = [node for node in nodes if node.prim.kind is not Kind.VIEW] or nodes
     return "_".join(list(dict.fromkeys(node.prim.name for node in computing if node.prim is not CONST))[:4])
@@ -79,17 +91,22 @@ def _blamed(kernel: Node) -> Node:
 class _LastingArrays:
     """The arrays that outlive a call: those of the slots, constants, and prepared weights."""
 
-    def __init__(self, graph: Graph, slots: list[Value]) -> None:
-        self.slots, self.nodes = slots, graph.ordered(CONST, PREPARE)
-        self.values = slots + [result for node in self.nodes for result in node.results]
-        self.computed: dict[Node, tuple[list[np.ndarray], list[np.ndarray]]] = {}
+    def __init__(self, graph: Graph, inputs: list[Value], memory: Memory) -> None:
+        self.inputs, self.nodes, self.memory = inputs, graph.ordered(CONST, PREPARE), memory
+        self.numbers: dict[Value, int] = {}  # only those that kernels read go to their memory
+        self.computed: dict[Node, tuple[list[Array], list[Array]]] = {}
 
-    def bind(self, arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
-        known = dict(zip(self.slots, arrays, strict=True))
+    def number(self, value: Value) -> int:
+        return self.numbers.setdefault(value, len(self.numbers))
+
+    def bind(self, slots: Sequence[Slot]) -> tuple[Array, ...]:
+        pairs = zip(self.inputs, slots, strict=True)
+        known = {value: slot.read(self.memory) if value in self.numbers else slot.array for value, slot in pairs}
         for node in self.nodes:
             operands = [known[operand] for operand in node.operands]
             last = self.computed.get(node)
             if last is None or not all(map(operator.is_, operands, last[0])):
-                last = self.computed[node] = operands, list(map(aligned_copy, evaluate(node, operands)))
+                results = evaluate(node, list(map(np.asarray, operands)))
+                last = self.computed[node] = operands, [self.memory.put(aligned_copy(each)) for each in results]
             known.update(zip(node.results, last[1], strict=True))
-        return tuple(known[value] for value in self.values)
+        return tuple(known[value] for value in self.numbers)

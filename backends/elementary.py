@@ -10,6 +10,7 @@ from decimal import Decimal
 import numpy as np
 
 from ..ir.types import F32, F64, I32
+from .conversions import convert
 from .lanes import INT32, Lanes, align, builder, call, fma, select, unless
 
 # Minimax fits: erf(x) / x - 1 in x * x on [0, 1], and log(erfc(x)) in x - 1 on [1, 4].
@@ -32,14 +33,14 @@ def from_libm(name: str, *operands: Lanes) -> Lanes:
     return vectors[0].like(result)
 
 
-def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
+def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
     result = Lanes.constant(coefficients[-1], x.dtype)
     for coefficient in coefficients[-2::-1]:
         result = fma(result, x, coefficient)
     return result
 
 
-def _ln2(x: Lanes) -> tuple[float, float]:
+def ln2(x: Lanes) -> tuple[float, float]:
     """ln 2 in two parts. The first is short, so that its product with an exponent is exact."""
     scale = 2 ** (np.finfo(x.dtype).nmant // 2)
     high = round(math.log(2) * scale) / scale
@@ -57,13 +58,13 @@ def _split_exp(x: Lanes, degree: int = 0) -> tuple[Lanes, Lanes]:
     # Adding this number pushes the fraction out, and leaves the rounded integer in the low bits.
     rounder = Lanes.constant(1.5 * 2 ** np.finfo(x.dtype).nmant, x.dtype)
     shifted = fma(x, 1 / math.log(2), rounder)
-    k, (high, low) = shifted - rounder, _ln2(x)
+    k, (high, low) = shifted - rounder, ln2(x)
     r = fma(k, -low, fma(k, -high, x))
-    series = _polynomial(r, [1 / math.factorial(n) for n in range(2, degree + 1)])
+    series = polynomial(r, [1 / math.factorial(n) for n in range(2, degree + 1)])
     return shifted.bits() - rounder.bits(), fma(r * r, series, r)
 
 
-def _two_to(k: Lanes, like: Lanes) -> Lanes:
+def two_to(k: Lanes, like: Lanes) -> Lanes:
     info = np.finfo(like.dtype)
     return ((k + (info.maxexp - 1)) << info.nmant).view(like.dtype)
 
@@ -73,36 +74,40 @@ def exp(x: Lanes) -> Lanes:
     # Kept apart, because arithmetic that underflows is slow and a masked softmax is full of it.
     vanishes = x < (info.minexp - info.nmant - 1) * math.log(2)
     k, p = _split_exp(select(vanishes, 0, _cap(x, (info.maxexp + 1) * math.log(2))))
-    half = _two_to(k >> 1, x)  # two factors reach the subnormal numbers and infinity
-    return select(vanishes, 0, fma(p, half, half) * _two_to(k - (k >> 1), x))
+    half = two_to(k >> 1, x)  # two factors reach the subnormal numbers and infinity
+    return select(vanishes, 0, fma(p, half, half) * two_to(k - (k >> 1), x))
 
 
 def expm1(x: Lanes) -> Lanes:
     k, p = _split_exp(select(x < -40, -40, _cap(x, (np.finfo(x.dtype).maxexp + 0.4) * math.log(2))))
-    half = _two_to(k - 1, x)  # 2**k itself may overflow where the result does not
+    half = two_to(k - 1, x)  # 2**k itself may overflow where the result does not
     return (fma(p, half, half - 0.5) * 2).intrinsic("copysign", x)
 
 
 def tanh(x: Lanes) -> Lanes:
     k, p = _split_exp(_cap(abs(x), 20) * 2)
-    scale = _two_to(k, x)
+    scale = two_to(k, x)
     grown = fma(p, scale, scale - 1)  # exp(2x) - 1, without cancellation near zero
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
 
-def log(x: Lanes) -> Lanes:
+def split_log(x: Lanes) -> tuple[Lanes, Lanes]:
+    """A whole k and an f such that x is 2**k * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2)."""
     info = np.finfo(x.dtype)
     subnormal = x < float(info.smallest_normal)
     bits = select(subnormal, x * 2.0**info.nmant, x).bits()
-    # x is 2**k * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
     exponent = (bits - Lanes.constant(math.sqrt(0.5), x.dtype).bits()) >> info.nmant
     f = (bits - (exponent << info.nmant)).view(x.dtype) - 1
-    k = exponent.apply("trunc", I32).apply("sitofp", x.dtype)
-    k = select(subnormal, k - info.nmant, k)
+    k = convert(exponent, I32).apply("sitofp", x.dtype)
+    return select(subnormal, k - info.nmant, k), f
+
+
+def log(x: Lanes) -> Lanes:
+    k, f = split_log(x)
     # log(1 + f) is 2 * atanh(s), and 2 * s is f - s * f.
     s = f / (f + 2)
-    series = s * s * _polynomial(s * s, [2 / n for n in range(3, 11 if x.dtype == F32 else 23, 2)])
-    high, low = _ln2(x)
+    series = s * s * polynomial(s * s, [2 / n for n in range(3, 11 if x.dtype == F32 else 23, 2)])
+    high, low = ln2(x)
     result = fma(k, high, fma(s, series - f, k * low) + f)
     result = select(x < math.inf, result, x)
     return select(x <= 0, select(x < 0, Lanes.constant(math.nan, x.dtype), -math.inf), result)
@@ -124,7 +129,7 @@ def _sine(name: str, x: Lanes, quarter_turns: int) -> Lanes:
         shifted = fma(wide, 1 / math.pi, quarter_turns / 2) + rounder
         turns = shifted - rounder - quarter_turns / 2
         r = fma(turns, -_PI_LOW, fma(turns, -_PI_HIGH, wide))
-        series = r * _polynomial(r * r, [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)])
+        series = r * polynomial(r * r, [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)])
         result = (series.bits() ^ (shifted.bits() << 63)).view(F64).apply("fptrunc", F32)
         return result if quarter_turns else select(x.equals(0), x, result)
 
@@ -143,10 +148,10 @@ def erf(x: Lanes) -> Lanes:
     if x.dtype != F32:
         return from_libm("erf", x)
     size = abs(x)
-    k, p = _split_exp(_polynomial(_cap(size, 4) - 1, _ERF_FAR))
-    scale = _two_to(k, x)
+    k, p = _split_exp(polynomial(_cap(size, 4) - 1, _ERF_FAR))
+    scale = two_to(k, x)
     far = (-fma(p, scale, scale) + 1).intrinsic("copysign", x)
-    return select(size < 1, fma(x, _polynomial(x * x, _ERF_NEAR), x), far)
+    return select(size < 1, fma(x, polynomial(x * x, _ERF_NEAR), x), far)
 
 
 def whole_power(x: Lanes, exponent: int) -> Lanes:
@@ -167,8 +172,13 @@ def power(x: Lanes, y: Lanes) -> Lanes:
         return from_libm("pow", x, y)
     t = log(abs(x).apply("fpext", F64)) * y.apply("fpext", F64)
     k, p = _split_exp(select(t < -110, -110, _cap(t, 90)), degree=8)
-    scale = _two_to(k, t)
-    result = select(y.equals(0) | abs(x).equals(1), 1, fma(p, scale, scale).apply("fptrunc", F32))
+    scale = two_to(k, t)
+    return signed_power(x, y, fma(p, scale, scale).apply("fptrunc", F32))
+
+
+def signed_power(x: Lanes, y: Lanes, size: Lanes) -> Lanes:
+    """x ** y, given exp(y * log|x|)."""
+    result = select(y.equals(0) | abs(x).equals(1), 1, size)
     whole = y.intrinsic("trunc").equals(y)
     odd = whole & ~(y * 0.5).intrinsic("trunc").equals(y * 0.5)
     result = select((x.bits() < 0) & odd, -result, result)

@@ -1,17 +1,14 @@
-"""The vocabulary of generated kernels: each name, and the function that emits its LLVM instructions."""
+"""The vocabulary that all devices' kernels share: each name, and the function that emits its LLVM instructions."""
 
 import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from numba.core import cgutils
-
-from ..ir.types import ALL, I32, I64, U64, DType, extremes
+from ..ir.types import ALL, I64, U64, extremes
 from . import elementary
 from .conversions import convert, convert_half_natively
-from .lanes import INT64, Lanes, align, builder, call, element_type, select, shuffle
-from .memory_access import Buffer, gather, load, load_where, scatter, store, stored_as
+from .lanes import Lanes, align, builder, select, shuffle
 from .writer import type_name
 
 
@@ -74,41 +71,8 @@ def _ramp(start: Lanes, count: int, stride: int) -> Lanes:
     return start + Lanes.lane_numbers(I64, count) * stride
 
 
-def _run_within(start: Lanes, count: int, size: Lanes) -> Lanes:
-    """`within` for consecutive indices, which needs only narrow lanes."""
-    lanes = Lanes.lane_numbers(I32, count)
-    low, high = (convert(edge.intrinsic("smax", 0).intrinsic("smin", count), I32) for edge in (-start, size - start))
-    return (lanes >= low) & (lanes < high)
-
-
 def _quotient(index: Lanes, by: Lanes) -> Lanes:
     return select(index < 0, index - (by - 1), index) / by
-
-
-def _checked(fault: Buffer, position: Lanes, size: Lanes, index: Lanes) -> Lanes:
-    """Record the first position that is out of range, as (1, index, size). The executor stops after this kernel."""
-    position, size, index = align(position, size, index)
-    bad = position.view(U64) >= size.view(U64)
-    with builder().if_then(bad.any(), likely=False):
-        words = [Lanes.constant(word, I64) for word in range(3)]
-        with builder().if_then(load(fault, words[0], 1).equals(0).first()):
-            bits = bad.as_integer()
-            lane = call(f"llvm.cttz.{bits.type.intrinsic_name}", bits.type, bits, cgutils.false_bit)
-            found = [Lanes.of_scalar(builder().extract_element(each.value, lane), I64) for each in (index, size)]
-            for word, value in zip(words, [words[1], *found], strict=True):
-                store(fault, word, 1, value)
-    return position
-
-
-def _argument(dtype: DType, args: Lanes, number: int) -> Buffer:
-    address = builder().load(builder().inttoptr((args + 8 * number).first(), INT64.as_pointer()))
-    return Buffer(builder().inttoptr(address, element_type(stored_as(dtype)).as_pointer()), dtype)
-
-
-def _scratch(dtype: DType, size: int) -> Buffer:
-    pointer = cgutils.alloca_once(builder(), element_type(stored_as(dtype)), size)
-    pointer.align = 64
-    return Buffer(pointer, dtype)
 
 
 def _splat(x: Lanes, count: int) -> Lanes:
@@ -119,11 +83,11 @@ def _from_llvm(name: str) -> Callable[[Lanes], Lanes]:
     return lambda x: x.intrinsic(name)
 
 
-_COMBINERS = {"add": operator.add, "mul": operator.mul, "minimum": _minimum, "maximum": _maximum}
+COMBINERS = {"add": operator.add, "mul": operator.mul, "minimum": _minimum, "maximum": _maximum}
 
 INTRINSICS: dict[str, Callable[..., Any]] = {
     # The elementwise primitives, by name.
-    **_COMBINERS,
+    **COMBINERS,
     "sub": operator.sub,
     "div": _divide,
     "rem": _remainder,
@@ -143,20 +107,14 @@ INTRINSICS: dict[str, Callable[..., Any]] = {
     **{name: _from_llvm(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
     **{name: getattr(elementary, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos")},
     # Faster forms of some, which a writer may choose.
-    **{each.__name__: each for each in (elementary.whole_power, elementary.half_power, convert_half_natively)},
+    **{each.__name__: each for each in (elementary.half_power, convert_half_natively)},
     # Lanes and indices.
-    **{f"fold_{name}": partial(_fold, combine) for name, combine in _COMBINERS.items()},
+    **{f"fold_{name}": partial(_fold, combine) for name, combine in COMBINERS.items()},
     "splat": _splat,
     "first": Lanes.first,
     "ramp": _ramp,
     "quotient": _quotient,
     "modulo": lambda index, by: index - _quotient(index, by) * by,
     "within": lambda index, size: index.view(U64) < size.view(U64),
-    "run_within": _run_within,
-    "checked": _checked,
-    # Memory.
-    **{function.__name__: function for function in (load, load_where, gather, store, scatter)},
     **{type_name(dtype): partial(lambda dtype, x: convert(x, dtype), dtype) for dtype in ALL},
-    **{f"{type_name(dtype)}_buffer": partial(_argument, dtype) for dtype in ALL},
-    **{f"{type_name(dtype)}_scratch": partial(_scratch, dtype) for dtype in ALL},
 }

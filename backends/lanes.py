@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from llvmlite import ir
 
-from ..ir.types import BOOL, F32, F64, DType
+from ..ir.types import BOOL, F16, F32, F64, DType
 
 building: ContextVar[ir.IRBuilder] = ContextVar("building")
 INT32, INT64 = ir.IntType(32), ir.IntType(64)
@@ -71,6 +71,7 @@ class Lanes:
     @staticmethod
     def constant(number: float, dtype: DType) -> Lanes:
         element = float(dtype.type(number)) if dtype.kind == "f" else int(number)
+        element = int(np.float16(element).view(np.uint16)) if dtype == F16 else element
         return Lanes(vector_type(dtype, 1)([element]), dtype)
 
     @staticmethod
@@ -159,7 +160,7 @@ class Lanes:
         return self ^ -1
 
     def __neg__(self) -> Lanes:
-        return self.like(builder().fneg(self.value)) if self.dtype.kind == "f" else self * -1
+        return Lanes.constant(-0.0, self.dtype) - self  # NVVM's LLVM has no `fneg`; newer ones make one of this
 
     def __abs__(self) -> Lanes:
         return self.intrinsic("fabs") if self.dtype.kind == "f" else select(self < 0, -self, self)
@@ -214,5 +215,5 @@ def unless(rare: Any, usual: Callable[[], Lanes], otherwise: Callable[[], Lanes]
 
 
 def fma(a: Lanes, b: Operand, c: Operand) -> Lanes:
-    """Rounded once where the CPU has the instruction, twice where it has not."""
+    """Rounded once where the processor has the instruction, twice where it has not."""
     return a.intrinsic("fmuladd", b, c) if a.dtype.kind == "f" else a * b + c

@@ -140,8 +140,8 @@ def _scatter_nests(body: _Body, node: Node, at: At) -> list[Nest]:
     count = base.type.size * updates.shape[0] // updates.type.size
     row = scalar.lookup(body.element(rows, row_at), count)
     target, value = (*unflatten(row, row_shape), *update_at[1:]), body.element(updates, update_at)
-    if node.attrs["op"] == "add":
-        value = scalar.compute("add", value.dtype, body.load(len(body.numbers), target), value)
+    if (op := node.attrs["op"]) != "set":
+        value = scalar.compute(op, value.dtype, body.load(len(body.numbers), target), value)
     inner = _arrange(Nest(listed_vars(update_at[1:]), (body.store(0, target, value),)), keep=row_at[0].vars)
     loops = (Var("u0", updates.shape[0]), *inner.loops)
     return [fill, Nest(loops, inner.stores, destination=scalar.make("position", rows.dtype, index=row), rows=count)]
@@ -153,10 +153,11 @@ def _around_product(body: _Body, nest: Nest, product: Value, at: At) -> Nest | N
     values = invert(at, product.shape, own) if panel else None
     if not panel or values is None or values.keys() != set(nest.loops):
         return None
-    total = body.element(product, own)
+    element = body.element(product, own)
+    total = element.args[0] if element.op == "cast" else element  # float16 is totalled in float32
     if total.op != "reduce":
         return None
-    stores = substitute(nest.stores, values, {body.computed[product][at]: total})
+    stores = substitute(nest.stores, values, {body.computed[product][at]: element})
     # A grouped convolution's first factor depends on the group of a column, which this split sets apart.
     splits = split_vars(factor.index for factor in total.args[0].args[:1])
     splits = {var: value for var, value in splits.items() if not var.depth}

@@ -2,8 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,8 @@ from numba.core.compiler_machinery import PassManager
 from numba.extending import intrinsic, models, register_model
 
 from ..ir.types import DType, short_name
-from .intrinsics import INTRINSICS
 from .lanes import INT64, Lanes, building, element_type, vector_type
-from .memory_access import Buffer, stored_as
+from .pointers import Buffer, stored_as
 
 _NUMBA: Any = registry.cpu_target
 
@@ -27,9 +25,9 @@ class _Vector(types.Type):
 
 
 class _Pointer(types.Type):
-    def __init__(self, dtype: DType) -> None:
-        self.element, self.llvm = dtype, element_type(stored_as(dtype)).as_pointer()
-        super().__init__(f"{short_name(dtype)}_buffer")
+    def __init__(self, dtype: DType, space: int) -> None:
+        self.element, self.llvm = dtype, element_type(stored_as(dtype)).as_pointer(space)
+        super().__init__(f"{short_name(dtype)}_buffer{space}")
 
 
 for _kind in (_Vector, _Pointer):
@@ -85,13 +83,14 @@ def _numba_type(result: Any) -> Any:
     if isinstance(result, Lanes):
         return _Vector(result.dtype, result.count)
     if isinstance(result, Buffer):
-        return _Pointer(result.dtype)
+        return _Pointer(result.dtype, result.pointer.type.addrspace)
     return types.none if result is None else types.int64
 
 
-@cache
-def vocabulary() -> dict[str, Any]:
-    return {"inf": math.inf, "nan": math.nan} | {name: expose(emit) for name, emit in INTRINSICS.items()}
+def vocabulary(intrinsics: Mapping[str, Callable[..., Any]]) -> dict[str, Any]:
+    """The globals of a kernel's source."""
+    exposed = {name: expose(emit) for name, emit in intrinsics.items()}
+    return {"__name__": "kernel", "inf": math.inf, "nan": math.nan, **exposed}
 
 
 class _Pipeline(compiler.CompilerBase):
@@ -140,22 +139,36 @@ class _Collector(codegen.CodeLibrary):
 
 def to_llvm(function: Callable[..., Any], symbol: str) -> str:
     """A module whose one visible symbol is `function` as the C function `int64 symbol(int64, int64, int64)`."""
+    return str(lower(function, symbol, [None] * 3, returns=True).module)
+
+
+def lower(
+    function: Callable[..., Any], symbol: str, parameters: Sequence[tuple[DType, int] | None], returns: bool
+) -> ir.Function:
+    """`function` as a C function, the one visible symbol of a module of its own.
+
+    A parameter is a buffer's dtype and address space, or None for an int64. If it `returns`, then an int64.
+    """
     flags: Any = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.forceinline = True
     flags.nrt, flags.error_model = False, "numpy"
     typing, target = _NUMBA.typing_context, _NUMBA.target_context
     library = _Collector(target.codegen(), symbol)
-    arguments = (types.int64,) * 3
+    arguments = tuple(_Pointer(*each) if each else types.int64 for each in parameters)
     pipeline: Any = _Pipeline
     compiled = compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library, pipeline)
     for each in library.module.global_values:
-        if isinstance(each, ir.GlobalVariable) or not each.is_declaration:
+        if each.initializer is not None if isinstance(each, ir.GlobalVariable) else not each.is_declaration:
             each.linkage = "internal"
         else:  # LLVM would abort the process when it loads the code
             assert "numba" not in each.name, f"a kernel calls a function of Numba's: {each.name}"
-    entry = ir.Function(library.module, ir.FunctionType(INT64, [INT64] * 3), symbol)
-    builder, returns = ir.IRBuilder(entry.append_basic_block()), compiled.signature.return_type
+    signature = ir.FunctionType(INT64 if returns else ir.VoidType(), map(target.get_value_type, arguments))
+    entry = ir.Function(library.module, signature, symbol)
+    builder, result_type = ir.IRBuilder(entry.append_basic_block()), compiled.signature.return_type
     inner = library.get_function(compiled.fndesc.mangled_name)
-    _, result = target.call_conv.call_function(builder, inner, returns, arguments, entry.args)
-    builder.ret(INT64(0) if returns == types.none else result)
-    return library.get_llvm_str()
+    _, result = target.call_conv.call_function(builder, inner, result_type, arguments, entry.args)
+    if returns:
+        builder.ret(INT64(0) if result_type == types.none else result)
+    else:
+        builder.ret_void()
+    return entry

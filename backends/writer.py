@@ -5,23 +5,25 @@ promotion rules never apply. No text of the user's reaches the source.
 """
 
 import itertools
+from abc import ABC, abstractmethod
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from ..ir.index import Div, Index, Lookup, Mod, Var, vars_of
+from ..ir.index import Atom, Div, Index, Lookup, Mod, Var, vars_of
 from ..ir.scalar import Scalar, value_of, walk
-from ..ir.types import BOOL, DType, short_name
-
-SHUFFLE_STRIDE = 4  # up to this stride, one wide load and a shuffle beat a gather
+from ..ir.types import BOOL, F16, F32, DType, short_name
 
 
 def type_name(dtype: DType) -> str:
     return "boolean" if dtype == BOOL else short_name(dtype)
 
 
-class Writer:
-    """A device's subclass writes the loops, those of reductions included."""
+class Writer(ABC):
+    """A device's subclass writes the loops, those of reductions included, and the accesses to memory."""
+
+    converts_half: bool  # whether the device has instructions for that
+    small_exponents: Container[int]  # those that its `whole_power` takes
 
     def __init__(self) -> None:
         self.lines: list[str] = []
@@ -33,8 +35,25 @@ class Writer:
         self.definitions: list[str] = []  # outside the function
         self._serial = itertools.count()
 
-    def source(self) -> str:
-        head = [*self.definitions, "def kernel(args, begin, end):", *(f"    {line}" for line in self.prologue)]
+    @abstractmethod
+    def reduce(self, each: Scalar) -> str: ...
+
+    @abstractmethod
+    def load(self, each: Scalar, mask: str = "") -> str: ...
+
+    @abstractmethod
+    def store(self, each: Scalar, value: str) -> str: ...
+
+    @abstractmethod
+    def declare(self, name: str, access: Scalar) -> None:
+        """Make a buffer known, at its first use."""
+
+    @abstractmethod
+    def fault(self) -> str:
+        """The buffer in which a bad index is reported."""
+
+    def source(self, parameters: Iterable[str]) -> str:
+        head = [*self.definitions, f"def kernel({', '.join(parameters)}):", *(f"    {line}" for line in self.prologue)]
         return "\n".join(head + self.lines) + "\n"
 
     def line(self, text: str) -> None:
@@ -61,12 +80,8 @@ class Writer:
     def buffer(self, access: Scalar) -> str:
         if access.detail not in self.buffers:
             name = self.buffers[access.detail] = f"b{len(self.buffers)}"
-            self.prologue.append(f"{name} = {type_name(access.dtype)}_buffer(args, {len(self.buffers)})")
+            self.declare(name, access)
         return self.buffers[access.detail]
-
-    def scratch(self, dtype: DType, size: int, prefix: str) -> str:
-        self.prologue.append(f"{(name := self.fresh(prefix))} = {type_name(dtype)}_scratch({size})")
-        return name
 
     def emit(self, roots: Sequence[Scalar]) -> None:
         """Write all that `roots` need and that the variables in scope suffice for."""
@@ -97,18 +112,24 @@ class Writer:
                 if var and each.index.stride(var) == 1:
                     return self.assign(f"run_within({self.index(each.index)}, {self.lanes[var]}, {each.detail})")
                 return self.assign(f"within({self.vector(each.index)}, {each.detail})")
+            case "cast" if {each.dtype, each.args[0].dtype} == {F16, F32} and self.converts_half:
+                return self.assign(f"convert_half_natively({args[0]})")
             case "cast":
                 return self.assign(f"{type_name(each.dtype)}({args[0]})")
+            case "power" if each.dtype == F32 and value_of(each.args[1]) == 0.5:
+                return self.assign(f"half_power({args[0]})")
+            case "power" if each.dtype == F32 and (exponent := value_of(each.args[1])) in self.small_exponents:
+                return self.assign(f"whole_power({args[0]}, {int(exponent)})")
             case "checked":
-                args.insert(0, "i64_buffer(args, 0)")
+                args.insert(0, self.fault())
         return self.assign(f"{each.op}({', '.join(args)})")
-
-    def reduce(self, each: Scalar) -> str:
-        raise NotImplementedError
 
     def index(self, index: Index) -> str:
         """The index of the first lane, as a plain integer."""
-        return index.format(lambda atom: atom.name if isinstance(atom, Var) else f"first({self.names[atom.value]})")
+        return index.format(self.atom)
+
+    def atom(self, atom: Atom) -> str:
+        return f"first({self.names[atom.value]})" if isinstance(atom, Lookup) else ""
 
     def vector(self, index: Index) -> str:
         """The index of every lane."""
@@ -127,18 +148,3 @@ class Writer:
                 part = self.names[atom.value]
             text = f"add({text}, {part if c == 1 else f'mul({part}, {c})'})"
         return text
-
-    def load(self, each: Scalar, mask: str = "") -> str:
-        buffer, var = self.buffer(each), self.vector_var(each.vars)
-        lanes, stride = (self.lanes[var], each.index.stride(var)) if var else (1, 1)
-        if not stride or abs(stride) > SHUFFLE_STRIDE:
-            return f"gather({buffer}, {self.vector(each.index)}, {mask or 'boolean(1)'})"
-        if stride == 1 and not mask:
-            return f"load({buffer}, {self.index(each.index)}, {lanes})"
-        return f"load_where({buffer}, {self.index(each.index)}, {lanes}, {stride}, {mask or 'boolean(1)'})"
-
-    def store(self, each: Scalar, value: str) -> str:
-        var = self.vector_var(each.vars)
-        if var and each.index.stride(var) != 1:
-            return f"scatter({self.buffer(each)}, {self.vector(each.index)}, {value})"
-        return f"store({self.buffer(each)}, {self.index(each.index)}, {self.lanes[var] if var else 1}, {value})"

@@ -5,36 +5,43 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from ..backends.build import write_kernels
-from ..backends.cpu.target import host
+from ..backends.build import passes_for, write_kernels
 from ..frontend.cell import Cell
-from ..frontend.compile import trace_whole
+from ..frontend.compile import find_target, trace_whole
 from ..frontend.signature import construct_of
 from ..ir.errors import CellcError, IRError
 from ..ir.graph import Graph
 from ..ir.parser import parse
 from ..ir.printer import to_file_text
 from ..ir.types import parse_type
-from ..passes.pipeline import pipeline, run_passes
+from ..passes.pipeline import run_passes
 from .main import UsageError
 from .run import run_script
 
 
 def main(options: Namespace) -> None:
-    passes = pipeline(host().panel_width)
+    if options.ptx and options.target != "cuda":
+        raise UsageError("--ptx needs --target cuda.")
+    try:
+        target = find_target(options.target, options.arch)
+    except CellcError as error:
+        raise UsageError(error) from None
+    passes = passes_for(target)
     stages = ["traced", *passes]
     wanted = (options.after or stages[-1]).lower().replace("-", "_")
     if wanted not in (*stages, "all"):
         raise UsageError(f"there is no stage {options.after!r}. The stages are {', '.join(stages)}.")
+    shown = "ptx" if options.ptx else "source" if options.kernels else ""
 
     def show(stage: str, graph: Graph) -> None:
-        if wanted in (stage, "all") and not options.kernels:
+        if wanted in (stage, "all") and not shown:
             print(f"# {stage}\n{to_file_text(graph)}", end="\n" * (wanted == "all"))
 
     graph = _load(options.model, options.input)
     run_passes(graph, passes, show)
-    for kernel, _, _ in write_kernels(graph, host()) if options.kernels else ():
-        print(f"# {kernel.name}\n{kernel.source}")
+    if shown or (options.target == "cuda" and wanted in (stages[-1], "all")):
+        for kernel, _, _ in write_kernels(graph, target):
+            print(f"{'//' if options.ptx else '#'} {kernel}" + (f"\n{getattr(kernel, shown)}" if shown else ""))
 
 
 def _load(model: str, inputs: list[str]) -> Graph:

@@ -27,9 +27,12 @@ def _parser() -> argparse.ArgumentParser:
     dump.add_argument(
         "-i", "--input", action="append", default=[], metavar="TYPE", help="one for each argument: 'f32[1,784]'"
     )
+    dump.add_argument("--target", type=str.lower, choices=["cpu", "cuda"], default="cpu")
+    dump.add_argument("--arch", help="for cuda, such as sm_90 (default: that of the GPU, if there is one)")
     shown = dump.add_mutually_exclusive_group()
     shown.add_argument("--after", metavar="STAGE", help="'traced', the name of a pass, or 'all' (default: the last)")
     shown.add_argument("--kernels", action="store_true", help="print each kernel's source")
+    shown.add_argument("--ptx", action="store_true", help="print each CUDA kernel's PTX")
     return parser
 
 

@@ -6,34 +6,51 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.build import build
+from ..backends.build import Target, build
+from ..backends.cpu.target import host
+from ..backends.cuda.device import gpu
+from ..backends.cuda.target import for_arch
 from ..backends.program import Program
+from ..backends.sharing import is_on_gpu
 from ..ir.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ..ir.types import TensorType, parse_type
 from ..passes.pipeline import Observer
+from .context import settings
 from .jit import graph_saver, trace_call
 from .origins import blaming
 from .signature import argument_names
-from .tensor import Tensor
+from .tensor import Tensor, untracked
 from .trace import Trace, Traced
 from .trees import leaves
 
 
 def compile(
-    cell_or_function: Callable[..., Any], *example_inputs: Any, target: str = "cpu", observe: Observer | None = None
+    cell_or_function: Callable[..., Any],
+    *example_inputs: Any,
+    target: str = "cpu",
+    arch: str | None = None,
+    observe: Observer | None = None,
 ) -> Program:
     """Trace for inputs like these: arrays, Tensors or types such as "f32[1,3,224,224]".
 
     The Program follows later changes to Parameters' values. All other Python state is fixed as it is now.
+    `target` is "cpu" or "cuda". The latter builds with no GPU too, for an `arch` such as "sm_90".
     `observe(stage, graph)` is called with the traced graph and after each pass.
     """
     with blaming("cellc.compile"):
-        if target == "cuda":
-            raise UnsupportedError("has no back end for the target 'cuda'.")
-        if target != "cpu":
-            raise ArgumentError(f"needs the target 'cpu', but got {target!r}.")
+        chosen = find_target(target, arch)
         traced, single = trace_whole(cell_or_function, example_inputs)
-    return build(*traced, single=single, observe=observe or graph_saver(cell_or_function))
+        return build(*traced, single=single, observe=observe or graph_saver(cell_or_function), target=chosen)
+
+
+def find_target(name: str, arch: str | None) -> Target:
+    if name == "cuda":
+        return for_arch(arch, gpu(settings["device_id"]), settings["deterministic"] == "ON")
+    if name != "cpu":
+        raise ArgumentError(f"needs the target 'cpu' or 'cuda', but got {name!r}.")
+    if arch is not None:
+        raise ArgumentError(f"takes an architecture for the target 'cuda' only, but got {arch!r} for 'cpu'.")
+    return host()
 
 
 def trace_whole(function: Callable[..., Any], example_inputs: Sequence[Any]) -> tuple[Traced, bool]:
@@ -43,7 +60,7 @@ def trace_whole(function: Callable[..., Any], example_inputs: Sequence[Any]) -> 
     trace = Trace(compile_part=None)
     # Only the type of an argument is ever read.
     blanks = [np.broadcast_to(np.zeros((), type.dtype), type.shape) for type in map(_input_type, example_inputs)]
-    arguments = list(map(trace.add_argument, blanks, argument_names(function, len(blanks))))
+    arguments = list(map(trace.add_argument, map(untracked, blanks), argument_names(function, len(blanks))))
     result = trace_call(trace, function, arguments, {})
     with trace.active():
         outputs = [_output(leaf) for leaf in leaves(result) if leaf is not None]
@@ -56,6 +73,8 @@ def _input_type(example: Any) -> TensorType:
             return parse_type(example)
         except ArgumentError as error:
             raise ArgumentError(f"cannot read an input: {error.message}", error.hint) from None
+    if not isinstance(example, Tensor) and is_on_gpu(example):
+        return Tensor.from_dlpack(example).ir_type
     if not isinstance(example, Tensor | np.ndarray | np.generic):
         hint = "Fix other arguments beforehand, with functools.partial or a lambda."
         raise ArgumentTypeError(f"needs arrays, Tensors or types as inputs, but got {type(example).__name__}.", hint)

@@ -2,9 +2,13 @@
 
 import os
 import warnings
+from functools import cache
 from typing import Any
 
-from ..ir.errors import ArgumentError, ArgumentTypeError
+from ..backends.buffers import HOST, Memory
+from ..backends.cuda import device, target
+from ..ir.errors import ArgumentError, ArgumentTypeError, DeviceError
+from .origins import blaming
 
 __all__ = ["GRAPH_MODE", "PYNATIVE_MODE", "get_context", "set_context"]
 
@@ -13,12 +17,12 @@ GRAPH_MODE, PYNATIVE_MODE = 0, 1
 settings: dict[str, Any] = {
     "mode": PYNATIVE_MODE,
     "device_target": "CPU",
+    "device_id": 0,
+    "deterministic": "OFF",
     "save_graphs": False,
     "save_graphs_path": ".",
     # Kept and returned, but without effect: docs/semantics.md says so.
     "check_bprop": False,
-    "deterministic": "OFF",
-    "device_id": 0,
     "enable_auto_mixed_precision": False,
     "enable_graph_kernel": False,
     "enable_reduce_precision": True,
@@ -33,9 +37,19 @@ settings: dict[str, Any] = {
     "reserve_class_name_in_scope": True,
     "variable_memory_max_size": "0",
 }
-_CHOICES = {"mode": (GRAPH_MODE, PYNATIVE_MODE), "device_target": ("CPU", "GPU", "Ascend")}
+_CHOICES = {
+    "mode": (GRAPH_MODE, PYNATIVE_MODE),
+    "device_target": ("CPU", "GPU", "Ascend"),
+    "deterministic": ("ON", "OFF"),
+}
 _TYPES = {"save_graphs": int, "save_graphs_path": str | os.PathLike}
-_warned = {"CPU"}
+
+
+class Placement:
+    """Where the settings have tensors and their computations go."""
+
+    gpu: target.Target | None = None  # equal settings give the same object
+    memory: Memory = HOST
 
 
 def set_context(**changes: Any) -> None:
@@ -45,10 +59,30 @@ def set_context(**changes: Any) -> None:
             raise ArgumentTypeError(f"The context's {key} cannot be {value!r}: it is now {settings[key]!r}.")
         if key in _CHOICES and value not in _CHOICES[key]:
             raise ArgumentError(f"The context's {key} must be one of {_CHOICES[key]}, but got {value!r}.")
+    if not changes.keys().isdisjoint(["device_target", "device_id", "deterministic"]):
+        with blaming("set_context"):
+            gpu = _find_gpu(settings | changes)
+        Placement.gpu, Placement.memory = gpu, gpu.device if gpu else HOST
     settings.update(changes)
-    if (device := settings["device_target"]) not in _warned:
-        _warned.add(device)
-        warnings.warn(f"cellc has no back end for device_target={device!r}: everything runs on the CPU.", stacklevel=2)
+
+
+def _find_gpu(wanted: dict[str, Any]) -> target.Target | None:
+    if wanted["device_target"] == "Ascend":
+        _warn_once("cellc has no back end for device_target='Ascend': everything runs on the CPU.")
+    if wanted["device_target"] != "GPU":
+        return None
+    try:
+        return target.on_device(device.gpu(wanted["device_id"]), wanted["deterministic"] == "ON")
+    except DeviceError as error:
+        if device.setting() != "auto":
+            raise
+        _warn_once(f"device_target='GPU' {error.message} Everything runs on the CPU. {error.hint}".strip())
+        return None
+
+
+@cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, stacklevel=4)
 
 
 def get_context(attr_key: str) -> Any:

@@ -4,8 +4,7 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
+from ..backends.buffers import Array
 from .versioned import Versioned
 
 _MISSING = object()
@@ -47,7 +46,7 @@ class Guards:
         self.require(lambda: same_items(items_of(container), before))
         return before
 
-    def keep_array(self, array: np.ndarray) -> None:
+    def keep_array(self, array: Array) -> None:
         state = array.shape, array.tobytes()
         self.require(lambda: (array.shape, array.tobytes()) == state)
 

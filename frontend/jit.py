@@ -6,13 +6,12 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import MethodType
 from typing import Any
 
-import numpy as np
-
+from ..backends.buffers import Array, overlap
 from ..backends.build import build
 from ..backends.cache import write_atomically
 from ..backends.program import Program, SharedSlot
@@ -20,12 +19,13 @@ from ..ir.errors import ArgumentError, UnsupportedError
 from ..ir.graph import Graph
 from ..ir.printer import to_file_text
 from ..passes.pipeline import Observer
-from .context import settings
+from .context import Placement, settings
 from .guards import Guards
 from .origins import user_origin
+from .parameter import Parameter
 from .signature import PLAIN_VALUES, StandIns, describe
-from .tensor import Tensor, active_trace, untracked
-from .trace import Trace, Traced
+from .tensor import Tensor, active_trace, array_of, untracked
+from .trace import Trace, Traced, slot_of
 from .trees import leaves, map_leaves
 
 MAX_SIGNATURES = 256  # of one function; beyond that, the oldest is compiled again when it is next needed
@@ -37,16 +37,19 @@ class _Entry:
     program: Program
     template: Any  # the function's result, with the class Tensor in the place of each tensor
     written: tuple[int, ...]  # the arguments that the function assigns to; their new values follow the results
-    shared: tuple[np.ndarray, ...]  # the plain tensors that it captures, if it assigns to any plain tensor
-    assigned: tuple[np.ndarray, ...]
+    shared: tuple[Array, ...]  # the plain tensors that it captures, if it assigns to any plain tensor
+    assigned: tuple[Array, ...]
 
 
 class Compiled:
-    """A function that runs as a compiled graph, whatever the mode."""
+    """A function that runs as a compiled graph, whatever the mode.
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    One that is `general`, such as an operator, meets many Parameters and numbers, and specializes on them less.
+    """
+
+    def __init__(self, function: Callable[..., Any], general: bool = False) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.function = function
+        self.function, self.general = function, general
         self._entries: dict[Hashable, _Entry] = {}
         self._programs: dict[Hashable, Program] = {}  # a new trace often gives a graph that is compiled already
 
@@ -66,17 +69,21 @@ class Compiled:
         return self.run(args, kwargs)
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        key: list[Hashable] = [*kwargs]
-        found: dict[int, np.ndarray] = {}
-        describe((*args, *kwargs.values()) if kwargs else args, key, found)
+        key: list[Hashable] = [id(Placement.gpu), *kwargs]
+        found: dict[int, Tensor] = {}
+        describe((*args, *kwargs.values()) if kwargs else args, key, found, not self.general)
         entry = self._entries.get(signature := tuple(key))
         if entry is None or not entry.guards.hold():
             trace, result = self._trace(args, kwargs)
             if not trace.reusable:
                 return _finish_by_parts(trace, result)
             entry = _remember(self._entries, signature, self._entry(trace, result))
-        arrays = found.values()
-        outputs = _run_with_writes(entry, list(arrays)) if entry.shared or entry.written else entry.program.run(arrays)
+        if entry.shared or entry.written:
+            _refuse_shared_targets(entry, list(found.values()))
+        memory = entry.program.memory
+        outputs = entry.program.run([tensor._read(memory) for tensor in found.values()])
+        for number in reversed(entry.written):
+            slot_of(list(found.values())[number]).write(outputs.pop())
         if entry.template is Tensor:
             return untracked(outputs[0])
         tensors = map(untracked, outputs)
@@ -84,7 +91,7 @@ class Compiled:
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Trace, Any]:
         trace = Trace(self._compile)
-        arguments = StandIns(trace, self.function, args, kwargs)
+        arguments = StandIns(trace, self.function, args, kwargs, not self.general)
         result = trace_call(trace, self.function, arguments.args, arguments.kwargs)
         if arguments.write_back() or not trace.guards.hold():
             trace.needs_python("it changes Python state")
@@ -108,9 +115,10 @@ class Compiled:
 
     def _compile(self, traced: Traced) -> Program:
         sources = [id(slot.array if isinstance(slot, SharedSlot) else slot) for slot in traced.slots + traced.updates]
-        key = (str(traced.graph), len(traced.slots), *sources)
+        target = Placement.gpu and replace(Placement.gpu, general=self.general)
+        key = (target, str(traced.graph), len(traced.slots), *sources)
         if (program := self._programs.get(key)) is None:
-            program = _remember(self._programs, key, build(*traced, observe=graph_saver(self.function)))
+            program = _remember(self._programs, key, build(*traced, observe=graph_saver(self.function), target=target))
         return program
 
 
@@ -140,17 +148,14 @@ def _finish_by_parts(trace: Trace, result: Any) -> Any:
     return result
 
 
-def _run_with_writes(entry: _Entry, arrays: list[np.ndarray]) -> list[np.ndarray]:
+def _refuse_shared_targets(entry: _Entry, tensors: list[Tensor]) -> None:
     """The graph takes its inputs to be distinct, which matters only when it assigns to a plain tensor."""
-    targets = [arrays[number] for number in entry.written]
+    arrays = list(map(array_of, tensors))
+    targets = [arrays[number] for number in entry.written if not isinstance(tensors[number], Parameter)]
     for target in (*targets, *entry.assigned):
-        if sum(np.may_share_memory(target, array) for array in (*arrays, *entry.shared)) > 1:
+        if sum(overlap(target, array) for array in (*arrays, *entry.shared)) > 1:
             message = "A compiled function cannot assign to a tensor that shares its memory with another of its inputs."
             raise UnsupportedError(message).at(user_origin())
-    outputs = entry.program.run(arrays)
-    for target in reversed(targets):
-        target[...] = outputs.pop()
-    return outputs
 
 
 def function_name(function: Callable[..., Any]) -> str:

@@ -22,7 +22,7 @@ def _exported(module: ModuleType) -> dict[str, Any]:
 
 
 _LAYERS = _exported(nn) | {"get_activation": nn.get_activation}
-_OURS = {"compile": compile, "Program": Program}
+_OURS = {"compile": compile, "Program": Program, "from_dlpack": Tensor.from_dlpack}
 _JIT = {"jit": jit, "ms_function": jit}
 _PARAMETERS = {"Parameter": Parameter, "ParameterTuple": ParameterTuple}
 _COMMON = _exported(dtype) | _JIT | _PARAMETERS | {"Tensor": Tensor, "set_seed": initializer.set_seed}

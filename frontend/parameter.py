@@ -7,12 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..backends.buffers import Array, Memory
 from ..backends.program import Slot
 from ..ir.errors import ArgumentTypeError, UnsupportedError
 from ..ir.types import I32
 from .initializer import initializer
 from .origins import blaming
-from .tensor import Tensor, active_trace, as_dtype, constant
+from .tensor import Tensor, active_trace, constant, converted
 from .versioned import Versioned
 
 UNNAMED = "Parameter"
@@ -35,7 +36,7 @@ class Parameter(Tensor, Versioned):
             if type(default_input) is int:
                 default_input = constant(default_input, I32)
             source = default_input if isinstance(default_input, Tensor) else Tensor(default_input)
-        self.slot = Slot(source.asnumpy().copy())
+        self.slot = Slot(source._lent().copy())
         self.name = self.given_name = name or UNNAMED
         self.requires_grad = requires_grad
         self.layerwise_parallel, self.parallel_optimizer = layerwise_parallel, parallel_optimizer
@@ -43,15 +44,21 @@ class Parameter(Tensor, Versioned):
             trace.register(self)
 
     @property
-    def _data(self) -> np.ndarray:  # pyright: ignore[reportIncompatibleVariableOverride]
+    def _data(self) -> Array:  # pyright: ignore[reportIncompatibleVariableOverride]
         return self.slot.array
 
     @property
     def data(self) -> Self:
         return self
 
-    def _store(self, array: np.ndarray) -> None:
+    def _store(self, array: Array) -> None:
         self.slot.write(array.copy())
+
+    def _read(self, memory: Memory) -> Array:
+        return self.slot.read(memory)
+
+    def _lent(self) -> Array:
+        return super()._lent().copy()
 
     def asnumpy(self) -> np.ndarray:
         """A copy."""
@@ -66,7 +73,7 @@ class Parameter(Tensor, Versioned):
             if not isinstance(data, Tensor | int | float):
                 raise ArgumentTypeError(f"needs a Tensor or a number, but got {type(data).__name__}.")
             dtype = self._data.dtype
-            value = as_dtype(data, dtype) if isinstance(data, Tensor) else constant(data, dtype)
+            value = converted(data, dtype) if isinstance(data, Tensor) else constant(data, dtype)
             if value.shape != self.shape:
                 if active_trace():
                     raise UnsupportedError(f"cannot change the shape of {self.name} inside a compiled function.")

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Hashable
+from copy import copy as shallow_copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from .dtype import Type
 from .guards import items_of, same_items
 from .parameter import Parameter
-from .tensor import Tensor, array_of
+from .tensor import Tensor, array_of, untracked
 from .trace import Trace
 from .trees import is_mapping, is_sequence, map_items
 
@@ -31,24 +32,26 @@ class _Identity:
         return isinstance(other, _Identity) and other.target is self.target
 
 
-def describe(values: Any, key: list[Hashable], arrays: dict[int, np.ndarray]) -> None:
-    """Add each of `values` to a signature, and collect the arrays of their distinct tensors."""
+def describe(values: Any, key: list[Hashable], tensors: dict[int, Tensor], weights: bool) -> None:
+    """Add each of `values` to a signature, and collect the distinct tensors that become the graph's arguments.
+
+    With `weights`, a Parameter is not among them: the graph is compiled for that very one.
+    """
     for value in values:
-        if type(value) is Tensor or (isinstance(value, Tensor) and not isinstance(value, Parameter)):
-            if id(value) in arrays:
-                key.append(list(arrays).index(id(value)))
+        if type(value) is Tensor or _is_argument(value, weights):
+            if id(value) in tensors:
+                key.append(list(tensors).index(id(value)))
             else:
-                array = value._data
-                arrays[id(value)] = array if type(array) is np.ndarray else array_of(value)
-                key += (array.dtype, array.shape)
+                tensors[id(value)], data = value, value._data
+                key += (type(value), data.dtype, data.shape)
         elif isinstance(value, PLAIN_VALUES):  # 1, 1.0 and True differ, as do 0.0 and -0.0
             key += (type(value), repr(value) if isinstance(value, float | np.generic) else value)
         elif is_sequence(value):
             key += (type(value), len(value))
-            describe(value, key, arrays)
+            describe(value, key, tensors, weights)
         elif is_mapping(value):
             key += (type(value), tuple(value))
-            describe(value.values(), key, arrays)
+            describe(value.values(), key, tensors, weights)
         elif isinstance(value, np.ndarray):
             key += (np.ndarray, value.dtype, value.shape, value.tobytes())
         elif isinstance(value, slice):
@@ -57,11 +60,20 @@ def describe(values: Any, key: list[Hashable], arrays: dict[int, np.ndarray]) ->
             key.append(_Identity(value))
 
 
-class StandIns:
-    """The arguments, with each distinct plain Tensor made an input of the graph, in the order of `describe`."""
+def _is_argument(value: Any, weights: bool) -> bool:
+    return isinstance(value, Tensor) and not (weights and isinstance(value, Parameter))
 
-    def __init__(self, trace: Trace, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
-        self._trace = trace
+
+def _stand_in(tensor: Tensor) -> Tensor:
+    """Another object with the same memory, or the same slot."""
+    return shallow_copy(tensor) if isinstance(tensor, Parameter) else untracked(array_of(tensor))
+
+
+class StandIns:
+    """The arguments, with the tensors that `describe` collects made inputs of the graph, in its order."""
+
+    def __init__(self, trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any, weights: bool) -> None:
+        self._trace, self._weights = trace, weights
         self._entered: dict[int, Any] = {}  # by the id of the caller's object
         self._originals: dict[int, Any] = {}  # by the id of its stand-in
         self._copies: list[tuple[Any, tuple[Any, ...]]] = []  # each container's, with the items that it started with
@@ -74,8 +86,8 @@ class StandIns:
         if is_mapping(value) or is_sequence(value):
             entered = map_items(partial(self._enter, name), value)
             self._copies.append((entered, items_of(entered)))
-        elif isinstance(value, Tensor) and not isinstance(value, Parameter):
-            entered = self._trace.add_argument(array_of(value), name)
+        elif _is_argument(value, self._weights):
+            entered = self._trace.add_argument(_stand_in(value), name)
         else:
             self._trace.watcher.watch(entered := value)
         self._entered[id(value)], self._originals[id(entered)] = entered, value

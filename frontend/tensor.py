@@ -7,11 +7,15 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from ..backends import sharing
+from ..backends.buffers import HOST, Array, Memory
+from ..backends.cuda.device import DeviceArray
 from ..ir.errors import ArgumentTypeError, ShapeError, TraceError, UnsupportedError
 from ..ir.primitive import Primitive, bind, recorder
 from ..ir.primitives import CAST
 from ..ir.primitives.elementwise import convert
 from ..ir.types import BOOL, F32, I64, DType, Shape, TensorType
+from .context import Placement
 from .dtype import TYPES, Type, to_numpy
 from .origins import blaming, running_operator, user_origin
 
@@ -25,7 +29,7 @@ def active_trace() -> Trace | None:
 
 
 class Tensor:
-    _data: np.ndarray | Value  # an array is contiguous
+    _data: Array | Value  # an array is contiguous
     __array_priority__ = 100  # so that `np.float32(2) * tensor` is a Tensor
 
     def __init__(self, input_data: Any = None, dtype: Type | None = None, shape: Any = None, init: Any = None) -> None:
@@ -33,15 +37,15 @@ class Tensor:
             target = None if dtype is None else to_numpy(dtype)
             if isinstance(input_data, Tensor):
                 source = input_data.snapshot() if active_trace() or type(input_data) is not Tensor else input_data
-                self._adopt((source if target is None else as_dtype(source, target))._data)
+                self._adopt((source if target is None else converted(source, target))._data)
             elif input_data is None and shape is not None:
                 if init is None:
                     raise UnsupportedError("needs data or `init`: a placeholder with only a shape is not supported.")
-                self._adopt(np.array(init.generate(tuple(shape)), F32 if target is None else target))
+                self._adopt(_placed(np.array(init.generate(tuple(shape)), F32 if target is None else target)))
             else:
-                self._adopt(_to_array(input_data, target))
+                self._adopt(_placed(_to_array(input_data, target)))
 
-    def _adopt(self, data: np.ndarray | Value) -> None:
+    def _adopt(self, data: Array | Value) -> None:
         self._data = data
         if trace := active_trace():
             trace.register(self)
@@ -54,6 +58,38 @@ class Tensor:
                 raise ArgumentTypeError(f"needs an ndarray, but got {type(array).__name__}.")
             _check_dtype(array, array)
             return wrap(np.require(array, requirements=["C", "A", "E"]))
+
+    @staticmethod
+    def from_dlpack(source: Any) -> Tensor:
+        """Shares the memory of another library's contiguous array, on the host or on a GPU."""
+        with blaming("from_dlpack"):
+            array = sharing.share(source)
+            _check_dtype(array, array)
+            return wrap(array)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._lent().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return array_of(self).__dlpack_device__()
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """Only a plain Tensor on a GPU has one: this protocol could not keep a Parameter's copy alive."""
+        if not isinstance(self._data, DeviceArray) or self._lent() is not self._data:
+            raise AttributeError("Only a Tensor on a GPU, and no Parameter, has a __cuda_array_interface__.")
+        return self._data.__cuda_array_interface__
+
+    def _lent(self) -> Array:
+        """What another library may write to."""
+        trace = active_trace()
+        return trace.array_of(self) if trace else array_of(self)
+
+    @property
+    def device(self) -> str:
+        """Where the values are: "CPU", or a GPU such as "GPU:0"."""
+        data = self._data
+        return str(data.device) if isinstance(data, DeviceArray) else "CPU"
 
     @property
     def shape(self) -> Shape:
@@ -109,13 +145,16 @@ class Tensor:
         self[...] = value
         return self
 
-    def _store(self, array: np.ndarray) -> None:
+    def _store(self, array: Array) -> None:
         array_of(self)[...] = array
 
+    def _read(self, memory: Memory) -> Array:
+        return memory.put(array_of(self))
+
     def asnumpy(self) -> np.ndarray:
-        """The tensor's own memory: a write to it reaches the tensor."""
+        """The tensor's own memory, so that a write to it reaches the tensor; from a GPU, a copy."""
         trace = recorder.get()
-        return array_of(self) if trace is None else cast("Trace", trace).array_of(self)
+        return np.asarray(array_of(self) if trace is None else cast("Trace", trace).array_of(self))
 
     def numpy(self) -> np.ndarray:
         return self.asnumpy()
@@ -163,7 +202,7 @@ class Tensor:
         return format(self.item(), spec) if spec else str(self)
 
     def __repr__(self) -> str:
-        if not isinstance(self._data, np.ndarray) and not active_trace():
+        if not isinstance(self._data, Array) and not active_trace():
             return f"Tensor(shape={list(self.shape)}, dtype={self.dtype}, value= <left over from a trace>)"
         text = _format_values(self.asnumpy())
         return f"Tensor(shape={list(self.shape)}, dtype={self.dtype}, value={chr(10) if self.ndim > 1 else ' '}{text})"
@@ -181,22 +220,22 @@ class Tensor:
         __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __add__
 
 
-def wrap(data: np.ndarray | Value) -> Tensor:
+def wrap(data: Array | Value) -> Tensor:
     """A Tensor around a contiguous array or a traced value, without a copy."""
     tensor = Tensor.__new__(Tensor)
     tensor._adopt(data)
     return tensor
 
 
-def untracked(array: np.ndarray) -> Tensor:
+def untracked(array: Array) -> Tensor:
     """Like `wrap`, but no trace is told of it."""
     tensor = Tensor.__new__(Tensor)
     tensor._data = array
     return tensor
 
 
-def array_of(tensor: Tensor) -> np.ndarray:
-    if not isinstance(data := tensor._data, np.ndarray):
+def array_of(tensor: Tensor) -> Array:
+    if not isinstance(data := tensor._data, Array):
         raise escaped(tensor)
     return data
 
@@ -211,11 +250,21 @@ def escaped(tensor: Tensor) -> TraceError:
 def apply(prim: Primitive, *operands: Tensor, **attrs: Any) -> Tensor:
     """`bind`, for Tensors."""
     trace = active_trace()
-    return wrap(bind(prim, *map(trace.value_of if trace else array_of, operands), **attrs))
+    return wrap(bind(prim, *[trace.value_of(each) if trace else each._read(HOST) for each in operands], **attrs))
 
 
 def as_dtype(tensor: Tensor, dtype: DType) -> Tensor:
     return tensor if tensor._data.dtype == dtype else apply(CAST, tensor, dtype=dtype)
+
+
+def converted(tensor: Tensor, dtype: DType) -> Tensor:
+    """`as_dtype` for code outside operators, where only an operator would reach the GPU."""
+    return tensor if tensor._data.dtype == dtype else tensor.astype(TYPES[dtype])
+
+
+def _placed(array: np.ndarray) -> Array:
+    """In a trace, a new array is a constant, which the passes read."""
+    return array if active_trace() else Placement.memory.put(array)
 
 
 def constant(value: Any, dtype: DType) -> Tensor:
@@ -240,11 +289,11 @@ def _to_array(data: Any, dtype: DType | None) -> np.ndarray:
         return array if dtype is None or dtype == array.dtype else np.asarray(convert(array, dtype))
 
 
-def _check_dtype(array: np.ndarray, data: Any) -> None:
+def _check_dtype(array: Array, data: Any) -> None:
     if array.dtype.kind == "c":
         raise UnsupportedError("does not support complex numbers.")
     if array.dtype not in TYPES:
-        found = f"an array of dtype {array.dtype.str}" if isinstance(data, np.ndarray) else repr(data)[:60]
+        found = f"an array of dtype {array.dtype.str}" if isinstance(data, Array) else repr(data)[:60]
         raise ArgumentTypeError(f"needs booleans, integers or floats in this machine's byte order, but got {found}.")
 
 

@@ -19,6 +19,7 @@ from weakref import WeakValueDictionary
 import networkx as nx
 import numpy as np
 
+from ..backends.buffers import Array
 from ..backends.program import Program, SharedSlot, Slot
 from ..ir.errors import TraceError
 from ..ir.graph import INPUT, Graph, Value, extract
@@ -27,7 +28,7 @@ from ..ir.primitive import Primitive, recorder
 from ..ir.primitives import CONST
 from .origins import running_operator, user_origin
 from .parameter import Parameter
-from .tensor import Tensor, active_trace, array_of, escaped, untracked
+from .tensor import Tensor, active_trace, array_of, escaped
 from .watcher import Watcher
 
 log = logging.getLogger("cellc")
@@ -72,16 +73,15 @@ class Trace:
         finally:
             recorder.reset(token)
 
-    def add_argument(self, array: np.ndarray, name: str) -> Tensor:
-        """A stand-in for the caller's tensor, which the function may also reach in another way."""
-        tensor = untracked(array)
+    def add_argument(self, tensor: Tensor, name: str) -> Tensor:
+        """It must be a stand-in, since the function may also reach the caller's tensor in another way."""
         self.inputs[id(tensor)] = tensor, self.graph.add_input(tensor.ir_type, name)
         self.arguments.append(tensor)
         return tensor
 
     def register(self, tensor: Tensor) -> None:
         """A tensor that is made inside the trace is a constant, or a value of the graph."""
-        (self.constants if isinstance(tensor._data, np.ndarray) else self.live)[id(tensor)] = tensor
+        (self.constants if isinstance(tensor._data, Array) else self.live)[id(tensor)] = tensor
 
     def draws(self, tensor: Tensor) -> None:
         """This tensor was drawn at random, so it is an input rather than a constant."""
@@ -99,12 +99,12 @@ class Trace:
 
     def value_of(self, tensor: Tensor) -> Value:
         tensor = self._current(tensor)
-        if not isinstance(data := tensor._data, np.ndarray):
+        if not isinstance(data := tensor._data, Array):
             if data.node not in self.graph.dag:
                 raise escaped(tensor)
             return data
         if id(tensor) in self.constants:
-            return self.record(CONST, (), {"value": data.copy()})
+            return self.record(CONST, (), {"value": np.array(data)})
         if id(tensor) not in self.inputs:
             name = "captured"
             if is_parameter := isinstance(tensor, Parameter):
@@ -113,10 +113,10 @@ class Trace:
             self.inputs[id(tensor)] = tensor, self.graph.add_input(tensor.ir_type, name, weight=is_parameter)
         return self.inputs[id(tensor)][1]
 
-    def array_of(self, tensor: Tensor) -> np.ndarray:
+    def array_of(self, tensor: Tensor) -> Array:
         """The tensor's value, for Python to look at."""
         tensor = self._current(tensor)
-        if isinstance(tensor._data, np.ndarray):
+        if isinstance(tensor._data, Array):
             self._depend_on([tensor])
             return tensor._data
         value = self.value_of(tensor)
@@ -129,7 +129,7 @@ class Trace:
             if self.reusable:  # a constant, such as arithmetic on a shape
                 nodes = sorted((node for node in needed if node.prim is not INPUT), key=lambda node: node.rank)
                 graph, inputs = extract(nodes, [value])
-                return interpret(graph, [array_of(sources[given]) for given in inputs])[0].copy()
+                return interpret(graph, [np.asarray(array_of(sources[given])) for given in inputs])[0].copy()
         self.run_so_far()
         return array_of(tensor)
 
@@ -190,7 +190,7 @@ class Trace:
             if id(tensor) in self.writes:  # it changes on every call
                 self.graph.set_attrs(value.node, weight=False)
         self.graph.set_inputs([*self.graph.inputs[: len(self.arguments)], *(value for _, value in captured)])
-        return Traced(self.graph, [_slot(tensor) for tensor, _ in captured], list(map(_slot, written)))
+        return Traced(self.graph, [slot_of(tensor) for tensor, _ in captured], list(map(slot_of, written)))
 
     def _used_inputs(self) -> list[tuple[Tensor, Value]]:
         self.graph.sweep()
@@ -219,5 +219,5 @@ def _print(plain: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     plain(*args, **kwargs)
 
 
-def _slot(tensor: Tensor) -> Slot:
+def slot_of(tensor: Tensor) -> Slot:
     return tensor.slot if isinstance(tensor, Parameter) else SharedSlot(array_of(tensor))

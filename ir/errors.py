@@ -71,5 +71,13 @@ class UnsupportedError(CellcError, NotImplementedError):
     """Valid in MindSpore, but not implemented by cellc."""
 
 
+class DeviceError(CellcError, RuntimeError):
+    """There is no usable GPU, or its driver has reported a fault."""
+
+
+class DeviceMemoryError(DeviceError, MemoryError):
+    """The GPU has no room for an array."""
+
+
 class IRError(CellcError, ValueError):
     """A graph, or its text, is malformed."""

@@ -74,7 +74,7 @@ class Index:
         return isinstance(other, Index) and self.const == other.const and self.terms == other.terms
 
     def __repr__(self) -> str:
-        return self.format(lambda atom: atom.name if isinstance(atom, Var) else "?")
+        return self.format(lambda atom: "?" * isinstance(atom, Lookup))
 
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, int):
@@ -138,6 +138,11 @@ class Index:
             return None
         return self.terms.get(var, 0)
 
+    def distance(self, var: Var) -> float:
+        """How far the first step of `var` moves this index. Infinite where it does not, or where data decides."""
+        origin = dict.fromkeys(self.vars, Index())
+        return abs(self.substitute(origin | {var: Index(1)}).const - self.substitute(origin).const) or math.inf
+
     def atoms(self) -> Iterator[Atom]:
         """Every atom at any depth, inner ones first."""
         for atom in self.terms:
@@ -160,16 +165,15 @@ class Index:
 
         return total(rebuilt(atom) * c for atom, c in self.terms.items()) + self.const
 
-    def format(self, name: Callable[[Var | Lookup], str]) -> str:
-        """As a Python expression."""
+    def format(self, name: Callable[[Atom], str]) -> str:
+        """As a Python expression. `name` gives the text of each lookup, and may give that of any other atom."""
 
         def term(atom: Atom, c: int) -> str:
-            if isinstance(atom, Div | Mod):
+            text = atom.name if isinstance(atom, Var) else name(atom)
+            if not text and isinstance(atom, Div | Mod):
                 inner = atom.inner.format(name)
                 text = f"{inner if inner.isidentifier() else f'({inner})'} {'//' if isinstance(atom, Div) else '%'} "
                 text += str(atom.by)
-            else:
-                text = name(atom)
             return ("+ " if c > 0 else "- ") + text + f" * {abs(c)}" * (abs(c) != 1)
 
         parts = [term(atom, c) for atom, c in sorted(self.terms.items(), key=lambda item: -item[1])]

@@ -16,12 +16,12 @@ from ..ir.primitive import Kind
 from ..ir.primitives import CONST, COPY, FUSED, PAD, SCATTER
 from ..ir.primitives.indexing import scatter_positions
 from ..ir.scalar import Operand, Scalar
+from .splitting import Parts
 
 MAX_STATEMENTS = 160  # Numba's time grows with a kernel's length
 MAX_INDEX_LENGTH = 48
 SPARE_COST = 32  # vector instructions that a loop can repeat for each element while it waits for memory
 LAUNCH_COST = 1 << 16  # repeated work that costs less than a kernel of its own would
-FEW_ROWS, MANY_ELEMENTS = 4, 1 << 16
 
 Reads = dict[At, bool]
 """The positions at which a group reads a value. True marks a read by a matmul or a convolution."""
@@ -42,7 +42,7 @@ class Group:
     has_tile: bool = False
 
 
-def fuse(graph: Graph) -> None:
+def fuse(graph: Graph, parts: Parts) -> None:
     _copy_results(graph)
     order = graph.ordered()
     epilogues = _epilogues(order)
@@ -53,7 +53,7 @@ def fuse(graph: Graph) -> None:
             continue
         value, readers = node.result, reads.pop(node.result, {})
         outside = [user for user in graph.users(value) if user.prim.kind is Kind.STRUCTURE]
-        refusals = {group: _refusal(group, node, at, node in epilogues) for group, at in readers.items()}
+        refusals = {group: _refusal(group, node, at, node in epilogues, parts) for group, at in readers.items()}
         why = next(filter(None, refusals.values()), "")
         if outside or not readers:
             why = "it is a result" if outside else "it checks indices"
@@ -166,7 +166,7 @@ def _repeated_cost(group: Group, node: Node, positions: Reads) -> int:
     return node.prim.cost * max(0, sum(map(evaluations, positions)) - node.result.type.size)
 
 
-def _refusal(group: Group, node: Node, positions: Reads, is_epilogue: bool) -> str:
+def _refusal(group: Group, node: Node, positions: Reads, is_epilogue: bool, parts: Parts) -> str:
     """Why a group cannot compute this node itself, or "" if it can."""
     kind = node.prim.kind
     if kind in (Kind.BARRIER, Kind.SCATTER):
@@ -184,7 +184,7 @@ def _refusal(group: Group, node: Node, positions: Reads, is_epilogue: bool) -> s
         if len(positions) > 1 or group.root.prim is SCATTER:
             return "its reader would compute it more than once"
         (at,) = positions
-        return _tile_refusal(group, node, at) if _is_tiled(node) else _reduction_refusal(group, node, at)
+        return _tile_refusal(group, node, at) if _is_tiled(node) else _reduction_refusal(group, node, at, parts)
     repeated = _repeated_cost(group, node, positions)
     if repeated and is_epilogue:
         return "its reader would repeat it, and the product before it can store it"
@@ -208,7 +208,7 @@ def _tile_refusal(group: Group, node: Node, at: At) -> str:
     return ""
 
 
-def _reduction_refusal(group: Group, node: Node, at: At) -> str:
+def _reduction_refusal(group: Group, node: Node, at: At, parts: Parts) -> str:
     loops = _loops_around(at)
     if group.has_tile:
         return "its reader is the epilogue of a product"
@@ -218,7 +218,7 @@ def _reduction_refusal(group: Group, node: Node, at: At) -> str:
     partial = [other for other in group.rows if trips(other) < trips(group.loops)]
     if trips(loops) > node.result.type.size or not (whole or all(loops <= rows or rows <= loops for rows in partial)):
         return "its reader would compute it more than once"
-    if not whole and trips(loops) < FEW_ROWS and group.iterations > MANY_ELEMENTS:
+    if not whole and parts(trips(loops), group.iterations // trips(loops), True) > 1:
         return "its reader would be left with too few rows to share between threads"
     return ""
 

@@ -1,4 +1,4 @@
-"""Lays out the operands of matmuls and convolutions the way a register tile reads them.
+"""Lays out the operands of matmuls and convolutions the way a tile reads them.
 
 Packing is written as ordinary movement into a `copy` and back, so the interpreter can check it, and so that it
 fuses into the operand's producer, or moves into `prepare` when the operand is a weight.
@@ -42,6 +42,33 @@ def pack_operands(graph: Graph, panel_width: PanelWidth) -> None:
     merge_duplicates(graph)  # two products may share a weight
 
 
+def mark_products(graph: Graph, for_library: bool) -> None:
+    """For a tile in shared memory, which reads through any strides and masks: only convolutions' weights move.
+
+    A matmul that is `for_library` is stored as it is, since a library has no epilogue.
+    """
+    steady = steady_values(graph)
+    for node in graph.ordered(MATMUL, CONV):
+        a, b = node.operands
+        if not a.type.size or not b.type.size or node.attrs.get("panel"):
+            continue
+        if node.prim is CONV:
+            columns = b.shape[0] // node.attrs["groups"]
+            rows = node.result.type.size // b.shape[0]
+            b = _stored_as(graph, node, b, _filters_last(b)) if b in steady else b
+        else:
+            rows, columns = node.result.type.size // (b.shape[-1] * _matrices(b)), b.shape[-1]
+        attrs = node.attrs | ({"panel": columns} if min(rows, columns) >= NARROWEST else {})
+        result = graph.add(node.prim, a, b, like=node, **attrs)
+        alone = for_library and node.prim is MATMUL and a.dtype.kind == "f" and "panel" in attrs
+        graph.replace(node, graph.add(COPY, result, like=node) if alone else result)
+    merge_duplicates(graph)
+
+
+def _filters_last(w: Value) -> list[int]:
+    return [*range(2, w.type.rank), 1, 0]
+
+
 def _matrices(b: Value) -> int:
     return b.type.size // (b.shape[-1] * b.shape[-2])
 
@@ -51,7 +78,7 @@ def _packed_conv(graph: Graph, node: Node, x: Value, w: Value, panel_width: Pane
     filters, rank = w.shape[0] // groups, w.type.rank
     if filters < NARROWEST:
         # Plain loops run across the groups, as in a depthwise convolution, so those go innermost.
-        return graph.add(CONV, x, _stored_as(graph, node, w, [*range(2, rank), 1, 0]), like=node, **node.attrs)
+        return graph.add(CONV, x, _stored_as(graph, node, w, _filters_last(w)), like=node, **node.attrs)
     if any(map(any, padding)):  # a copy of the input costs less than a test in the innermost loop
         x = _zero_padded(graph, node, x, ((0, 0), (0, 0), *padding))
     width = panel_width(w.dtype, filters, w.type.size // w.shape[0])

@@ -13,9 +13,8 @@ from .cse import merge_duplicates
 from .fusion import fuse
 from .layout import choose_layouts
 from .memory import plan_memory
-from .packing import PanelWidth, pack_operands
 from .schedule import schedule
-from .splitting import split_long_nodes
+from .splitting import Parts, split_long_nodes
 from .tiles import fold_tiles
 from .weights import prepare_weights
 
@@ -24,7 +23,8 @@ Observer = Callable[[str, Graph], None]
 """Sees the graph as it was traced, and after each pass."""
 
 
-def pipeline(panel_width: PanelWidth) -> dict[str, Pass]:
+def pipeline(parts: Parts, own: dict[str, Pass]) -> dict[str, Pass]:
+    """All passes, with a target's own in their place."""
     return {
         "dead_code": Graph.sweep,
         "fold_constants": fold_constants,
@@ -33,10 +33,10 @@ def pipeline(panel_width: PanelWidth) -> dict[str, Pass]:
         "cse": merge_duplicates,
         "fold_batch_norm": fold_batch_norm,
         # What follows depends on the target.
-        "split": split_long_nodes,
-        "pack": partial(pack_operands, panel_width=panel_width),
+        "split": partial(split_long_nodes, parts=parts),
+        **own,
         "prepare_weights": prepare_weights,
-        "fuse": fuse,
+        "fuse": partial(fuse, parts=parts),
         "layout": choose_layouts,
         "schedule": schedule,
         "plan_memory": plan_memory,

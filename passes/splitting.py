@@ -1,5 +1,7 @@
 """Cuts up nodes that would make a poor kernel whole."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ..ir.graph import Graph, Node
@@ -8,17 +10,23 @@ from ..ir.primitives.movement import with_item
 from ..ir.scalar import identity
 from ..ir.types import computed_as
 
-PARTS = 32
-LONG = 1 << 17  # elements that are worth sharing between threads
 CONCAT_WIDTH = 8
 
+Parts = Callable[[int, int, bool], int]
+"""Into how many parts the target wants each row cut, to keep its threads busy.
 
-def split_long_nodes(graph: Graph) -> None:
+It is given the number of rows, their length, and whether they lie along the innermost axis.
+"""
+
+
+def split_long_nodes(graph: Graph, parts: Parts) -> None:
     for node in graph.ordered(REDUCE, CONCAT):
         if node.prim is CONCAT:
             _nest_concat(graph, node)
-        elif node.result.type.size < 8 and node.operands[0].type.size >= max(LONG, node.result.type.size):
-            _reduce_in_two_steps(graph, node)
+        elif rows := node.result.type.size:
+            x = node.operands[0].type
+            if (wanted := parts(rows, x.size // rows, x.rank - 1 in node.attrs["axes"])) > 1:
+                _reduce_in_two_steps(graph, node, wanted)
 
 
 def _nest_concat(graph: Graph, node: Node) -> None:
@@ -30,13 +38,13 @@ def _nest_concat(graph: Graph, node: Node) -> None:
     graph.set_operands(node, parts)
 
 
-def _reduce_in_two_steps(graph: Graph, node: Node) -> None:
+def _reduce_in_two_steps(graph: Graph, node: Node, wanted: int) -> None:
     """Threads share a kernel's results, so a long reduction with few results first gives partial ones."""
     (x,), op, axes = node.operands, node.attrs["op"], node.attrs["axes"]
-    axis = next((a for a in sorted(axes) if x.shape[a] >= PARTS), max(axes, key=x.shape.__getitem__))
+    axis = next((a for a in sorted(axes) if x.shape[a] >= wanted), max(axes, key=x.shape.__getitem__))
     size, wide = x.shape[axis], computed_as(x.dtype)
     x = graph.add(CAST, x, like=node, dtype=wide) if x.dtype != wide else x
-    parts = next((n for n in range(PARTS, 7, -1) if size % n == 0), min(size, PARTS))
+    parts = next((n for n in range(wanted, max(1, wanted // 4 - 1), -1) if size % n == 0), min(size, wanted))
     if size % parts:
         fill = graph.add(CONST, like=node, value=np.array(identity(op, wide), wide))
         x = graph.add(PAD, x, fill, like=node, padding=with_item([(0, 0)] * x.type.rank, axis, (0, -size % parts)))

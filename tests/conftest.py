@@ -7,7 +7,9 @@ import pytest
 _cache = tempfile.TemporaryDirectory(prefix="cellc-tests-")
 os.environ["CELLC_CACHE_DIR"] = _cache.name
 os.environ.setdefault("CELLC_THREADS", "3")
+os.environ.setdefault("CELLC_CUDA", "emulate")  # `make gpu-check` runs the same tests on a device
 
+from cellc.backends.cuda import device  # noqa: E402
 from mindspore import context  # noqa: E402
 
 
@@ -28,12 +30,20 @@ def pytest_unconfigure():
 @pytest.fixture(autouse=True)
 def fresh_context():
     yield
-    context.set_context(mode=context.PYNATIVE_MODE, device_target="CPU", save_graphs=False)
+    context.set_context(mode=context.PYNATIVE_MODE, device_target="CPU", device_id=0, deterministic="OFF")
+    context.set_context(save_graphs=False)
 
 
 @pytest.fixture(params=["GRAPH_MODE", "PYNATIVE_MODE"])
 def mode(request):
     context.set_context(mode=getattr(context, request.param))
+
+
+@pytest.fixture
+def gpu():
+    """The device, with device_target set to it."""
+    context.set_context(device_target="GPU")
+    return device.gpu(0)
 
 
 @pytest.fixture

@@ -39,9 +39,9 @@ def cellc(*args):
 
 def test_run(model):
     assert "the other one" in python(model).stderr
-    result = cellc("run", model, "2", "--help")
+    result = python("-m", "cellc", "run", model, "2", "--help", CELLC_CUDA="auto", CUDA_VISIBLE_DEVICES="")
     assert (result.returncode, result.stdout) == (0, "['2', '--help'] 12.0\n")
-    assert result.stderr.count("everything runs on the CPU") == 1
+    assert result.stderr.count("Everything runs on the CPU") == 1
 
 
 def test_run_shows_the_users_frames_only(model):

@@ -13,12 +13,12 @@ import pytest
 from support import assert_same, normal, numbers, python
 
 import cellc
-from cellc.backends.build import build, write_kernels
+from cellc.backends.build import build, passes_for, write_kernels
 from cellc.backends.cpu import objects
 from cellc.backends.cpu.target import describe, host
 from cellc.frontend.compile import trace_whole
 from cellc.ir.errors import BoundsError
-from cellc.passes.pipeline import pipeline, run_passes
+from cellc.passes.pipeline import run_passes
 from mindspore import Tensor, nn, ops
 
 on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="builds code for x86 CPUs")
@@ -103,11 +103,9 @@ def test_other_vector_widths_give_the_same(target):
 def test_each_cpu_keeps_a_full_tile_in_registers_of_its_own_width(cpu, features, register, totals):
     target = describe(host().triple, cpu, features)
     graph = trace_whole(nn.Dense(256, 256, activation="tanh"), ["f32[48,256]"])[0].graph
-    run_passes(graph, pipeline(target.panel_width))
+    run_passes(graph, passes_for(target))
     ((kernel, _, _),) = write_kernels(graph, target)
-    assembly = objects.machine(target).emit_assembly(
-        objects.optimized(objects.kernel_function(kernel.source), "k", target)
-    )
+    assembly = objects.machine(target).emit_assembly(objects.optimized(objects.kernel_llvm(kernel.source, "k"), target))
     innermost = max(re.split(r"^\.LBB\w+:", assembly, flags=re.MULTILINE), key=lambda block: block.count("vfmadd"))
     innermost = innermost[: innermost.index("\tj")]
     assert len(re.findall(rf"vfmadd\w+ps.*%{register}", innermost)) == 4 * totals

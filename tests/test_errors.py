@@ -127,7 +127,8 @@ def test_a_wrong_setting_changes_none(settings, error):
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: cellc.compile(ops.relu, X, target="cuda"), NotImplementedError, "no back end for the target 'cuda'"),
+        (lambda: cellc.compile(ops.relu, X, target="tpu"), ValueError, "'cpu' or 'cuda', but got 'tpu'"),
+        (lambda: cellc.compile(ops.relu, X, arch="sm_90"), ValueError, "architecture for the target 'cuda' only"),
         (lambda: cellc.compile(ops.relu, "f32(2)"), ValueError, "is not a tensor type"),
         (lambda: cellc.compile(ops.relu, "f32[N,3]"), NotImplementedError, "symbolic sizes"),
         (lambda: cellc.compile(nn.ReLU, X), TypeError, "needs a Cell instance"),

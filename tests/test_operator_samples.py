@@ -1,4 +1,4 @@
-"""Every operator's samples give the same compiled as they do eagerly."""
+"""Every operator's samples give the same compiled, and on the GPU, as they do eagerly."""
 
 import zlib
 
@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from support import assert_same
 
+from cellc.backends.cuda.device import gpu
 from cellc.frontend.ops.operator import OPERATORS, Random
 from cellc.frontend.trees import leaves, map_leaves
-from mindspore import Tensor, jit
+from mindspore import Tensor, context, jit
 
 TOLERANCES = {"float16": 2e-3, "float32": 2e-5, "float64": 1e-12}
 
@@ -28,21 +29,48 @@ def chosen_dtypes(operator):
     return [*usual, others[zlib.crc32(operator.name.encode()) % len(others)]]
 
 
-@pytest.mark.parametrize("operator", [each for each in OPERATORS if each.samples], ids=lambda each: each.name)
-def test_compiled_matches_eager(operator, request):
+def calls(operator, request):
     rng = np.random.default_rng(0)
     for dtype in operator.dtypes if request.config.getoption("--all-dtypes") else chosen_dtypes(operator):
         for sample in operator.samples:
             args = map_leaves(
                 lambda leaf, d=dtype: draw(leaf, d, rng) if isinstance(leaf, Random) else leaf, sample.args
             )
-            expected, actual = operator(*args, **sample.attrs), jit(operator)(*args, **sample.attrs)
-            for got, want in zip(leaves(actual), leaves(expected), strict=True):
-                if isinstance(want, Tensor):
-                    tolerance = TOLERANCES.get(want.dtype.numpy.name, 0)
-                    assert_same(got, want, tolerance, tolerance)
-                else:
-                    assert got == want
+            yield args, sample.attrs
+
+
+def assert_close(actual, expected):
+    for got, want in zip(leaves(actual), leaves(expected), strict=True):
+        if isinstance(want, Tensor):
+            tolerance = TOLERANCES.get(want.dtype.numpy.name, 0)
+            assert_same(got, want, tolerance, tolerance)
+        else:
+            assert got == want
+
+
+each_operator = pytest.mark.parametrize("operator", [each for each in OPERATORS if each.samples], ids=lambda o: o.name)
+
+
+@each_operator
+def test_compiled_matches_eager(operator, request):
+    for args, attrs in calls(operator, request):
+        assert_close(jit(operator)(*args, **attrs), operator(*args, **attrs))
+
+
+@each_operator
+@pytest.mark.cuda
+def test_cuda_matches_the_cpu(operator, request):
+    """An eager call takes its constants as arguments, and a compiled function has them in its source."""
+    for args, attrs in calls(operator, request):
+        context.set_context(device_target="CPU")
+        expected = operator(*args, **attrs)
+        context.set_context(device_target="GPU")
+        for function in (operator, jit(operator)):
+            before = gpu(0).counts["kernels"]
+            assert_close(actual := function(*args, **attrs), expected)
+            tensors = [leaf for leaf in leaves(actual) if isinstance(leaf, Tensor)]
+            assert all(each.device == str(gpu(0)) for each in tensors)
+            assert (gpu(0).counts["kernels"] > before) == any(each.size for each in tensors)
 
 
 def test_only_operators_without_a_result_lack_samples():

@@ -8,6 +8,8 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import pytest
+from cuda_support import cuda_target, with_cublas
 from support import assert_same, numbers
 
 import mindspore as ms
@@ -151,14 +153,15 @@ def fenced(array, at_end):
     return copy
 
 
-def test_random_program(program_seed):
-    choose = random.Random(program_seed)
+def check_stages(seed, target):
+    """Returns the Program, its inputs, and a function that checks its results."""
+    choose = random.Random(seed)
     shapes = [choose.choices(SIZES, k=choose.randint(1, 4)) for _ in range(2)]
-    arrays = [numbers(*(shape if math.prod(shape) < LARGEST else shape[:2]), seed=program_seed) for shape in shapes]
+    arrays = [numbers(*(shape if math.prod(shape) < LARGEST else shape[:2]), seed=seed) for shape in shapes]
     weights = []
 
     def function(*inputs):
-        return Builder(program_seed, inputs, weights).build()
+        return Builder(seed, inputs, weights).build()
 
     expected = [result.asnumpy() for result in function(*map(Tensor, arrays))]
 
@@ -171,10 +174,23 @@ def test_random_program(program_seed):
     def keep(stage, graph):
         graphs[stage] = to_text(graph, constants=True)
 
-    program = build(*trace_whole(function, arrays)[0], observe=keep, target=TARGETS[program_seed % len(TARGETS)])
+    program = build(*trace_whole(function, arrays)[0], observe=keep, target=target)
     for text in dict.fromkeys(graphs.values()):
         graph = parse(text)
         assert to_text(graph, constants=True) == text
         check(interpret(graph, arrays + [slot.array for slot in program.slots]))
+    return program, arrays, check
+
+
+def test_random_program(program_seed):
+    program, arrays, check = check_stages(program_seed, TARGETS[program_seed % len(TARGETS)])
     for at_end in (False, True):
         check(program(*(fenced(array, at_end) for array in arrays)))
+
+
+@pytest.mark.cuda
+def test_random_program_on_cuda(program_seed):
+    target = with_cublas() if program_seed % 3 == 1 else cuda_target(general=program_seed % 3 == 2)
+    program, arrays, check = check_stages(program_seed, target)
+    for _ in range(3):  # later calls replay a graph
+        check(program(*arrays))

@@ -1,12 +1,19 @@
 """A kernel's source, and what the executor needs to know to launch it."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..writer import Writer
-from .executor import Shares
 
 SHARE_COST = 8000  # instructions that are worth handing to another thread
 SHARES_PER_THREAD = 16  # enough for a fast thread to make up for a slow one
+
+
+class Shares(NamedTuple):
+    """How finely a kernel's tasks are worth dividing."""
+
+    most: int
+    per_thread: int
 
 
 @dataclass(frozen=True)
@@ -21,4 +28,5 @@ class Code:
 
 
 def finish(writer: Writer, style: str, tasks: int, cost: float, per_thread: int = SHARES_PER_THREAD) -> Code:
-    return Code(style, writer.source(), list(writer.buffers), tasks, Shares(int(cost // SHARE_COST), per_thread))
+    source = writer.source(["args", "begin", "end"])
+    return Code(style, source, list(writer.buffers), tasks, Shares(int(cost // SHARE_COST), per_thread))

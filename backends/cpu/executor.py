@@ -9,43 +9,22 @@ import os
 import sys
 import threading
 from collections.abc import Sequence
-from functools import cache, partial
-from importlib import import_module
-from typing import NamedTuple
+from functools import cache
 
 import numpy as np
 
 from ...ir.errors import ArgumentError, UnsupportedError
-from ..buffers import aligned_bytes
-from ..program import Launch
+from ...ir.primitives.indexing import out_of_range
+from ..buffers import Array, aligned_bytes
+from ..steps import Launch, Step
 from . import objects
-from .target import host
+from .code import Code
+from .target import Target
 
 MAX_BUFFERS = 1023  # of one kernel
 POOL_BYTES = 256
+FAULT_BYTES = 24  # after the arena, where a kernel reports a bad index
 SPINS = 4000  # about 0.1 ms. An idle worker spins for up to two such rounds, then sleeps
-
-
-class Place(NamedTuple):
-    """A buffer, as an offset in one of the arrays that a Launch is given."""
-
-    lasting: bool
-    number: int
-    offset: int
-
-
-class Shares(NamedTuple):
-    """How finely a kernel's tasks are worth dividing."""
-
-    most: int
-    per_thread: int
-
-
-class Step(NamedTuple):
-    function: int
-    tasks: int
-    shares: Shares
-    buffers: Sequence[Place]
 
 
 def thread_count() -> int:
@@ -57,9 +36,7 @@ def thread_count() -> int:
 
 
 def _native(name: str) -> int:
-    """The layout of tuples and arrays is compiled in, so the key names the interpreter."""
-    source = f"{name} for {sys.version}"
-    return objects.load(source, host(), lambda: getattr(import_module(".native_executor", __package__), name))
+    return objects.load_native(f"{__package__}.native_executor", name)
 
 
 class _Pool:
@@ -104,22 +81,33 @@ _pool = cache(_Pool)
 _pool_lock = threading.Lock()
 
 
-def launcher(steps: Sequence[Step]) -> Launch:
+def launcher(steps: Sequence[Step[Code]], arena_bytes: int, target: Target) -> Launch:
     with _pool_lock:
         pool = _pool()
-    words = [pool.state.ctypes.data, pool.work, len(steps)]
+    words = [pool.state.ctypes.data, pool.work, len(steps), arena_bytes]
     parallel = False
-    for function, tasks, shares, buffers in steps:
-        if len(buffers) > MAX_BUFFERS:
-            raise UnsupportedError(f"A kernel may use {MAX_BUFFERS} buffers, but one needs {len(buffers)}.")
-        count = max(1, min(tasks, shares.most, shares.per_thread * pool.threads)) if pool.threads > 1 else 1
-        parallel |= count > 1
-        words += [function, tasks, count, len(buffers), *(word for place in buffers for word in place)]
+    for _, code, places in steps:
+        if len(places) > MAX_BUFFERS:
+            raise UnsupportedError(f"A kernel may use {MAX_BUFFERS} buffers, but one needs {len(places)}.")
+        most = min(code.tasks, code.shares.most, code.shares.per_thread * pool.threads) if pool.threads > 1 else 1
+        parallel |= most > 1
+        words += [objects.load_kernel(code.source, target), code.tasks, max(1, most), len(places)]
+        words += [word for place in places for word in place]
     table = np.array(words, np.int64).ctypes.data_as(ctypes.c_void_p)  # the pointer keeps the array alive
     run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)(_native("run"))
+    arenas: list[np.ndarray] = []  # one for each thread that has been inside a call at once
 
-    def wake_and_run(passed: tuple[np.ndarray, ...], bound: tuple[np.ndarray, ...]) -> int:
-        pool.wake()
-        return run(table, passed, bound)
+    def launch(passed: tuple[Array, ...], lasting: tuple[Array, ...]) -> None:
+        if parallel:
+            pool.wake()
+        try:
+            arena = arenas.pop()
+        except IndexError:
+            arena = aligned_bytes(arena_bytes + FAULT_BYTES)
+            arena[-FAULT_BYTES:] = 0
+        if failed := run(table, (arena, *passed), lasting):
+            _, index, size = arena[-FAULT_BYTES:].view(np.int64)
+            raise out_of_range(index, size).at(steps[failed - 1].kernel.origin)
+        arenas.append(arena)
 
-    return wake_and_run if parallel else partial(run, table)
+    return launch

@@ -6,12 +6,11 @@ from dataclasses import replace
 from ...ir.index import Var, index_of, trips
 from ...ir.scalar import Scalar, walk
 from ..loops import Nest
-from ..writer import SHUFFLE_STRIDE
 from .code import Code, finish
 from .loop_writer import LoopWriter
 from .products import write_product
 from .target import Target
-from .vectorize import nest_cost, nest_vector, op_cost
+from .vectorize import SHUFFLE_STRIDE, nest_cost, nest_vector, op_cost
 
 ENOUGH_TASKS = 256
 

@@ -8,15 +8,14 @@ from contextlib import contextmanager
 from ...ir import scalar
 from ...ir.index import Var, index_of, trips, unflatten
 from ...ir.scalar import Scalar, walk
-from ...ir.types import F16, F32, F64
+from ...ir.types import F32, F64, DType
 from ..writer import Writer, type_name
 from .target import Target
-from .vectorize import op_cost, reduction_vector
+from .vectorize import SHUFFLE_STRIDE, op_cost, reduction_vector
 
 LONG_SUM = 512  # steps into one float32 total, beyond which it is kept in float64
 ROW_CACHE_BYTES = 1 << 16
 WORTH_CACHING = 8  # instructions
-SMALL_EXPONENTS = {*range(-6, 7)} - {0}  # no such power of a float32 leaves the range of float64
 
 
 def whole_or_rest(name: str, whole_below: int, whole: int, rest: int) -> list[tuple[str, int]]:
@@ -29,8 +28,11 @@ def whole_or_rest(name: str, whole_below: int, whole: int, rest: int) -> list[tu
 class LoopWriter(Writer):
     """A vector spans several registers: LLVM splits it, which unrolls the loop at no cost in source."""
 
+    small_exponents = frozenset(range(-6, 7)) - {0}  # no such power of a float32 leaves the range of float64
+
     def __init__(self, target: Target) -> None:
         super().__init__()
+        self.converts_half = target.converts_half
         self.target, self.register_lanes = target, target.lanes(F32)
         self.row_caches: dict[Scalar, str] = {}
         self.row_var: Var | None = None
@@ -128,19 +130,32 @@ class LoopWriter(Writer):
         super().emit(roots)
 
     def define(self, each: Scalar) -> str:
-        call = self._faster_call(each)
-        name = self.assign(call) if call else super().define(each)
+        name = super().define(each)
         if each in self.row_caches and self.row_var:
             self.line(f"store({self.row_caches[each]}, {self.row_var.name}, {self.lanes[self.row_var]}, {name})")
         return name
 
-    def _faster_call(self, each: Scalar) -> str:
-        if each.op == "cast" and {each.dtype, each.args[0].dtype} == {F16, F32} and self.target.converts_half:
-            return f"convert_half_natively({self.names[each.args[0]]})"
-        if each.op == "power" and each.dtype == F32:
-            base, exponent = self.names[each.args[0]], scalar.value_of(each.args[1])
-            if exponent == 0.5:
-                return f"half_power({base})"
-            if exponent in SMALL_EXPONENTS:
-                return f"whole_power({base}, {int(exponent)})"
-        return ""
+    def declare(self, name: str, access: Scalar) -> None:
+        self.prologue.append(f"{name} = {type_name(access.dtype)}_buffer(args, {len(self.buffers)})")
+
+    def fault(self) -> str:
+        return "i64_buffer(args, 0)"
+
+    def scratch(self, dtype: DType, size: int, prefix: str) -> str:
+        self.prologue.append(f"{(name := self.fresh(prefix))} = {type_name(dtype)}_scratch({size})")
+        return name
+
+    def load(self, each: Scalar, mask: str = "") -> str:
+        buffer, var = self.buffer(each), self.vector_var(each.vars)
+        lanes, stride = (self.lanes[var], each.index.stride(var)) if var else (1, 1)
+        if not stride or abs(stride) > SHUFFLE_STRIDE:
+            return f"gather({buffer}, {self.vector(each.index)}, {mask or 'boolean(1)'})"
+        if stride == 1 and not mask:
+            return f"load({buffer}, {self.index(each.index)}, {lanes})"
+        return f"load_where({buffer}, {self.index(each.index)}, {lanes}, {stride}, {mask or 'boolean(1)'})"
+
+    def store(self, each: Scalar, value: str) -> str:
+        var = self.vector_var(each.vars)
+        if var and each.index.stride(var) != 1:
+            return f"scatter({self.buffer(each)}, {self.vector(each.index)}, {value})"
+        return f"store({self.buffer(each)}, {self.index(each.index)}, {self.lanes[var] if var else 1}, {value})"

@@ -90,9 +90,9 @@ def work(pool: int, spins: int, from_front: int) -> None:
 def run(table: int, passed: int, lasting: int) -> int:
     """See `executor.launcher` for the table. While another caller owns the pool, this one works alone."""
     pool, args = peek(table), argument_room()
-    fault = peek(peek(passed + TUPLE_ITEMS) + ARRAY_DATA)
+    fault = peek(peek(passed + TUPLE_ITEMS) + ARRAY_DATA) + peek(table + 24)
     poke(args, fault)
-    entry, owner, failed = table + 24, 0, 0
+    entry, owner, failed = table + 32, 0, 0
     for step in range(peek(table + 16)):
         function, tasks, shares, buffers = peek(entry), peek(entry + 8), peek(entry + 16), peek(entry + 24)
         entry += 32

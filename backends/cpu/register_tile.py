@@ -10,8 +10,9 @@ from numba.core import cgutils
 
 from ...ir.types import I64
 from ..lanes import INT32, INT64, Lanes, builder, call, fma, vector_type
-from ..memory_access import Buffer, load, store
+from ..pointers import Buffer
 from ..toolchain import expose
+from .memory_access import load, store
 
 UNROLL = 4
 LONG_SUM, BLOCK = 8192, 1024  # a longer sum is added up in blocks, which bounds its rounding error

@@ -8,6 +8,7 @@ import llvmlite.binding as llvm
 from ...ir.types import DType
 
 MAX_TILE_ROWS = 8  # each row holds an address register
+WORTH_SHARING = 1 << 17  # elements
 PANEL_BYTES = 600_000  # CPUs with the registers for wide panels have 1 MiB or more of second-level cache
 
 
@@ -19,6 +20,10 @@ class Target:
     vector_bytes: int
     registers: int
     converts_half: bool
+
+    def parts(self, rows: int, length: int, innermost: bool) -> int:
+        """See `splitting.Parts`."""
+        return 32 if rows < 8 and rows * length >= WORTH_SHARING else 1
 
     def lanes(self, dtype: DType) -> int:
         """In one register. Narrow dtypes count as 32 bits, which they are often widened to."""

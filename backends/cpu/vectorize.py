@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from ...ir.index import Var, trips
 from ...ir.primitive import PRIMITIVES
 from ...ir.scalar import Scalar, walk
-from ..writer import SHUFFLE_STRIDE
 
+SHUFFLE_STRIDE = 4  # up to this stride, one wide load and a shuffle beat a gather
 FOLD_COST = 12  # of combining one vector's lanes
 
 

@@ -8,7 +8,7 @@ from ...ir.primitive import recorder
 from ...ir.primitives import RESHAPE
 from ...ir.primitives.checks import common_dtype
 from ...ir.types import ALL, F16, F32, DType
-from ..context import GRAPH_MODE, settings
+from ..context import GRAPH_MODE, Placement, settings
 from ..jit import Compiled
 from ..origins import running_operator, user_origin
 from ..tensor import Tensor, apply, as_dtype
@@ -40,15 +40,18 @@ class Operator:
         self.name, self.body, self.samples, self.dtypes, self.wide = name, body, samples, dtypes, wide
         self.convention = Convention(body)
         self.__name__, self.__doc__, self.__signature__ = name, body.__doc__, self.convention.signature
-        self._compiled = Compiled(self.run)
+        self._compiled = Compiled(self.run, general=True)
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
 
     def __call__(self, *args: Any, **attrs: Any) -> Any:
         bare = settings["mode"] == GRAPH_MODE and not recorder.get() and not running_operator.get()
-        if not bare or not any(isinstance(leaf, Tensor) for leaf in leaves(args)):
-            return self.run(*args, **attrs)
+        if bare and any(isinstance(leaf, Tensor) for leaf in leaves(args)):
+            return self._run_compiled(args, attrs)
+        return self.run(*args, **attrs)
+
+    def _run_compiled(self, args: tuple[Any, ...], attrs: dict[str, Any]) -> Any:
         try:
             return self._compiled.run(args, attrs)
         except CellcError as error:
@@ -56,7 +59,9 @@ class Operator:
             raise error.with_traceback(None) from None
 
     def run(self, *args: Any, **attrs: Any) -> Any:
-        """At once, or into the active trace."""
+        """At once, or into the active trace. On a GPU there is no NumPy, so "at once" is a graph of its own."""
+        if Placement.gpu and not recorder.get():
+            return self._run_compiled(args, attrs)
         token = None if running_operator.get() else running_operator.set(self.name)
         try:
             return self._run(*self.convention.prepare(args, attrs))

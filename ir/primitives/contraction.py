@@ -1,7 +1,7 @@
 """Matrix products and convolution.
 
-`panel` changes no value. The packing pass sets it to say that the second operand lies in memory in panels of that
-many columns, which is what a register tile needs.
+`panel` changes no value. A pass sets it on the products that a tile will compute, to say that the second operand lies
+in memory in panels of that many columns. The CPU's register tile needs narrow panels; on a GPU all columns are one.
 """
 
 import math

@@ -59,8 +59,8 @@ def _gather_element(at: At, x: Operand, indices: Operand, *, axis: int) -> Scala
 
 
 def _scatter_type(base: TensorType, rows: TensorType, updates: TensorType, *, depth: int, op: str) -> TensorType:
-    if op not in ("add", "set"):
-        raise ArgumentError(f"can 'add' or 'set', but got {op!r}.")
+    if op not in ("add", "maximum", "set"):
+        raise ArgumentError(f"can 'add', 'set' or take the 'maximum', but got {op!r}.")
     common_dtype([rows], [I64])
     common_dtype([base, updates], NUMBERS if op == "add" else ALL)
     if rows.rank != 1 or not 0 <= depth <= base.rank or updates.dims != rows.dims + base.dims[depth:]:
@@ -72,10 +72,10 @@ def _scatter(base: np.ndarray, rows: np.ndarray, updates: np.ndarray, *, depth: 
     result = base.reshape(math.prod(base.shape[:depth]), *base.shape[depth:]).copy()
     if result.size:
         rows = rows.clip(0, len(result) - 1)
-        if op == "add":
-            np.add.at(result, rows, updates)
-        else:
+        if op == "set":
             result[rows] = updates
+        else:
+            getattr(np, op).at(result, rows, updates)
     return result.reshape(base.shape)
 
 
@@ -90,5 +90,5 @@ CHECK_INDEX = Primitive("check_index", Kind.BARRIER, _check_type, _check, _check
 
 GATHER = Primitive("gather", Kind.MAP, _gather_type, _gather, _gather_element, cost=8)
 
-# `base`, with updates[i] added to or set in row rows[i], in order. The first `depth` axes, flattened, count rows.
+# `base`, with updates[i] combined with or set in row rows[i], in order. The first `depth` axes, flattened, count rows.
 SCATTER = Primitive("scatter", Kind.SCATTER, _scatter_type, _scatter, cost=2)

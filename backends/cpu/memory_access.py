@@ -1,13 +1,11 @@
 """Loads and stores of vectors. Each touches exactly the elements that it names."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from llvmlite import ir
 
-from ..ir.types import BOOL, I64, U8, DType
-from .conversions import convert
-from .lanes import (
+from ...ir.types import I64
+from ..lanes import (
     INT32,
     INT64,
     Lanes,
@@ -21,32 +19,13 @@ from .lanes import (
     unless,
     vector_type,
 )
+from ..pointers import Buffer, stored_as
 
 
-def stored_as(dtype: DType) -> DType:
-    return U8 if dtype == BOOL else dtype
-
-
-@dataclass(frozen=True)
-class Buffer:
-    pointer: Any
-    dtype: DType
-
-    def address(self, offset: Any, count: int) -> Any:
-        vector = ir.VectorType(element_type(stored_as(self.dtype)), count)
-        return builder().bitcast(builder().gep(self.pointer, [offset]), vector.as_pointer())
-
-    def addresses(self, offsets: Lanes) -> Any:
-        start = Lanes.of_scalar(builder().ptrtoint(self.pointer, INT64), I64)
-        addresses = resize((start + offsets * self.dtype.itemsize).value, offsets.count)
-        return builder().inttoptr(addresses, ir.VectorType(self.pointer.type, offsets.count))
-
-    def unpack(self, vector: Any, count: int) -> Lanes:
-        stored = stored_as(self.dtype)
-        return convert(Lanes(resize(vector, vector_type(stored, count).count), stored, count), self.dtype)
-
-    def pack(self, value: Lanes, count: int) -> Any:
-        return resize(convert(value, stored_as(self.dtype)).splat(count).value, count)
+def _addresses(buffer: Buffer, offsets: Lanes) -> Any:
+    start = Lanes.of_scalar(builder().ptrtoint(buffer.pointer, INT64), I64)
+    addresses = resize((start + offsets * buffer.dtype.itemsize).value, offsets.count)
+    return builder().inttoptr(addresses, ir.VectorType(buffer.pointer.type, offsets.count))
 
 
 def load(buffer: Buffer, offset: Lanes, count: int) -> Lanes:
@@ -75,7 +54,7 @@ def gather(buffer: Buffer, offsets: Lanes, mask: Lanes) -> Lanes:
     offsets, mask = align(offsets, mask)
     count = offsets.count
     vector = ir.VectorType(element_type(stored_as(buffer.dtype)), count)
-    args = buffer.addresses(offsets), INT32(buffer.dtype.itemsize), resize(mask.value, count), vector(None)
+    args = _addresses(buffer, offsets), INT32(buffer.dtype.itemsize), resize(mask.value, count), vector(None)
     return buffer.unpack(call(f"llvm.masked.gather.{mangled(vector)}.v{count}p0", vector, *args), count)
 
 
@@ -86,5 +65,5 @@ def store(buffer: Buffer, offset: Lanes, count: int, value: Lanes) -> None:
 def scatter(buffer: Buffer, offsets: Lanes, value: Lanes) -> None:
     count = offsets.count
     vector, every = buffer.pack(value, count), ir.VectorType(ir.IntType(1), count)([1] * count)
-    args = vector, buffer.addresses(offsets), INT32(buffer.dtype.itemsize), every
+    args = vector, _addresses(buffer, offsets), INT32(buffer.dtype.itemsize), every
     call(f"llvm.masked.scatter.{mangled(vector.type)}.v{count}p0", ir.VoidType(), *args)

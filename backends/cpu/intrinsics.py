@@ -1,0 +1,62 @@
+"""The vocabulary of CPU kernels: the shared one, with memory, faults and faster forms."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from numba.core import cgutils
+
+from ...ir.types import ALL, I32, I64, U64, DType
+from .. import elementary
+from ..conversions import convert
+from ..intrinsics import INTRINSICS
+from ..lanes import INT64, Lanes, align, builder, call, element_type
+from ..pointers import Buffer, stored_as
+from ..toolchain import vocabulary
+from ..writer import type_name
+from .memory_access import gather, load, load_where, scatter, store
+from .register_tile import register_tile
+
+
+def _run_within(start: Lanes, count: int, size: Lanes) -> Lanes:
+    """`within` for consecutive indices, which needs only narrow lanes."""
+    lanes = Lanes.lane_numbers(I32, count)
+    low, high = (convert(edge.intrinsic("smax", 0).intrinsic("smin", count), I32) for edge in (-start, size - start))
+    return (lanes >= low) & (lanes < high)
+
+
+def _checked(fault: Buffer, position: Lanes, size: Lanes, index: Lanes) -> Lanes:
+    """Record the first position that is out of range, as (1, index, size). The executor stops after this kernel."""
+    position, size, index = align(position, size, index)
+    bad = position.view(U64) >= size.view(U64)
+    with builder().if_then(bad.any(), likely=False):
+        words = [Lanes.constant(word, I64) for word in range(3)]
+        with builder().if_then(load(fault, words[0], 1).equals(0).first()):
+            bits = bad.as_integer()
+            lane = call(f"llvm.cttz.{bits.type.intrinsic_name}", bits.type, bits, cgutils.false_bit)
+            found = [Lanes.of_scalar(builder().extract_element(each.value, lane), I64) for each in (index, size)]
+            for word, value in zip(words, [words[1], *found], strict=True):
+                store(fault, word, 1, value)
+    return position
+
+
+def _argument(dtype: DType, args: Lanes, number: int) -> Buffer:
+    address = builder().load(builder().inttoptr((args + 8 * number).first(), INT64.as_pointer()))
+    return Buffer(builder().inttoptr(address, element_type(stored_as(dtype)).as_pointer()), dtype)
+
+
+def _scratch(dtype: DType, size: int) -> Buffer:
+    pointer = cgutils.alloca_once(builder(), element_type(stored_as(dtype)), size)
+    pointer.align = 64
+    return Buffer(pointer, dtype)
+
+
+_OWN: dict[str, Callable[..., Any]] = {
+    "whole_power": elementary.whole_power,
+    "run_within": _run_within,
+    "checked": _checked,
+    **{function.__name__: function for function in (load, load_where, gather, store, scatter)},
+    **{f"{type_name(dtype)}_buffer": partial(_argument, dtype) for dtype in ALL},
+    **{f"{type_name(dtype)}_scratch": partial(_scratch, dtype) for dtype in ALL},
+}
+VOCABULARY = vocabulary(INTRINSICS | _OWN) | {"register_tile": register_tile}

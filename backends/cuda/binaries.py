@@ -1,0 +1,51 @@
+"""Compiled kernels, through the disk cache. A warm cache imports neither Numba nor NVIDIA's compiler."""
+
+import base64
+import json
+import threading
+import zlib
+from dataclasses import asdict, dataclass
+from functools import cache, lru_cache
+from importlib.metadata import distributions
+from typing import ClassVar
+
+from ..cache import cached, key_for
+
+_COMPILERS = ("numba-cuda", "nvidia-nvvm", "nvidia-nvjitlink")
+_lock = threading.Lock()
+
+
+@dataclass(frozen=True, repr=False)
+class Binary:
+    """One kernel in three forms. `spills` counts the bytes that did not fit in a thread's registers."""
+
+    ENTRY: ClassVar = "kernel"
+
+    llvm: str
+    ptx: str
+    cubin: bytes
+    registers: int
+    spills: int
+
+    @property
+    def _as_parameter_(self) -> bytes:
+        """What ctypes hands to the driver."""
+        return self.cubin
+
+
+@cache
+def _compiler_versions() -> list[str]:
+    return [each.version for name in _COMPILERS for each in distributions(name=name)]
+
+
+@lru_cache(maxsize=4096)
+def binary_for(source: str, arch: str) -> Binary:
+    def build() -> bytes:
+        from .nvvm import compile_kernel
+
+        binary = compile_kernel(source, arch)
+        return zlib.compress(json.dumps(asdict(binary) | {"cubin": base64.b64encode(binary.cubin).decode()}).encode())
+
+    with _lock:
+        fields = json.loads(zlib.decompress(cached(key_for(source, (arch, _compiler_versions())), build)))
+    return Binary(**fields | {"cubin": base64.b64decode(fields["cubin"])})

@@ -1,0 +1,114 @@
+"""Queues a program's kernels. Once a call's addresses have come up before, it is replayed as one CUDA graph."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from ...ir.errors import DeviceError
+from ...ir.primitives.indexing import out_of_range
+from ...ir.types import ALIGNMENT, U8, U64
+from ..steps import Step
+from .binaries import binary_for
+from .code import Code
+from .cublas import Gemm
+from .device import DeviceArray, Resource
+from .driver import CAPTURE_RELAXED, LEGACY_STREAM
+from .target import Target
+
+# Each kernel that checks indices has a record after the arena: the low and the high half of a bad index, then those
+# of its axis's size. Above each half stands a rank, which is higher for an earlier place and never 0.
+FAULT_WORDS = 4
+WORTH_A_GRAPH = 3  # kernels
+REMEMBERED_CALLS = 16
+
+
+class Launcher:
+    def __init__(self, steps: Sequence[Step[Code | Gemm]], arena_bytes: int, target: Target) -> None:
+        self.steps, self.arch, self.device = steps, target.arch, target.device
+        self.checking = [step.kernel for step in steps if step.code.checks]
+        self.faults_at, self.arena_bytes = arena_bytes, arena_bytes + 8 * FAULT_WORDS * len(self.checking)
+        assert arena_bytes % ALIGNMENT == 0
+        self.graphs: dict[tuple[int, ...], Resource | None] = {}  # None for addresses that have come up once
+
+        # Every argument of every kernel is one of a call's addresses, or zero, plus a number that is known now.
+        sources, offsets, self.starts = [], [], []
+        fault = arena_bytes
+        for _, code, places in steps:
+            self.starts.append(len(sources))
+            sources += [-1 - place.number if place.lasting else 1 + place.number for place in places]
+            sources += [1] * code.checks + [0] * len(code.numbers)
+            offsets += [*(place.offset for place in places), *[fault] * code.checks, *code.numbers]
+            fault += 8 * FAULT_WORDS * code.checks
+        self.sources, self.offsets = np.array(sources, np.intp), np.array(offsets, U64)
+        self.arguments = np.zeros(len(sources), U64)
+        self.pointers = self.arguments.ctypes.data + 8 * np.arange(len(sources), dtype=U64)
+
+    @cached_property
+    def _launches(self) -> list[Callable[[int | None], None]]:
+        """Made at the first call: a program can be built where it cannot run."""
+        if self.arch != self.device.arch:
+            message = f"A program that was built for {self.arch} cannot run on {self.device}, an {self.device.arch}."
+            raise DeviceError(message, "Compile it again, without `arch`.")
+        return [self._prepare(step.code, start) for step, start in zip(self.steps, self.starts, strict=True)]
+
+    def _prepare(self, code: Code | Gemm, start: int) -> Callable[[int | None], None]:
+        if isinstance(code, Gemm):
+            cublas, addresses = self.device.cublas, self.arguments[start : start + 3]
+            assert cublas
+            return lambda stream: cublas.multiply(code, addresses.tolist(), stream)
+        function, arguments = self.device.function(binary_for(code.source, self.arch)), self.pointers.ctypes.data
+        shape = code.blocks, 1, 1, code.threads, 1, 1, code.shared_bytes
+        launch = partial(self.device.driver.cuLaunchKernel, function, *shape)
+        return lambda stream: launch(stream, arguments + 8 * start, None)
+
+    def __call__(self, passed: tuple[Any, ...], lasting: tuple[Any, ...]) -> None:
+        device = self.device
+        arena = device.empty((self.arena_bytes,), U8)  # from the driver's pool, which all programs share
+        addresses = (0, arena.address, *[each.address for each in passed], *[each.address for each in lasting[::-1]])
+        with device.lock, device as driver:
+            if self.checking:
+                driver.cuMemsetD8Async(arena.address + self.faults_at, 0, arena.nbytes - self.faults_at, LEGACY_STREAM)
+            if len(self.steps) >= WORTH_A_GRAPH and (graph := self._graph(addresses)):
+                driver.cuGraphLaunch(*graph.args, LEGACY_STREAM)
+                device.counts["replays"] += 1
+            else:
+                self._queue(addresses, LEGACY_STREAM)
+            device.counts["kernels"] += len(self.steps)
+        if self.checking:
+            self._raise_first_fault(arena)
+
+    def _queue(self, addresses: tuple[int, ...], stream: int | None) -> None:
+        """The driver copies a kernel's arguments as it is launched."""
+        np.add(np.array(addresses, U64)[self.sources], self.offsets, out=self.arguments)
+        for launch in self._launches:
+            launch(stream)
+
+    def _graph(self, addresses: tuple[int, ...]) -> Resource | None:
+        """A graph fixes its addresses. Those of a loop's calls repeat, since the pool gives back what was freed."""
+        graph = None
+        if addresses in self.graphs:
+            graph = self.graphs.pop(addresses) or self._capture(addresses)
+        elif len(self.graphs) >= REMEMBERED_CALLS:
+            del self.graphs[next(iter(self.graphs))]
+        self.graphs[addresses] = graph
+        return graph
+
+    def _capture(self, addresses: tuple[int, ...]) -> Resource:
+        driver, stream = self.device.driver, self.device.capture_stream
+        driver.cuStreamBeginCapture_v2(stream, CAPTURE_RELAXED)  # the garbage collector may free arrays meanwhile
+        try:
+            self._queue(addresses, stream)
+        finally:
+            recorded = Resource(self.device, "cuGraphDestroy", driver.cuStreamEndCapture(stream))
+        return Resource(self.device, "cuGraphExecDestroy", driver.cuGraphInstantiateWithFlags(*recorded.args, 0))
+
+    def _raise_first_fault(self, arena: DeviceArray) -> None:
+        """This waits for the GPU. Kernels after a bad index have run too, which is safe because they clamp it."""
+        shape = len(self.checking), FAULT_WORDS
+        records = np.asarray(DeviceArray(self.device, arena.address + self.faults_at, shape, U64, arena))
+        for kernel, record in zip(self.checking, records, strict=True):
+            if record[0]:
+                index, size = record.astype(np.uint32).view(np.int64)
+                raise out_of_range(index, size).at(kernel.origin)
