@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check bench clean
+.PHONY: demo test check bench gpu-check clean
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
@@ -17,7 +17,12 @@ check: .venv/dev-ready
 
 # For example: make bench ARGS="--rounds 1 softmax mlp"
 bench: .venv/ready .venv-peers/ready .venv-mindspore/ready
-	$(BIN)/python benchmarks/race.py --cellc .venv --peers .venv-peers --mindspore .venv-mindspore $(ARGS)
+	$(BIN)/python benchmarks/race.py --cellc $(BIN)/python --peers .venv-peers/bin/python \
+		--mindspore .venv-mindspore/bin/python $(ARGS)
+
+# Installs nothing. See docs/cuda.md for what the interpreter needs.
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu_check.py $(ARGS)
 
 clean:
 	rm -rf .venv .venv-peers .venv-mindspore build dist *.egg-info compat/*.egg-info

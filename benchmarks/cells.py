@@ -68,13 +68,13 @@ class Mlp(Base):
 
 class Encoder(Base):
     def heads(self, x, w, b):
-        return P.Transpose()((self.mm(x, w) + b).reshape(128, HEADS, 64), (1, 0, 2))
+        return P.Transpose()((self.mm(x, w) + b).reshape(-1, HEADS, 64), (1, 0, 2))
 
     def construct(self, x):
         w = self.w
         q, k, v = self.heads(x, w[0], w[1]), self.heads(x, w[2], w[3]), self.heads(x, w[4], w[5])
         a = P.BatchMatMul()(P.Softmax()(P.BatchMatMul(transpose_b=True)(q, k) * 0.125), v)
-        x = self.norm(x + self.mm(P.Transpose()(a, (1, 0, 2)).reshape(128, 768), w[6]) + w[7], w[12], w[13])[0]
+        x = self.norm(x + self.mm(P.Transpose()(a, (1, 0, 2)).reshape(-1, 768), w[6]) + w[7], w[12], w[13])[0]
         return self.norm(x + self.mm(P.GeLU()(self.mm(x, w[8]) + w[9]), w[10]) + w[11], w[14], w[15])[0]
 
 

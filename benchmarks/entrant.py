@@ -1,14 +1,34 @@
-"""Time one entrant: `entrant.py ENTRANT OUT_DIR WORKLOAD...` prints a JSON line a workload and saves its result."""
+"""Time one entrant: `entrant.py ENTRANT PLACE OUT_DIR WORKLOAD...` prints a JSON line a workload and saves its result.
+
+PLACE is "cpu", "gpu", or "rehearsal": the GPU's steps, with cellc emulated and its peers on the CPU.
+"""
 
 import io
 import json
 import sys
 import time
+from collections.abc import Callable
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import data
 import numpy as np
 import peers
+
+PLACE = sys.argv[2]
+BURST = 20 if PLACE == "gpu" else 1  # calls that are queued before the clock waits for them
+
+
+class Runner(NamedTuple):
+    """`fetch` brings a result to NumPy, and `wait` only sees that it is complete."""
+
+    call: Callable
+    fetch: Callable = np.asarray
+    wait: Callable | None = None
+
+
+def first(out):
+    return out[0] if isinstance(out, tuple) else out
 
 
 def cell(name, inputs, weights):
@@ -16,15 +36,17 @@ def cell(name, inputs, weights):
 
     from mindspore import Tensor, context
 
-    context.set_context(mode=context.GRAPH_MODE, device_target="CPU")
+    context.set_context(mode=context.GRAPH_MODE, device_target="CPU" if PLACE == "cpu" else "GPU")
     net, args = getattr(cells, name.capitalize())(weights), [Tensor(x) for x in inputs]
     net.set_train(False)
+    return Runner(lambda: net(*args), Tensor.asnumpy, None if PLACE == "cpu" else device_copy(1).wait)
 
-    def call():
-        out = net(*args)
-        return (out[0] if isinstance(out, tuple) else out).asnumpy()
 
-    return call
+def device_copy(size):
+    """The driver's own copy, which reads and writes `size` bytes in all."""
+    from cellc.backends.cuda.device import gpu
+
+    return Runner(gpu(0).empty((size // 2,), np.dtype("u1")).copy, wait=lambda _: gpu(0).synchronize())
 
 
 def torch_module(name, weights):
@@ -45,7 +67,7 @@ def torch_module(name, weights):
             softmax=lambda x: torch.softmax(x, -1),
             gelu=lambda x: F.gelu(x, approximate="tanh"),
             layernorm=lambda x, g, b: F.layer_norm(x, g.shape, g, b),
-            scatter=lambda i, x, n: torch.zeros(n, x.shape[1]).index_add(0, i[:, 0].long(), x),
+            scatter=lambda i, x, n: x.new_zeros(n, x.shape[1]).index_add(0, i[:, 0].long(), x),
             conv=lambda x, w, s, p: F.conv2d(x, w, None, s, p),
             maxpool=lambda x: F.max_pool2d(x, 3, 2, 1),
             batchnorm=lambda x, g, b, m, v: F.batch_norm(x, m, v, g, b),
@@ -67,13 +89,12 @@ def torch_module(name, weights):
 def torch_eager(name, inputs, weights, wrap=lambda net: net):
     import torch
 
-    net, args = wrap(torch_module(name, weights)), [torch.from_numpy(x) for x in inputs]
-
-    def call():
-        out = net(*args)
-        return (out[0] if isinstance(out, tuple) else out).numpy()
-
-    return call
+    torch.backends.cudnn.allow_tf32 = False
+    device = "cuda" if PLACE == "gpu" else "cpu"
+    net, args = wrap(torch_module(name, weights).to(device)), [torch.from_numpy(x).to(device) for x in inputs]
+    if PLACE == "gpu":
+        return Runner(lambda: net(*args), lambda y: y.cpu().numpy(), lambda _: torch.cuda.synchronize())
+    return Runner(lambda: net(*args), torch.Tensor.numpy)
 
 
 def inductor(name, inputs, weights):
@@ -100,7 +121,7 @@ def ort(name, inputs, weights):
 
     session = onnxruntime.InferenceSession(onnx_bytes(name, inputs, weights))
     feed = {i.name: x for i, x in zip(session.get_inputs(), inputs, strict=False)}
-    return lambda: session.run(None, feed)[0]
+    return Runner(lambda: session.run(None, feed)[0])
 
 
 def openvino(name, inputs, weights):
@@ -110,12 +131,15 @@ def openvino(name, inputs, weights):
     core = Core()
     model = core.read_model(onnx_bytes(name, inputs, weights))
     request = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}).create_infer_request()
-    return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
+    return Runner(lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[0])
 
 
 def xla(name, inputs, weights):
     import jax
     import jax.numpy as jnp
+
+    jax.config.update("jax_platforms", "cuda" if PLACE == "gpu" else "cpu")
+    jax.config.update("jax_default_matmul_precision", "highest")  # no TF32
 
     def layernorm(x, g, b):
         return (x - x.mean(-1, keepdims=True)) * jax.lax.rsqrt(x.var(-1, keepdims=True) + 1e-5) * g + b
@@ -148,15 +172,22 @@ def xla(name, inputs, weights):
         )[name]
     )
     w, args = [jnp.asarray(x) for x in weights], [jnp.asarray(x) for x in inputs]
-
-    def call():
-        out = fn(w, *args)
-        return np.asarray(out[0] if isinstance(out, tuple) else out)
-
-    return call
+    return Runner(lambda: fn(w, *args), wait=None if PLACE == "cpu" else jax.block_until_ready)
 
 
-def main(entrant, out_dir, *names):
+def steady_time(runner):
+    call, finish = runner.call, runner.wait or runner.fetch
+    times, deadline = [], time.perf_counter() + 0.7
+    while len(times) < (1 if PLACE == "rehearsal" else 8) or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        for _ in range(BURST - 1):
+            call()
+        finish(first(call()))
+        times.append((time.perf_counter() - start) / BURST)
+    return float(np.median(times[len(times) // 4 :]))
+
+
+def main(entrant, _, out_dir, *names):
     prepare = {
         "cellc": cell,
         "mindspore": cell,
@@ -169,17 +200,17 @@ def main(entrant, out_dir, *names):
     for name in names:
         row = {"workload": name}
         try:
-            call = prepare(name, *data.make(name))
+            inputs, weights = data.make(name, large=PLACE == "gpu")
+            runner = prepare(name, inputs, weights)
             start = time.perf_counter()
-            result = call()
+            (runner.wait or runner.fetch)(first(out := runner.call()))
             row["first"] = time.perf_counter() - start
-            np.save(f"{out_dir}/{entrant}.{name}.npy", result)
-            times, deadline = [], time.perf_counter() + 0.7
-            while len(times) < 8 or time.perf_counter() < deadline:
-                start = time.perf_counter()
-                call()
-                times.append(time.perf_counter() - start)
-            row["steady"] = float(np.median(times[len(times) // 4 :]))
+            np.save(f"{out_dir}/{entrant}.{name}.npy", runner.fetch(first(out)))
+            size = sum(each.nbytes for each in (*inputs, *(out if isinstance(out, tuple) else [out])))
+            del out
+            row["steady"] = steady_time(runner)
+            if entrant == "cellc" and PLACE != "cpu" and name in data.KERNELS:
+                row["copy"] = steady_time(device_copy(size))
         except Exception as error:
             row["error"] = f"{type(error).__name__}: {error}"[:200]
         print("ROW", json.dumps(row), flush=True)

@@ -15,9 +15,9 @@ def build(o):
         return o.relu(o.relu(x @ w[0] + w[1]) @ w[2] + w[3]) @ w[4] + w[5]
 
     def encoder(w, x):
-        q, k, v = [o.permute((x @ w[i] + w[i + 1]).reshape(128, HEADS, 64), (1, 0, 2)) for i in (0, 2, 4)]
+        q, k, v = [o.permute((x @ w[i] + w[i + 1]).reshape(-1, HEADS, 64), (1, 0, 2)) for i in (0, 2, 4)]
         a = o.softmax(q @ o.permute(k, (0, 2, 1)) * 0.125) @ v
-        x = o.layernorm(x + o.permute(a, (1, 0, 2)).reshape(128, 768) @ w[6] + w[7], w[12], w[13])
+        x = o.layernorm(x + o.permute(a, (1, 0, 2)).reshape(-1, 768) @ w[6] + w[7], w[12], w[13])
         return o.layernorm(x + o.gelu(x @ w[8] + w[9]) @ w[10] + w[11], w[14], w[15])
 
     def resnet18(w, x):

@@ -3,12 +3,14 @@
 `make bench` builds the three environments and runs this.
 Each entrant runs in its own process with its default threads; rounds alternate the entrants, and a cell shows
 the best round's median. The first call of round one starts from empty caches. ONNX Runtime and OpenVINO compile
-before their first call, and OpenVINO reuses its output buffers.
+before their first call, and OpenVINO reuses its output buffers. On a GPU, data stays on the device, nobody uses TF32,
+and each kernel is also compared with a copy of as many bytes.
 """
 
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -18,45 +20,49 @@ import data
 import numpy as np
 
 PEERS = ["torch", "inductor", "xla", "ort", "openvino"]
+GPU_PEERS = PEERS[:3]
 
 
-def run(entrant, venv, names, scratch):
+def run(entrant, python, names, scratch, options):
     env = dict(
         os.environ,
         TORCHINDUCTOR_CACHE_DIR=f"{scratch}/inductor",
         CELLC_CACHE_DIR=f"{scratch}/cellc",
+        TRITON_CACHE_DIR=f"{scratch}/triton",
+        CELLC_CUDA="emulate" if options.place == "rehearsal" else "require",
         PYTHONDONTWRITEBYTECODE="1",
     )
     if entrant == "mindspore":
         env["DNNL_MAX_CPU_ISA"] = "AVX2"  # with AVX-512 it picks a reference convolution, 50 times slower
-    command = [
-        f"{os.path.abspath(venv)}/bin/python",
-        Path(__file__).resolve().with_name("entrant.py"),
-        entrant,
-        scratch,
-        *names,
-    ]
-    out = subprocess.run(command, env=env, cwd=scratch, capture_output=True, text=True).stdout
-    rows = [json.loads(line[4:]) for line in out.splitlines() if line.startswith("ROW ")]
-    if left := names[len(rows) :]:
-        rows += [
-            {"workload": left[0], "error": "the process died"},
-            *(run(entrant, venv, left[1:], scratch) if left[1:] else []),
-        ]
-    return rows
+    script = Path(__file__).resolve().with_name("entrant.py")
+    command = [os.path.abspath(shutil.which(python) or python), script, entrant, options.place, scratch, *names]
+    try:
+        out, late = (
+            subprocess.run(command, env=env, cwd=scratch, capture_output=True, timeout=options.limit).stdout,
+            False,
+        )
+    except subprocess.TimeoutExpired as expired:
+        out, late = expired.stdout or b"", True
+    rows = [json.loads(line[4:]) for line in out.splitlines() if line.startswith(b"ROW ")]
+    if not (left := names[len(rows) :]) or late:
+        return rows + [{"workload": name, "error": "out of time"} for name in left]
+    died = {"workload": left[0], "error": "the process died"}
+    return [*rows, died, *(run(entrant, python, left[1:], scratch, options) if left[1:] else [])]
 
 
 def is_right(entrant, name, scratch):
+    if not Path(f"{scratch}/torch.{name}.npy").exists():
+        raise SystemExit(f"PyTorch gave no result for {name}, so there is nothing to check the others against")
     got, want = (np.load(f"{scratch}/{e}.{name}.npy") for e in (entrant, "torch"))
     return got.shape == want.shape and np.linalg.norm(got - want) <= 1e-4 * np.linalg.norm(want)
 
 
-def measure(venvs, names, rounds):
-    table = {name: {} for name in names}
+def measure(pythons, options):
+    table = {name: {} for name in options.workloads}
     with tempfile.TemporaryDirectory() as scratch:
-        for _ in range(rounds):
-            for entrant, venv in venvs.items():
-                for row in run(entrant, venv, names, scratch):
+        for _ in range(options.rounds):
+            for entrant, python in pythons.items():
+                for row in run(entrant, python, list(table), scratch, options):
                     name = row["workload"]
                     if "error" in row or not is_right(entrant, name, scratch):
                         print(f"{entrant} {name}: {row.get('error', 'wrong result')}")
@@ -81,20 +87,28 @@ def report(table, entrants):
         if rows and all("cellc" in row for row in rows):
             leads = list(map(lead, rows))
             print(f"{label}: {geometric_mean(leads):.2f}x the fastest peer of each row, worst {min(leads):.2f}x")
+    for name, row in table.items():
+        if "copy" in (own := row.get("cellc", {})):
+            print(f"{name}: {own['copy'] / own['steady']:.0%} of copy bandwidth")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--peers", required=True, metavar="VENV")
-    parser.add_argument("--cellc", required=True, metavar="VENV")
-    parser.add_argument("--mindspore", metavar="VENV")
+    parser.add_argument("--peers", required=True, metavar="PYTHON")
+    parser.add_argument("--cellc", required=True, metavar="PYTHON")
+    parser.add_argument("--mindspore", metavar="PYTHON")
+    parser.add_argument("--place", choices=["cpu", "gpu", "rehearsal"], default="cpu")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--limit", type=float, metavar="SECONDS", help="for each entrant's round")
     parser.add_argument("--json")
     parser.add_argument("workloads", nargs="*", default=data.KERNELS + data.MODELS)
     args = parser.parse_args()
-    venvs = dict.fromkeys(PEERS, args.peers) | {e: getattr(args, e) for e in ("mindspore", "cellc") if getattr(args, e)}
-    table = measure(venvs, args.workloads, args.rounds)
-    report(table, list(venvs))
+    pythons = dict.fromkeys(PEERS if args.place == "cpu" else GPU_PEERS, args.peers)
+    pythons |= {entrant: python for entrant in ("mindspore", "cellc") if (python := getattr(args, entrant))}
+    table = measure(pythons, args)
+    if args.place == "rehearsal":
+        print("A rehearsal: cellc was emulated and its peers ran on the CPU, so these times mean nothing.")
+    report(table, list(pythons))
     if args.json:
         Path(args.json).write_text(json.dumps(table, indent=1))
     if failed := [name for name, row in table.items() if "cellc" not in row]:

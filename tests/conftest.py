@@ -9,6 +9,9 @@ os.environ["CELLC_CACHE_DIR"] = _cache.name
 os.environ.setdefault("CELLC_THREADS", "3")
 os.environ.setdefault("CELLC_CUDA", "emulate")  # `make gpu-check` runs the same tests on a device
 
+from cuda_support import on_cuda  # noqa: E402
+
+import cellc  # noqa: E402
 from cellc.backends.cuda import device  # noqa: E402
 from mindspore import context  # noqa: E402
 
@@ -37,6 +40,12 @@ def fresh_context():
 @pytest.fixture(params=["GRAPH_MODE", "PYNATIVE_MODE"])
 def mode(request):
     context.set_context(mode=getattr(context, request.param))
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def compile(request):
+    """`cellc.compile`, for each back end."""
+    return on_cuda if request.param == "cuda" else cellc.compile
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """The command line and the examples, as a user starts them."""
 
+import re
+
 import pytest
 from support import ROOT, python
 
@@ -90,3 +92,12 @@ def test_the_readme_example_runs():
     result = python("-c", code)
     assert (result.returncode, result.stderr) == (0, "")
     assert "fused(" in result.stdout
+
+
+@pytest.mark.cuda
+def test_dump_for_cuda_needs_no_gpu(model):
+    command = "-m", "cellc", "dump", f"{model}:Net", "-i", "f32[2,5]", "--target", "cuda", "--arch", "sm_80"
+    ir, ptx = (python(*command, *more, CELLC_CUDA="auto", CUDA_VISIBLE_DEVICES="").stdout for more in ([], ["--ptx"]))
+    assert re.search(r"\d+ registers, 0 bytes spilled", ir)
+    assert [node.prim.name for node in parse(ir).nodes()] == ["fused"]
+    assert ".target sm_80" in ptx

@@ -5,7 +5,6 @@ import os
 import platform
 import re
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +16,6 @@ from cellc.backends.build import build, passes_for, write_kernels
 from cellc.backends.cpu import objects
 from cellc.backends.cpu.target import describe, host
 from cellc.frontend.compile import trace_whole
-from cellc.ir.errors import BoundsError
 from cellc.passes.pipeline import run_passes
 from mindspore import Tensor, nn, ops
 
@@ -25,53 +23,10 @@ on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reaso
 
 
 @pytest.mark.parametrize(
-    ("a", "b"),
-    [
-        ((1, 7), (7, 5)), ((6, 1), (1, 16)), ((49, 33), (33, 100)), ((130, 70), (70, 1)), ((3, 1, 9, 20), (4, 20, 17)),
-        ((200, 1500), (1500, 67)), ((700, 900), (900, 80)), ((5, 20011), (20011, 19)),
-        ((1, 300), (300, 777)), ((4, 0), (0, 8)), ((0, 4), (4, 8)),
-    ],
-)  # fmt: skip
-def test_matmul(a, b):
-    a, b = numbers(*a), numbers(*b)
-    assert_same(cellc.compile(ops.matmul, a, b)(a, b), a @ b)
-
-
-def test_a_long_product_is_summed_in_blocks():
-    a, b = np.full((4, 1_000_000), 0.7, np.float32), np.full((1_000_000, 4), 0.5, np.float32)
-    assert_same(cellc.compile(ops.matmul, a, b)(a, b), np.full((4, 4), 350_000, np.float32), rtol=1e-4)
-
-
-def convolve(x, w, stride, padding, dilation, groups):
-    """By the definition, a tap at a time."""
-    x = np.pad(x, [(0, 0), (0, 0), (padding, padding), (padding, padding)])
-    height, width = ((x.shape[axis] - (w.shape[axis] - 1) * dilation - 1) // stride + 1 for axis in (2, 3))
-    y = np.zeros((len(x), groups, len(w) // groups, height, width), x.dtype)
-    for i, j in np.ndindex(w.shape[2:]):
-        seen = x[:, :, i * dilation :: stride, j * dilation :: stride][:, :, :height, :width]
-        taps = w[:, :, i, j].reshape(groups, -1, w.shape[1])
-        y += np.einsum("ngchw,goc->ngohw", seen.reshape(len(x), groups, -1, height, width), taps)
-    return y.reshape(len(x), len(w), height, width)
-
-
-@pytest.mark.parametrize(
-    ("x", "w", "stride", "padding", "dilation", "groups", "tiled"),
-    [
-        ((1, 3, 23, 20), (64, 3, 7, 7), 2, 3, 1, 1, True),
-        ((3, 17, 9, 11), (37, 17, 3, 2), 1, 1, 2, 1, True),
-        ((2, 20, 7, 7), (24, 20, 1, 1), 2, 0, 1, 1, True),
-        ((2, 12, 8, 8), (60, 4, 3, 3), 1, 1, 1, 3, True),
-        ((1, 1100, 4, 4), (16, 1100, 3, 3), 1, 1, 1, 1, True),
-        ((2, 21, 9, 9), (21, 1, 3, 3), 2, 1, 1, 21, False),
-        ((1, 5, 9, 30), (2, 5, 3, 3), 1, 1, 1, 1, False),
-    ],
+    ("channels", "groups", "tiled"), [(64, 1, True), (63, 3, True), (21, 21, False), (2, 1, False)]
 )
-def test_convolution(x, w, stride, padding, dilation, groups, tiled):
-    x, w = numbers(*x), numbers(*w)
-    program = cellc.compile(lambda x, w: ops.conv2d(x, w, None, stride, "pad", padding, dilation, groups), x, w)
-    expected = convolve(x, w, stride, padding, dilation, groups)
-    assert_same(program(x, w), expected)
-    assert_same(ops.conv2d(Tensor(x), Tensor(w), None, stride, "pad", padding, dilation, groups), expected)
+def test_convolutions_use_the_register_tile_where_they_fill_it(channels, groups, tiled):
+    program = cellc.compile(nn.Conv2d(21, channels, 3, group=groups), "f32[2,21,9,9]")
     assert ("register_tile" in program.kernels[-1].source) == tiled
 
 
@@ -113,14 +68,6 @@ def test_each_cpu_keeps_a_full_tile_in_registers_of_its_own_width(cpu, features,
     assert "call" not in assembly
 
 
-def test_a_bad_index_stops_the_program_before_it_is_used():
-    table, program = normal(5, 3), cellc.compile(lambda x, i: ops.gather(x, i, 0) * 2, "f32[5,3]", "i64[100]")
-    for bad in (5, -6, 2**40, -(2**63)):
-        with pytest.raises(BoundsError, match=rf"Gather got the index {bad}, .* size 5.\n  in .*test_cpu.py"):
-            program(table, np.int64([0] * 97 + [bad, 7, 0]))
-    assert_same(program(table, np.full(100, -1)), np.tile(table[-1] * 2, (100, 1)))
-
-
 def test_a_scatter_adds_in_order_on_many_threads():
     rows, updates = np.random.default_rng(0).integers(0, 301, (20000, 1)), normal(20000, 33)
     expected = np.zeros((301, 33), np.float32)
@@ -136,15 +83,6 @@ def test_memory_is_recycled_only_when_no_view_of_a_result_is_left():
     gc.collect()
     assert [program(x * 3).ctypes.data for _ in range(3)] == [address] * 3
     assert_same(corner, x.T[1:3, :2] + 1)
-
-
-def test_threads_share_one_program():
-    net = nn.SequentialCell(nn.Dense(200, 300), nn.ReLU(), nn.Dense(300, 100))
-    program, inputs = cellc.compile(net, "f32[64,200]"), [normal(64, 200, seed=seed) for seed in range(8)]
-    expected = [program(x) for x in inputs]
-    with ThreadPoolExecutor(8) as pool:
-        for got, want in zip(pool.map(program, inputs * 40), expected * 40, strict=True):
-            assert_same(got, want)
 
 
 SCRIPT = """

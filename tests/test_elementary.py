@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from cuda_support import cuda_target
 from support import assert_same
 
-import cellc
 import mindspore as ms
 from cellc.backends.build import build
 from cellc.backends.cpu.target import host
@@ -18,6 +18,7 @@ from mindspore import Tensor, ops
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.0, -2.0, 3.0, -3.0, 1e-45, 3e38, -3e38, math.inf, -math.inf, math.nan]
 EVERY_1021ST_FLOAT = np.arange(0, 2**32, 1021).astype(np.uint32).view(np.float32)
+POWER_BOUNDS = {"cpu": 0.51, "cuda": 1}  # the CPU has float64 to spare
 erf = np.vectorize(math.erf)
 
 
@@ -42,54 +43,62 @@ def ulps(actual, exact):
         (ops.cos, np.cos, 0.6),
     ],
 )
-def test_float32_bounds(operator, reference, bound):
+def test_float32_bounds(compile, operator, reference, bound):
     x = np.concatenate([EVERY_1021ST_FLOAT, np.float32(SPECIAL)])
     with np.errstate(all="ignore"):
-        assert ulps(cellc.compile(operator, x)(x), reference(x.astype(np.float64))) <= bound
+        program = compile(operator, x)
+        by_libdevice = program.target == "cuda" and operator in (ops.sin, ops.cos)
+        assert ulps(program(x), reference(x.astype(np.float64))) <= (2 if by_libdevice else bound)
 
 
 @pytest.mark.parametrize(
     ("operator", "reference"),
     [(ops.exp, np.exp), (ops.log, np.log), (ops.tanh, np.tanh), (ops.expm1, np.expm1), (ops.log1p, np.log1p)],
 )
-def test_float64_stays_near_the_c_library(operator, reference):
+def test_float64_stays_near_the_c_library(compile, operator, reference):
     rng = np.random.default_rng(0)
     x = np.concatenate(
         [rng.uniform(-750, 750, 10**5), rng.normal(0, 2, 10**5), np.exp2(rng.uniform(-1074, 1023, 10**5)), SPECIAL]
     )
     with np.errstate(all="ignore"):
-        actual, expected = cellc.compile(operator, x)(x), reference(x)
+        actual, expected = compile(operator, x)(x), reference(x)
         np.testing.assert_allclose(actual, expected, rtol=4 * 2.0**-52, atol=5e-324)
 
 
-def test_power():
+def test_power(compile):
     rng = np.random.default_rng(0)
     x, y = np.exp2(rng.uniform(-20, 20, 10**6)), rng.uniform(-8, 8, 10**6)
     x, y = np.float32(np.concatenate([[x, y], np.transpose(list(itertools.product(SPECIAL, SPECIAL)))], axis=1))
     with np.errstate(all="ignore"):
-        actual, exact = cellc.compile(ops.pow, x, y)(x, y), np.power(np.float64(x), np.float64(y))
-        assert ulps(actual, exact) <= 0.51
+        program, exact = compile(ops.pow, x, y), np.power(np.float64(x), np.float64(y))
+        actual = program(x, y)
+        assert ulps(actual, exact) <= POWER_BOUNDS[program.target]
     assert_same(np.signbit(actual[~np.isnan(exact)]), np.signbit(exact[~np.isnan(exact)]))
 
 
 @pytest.mark.parametrize("exponent", [3, -1, -6, 0.5])
-def test_power_to_a_known_exponent(exponent):
+def test_power_to_a_known_exponent(compile, exponent):
     x = np.concatenate([EVERY_1021ST_FLOAT, np.float32(SPECIAL)])
     with np.errstate(all="ignore"):
         exact = np.power(np.float64(x), np.full(x.shape, float(exponent)))
-        assert ulps(cellc.compile(lambda x: x**exponent, x)(x), exact) <= 0.51
+        program = compile(lambda x: x**exponent, x)
+        assert ulps(program(x), exact) <= POWER_BOUNDS[program.target]
 
 
-def test_odd_functions_keep_the_sign_of_zero():
+def test_odd_functions_keep_the_sign_of_zero(compile):
     x = np.float32([0.0, -0.0])
-    for result in cellc.compile(lambda x: (ops.tanh(x), ops.erf(x), ops.sin(x), ops.expm1(x), ops.log1p(x)), x)(x):
+    for result in compile(lambda x: (ops.tanh(x), ops.erf(x), ops.sin(x), ops.expm1(x), ops.log1p(x)), x)(x):
         assert np.signbit(result).tolist() == [False, True]
 
 
-@pytest.mark.parametrize("target", [host(), replace(host(), converts_half=False)], ids=["host", "by integers"])
+@pytest.mark.parametrize(
+    "target",
+    [host, lambda: replace(host(), converts_half=False), pytest.param(cuda_target, marks=pytest.mark.cuda)],
+    ids=["host", "by integers", "cuda"],
+)
 def test_float16_conversions_round_as_numpy_does(target):
     def convert(x, dtype):
-        return build(*trace_whole(lambda x: x.astype(dtype), [x])[0], single=True, target=target)(x)
+        return build(*trace_whole(lambda x: x.astype(dtype), [x])[0], single=True, target=target())(x)
 
     halves = np.arange(2**16).astype(np.uint16).view(np.float16)
     assert_same(convert(halves, np.float32), halves.astype(np.float32))
@@ -112,21 +121,21 @@ def edge_values(dtype):
 
 
 @pytest.mark.parametrize("source", ALL, ids=str)
-def test_every_cast_agrees_with_eager_at_the_edges(source):
+def test_every_cast_agrees_with_eager_at_the_edges(compile, source):
     def casts(x):
         return tuple(x.astype(target) for target in ALL)
 
     x = edge_values(source)
-    for got, want in zip(ms.jit(casts)(x), casts(x), strict=True):
+    for got, want in zip(compile(casts, x)(x), casts(x), strict=True):
         assert_same(got, want)
 
 
 @pytest.mark.parametrize("dtype", [np.dtype(name) for name in ("i1", "u1", "i4", "i8", "u8", "f2", "f4")], ids=str)
-def test_binary_operators_agree_with_eager_at_the_edges(dtype):
+def test_binary_operators_agree_with_eager_at_the_edges(compile, dtype):
     def function(x, y):
         exact = x + y, x * y, ops.RealDiv()(x, y), x // y, x % y, ops.Mod()(x, y), ops.minimum(x, y), x <= y, x != y
         return *exact, abs(x) - y, x**y if dtype.kind != "f" else -x
 
     y = edge_values(dtype)
-    for got, want in zip(ms.jit(function)(y[:, None], y), function(y[:, None], y), strict=True):
+    for got, want in zip(compile(function, y[:, None], y)(y[:, None], y), function(y[:, None], y), strict=True):
         assert_same(got, want)

@@ -71,13 +71,16 @@ def as_gemm(nest: Nest) -> Gemm | None:
     a, b, c = accesses = [_uncast(columns.factor), _uncast(rows.factor), store]
     if any(each.op != "load" or each.args or each.dtype != c.dtype for each in (a, b)) or c.dtype not in DATA_TYPES:
         return None
-    m, n, k = columns.loops, rows.loops, list(nest.product.total.over)
-    layouts = [_matrix(a.index, m, k, batch), _matrix(b.index, k, n, batch), _matrix(c.index, m, n, batch)]
-    matrices = [each for each in layouts if each]
-    sizes = trips(m), trips(n), trips(k)
-    if len(matrices) < 3 or matrices[2].transposed or max(*sizes, trips(batch)) >= 2**31:
-        return None
-    return Gemm([each.detail for each in accesses], c.dtype, sizes, trips(batch), matrices)
+    k = list(nest.product.total.over)
+    # A side whose loops do not run on may still be a batch of matrices, all of which share the other operand.
+    for moved in ([], columns.loops[:-1], rows.loops[:-1]):
+        m, n = ([var for var in side.loops if var not in moved] for side in (columns, rows))
+        outer = batch + moved
+        layouts = [_matrix(a.index, m, k, outer), _matrix(b.index, k, n, outer), _matrix(c.index, m, n, outer)]
+        matrices, sizes = [each for each in layouts if each], (trips(m), trips(n), trips(k))
+        if len(matrices) == 3 and not matrices[2].transposed and max(*sizes, trips(outer)) < 2**31:
+            return Gemm([each.detail for each in accesses], c.dtype, sizes, trips(outer), matrices)
+    return None
 
 
 def _uncast(value: Scalar) -> Scalar:
