@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check bench gpu-check clean
+.PHONY: demo test check bench bench-startup gpu-check clean
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
@@ -19,6 +19,9 @@ check: .venv/dev-ready
 bench: .venv/ready .venv-peers/ready .venv-mindspore/ready
 	$(BIN)/python benchmarks/race.py --cellc $(BIN)/python --peers .venv-peers/bin/python \
 		--mindspore .venv-mindspore/bin/python $(ARGS)
+
+bench-startup: .venv/dev-ready .venv-peers/ready .venv-mindspore/ready
+	$(BIN)/python benchmarks/startup.py --peers .venv-peers/bin/python --mindspore .venv-mindspore/bin/python
 
 # Installs nothing. See docs/cuda.md for what the interpreter needs.
 gpu-check:

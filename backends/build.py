@@ -1,8 +1,9 @@
-"""From a traced graph to a Program: run the passes, write the kernels, and tell each where its buffers are."""
+"""From a traced graph to a Program: run the passes, compile the kernels, and tell each where its buffers are."""
 
 import operator
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -10,26 +11,26 @@ from ..ir.graph import Graph, Node, Value
 from ..ir.interpreter import evaluate
 from ..ir.primitive import Kind
 from ..ir.primitives import CHECK_INDEX, CONST, FUSED, PREPARE
+from ..ir.printer import freeze, input_names
 from ..passes.memory import arena_offset, arena_size
 from ..passes.pipeline import Observer, Pass, run_passes
-from .buffers import Array, Memory, aligned_copy
+from .buffers import Array, aligned_copy
 from .cpu import backend as cpu
 from .cpu.target import host
 from .cuda import backend as cuda
 from .loops import lower
-from .program import Executable, Program, Slot
-from .steps import Kernel, Place, Step
+from .program import Model, Program
+from .slots import Slot
+from .steps import Executable, Kernel, Place, Step, Target
+from .work import flops, traffic
 
-Target: TypeAlias = cpu.Target | cuda.Target
-
-
-def _backend(target: Target) -> Any:
-    """A module with NAME, `memory`, `passes`, `write_kernel`, `describe` and `launcher`."""
-    return cpu if isinstance(target, cpu.Target) else cuda
+# Each is a module with `passes`, `write_kernel`, `compile_kernel` and `runtime`.
+_BACKENDS: dict[str, Any] = {"cpu": cpu, "cuda": cuda}
+T = TypeVar("T")
 
 
 def passes_for(target: Target) -> dict[str, Pass]:
-    return _backend(target).passes(target)
+    return _BACKENDS[target.name].passes(target)
 
 
 def build(
@@ -40,40 +41,60 @@ def build(
     single: bool = False,
     observe: Observer | None = None,
     target: Target | None = None,
+    first: dict[str, Pass] | None = None,
 ) -> Program:
-    """Compile a graph, which the passes edit in place. See Program for the other arguments."""
-    target = target or host()
-    backend = _backend(target)
+    """Compile a graph, which the passes edit in place. The passes in `first` become part of the Model."""
+    if observe:
+        observe("traced", graph)
+    run_passes(graph, first or {}, observe)
+    model, target = Model(freeze(graph), slots, updates, single), target or host()
+    program = Program.of(model, make_executable(graph, len(slots), target, observe))
+    program.graph = graph  # its origins have whole paths, unlike those of the text
+    return program
+
+
+def make_executable(graph: Graph, slots: int, target: Target, observe: Observer | None = None) -> Executable[Any]:
     run_passes(graph, passes_for(target), observe)
-    written = write_kernels(graph, target)
-    arguments = len(graph.inputs) - len(slots)
+    arguments = len(graph.inputs) - slots
     passed = [*graph.inputs[:arguments], *graph.outputs]
     places = {value: Place(False, 1 + number, 0) for number, value in enumerate(passed)}
-    lasting = _LastingArrays(graph, graph.inputs[arguments:], backend.memory(target))
+    lasting = _LastingArrays(graph, graph.inputs[arguments:])
 
     def place(value: Value) -> Place:
         if (offset := arena_offset(value)) is not None:
             return Place(False, 0, offset)
         return places[value] if value in places else Place(True, lasting.number(value), 0)
 
-    steps = [Step(kernel, code, list(map(place, buffers))) for kernel, code, buffers in written]
-    launch = backend.launcher(steps, arena_size(graph), target)
-    executable = Executable(backend.NAME, lasting.memory, tuple(step.kernel for step in steps), launch, lasting.bind)
-    return Program(graph, executable, slots, updates, single)
+    written = _with_progress(write_kernels(graph, target))
+    steps = [Step(compile_kernel(kernel, code, target), list(map(place, buffers))) for kernel, code, buffers in written]
+    inputs = [(name, value.type) for value, name in input_names(graph).items()]
+    outputs, runtime = [value.type for value in graph.outputs], _BACKENDS[target.name].runtime()
+    return Executable(target, freeze(graph), inputs, outputs, steps, arena_size(graph), runtime, lasting)
 
 
 def write_kernels(graph: Graph, target: Target) -> list[tuple[Kernel, Any, list[Value]]]:
     """For a graph that has been through the passes: each kernel, its code, and the values that it is passed."""
-    backend = _backend(target)
     written: list[tuple[Kernel, Any, list[Value]]] = []
-    for node in graph.ordered(FUSED):
+    for number, node in enumerate(graph.ordered(FUSED)):
         values = (*node.operands, *node.results)
         for nest in lower(node):
-            code = backend.write_kernel(nest, target)
-            name = f"k{len(written)}_{_summary(node)}_{code.style}"
-            kernel = backend.describe(name, code, _blamed(node).origin, target)
-            written.append((kernel, code, [values[number] for number in code.buffers]))
+            code = _BACKENDS[target.name].write_kernel(nest, target)
+            name, work = f"k{len(written)}_{_summary(node)}_{code.style}", (flops(nest), traffic(nest, values))
+            kernel = Kernel(name, code.source, _blamed(node).origin, number, *work)
+            written.append((kernel, code, [values[buffer] for buffer in code.buffers]))
     return written
+
+
+def compile_kernel(kernel: Kernel, code: Any, target: Target) -> Kernel:
+    return _BACKENDS[target.name].compile_kernel(kernel, code, target)
+
+
+def _with_progress(kernels: list[T]) -> Iterable[T]:
+    if len(kernels) < 2 or not (sys.stderr and sys.stderr.isatty()):
+        return kernels
+    from tqdm import tqdm
+
+    return tqdm(kernels, "Compiling", unit=" kernels", delay=1, leave=False)
 
 
 def _summary(kernel: Node) -> str:
@@ -89,24 +110,24 @@ def _blamed(kernel: Node) -> Node:
 
 
 class _LastingArrays:
-    """The arrays that outlive a call: those of the slots, constants, and prepared weights."""
+    """An Executable's `lasting`. It prepares weights again only when one of their sources has been replaced."""
 
-    def __init__(self, graph: Graph, inputs: list[Value], memory: Memory) -> None:
-        self.inputs, self.nodes, self.memory = inputs, graph.ordered(CONST, PREPARE), memory
-        self.numbers: dict[Value, int] = {}  # only those that kernels read go to their memory
-        self.computed: dict[Node, tuple[list[Array], list[Array]]] = {}
+    def __init__(self, graph: Graph, inputs: list[Value]) -> None:
+        self.inputs, self.nodes = inputs, graph.ordered(CONST, PREPARE)
+        self.numbers: dict[Value, int] = {}  # of those that kernels read
+        self.computed: dict[Node, tuple[list[Array], list[np.ndarray]]] = {}
 
     def number(self, value: Value) -> int:
         return self.numbers.setdefault(value, len(self.numbers))
 
-    def bind(self, slots: Sequence[Slot]) -> tuple[Array, ...]:
-        pairs = zip(self.inputs, slots, strict=True)
-        known = {value: slot.read(self.memory) if value in self.numbers else slot.array for value, slot in pairs}
+    def __call__(self, arrays: Sequence[Array]) -> list[int | np.ndarray]:
+        known: dict[Value, Any] = dict(zip(self.inputs, arrays, strict=True))
         for node in self.nodes:
             operands = [known[operand] for operand in node.operands]
             last = self.computed.get(node)
             if last is None or not all(map(operator.is_, operands, last[0])):
                 results = evaluate(node, list(map(np.asarray, operands)))
-                last = self.computed[node] = operands, [self.memory.put(aligned_copy(each)) for each in results]
+                last = self.computed[node] = operands, list(map(aligned_copy, results))
             known.update(zip(node.results, last[1], strict=True))
-        return tuple(known[value] for value in self.numbers)
+        known.update({value: number for number, value in enumerate(self.inputs)})
+        return [known[value] for value in self.numbers]

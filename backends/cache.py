@@ -2,31 +2,46 @@
 
 import hashlib
 import os
-import tempfile
 import warnings
 from collections.abc import Callable
 from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 
-import platformdirs
+from .files import write_atomically
 
 
 def folder() -> Path:
+    import platformdirs
+
     return Path(os.environ.get("CELLC_CACHE_DIR") or platformdirs.user_cache_dir("cellc")).expanduser()
 
 
 @cache
-def _toolchain() -> str:
-    """All that turns a kernel's source into code: the back ends' own source, and the compilers under them."""
-    digest = hashlib.sha256(f"{version('numba')} {version('llvmlite')}".encode())
-    for path in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
+def release() -> str:
+    """Identifies all of cellc that shapes machine code or calls it, and the layout of objects that such code reads."""
+    digest, root = hashlib.sha256(f"{tuple.__basicsize__} {object.__basicsize__}".encode()), Path(__file__).parents[1]
+    for layer in ("ir", "passes", "backends"):
+        for path in sorted((root / layer).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()[:40]
+
+
+@cache
+def versions(*packages: str) -> list[str]:
+    from importlib.metadata import distributions  # slow to import, and a saved program does without
+
+    return [each.version for name in packages for each in distributions(name=name)]
 
 
 def key_for(source: str, target: object) -> str:
-    return hashlib.sha256(f"{_toolchain()}\n{target!r}\n{source}".encode()).hexdigest()[:40]
+    return hashlib.sha256(f"{release()} {versions('numba', 'llvmlite')}\n{target!r}\n{source}".encode()).hexdigest()[
+        :40
+    ]
+
+
+def entries() -> list[Path]:
+    """Only cellc's own files: the folder may have been set to one that holds others."""
+    return list(folder().glob("[0-9a-f]" * 40 + ".o"))
 
 
 def cached(key: str, build: Callable[[], bytes]) -> bytes:
@@ -54,10 +69,3 @@ def _warn_once(message: str) -> None:
 
 def _checksum(key: str, content: bytes) -> bytes:
     return hashlib.sha256(key.encode() + content).digest()
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as scratch:
-        partial = Path(scratch, path.name)
-        partial.write_bytes(content)
-        partial.replace(path)

@@ -1,119 +1,169 @@
-"""A compiled graph, ready to call."""
+"""A compiled graph, ready to call. Nothing here needs the compiler."""
 
 from __future__ import annotations
 
+import os
+import threading
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..ir.errors import ArgumentTypeError, ShapeError
+from ..ir.errors import ArgumentTypeError, DeviceError, ShapeError
+from ..ir.frozen import FrozenGraph
 from ..ir.types import TensorType
-from .buffers import Array, Memory
+from .buffers import Array
+from .cpu.executor import launcher as cpu_launcher
+from .cuda.executor import Launcher as cuda_launcher
 from .sharing import as_array
-from .steps import Kernel, Launch
+from .slots import Slot
+from .steps import Executable, Kernel, Launch, Target
 
 if TYPE_CHECKING:
     from ..ir.graph import Graph
 
-
-class Slot:
-    """An array that programs read on every call, such as a Parameter's. It is replaced, never written to."""
-
-    latest_change = object()  # differs after any slot has been replaced
-
-    def __init__(self, array: Array) -> None:
-        self.array = array
-
-    def write(self, array: Array) -> None:
-        self.array = array
-        Slot.latest_change = object()
-
-    def read(self, memory: Memory) -> Array:
-        """The array moves to where it is read, and stays there."""
-        moved = memory.put(array := self.array)
-        if self.array is array:  # another thread may have replaced it meanwhile
-            self.array = moved
-        return moved
+_LAUNCHERS: dict[str, Callable[[Executable[Any]], Launch]] = {"cpu": cpu_launcher, "cuda": cuda_launcher}
 
 
-class SharedSlot(Slot):
-    """An array that its owner may write to at any time, so nothing computed or copied from it is kept."""
+class Model(NamedTuple):
+    """What a Program computes, on any target.
 
-    def write(self, array: Array) -> None:
-        self.array[...] = array
+    graph    as it was traced. Its inputs are the arguments, then the slots; its outputs are the results, then the
+             new values of the slots in `updates`
+    slots    the Parameters and other arrays that it reads beside its arguments
+    single   whether a call returns one array, rather than a tuple
+    """
 
-    def read(self, memory: Memory) -> Array:
-        if (array := memory.put(self.array)) is not self.array:
-            Slot.latest_change = object()  # so that the next call reads it again
-        return array
-
-
-@dataclass(frozen=True)
-class Executable:
-    """What a back end makes of a graph. `bind` makes all the arrays that outlive a call from the slots."""
-
-    target: str
-    memory: Memory
-    kernels: tuple[Kernel, ...]
-    launch: Launch
-    bind: Callable[[Sequence[Slot]], tuple[Array, ...]]
+    graph: FrozenGraph
+    slots: Sequence[Slot]
+    updates: Sequence[Slot]
+    single: bool
 
 
 class Program:
     """NumPy arrays in, a NumPy array or a tuple of them out. If an input is on a GPU, results stay where they are made.
 
-    graph    the optimized graph. Its inputs are the arguments, then the slots; its outputs are the results, then
-             the new values of the slots in `updates`
-    slots    the Parameters and other arrays that it reads beside its arguments
+    graph    the optimized graph
     kernels  what a call launches, in order
-    target   the back end that runs it
+    target   the name of the back end that runs it
     memory   the device that it runs on
     """
 
-    def __init__(
-        self, graph: Graph, executable: Executable, slots: Sequence[Slot], updates: Sequence[Slot], single: bool
-    ) -> None:
-        self.graph, self.kernels, self.target = graph, executable.kernels, executable.target
-        self.memory, self._executable, self._launch = executable.memory, executable, executable.launch
-        self.slots, self._updates, self._single = slots, updates, single
-        self._inputs: list[tuple[str, TensorType]] = [(value.node.attrs["name"], value.type) for value in graph.inputs]
-        self._arguments = self._inputs[: len(self._inputs) - len(slots)]
-        self._allocators = [self.memory.allocator(value.type) for value in graph.outputs]
+    model: Model
+    executable: Executable[Any]
+
+    def __init__(self, target: Target) -> None:
+        self.target, self.arch, self.memory = target.name, target.arch, target.memory
         self._binding: tuple[object, tuple[Array, ...]] = (None, ())
+        self._placed: dict[int, tuple[np.ndarray, Array]] = {}
+        self.lock = threading.RLock()  # held while the slots are bound, updated or saved
+
+    @staticmethod
+    def of(model: Model, executable: Executable[Any]) -> Program:
+        program = Program(executable.target)
+        program.model, program.executable = model, executable
+        return program
+
+    @cached_property
+    def graph(self) -> Graph:
+        return self.executable.graph.thaw()
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        return tuple(step.kernel for step in self.executable.steps)
+
+    @cached_property
+    def inputs(self) -> dict[str, TensorType]:
+        """The name and the type of each argument."""
+        inputs = self.executable.inputs
+        return dict(inputs[: len(inputs) - len(self.model.slots)])
+
+    @property
+    def outputs(self) -> tuple[TensorType, ...]:
+        outputs = self.executable.outputs
+        return tuple(outputs[: len(outputs) - len(self.model.updates)])
 
     def __repr__(self) -> str:
-        arguments = ", ".join(f"{name}: {type}" for name, type in self._arguments)
+        arguments = ", ".join(f"{name}: {type}" for name, type in self.inputs.items())
         return f"<Program({arguments}) of {len(self.kernels)} {self.target} kernels on {self.memory}>"
 
+    def _repr_svg_(self) -> str:
+        return self.graph._repr_svg_()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one `.cellc` file, with the Parameters' present values. `cellc.load` reads it."""
+        from .saving import save
+
+        save(self, path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from .saving import from_bytes, to_bytes
+
+        return from_bytes, (to_bytes(self), getattr(self.memory, "number", 0))
+
     def __call__(self, *arrays: Any) -> Any:
-        if len(arrays) != len(self._arguments):
-            raise ArgumentTypeError(f"{self!r} needs one array for each input, but got {len(arrays)}.")
-        ready = list(map(as_array, arrays))
-        for (name, expected), array in zip(self._arguments, ready, strict=True):
-            _check_type(name, expected, array)
-        results = self.run(ready)
+        results = self.run(ready := self.check(arrays))
         if self.target != "cpu" and all(isinstance(array, np.ndarray) for array in ready):
             results = list(map(np.asarray, results))
-        return results[0] if self._single else tuple(results)
+        return results[0] if self.model.single else tuple(results)
 
-    def run(self, arrays: Iterable[Array]) -> list[Array]:
-        """The call itself, for contiguous arrays that are known to have the right types."""
+    def check(self, arrays: Sequence[Any]) -> list[Array]:
+        """The arguments, as `run` needs them."""
+        if len(arrays) != len(self.inputs):
+            raise ArgumentTypeError(f"{self!r} needs one array for each input, but got {len(arrays)}.")
+        ready = list(map(as_array, arrays))
+        for (name, expected), array in zip(self.inputs.items(), ready, strict=True):
+            _check_type(name, expected, array)
+        return ready
+
+    def run(self, arrays: Iterable[Array], clock: Callable[[int], object] | None = None) -> list[Array]:
+        """The call itself, for contiguous arrays that are known to have the right types. See `Launch` for the clock."""
+        if not self.model.updates:
+            return self._run(arrays, clock)
+        with self.lock:  # or one thread's update would undo another's
+            outputs = self._run(arrays, clock)
+            for slot in reversed(self.model.updates):
+                slot.write(outputs.pop())
+        return outputs
+
+    def _run(self, arrays: Iterable[Array], clock: Callable[[int], object] | None) -> list[Array]:
         seen, bound = self._binding
         if seen is not Slot.latest_change:
             bound = self._bind()
         outputs = [allocate() for allocate in self._allocators]
-        self._launch((*map(self.memory.put, arrays), *outputs), bound)
-        for slot in reversed(self._updates):
-            slot.write(outputs.pop())
+        self._launch((*map(self.memory.put, arrays), *outputs), bound, clock)
         return outputs
 
+    @cached_property
+    def _allocators(self) -> list[Callable[[], Array]]:
+        return list(map(self.memory.allocator, self.executable.outputs))
+
+    @cached_property
+    def _launch(self) -> Launch:
+        return _LAUNCHERS[self.target](self.executable)
+
+    @cached_property
+    def _obstacle(self) -> str:
+        return self.executable.target.obstacle()
+
     def _bind(self) -> tuple[Array, ...]:
-        seen = Slot.latest_change
-        for (name, expected), slot in zip(self._inputs[len(self._arguments) :], self.slots, strict=True):
-            _check_type(name, expected, slot.array)
-        self._binding = seen, (bound := self._executable.bind(self.slots))
+        with self.lock:
+            seen, slots = Slot.latest_change, self.model.slots
+            if self._obstacle:
+                raise DeviceError(f"This program cannot run here: {self._obstacle}.", "Compile it without `arch`.")
+            for (name, expected), slot in zip(self.executable.inputs[len(self.inputs) :], slots, strict=True):
+                _check_type(name, expected, slot.array)
+            sources = self.executable.lasting([slot.array for slot in slots])
+            self._placed = placed = {
+                id(each): self._placed.get(id(each)) or (each, self.memory.put(each))
+                for each in sources
+                if not isinstance(each, int)
+            }
+            bound = tuple(
+                slots[each].read(self.memory) if isinstance(each, int) else placed[id(each)][1] for each in sources
+            )
+            self._binding = seen, bound
         return bound
 
 

@@ -1,23 +1,55 @@
-"""What a device's executor is given: kernels in order, and where each finds its buffers."""
+"""What a back end makes of a graph, and its executor runs. All of it is plain data, which a file can hold."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeAlias, TypeVar
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
 
 from ..ir.errors import Origin
-from .buffers import Array
+from ..ir.frozen import FrozenGraph
+from ..ir.types import TensorType
+from .buffers import Array, Memory
 
-Code = TypeVar("Code")
+
+class Target(Protocol):
+    """A kind of device, and what code for it may assume."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def arch(self) -> str: ...
+
+    @property
+    def memory(self) -> Memory: ...
+
+    def obstacle(self) -> str:
+        """Why this machine cannot run such code, or "" if it can."""
+        ...
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Kernel:
+    """`node` counts the graph's fused nodes. `flops` and `traffic`, in bytes, are those of one launch."""
+
     name: str
     source: str
     origin: Origin
+    node: int
+    flops: int
+    traffic: int
 
     def __str__(self) -> str:
         return self.name
+
+    def __repr__(self) -> str:
+        return f"<{self}>"
+
+
+K = TypeVar("K", bound=Kernel, covariant=True)
 
 
 class Place(NamedTuple):
@@ -28,11 +60,35 @@ class Place(NamedTuple):
     offset: int
 
 
-class Step(NamedTuple, Generic[Code]):
-    kernel: Kernel
-    code: Code
-    places: list[Place]
+class Step(NamedTuple, Generic[K]):
+    kernel: K
+    places: Sequence[Place]
 
 
-Launch: TypeAlias = Callable[[tuple[Array, ...], tuple[Array, ...]], None]
-"""Runs every step on (*arguments, *outputs) and the arrays that outlive a call. It raises for a bad index."""
+@dataclass(frozen=True)
+class Executable(Generic[K]):
+    """
+    inputs   the graph's: the arguments, then the slots
+    outputs  the graph's: the results, then the slots' new values
+    runtime  the executor's own machine code, if it has any
+    lasting  given the slots' arrays, each array that outlives a call: a slot's number, a constant or a packed weight
+    """
+
+    target: Target
+    graph: FrozenGraph
+    inputs: Sequence[tuple[str, TensorType]]
+    outputs: Sequence[TensorType]
+    steps: Sequence[Step[K]]
+    arena_bytes: int
+    runtime: Any
+    lasting: Callable[[Sequence[Array]], Sequence[int | np.ndarray]] = field(repr=False)
+
+
+class Launch(Protocol):
+    def __call__(
+        self, passed: tuple[Array, ...], lasting: tuple[Array, ...], clock: Callable[[int], object] | None = None, /
+    ) -> None:
+        """Run every step on (*arguments, *outputs) and the arrays that outlive a call. It raises for a bad index.
+
+        `clock` is called with each step's number once all before it have finished, and with -1 at the end.
+        """

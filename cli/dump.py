@@ -1,90 +1,69 @@
 """`cellc dump`."""
 
-import inspect
+import difflib
 from argparse import Namespace
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
-from ..backends.build import passes_for, write_kernels
-from ..frontend.cell import Cell
-from ..frontend.compile import find_target, trace_whole
-from ..frontend.signature import construct_of
-from ..ir.errors import CellcError, IRError
+from ..backends.build import compile_kernel, passes_for, write_kernels
+from ..backends.steps import Kernel
 from ..ir.graph import Graph
-from ..ir.parser import parse
-from ..ir.printer import to_file_text
-from ..ir.types import parse_type
+from ..ir.printer import Printer, to_file_text
 from ..passes.pipeline import run_passes
+from . import explain
 from .main import UsageError
-from .run import run_script
+from .models import find_stage, read_model
+from .terminal import show
+
+_LANGUAGES = {"source": "python", "llvm": "llvm", "assembly": "gas", "ptx": "ptx"}
+_COMMENTS = {"python": "#", "llvm": ";", "gas": "#", "ptx": "//"}
 
 
 def main(options: Namespace) -> None:
-    if options.ptx and options.target != "cuda":
-        raise UsageError("--ptx needs --target cuda.")
-    try:
-        target = find_target(options.target, options.arch)
-    except CellcError as error:
-        raise UsageError(error) from None
-    passes = passes_for(target)
-    stages = ["traced", *passes]
-    wanted = (options.after or stages[-1]).lower().replace("-", "_")
-    if wanted not in (*stages, "all"):
-        raise UsageError(f"there is no stage {options.after!r}. The stages are {', '.join(stages)}.")
-    shown = "ptx" if options.ptx else "source" if options.kernels else ""
+    options.target = options.target or ("cuda" if options.form == "ptx" else None)
+    source = read_model(options)
+    graph, target = source.traced.graph, source.target
+    form = options.form or ("source" if options.kernel else None)
+    form = "ptx" if form == "assembly" and target.name == "cuda" else form
+    if form == "ptx" and target.name != "cuda":
+        raise UsageError("--ptx needs the target cuda.")
+    if options.kernel and (options.after or options.diff or options.schedule or options.why is not None):
+        raise UsageError("--kernel goes with --kernels, --llvm, --asm or --ptx.")
+    wanted, passes = find_stage(options.after or options.diff, target, "all"), passes_for(target)
+    if options.diff and wanted == "traced":
+        raise UsageError("--diff needs a pass, and nothing comes before 'traced'.")
+    as_text = not (form or options.schedule or options.why is not None)
+    printer, texts = Printer(constants=options.constants), []
 
-    def show(stage: str, graph: Graph) -> None:
-        if wanted in (stage, "all") and not shown:
-            print(f"# {stage}\n{to_file_text(graph)}", end="\n" * (wanted == "all"))
+    def observe(stage: str, graph: Graph) -> None:
+        if options.diff:
+            texts.append(printer.text(graph).splitlines())
+            if wanted in (stage, "all") and stage != "traced":
+                lines = difflib.unified_diff(
+                    texts[-2], texts[-1], f"before {stage}", f"after {stage}", lineterm="", n=2
+                )
+                show("\n".join(lines) or f"# {stage} changed nothing", "diff")
+        elif wanted in (stage, "all") and as_text:
+            show(f"# {stage}\n{to_file_text(graph, constants=options.constants)}", "ir")
+            print(end="\n" * (wanted == "all"))
 
-    graph = _load(options.model, options.input)
-    run_passes(graph, passes, show)
-    if shown or (options.target == "cuda" and wanted in (stages[-1], "all")):
-        for kernel, _, _ in write_kernels(graph, target):
-            print(f"{'//' if options.ptx else '#'} {kernel}" + (f"\n{getattr(kernel, shown)}" if shown else ""))
-
-
-def _load(model: str, inputs: list[str]) -> Graph:
-    path, _, name = model.rpartition(":") if ".py:" in model.lower() else (model, "", "")
-    if path.lower().endswith(".py"):
-        return _trace(_find(path, name), inputs)
-    if inputs:
-        raise UsageError("--input does not apply to an IR file, which states its own inputs.")
-    try:
-        return parse(Path(path).read_text(encoding="utf-8-sig"))
-    except (OSError, UnicodeError, IRError) as error:
-        raise UsageError(f"{path}: {error.strerror if isinstance(error, OSError) else error}") from None
-
-
-def _is_cell_class(value: Any) -> bool:
-    return inspect.isclass(value) and issubclass(value, Cell)
-
-
-def _find(path: str, name: str) -> Any:
-    names = run_script(path, Path(path).stem, [])
-    if not callable(found := names.get(name)):
-        own = [key for key, value in names.items() if _is_cell_class(value) and value.__module__ == names["__name__"]]
-        choices = ", ".join(own + [key for key, value in names.items() if isinstance(value, Cell)]) or "none"
-        problem = f"{path} has no Cell or function {name!r}" if name else f"write {path}:NAME"
-        raise UsageError(f"{problem}. Its Cells: {choices}.")
-    if not _is_cell_class(found):
-        return found
-    _check_call(found, 0, f"{name} needs arguments, so make an instance in {path} and name that")
-    return found()
+    observe("traced", graph)
+    run_passes(graph, passes, observe)
+    if options.why is not None:
+        print(explain.refusals(graph, options.why))
+    elif not as_text or (target.name == "cuda" and not options.diff and wanted in (list(passes)[-1], "all")):
+        codes = {kernel: code for kernel, code, _ in write_kernels(graph, target)}
+        if options.schedule:
+            return print(explain.schedule(graph, list(codes)))
+        language, needs_compiler = _LANGUAGES[form or "source"], form != "source" or target.name == "cuda"
+        for written in _chosen(list(codes), options.kernel):
+            kernel = compile_kernel(written, codes[written], target) if needs_compiler else written
+            show(f"{_COMMENTS[language]} {kernel}" + (f"\n{getattr(kernel, form)}" if form else ""), language)
+            print(end="\n" * bool(form))
 
 
-def _trace(function: Any, inputs: list[str]) -> Graph:
-    try:
-        for text in inputs:
-            _ = parse_type(text).shape
-    except CellcError as error:
-        raise UsageError(error) from None
-    _check_call(construct_of(function), len(inputs), "give one --input for each of the model's arguments")
-    return trace_whole(function, inputs)[0].graph
-
-
-def _check_call(function: Any, count: int, advice: str) -> None:
-    try:
-        inspect.signature(function).bind(*range(count))
-    except TypeError as error:
-        raise UsageError(f"{advice}: {error}.") from None
+def _chosen(kernels: Sequence[Kernel], name: str | None) -> Sequence[Kernel]:
+    if name is None:
+        return kernels
+    if not (found := [each for n, each in enumerate(kernels) if name.lower() in (each.name, str(n), f"k{n}")]):
+        raise UsageError(f"there is no kernel {name!r}. There are {len(kernels)}, from 0: --schedule lists them.")
+    return found

@@ -1,10 +1,12 @@
-"""The `cellc` command. Each subcommand imports what it needs, so that `--help` is quick."""
+"""The `cellc` command. Each subcommand imports what it needs, so that `--help` and `predict` start quickly."""
 
 import argparse
 import sys
 import traceback
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
 
 from .. import __version__
 
@@ -13,43 +15,121 @@ class UsageError(Exception):
     """A mistake in the command itself, which needs no traceback."""
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="cellc", description="Compile and run MindSpore programs.")
-    parser.add_argument("--version", action="version", version=f"cellc {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
+def _add_target(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--target", type=str.lower, choices=["cpu", "cuda"], help="default: cpu, or a .cellc file's own"
+    )
+    parser.add_argument("--arch", help="such as x86-64-v3 or sm_90 (default: this machine's)")
 
-    run = commands.add_parser("run", help="run a script, with cellc as `mindspore`")
+
+def _add_model(parser: argparse.ArgumentParser) -> None:
+    sources = "FILE.py:NAME, where NAME is a Cell, a Cell class or a function; a .mindir or .cellc file; or IR text"
+    parser.add_argument("model", help=sources)
+    inputs = "one for each argument: a type such as 'f32[1,784]', or a .npy file"
+    parser.add_argument("-i", "--input", action="append", default=[], metavar="TYPE", help=inputs)
+    parser.add_argument("--checkpoint", metavar="FILE", help="a .ckpt or .safetensors file with the weights")
+    _add_target(parser)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="cellc", description="Compile, inspect and run MindSpore programs.")
+    parser.add_argument("--version", action="version", version=f"cellc {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, help: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=help, description=f"{help[0].upper()}{help[1:]}.")
+
+    run = command("run", "run a script, with cellc as `mindspore`")
     run.add_argument("script")
     run.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the script")
 
-    dump = commands.add_parser("dump", help="print a model's IR or its kernels")
-    dump.add_argument("model", help="FILE.py:NAME, where NAME is a Cell, a Cell class or a function; or an IR file")
-    dump.add_argument(
-        "-i", "--input", action="append", default=[], metavar="TYPE", help="one for each argument: 'f32[1,784]'"
-    )
-    dump.add_argument("--target", type=str.lower, choices=["cpu", "cuda"], default="cpu")
-    dump.add_argument("--arch", help="for cuda, such as sm_90 (default: that of the GPU, if there is one)")
+    _add_model(compile := command("compile", "compile a model ahead of time, to one .cellc file"))
+    compile.add_argument("-o", "--output", required=True, metavar="FILE")
+
+    predict = command("predict", "run a compiled model on arrays from files")
+    predict.add_argument("program", help="a .cellc or .mindir file")
+    predict.add_argument("arrays", nargs="*", help="a .npy file for each argument, or one .npz with them all")
+    outputs = "a .npy file for each result, or one .npz for all (default: print them)"
+    predict.add_argument("-o", "--output", action="append", default=[], metavar="FILE", help=outputs)
+    predict.add_argument("--target", type=str.lower, choices=["cpu", "cuda"], help="default: the program's own")
+
+    _add_model(dump := command("dump", "print a model's IR, schedule or kernels"))
     shown = dump.add_mutually_exclusive_group()
     shown.add_argument("--after", metavar="STAGE", help="'traced', the name of a pass, or 'all' (default: the last)")
-    shown.add_argument("--kernels", action="store_true", help="print each kernel's source")
-    shown.add_argument("--ptx", action="store_true", help="print each CUDA kernel's PTX")
+    shown.add_argument("--diff", metavar="PASS", help="what that pass changed, or 'all'")
+    shown.add_argument("--schedule", action="store_true", help="the kernels in order, with the memory plan")
+    words = "why values are stored rather than fused; only for operators, Cells or FILE:LINE with these words"
+    shown.add_argument("--why", nargs="*", metavar="WORD", help=words)
+    forms = {"--kernels": ("source", "Python"), "--llvm": ("llvm", "LLVM IR"), "--asm": ("assembly", "assembly")}
+    for flag, (form, what) in (forms | {"--ptx": ("ptx", "PTX")}).items():
+        shown.add_argument(flag, dest="form", action="store_const", const=form, help=f"each kernel's {what}")
+    dump.add_argument("-k", "--kernel", metavar="NAME", help="one kernel only, by its name or number")
+
+    opt = command("opt", "parse and verify IR text, run passes on it, and print it")
+    opt.add_argument("file", help="or - for standard input")
+    opt.add_argument("--passes", default="", metavar="A,B", help="names of passes, or FILE.py:FUNCTION (default: none)")
+    _add_target(opt)
+    for each in (dump, opt):
+        each.add_argument("--constants", action="store_true", help="write out long constants, so that the text parses")
+
+    _add_model(view := command("view", "draw a model's graph"))
+    drawings = "a .html page of all stages, or a .svg or .dot picture of one (default: NAME.html)"
+    view.add_argument("-o", "--output", metavar="FILE", help=drawings)
+    view.add_argument(
+        "--after", metavar="STAGE", help="the stage of a picture, or that a page opens at (default: the last)"
+    )
+
+    _add_model(profile := command("profile", "time each kernel of a model"))
+    profile.add_argument("--runs", type=int, default=20, help="calls to time (default: 20)")
+    profile.add_argument("--trace", metavar="FILE", help="also write a Chrome trace, for Perfetto or chrome://tracing")
+
+    cache = command("cache", "show or clear the kernel cache")
+    cache.add_argument("action", nargs="?", choices=["show", "clear"], default="show")
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
+
+    def complain(message: Any, *_: Any, **__: Any) -> None:
+        print(f"cellc {options.command}: {message}", file=sys.stderr)
+
     try:
-        import_module(f".{options.command}", __package__).main(options)
-    except UsageError as error:
-        print(f"cellc {options.command}: {error}", file=sys.stderr)
-        return 2
+        with warnings.catch_warnings():
+            if options.command != "run":
+                warnings.showwarning = complain
+            import_module(f".{options.command}", __package__).main(options)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         sys.stdout = None
         return 1
     except Exception as error:
+        if message := _plain_message(error):
+            complain(message)
+            return 2
         _report(error)
         return 1
     return 0
+
+
+def _plain_message(error: Exception) -> str:
+    """For a mistake in the command or its files. One in the user's code needs a traceback."""
+    from ..frontend.origins import is_ours
+    from ..ir.errors import CellcError
+
+    frames = [frame.f_globals for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if isinstance(error, UsageError):
+        return str(error)
+    if any(each.get("__name__", "").partition(".")[0] not in _LIBRARIES and not is_ours(each) for each in frames):
+        return ""
+    if isinstance(error, CellcError):
+        if (
+            error.origin
+            and error.origin.function == "<module>"
+            and error.origin.file == sys.modules["__main__"].__file__
+        ):
+            error.origin = error.origin._replace(line=0)  # that is this command's own start
+        return str(error)
+    return f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else ""
 
 
 def _report(error: Exception) -> None:
@@ -66,3 +146,4 @@ def _report(error: Exception) -> None:
 
 
 _PLUMBING = ("runpy", "contextlib")
+_LIBRARIES = {*sys.stdlib_module_names, "numpy"}

@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.build import Target, build
-from ..backends.cpu.target import host
-from ..backends.cuda.device import gpu
-from ..backends.cuda.target import for_arch
+from ..backends.build import build
 from ..backends.program import Program
 from ..backends.sharing import is_on_gpu
+from ..backends.targets import find_target
 from ..ir.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ..ir.types import TensorType, parse_type
-from ..passes.pipeline import Observer
+from ..passes.pipeline import Observer, Pass, named
 from .context import settings
 from .jit import graph_saver, trace_call
 from .origins import blaming
@@ -29,28 +27,21 @@ def compile(
     *example_inputs: Any,
     target: str = "cpu",
     arch: str | None = None,
+    passes: Sequence[Pass] = (),
     observe: Observer | None = None,
 ) -> Program:
     """Trace for inputs like these: arrays, Tensors or types such as "f32[1,3,224,224]".
 
     The Program follows later changes to Parameters' values. All other Python state is fixed as it is now.
-    `target` is "cpu" or "cuda". The latter builds with no GPU too, for an `arch` such as "sm_90".
+    `target` is "cpu" or "cuda", and `arch` a kind of it, such as "x86-64-v3" or "sm_90": by default, this machine's.
+    `passes` are functions that edit the traced graph, before cellc's own.
     `observe(stage, graph)` is called with the traced graph and after each pass.
     """
     with blaming("cellc.compile"):
-        chosen = find_target(target, arch)
+        chosen = find_target(target, arch, settings["device_id"], settings["deterministic"] == "ON")
         traced, single = trace_whole(cell_or_function, example_inputs)
-        return build(*traced, single=single, observe=observe or graph_saver(cell_or_function), target=chosen)
-
-
-def find_target(name: str, arch: str | None) -> Target:
-    if name == "cuda":
-        return for_arch(arch, gpu(settings["device_id"]), settings["deterministic"] == "ON")
-    if name != "cpu":
-        raise ArgumentError(f"needs the target 'cpu' or 'cuda', but got {name!r}.")
-    if arch is not None:
-        raise ArgumentError(f"takes an architecture for the target 'cuda' only, but got {arch!r} for 'cpu'.")
-    return host()
+        observe = observe or graph_saver(cell_or_function)
+        return build(*traced, single=single, observe=observe, target=chosen, first=named(passes))
 
 
 def trace_whole(function: Callable[..., Any], example_inputs: Sequence[Any]) -> tuple[Traced, bool]:
@@ -68,6 +59,8 @@ def trace_whole(function: Callable[..., Any], example_inputs: Sequence[Any]) -> 
 
 
 def _input_type(example: Any) -> TensorType:
+    if isinstance(example, TensorType):
+        return example
     if isinstance(example, str):
         try:
             return parse_type(example)

@@ -3,6 +3,7 @@
 import builtins
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from ..ir import types
@@ -17,7 +18,7 @@ class Type:
         self.numpy = numpy
 
     def __str__(self) -> str:
-        return self.numpy.name.capitalize().replace("Uint", "UInt")
+        return self.numpy.name.capitalize().replace("Uint", "UInt").replace("Bf", "BF")
 
     def __repr__(self) -> str:
         return f"mindspore.{self.numpy.name}"
@@ -26,32 +27,17 @@ class Type:
         return pytype_to_dtype, (self.numpy.name,)
 
 
-TYPES = {dtype: Type(dtype) for dtype in types.ALL}
-bool_, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, float32, float64 = TYPES.values()
+BF16 = np.dtype(ml_dtypes.bfloat16)  # files have it. A Tensor can hold it and be cast, and nothing else
+TYPES = {dtype: Type(dtype) for dtype in (*types.ALL, BF16)}
+bool_, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, float32, float64, bfloat16 = TYPES.values()
 byte, short, intc, intp, ubyte, ushort, uintc, uintp = int8, int16, int32, int64, uint8, uint16, uint32, uint64
 half, single, double = float16, float32, float64
 
-__all__ = [
-    *(
-        "bool_",
-        "int8",
-        "int16",
-        "int32",
-        "int64",
-        "uint8",
-        "uint16",
-        "uint32",
-        "uint64",
-        "float16",
-        "float32",
-        "float64",
-    ),
-    *("byte", "short", "intc", "intp", "ubyte", "ushort", "uintc", "uintp", "half", "single", "double"),
-    *("Type", "dtype_to_nptype", "pytype_to_dtype"),
-]  # pyright: ignore[reportUnsupportedDunderAll]
+__all__ = [name for name, value in list(globals().items()) if isinstance(value, Type)]  # pyright: ignore
+__all__ += ["Type", "dtype_to_nptype", "pytype_to_dtype"]
 
 _PYTHON = {builtins.bool: BOOL, builtins.int: I64, builtins.float: F32}
-_KINDS = {"b": 0, "i": 1, "u": 1, "f": 2}
+_KINDS = {"b": 0, "i": 1, "u": 1, "f": 2, BF16.kind: 2}
 
 
 def dtype_to_nptype(type_: Type) -> type:
@@ -76,7 +62,7 @@ def promote(a: DType, b: DType) -> DType:
     """Of two tensors: bool < integer < float, then the wider."""
     if a == b:
         return a
-    if BOOL not in (a, b) and {a, b} & {U16, U32, U64}:
+    if BOOL not in (a, b) and {a, b} & {U16, U32, U64, BF16}:
         raise ArgumentTypeError(f"cannot combine {TYPES[a]} with {TYPES[b]}.", "Cast one of them.")
     if _KINDS[a.kind] == _KINDS[b.kind]:
         return np.promote_types(a, b)

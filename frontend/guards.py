@@ -1,7 +1,7 @@
 """The conditions under which a trace is still right. They are checked on every call."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ..backends.buffers import Array
@@ -15,7 +15,7 @@ class Guards:
         self._checked_at = Versioned.latest_change[0]
         self._versions: list[tuple[Versioned, object]] = []
         self._entries: list[tuple[Mapping[str, Any], str, Any]] = []
-        self._tests: list[Callable[[], bool]] = []
+        self._tests: dict[Callable[[], bool], str] = {}  # each with what it watches
 
     def hold(self) -> bool:
         if (latest := Versioned.latest_change[0]) is not self._checked_at:
@@ -27,8 +27,18 @@ class Guards:
                 return False
         return not self._tests or all(test() for test in self._tests)
 
-    def require(self, test: Callable[[], bool]) -> None:
-        self._tests.append(test)
+    def changes(self) -> Iterator[str]:
+        """What keeps them from holding."""
+        for owner, version in self._versions:
+            if owner._version and owner._version is not version:
+                yield f"{type(owner).__name__}.{owner._version[0]}"
+        yield from (
+            repr(name) for namespace, name, value in self._entries if namespace.get(name, _MISSING) is not value
+        )
+        yield from (subject for test, subject in self._tests.items() if not test())
+
+    def require(self, test: Callable[[], bool], subject: str) -> None:
+        self._tests[test] = subject
 
     def keep_version(self, owner: Versioned) -> None:
         self._versions.append((owner, owner._version))
@@ -36,19 +46,19 @@ class Guards:
     def keep_entry(self, namespace: Mapping[str, Any], name: str) -> None:
         self._entries.append((namespace, name, namespace.get(name, _MISSING)))
 
-    def keep_value(self, read: Callable[[], Any]) -> Any:
+    def keep_value(self, read: Callable[[], Any], name: str) -> Any:
         value = read()
-        self.require(lambda: read() is value)
+        self.require(lambda: read() is value, repr(name))
         return value
 
     def keep_items(self, container: Any) -> tuple[Any, ...]:
         before = items_of(container)
-        self.require(lambda: same_items(items_of(container), before))
+        self.require(lambda: same_items(items_of(container), before), f"the contents of a {type(container).__name__}")
         return before
 
     def keep_array(self, array: Array) -> None:
         state = array.shape, array.tobytes()
-        self.require(lambda: (array.shape, array.tobytes()) == state)
+        self.require(lambda: (array.shape, array.tobytes()) == state, f"the values in an array of shape {array.shape}")
 
 
 def items_of(container: Any) -> tuple[Any, ...]:

@@ -13,17 +13,19 @@ from typing import Any
 
 from ..backends.buffers import Array, overlap
 from ..backends.build import build
-from ..backends.cache import write_atomically
-from ..backends.program import Program, SharedSlot
+from ..backends.files import write_atomically
+from ..backends.program import Program
+from ..backends.slots import SharedSlot
 from ..ir.errors import ArgumentError, UnsupportedError
 from ..ir.graph import Graph
 from ..ir.printer import to_file_text
 from ..passes.pipeline import Observer
 from .context import Placement, settings
 from .guards import Guards
+from .logs import log
 from .origins import user_origin
 from .parameter import Parameter
-from .signature import PLAIN_VALUES, StandIns, describe
+from .signature import PLAIN_VALUES, StandIns, describe, in_words
 from .tensor import Tensor, active_trace, array_of, untracked
 from .trace import Trace, Traced, slot_of
 from .trees import leaves, map_leaves
@@ -74,6 +76,9 @@ class Compiled:
         describe((*args, *kwargs.values()) if kwargs else args, key, found, not self.general)
         entry = self._entries.get(signature := tuple(key))
         if entry is None or not entry.guards.hold():
+            if self._entries and not self.general:
+                reason = _why_again(entry, signature, next(reversed(self._entries)))
+                log.info("Tracing %s again, because %s (%s)", function_name(self.function), reason, user_origin().place)
             trace, result = self._trace(args, kwargs)
             if not trace.reusable:
                 return _finish_by_parts(trace, result)
@@ -114,7 +119,7 @@ class Compiled:
         return _Entry(trace.guards, self._compile(traced), template, written, shared, assigned)
 
     def _compile(self, traced: Traced) -> Program:
-        sources = [id(slot.array if isinstance(slot, SharedSlot) else slot) for slot in traced.slots + traced.updates]
+        sources = [slot.identity for slot in traced.slots + traced.updates]
         target = Placement.gpu and replace(Placement.gpu, general=self.general)
         key = (target, str(traced.graph), len(traced.slots), *sources)
         if (program := self._programs.get(key)) is None:
@@ -140,6 +145,14 @@ def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
     for oldest in list(cache)[:-MAX_SIGNATURES]:
         cache.pop(oldest, None)
     return value
+
+
+def _why_again(entry: _Entry | None, signature: Any, latest: Any) -> str:
+    if entry:
+        return f"{' and '.join(dict.fromkeys(itertools.islice(entry.guards.changes(), 3)))} changed"
+    if signature[0] != latest[0]:
+        return "the device changed"
+    return f"its arguments went from ({in_words(latest[1:])}) to ({in_words(signature[1:])})"
 
 
 def _finish_by_parts(trace: Trace, result: Any) -> Any:

@@ -5,10 +5,13 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from .. import load
 from ..backends.program import Program
 from . import context, dtype, initializer, nn
 from .cell import Cell
 from .compile import compile
+from .files.checkpoints import load_checkpoint, load_param_into_net, save_checkpoint
+from .files.exporting import export
 from .jit import jit
 from .ops.spellings import CLASSES, FUNCTIONS, Primitive
 from .parameter import Parameter, ParameterTuple
@@ -23,13 +26,14 @@ def _exported(module: ModuleType) -> dict[str, Any]:
 
 _LAYERS = _exported(nn) | {"get_activation": nn.get_activation}
 _OURS = {"compile": compile, "Program": Program, "from_dlpack": Tensor.from_dlpack}
+_FILES = {each.__name__: each for each in (save_checkpoint, load_checkpoint, load_param_into_net, export, load)}
 _JIT = {"jit": jit, "ms_function": jit}
 _PARAMETERS = {"Parameter": Parameter, "ParameterTuple": ParameterTuple}
 _COMMON = _exported(dtype) | _JIT | _PARAMETERS | {"Tensor": Tensor, "set_seed": initializer.set_seed}
 _INITIALIZERS = {kind.__name__: kind for kind in (initializer.Initializer, initializer.Constant, *initializer.NAMED)}
 
 _CONTENTS: dict[str, dict[str, Any]] = {
-    "": _COMMON | _exported(context) | _OURS | {"tensor": Tensor, "from_numpy": Tensor.from_numpy},
+    "": _COMMON | _exported(context) | _FILES | _OURS | {"tensor": Tensor, "from_numpy": Tensor.from_numpy},
     ".context": _exported(context),
     ".common": _COMMON,
     ".common.api": _JIT,
@@ -47,6 +51,8 @@ _CONTENTS: dict[str, dict[str, Any]] = {
     ".ops.operations.math_ops": CLASSES,
     ".ops.operations.nn_ops": CLASSES,
     ".ops.primitive": {"Primitive": Primitive},
+    ".train": _FILES,
+    ".train.serialization": _FILES,
 }
 
 

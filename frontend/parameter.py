@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..backends.buffers import Array, Memory
-from ..backends.program import Slot
+from ..backends.slots import Slot
 from ..ir.errors import ArgumentTypeError, UnsupportedError
 from ..ir.types import I32
 from .initializer import initializer
@@ -77,7 +77,7 @@ class Parameter(Tensor, Versioned):
             if value.shape != self.shape:
                 if active_trace():
                     raise UnsupportedError(f"cannot change the shape of {self.name} inside a compiled function.")
-                self.touch()
+                self.touch("shape")
             self.assign(value)
         return self
 

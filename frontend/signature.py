@@ -1,7 +1,8 @@
 """What makes two calls able to share a compiled graph, and how a call's arguments enter a trace."""
 
 import inspect
-from collections.abc import Callable, Hashable
+import zlib
+from collections.abc import Callable, Hashable, Sequence
 from copy import copy as shallow_copy
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..ir.types import TensorType
 from .dtype import Type
 from .guards import items_of, same_items
 from .parameter import Parameter
@@ -58,6 +60,23 @@ def describe(values: Any, key: list[Hashable], tensors: dict[int, Tensor], weigh
             key += (slice, repr(value))
         else:
             key.append(_Identity(value))
+
+
+def in_words(key: Sequence[Any]) -> str:
+    """What `describe` put in a key."""
+    words, items = [], iter(key)
+    for item in items:
+        if isinstance(item, _Identity):
+            words.append(f"{type(item.target).__name__} {id(item.target):#x}")
+        elif not isinstance(item, type):
+            words.append(f"{item}=" if isinstance(item, str) else "an earlier tensor again")
+        elif issubclass(item, Tensor):
+            words.append(str(TensorType(next(items), next(items))))
+        elif item is np.ndarray:
+            words.append(f"array {TensorType(next(items), next(items))} with the checksum {zlib.crc32(next(items)):x}")
+        else:
+            words.append(f"{item.__name__} {next(items)}")
+    return ", ".join(words)
 
 
 def _is_argument(value: Any, weights: bool) -> bool:

@@ -16,7 +16,7 @@ from ..ir.primitives import CAST
 from ..ir.primitives.elementwise import convert
 from ..ir.types import BOOL, F32, I64, DType, Shape, TensorType
 from .context import Placement
-from .dtype import TYPES, Type, to_numpy
+from .dtype import BF16, TYPES, Type, to_numpy
 from .origins import blaming, running_operator, user_origin
 
 if TYPE_CHECKING:
@@ -254,7 +254,11 @@ def apply(prim: Primitive, *operands: Tensor, **attrs: Any) -> Tensor:
 
 
 def as_dtype(tensor: Tensor, dtype: DType) -> Tensor:
-    return tensor if tensor._data.dtype == dtype else apply(CAST, tensor, dtype=dtype)
+    if tensor._data.dtype == dtype:
+        return tensor
+    if BF16 in (tensor._data.dtype, dtype):  # kernels lack it, so this happens on the host
+        return wrap(_placed(_to_array(tensor.asnumpy().astype(F32), dtype)))
+    return apply(CAST, tensor, dtype=dtype)
 
 
 def converted(tensor: Tensor, dtype: DType) -> Tensor:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import builtins
 import gc
-import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,18 +19,19 @@ import networkx as nx
 import numpy as np
 
 from ..backends.buffers import Array
-from ..backends.program import Program, SharedSlot, Slot
+from ..backends.program import Program
+from ..backends.slots import SharedSlot, Slot
 from ..ir.errors import TraceError
 from ..ir.graph import INPUT, Graph, Value, extract
 from ..ir.interpreter import interpret
 from ..ir.primitive import Primitive, recorder
 from ..ir.primitives import CONST
+from .logs import log
 from .origins import running_operator, user_origin
 from .parameter import Parameter
 from .tensor import Tensor, active_trace, array_of, escaped
 from .watcher import Watcher
 
-log = logging.getLogger("cellc")
 _print_lock = threading.Lock()
 _plain_prints: list[Callable[..., None]] = []  # the real `print`, once for each trace that is under way
 
@@ -89,7 +89,7 @@ class Trace:
         del self.constants[id(tensor)]
 
     def record(self, prim: Primitive, operands: tuple[Any, ...], attrs: dict[str, Any]) -> Value:
-        return self.graph.add_node(prim, operands, attrs, user_origin(running_operator.get(), self.scope)).result
+        return self.graph.append(prim, operands, attrs, user_origin(running_operator.get(), self.scope)).result
 
     def write(self, target: Tensor, value: Tensor) -> None:
         self.writes[id(target)] = target, value.snapshot()
@@ -100,7 +100,7 @@ class Trace:
     def value_of(self, tensor: Tensor) -> Value:
         tensor = self._current(tensor)
         if not isinstance(data := tensor._data, Array):
-            if data.node not in self.graph.dag:
+            if data.node not in self.graph:
                 raise escaped(tensor)
             return data
         if id(tensor) in self.constants:
@@ -121,7 +121,7 @@ class Trace:
             return tensor._data
         value = self.value_of(tensor)
         if self.reusable:
-            needed = nx.ancestors(self.graph.dag, value.node) | {value.node}
+            needed = nx.ancestors(self.graph, value.node) | {value.node}
             sources = {given: source for source, given in self.inputs.values() if given.node in needed}
             self._depend_on(list(sources.values()))
             if self.reusable and value in sources:
@@ -140,7 +140,8 @@ class Trace:
             if id(source) in self.constants:
                 continue
             if isinstance(source, Parameter):
-                self.guards.require(lambda slot=source.slot, array=source.slot.array: slot.array is array)
+                subject = f"the value of {source.name}, which Python reads,"
+                self.guards.require(lambda slot=source.slot, array=source.slot.array: slot.array is array, subject)
             else:
                 self.guards.keep_array(array_of(source))
 
@@ -165,7 +166,7 @@ class Trace:
         assert self.compile_part
         tensors = list(self.live.values())
         self.graph.set_outputs(tensor._data for tensor in tensors if isinstance(tensor._data, Value))
-        if tensors or any(node.has_effect for node in self.graph.nodes()):
+        if tensors or any(node.has_effect for node in self.graph.operations()):
             used = self._used_inputs()
             passed = [(tensor, value) for tensor, value in used if not isinstance(tensor, Parameter)]
             kept = [(tensor, value) for tensor, value in used if isinstance(tensor, Parameter)]

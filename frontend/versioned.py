@@ -1,6 +1,6 @@
 """Objects that say when they change, so that a call need not compare every attribute of a model."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 _MISSING = object()
 _PLAIN = (bool, int, str)
@@ -9,18 +9,18 @@ _PLAIN = (bool, int, str)
 class Versioned:
     """Cells, Parameters and operator objects."""
 
-    latest_change = [object()]  # noqa: RUF012  (a list, since writing to a class would flush Python's method caches)
-    _version: object = None
+    latest_change: ClassVar = [object()]  # a list, since writing to a class would flush Python's method caches
+    _version: list[str] | None = None  # a new list after each change, with the name of what changed
 
-    def touch(self) -> None:
-        self.__dict__["_version"] = Versioned.latest_change[0] = object()
+    def touch(self, name: str) -> None:
+        self.__dict__["_version"] = Versioned.latest_change[0] = [name]
 
     def __setattr__(self, name: str, value: Any) -> None:
         old = self.__dict__.get(name, _MISSING)
         object.__setattr__(self, name, value)
         if old is not value and not (type(old) is type(value) in _PLAIN and old == value):
-            self.touch()
+            self.touch(name)
 
     def __delattr__(self, name: str) -> None:
         object.__delattr__(self, name)
-        self.touch()
+        self.touch(name)

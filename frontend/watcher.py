@@ -144,7 +144,7 @@ class Watcher:
                 self._keep_entry(owner, namespace, name)
         for name in inherited if owner is not kind else ():
             if isinstance(inspect.getattr_static(kind, name), MemberDescriptorType):  # a slot
-                self._pending.append(self.guards.keep_value(functools.partial(getattr, owner, name, None)))
+                self._pending.append(self.guards.keep_value(functools.partial(getattr, owner, name, None), name))
 
     def _keep_entry(self, owner: Any, namespace: Mapping[str, Any], name: str) -> None:
         if self._first_sight((id(owner), name), owner):
@@ -164,7 +164,7 @@ class Watcher:
         self._pending += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             if name != "__class__" and self._first_sight(id(cell), cell):
-                self._pending.append(self.guards.keep_value(functools.partial(_contents, cell)))
+                self._pending.append(self.guards.keep_value(functools.partial(_contents, cell), name))
         if new := named.attributes - self._names:
             self._names |= new
             for owner in list(self._owners):

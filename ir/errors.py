@@ -59,8 +59,16 @@ class ChannelError(ShapeError, RuntimeError):
     """A convolution's input has the wrong number of channels."""
 
 
+class MismatchError(ShapeError, RuntimeError):
+    """A stored value does not fit the Parameter that it is for."""
+
+
 class BoundsError(CellcError, IndexError, RuntimeError):
     """An index is out of range."""
+
+
+def out_of_range(index: int, size: int) -> BoundsError:
+    return BoundsError(f"got the index {index}, which is out of range for an axis of size {size}.")
 
 
 class TraceError(CellcError, RuntimeError):
@@ -81,3 +89,14 @@ class DeviceMemoryError(DeviceError, MemoryError):
 
 class IRError(CellcError, ValueError):
     """A graph, or its text, is malformed."""
+
+
+class FileError(CellcError, ValueError):
+    """A file is damaged, or is not of the kind that was expected."""
+
+    def __init__(self, path: str | os.PathLike[str], problem: str, hint: str = "") -> None:
+        super().__init__(f"{os.fspath(path)} {problem}.", hint)
+        self.args = path, problem  # for pickle
+
+    def at(self, origin: Origin) -> Self:
+        return super().at(origin._replace(operator=""))  # the message has a subject already

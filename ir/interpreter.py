@@ -21,7 +21,7 @@ def evaluate(node: Node, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
 
 def interpret(graph: Graph, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     values = dict(zip(graph.inputs, inputs, strict=True))
-    uses = Counter(operand for node in graph.dag for operand in node.operands)
+    uses = Counter(operand for node in graph for operand in node.operands)
     for node in graph.ordered():
         values.update(zip(node.results, evaluate(node, [values[operand] for operand in node.operands]), strict=True))
         for operand in node.operands:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -33,13 +33,14 @@ class _Token(NamedTuple):
     offset: int
 
 
-def parse(text: str) -> Graph:
-    return _Parser(text).file()
+def parse(text: str, constants: Mapping[str, np.ndarray] | None = None) -> Graph:
+    """`constants` holds those that the text leaves out, by their digests."""
+    return _Parser(text, constants or {}).file()
 
 
 class _Parser:
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, text: str, constants: Mapping[str, np.ndarray]) -> None:
+        self.text, self.constants = text, constants
         matches = (match for match in _TOKEN.finditer(text) if match.lastgroup != "skip")
         self.tokens = [_Token(str(match.lastgroup), match[0], match.start()) for match in matches]
         self.tokens += [_Token("newline", "\n", len(text)), _Token("end", "", len(text))]
@@ -158,8 +159,8 @@ class _Parser:
         stated = [type for _, type in results]
         try:
             if prim is primitives.CONST:
-                attrs["value"] = np.array(attrs["value"], stated[0].dtype).reshape(stated[0].shape)
-            node = graph.add_node(prim, operands, attrs, origin)
+                attrs["value"] = np.asarray(attrs["value"], stated[0].dtype).reshape(stated[0].shape)
+            node = graph.append(prim, operands, attrs, origin)
         except CellcError as error:
             raise self.error(name, f"{prim} {error.message}") from None
         except (TypeError, ValueError, LookupError, AttributeError, OverflowError) as error:
@@ -189,7 +190,10 @@ class _Parser:
             return json.loads(self.tokens.pop().text)
         if token.text in _NAMED:
             return _NAMED[self.tokens.pop().text]
-        if token.text == "elided":
-            raise self.error(token, "this constant was left out of the text. Print the graph with its constants.")
+        if self.accept("elided"):
+            _, digest, _ = self.expect("mark", "("), json.loads(self.expect("string").text), self.expect("mark", ")")
+            if digest not in self.constants:
+                raise self.error(token, "this constant was left out of the text. Print the graph with its constants.")
+            return self.constants[digest]
         text = self.expect("number").text
         return int(text) if text.lstrip("-").isdecimal() else float(text)

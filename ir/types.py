@@ -27,7 +27,7 @@ ALL = (BOOL, *NUMBERS)
 
 
 def short_name(dtype: DType) -> str:
-    return "bool" if dtype == BOOL else f"{dtype.kind}{dtype.itemsize * 8}"
+    return {"b": "bool", "V": "bf16"}.get(dtype.kind) or f"{dtype.kind}{dtype.itemsize * 8}"
 
 
 DTYPES = {short_name(dtype): dtype for dtype in ALL}

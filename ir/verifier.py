@@ -7,11 +7,11 @@ from .graph import INPUT, Graph, Node
 
 
 def verify(graph: Graph) -> None:
-    if not nx.is_directed_acyclic_graph(graph.dag):
-        raise IRError(f"The graph has a cycle through {[node for node, _ in nx.find_cycle(graph.dag)]}.")
-    if {node for node in graph.dag if node.prim is INPUT} != {value.node for value in graph.inputs}:
+    if not nx.is_directed_acyclic_graph(graph):
+        raise IRError(f"The graph has a cycle through {[node for node, _ in nx.find_cycle(graph)]}.")
+    if {node for node in graph if node.prim is INPUT} != {value.node for value in graph.inputs}:
         raise IRError("The graph's input nodes differ from its list of inputs.")
-    for node in graph.dag:
+    for node in graph:
         if fault := _fault(graph, node):
             raise IRError(f"The {node.prim} node {fault}").at(node.origin._replace(operator=""))
         for body in node.bodies():
@@ -19,7 +19,7 @@ def verify(graph: Graph) -> None:
 
 
 def _fault(graph: Graph, node: Node) -> str:
-    if {operand.node for operand in node.operands} != set(graph.dag.predecessors(node)):
+    if {operand.node for operand in node.operands} != set(graph.predecessors(node)):
         return "has operands that differ from its edges: one is from another graph, or was removed."
     try:
         inferred = node.infer()

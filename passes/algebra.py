@@ -24,7 +24,7 @@ def simplify(graph: Graph) -> None:
             for apply in RULES.get(current.prim, ()):
                 value = apply(graph, current)
                 if value is not None and value.type == current.result.type:
-                    pending += [value.node] * (not graph.dag.out_degree(value.node))  # a new node may simplify further
+                    pending += [value.node] * (not graph.out_degree(value.node))  # a new node may simplify further
                     graph.replace(current, value)
                     break
 

@@ -31,11 +31,10 @@ Reads = dict[At, bool]
 class Group:
     root: Node
     place: int
-    why: str
     loops: tuple[Var, ...]
     iterations: int  # of its busiest loop
     members: list[Node] = field(default_factory=list)  # readers first
-    results: list[Value] = field(default_factory=list)
+    results: dict[Value, str] = field(default_factory=dict)  # each with the reason that it is stored
     statements: int = 0
     repeated_cost: int = 0
     rows: list[frozenset[Var]] = field(default_factory=list)  # for each reduction, the loops around it
@@ -69,9 +68,9 @@ def fuse(graph: Graph, parts: Parts) -> None:
             _join(group, node, readers[group], reads)
         else:
             at = span("i", value.shape)
-            groups.append(group := Group(node, place, why, listed_vars(at), value.type.size))
+            groups.append(group := Group(node, place, listed_vars(at), value.type.size))
             _join(group, node, {at: False}, reads)
-        group.results.append(value)
+        group.results[value] = why
     _outline(graph, groups[::-1])
 
 
@@ -187,7 +186,7 @@ def _refusal(group: Group, node: Node, positions: Reads, is_epilogue: bool, part
         return _tile_refusal(group, node, at) if _is_tiled(node) else _reduction_refusal(group, node, at, parts)
     repeated = _repeated_cost(group, node, positions)
     if repeated and is_epilogue:
-        return "its reader would repeat it, and the product before it can store it"
+        return "its reader would repeat it, while the product before it can store it at no cost"
     if repeated and group.repeated_cost + repeated > max(LAUNCH_COST, SPARE_COST * group.iterations):
         return "its reader would repeat costly work"
     return ""
@@ -227,12 +226,12 @@ def _outline(graph: Graph, groups: list[Group]) -> None:
     """Replace the members of each group by one `fused` node."""
     stored: dict[Value, Value] = {}
     for group in groups:
-        body, operands = extract(group.members[::-1], group.results)
+        body, operands = extract(group.members[::-1], list(group.results))
         heaviest = max(group.members, key=lambda node: node.prim.kind.has_inner_loops)
         operands = [stored.get(operand, operand) for operand in operands]
-        kernel = graph.add_node(FUSED, operands, {"why": group.why, "body": body}, heaviest.origin)
+        kernel = graph.append(FUSED, operands, {"why": tuple(group.results.values()), "body": body}, heaviest.origin)
         stored.update(zip(group.results, kernel.results, strict=True))
-    for node in list(graph.dag):
+    for node in list(graph):
         if node.prim.kind is Kind.STRUCTURE and not stored.keys().isdisjoint(node.operands):
-            graph.set_operands(node, [stored.get(operand, operand) for operand in node.operands])
+            graph.set_operands(node, [stored.get(operand) or operand for operand in node.operands])
     graph.remove({node for group in groups for node in group.members if node.prim is not CONST})

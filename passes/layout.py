@@ -35,7 +35,7 @@ def choose_layouts(graph: Graph) -> None:
 
 
 def _convolutions(kernel: Node) -> list[Value]:
-    return [node.result for node in kernel.attrs["body"].nodes() if node.prim is CONV]
+    return [node.result for node in kernel.attrs["body"].operations() if node.prim is CONV]
 
 
 def _order(value: Value, channels_last: bool) -> tuple[int, ...]:

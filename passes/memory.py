@@ -36,7 +36,7 @@ def arena_offset(value: Value) -> int | None:
 
 
 def arena_size(graph: Graph) -> int:
-    placed = [(arena_offset(value), value) for node in graph.nodes() for value in node.results]
+    placed = [(arena_offset(value), value) for node in graph.operations() for value in node.results]
     return max((offset + _room(value) for offset, value in placed if offset is not None), default=0)
 
 

@@ -1,6 +1,6 @@
 """The passes, in the order in which they run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from ..ir.errors import IRError
@@ -43,10 +43,17 @@ def pipeline(parts: Parts, own: dict[str, Pass]) -> dict[str, Pass]:
     }
 
 
+def named(passes: Iterable[Pass]) -> dict[str, Pass]:
+    """By their own names, with a number for one that comes again."""
+    found: dict[str, Pass] = {}
+    for each in passes:
+        name = getattr(each, "__name__", "pass")
+        found[f"{name}_{len(found) + 1}" if name in found else name] = each
+    return found
+
+
 def run_passes(graph: Graph, passes: dict[str, Pass], observe: Observer | None = None) -> None:
     """Edit the graph in place. A pass may leave dead nodes behind; it may not leave an invalid graph."""
-    if observe:
-        observe("traced", graph)
     for name, run in passes.items():
         run(graph)
         graph.sweep()

@@ -40,10 +40,10 @@ def prepare_weights(graph: Graph) -> None:
     results = [node.result for node in kept]
     needed = _upstream(results, through=lambda node: node.prim is not INPUT)
     body, weights = extract([node for node in order if node in needed], results)
-    prepare = graph.add_node(PREPARE, weights, {"body": body}, kept[0].origin)
+    prepare = graph.append(PREPARE, weights, {"body": body}, kept[0].origin)
     for node, result in zip(kept, prepare.results, strict=True):
         graph.replace(node, result)
-    graph.set_order([prepare, *(node for node in order if node in graph.dag)])
+    graph.set_order([prepare, *(node for node in order if node in graph)])
 
 
 def _upstream(values: Iterable[Value], through: Callable[[Node], bool]) -> set[Node]:

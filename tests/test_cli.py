@@ -2,10 +2,13 @@
 
 import re
 
+import numpy as np
 import pytest
-from support import ROOT, python
+from support import ROOT, assert_same, normal, python
 
+from cellc import compile
 from cellc.ir.parser import parse
+from mindspore import Tensor, nn
 
 MODEL = """import sys
 import mindspore.nn as nn
@@ -57,7 +60,7 @@ def test_dump(model, tmp_path):
     traced, folded = (cellc(*command, "--after", stage).stdout for stage in ("traced", "fold_tiles"))
     assert (traced.count(" tile("), folded.count(" tile(")) == (2, 1)
     final = cellc(*command).stdout
-    assert [node.prim.name for node in parse(final).nodes()] == ["fused"]
+    assert [node.prim.name for node in parse(final).operations()] == ["fused"]
     assert cellc(*command, "--kernels").stdout.count("def kernel(") == 1
     for text in (traced, final):
         (tmp_path / "net.ir").write_text(text)
@@ -72,7 +75,7 @@ def test_dump(model, tmp_path):
         (["dump", "{}"], "Its Cells: Net."),
         (["dump", "{}:Net"], "give one --input for each"),
         (["dump", "{}:Net", "-i", "2x5"], "'2x5' is not a tensor type"),
-        (["dump", "{}:Net", "--after", "fusion"], "The stages are traced, dead_code"),
+        (["dump", "{}:Net", "-i", "f32[1]", "--after", "fusion"], "The stages are traced, dead_code"),
     ],
 )
 def test_mistakes_get_a_message_without_a_traceback(model, args, message):
@@ -80,6 +83,15 @@ def test_mistakes_get_a_message_without_a_traceback(model, args, message):
     assert result.returncode == 2
     assert message in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_batch_inference_on_a_local_dask_cluster(tmp_path):
+    net, rows = nn.Dense(6, 3), normal(21, 6)
+    compile(net, "f32[4,6]").save(tmp_path / "net.cellc")
+    np.save(tmp_path / "x.npy", rows)
+    result = python(ROOT / "examples" / "dask_inference.py", "net.cellc", "x.npy", "-o", "y.npy", cwd=tmp_path)
+    assert result.stdout == "21 rows on 2 workers gave float32[21, 3].\n"
+    assert_same(np.load(tmp_path / "y.npy"), net(Tensor(rows)), 1e-5, 1e-6)
 
 
 def test_demo():
@@ -99,5 +111,5 @@ def test_dump_for_cuda_needs_no_gpu(model):
     command = "-m", "cellc", "dump", f"{model}:Net", "-i", "f32[2,5]", "--target", "cuda", "--arch", "sm_80"
     ir, ptx = (python(*command, *more, CELLC_CUDA="auto", CUDA_VISIBLE_DEVICES="").stdout for more in ([], ["--ptx"]))
     assert re.search(r"\d+ registers, 0 bytes spilled", ir)
-    assert [node.prim.name for node in parse(ir).nodes()] == ["fused"]
+    assert [node.prim.name for node in parse(ir).operations()] == ["fused"]
     assert ".target sm_80" in ptx

@@ -12,8 +12,7 @@ import pytest
 from support import assert_same, normal, numbers, python
 
 import cellc
-from cellc.backends.build import build, passes_for, write_kernels
-from cellc.backends.cpu import objects
+from cellc.backends.build import build, compile_kernel, passes_for, write_kernels
 from cellc.backends.cpu.target import describe, host
 from cellc.frontend.compile import trace_whole
 from cellc.passes.pipeline import run_passes
@@ -59,8 +58,8 @@ def test_each_cpu_keeps_a_full_tile_in_registers_of_its_own_width(cpu, features,
     target = describe(host().triple, cpu, features)
     graph = trace_whole(nn.Dense(256, 256, activation="tanh"), ["f32[48,256]"])[0].graph
     run_passes(graph, passes_for(target))
-    ((kernel, _, _),) = write_kernels(graph, target)
-    assembly = objects.machine(target).emit_assembly(objects.optimized(objects.kernel_llvm(kernel.source, "k"), target))
+    ((kernel, code, _),) = write_kernels(graph, target)
+    assembly = compile_kernel(kernel, code, target).assembly
     innermost = max(re.split(r"^\.LBB\w+:", assembly, flags=re.MULTILINE), key=lambda block: block.count("vfmadd"))
     innermost = innermost[: innermost.index("\tj")]
     assert len(re.findall(rf"vfmadd\w+ps.*%{register}", innermost)) == 4 * totals

@@ -69,7 +69,7 @@ def test_a_wrong_architecture_is_named():
         with pytest.raises(ArgumentError, match=message):
             cellc.compile(ops.relu, "f32[3]", target="cuda", arch=arch)
     other = "sm_80" if cuda_target().arch != "sm_80" else "sm_90"
-    with pytest.raises(DeviceError, match=f"built for {other} cannot run"):
+    with pytest.raises(DeviceError, match=f"cannot run here: it was built for {other}"):
         cellc.compile(ops.relu, "f32[3]", target="cuda", arch=other)(normal(3))
 
 

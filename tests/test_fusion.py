@@ -14,7 +14,7 @@ from mindspore import nn, ops
 
 
 def reasons(program):
-    return [kernel.attrs["why"] for kernel in program.graph.ordered(FUSED)]
+    return [kernel.attrs["why"][0] for kernel in program.graph.ordered(FUSED)]
 
 
 def movement_chain(x, y):

@@ -9,6 +9,7 @@ from support import assert_same
 from cellc.backends.cuda.device import gpu
 from cellc.frontend.ops.operator import OPERATORS, Random
 from cellc.frontend.trees import leaves, map_leaves
+from cellc.ir.types import ALL
 from mindspore import Tensor, context, jit
 
 TOLERANCES = {"float16": 2e-3, "float32": 2e-5, "float64": 1e-12}
@@ -22,16 +23,21 @@ def draw(spec, dtype, rng):
     return Tensor(rng.integers(low, high, spec.shape).astype(dtype))
 
 
+def computed_in(operator):
+    return [dtype for dtype in operator.dtypes if dtype in ALL]
+
+
 def chosen_dtypes(operator):
     """float32, float16 and one other, which differs from operator to operator. `--all-dtypes` takes all."""
     usual = [dtype for dtype in operator.dtypes if dtype.name in ("float32", "float16")]
-    others = [dtype for dtype in operator.dtypes if dtype not in usual]
+    others = [dtype for dtype in computed_in(operator) if dtype not in usual]
     return [*usual, others[zlib.crc32(operator.name.encode()) % len(others)]]
 
 
-def calls(operator, request):
+def calls(operator, request, dtypes=None):
     rng = np.random.default_rng(0)
-    for dtype in operator.dtypes if request.config.getoption("--all-dtypes") else chosen_dtypes(operator):
+    everything = request.config.getoption("--all-dtypes")
+    for dtype in dtypes or (computed_in(operator) if everything else chosen_dtypes(operator)):
         for sample in operator.samples:
             args = map_leaves(
                 lambda leaf, d=dtype: draw(leaf, d, rng) if isinstance(leaf, Random) else leaf, sample.args

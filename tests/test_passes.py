@@ -194,7 +194,9 @@ def test_values_that_live_at_once_never_share_memory():
 
 def test_a_wide_concat_becomes_a_tree():
     program = compile_and_check(lambda x: ops.stack([x[i] * i for i in range(70)]), normal(70, 5))
-    widths = [len(node.operands) for kernel in program.graph.ordered(FUSED) for node in kernel.attrs["body"].nodes()]
+    widths = [
+        len(node.operands) for kernel in program.graph.ordered(FUSED) for node in kernel.attrs["body"].operations()
+    ]
     assert max(widths) == 8
 
 

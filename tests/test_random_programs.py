@@ -178,7 +178,7 @@ def check_stages(seed, target):
     for text in dict.fromkeys(graphs.values()):
         graph = parse(text)
         assert to_text(graph, constants=True) == text
-        check(interpret(graph, arrays + [slot.array for slot in program.slots]))
+        check(interpret(graph, arrays + [slot.array for slot in program.model.slots]))
     return program, arrays, check
 
 

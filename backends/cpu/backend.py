@@ -2,28 +2,27 @@
 
 from functools import partial
 
-from ...ir.errors import Origin
 from ...passes.packing import pack_operands
 from ...passes.pipeline import Pass, pipeline
-from ..buffers import HOST, Memory
 from ..steps import Kernel
+from . import objects
 from .code import Code
-from .executor import launcher
+from .executor import CpuKernel, Runtime
 from .kernels import write_kernel
 from .target import Target
 
-__all__ = ["NAME", "Target", "describe", "launcher", "memory", "passes", "write_kernel"]
-
-NAME = "cpu"
-
-
-def memory(target: Target) -> Memory:
-    return HOST
+__all__ = ["compile_kernel", "passes", "runtime", "write_kernel"]
 
 
 def passes(target: Target) -> dict[str, Pass]:
     return pipeline(target.parts, {"pack": partial(pack_operands, panel_width=target.panel_width)})
 
 
-def describe(name: str, code: Code, origin: Origin, target: Target) -> Kernel:
-    return Kernel(name, code.source, origin)
+def compile_kernel(kernel: Kernel, code: Code, target: Target) -> CpuKernel:
+    binary = objects.compile_kernel(code.source, target)
+    shares = min(code.tasks, code.shares.most), code.shares.per_thread
+    return CpuKernel(**vars(kernel), target=target, binary=binary, tasks=code.tasks, shares=shares)
+
+
+def runtime() -> Runtime:
+    return Runtime(*(objects.compile_native(f"{__package__}.native_executor", name) for name in Runtime._fields))

@@ -8,23 +8,50 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from ...ir.errors import ArgumentError, UnsupportedError
-from ...ir.primitives.indexing import out_of_range
+from ...ir.errors import ArgumentError, UnsupportedError, out_of_range
 from ..buffers import Array, aligned_bytes
-from ..steps import Launch, Step
+from ..steps import Executable, Kernel, Launch
 from . import objects
-from .code import Code
 from .target import Target
 
 MAX_BUFFERS = 1023  # of one kernel
 POOL_BYTES = 256
 FAULT_BYTES = 24  # after the arena, where a kernel reports a bad index
 SPINS = 4000  # about 0.1 ms. An idle worker spins for up to two such rounds, then sleeps
+
+
+@dataclass(frozen=True, repr=False)
+class CpuKernel(Kernel):
+    """It runs any range of its `tasks`. `shares` is how many ranges are worth making, in all and for each thread."""
+
+    target: Target
+    binary: objects.Object
+    tasks: int
+    shares: tuple[int, int]
+
+    @property
+    def llvm(self) -> str:
+        return str(self._optimized())
+
+    @property
+    def assembly(self) -> str:
+        return objects.machine(self.target).emit_assembly(self._optimized())
+
+    def _optimized(self) -> objects.llvm.ModuleRef:
+        return objects.optimized(objects.kernel_llvm(self.source, self.name), self.target)
+
+
+class Runtime(NamedTuple):
+    """The functions of `native_executor`."""
+
+    run: objects.Object
+    work: objects.Object
 
 
 def thread_count() -> int:
@@ -35,17 +62,13 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def _native(name: str) -> int:
-    return objects.load_native(f"{__package__}.native_executor", name)
-
-
 class _Pool:
     """Python threads that spend their time in native code. They sleep on a lock, which is portable."""
 
-    def __init__(self) -> None:
+    def __init__(self, work: int) -> None:
         self.threads = thread_count()
         self.state = aligned_bytes(POOL_BYTES)
-        self.work = _native("work")
+        self.work = work
         objects.keep_forever(self.state)
         self.reset()
         if sys.platform != "win32":
@@ -77,27 +100,38 @@ class _Pool:
             work(state, SPINS, 0)
 
 
-_pool = cache(_Pool)
+_pools: list[_Pool] = []  # the process's one, once it is needed
 _pool_lock = threading.Lock()
+_Clock = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)
 
 
-def launcher(steps: Sequence[Step[Code]], arena_bytes: int, target: Target) -> Launch:
+def launcher(executable: Executable[CpuKernel]) -> Launch:
+    steps, arena_bytes, runtime = executable.steps, executable.arena_bytes, executable.runtime
     with _pool_lock:
-        pool = _pool()
-    words = [pool.state.ctypes.data, pool.work, len(steps), arena_bytes]
+        _pools[:] = _pools or [_Pool(objects.load(runtime.work))]
+    (pool,) = _pools
+    words = [pool.state.ctypes.data, pool.work, len(steps), arena_bytes, 0]
     parallel = False
-    for _, code, places in steps:
+    for kernel, places in steps:
         if len(places) > MAX_BUFFERS:
             raise UnsupportedError(f"A kernel may use {MAX_BUFFERS} buffers, but one needs {len(places)}.")
-        most = min(code.tasks, code.shares.most, code.shares.per_thread * pool.threads) if pool.threads > 1 else 1
+        most = min(kernel.shares[0], kernel.shares[1] * pool.threads) if pool.threads > 1 else 1
         parallel |= most > 1
-        words += [objects.load_kernel(code.source, target), code.tasks, max(1, most), len(places)]
+        words += [objects.load(kernel.binary), kernel.tasks, max(1, most), len(places)]
         words += [word for place in places for word in place]
-    table = np.array(words, np.int64).ctypes.data_as(ctypes.c_void_p)  # the pointer keeps the array alive
-    run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)(_native("run"))
+    table = _as_table(words)
+    run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)(
+        objects.load(runtime.run)
+    )
     arenas: list[np.ndarray] = []  # one for each thread that has been inside a call at once
 
-    def launch(passed: tuple[Array, ...], lasting: tuple[Array, ...]) -> None:
+    def launch(
+        passed: tuple[Array, ...], lasting: tuple[Array, ...], clock: Callable[[int], object] | None = None
+    ) -> None:
+        chosen = table
+        if clock:
+            tick = _Clock(lambda step, *_: clock(step))
+            chosen = _as_table([*words[:4], ctypes.cast(tick, ctypes.c_void_p).value or 0, *words[5:]])
         if parallel:
             pool.wake()
         try:
@@ -105,9 +139,13 @@ def launcher(steps: Sequence[Step[Code]], arena_bytes: int, target: Target) -> L
         except IndexError:
             arena = aligned_bytes(arena_bytes + FAULT_BYTES)
             arena[-FAULT_BYTES:] = 0
-        if failed := run(table, (arena, *passed), lasting):
+        if failed := run(chosen, (arena, *passed), lasting):
             _, index, size = arena[-FAULT_BYTES:].view(np.int64)
             raise out_of_range(index, size).at(steps[failed - 1].kernel.origin)
         arenas.append(arena)
 
     return launch
+
+
+def _as_table(words: list[int]) -> ctypes.c_void_p:
+    return np.array(words, np.int64).ctypes.data_as(ctypes.c_void_p)  # the pointer keeps the array alive

@@ -92,8 +92,10 @@ def run(table: int, passed: int, lasting: int) -> int:
     pool, args = peek(table), argument_room()
     fault = peek(peek(passed + TUPLE_ITEMS) + ARRAY_DATA) + peek(table + 24)
     poke(args, fault)
-    entry, owner, failed = table + 32, 0, 0
+    clock, entry, owner, failed = peek(table + 32), table + 40, 0, 0
     for step in range(peek(table + 16)):
+        if clock:
+            invoke(clock, step, 0, 0)
         function, tasks, shares, buffers = peek(entry), peek(entry + 8), peek(entry + 16), peek(entry + 24)
         entry += 32
         for number in range(buffers):
@@ -117,6 +119,8 @@ def run(table: int, passed: int, lasting: int) -> int:
         if peek(fault):
             failed = step + 1
             break
+    if clock:
+        invoke(clock, -1, 0, 0)
     if owner:
         poke(pool + OWNED, 0)
     return failed

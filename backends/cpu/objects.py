@@ -1,50 +1,63 @@
 """Compiles functions to object code, through the disk cache, and loads it. A warm cache needs only llvmlite."""
 
 import ctypes
-import sys
 import threading
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from importlib import import_module
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
 from ..cache import cached, key_for
-from .target import Target, host
+from .target import Target, describe, host
 
 _lock = threading.RLock()
 _addresses: dict[str, int] = {}
 
 
-def load_kernel(source: str, target: Target) -> int:
-    """The address of `kernel(args, begin, end)`. Equal sources compile and load once."""
-    return load(source, target, partial(kernel_llvm, source))
+class Object(NamedTuple):
+    """An object file, and its one function."""
+
+    symbol: str
+    code: bytes
 
 
-def load_native(module: str, name: str) -> int:
-    """The address of a function of cellc's own that is written for Numba, with three integers as its arguments."""
+@lru_cache(maxsize=4096)
+def compile_kernel(source: str, target: Target) -> Object:
+    """For `kernel(args, begin, end)`."""
+    return compile(source, target, partial(kernel_llvm, source))
+
+
+@cache
+def compile_native(module: str, name: str) -> Object:
+    """For a function of cellc's own that is written for Numba, with three integers as its arguments."""
 
     def llvm_text(symbol: str) -> str:
         from ..toolchain import to_llvm
 
         return to_llvm(getattr(import_module(module), name), symbol)
 
-    # The layout of tuples and arrays may be compiled in, so the key names the interpreter.
-    return load(f"{module}.{name} for {sys.version}", host(), llvm_text)
+    return compile(f"{module}.{name}", describe(host().triple, "", ""), llvm_text)  # any CPU of this family runs it
 
 
-def load(source: str, target: Target, llvm_text: Callable[[str], str]) -> int:
-    """The address of the function that `source` identifies. `llvm_text(symbol)` is called if it must be compiled."""
+def compile(source: str, target: Target, llvm_text: Callable[[str], str]) -> Object:
+    """For the function that `source` identifies. `llvm_text(symbol)` is called if the cache lacks it."""
     key = key_for(source, target)
     symbol = f"cellc_{key}"
     with _lock:
-        if key not in _addresses:
-            code = cached(key, lambda: machine(target).emit_object(optimized(llvm_text(symbol), target)))
+        return Object(symbol, cached(key, lambda: machine(target).emit_object(optimized(llvm_text(symbol), target))))
+
+
+def load(compiled: Object) -> int:
+    """The function's address. Equal objects load once."""
+    with _lock:
+        if compiled.symbol not in _addresses:
             engine = _engine()
-            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            engine.add_object_file(llvm.ObjectFileRef.from_data(compiled.code))
             engine.finalize_object()
-            _addresses[key] = engine.get_function_address(symbol)
-        return _addresses[key]
+            _addresses[compiled.symbol] = engine.get_function_address(compiled.symbol)
+        return _addresses[compiled.symbol]
 
 
 def kernel_llvm(source: str, symbol: str) -> str:
@@ -69,7 +82,7 @@ def _new_machine(target: Target) -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     family = llvm.Target.from_triple(target.triple)
-    return family.create_target_machine(cpu=target.cpu, features=target.features, opt=3, jit=True)
+    return family.create_target_machine(cpu=target.arch, features=target.features, opt=3, jit=True)
 
 
 machine = cache(_new_machine)

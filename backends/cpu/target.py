@@ -5,21 +5,44 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
+from ...ir.errors import ArgumentError
 from ...ir.types import DType
+from ..buffers import HOST
 
 MAX_TILE_ROWS = 8  # each row holds an address register
 WORTH_SHARING = 1 << 17  # elements
 PANEL_BYTES = 600_000  # CPUs with the registers for wide panels have 1 MiB or more of second-level cache
 
+# The levels of x86-64, with the features that each adds to the one before.
+LEVELS = {
+    "x86-64": "cmov cx8 fxsr mmx sse sse2",
+    "x86-64-v2": "crc32 cx16 popcnt sahf sse3 sse4.1 sse4.2 ssse3",
+    "x86-64-v3": "avx avx2 bmi bmi2 f16c fma lzcnt movbe xsave",
+    "x86-64-v4": "avx512bw avx512cd avx512dq avx512f avx512vl",
+}
+
 
 @dataclass(frozen=True)
 class Target:
     triple: str
-    cpu: str
+    arch: str
     features: str
     vector_bytes: int
     registers: int
     converts_half: bool
+    name = "cpu"
+    memory = HOST
+
+    def obstacle(self) -> str:
+        here = host()
+        if self.triple != here.triple:
+            return f"it was built for {self.triple}, not {here.triple}"
+        if lacking := sorted({each for each in self.features.split(",") if "+" in each} - {*here.features.split(",")}):
+            return f"this CPU lacks {', '.join(each[1:] for each in lacking[:6])}" + " and more" * (len(lacking) > 6)
+        # Only on x86 does the list of features name all that the CPU's own name implies.
+        return (
+            "" if _is_x86(self.triple) or self.arch == here.arch else f"it was built for {self.arch}, not {here.arch}"
+        )
 
     def parts(self, rows: int, length: int, innermost: bool) -> int:
         """See `splitting.Parts`."""
@@ -41,12 +64,27 @@ class Target:
         return max(1, min(MAX_TILE_ROWS, (self.registers - vectors - 2) // vectors))
 
 
-def describe(triple: str, cpu: str, features: str) -> Target:
+def _is_x86(triple: str) -> bool:
+    return triple.startswith("x86_64")
+
+
+def for_arch(arch: str | None) -> Target:
+    name, triple = "native" if arch is None else str(arch).strip().lower().replace("_", "-"), host().triple
+    if name == "native":
+        return host()
+    levels = list(LEVELS) if _is_x86(triple) else []
+    if name not in levels:
+        raise ArgumentError(f"needs one of {', '.join(['native', *levels])} as the CPU's arch, but got {arch!r}.")
+    features = [f"+{each}" for level in levels[: levels.index(name) + 1] for each in LEVELS[level].split()]
+    return describe(triple, name, ",".join(features))
+
+
+def describe(triple: str, arch: str, features: str) -> Target:
     present = features.split(",")
     vector_bytes = 64 if "+avx512f" in present else 32 if "+avx" in present else 16
     arm = triple.startswith(("aarch64", "arm64"))
     registers = 32 if arm or vector_bytes == 64 else 16
-    return Target(triple, cpu, features, vector_bytes, registers, converts_half=arm or "+f16c" in present)
+    return Target(triple, arch, features, vector_bytes, registers, converts_half=arm or "+f16c" in present)
 
 
 @cache

@@ -5,11 +5,10 @@ import json
 import threading
 import zlib
 from dataclasses import asdict, dataclass
-from functools import cache, lru_cache
-from importlib.metadata import distributions
+from functools import lru_cache
 from typing import ClassVar
 
-from ..cache import cached, key_for
+from ..cache import cached, key_for, versions
 
 _COMPILERS = ("numba-cuda", "nvidia-nvvm", "nvidia-nvjitlink")
 _lock = threading.Lock()
@@ -33,11 +32,6 @@ class Binary:
         return self.cubin
 
 
-@cache
-def _compiler_versions() -> list[str]:
-    return [each.version for name in _COMPILERS for each in distributions(name=name)]
-
-
 @lru_cache(maxsize=4096)
 def binary_for(source: str, arch: str) -> Binary:
     def build() -> bytes:
@@ -47,5 +41,5 @@ def binary_for(source: str, arch: str) -> Binary:
         return zlib.compress(json.dumps(asdict(binary) | {"cubin": base64.b64encode(binary.cubin).decode()}).encode())
 
     with _lock:
-        fields = json.loads(zlib.decompress(cached(key_for(source, (arch, _compiler_versions())), build)))
+        fields = json.loads(zlib.decompress(cached(key_for(source, (arch, versions(*_COMPILERS))), build)))
     return Binary(**fields | {"cubin": base64.b64decode(fields["cubin"])})

@@ -1,21 +1,16 @@
-"""Matrix products by cuBLAS: which loop nests it can take, and the calls."""
+"""Matrix products by cuBLAS."""
 
 import ctypes
+from collections.abc import Sequence
 from ctypes import c_int, c_longlong, c_size_t, c_void_p
-from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...ir.errors import DeviceError, DeviceMemoryError
-from ...ir.index import Index, Var, trips
-from ...ir.scalar import Scalar
 from ...ir.types import F16, F32, F64, U8, DType, computed_as
-from ..loops import Nest
 from .device import Device
 from .driver import Out, declare
-from .products import sides_of
 
 DATA_TYPES = {F32: 0, F64: 1, F16: 2}
 COMPUTE_TYPES = {F32: 68, F64: 70}  # neither allows TF32
@@ -43,65 +38,13 @@ class Matrix(NamedTuple):
     batch_stride: int
 
 
-@dataclass(frozen=True)
-class Gemm:
-    """c[m, n] = a[m, k] @ b[k, n], for each of a batch. It takes the place of a kernel's Code."""
+class Gemm(NamedTuple):
+    """c[m, n] = a[m, k] @ b[k, n], for each of a batch."""
 
-    buffers: list[int]
     dtype: DType
     sizes: tuple[int, int, int]
     batch: int
-    matrices: list[Matrix]
-    style = "cublas"
-    numbers = ()
-    checks = False
-
-    @property
-    def source(self) -> str:
-        lines = [f"#   {name} = {matrix}" for name, matrix in zip("abc", self.matrices, strict=True)]
-        return "\n".join([f"# cuBLAS: {self.dtype}, (m, n, k) = {self.sizes}, a batch of {self.batch}", *lines, ""])
-
-
-def as_gemm(nest: Nest) -> Gemm | None:
-    """None unless the nest stores nothing but a product, of operands whose strides cuBLAS can follow."""
-    store, *others = nest.stores
-    if not nest.product or others or _uncast(store.args[0]) is not nest.product.total:
-        return None
-    batch, rows, columns = sides_of(nest)
-    a, b, c = accesses = [_uncast(columns.factor), _uncast(rows.factor), store]
-    if any(each.op != "load" or each.args or each.dtype != c.dtype for each in (a, b)) or c.dtype not in DATA_TYPES:
-        return None
-    k = list(nest.product.total.over)
-    # A side whose loops do not run on may still be a batch of matrices, all of which share the other operand.
-    for moved in ([], columns.loops[:-1], rows.loops[:-1]):
-        m, n = ([var for var in side.loops if var not in moved] for side in (columns, rows))
-        outer = batch + moved
-        layouts = [_matrix(a.index, m, k, outer), _matrix(b.index, k, n, outer), _matrix(c.index, m, n, outer)]
-        matrices, sizes = [each for each in layouts if each], (trips(m), trips(n), trips(k))
-        if len(matrices) == 3 and not matrices[2].transposed and max(*sizes, trips(outer)) < 2**31:
-            return Gemm([each.detail for each in accesses], c.dtype, sizes, trips(outer), matrices)
-    return None
-
-
-def _uncast(value: Scalar) -> Scalar:
-    return value.args[0] if value.op == "cast" and {value.dtype, value.args[0].dtype} == {F16, F32} else value
-
-
-def _stride(index: Index, loops: list[Var]) -> int:
-    """Of the loops taken as one, or -1 if they do not run on."""
-    strides = [index.stride(var) for var in loops]
-    pairs = zip(pairwise(strides), loops[1:], strict=True)
-    if None in strides or any(outer != (inner or 0) * var.extent for (outer, inner), var in pairs):
-        return -1
-    return strides[-1] or 0 if loops else 0
-
-
-def _matrix(index: Index, rows: list[Var], columns: list[Var], batch: list[Var]) -> Matrix | None:
-    down, across, onward = (_stride(index, loops) for loops in (rows, columns, batch))
-    for transposed, unit, leading, run in ((False, down, across, rows), (True, across, down, columns)):
-        if unit == 1 and trips(run) <= leading < 2**31 and onward >= 0:
-            return Matrix(index.const, transposed, leading, onward)
-    return None
+    matrices: Sequence[Matrix]
 
 
 class Cublas:

@@ -96,7 +96,7 @@ class Emulator:
         self.serial = itertools.count(16)
         self.records = _aligned(MAX_THREADS * host_threads.RECORD_BYTES)
         self.shared, self.spare = _aligned(MAX_SHARED_BYTES), _aligned(256)
-        natives = [objects.load_native(host_threads.__name__, name) for name in ("check", "run_grid")]
+        natives = [objects.load(objects.compile_native(host_threads.__name__, name)) for name in ("check", "run_grid")]
         self.check, self.run_grid = natives[0], ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(natives[1])
 
     def _handle(self, value: Any) -> int:

@@ -1,21 +1,19 @@
 """Queues a program's kernels. Once a call's addresses have come up before, it is replayed as one CUDA graph."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
-from ...ir.errors import DeviceError
-from ...ir.primitives.indexing import out_of_range
+from ...ir.errors import out_of_range
 from ...ir.types import ALIGNMENT, U8, U64
-from ..steps import Step
-from .binaries import binary_for
-from .code import Code
+from ..steps import Executable, Kernel
+from .binaries import Binary
 from .cublas import Gemm
-from .device import DeviceArray, Resource
+from .device import Device, DeviceArray, Resource
 from .driver import CAPTURE_RELAXED, LEGACY_STREAM
-from .target import Target
 
 # Each kernel that checks indices has a record after the arena: the low and the high half of a bad index, then those
 # of its axis's size. Above each half stands a rank, which is higher for an earlier place and never 0.
@@ -24,66 +22,92 @@ WORTH_A_GRAPH = 3  # kernels
 REMEMBERED_CALLS = 16
 
 
+@dataclass(frozen=True, repr=False)
+class CudaKernel(Kernel):
+    """`spills` and `shared_bytes` are in bytes. A call of cuBLAS has a `gemm`, and no code or blocks of its own.
+
+    Its arguments are its buffers, then a fault record if it `checks` indices, then its `numbers`.
+    """
+
+    binary: Binary = Binary("", "", b"", 0, 0)  # noqa: RUF009  (it is frozen)
+    gemm: Gemm | None = None
+    numbers: Sequence[int] = ()
+    checks: bool = False
+    blocks: int = 0
+    threads: int = 0
+    shared_bytes: int = 0
+
+    llvm = property(lambda self: self.binary.llvm)
+    ptx = assembly = property(lambda self: self.binary.ptx)
+    cubin = property(lambda self: self.binary.cubin)
+    registers = property(lambda self: self.binary.registers)
+    spills = property(lambda self: self.binary.spills)
+
+    def __str__(self) -> str:
+        shape = f"{self.blocks} x {self.threads} threads, {self.shared_bytes} bytes shared"
+        return self.name + f": {shape}, {self.registers} registers, {self.spills} bytes spilled" * bool(self.blocks)
+
+
 class Launcher:
-    def __init__(self, steps: Sequence[Step[Code | Gemm]], arena_bytes: int, target: Target) -> None:
-        self.steps, self.arch, self.device = steps, target.arch, target.device
-        self.checking = [step.kernel for step in steps if step.code.checks]
+    def __init__(self, executable: Executable[CudaKernel]) -> None:
+        steps, arena_bytes = executable.steps, executable.arena_bytes
+        self.steps, self.device = steps, cast(Device, executable.target.memory)
+        self.checking = [step.kernel for step in steps if step.kernel.checks]
         self.faults_at, self.arena_bytes = arena_bytes, arena_bytes + 8 * FAULT_WORDS * len(self.checking)
         assert arena_bytes % ALIGNMENT == 0
         self.graphs: dict[tuple[int, ...], Resource | None] = {}  # None for addresses that have come up once
 
         # Every argument of every kernel is one of a call's addresses, or zero, plus a number that is known now.
-        sources, offsets, self.starts = [], [], []
+        sources, offsets, starts = [], [], []
         fault = arena_bytes
-        for _, code, places in steps:
-            self.starts.append(len(sources))
+        for kernel, places in steps:
+            starts.append(len(sources))
             sources += [-1 - place.number if place.lasting else 1 + place.number for place in places]
-            sources += [1] * code.checks + [0] * len(code.numbers)
-            offsets += [*(place.offset for place in places), *[fault] * code.checks, *code.numbers]
-            fault += 8 * FAULT_WORDS * code.checks
+            sources += [1] * kernel.checks + [0] * len(kernel.numbers)
+            offsets += [*(place.offset for place in places), *[fault] * kernel.checks, *kernel.numbers]
+            fault += 8 * FAULT_WORDS * kernel.checks
         self.sources, self.offsets = np.array(sources, np.intp), np.array(offsets, U64)
         self.arguments = np.zeros(len(sources), U64)
         self.pointers = self.arguments.ctypes.data + 8 * np.arange(len(sources), dtype=U64)
+        self._launches = [self._prepare(step.kernel, start) for step, start in zip(steps, starts, strict=True)]
 
-    @cached_property
-    def _launches(self) -> list[Callable[[int | None], None]]:
-        """Made at the first call: a program can be built where it cannot run."""
-        if self.arch != self.device.arch:
-            message = f"A program that was built for {self.arch} cannot run on {self.device}, an {self.device.arch}."
-            raise DeviceError(message, "Compile it again, without `arch`.")
-        return [self._prepare(step.code, start) for step, start in zip(self.steps, self.starts, strict=True)]
-
-    def _prepare(self, code: Code | Gemm, start: int) -> Callable[[int | None], None]:
-        if isinstance(code, Gemm):
+    def _prepare(self, kernel: CudaKernel, start: int) -> Callable[[int | None], None]:
+        if gemm := kernel.gemm:
             cublas, addresses = self.device.cublas, self.arguments[start : start + 3]
             assert cublas
-            return lambda stream: cublas.multiply(code, addresses.tolist(), stream)
-        function, arguments = self.device.function(binary_for(code.source, self.arch)), self.pointers.ctypes.data
-        shape = code.blocks, 1, 1, code.threads, 1, 1, code.shared_bytes
+            return lambda stream: cublas.multiply(gemm, addresses.tolist(), stream)
+        function, arguments = self.device.function(kernel.binary), self.pointers.ctypes.data
+        shape = kernel.blocks, 1, 1, kernel.threads, 1, 1, kernel.shared_bytes
         launch = partial(self.device.driver.cuLaunchKernel, function, *shape)
         return lambda stream: launch(stream, arguments + 8 * start, None)
 
-    def __call__(self, passed: tuple[Any, ...], lasting: tuple[Any, ...]) -> None:
+    def __call__(self, passed: tuple[Any, ...], lasting: tuple[Any, ...], clock: Any = None) -> None:
         device = self.device
         arena = device.empty((self.arena_bytes,), U8)  # from the driver's pool, which all programs share
         addresses = (0, arena.address, *[each.address for each in passed], *[each.address for each in lasting[::-1]])
         with device.lock, device as driver:
             if self.checking:
                 driver.cuMemsetD8Async(arena.address + self.faults_at, 0, arena.nbytes - self.faults_at, LEGACY_STREAM)
-            if len(self.steps) >= WORTH_A_GRAPH and (graph := self._graph(addresses)):
+            if len(self.steps) >= WORTH_A_GRAPH and not clock and (graph := self._graph(addresses)):
                 driver.cuGraphLaunch(*graph.args, LEGACY_STREAM)
                 device.counts["replays"] += 1
             else:
-                self._queue(addresses, LEGACY_STREAM)
+                self._queue(addresses, LEGACY_STREAM, clock)
             device.counts["kernels"] += len(self.steps)
         if self.checking:
             self._raise_first_fault(arena)
 
-    def _queue(self, addresses: tuple[int, ...], stream: int | None) -> None:
+    def _queue(self, addresses: tuple[int, ...], stream: int | None, clock: Any = None) -> None:
         """The driver copies a kernel's arguments as it is launched."""
         np.add(np.array(addresses, U64)[self.sources], self.offsets, out=self.arguments)
-        for launch in self._launches:
+        for number, launch in enumerate(self._launches):
+            if clock:
+                self.device.synchronize()
+                clock(number)
             launch(stream)
+        if clock:
+            self.device.synchronize()
+            clock(-1)
 
     def _graph(self, addresses: tuple[int, ...]) -> Resource | None:
         """A graph fixes its addresses. Those of a loop's calls repeat, since the pool gives back what was freed."""

@@ -27,6 +27,16 @@ class Target:
     cublas: bool = False
     deterministic: bool = False
     general: bool = False
+    name = "cuda"
+
+    @property
+    def memory(self) -> Device:
+        return self.device
+
+    def obstacle(self) -> str:
+        if self.arch != self.device.arch:
+            return f"it was built for {self.arch}, and {self.device} is an {self.device.arch}"
+        return "it calls cuBLAS, which does not load" if self.cublas and not self.device.cublas else ""
 
     def parts(self, rows: int, length: int, innermost: bool) -> int:
         """See `splitting.Parts`. A block takes one row along the innermost axis, or else 32 side by side."""

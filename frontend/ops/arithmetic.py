@@ -222,12 +222,12 @@ def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
     return as_dtype(result, input.dtype.numpy) if input.dtype.numpy in FLOATS else result
 
 
-@operator("Cast cast .to", Sample(Random(40), TYPES[F32]))
+@operator("Cast cast .to", Sample(Random(40), TYPES[F32]), dtypes=tuple(TYPES))
 def cast(input: Any, dtype: Any) -> Tensor:
     return as_dtype(input, to_numpy(dtype)) if isinstance(input, Tensor) else Tensor(input, dtype)
 
 
-@operator(".astype", Sample(Random(40), "int32"))
+@operator(".astype", Sample(Random(40), "int32"), dtypes=tuple(TYPES))
 def astype(input: Tensor, dtype: Any, copy: bool = True) -> Tensor:
     """Also takes NumPy's dtypes and their names. The result is always a copy."""
     return cast(input, pytype_to_dtype(dtype))

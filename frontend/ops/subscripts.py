@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...ir import primitives as prims
-from ...ir.errors import ArgumentError, ArgumentTypeError, BoundsError
-from ...ir.primitives.indexing import out_of_range
+from ...ir.errors import ArgumentError, ArgumentTypeError, BoundsError, out_of_range
 from ...ir.types import BOOL, I32, I64
 from ..origins import is_assignment_target
 from ..tensor import Tensor, apply, constant

@@ -8,16 +8,12 @@ import math
 import numpy as np
 
 from .. import scalar
-from ..errors import ArgumentError, BoundsError, ShapeError
+from ..errors import ArgumentError, ShapeError, out_of_range
 from ..index import At, span
 from ..primitive import Kind, Primitive
 from ..scalar import Operand, Scalar
 from ..types import ALL, BOOL, I32, I64, NUMBERS, Shape, TensorType
 from .checks import broadcast_dims, check_axes, common_dtype
-
-
-def out_of_range(index: int, size: int) -> BoundsError:
-    return BoundsError(f"got the index {index}, which is out of range for an axis of size {size}.")
 
 
 def _check_type(indices: TensorType, sizes: TensorType, *, from_end: bool) -> TensorType:

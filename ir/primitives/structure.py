@@ -23,7 +23,11 @@ def _body_types(operands: Sequence[TensorType], body: Graph) -> list[TensorType]
 
 
 def _fused_type(
-    *operands: TensorType, body: Graph, why: str = "", orders: tuple[Any, ...] = (), offsets: tuple[Any, ...] = ()
+    *operands: TensorType,
+    body: Graph,
+    why: tuple[str, ...] = (),
+    orders: tuple[Any, ...] = (),
+    offsets: tuple[Any, ...] = (),
 ) -> list[TensorType]:
     results = _body_types(operands, body)
     if orders and [sorted(order) for order in orders] != [list(range(result.rank)) for result in results]:
@@ -45,7 +49,7 @@ CONST = Primitive(
 )
 
 # One kernel. Its loops run over the first result, and any others are stored on the way.
-#   why      the reason that the first result is stored rather than fused into its readers
+#   why      for each result, the reason that it is stored rather than fused into its readers
 #   orders   for each result, its axes from the outermost in memory to the innermost; row-major if absent
 #   offsets  for each result, its place in the arena, or None for a result of the graph
 FUSED = Primitive("fused", Kind.STRUCTURE, _fused_type, _run_body)

@@ -1,0 +1,25 @@
+"""How much a loop nest computes and moves, for profiles."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from ..ir.graph import Value
+from ..ir.index import trips
+from ..ir.scalar import walk
+from .loops import Nest
+
+
+def flops(nest: Nest) -> int:
+    """Each operation on floats counts one, `exp` and the like included."""
+    free = ("const", "load", "store", "cast", "select")
+    counted = [each for each in walk(nest.stores) if each.dtype.kind == "f" and each.op not in free]
+    return sum(trips(each.vars.union(each.over)) for each in counted)
+
+
+def traffic(nest: Nest, buffers: Sequence[Value]) -> int:
+    """The bytes that it must read or write. An element that it reads again counts once."""
+    touched: Counter[tuple[str, int]] = Counter()
+    for each in walk(nest.stores):
+        if each.op in ("load", "store"):
+            touched[each.op, each.detail] += trips(each.vars) * each.dtype.itemsize
+    return sum(min(size, buffers[number].type.nbytes) for (_, number), size in touched.items())

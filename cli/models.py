@@ -1,0 +1,137 @@
+"""Reads the MODEL that several commands take, with its inputs and weights."""
+
+import inspect
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import load
+from ..backends.build import build, passes_for
+from ..backends.program import Program
+from ..backends.saving import load_model
+from ..backends.slots import Slot
+from ..backends.steps import Target
+from ..backends.targets import find_target
+from ..frontend.cell import Cell
+from ..frontend.compile import trace_whole
+from ..frontend.files.checkpoints import fitted, load_checkpoint, match_names
+from ..frontend.signature import construct_of
+from ..frontend.tensor import Tensor, untracked
+from ..frontend.trace import Traced
+from ..ir.errors import IRError
+from ..ir.graph import Graph
+from ..ir.parser import parse
+from ..ir.printer import input_names
+from ..ir.types import parse_type
+from .arrays import read_array
+from .main import UsageError
+from .run import run_script
+
+
+class Source(NamedTuple):
+    """`examples` has an array or a type for each --input."""
+
+    name: str
+    traced: Traced
+    single: bool
+    target: Target
+    examples: list[Any]
+
+    def build(self) -> Program:
+        graph, slots, updates = self.traced
+        for value in graph.inputs[: len(graph.inputs) - len(slots)]:  # IR text may have weights, and no values for them
+            graph.set_attrs(value.node, weight=False)
+        return build(graph, slots, updates, single=self.single, target=self.target)
+
+
+def read_model(options: Namespace) -> Source:
+    model, target = options.model, options.target
+    path, _, name = model.rpartition(":") if ".py:" in model.lower() else (model, "", "")
+    suffix = Path(path).suffix.lower()
+    examples = [read_array(text) if text.lower().endswith(".npy") else parse_type(text) for text in options.input]
+    if suffix == ".py":
+        function = _instance(path, name)
+        _check_call(construct_of(function), len(examples), "give one --input for each of the model's arguments")
+        traced, single = trace_whole(function, examples)
+    elif suffix == ".mindir":
+        traced, single = load(path).network.trace(examples)  # pyright: ignore[reportAttributeAccessIssue]
+    elif any(not isinstance(each, np.ndarray) for each in examples):
+        raise UsageError(f"{path} states the types of its own inputs, so --input takes only .npy files.")
+    elif suffix == ".cellc":
+        (frozen, slots, updates, single), stored = load_model(path)
+        traced, target = Traced(frozen.thaw(), list(slots), list(updates)), target or stored
+    else:
+        traced = Traced(graph := read_ir(path), [], [])
+        single = len(graph.outputs) == 1
+    if options.checkpoint:
+        traced = _with_weights(traced, options.checkpoint)
+    return Source(name or Path(path).stem, traced, single, find_target(target or "cpu", options.arch), examples)
+
+
+def read_ir(path: str) -> Graph:
+    try:
+        return parse((sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()).decode("utf-8-sig"))
+    except UnicodeError:
+        raise UsageError(f"{path} is not IR text in UTF-8.") from None
+    except IRError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def find_stage(given: str | None, target: Target, *others: str) -> str:
+    stages = ["traced", *passes_for(target)]
+    if (wanted := (given or stages[-1]).strip().lower().replace("-", "_")) not in (*stages, *others):
+        raise UsageError(f"there is no stage {given!r}. The stages are {', '.join(stages)}.")
+    return wanted
+
+
+def _with_weights(traced: Traced, path: str) -> Traced:
+    """Every Parameter must get a value: a program is not to be built on random ones by a slip."""
+    graph, slots, updates = traced
+    names = input_names(graph)
+    if not slots:  # IR text marks its weights, wherever they stand
+        weights = [value for value in graph.inputs if value.node.attrs["weight"]]
+        graph.set_inputs([*(value for value in graph.inputs if value not in weights), *weights])
+        slots = [Slot(np.broadcast_to(np.zeros((), value.dtype), value.shape)) for value in weights]
+    wanted = {
+        names[value]: slot for value, slot in zip(graph.inputs[::-1], slots[::-1], strict=False) if type(slot) is Slot
+    }
+    stored = {name: value for name, value in load_checkpoint(path).items() if isinstance(value, Tensor)}
+    keys = match_names(list(wanted), list(stored), strict=False)
+    if missing := [name for name in reversed(wanted) if name not in keys]:
+        listed = ", ".join(missing[:5]) + f" and {len(missing) - 5} more" * (len(missing) > 5)
+        raise UsageError(f"{path} has no value for {listed}. Its names begin with {', '.join(list(stored)[:3])}.")
+    for name, slot in wanted.items():
+        slot.write(np.asarray(fitted(stored[keys[name]], untracked(slot.array), name, strict=False)))
+    return Traced(graph, slots, updates)
+
+
+def _is_cell_class(value: Any) -> bool:
+    return inspect.isclass(value) and issubclass(value, Cell)
+
+
+def find_in_script(path: str, name: str) -> Any:
+    names = run_script(path, Path(path).stem, [])
+    if not callable(found := names.get(name)):
+        own = [key for key, value in names.items() if _is_cell_class(value) and value.__module__ == names["__name__"]]
+        choices = ", ".join(own + [key for key, value in names.items() if isinstance(value, Cell)]) or "none"
+        problem = f"{path} has no Cell or function {name!r}" if name else f"write {path}:NAME"
+        raise UsageError(f"{problem}. Its Cells: {choices}.")
+    return found
+
+
+def _instance(path: str, name: str) -> Callable[..., Any]:
+    if not _is_cell_class(found := find_in_script(path, name)):
+        return found
+    _check_call(found, 0, f"{name} needs arguments, so make an instance in {path} and name that")
+    return found()
+
+
+def _check_call(function: Any, count: int, advice: str) -> None:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError as error:
+        raise UsageError(f"{advice}: {error}.") from None

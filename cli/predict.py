@@ -1,0 +1,37 @@
+"""`cellc predict`. For a program that this machine can run as it is, nothing here imports the compiler."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+
+import numpy as np
+
+from .. import load
+from ..backends.files import replacing
+from ..backends.program import Program
+from .arrays import read_array, read_arrays
+from .main import UsageError
+
+
+def main(options: Namespace) -> None:
+    program, paths = load(options.program, target=options.target), options.output
+    together = len(paths) == 1 and paths[0].lower().endswith(".npz")
+    if paths and not together and len(paths) != len(program.outputs):
+        raise UsageError(f"the program has {len(program.outputs)} results: give -o once for each, or one .npz file.")
+    results = program(*_arguments(program, options.arrays))
+    results = results if isinstance(results, tuple) else (results,)
+    for number, path in enumerate(paths):
+        with replacing(path) as partial, partial.open("wb") as file:
+            if together:
+                np.savez(file, **{f"output{n}": result for n, result in enumerate(results)})
+            else:
+                np.save(file, results[number])
+    for result in () if paths else results:
+        print(result)
+
+
+def _arguments(program: Program, paths: Sequence[str]) -> list[np.ndarray]:
+    """A `.npz` file's arrays go by their names where those are the inputs', and otherwise in their order."""
+    if len(paths) != 1 or not paths[0].lower().endswith(".npz"):
+        return list(map(read_array, paths))
+    arrays = read_arrays(paths[0])
+    return [arrays[name] for name in (program.inputs if program.inputs.keys() <= arrays.keys() else arrays)]

@@ -1,0 +1,95 @@
+"""`cellc profile`."""
+
+import json
+import time
+from argparse import Namespace
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import load
+from ..backends.files import write_atomically
+from ..backends.program import Program
+from ..backends.steps import Kernel
+from ..ir.types import TensorType
+from .arrays import read_array
+from .explain import mention
+from .main import UsageError
+from .models import read_model
+from .terminal import table
+
+
+class Span(NamedTuple):
+    """One launch, in nanoseconds."""
+
+    step: int
+    start: int
+    end: int
+
+
+def main(options: Namespace) -> None:
+    if options.runs < 1:
+        raise UsageError(f"--runs must be 1 or more, but is {options.runs}.")
+    if options.model.lower().endswith(".cellc") and not (options.checkpoint or options.arch):  # time its own code
+        program, examples = load(options.model, target=options.target), list(map(read_array, options.input))
+    else:
+        source = read_model(options)
+        program, examples = source.build(), source.examples
+    inputs = [_example(each) if isinstance(each, TensorType) else each for each in examples or program.inputs.values()]
+    runs = measure(program, inputs, options.runs)
+    print(_table(program, runs))
+    if options.trace:
+        write_atomically(options.trace, json.dumps(_chrome_trace(program.kernels, runs)).encode())
+
+
+def _example(type: TensorType) -> np.ndarray:
+    """Integers are zeros, which any axis takes as an index."""
+    values = np.random.default_rng(0).uniform(0.5, 1.5, type.shape) if type.dtype.kind == "f" else np.zeros(type.shape)
+    return np.asarray(values, type.dtype)
+
+
+def measure(program: Program, inputs: Sequence[Any], runs: int) -> list[list[Span]]:
+    """Each kernel runs in its place in the whole call, and so meets the caches as it usually would."""
+    arrays = list(map(program.memory.put, program.check(inputs)))
+
+    def run() -> list[Span]:
+        ticks: list[tuple[int, int]] = []
+        program.run(arrays, lambda step: ticks.append((step, time.perf_counter_ns())))
+        return [Span(step, start, end) for (step, start), (_, end) in pairwise(ticks)]
+
+    return [run() for _ in range(runs + 2)][2:]  # the first calls prepare weights and touch new memory
+
+
+def _table(program: Program, runs: list[list[Span]]) -> str:
+    kernels = program.kernels
+    totals, launches = np.zeros((2, len(runs), len(kernels)))
+    for number, spans in enumerate(runs):
+        for step, start, end in spans:
+            totals[number, step] += end - start
+            launches[number, step] += 1
+    times, counts = np.median(totals, 0), np.median(launches, 0)
+    rows = []
+    for step in np.argsort(-times, kind="stable"):
+        kernel, spent = kernels[step], max(times[step], 1)
+        rates = (f"{amount * counts[step] / spent:,.1f}" for amount in (kernel.flops, kernel.traffic))
+        rows.append([kernel.name, f"{spent / 1e3:,.1f}", f"{spent / times.sum():.1%}", *rates, mention(kernel.origin)])
+    summary = (
+        f"{times.sum() / 1e6:,.3f} ms in {len(kernels)} kernels on {program.memory}: medians of {len(runs)} calls."
+    )
+    return f"{table(['Kernel', 'us', 'Share', 'GFLOP/s', 'GB/s', 'Source'], rows, range(1, 5))}\n\n{summary}"
+
+
+def _chrome_trace(kernels: Sequence[Kernel], runs: list[list[Span]]) -> dict[str, Any]:
+    spans = [span for each in runs for span in each]
+
+    def event(span: Span) -> dict[str, Any]:
+        kernel, times = (
+            kernels[span.step],
+            {"ts": (span.start - spans[0].start) / 1e3, "dur": (span.end - span.start) / 1e3},
+        )
+        details = {"source": mention(kernel.origin), "flops": kernel.flops, "bytes": kernel.traffic}
+        return {"name": kernel.name, "cat": "kernel", "ph": "X", "pid": 0, "tid": 0, **times, "args": details}
+
+    return {"traceEvents": list(map(event, spans))}

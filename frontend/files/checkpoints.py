@@ -1,0 +1,160 @@
+"""`save_checkpoint`, `load_checkpoint` and `load_param_into_net`."""
+
+import os
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from ...backends.files import replacing
+from ...ir.errors import ArgumentError, ArgumentTypeError, MismatchError
+from ..cell import Cell
+from ..dtype import BF16
+from ..ops.arguments import one_of, only_default
+from ..origins import blaming
+from ..parameter import Parameter
+from ..tensor import Tensor, converted, untracked
+
+Entries = dict[str, np.ndarray | str]
+FORMATS = ("ckpt", "safetensors")  # each has a module here, with `read` and `write`
+
+
+def _codec(path: str, format: str) -> Any:
+    """A file's own suffix outweighs the argument."""
+    suffix, format = path.rpartition(".")[2].lower(), one_of(format, FORMATS, "format")
+    return import_module(f".{suffix if suffix in FORMATS else format}_format", __package__)
+
+
+def save_checkpoint(
+    save_obj: Any,
+    ckpt_file_name: str | os.PathLike[str],
+    integrated_save: bool = True,
+    async_save: Any = False,
+    append_dict: Mapping[str, Any] | None = None,
+    enc_key: bytes | None = None,
+    enc_mode: str = "AES-GCM",
+    choice_func: Callable[[str], bool] | None = None,
+    crc_check: bool = False,
+    format: str = "ckpt",
+) -> None:
+    """Save a Cell, a dict, or a list of Parameters or of {"name": ..., "data": ...}. A missing suffix is added."""
+    with blaming("save_checkpoint"):
+        only_default(enc_key=(enc_key, None))
+        path = os.fspath(ckpt_file_name)
+        codec = _codec(path, format)
+        if not path.lower().endswith(tuple(f".{each}" for each in FORMATS)):
+            path += f".{format.lower()}"
+        chosen = [(name, value) for name, value in _named(save_obj) if not choice_func or choice_func(name)]
+        entries: Entries = {}
+        for name, value in [*chosen, *(append_dict or {}).items()]:
+            if not isinstance(name, str) or not isinstance(value, Tensor | int | float | str):
+                raise ArgumentTypeError(f"saves Tensors, numbers and strings by name, but got {name!r}: {value!r}.")
+            if name in entries:
+                raise ArgumentError(f"got two values with the name {name!r}.", "Give each Parameter a name of its own.")
+            entries[name] = (
+                value if isinstance(value, str) else np.asarray(value if isinstance(value, Tensor) else Tensor(value))
+            )
+        with replacing(path) as partial:
+            codec.write(partial, entries, crc_check)
+
+
+def _named(source: Any) -> list[tuple[str, Any]]:
+    if isinstance(source, Cell):
+        source = list(source.get_parameters())
+    if isinstance(source, Mapping):
+        return list(source.items())
+    if not isinstance(source, list | tuple) or not all(map(_is_record, source)):
+        wanted = "a Cell, a dict, or a list of Parameters or of dicts with a 'name' and 'data'"
+        raise ArgumentTypeError(f"needs {wanted}, but got {type(source).__name__}.")
+    return [(each.name, each) if isinstance(each, Parameter) else (each["name"], each["data"]) for each in source]
+
+
+def _is_record(item: Any) -> bool:
+    return isinstance(item, Parameter) or (isinstance(item, Mapping) and {"name", "data"} <= item.keys())
+
+
+def load_checkpoint(
+    ckpt_file_name: str | os.PathLike[str],
+    net: Cell | None = None,
+    strict_load: bool = False,
+    filter_prefix: Any = None,
+    dec_key: bytes | None = None,
+    dec_mode: str = "AES-GCM",
+    specify_prefix: Any = None,
+    choice_func: Callable[[str], bool] | None = None,
+    crc_check: bool = False,
+    remove_redundancy: bool = False,
+    format: str = "ckpt",
+) -> dict[str, Any]:
+    """Parameters and strings by name. Given a `net`, also loads them into it."""
+    with blaming("load_checkpoint"):
+        only_default(dec_key=(dec_key, None), remove_redundancy=(remove_redundancy, False))
+        if not os.path.isfile(path := os.fspath(ckpt_file_name)):
+            raise ArgumentError(f"cannot find the file {path}.")
+        dropped, kept = _prefixes(filter_prefix or ()), _prefixes(specify_prefix or "")
+        entries: Entries = _codec(path, format).read(path, crc_check)
+        names = [name for name in entries if name.startswith(kept) and not name.startswith(dropped)]
+        if not (names := list(filter(choice_func, names)) if choice_func else names):
+            raise ArgumentError(f"chose none of the {len(entries)} entries of {path}.")
+        loaded = {name: _as_parameter(name, entries.pop(name)) for name in names}
+        if net is not None:
+            load_param_into_net(net, loaded, strict_load)
+        return loaded
+
+
+def _prefixes(given: Any) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
+def _as_parameter(name: str, value: np.ndarray | str) -> Parameter | str:
+    return value if isinstance(value, str) else Parameter(untracked(value), name)
+
+
+def load_param_into_net(
+    net: Cell, parameter_dict: Mapping[str, Any], strict_load: bool = False, remove_redundancy: bool = False
+) -> tuple[list[str], list[str]]:
+    """Returns the names of the Parameters that got no value, and of the values that went unused.
+
+    Unless `strict_load`, names may have a prefix in the dict, and floats another width. A misfit changes nothing.
+    """
+    with blaming("load_param_into_net"):
+        only_default(remove_redundancy=(remove_redundancy, False))
+        if not isinstance(net, Cell) or not isinstance(parameter_dict, Mapping):
+            raise ArgumentTypeError(
+                f"needs a Cell and a dict, not {type(net).__name__} and {type(parameter_dict).__name__}."
+            )
+        for name, value in parameter_dict.items():
+            if not isinstance(name, str) or not isinstance(value, Tensor | str):
+                raise ArgumentTypeError(f"needs Parameters by name, but got {name!r}: {type(value).__name__}.")
+        parameters = list(net.get_parameters())
+        values = {name: value for name, value in parameter_dict.items() if isinstance(value, Tensor)}
+        keys = match_names([each.name for each in parameters], list(values), strict_load)
+        found = [each for each in parameters if each.name in keys]
+        new = [fitted(values[keys[each.name]], each, each.name, strict_load) for each in found]
+        for parameter, value in zip(found, new, strict=True):
+            parameter.set_data(value)
+        used = set(keys.values())
+        return [each.name for each in parameters if each.name not in keys], [k for k in parameter_dict if k not in used]
+
+
+def match_names(names: list[str], keys: list[str], strict: bool) -> dict[str, str]:
+    """The key for each name: itself or, unless `strict`, the name after whichever prefix serves the most."""
+    free = set(keys)
+    matched = {name: name for name in names if name in free}
+    free -= matched.keys()
+    missing, by_prefix = set(names) - matched.keys(), dict[str, list[str]]()
+    for key in [] if strict else filter(free.__contains__, keys):
+        for cut in (place + 1 for place, letter in enumerate(key) if letter == "." and key[place + 1 :] in missing):
+            by_prefix.setdefault(key[:cut], []).append(key[cut:])
+    # An optimizer's state, such as "moment1.fc.weight", comes after the weights, and so loses a tie.
+    prefix = max(by_prefix, key=lambda prefix: len(by_prefix[prefix]), default="")
+    return matched | {name: prefix + name for name in by_prefix.get(prefix, ())}
+
+
+def fitted(value: Tensor, like: Tensor, name: str, strict: bool) -> Tensor:
+    dtypes = value.dtype.numpy, like.dtype.numpy
+    convertible = not strict and len({"f" if dtype == BF16 else dtype.kind for dtype in dtypes}) == 1
+    if value.shape != like.shape or not (dtypes[0] == dtypes[1] or convertible):
+        raise MismatchError(f"cannot put {value.ir_type} into {name}, which is {like.ir_type}.")
+    return converted(value, dtypes[1])

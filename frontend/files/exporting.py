@@ -1,0 +1,39 @@
+"""`mindspore.export`."""
+
+import os
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...ir.errors import UnsupportedError
+from ...ir.types import type_of
+from ..compile import trace_whole
+from ..ops.arguments import one_of
+from ..origins import blaming
+
+_WRITERS = {"mindir": ".mindir_writer", "onnx": "...backends.onnx_writer"}
+
+
+def export(
+    net: Callable[..., Any], *inputs: Any, file_name: str | os.PathLike[str], file_format: str, **kwargs: Any
+) -> None:
+    """Write a Cell or a function, traced for inputs like these, as "MINDIR" or "ONNX". A missing suffix is added."""
+    with blaming("export"):
+        if kwargs:
+            raise UnsupportedError(f"does not support the option {min(kwargs)!r}.")
+        format, name = one_of(file_format, list(_WRITERS), "file_format"), os.fspath(file_name)
+        if format == "onnx" and not find_spec("onnx"):
+            raise UnsupportedError("needs the onnx package for this format.", 'Install cellc with its extra "onnx".')
+        (graph, slots, updates), single = trace_whole(net, inputs)
+        arrays = {slot.identity: np.asarray(slot.array) for slot in (*slots, *updates)}
+        for array in list(arrays.values())[len(slots) :]:  # written and never read
+            graph.add_input(type_of(array), "state")
+        numbers = {identity: number for number, identity in enumerate(arrays)}
+        path = Path(name if name.lower().endswith(f".{format}") else f"{name}.{format}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        writer = import_module(_WRITERS[format], __package__)
+        writer.write(path, graph, list(arrays.values()), [numbers[slot.identity] for slot in updates], single)

@@ -1,0 +1,41 @@
+"""The protobuf messages of checkpoints and MINDIR, as far as cellc reads them. `*` marks a repeated field."""
+
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+_FIELDS = {
+    "Checkpoint": "1 value Entry*",
+    "Entry": "1 tag string, 2 tensor Array, 3 maptensor bytes",
+    "Array": "1 dims int64*, 2 tensor_type string, 3 tensor_content bytes",
+    "Model": """1 ir_version string, 2 producer_name string, 5 model_version string, 7 graph Graph, 8 functions Graph*,
+        10 little_endian bool, 12 primitives Primitive*, 13 mind_ir_version int64""",
+    "Graph": "1 node Node*, 2 name string, 3 parameter Tensor*, 5 input ValueInfo*, 6 output ValueInfo*",
+    "Node": """1 input string*, 2 output string*, 3 name string, 4 op_type string, 5 attribute Attribute*,
+        7 domain string""",
+    "Primitive": "1 name string, 2 op_type string, 3 attribute Attribute*, 5 prim_type int32",
+    "ValueInfo": "1 name string, 2 tensor Tensor*, 4 denotation string",
+    "Tensor": """1 dims int64*, 2 data_type int32, 7 name string, 9 raw_data bytes, 12 external_data External,
+        13 ref_key string, 16 compression_type int32""",
+    "External": "1 location string, 2 offset int64, 3 length int64",
+    "Attribute": """1 name string, 2 f float, 3 i int64, 4 d double, 5 s bytes, 6 t Tensor, 8 floats float*,
+        9 doubles double*, 10 ints int64*, 11 strings bytes*, 12 tensors Tensor*, 16 type int32,
+        17 values Attribute*""",
+}
+
+
+def _classes() -> dict[str, Any]:
+    file: Any = descriptor_pb2.FileDescriptorProto(name="cellc.proto", syntax="proto2")
+    for name, fields in _FIELDS.items():
+        message = file.message_type.add(name=name)
+        for number, field, kind in map(str.split, fields.split(",")):
+            label, kind = "LABEL_REPEATED" if "*" in kind else "LABEL_OPTIONAL", kind.rstrip("*")
+            typed = {"type_name": kind} if kind in _FIELDS else {"type": f"TYPE_{kind.upper()}"}
+            message.field.add(name=field, number=int(number), label=label, **typed)
+    (pool := descriptor_pool.DescriptorPool()).Add(file)
+    return {name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in _FIELDS}
+
+
+Checkpoint, Entry, Model, Attribute, Tensor = map(
+    _classes().__getitem__, ["Checkpoint", "Entry", "Model", "Attribute", "Tensor"]
+)

@@ -1,0 +1,110 @@
+"""Calls the operator that a MINDIR node names.
+
+Most are the operator classes. Their settings follow the operands in the constructor's order, or are attributes.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..dtype import TYPES
+from ..ops import activations, arithmetic, normalization, products, reductions, shapes, windows
+from ..ops.arguments import only_default
+from ..ops.spellings import CLASSES
+from ..tensor import Tensor
+from .mindir_values import TYPE_IDS
+
+_ENUMS: dict[str, Any] = {
+    "data_format": ("NCHW", "NHWC"),
+    "pad_mode": ("pad", "same", "valid"),
+    "approximate": ("none", "tanh"),
+    **{key: {number: TYPES[dtype] for number, dtype in TYPE_IDS.items()} for key in ("dtype", "output_type", "type")},
+}
+
+
+def _reduce_sum(x: Tensor, axis: Any = (), keep_dims: bool = False, skip_mode: bool = False) -> Tensor:
+    return x if skip_mode and axis == () else reductions.reduce_sum(x, axis, keep_dims)
+
+
+def _mean(x: Tensor, axis: Any = None, keep_dims: bool = False, dtype: Any = None) -> Tensor:
+    return reductions.reduce_mean(x if dtype is None else x.astype(dtype), axis, keep_dims)
+
+
+def _round(x: Tensor, decimals: int = 0) -> Tensor:
+    only_default(decimals=(decimals, 0))
+    return arithmetic.rint(x)
+
+
+def _conv2d(x: Tensor, w: Tensor, bias: Any, stride: Any, padding: Any, dilation: Any, groups: int) -> Tensor:
+    return windows.conv2d(x, w, bias, stride, "pad", padding, dilation, groups)
+
+
+def _conv3d(x: Tensor, w: Tensor, *, pad_mode: str, pad: Any, strides: Any, dilations: Any, group: int) -> Tensor:
+    return windows.conv3d(x, w, None, strides, pad_mode, pad, dilations, group)
+
+
+def _layer_norm(x: Tensor, shape: Any, weight: Any, bias: Any, eps: float) -> tuple[Tensor, ...]:
+    weight, bias = (
+        shapes.fill(x.dtype, shape, 1 - n) if each is None else each for n, each in enumerate([weight, bias])
+    )
+    y, mean, variance = normalization.layer_norm(x, weight, bias, -len(shape), -len(shape), eps)
+    return y, mean, arithmetic.rsqrt(variance + eps)
+
+
+_OWN: dict[str, Callable[..., Any]] = {
+    "MakeTuple": lambda *items: items,
+    "make_list": lambda *items: items,
+    "TupleGetItem": lambda items, index: items[index],
+    "list_getitem": lambda items, index: items[index],
+    # Nodes run in the file's order, so the tokens that order effects need no value.
+    "UpdateState": lambda *_: None,
+    "Depend": lambda value, *_: value,
+    "Load": lambda parameter, *_: parameter.snapshot(),
+    "Partial": partial,
+    "Switch": lambda condition, yes, no: yes if condition else no,
+    "ReduceSum": _reduce_sum,
+    "SumExt": lambda x, axis, keep_dims, dtype: reductions.sum_of(x, axis, keep_dims, dtype=dtype),
+    "MeanExt": _mean,
+    "Max": lambda x: reductions.reduce_max(x),
+    "Min": lambda x: reductions.reduce_min(x),
+    "Round": _round,
+    "Muls": lambda x, number: x * number,
+    "Divs": lambda x, number: x / number,
+    "AddExt": lambda x, other, alpha=1: x + other * alpha,
+    "SubExt": lambda x, other, alpha=1: x - other * alpha,
+    "AddScalar": lambda x, other, alpha=1: x + other * alpha,
+    "SubScalar": lambda x, other, alpha=1: x - other * alpha,
+    "MatMulExt": products.matmul,
+    "GeluExt": activations.gelu,
+    "Conv2DExt": _conv2d,
+    "Conv3D": _conv3d,
+    "LayerNormExt": _layer_norm,
+}
+
+
+def is_supported(name: str) -> bool:
+    return name in _OWN or name in CLASSES
+
+
+def call(name: str, inputs: Sequence[Any], attributes: Callable[[str], Any]) -> Any:
+    """`attributes` gives one by its name, or None."""
+    function = _OWN.get(name) or CLASSES[name].operator
+    parameters = [] if function is partial else list(inspect.signature(function).parameters.values())
+    if not parameters or any(each.kind is each.VAR_POSITIONAL for each in parameters):
+        return function(*inputs)
+    given = dict(zip((each.name for each in parameters), inputs, strict=False))
+    if any(extra is not None for extra in inputs[len(parameters) :]):
+        raise TypeError(f"{name} has {len(inputs)} inputs, and cellc knows {len(parameters)}")
+    for each in parameters[len(inputs) :]:
+        if (value := attributes("format" if each.name == "data_format" else each.name)) is not None:
+            given[each.name] = value
+    return function(**{key: _setting(key, value) for key, value in given.items()})
+
+
+def _setting(name: str, value: Any) -> Any:
+    if isinstance(value, np.dtype):
+        return TYPES[value]
+    return _ENUMS[name][value] if name in _ENUMS and isinstance(value, int) else value

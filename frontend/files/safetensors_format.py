@@ -1,0 +1,68 @@
+"""`.safetensors` checkpoints, with MindSpore's checksum."""
+
+import warnings
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from ...ir.errors import ArgumentTypeError, FileError, UnsupportedError
+from ..dtype import TYPES
+from .checkpoints import Entries
+
+
+def write(path: Path, entries: Entries, crc_check: bool) -> None:
+    arrays = {name: value for name, value in entries.items() if not isinstance(value, str)}
+    if strings := entries.keys() - arrays.keys():
+        raise ArgumentTypeError(
+            f"cannot put the string {min(strings)!r} into a safetensors file.", "Use format='ckpt'."
+        )
+    save_file(arrays, path, {"format": "ms"} | ({"crc_num": str(_checksum(arrays))} if crc_check else {}))
+
+
+def read(path: str, crc_check: bool) -> Entries:
+    try:
+        with safe_open(path, "numpy") as file:
+            expected = (file.metadata() or {}).get("crc_num")
+            arrays: dict[str, Any] = {name: file.get_tensor(name) for name in sorted(file.keys())}
+    except SafetensorError as error:
+        raise FileError(path, f"is damaged, or no safetensors file: {error}") from None
+    except (TypeError, AttributeError) as error:
+        raise UnsupportedError(f"cannot read a dtype in {path}: {error}.") from None
+    if others := [name for name, array in arrays.items() if array.dtype not in TYPES]:
+        raise UnsupportedError(f"cannot read {others[0]!r} from {path}: it is {arrays[others[0]].dtype}.")
+    if crc_check and expected is None:
+        warnings.warn(f"{path} has no checksum to check.", stacklevel=3)
+    elif crc_check and expected != str(_checksum(arrays)):
+        raise FileError(path, "is damaged: its checksum is wrong")
+    return arrays
+
+
+def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
+    checksum = 0
+    for name, array in sorted(arrays.items()):
+        checksum = zlib.crc32(name.encode(), checksum)
+        if not array.ndim and array.dtype.kind in "iu" and array >= 0:
+            checksum = _after_zeros(checksum, int(array))  # the format counts such a number as that many zero bytes
+        else:
+            checksum = zlib.crc32(array.tobytes(), checksum)
+    return checksum
+
+
+def _after_zeros(checksum: int, count: int) -> int:
+    """`crc32(bytes(count), checksum)`, in time that grows with the digits of `count` alone."""
+
+    def times(columns: list[int], bits: int) -> int:
+        return int(np.bitwise_xor.reduce([column * (bits >> bit & 1) for bit, column in enumerate(columns)]))
+
+    # Zero bytes act linearly on the CRC's register, which is the checksum inverted.
+    columns = [zlib.crc32(b"\0", 1 << bit) ^ zlib.crc32(b"\0", 0) for bit in range(32)]
+    register = checksum ^ 0xFFFFFFFF
+    while count:
+        register = times(columns, register) if count & 1 else register
+        columns, count = [times(columns, column) for column in columns], count >> 1
+    return register ^ 0xFFFFFFFF

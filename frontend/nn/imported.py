@@ -1,0 +1,73 @@
+"""A loaded model, as a layer."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...backends.program import Model, Program
+from ...ir.errors import ArgumentError, ArgumentTypeError, ShapeError
+from ...ir.graph import Value
+from ...ir.primitives import CONST
+from ...ir.printer import input_names
+from ..cell import Cell
+from ..files.checkpoints import fitted
+from ..ops.arguments import only_default
+from ..origins import blaming
+from ..parameter import Parameter, ParameterTuple
+from ..tensor import Tensor, apply, constant, untracked
+
+__all__ = ["GraphCell"]
+
+
+class GraphCell(Cell):
+    """Runs what `mindspore.load` returns, in the current mode and on the current device, with its own Parameters."""
+
+    def __init__(
+        self, graph: Program, params_init: Mapping[str, Any] | None = None, obf_random_seed: Any = None
+    ) -> None:
+        super().__init__()
+        with blaming("GraphCell"):
+            only_default(obf_random_seed=(obf_random_seed, None))
+            if not isinstance(graph, Program):
+                raise ArgumentTypeError(f"needs what mindspore.load returns, but got {type(graph).__name__}.")
+            self.network = getattr(graph, "network", None) or _Replay(graph.model)
+            values, given = list(map(untracked, self.network.weights)), params_init or {}
+            if unknown := given.keys() - set(self.network.names):
+                raise ArgumentError(f"got a value for {min(unknown)!r}, but the model has no such Parameter.")
+            self.weights = ParameterTuple(
+                Parameter(fitted(given.get(name, value), value, name, strict=True), name)
+                for name, value in zip(self.network.names, values, strict=True)
+            )
+
+    def construct(self, *inputs: Tensor) -> Any:
+        return self.network(self.weights, *inputs)
+
+
+class _Replay:
+    """A Model's graph, as a function of Tensors."""
+
+    def __init__(self, model: Model) -> None:
+        self.graph, self.single = model.graph.thaw(), model.single
+        slots = {slot.identity: slot for slot in (*model.slots, *model.updates)}
+        numbers = {identity: number for number, identity in enumerate(slots)}
+        self.reads, self.updates = ([numbers[slot.identity] for slot in each] for each in (model.slots, model.updates))
+        self.arguments = self.graph.inputs[: len(self.graph.inputs) - len(self.reads)]
+        named = dict(zip(self.reads, list(input_names(self.graph).values())[len(self.arguments) :], strict=True))
+        self.names = [named.get(number, f"state{number}") for number in range(len(slots))]
+        self.weights = [slot.array for slot in slots.values()]
+
+    def __call__(self, parameters: Sequence[Parameter], *args: Tensor) -> Any:
+        expected, found = [value.type for value in self.arguments], [arg.ir_type for arg in args]
+        with blaming("GraphCell"):
+            if found != expected:
+                raise ShapeError(f"takes ({', '.join(map(str, expected))}), but got ({', '.join(map(str, found))}).")
+        inputs = [*args, *(parameters[number].snapshot() for number in self.reads)]
+        values: dict[Value, Tensor] = dict(zip(self.graph.inputs, inputs, strict=True))
+        for node in self.graph.ordered():
+            if node.prim is CONST:
+                values[node.result] = constant(node.attrs["value"], node.result.dtype)
+            else:
+                values[node.result] = apply(node.prim, *map(values.__getitem__, node.operands), **node.attrs)
+        outputs = [values[output] for output in self.graph.outputs]
+        for number in reversed(self.updates):
+            parameters[number].assign(outputs.pop())
+        return outputs[0] if self.single else tuple(outputs)
