@@ -43,7 +43,7 @@ def as_boxes(graph: Graph) -> Box:
     ends = [Box("port", "result", str(value.type), [value], []) for value in graph.outputs]
     middle = _in_scopes(graph, [node for node in _drawn(graph) if node.prim is not PREPARE], 0)
     prepared = list(map(_box, graph.ordered(PREPARE)))
-    root = Box("cell", "", "", [], [], children=[*starts, *prepared, *middle, *ends], is_open=True)
+    root = Box("cell", "", "", [], [], children=[*starts, *middle, *ends, *prepared], is_open=True)
     root.edges = _edges(root.children, [], [])
     level, seen = middle, len(root.children)
     while (inner := [child for box in level for child in box.children]) and (seen := seen + len(inner)) <= OPEN_BOXES:
