@@ -70,7 +70,6 @@ def test_every_dtype_comes_back(tmp_path, format):
         loaded["層 bfloat16"] + 1
 
 
-@pytest.mark.filterwarnings("ignore:.*has no checksum")
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_damaged_file_is_named(tmp_path, format):
     ms.save_checkpoint({"w": Tensor(numbers(9))}, path := tmp_path / f"bad.{format}", crc_check=True)
@@ -79,7 +78,7 @@ def test_a_damaged_file_is_named(tmp_path, format):
     for damaged in [b"", content[:5], content[:-25], flipped, b"version https://git-lfs\n"]:
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match=f"bad.{format} is "):
-            ms.load_checkpoint(path, crc_check=True)
+            ms.load_checkpoint(path)
 
 
 def test_content_that_does_not_fit_its_dims_is_refused(tmp_path):

@@ -48,7 +48,7 @@ def read(path: str, crc_check: bool) -> Entries:
         end = len(content)
         if crc_check:
             warnings.warn(f"{path} has no checksum to check.", stacklevel=3)
-    elif crc_check and zlib.crc32(memoryview(content)[:end]) != int.from_bytes(content[-CRC_DIGITS:]):
+    elif zlib.crc32(memoryview(content)[:end]) != int.from_bytes(content[-CRC_DIGITS:]):
         raise FileError(path, "is damaged: its checksum is wrong")
     if not end:
         raise FileError(path, "is empty")

@@ -37,7 +37,7 @@ def read(path: str, crc_check: bool) -> Entries:
         raise UnsupportedError(f"cannot read {others[0]!r} from {path}: it is {arrays[others[0]].dtype}.")
     if crc_check and expected is None:
         warnings.warn(f"{path} has no checksum to check.", stacklevel=3)
-    elif crc_check and expected != str(_checksum(arrays)):
+    if expected is not None and expected != str(_checksum(arrays)):
         raise FileError(path, "is damaged: its checksum is wrong")
     return arrays
 

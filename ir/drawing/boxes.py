@@ -111,6 +111,9 @@ def _box(node: Node) -> Box:
     if all(child.kind == "view" for child in box.children):  # such as the padding for a convolution
         operators = list(dict.fromkeys(child.title for child in box.children))
     box.kind, box.edges = "kernel", _edges(box.children, inputs, outputs)
+    if node.prim is PREPARE:
+        box.subtitle = "weights"
+        return box
     box.title += ": " + " + ".join(operators[:4]) + " + …" * (len(operators) > 4)
     return box
 
