@@ -7,7 +7,7 @@ demo: .venv/ready
 	$(BIN)/python examples/demo.py
 
 test: .venv/dev-ready
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 check: .venv/dev-ready
 	$(BIN)/ruff check .

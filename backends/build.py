@@ -1,27 +1,22 @@
 """From a traced graph to a Program: run the passes, compile the kernels, and tell each where its buffers are."""
 
-import operator
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
 from ..ir.graph import Graph, Node, Value
-from ..ir.interpreter import evaluate
 from ..ir.primitive import Kind
-from ..ir.primitives import CHECK_INDEX, CONST, FUSED, PREPARE
+from ..ir.primitives import CHECK_INDEX, CONST, fused_nodes
 from ..ir.printer import freeze, input_names
-from ..passes.memory import arena_offset, arena_size
 from ..passes.pipeline import Observer, Pass, run_passes
-from .buffers import Array, aligned_copy
 from .cpu import backend as cpu
 from .cpu.target import host
 from .cuda import backend as cuda
+from .linking import Linker
 from .loops import lower
 from .program import Model, Program
 from .slots import Slot
-from .steps import Executable, Kernel, Place, Step, Target
+from .steps import Executable, Kernel, Target
 from .work import flops, traffic
 
 # Each is a module with `passes`, `write_kernel`, `compile_kernel` and `runtime`.
@@ -55,27 +50,19 @@ def build(
 
 def make_executable(graph: Graph, slots: int, target: Target, observe: Observer | None = None) -> Executable[Any]:
     run_passes(graph, passes_for(target), observe)
-    arguments = len(graph.inputs) - slots
-    passed = [*graph.inputs[:arguments], *graph.outputs]
-    places = {value: Place(False, 1 + number, 0) for number, value in enumerate(passed)}
-    lasting = _LastingArrays(graph, graph.inputs[arguments:])
-
-    def place(value: Value) -> Place:
-        if (offset := arena_offset(value)) is not None:
-            return Place(False, 0, offset)
-        return places[value] if value in places else Place(True, lasting.number(value), 0)
-
     written = _with_progress(write_kernels(graph, target))
-    steps = [Step(compile_kernel(kernel, code, target), list(map(place, buffers))) for kernel, code, buffers in written]
+    linked = Linker(
+        graph, slots, [(compile_kernel(kernel, code, target), buffers) for kernel, code, buffers in written]
+    )
     inputs = [(name, value.type) for value, name in input_names(graph).items()]
     outputs, runtime = [value.type for value in graph.outputs], _BACKENDS[target.name].runtime()
-    return Executable(target, freeze(graph), inputs, outputs, steps, arena_size(graph), runtime, lasting)
+    return Executable(target, freeze(graph), inputs, outputs, linked.steps, linked.arena_bytes, runtime, linked.lasting)
 
 
 def write_kernels(graph: Graph, target: Target) -> list[tuple[Kernel, Any, list[Value]]]:
     """For a graph that has been through the passes: each kernel, its code, and the values that it is passed."""
     written: list[tuple[Kernel, Any, list[Value]]] = []
-    for number, node in enumerate(graph.ordered(FUSED)):
+    for number, node in enumerate(fused_nodes(graph)):
         values = (*node.operands, *node.results)
         for nest in lower(node):
             code = _BACKENDS[target.name].write_kernel(nest, target)
@@ -107,27 +94,3 @@ def _blamed(kernel: Node) -> Node:
     """The node that a fault in this kernel is reported for."""
     root = kernel.attrs["body"].outputs[0].node
     return root if root.prim is CHECK_INDEX else kernel
-
-
-class _LastingArrays:
-    """An Executable's `lasting`. It prepares weights again only when one of their sources has been replaced."""
-
-    def __init__(self, graph: Graph, inputs: list[Value]) -> None:
-        self.inputs, self.nodes = inputs, graph.ordered(CONST, PREPARE)
-        self.numbers: dict[Value, int] = {}  # of those that kernels read
-        self.computed: dict[Node, tuple[list[Array], list[np.ndarray]]] = {}
-
-    def number(self, value: Value) -> int:
-        return self.numbers.setdefault(value, len(self.numbers))
-
-    def __call__(self, arrays: Sequence[Array]) -> list[int | np.ndarray]:
-        known: dict[Value, Any] = dict(zip(self.inputs, arrays, strict=True))
-        for node in self.nodes:
-            operands = [known[operand] for operand in node.operands]
-            last = self.computed.get(node)
-            if last is None or not all(map(operator.is_, operands, last[0])):
-                results = evaluate(node, list(map(np.asarray, operands)))
-                last = self.computed[node] = operands, list(map(aligned_copy, results))
-            known.update(zip(node.results, last[1], strict=True))
-        known.update({value: number for number, value in enumerate(self.inputs)})
-        return [known[value] for value in self.numbers]

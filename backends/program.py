@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..ir.errors import ArgumentTypeError, DeviceError, ShapeError
+from ..ir.errors import ArgumentError, ArgumentTypeError, DeviceError, ShapeError
 from ..ir.frozen import FrozenGraph
 from ..ir.types import TensorType
 from .buffers import Array
@@ -71,7 +71,7 @@ class Program:
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
-        return tuple(step.kernel for step in self.executable.steps)
+        return tuple(action for action, _ in self.executable.steps if isinstance(action, Kernel))
 
     @cached_property
     def inputs(self) -> dict[str, TensorType]:
@@ -95,6 +95,10 @@ class Program:
         """Write one `.cellc` file, with the Parameters' present values. `cellc.load` reads it."""
         from .saving import save
 
+        if os.fspath(path).lower().endswith((".mindir", ".onnx")):
+            raise ArgumentError(
+                f"A Program is saved as a .cellc file, not as {path}.", "mindspore.export writes those."
+            )
         save(self, path)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -111,7 +115,8 @@ class Program:
     def check(self, arrays: Sequence[Any]) -> list[Array]:
         """The arguments, as `run` needs them."""
         if len(arrays) != len(self.inputs):
-            raise ArgumentTypeError(f"{self!r} needs one array for each input, but got {len(arrays)}.")
+            wanted = ", ".join(f"{name}: {type}" for name, type in self.inputs.items())
+            raise ArgumentTypeError(f"The program needs one array for each input ({wanted}), but got {len(arrays)}.")
         ready = list(map(as_array, arrays))
         for (name, expected), array in zip(self.inputs.items(), ready, strict=True):
             _check_type(name, expected, array)

@@ -31,13 +31,13 @@ from .cuda import target as cuda
 from .files import replacing
 from .program import Model, Program
 from .slots import Slot
-from .steps import Executable, Place, Step, Target
+from .steps import Copy, Executable, Jump, Place, Step, Target
 from .targets import find_target
 
 _RECORDS: dict[str, Any] = {
     f"{kind.__module__}.{kind.__name__}": kind
     for kind in (
-        *(FrozenGraph, Origin, Place, Step, TensorType),
+        *(Copy, FrozenGraph, Jump, Origin, Place, Step, TensorType),
         *(cpu.Target, cpu_executor.CpuKernel, cpu_executor.Runtime, objects.Object),
         *(cuda.Target, cuda_executor.CudaKernel, binaries.Binary, cublas.Gemm, cublas.Matrix),
     )

@@ -60,8 +60,20 @@ class Place(NamedTuple):
     offset: int
 
 
+class Copy(NamedTuple):
+    """Copies this many bytes from its first place to its second."""
+
+    size: int
+
+
+class Jump(NamedTuple):
+    """Goes on at another step. If it has a place, then only when the byte there is zero."""
+
+    target: int
+
+
 class Step(NamedTuple, Generic[K]):
-    kernel: K
+    action: K | Copy | Jump
     places: Sequence[Place]
 
 

@@ -1,6 +1,6 @@
 """The workloads as MindSpore Cells: cellc and MindSpore both run this file."""
 
-from data import HEADS, STAGES
+from data import HEADS, MOMENTUM, RATE, STAGES
 
 from mindspore import Parameter, ParameterTuple, Tensor, nn
 from mindspore.ops import operations as P
@@ -76,6 +76,23 @@ class Encoder(Base):
         a = P.BatchMatMul()(P.Softmax()(P.BatchMatMul(transpose_b=True)(q, k) * 0.125), v)
         x = self.norm(x + self.mm(P.Transpose()(a, (1, 0, 2)).reshape(-1, 768), w[6]) + w[7], w[12], w[13])[0]
         return self.norm(x + self.mm(P.GeLU()(self.mm(x, w[8]) + w[9]), w[10]) + w[11], w[14], w[15])[0]
+
+
+class Cnn(Base):
+    def __init__(self, weights):
+        super().__init__(weights)
+        self.first, self.second = (P.Conv2D(filters, 3, pad_mode="same") for filters in (16, 32))
+        self.halve = P.MaxPool(2, 2)
+
+    def construct(self, x):
+        w = self.w
+        x = self.halve(self.relu(self.second(self.halve(self.relu(self.first(x, w[0]))), w[1])))
+        return self.mm(P.Flatten()(x), w[2]) + w[3]
+
+
+def training_step(net):
+    loss = nn.WithLossCell(net, nn.SoftmaxCrossEntropyWithLogits(sparse=True, reduction="mean"))
+    return nn.TrainOneStepCell(loss, nn.Momentum(net.trainable_params(), RATE, MOMENTUM))
 
 
 def unit(w, stride, pad):

@@ -4,6 +4,8 @@ import numpy as np
 
 KERNELS = ["tiny", "addn8", "broadcast", "tile", "scatter", "gelu", "softmax", "layernorm", "adam"]
 MODELS = ["mlp", "encoder", "resnet18"]
+TRAINING = ["mlp_step", "cnn_step"]  # cross-entropy, and SGD with momentum
+RATE, MOMENTUM = 0.002, 0.9
 HEADS, STAGES = 12, [(64, 1), (64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), (512, 1)]
 
 # For a GPU, the leading axes grow by these factors, so that no kernel's data fits in its cache.
@@ -50,6 +52,12 @@ def make(name, large=False):
     if name == "mlp":
         layers = [(784, 512), (512, 512), (512, 10)]
         return [n(64 * g, 784)], [w for a, b in layers for w in (n(a, b, scale=a**-0.5), n(b))]
+    if name == "mlp_step":
+        (x,), weights = make("mlp", large)
+        return [x[: 64 * g], rng.integers(0, 10, 64 * g).astype(np.int32)], weights
+    if name == "cnn_step":
+        weights = [n(16, 1, 3, 3, scale=0.3), n(32, 16, 3, 3, scale=0.08), n(32 * 49, 10, scale=0.02), n(10)]
+        return [n(64 * g, 1, 28, 28), rng.integers(0, 10, 64 * g).astype(np.int32)], weights
     if name == "encoder":
         dense = [w for a, b in [(768, 768)] * 4 + [(768, 3072), (3072, 768)] for w in (n(a, b, scale=a**-0.5), n(b))]
         return [n(128 * g, 768)], [*dense, u(768), n(768), u(768), n(768)]

@@ -37,8 +37,8 @@ def cell(name, inputs, weights):
     from mindspore import Tensor, context
 
     context.set_context(mode=context.GRAPH_MODE, device_target="CPU" if PLACE == "cpu" else "GPU")
-    net, args = getattr(cells, name.capitalize())(weights), [Tensor(x) for x in inputs]
-    net.set_train(False)
+    net, args = getattr(cells, name.removesuffix("_step").capitalize())(weights), [Tensor(x) for x in inputs]
+    net = cells.training_step(net).set_train() if name in data.TRAINING else net.set_train(False)
     return Runner(lambda: net(*args), Tensor.asnumpy, None if PLACE == "cpu" else device_copy(1).wait)
 
 
@@ -69,20 +69,24 @@ def torch_module(name, weights):
             layernorm=lambda x, g, b: F.layer_norm(x, g.shape, g, b),
             scatter=lambda i, x, n: x.new_zeros(n, x.shape[1]).index_add(0, i[:, 0].long(), x),
             conv=lambda x, w, s, p: F.conv2d(x, w, None, s, p),
+            halve=lambda x: F.max_pool2d(x, 2),
+            cross_entropy=lambda x, y: F.cross_entropy(x, y.long()),
             maxpool=lambda x: F.max_pool2d(x, 3, 2, 1),
             batchnorm=lambda x, g, b, m, v: F.batch_norm(x, m, v, g, b),
         )
     )[name]
 
+    trains = name in data.TRAINING
+
     class Net(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.w = torch.nn.ParameterList([torch.nn.Parameter(torch.from_numpy(w), False) for w in weights])
+            self.w = torch.nn.ParameterList([torch.nn.Parameter(torch.from_numpy(w), trains) for w in weights])
 
         def forward(self, *x):
             return fn(list(self.w), *x)
 
-    torch.set_grad_enabled(False)
+    torch.set_grad_enabled(trains)
     return Net().eval()
 
 
@@ -92,9 +96,25 @@ def torch_eager(name, inputs, weights, wrap=lambda net: net):
     torch.backends.cudnn.allow_tf32 = False
     device = "cuda" if PLACE == "gpu" else "cpu"
     net, args = wrap(torch_module(name, weights).to(device)), [torch.from_numpy(x).to(device) for x in inputs]
+    call = torch_step(net, args, wrap) if name in data.TRAINING else lambda: net(*args)
     if PLACE == "gpu":
-        return Runner(lambda: net(*args), lambda y: y.cpu().numpy(), lambda _: torch.cuda.synchronize())
-    return Runner(lambda: net(*args), torch.Tensor.numpy)
+        return Runner(call, lambda y: y.cpu().numpy(), lambda _: torch.cuda.synchronize())
+    return Runner(call, torch.Tensor.numpy)
+
+
+def torch_step(net, args, wrap):
+    import torch
+
+    optimizer = torch.optim.SGD(net.parameters(), data.RATE, data.MOMENTUM)
+    update = wrap(lambda: optimizer.step())
+
+    def call():
+        optimizer.zero_grad()
+        (loss := net(*args)).backward()
+        update()
+        return loss.detach()
+
+    return call
 
 
 def inductor(name, inputs, weights):
@@ -102,7 +122,7 @@ def inductor(name, inputs, weights):
     import torch._inductor.config
 
     torch._dynamo.reset()
-    torch._inductor.config.freezing = True
+    torch._inductor.config.freezing = name not in data.TRAINING
     return torch_eager(name, inputs, weights, lambda net: torch.compile(net, dynamic=False))
 
 
@@ -111,6 +131,8 @@ def onnx_bytes(name, inputs, weights):
 
     if name == "scatter":
         raise NotImplementedError("the exporter drops duplicate indices")
+    if name in data.TRAINING:
+        raise NotImplementedError("it does not train")
     file = io.BytesIO()
     torch.onnx.export(torch_module(name, weights), tuple(map(torch.from_numpy, inputs)), file, dynamo=False)
     return file.getvalue()
@@ -164,6 +186,8 @@ def xla(name, inputs, weights):
                 layernorm=layernorm,
                 batchnorm=batchnorm,
                 scatter=lambda i, x, n: jnp.zeros((n, x.shape[1])).at[i[:, 0]].add(x),
+                halve=lambda x: jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 1, 2, 2), (1, 1, 2, 2), "VALID"),
+                cross_entropy=lambda x, y: -jnp.take_along_axis(jax.nn.log_softmax(x), y[:, None], 1).mean(),
                 conv=lambda x, w, s, p: jax.lax.conv(x, w, (s, s), [(p, p)] * 2),
                 maxpool=lambda x: jax.lax.reduce_window(
                     x, -jnp.inf, jax.lax.max, (1, 1, 3, 3), (1, 1, 2, 2), [(0, 0), (0, 0), (1, 1), (1, 1)]
@@ -172,7 +196,25 @@ def xla(name, inputs, weights):
         )[name]
     )
     w, args = [jnp.asarray(x) for x in weights], [jnp.asarray(x) for x in inputs]
-    return Runner(lambda: fn(w, *args), wait=None if PLACE == "cpu" else jax.block_until_ready)
+    call = xla_step(fn, w, args) if name in data.TRAINING else lambda: fn(w, *args)
+    return Runner(call, wait=None if PLACE == "cpu" else jax.block_until_ready)
+
+
+def xla_step(loss_of, weights, args):
+    import jax
+
+    def step(weights, moments, *args):
+        loss, gradients = jax.value_and_grad(loss_of)(weights, *args)
+        moments = [data.MOMENTUM * moment + gradient for moment, gradient in zip(moments, gradients, strict=True)]
+        return loss, [weight - data.RATE * moment for weight, moment in zip(weights, moments, strict=True)], moments
+
+    compiled, state = jax.jit(step, donate_argnums=(0, 1)), [weights, [weight * 0 for weight in weights]]
+
+    def call():
+        loss, *state[:] = compiled(*state, *args)
+        return loss
+
+    return call
 
 
 def steady_time(runner):
@@ -205,6 +247,8 @@ def main(entrant, _, out_dir, *names):
             start = time.perf_counter()
             (runner.wait or runner.fetch)(first(out := runner.call()))
             row["first"] = time.perf_counter() - start
+            for _ in range(3 * (name in data.TRAINING)):  # a later loss shows that the steps were right
+                out = runner.call()
             np.save(f"{out_dir}/{entrant}.{name}.npy", runner.fetch(first(out)))
             size = sum(each.nbytes for each in (*inputs, *(out if isinstance(out, tuple) else [out])))
             del out

@@ -31,7 +31,14 @@ def build(o):
             x = o.relu(x + y)
         return x.mean((2, 3)) @ w[i] + w[i + 1]
 
+    def cnn(w, x):
+        for kernel in w[:2]:
+            x = o.halve(o.relu(o.conv(x, kernel, 1, 1)))
+        return x.reshape(x.shape[0], -1) @ w[2] + w[3]
+
     return {
+        "mlp_step": lambda w, x, y: o.cross_entropy(mlp(w, x), y),
+        "cnn_step": lambda w, x, y: o.cross_entropy(cnn(w, x), y),
         "tiny": lambda w, a, b, c: a + b + c,
         "addn8": lambda w, *x: x[0] + x[1] + x[2] + x[3] + x[4] + x[5] + x[6] + x[7],
         "broadcast": lambda w, a, b: o.where(a > b, o.power(a, b), o.minimum(a, b) * o.maximum(a, b)),

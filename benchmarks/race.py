@@ -82,7 +82,7 @@ def report(table, entrants):
         for name, row in table.items():
             times = "".join(f"{row[e][key] * scale:11.3f}" if e in row else f"{'-':>11}" for e in entrants)
             print(f"{name:<12}{times}" + (f"{lead(row):10.2f}x" if key == "steady" and "cellc" in row else ""))
-    for label, group in [("kernels", data.KERNELS), ("models", data.MODELS)]:
+    for label, group in [("kernels", data.KERNELS), ("models", data.MODELS), ("training", data.TRAINING)]:
         rows = [table[name] for name in group if name in table]
         if rows and all("cellc" in row for row in rows):
             leads = list(map(lead, rows))
@@ -101,7 +101,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--limit", type=float, metavar="SECONDS", help="for each entrant's round")
     parser.add_argument("--json")
-    parser.add_argument("workloads", nargs="*", default=data.KERNELS + data.MODELS)
+    parser.add_argument("workloads", nargs="*", default=data.KERNELS + data.MODELS + data.TRAINING)
     args = parser.parse_args()
     pythons = dict.fromkeys(PEERS if args.place == "cpu" else GPU_PEERS, args.peers)
     pythons |= {entrant: python for entrant in ("mindspore", "cellc") if (python := getattr(args, entrant))}

@@ -6,9 +6,11 @@ from argparse import Namespace
 from ..ir.primitives import FUSED, PREPARE
 from .main import UsageError
 from .models import read_model
+from .paths import check_outputs
 
 
 def main(options: Namespace) -> None:
+    check_outputs([options.output], [".cellc"], [options.checkpoint])
     source = read_model(options)
     if any(node.prim in (FUSED, PREPARE) or node.attrs.get("panel") for node in source.traced.graph.operations()):
         raise UsageError(f"{options.model} is already shaped for one target. Dump it with --after traced.")

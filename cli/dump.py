@@ -32,6 +32,8 @@ def main(options: Namespace) -> None:
     if options.diff and wanted == "traced":
         raise UsageError("--diff needs a pass, and nothing comes before 'traced'.")
     as_text = not (form or options.schedule or options.why is not None)
+    if options.constants and not as_text:
+        raise UsageError("--constants applies to IR text only.")
     printer, texts = Printer(constants=options.constants), []
 
     def observe(stage: str, graph: Graph) -> None:

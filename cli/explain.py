@@ -1,15 +1,17 @@
 """Describes a fused graph in words: its schedule, and why each kernel ends where it does."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..backends.steps import Kernel
 from ..ir.drawing.svg import printable
 from ..ir.errors import Origin
 from ..ir.graph import Graph, Node, Value
 from ..ir.primitive import Kind, Primitive
-from ..ir.primitives import CONST, FUSED
+from ..ir.primitives import CONST, FUSED, PREPARE, fused_nodes, regions
 from ..ir.printer import Printer
-from ..passes.memory import arena_offset, arena_size, lifetimes
+from ..passes.memory import STEPS, arena_offset, arena_size, lifetimes
 from .terminal import table
 
 
@@ -20,20 +22,28 @@ def mention(origin: Origin, primitive: Primitive | None = None) -> str:
 
 
 def schedule(graph: Graph, kernels: Sequence[Kernel]) -> str:
+    """The steps of a branch or loop are indented under it, with places that count from the start of their own arena."""
     (printer := Printer()).text(graph)
-    order, live, rows = graph.ordered(FUSED), 0, []
-    for number, (node, (born, dying)) in enumerate(zip(order, lifetimes(graph, order), strict=True)):
-        live += sum(value.type.nbytes for value in born)
-        names = ", ".join(kernel.name for kernel in kernels if kernel.node == number)
-        reads = " ".join(
-            printer.names[value] for value in node.operands if value.node.prim is FUSED or value in graph.inputs
-        )
-        writes = ", ".join(f"{printer.names[value]}: {value.type} {_place(value)}" for value in node.results)
-        rows.append([names, reads, writes, f"{live:,}", " ".join(printer.names[value] for value in dying)])
-        live -= sum(value.type.nbytes for value in dying)
-    total = sum(value.type.nbytes for node in order for value in node.results if arena_offset(value) is not None)
-    summary = f"{len(kernels)} kernels. The arena has {arena_size(graph):,} bytes, for values of {total:,} in all."
-    return f"{table(['Kernel', 'Reads', 'Writes', 'Live bytes', 'Frees'], rows, numeric=[3])}\n\n{summary}"
+    names, nodes = defaultdict[Node, list[str]](list), fused_nodes(graph)
+    for kernel in kernels:
+        names[nodes[kernel.node]].append(kernel.name)
+
+    def rows(graph: Graph, indent: str) -> Iterator[list[str]]:
+        order, live = graph.ordered(*STEPS), 0
+        for node, (born, dying) in zip(order, lifetimes(graph, order), strict=True):
+            live += sum(value.type.nbytes for value in born)
+            reads = " ".join(printer.names[each] for each in node.operands if each.node.prim not in (CONST, PREPARE))
+            writes = ", ".join(f"{printer.names[value]}: {value.type} {_place(value)}" for value in node.results)
+            freed = " ".join(printer.names[value] for value in dying)
+            yield [indent + (", ".join(names[node]) or node.prim.name), reads, writes, f"{live:,}", freed]
+            live -= sum(value.type.nbytes for value in dying)
+            for name in node.body_names() if node.prim is not FUSED else ():
+                yield [f"{indent}  {name}:", "", "", "", ""]
+                yield from rows(node.attrs[name], f"{indent}    ")
+
+    stored = [value for node in graph.ordered(*STEPS) for value in node.results if arena_offset(value) is not None]
+    summary = f"The arena has {arena_size(graph):,} bytes, for values of {sum(v.type.nbytes for v in stored):,} in all."
+    return table(["Kernel", "Reads", "Writes", "Live bytes", "Frees"], [*rows(graph, "")], [3]) + f"\n\n{summary}"
 
 
 def _place(value: Value) -> str:
@@ -41,23 +51,39 @@ def _place(value: Value) -> str:
 
 
 def refusals(graph: Graph, words: Sequence[str]) -> str:
-    """One entry for each value that passes from one kernel to others, if all of `words` occur in it."""
+    """One entry for each value that passes from one kernel to others.
 
-    def is_wanted(mentions: list[str]) -> bool:
-        return all(word.lower() in " ".join(mentions).lower() for word in words)
+    Given words, only where all of them occur: in the entry, in one kernel, or else in the kernels on its two sides.
+    """
+    patterns = [re.compile(re.escape(word) + r"(?!\d)" * word[-1:].isdigit(), re.IGNORECASE) for word in words]
+    members = {
+        node: _mentions([each for each in node.attrs["body"].ordered() if each.prim is not CONST])
+        for node in fused_nodes(graph)
+    }
 
-    entries, inside = [], []
-    for node in graph.ordered(FUSED):
-        body: Graph = node.attrs["body"]
-        members = [each for each in body.ordered() if each.prim is not CONST]
-        if words and is_wanted(_mentions(members)):
-            inside.append(f"These are fused into one kernel: {', '.join(_mentions(members))}.")
-        for value, inner, why in zip(node.results, body.outputs, node.attrs.get("why", ()), strict=False):
-            maker, readers = mention(inner.node.origin, inner.node.prim), _mentions(list(_readers(graph, value)))
-            if readers and is_wanted([maker, *readers]):
-                entries.append(f"{maker}\n  is not fused into {', '.join(readers)}\n  because {why}.")
-    nothing = "No kernel's result is read by another" + " where all these words occur" * bool(words)
-    return "\n\n".join(entries + inside) or f"{nothing}."
+    def has_all(mentions: Iterable[str]) -> bool:
+        text = " ".join(mentions)
+        return all(pattern.search(text) for pattern in patterns)
+
+    for word, pattern in zip(words, patterns, strict=True):
+        if not any(pattern.search(each) for listed in members.values() for each in listed):
+            return f"No kernel has an operator, a Cell or a line with {word!r} in it."
+    direct, nearby = [], []
+    for region, node in [(each, node) for each in regions(graph) for node in each.ordered(FUSED)]:
+        for value, inner, why in zip(node.results, node.attrs["body"].outputs, node.attrs.get("why", ()), strict=False):
+            maker, readers = mention(inner.node.origin, inner.node.prim), _mentions(list(_readers(region, value)))
+            entry = [f"{maker}\n  is not fused into {', '.join(readers)}\n  because {why}."] * bool(readers)
+            direct += entry * has_all([maker, *readers])
+            nearby += entry * has_all(
+                each for kernel in (node, *region.users(value)) for each in members.get(kernel, ())
+            )
+    inside = [
+        f"These are fused into one kernel: {', '.join(each)}." for each in members.values() if words and has_all(each)
+    ]
+    nothing = (
+        "These are in kernels that are not next to each other." if words else "No kernel's result is read by another."
+    )
+    return "\n\n".join(direct + inside or nearby) or nothing
 
 
 def _readers(graph: Graph, value: Value) -> Iterator[Node]:

@@ -89,7 +89,11 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(argv)
+    options, rest = (parser := _parser()).parse_known_args(argv)
+    if rest and (options.command != "predict" or any(each.startswith("-") for each in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:  # arrays that come after an option
+        options.arrays += rest
 
     def complain(message: Any, *_: Any, **__: Any) -> None:
         print(f"cellc {options.command}: {message}", file=sys.stderr)
@@ -103,7 +107,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout = None
         return 1
     except Exception as error:
-        if message := _plain_message(error):
+        if message := _plain_message(error, options.command):
             complain(message)
             return 2
         _report(error)
@@ -111,25 +115,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _plain_message(error: Exception) -> str:
-    """For a mistake in the command or its files. One in the user's code needs a traceback."""
+def _plain_message(error: Exception, command: str) -> str:
+    """For a mistake in the command, its files or its model. Any other in the user's code needs a traceback."""
     from ..frontend.origins import is_ours
     from ..ir.errors import CellcError
 
+    if isinstance(error, UsageError) or (isinstance(error, CellcError) and command != "run"):
+        return str(error)
     frames = [frame.f_globals for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if isinstance(error, UsageError):
-        return str(error)
-    if any(each.get("__name__", "").partition(".")[0] not in _LIBRARIES and not is_ours(each) for each in frames):
-        return ""
-    if isinstance(error, CellcError):
-        if (
-            error.origin
-            and error.origin.function == "<module>"
-            and error.origin.file == sys.modules["__main__"].__file__
-        ):
-            error.origin = error.origin._replace(line=0)  # that is this command's own start
-        return str(error)
-    return f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else ""
+    is_own = all(is_ours(each) or each.get("__name__", "").partition(".")[0] in _LIBRARIES for each in frames)
+    return f"{error.filename}: {error.strerror}." if is_own and isinstance(error, OSError) and error.filename else ""
 
 
 def _report(error: Exception) -> None:

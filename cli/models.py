@@ -59,6 +59,10 @@ def read_model(options: Namespace) -> Source:
         traced, single = trace_whole(function, examples)
     elif suffix == ".mindir":
         traced, single = load(path).network.trace(examples)  # pyright: ignore[reportAttributeAccessIssue]
+    elif suffix == ".onnx":
+        raise UsageError(f"cannot read {path}: cellc writes ONNX, but does not read it.")
+    elif not Path(path).exists() and Path(path.rpartition(":")[0] + ".py").is_file():
+        raise UsageError(f"there is no file {path!r}. Write {path.replace(':', '.py:')} for a name in a Python file.")
     elif any(not isinstance(each, np.ndarray) for each in examples):
         raise UsageError(f"{path} states the types of its own inputs, so --input takes only .npy files.")
     elif suffix == ".cellc":
@@ -84,18 +88,24 @@ def read_ir(path: str) -> Graph:
 def find_stage(given: str | None, target: Target, *others: str) -> str:
     stages = ["traced", *passes_for(target)]
     if (wanted := (given or stages[-1]).strip().lower().replace("-", "_")) not in (*stages, *others):
-        raise UsageError(f"there is no stage {given!r}. The stages are {', '.join(stages)}.")
+        raise UsageError(f"there is no stage {given!r}. For {target.name}, the stages are {', '.join(stages)}.")
     return wanted
+
+
+def with_slots(traced: Traced) -> Traced:
+    """IR text marks its weights, wherever they stand, and has no values for them. They get ones."""
+    graph, slots, updates = traced
+    if slots:
+        return traced
+    weights = [value for value in graph.inputs if value.node.attrs["weight"]]
+    graph.set_inputs([*(value for value in graph.inputs if value not in weights), *weights])
+    return Traced(graph, [Slot(np.ones(value.shape, value.dtype)) for value in weights], updates)
 
 
 def _with_weights(traced: Traced, path: str) -> Traced:
     """Every Parameter must get a value: a program is not to be built on random ones by a slip."""
-    graph, slots, updates = traced
+    graph, slots, updates = with_slots(traced)
     names = input_names(graph)
-    if not slots:  # IR text marks its weights, wherever they stand
-        weights = [value for value in graph.inputs if value.node.attrs["weight"]]
-        graph.set_inputs([*(value for value in graph.inputs if value not in weights), *weights])
-        slots = [Slot(np.broadcast_to(np.zeros((), value.dtype), value.shape)) for value in weights]
     wanted = {
         names[value]: slot for value, slot in zip(graph.inputs[::-1], slots[::-1], strict=False) if type(slot) is Slot
     }
@@ -105,7 +115,7 @@ def _with_weights(traced: Traced, path: str) -> Traced:
         listed = ", ".join(missing[:5]) + f" and {len(missing) - 5} more" * (len(missing) > 5)
         raise UsageError(f"{path} has no value for {listed}. Its names begin with {', '.join(list(stored)[:3])}.")
     for name, slot in wanted.items():
-        slot.write(np.asarray(fitted(stored[keys[name]], untracked(slot.array), name, strict=False)))
+        slot.write(np.asarray(fitted(stored[keys[name]], untracked(slot.array), f"{name} from {path}", strict=False)))
     return Traced(graph, slots, updates)
 
 

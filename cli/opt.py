@@ -26,5 +26,5 @@ def _find(name: str, known: dict[str, Pass]) -> Pass:
         path, _, function = name.rpartition(":")
         return find_in_script(path, function)
     if (found := known.get(name.lower().replace("-", "_"))) is None:
-        raise UsageError(f"there is no pass {name!r}. The passes are {', '.join(known)}.")
+        raise UsageError(f"there is no pass {name!r}. This target's passes are {', '.join(known)}.")
     return found

@@ -10,9 +10,13 @@ from ..backends.files import replacing
 from ..backends.program import Program
 from .arrays import read_array, read_arrays
 from .main import UsageError
+from .paths import check_outputs
 
 
 def main(options: Namespace) -> None:
+    check_outputs(options.output, [".npy", ".npz"], [options.program, *options.arrays])
+    if ".py:" in options.program.lower():
+        raise UsageError("takes a .cellc or .mindir file. `cellc compile` makes one from a model's source.")
     program, paths = load(options.program, target=options.target), options.output
     together = len(paths) == 1 and paths[0].lower().endswith(".npz")
     if paths and not together and len(paths) != len(program.outputs):
@@ -30,8 +34,10 @@ def main(options: Namespace) -> None:
 
 
 def _arguments(program: Program, paths: Sequence[str]) -> list[np.ndarray]:
-    """A `.npz` file's arrays go by their names where those are the inputs', and otherwise in their order."""
+    """A `.npz` file's arrays go by their names or, if none is an input's, in their order."""
     if len(paths) != 1 or not paths[0].lower().endswith(".npz"):
         return list(map(read_array, paths))
     arrays = read_arrays(paths[0])
-    return [arrays[name] for name in (program.inputs if program.inputs.keys() <= arrays.keys() else arrays)]
+    if (missing := program.inputs.keys() - arrays.keys()) and len(missing) < len(program.inputs):
+        raise UsageError(f"{paths[0]} names some of the inputs, but not {min(missing)!r}. It has {', '.join(arrays)}.")
+    return [arrays[name] for name in (arrays if missing else program.inputs)]

@@ -17,14 +17,15 @@ from ..ir.types import TensorType
 from .arrays import read_array
 from .explain import mention
 from .main import UsageError
-from .models import read_model
+from .models import read_model, with_slots
+from .paths import check_outputs
 from .terminal import table
 
 
 class Span(NamedTuple):
     """One launch, in nanoseconds."""
 
-    step: int
+    kernel: int
     start: int
     end: int
 
@@ -32,11 +33,13 @@ class Span(NamedTuple):
 def main(options: Namespace) -> None:
     if options.runs < 1:
         raise UsageError(f"--runs must be 1 or more, but is {options.runs}.")
-    if options.model.lower().endswith(".cellc") and not (options.checkpoint or options.arch):  # time its own code
+    check_outputs([options.trace] if options.trace else [], [".json"])
+    is_own = not (options.checkpoint or options.arch) and all(each.lower().endswith(".npy") for each in options.input)
+    if options.model.lower().endswith(".cellc") and is_own:  # time its own code
         program, examples = load(options.model, target=options.target), list(map(read_array, options.input))
     else:
         source = read_model(options)
-        program, examples = source.build(), source.examples
+        program, examples = source._replace(traced=with_slots(source.traced)).build(), source.examples
     inputs = [_example(each) if isinstance(each, TensorType) else each for each in examples or program.inputs.values()]
     runs = measure(program, inputs, options.runs)
     print(_table(program, runs))
@@ -54,10 +57,13 @@ def measure(program: Program, inputs: Sequence[Any], runs: int) -> list[list[Spa
     """Each kernel runs in its place in the whole call, and so meets the caches as it usually would."""
     arrays = list(map(program.memory.put, program.check(inputs)))
 
+    steps = [number for number, (action, _) in enumerate(program.executable.steps) if isinstance(action, Kernel)]
+    kernels = {step: number for number, step in enumerate(steps)}
+
     def run() -> list[Span]:
         ticks: list[tuple[int, int]] = []
         program.run(arrays, lambda step: ticks.append((step, time.perf_counter_ns())))
-        return [Span(step, start, end) for (step, start), (_, end) in pairwise(ticks)]
+        return [Span(kernels[step], start, end) for (step, start), (_, end) in pairwise(ticks) if step in kernels]
 
     return [run() for _ in range(runs + 2)][2:]  # the first calls prepare weights and touch new memory
 
@@ -86,7 +92,7 @@ def _chrome_trace(kernels: Sequence[Kernel], runs: list[list[Span]]) -> dict[str
 
     def event(span: Span) -> dict[str, Any]:
         kernel, times = (
-            kernels[span.step],
+            kernels[span.kernel],
             {"ts": (span.start - spans[0].start) / 1e3, "dur": (span.end - span.start) / 1e3},
         )
         details = {"source": mention(kernel.origin), "flops": kernel.flops, "bytes": kernel.traffic}

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any, Self
 from ..ir.errors import ArgumentTypeError
 from ..ir.primitive import recorder
 from .context import GRAPH_MODE, settings
+from .control.calls import callee
 from .jit import Compiled
 from .origins import user_origin
 from .parameter import UNNAMED, Parameter, ParameterTuple
 from .tensor import Tensor, active_trace
+from .transforms.linearizing import with_bprop
 from .trees import leaves, map_leaves
 from .versioned import Versioned
 
@@ -49,7 +51,11 @@ class Cell(Versioned):
                 trace.scopes.setdefault(id(cell), path)
         outer, trace.scope = trace.scope, trace.scopes[id(self)]
         try:
-            return _without_parameters(self.construct(*args, **kwargs))
+            result = _without_parameters(callee(self.construct)(*args, **kwargs))
+            if trace.differentiating and (bprop := getattr(self, "bprop", None)):
+                trace.watcher.watch_call(bprop)
+                return with_bprop(trace, bprop, args, result)
+            return result
         finally:
             trace.scope = outer
 
@@ -64,6 +70,8 @@ class Cell(Versioned):
                 raise ArgumentTypeError(message).at(user_origin())
             old.set_data(value)
             return
+        if isinstance(old, Parameter) and value is not old and (trace := active_trace()):
+            trace.needs_python("it replaces a Parameter")
         super().__setattr__(name, value)
         if isinstance(value, Cell):
             if self.auto_prefix:
@@ -156,6 +164,10 @@ class Cell(Versioned):
         for child in self.cells():
             child.apply(fn)
         fn(self)
+        return self
+
+    def set_grad(self, requires_grad: bool = True) -> Self:
+        """Any Cell can be differentiated, so there is nothing to do."""
         return self
 
     def set_train(self, mode: bool = True) -> Self:

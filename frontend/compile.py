@@ -48,7 +48,7 @@ def trace_whole(function: Callable[..., Any], example_inputs: Sequence[Any]) -> 
     """The function as one graph, and whether it returns one bare tensor."""
     if not callable(function) or inspect.isclass(function):
         raise ArgumentTypeError(f"needs a Cell instance or a function, but got {function!r}.")
-    trace = Trace(compile_part=None)
+    trace = Trace(run_part=None)
     # Only the type of an argument is ever read.
     blanks = [np.broadcast_to(np.zeros((), type.dtype), type.shape) for type in map(_input_type, example_inputs)]
     arguments = list(map(trace.add_argument, map(untracked, blanks), argument_names(function, len(blanks))))

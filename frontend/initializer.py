@@ -14,10 +14,6 @@ from .origins import blaming
 from .tensor import Tensor
 
 
-def set_seed(seed: int) -> None:
-    np.random.seed(seed)
-
-
 class Initializer:
     """A subclass defines `generate`, or MindSpore's `_initialize`, which fills an array."""
 

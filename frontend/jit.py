@@ -11,18 +11,23 @@ from pathlib import Path
 from types import MethodType
 from typing import Any
 
+import numpy as np
+
 from ..backends.buffers import Array, overlap
 from ..backends.build import build
 from ..backends.files import write_atomically
 from ..backends.program import Program
 from ..backends.slots import SharedSlot
-from ..ir.errors import ArgumentError, UnsupportedError
+from ..ir.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ..ir.graph import Graph
+from ..ir.interpreter import interpret
 from ..ir.printer import to_file_text
 from ..passes.pipeline import Observer
-from .context import Placement, settings
+from .context import GRAPH_MODE, Placement, settings
+from .control.calls import callee
 from .guards import Guards
 from .logs import log
+from .numbers import Number
 from .origins import user_origin
 from .parameter import Parameter
 from .signature import PLAIN_VALUES, StandIns, describe, in_words
@@ -67,7 +72,7 @@ class Compiled:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if trace := active_trace():
             trace.watcher.watch_call(self.function)
-            return self.function(*args, **kwargs)
+            return callee(self.function)(*args, **kwargs)
         return self.run(args, kwargs)
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -79,6 +84,7 @@ class Compiled:
             if self._entries and not self.general:
                 reason = _why_again(entry, signature, next(reversed(self._entries)))
                 log.info("Tracing %s again, because %s (%s)", function_name(self.function), reason, user_origin().place)
+            self._entries.pop(signature, None)
             trace, result = self._trace(args, kwargs)
             if not trace.reusable:
                 return _finish_by_parts(trace, result)
@@ -92,10 +98,13 @@ class Compiled:
         if entry.template is Tensor:
             return untracked(outputs[0])
         tensors = map(untracked, outputs)
-        return map_leaves(lambda leaf: next(tensors) if leaf is Tensor else leaf, entry.template)
+        return map_leaves(
+            lambda leaf: next(tensors) if leaf is Tensor else next(tensors).item() if leaf is Number else leaf,
+            entry.template,
+        )
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Trace, Any]:
-        trace = Trace(self._compile)
+        trace = Trace(self.run_part)
         arguments = StandIns(trace, self.function, args, kwargs, not self.general)
         result = trace_call(trace, self.function, arguments.args, arguments.kwargs)
         if arguments.write_back() or not trace.guards.hold():
@@ -115,8 +124,11 @@ class Compiled:
         assigned = tuple(slot.array for slot in traced.updates if isinstance(slot, SharedSlot))
         read = [slot.array for slot in traced.slots if isinstance(slot, SharedSlot)] if written or assigned else []
         shared = tuple({id(array): array for array in (*read, *assigned)}.values())
-        template = map_leaves(lambda leaf: Tensor if isinstance(leaf, Tensor) else leaf, result)
+        template = map_leaves(lambda leaf: type(leaf) if isinstance(leaf, Tensor) else leaf, result)
         return _Entry(trace.guards, self._compile(traced), template, written, shared, assigned)
+
+    def run_part(self, traced: Traced, arrays: list[Array]) -> list[Array]:
+        return self._compile(traced).run(arrays)
 
     def _compile(self, traced: Traced) -> Program:
         sources = [slot.identity for slot in traced.slots + traced.updates]
@@ -137,7 +149,9 @@ class _Uncopied(dict[Any, Any]):
 def trace_call(trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     trace.watcher.watch_call(function)
     with trace.active():
-        return map_leaves(lambda leaf: leaf.snapshot() if isinstance(leaf, Tensor) else leaf, function(*args, **kwargs))
+        return map_leaves(
+            lambda leaf: leaf.snapshot() if isinstance(leaf, Tensor) else leaf, callee(function)(*args, **kwargs)
+        )
 
 
 def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
@@ -156,9 +170,53 @@ def _why_again(entry: _Entry | None, signature: Any, latest: Any) -> str:
 
 
 def _finish_by_parts(trace: Trace, result: Any) -> Any:
-    trace.run_so_far()
-    trace.commit_writes()
-    return result
+    trace.finish_by_parts()
+    has_numbers = any(isinstance(leaf, Number) for leaf in leaves(result))
+    return map_leaves(lambda leaf: leaf.item() if isinstance(leaf, Number) else leaf, result) if has_numbers else result
+
+
+def _interpret(traced: Traced, arrays: list[Array]) -> list[Array]:
+    inputs = [*arrays, *(slot.array for slot in traced.slots)]
+    return [np.array(each, order="C") for each in interpret(traced.graph, list(map(np.asarray, inputs)))]
+
+
+def run_once(function: Callable[[], Any], earlier: Trace | None = None) -> Any:
+    """Trace a function that needs a graph, for this call alone, or go on with an earlier such trace.
+
+    PYNATIVE_MODE on the CPU runs the graph with NumPy.
+    """
+    if trace := active_trace():
+        if earlier not in (None, trace):
+            raise UnsupportedError("A function from vjp cannot be traced apart from that call.").at(user_origin())
+        return function()
+    compiles = settings["mode"] == GRAPH_MODE or Placement.gpu
+    trace = earlier or Trace(_ONCE.run_part if compiles else _interpret, reusable=False)
+    return _finish_by_parts(trace, trace_call(trace, function, (), {}))
+
+
+_ONCE = Compiled(run_once)  # which keeps the programs of such traces
+
+
+class Transformed:
+    """A function that is made from another's graph. A subclass defines `trace`, which runs in a Trace."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise ArgumentTypeError(f"needs a Cell or a function, but got {type(function).__name__}.")
+        self.function, self.__name__ = function, function_name(function)
+        self._compiled = _Uncopied()
+
+    def trace(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if trace := active_trace():
+            trace.watcher.watch_call(self.function)
+            return self.trace(*args, **kwargs)
+        if settings["mode"] == GRAPH_MODE or isinstance(self.function, Compiled):
+            compiled = self._compiled.get("call") or self._compiled.setdefault("call", Compiled(self))
+            return compiled.run(args, kwargs)
+        return run_once(lambda: self.trace(*args, **kwargs))
 
 
 def _refuse_shared_targets(entry: _Entry, tensors: list[Tensor]) -> None:

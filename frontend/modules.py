@@ -7,33 +7,58 @@ from typing import Any
 
 from .. import load
 from ..backends.program import Program
-from . import context, dtype, initializer, nn
+from . import context, dtype, initializer, nn, streams
 from .cell import Cell
 from .compile import compile
 from .files.checkpoints import load_checkpoint, load_param_into_net, save_checkpoint
 from .files.exporting import export
 from .jit import jit
+from .nn import schedules
 from .ops.spellings import CLASSES, FUNCTIONS, Primitive
 from .parameter import Parameter, ParameterTuple
 from .tensor import Tensor
+from .train import callbacks, datasets, metrics
+from .train.model import Model, build_train_network
+from .transforms import gradients, mapping
 
 API_VERSION = "2.10.0"  # the release of MindSpore whose behaviour cellc follows
+
+
+def _named(*members: Any) -> dict[str, Any]:
+    return {each.__name__: each for each in members}
+
+
+def constexpr(fn: Any = None, **_: Any) -> Any:
+    """Python runs while a function is traced in any case, so this leaves it as it is."""
+    return constexpr if fn is None else fn
 
 
 def _exported(module: ModuleType) -> dict[str, Any]:
     return {name: getattr(module, name) for name in module.__all__}
 
 
-_LAYERS = _exported(nn) | {"get_activation": nn.get_activation}
+_LAYERS = _exported(nn) | metrics.CLASSES | schedules.LISTS | {"get_activation": nn.get_activation}
+_TRANSFORMS = _named(gradients.grad, gradients.value_and_grad, gradients.vjp, gradients.jvp, mapping.vmap)
+_COMPOSITE = _named(gradients.GradOperation, mapping.HyperMap, mapping.Map, mapping.MultitypeFuncGraph) | _TRANSFORMS
+_PRIMITIVE = {"Primitive": Primitive, "constexpr": constexpr}
+_FUNCTIONS = FUNCTIONS | mapping.FUNCTIONS | _TRANSFORMS
+_SEEDS = _named(streams.set_seed, streams.get_seed)
 _OURS = {"compile": compile, "Program": Program, "from_dlpack": Tensor.from_dlpack}
-_FILES = {each.__name__: each for each in (save_checkpoint, load_checkpoint, load_param_into_net, export, load)}
+_FILES = _named(save_checkpoint, load_checkpoint, load_param_into_net, export, load)
+_TRAIN = _FILES | callbacks.CLASSES | metrics.CLASSES | _named(Model)
 _JIT = {"jit": jit, "ms_function": jit}
 _PARAMETERS = {"Parameter": Parameter, "ParameterTuple": ParameterTuple}
-_COMMON = _exported(dtype) | _JIT | _PARAMETERS | {"Tensor": Tensor, "set_seed": initializer.set_seed}
+_COMMON = _exported(dtype) | _JIT | _PARAMETERS | _SEEDS | {"Tensor": Tensor}
 _INITIALIZERS = {kind.__name__: kind for kind in (initializer.Initializer, initializer.Constant, *initializer.NAMED)}
 
 _CONTENTS: dict[str, dict[str, Any]] = {
-    "": _COMMON | _exported(context) | _FILES | _OURS | {"tensor": Tensor, "from_numpy": Tensor.from_numpy},
+    "": _COMMON
+    | _exported(context)
+    | _FILES
+    | _TRANSFORMS
+    | _named(Model)
+    | _OURS
+    | {"tensor": Tensor, "from_numpy": Tensor.from_numpy},
     ".context": _exported(context),
     ".common": _COMMON,
     ".common.api": _JIT,
@@ -44,14 +69,23 @@ _CONTENTS: dict[str, dict[str, Any]] = {
     ".nn": _LAYERS,
     ".nn.cell": {"Cell": Cell},
     ".nn.layer": _LAYERS,
-    ".ops": CLASSES | FUNCTIONS | {"Primitive": Primitive},
-    ".ops.functional": FUNCTIONS,
+    **{f".nn.{name}": _LAYERS for name in ("dynamic_lr", "learning_rate_schedule", "loss", "metrics", "optim", "wrap")},
+    ".nn.wrap.cell_wrapper": _LAYERS,
+    ".ops": CLASSES | _FUNCTIONS | _COMPOSITE | _PRIMITIVE,
+    ".ops.composite": _FUNCTIONS | _COMPOSITE,
+    ".ops.functional": _FUNCTIONS,
     ".ops.operations": CLASSES,
     ".ops.operations.array_ops": CLASSES,
     ".ops.operations.math_ops": CLASSES,
     ".ops.operations.nn_ops": CLASSES,
-    ".ops.primitive": {"Primitive": Primitive},
-    ".train": _FILES,
+    ".ops.primitive": _PRIMITIVE,
+    ".amp": _named(build_train_network),
+    ".dataset": _named(datasets.Dataset, datasets.GeneratorDataset, datasets.NumpySlicesDataset),
+    ".dataset.config": _SEEDS,
+    ".train": _TRAIN,
+    ".train.callback": callbacks.CLASSES,
+    ".train.metrics": metrics.CLASSES,
+    ".train.model": _named(Model),
     ".train.serialization": _FILES,
 }
 
@@ -71,6 +105,7 @@ def _build() -> dict[str, ModuleType]:
             __path__=[],
             __all__=[name for name in names if name != "compile"],
             __spec__=ModuleSpec(full, None, is_package=True),
+            __file__=__file__,  # which an ImportError then names
         )
         if path:
             parent, _, name = full.rpartition(".")

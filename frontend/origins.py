@@ -22,7 +22,7 @@ def is_ours(module_globals: dict[str, Any]) -> bool:
 def user_origin(operator: str = "", scope: str = "") -> Origin:
     frame = sys._getframe(1)
     while frame and (is_ours(frame.f_globals) or frame.f_globals.get("__name__") == "contextlib"):
-        frame = frame.f_back
+        frame = None if frame.f_globals["__name__"] == "cellc.cli.main" else frame.f_back  # beyond that is a launcher
     if frame is None:
         return Origin(operator, scope)
     function = frame.f_code.co_qualname.rpartition("<locals>.")[2]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -12,7 +12,7 @@ from ..backends.buffers import HOST, Array, Memory
 from ..backends.cuda.device import DeviceArray
 from ..ir.errors import ArgumentTypeError, ShapeError, TraceError, UnsupportedError
 from ..ir.primitive import Primitive, bind, recorder
-from ..ir.primitives import CAST
+from ..ir.primitives import CAST, WITH_GRADIENT
 from ..ir.primitives.elementwise import convert
 from ..ir.types import BOOL, F32, I64, DType, Shape, TensorType
 from .context import Placement
@@ -217,7 +217,7 @@ class Tensor:
 
         __invert__ = __abs__ = __neg__
         __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
-        __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __add__
+        __floordiv__ = __pow__ = __rpow__ = __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __add__
 
 
 def wrap(data: Array | Value) -> Tensor:
@@ -251,6 +251,20 @@ def apply(prim: Primitive, *operands: Tensor, **attrs: Any) -> Tensor:
     """`bind`, for Tensors."""
     trace = active_trace()
     return wrap(bind(prim, *[trace.value_of(each) if trace else each._read(HOST) for each in operands], **attrs))
+
+
+def with_gradient_of(value: Tensor, source: Callable[[], Tensor]) -> Tensor:
+    """`value`, differentiated as `source()` would be: for an operator whose own formula gives a poor gradient."""
+    if not (trace := active_trace()) or not trace.differentiating:
+        return value
+    operands = trace.value_of(value), trace.value_of(source())
+    return wrap(trace.record_all(WITH_GRADIENT, operands, count=1, rule=None)[0])
+
+
+def without_gradient(value: Tensor) -> Tensor:
+    if not (trace := active_trace()):
+        return value
+    return wrap(trace.record_all(WITH_GRADIENT, [trace.value_of(value)], count=1, rule=None)[0])
 
 
 def as_dtype(tensor: Tensor, dtype: DType) -> Tensor:

@@ -7,33 +7,33 @@ starts. Such a trace is right for this call only.
 from __future__ import annotations
 
 import builtins
+import functools
 import gc
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-import networkx as nx
 import numpy as np
 
 from ..backends.buffers import Array
-from ..backends.program import Program
 from ..backends.slots import SharedSlot, Slot
 from ..ir.errors import TraceError
-from ..ir.graph import INPUT, Graph, Value, extract
+from ..ir.graph import INPUT, Graph, Node, Value, extract
 from ..ir.interpreter import interpret
 from ..ir.primitive import Primitive, recorder
-from ..ir.primitives import CONST
+from ..ir.primitives import CONST, WITH_GRADIENT
+from ..ir.types import TensorType
+from ..passes.gradients import OwnRule
 from .logs import log
 from .origins import running_operator, user_origin
 from .parameter import Parameter
-from .tensor import Tensor, active_trace, array_of, escaped
+from .tensor import Tensor, active_trace, array_of, escaped, wrap
 from .watcher import Watcher
 
 _print_lock = threading.Lock()
-_plain_prints: list[Callable[..., None]] = []  # the real `print`, once for each trace that is under way
+_tracing = [0]  # how many traces are under way
 
 
 class Traced(NamedTuple):
@@ -44,14 +44,30 @@ class Traced(NamedTuple):
     updates: list[Slot]
 
 
-class Trace:
-    """`compile_part` compiles the graph so far. Without it, a function that needs that is refused."""
+class CannotStage(BaseException):
+    """Ends a trial of a branch or loop. It is no Exception, so that the user's handlers let it pass."""
 
-    def __init__(self, compile_part: Callable[[Traced], Program] | None) -> None:
-        self.compile_part = compile_part
-        self.watcher = Watcher()
+
+RunPart = Callable[[Traced, list[Array]], list[Array]]
+
+
+class Trace:
+    """`run_part` runs the graph so far. Without it, a function that needs that is refused.
+
+    A trace that is not `reusable` from the start is for one call: it watches nothing, and stages no control flow.
+    """
+
+    def __init__(self, run_part: RunPart | None, reusable: bool = True) -> None:
+        self.run_part, self.reusable, self.stages = run_part, reusable, reusable
+        self.watcher = Watcher(reusable)
         self.guards = self.watcher.guards
-        self.reusable = True
+        self.trials: list[Hashable] = []  # the statements whose paths are being tried out
+        self.unstaged: set[Hashable] = set()  # those for which that has failed
+        self.obstacle = ""  # and the last reason
+        self.differentiating = self.mapping = 0  # how many calls of `grad` and of `vmap` are under way
+        self.has_numbers = False
+        self.keeps_history = False  # after a part has run, since a gradient may have to go back through it
+        self.own_rules: dict[int, OwnRule] = {}
         self.scope = ""
         self.scopes: dict[int, str] = {}  # the attribute path of each Cell, by id
         self.arguments: list[Tensor] = []
@@ -60,6 +76,8 @@ class Trace:
 
     def _begin_graph(self) -> None:
         self.graph = Graph()
+        self.known: dict[Value, Array] = {}  # what the parts that have run gave
+        self._ran_until = 0
         self.inputs: dict[int, tuple[Tensor, Value]] = {}
         self.constants: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
         self.live: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
@@ -68,7 +86,7 @@ class Trace:
     def active(self) -> Iterator[None]:
         token = recorder.set(self)
         try:
-            with _noticing_print():
+            with _noticing_print(1):
                 yield
         finally:
             recorder.reset(token)
@@ -83,16 +101,32 @@ class Trace:
         """A tensor that is made inside the trace is a constant, or a value of the graph."""
         (self.constants if isinstance(tensor._data, Array) else self.live)[id(tensor)] = tensor
 
-    def draws(self, tensor: Tensor) -> None:
-        """This tensor was drawn at random, so it is an input rather than a constant."""
-        self.needs_python("it draws random numbers")
-        del self.constants[id(tensor)]
-
     def record(self, prim: Primitive, operands: tuple[Any, ...], attrs: dict[str, Any]) -> Value:
         return self.graph.append(prim, operands, attrs, user_origin(running_operator.get(), self.scope)).result
 
+    def record_all(self, prim: Primitive, operands: Sequence[Value], **attrs: Any) -> tuple[Value, ...]:
+        return self.graph.append(prim, operands, attrs, user_origin(running_operator.get(), self.scope)).results
+
+    def placeholder(self, type: TensorType) -> Value:
+        """For the input of a body that is being traced. Its maker removes it."""
+        return self.graph.add(INPUT, type=type, name="state", weight=False)
+
     def write(self, target: Tensor, value: Tensor) -> None:
-        self.writes[id(target)] = target, value.snapshot()
+        new = self.value_of(value)
+        if self.differentiating and isinstance(target, Parameter):  # as in MindSpore, it stays the same variable
+            (new,) = self.record_all(WITH_GRADIENT, (new, self.value_of(target)), count=1, rule=None)
+        self.writes[id(target)] = target, wrap(new)
+
+    def watch_writes(self) -> Callable[[], dict[int, tuple[Tensor, Tensor]]]:
+        """Returns a function that gives the writes from now on, to the tensors that exist now."""
+        writes, made = dict(self.writes), {*self.live, *self.constants}
+
+        def is_new(key: int) -> bool:
+            return key not in made and (key in self.live or key in self.constants)
+
+        return lambda: {
+            key: each for key, each in self.writes.items() if each is not writes.get(key) and not is_new(key)
+        }
 
     def _current(self, tensor: Tensor) -> Tensor:
         return self.writes[id(tensor)][1] if id(tensor) in self.writes else tensor
@@ -113,6 +147,25 @@ class Trace:
             self.inputs[id(tensor)] = tensor, self.graph.add_input(tensor.ir_type, name, weight=is_parameter)
         return self.inputs[id(tensor)][1]
 
+    def is_open(self, tensor: Tensor, even_if_constant: bool) -> bool:
+        """Whether the tensor's value is not at hand, or may be another in the next call."""
+        tensor = self._current(tensor)
+        if isinstance(tensor._data, Array):
+            return self.reusable and id(tensor) not in self.constants
+        value = self.value_of(tensor)
+        return value not in self.known and (
+            even_if_constant or any(node.prim is INPUT for node in self._needed([value.node]))
+        )
+
+    def _needed(self, roots: Sequence[Node]) -> Iterator[Node]:
+        """These nodes, and all before them that have not run."""
+        seen, stack = set(roots), list(dict.fromkeys(roots))
+        while stack:
+            yield (node := stack.pop())
+            fresh = {value.node: None for value in node.operands if value not in self.known and value.node not in seen}
+            seen.update(fresh)
+            stack += fresh
+
     def array_of(self, tensor: Tensor) -> Array:
         """The tensor's value, for Python to look at."""
         tensor = self._current(tensor)
@@ -120,18 +173,24 @@ class Trace:
             self._depend_on([tensor])
             return tensor._data
         value = self.value_of(tensor)
-        if self.reusable:
-            needed = nx.ancestors(self.graph, value.node) | {value.node}
+        if value not in self.known and (self.reusable or self.trials or self.mapping):
+            needed = set(self._needed([value.node]))
+            is_constant = not any(
+                node.prim is INPUT or not self.known.keys().isdisjoint(node.operands) for node in needed
+            )
+            if not is_constant and (self.trials or self.mapping):
+                raise CannotStage("Python needs the value of a tensor")
             sources = {given: source for source, given in self.inputs.values() if given.node in needed}
             self._depend_on(list(sources.values()))
             if self.reusable and value in sources:
                 return array_of(sources[value]).copy()
-            if self.reusable:  # a constant, such as arithmetic on a shape
-                nodes = sorted((node for node in needed if node.prim is not INPUT), key=lambda node: node.rank)
-                graph, inputs = extract(nodes, [value])
+            if self.reusable or is_constant:  # a constant, such as arithmetic on a shape
+                graph, inputs = extract(_in_order(needed), [value])
                 return interpret(graph, [np.asarray(array_of(sources[given])) for given in inputs])[0].copy()
-        self.run_so_far()
-        return array_of(tensor)
+        if value not in self.known:
+            self.needs_python("Python needs the value of a tensor")
+            self.run_so_far()
+        return self.known[value].copy() if self.keeps_history else array_of(tensor)
 
     def _depend_on(self, sources: list[Tensor]) -> None:
         if any(source is argument for source in sources for argument in self.arguments):
@@ -147,7 +206,10 @@ class Trace:
 
     def needs_python(self, reason: str) -> None:
         """The function must be run again on every call."""
-        if self.compile_part is None:
+        if self.trials:
+            raise CannotStage(reason)
+        reason += f", and a branch or loop on it cannot go into the graph, as {self.obstacle}" * bool(self.obstacle)
+        if self.run_part is None:
             hint = "GRAPH_MODE can run it, by tracing it on each call."
             raise TraceError(f"This cannot be compiled to one graph: {reason}.", hint).at(user_origin())
         if self.reusable:
@@ -161,25 +223,46 @@ class Trace:
             gc.collect()  # it may be only garbage with a cycle
         return not expected.issuperset([*self.live, *self.constants])
 
-    def run_so_far(self) -> None:
-        """Give every tensor that still exists its array, and start a new graph."""
-        assert self.compile_part
-        tensors = list(self.live.values())
-        self.graph.set_outputs(tensor._data for tensor in tensors if isinstance(tensor._data, Value))
-        if tensors or any(node.has_effect for node in self.graph.operations()):
-            used = self._used_inputs()
-            passed = [(tensor, value) for tensor, value in used if not isinstance(tensor, Parameter)]
-            kept = [(tensor, value) for tensor, value in used if isinstance(tensor, Parameter)]
-            self.graph.set_inputs([value for _, value in passed + kept])
-            program = self.compile_part(Traced(self.graph, [tensor.slot for tensor, _ in kept], []))
-            for tensor, array in zip(tensors, program.run([array_of(tensor) for tensor, _ in passed]), strict=True):
-                tensor._data = array
-        self._begin_graph()
+    def run_so_far(self, last: bool = False) -> None:
+        """Compute every tensor that still exists. Unless the history is still needed, each gets its array."""
+        assert self.run_part
+        tensors = [
+            (each, data)
+            for each in self.live.values()
+            if isinstance(data := each._data, Value) and data.node in self.graph
+        ]
+        wanted = list({value: None for _, value in tensors if value not in self.known})
+        effects = [node for node in self.graph.since(self._ran_until) if node.has_effect]
+        if wanted or effects:
+            graph, inputs = extract(_in_order(self._needed([value.node for value in wanted] + effects)), wanted)
+            sources = {value: tensor for tensor, value in self.inputs.values() if value not in self.known}
+            passed, kept = {}, {}
+            for outer, inner in zip(inputs, graph.inputs, strict=True):
+                if isinstance(source := sources.get(outer), Parameter):
+                    graph.set_attrs(inner.node, name=source.name, weight=True)
+                    kept[inner] = source.slot
+                else:
+                    passed[inner] = self.known[outer] if source is None else array_of(source)
+            graph.set_inputs([*passed, *kept])
+            with _noticing_print(-1 if active_trace() else 0):  # Numba, as it is imported, takes note of `print`
+                results = self.run_part(Traced(graph, [*kept.values()], []), [*passed.values()])
+            self.known.update(zip(wanted, results, strict=True))
+        self._ran_until = self.graph.now()
+        if last or not self.keeps_history:
+            taken: set[Value] = set()
+            for tensor, value in tensors:  # each gets memory of its own
+                tensor._data = self.known[value].copy() if value in taken or self.keeps_history else self.known[value]
+                taken.add(value)
+        if not self.keeps_history:
+            self._begin_graph()
 
-    def commit_writes(self) -> None:
-        """After `run_so_far`, for a trace that is not reused."""
+    def finish_by_parts(self) -> None:
+        """For a trace that is not reused. A gradient may still go back through it, from its inputs as they were."""
+        self.run_so_far(last=True)
+        self.known = {value: array_of(tensor) for tensor, value in self.inputs.values()} | self.known
         for target, value in self.writes.values():
             target._store(array_of(value))
+        self.inputs, self.writes, self.constants = {}, {}, WeakValueDictionary()
 
     def finish(self, results: Sequence[Tensor]) -> Traced:
         """The whole graph. Its outputs are the results, then the new values of its slots."""
@@ -198,26 +281,36 @@ class Trace:
         return [(tensor, value) for tensor, value in self.inputs.values() if self.graph.users(value)]
 
 
+def _in_order(nodes: Iterable[Node]) -> list[Node]:
+    return sorted((node for node in nodes if node.prim is not INPUT), key=lambda node: node.serial)
+
+
 @contextmanager
-def _noticing_print() -> Iterator[None]:
+def _noticing_print(step: int) -> Iterator[None]:
     """While any thread traces, `print` tells that thread's trace that it must run on every call."""
-    with _print_lock:
-        plain = _plain_prints[0] if _plain_prints else builtins.print
-        _plain_prints.append(plain)
-        builtins.print = partial(_print, plain)
+
+    def count(change: int) -> None:
+        with _print_lock:
+            plain = getattr(builtins.print, "plain", builtins.print)
+            _tracing[0] += change
+            builtins.print = _noticing(plain) if _tracing[0] else plain
+
+    count(step)
     try:
         yield
     finally:
-        with _print_lock:
-            _plain_prints.pop()
-            if not _plain_prints:
-                builtins.print = plain
+        count(-step)
 
 
-def _print(plain: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-    if trace := active_trace():
-        trace.needs_python("it prints")
-    plain(*args, **kwargs)
+def _noticing(plain: Callable[..., None]) -> Any:
+    @functools.wraps(plain)
+    def print(*args: Any, **kwargs: Any) -> None:
+        if trace := active_trace():
+            trace.needs_python("it prints")
+        plain(*args, **kwargs)
+
+    vars(print)["plain"] = plain
+    return print
 
 
 def slot_of(tensor: Tensor) -> Slot:

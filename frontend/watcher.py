@@ -35,8 +35,8 @@ _REFLECTION = {"getattr", "vars", "__dict__", "asdict", "astuple"}  # these read
 class Watcher:
     """Follows what a trace can read, and fills its `guards`."""
 
-    def __init__(self) -> None:
-        self.guards = Guards()
+    def __init__(self, enabled: bool = True) -> None:
+        self.guards, self.enabled = Guards(), enabled
         self._names: set[str] = set(_IMPLICIT)
         self._seen: dict[Any, Any] = {}  # holds the objects, so that their ids stay theirs
         self._owners: list[Any] = []  # objects whose attributes are followed by name
@@ -44,8 +44,8 @@ class Watcher:
         self._packages: set[str] = {"__main__"}
         self._generators: list[tuple[Callable[[], Any], Any]] = []
         self._has_iterator = False
-        self._watch_generator(random.getstate)
-        self._watch_generator(lambda: _random_state(np.random))
+        for read in (random.getstate, lambda: _random_state(np.random)) if enabled else ():
+            self._watch_generator(read)
 
     def used_up_something(self) -> bool:
         """Whether the trace drew random numbers, or may have advanced an iterator."""
@@ -58,7 +58,7 @@ class Watcher:
         self.watch(function)
 
     def watch(self, root: Any) -> None:
-        self._pending.append(root)
+        self._pending += [root] * self.enabled
         while self._pending:
             value = self._pending.pop()
             if not isinstance(value, _ATOMS) and self._first_sight(id(value), value):
@@ -100,9 +100,9 @@ class Watcher:
                 self._has_iterator = True
             case type():
                 self._add_class(value)
-                reach(vars(base).get("__init__") for base in value.__mro__ if self._is_users(base))
+                reach(vars(base).get("__init__") for base in value.__mro__ if self.is_users(base))
             case ModuleType():
-                if self._is_users(value):
+                if self.is_users(value):
                     self._add_owner(value)
             case _:
                 reach([inspect.getattr_static(value, "__wrapped__", None)])
@@ -112,7 +112,7 @@ class Watcher:
     def _watch_generator(self, read: Callable[[], Any]) -> None:
         self._generators.append((read, read()))
 
-    def _is_users(self, owner: Any) -> bool:
+    def is_users(self, owner: Any) -> bool:
         """Whether a function, class or module is the user's own, and not a library's."""
         package = _package(owner)
         if package in ("cellc", "mindspore") or package in sys.builtin_module_names:
@@ -122,7 +122,7 @@ class Watcher:
 
     def _add_class(self, kind: type) -> None:
         for base in kind.__mro__:
-            if self._is_users(base) and self._first_sight(("class", id(base)), base):
+            if self.is_users(base) and self._first_sight(("class", id(base)), base):
                 self._owners.append(base)
                 self._follow(base, self._names)
 
@@ -135,7 +135,7 @@ class Watcher:
         """Guard an object's attributes with these names, without running any of the user's code."""
         namespace = vars(owner) if type(owner).__dictoffset__ else {}
         kind = owner if isinstance(owner, type) else type(owner)
-        inherited = {name for base in kind.__mro__ if self._is_users(base) for name in names & vars(base).keys()}
+        inherited = {name for base in kind.__mro__ if self.is_users(base) for name in names & vars(base).keys()}
         everything = names & _REFLECTION and not isinstance(owner, type | ModuleType)
         own = set(namespace) if everything else names & namespace.keys()
         self._pending += [namespace[name] for name in own]
@@ -152,7 +152,7 @@ class Watcher:
 
     def _scan(self, function: FunctionType) -> None:
         self._pending.append(vars(function).get("__wrapped__"))
-        if not self._is_users(function):
+        if not self.is_users(function):
             return
         named = _named_in(function.__code__)
         for name in named.globals:

@@ -10,7 +10,7 @@ from typing import Any
 import networkx as nx
 
 from .errors import Origin
-from .primitive import Kind, Primitive
+from .primitive import PRIMITIVES, Kind, Primitive
 from .types import DType, Shape, TensorType
 
 # A weight is an input that changes seldom, so work on it alone is worth keeping between calls.
@@ -60,8 +60,16 @@ class Node:
     def has_effect(self) -> bool:
         return self.prim.effect or any(node.has_effect for body in self.bodies() for node in body.operations())
 
+    @property
+    def serial(self) -> int:
+        """Until a pass reorders a graph, this counts its nodes as they were added."""
+        return self.rank[1]
+
+    def body_names(self) -> list[str]:
+        return [name for name, attr in self.attrs.items() if isinstance(attr, Graph)]
+
     def bodies(self) -> list[Graph]:
-        return [attr for attr in self.attrs.values() if isinstance(attr, Graph)]
+        return [self.attrs[name] for name in self.body_names()]
 
     def infer(self) -> list[TensorType]:
         types = self.prim.infer(*(operand.type for operand in self.operands), **self.attrs)
@@ -104,6 +112,14 @@ class Graph(nx.DiGraph):
         order = nx.lexicographical_topological_sort(self, key=lambda node: (node.prim is not INPUT, node.rank))
         return [node for node in order if (node.prim in prims if prims else node.prim not in (INPUT, RETURN))]
 
+    def now(self) -> int:
+        return next(self._serial)
+
+    def since(self, serial: int) -> list[Node]:
+        """For a graph that is being traced: the nodes from that one on, without the inputs."""
+        latest = itertools.takewhile(lambda node: node.serial >= serial, reversed(self._node))  # pyright: ignore
+        return [node for node in latest if node.prim is not INPUT][::-1]
+
     def users(self, value: Value) -> list[Node]:
         return [node for node in self.successors(value.node) if len(value.node.results) == 1 or value in node.operands]
 
@@ -124,6 +140,10 @@ class Graph(nx.DiGraph):
     def add(self, prim: Primitive, /, *operands: Value, like: Origin | Node = NOWHERE, **attrs: Any) -> Value:
         """`append` for a primitive with one result."""
         return self.append(prim, operands, attrs, like).result
+
+    def alias(self, value: Value) -> Value:
+        """The same elements as another value, whose readers can be told from the first one's."""
+        return self.add(PRIMITIVES["reshape"], value, like=value.node.origin, shape=value.shape)
 
     def add_input(self, type: TensorType, name: str, weight: bool = False) -> Value:
         self.inputs.append(self.add(INPUT, type=type, name=name, weight=weight))
@@ -181,16 +201,51 @@ class Graph(nx.DiGraph):
         self.remove([node for node in self.operations() if node not in live])
 
 
-def extract(nodes: Sequence[Node], results: Sequence[Value]) -> tuple[Graph, list[Value]]:
-    """Copy nodes, given in order, into a graph of their own. Also return the values that are its inputs."""
+def extract(nodes: Sequence[Node], results: Sequence[Value], first: Sequence[Value] = ()) -> tuple[Graph, list[Value]]:
+    """Copy nodes, given in order, into a graph of their own. Also return the values that are its inputs.
+
+    Those are `first`, and then whatever else it needs.
+    """
     body, outer = Graph(), []
     inner: dict[Value, Value] = {}
+
+    def enter(value: Value) -> Value:
+        if value not in inner:
+            inner[value] = body.add_input(value.type, f"in{len(outer)}")
+            outer.append(value)
+        return inner[value]
+
+    for value in first:
+        enter(value)
     for node in nodes:
-        for operand in node.operands:
-            if operand not in inner:
-                inner[operand] = body.add_input(operand.type, f"in{len(outer)}")
-                outer.append(operand)
-        copy = body.append(node.prim, [inner[operand] for operand in node.operands], node.attrs, node.origin)
+        copy = body.append(node.prim, list(map(enter, node.operands)), node.attrs, node.origin)
         inner.update(zip(node.results, copy.results, strict=True))
-    body.set_outputs(inner[result] for result in results)
+    body.set_outputs(list(map(enter, results)))
     return body, outer
+
+
+def outline(
+    graph: Graph, parts: Sequence[tuple[Sequence[Node], Sequence[Value]]], first: Sequence[Value] = ()
+) -> tuple[list[Graph], list[Value]]:
+    """Move the nodes of each part, with its results, out to a body. All take `first`, and then the values returned."""
+    bodies, inputs = [], list(first)
+    for _ in range(2):  # the second round knows all the inputs
+        bodies.clear()
+        for nodes, results in parts:
+            read = {value.node: None for value in (*results, *(each for node in nodes for each in node.operands))}
+            # Each body gets its own copy of a number, so that kernels have it in their source.
+            numbers = [node for node in read if node.prim.name == "const" and node.result.type.size == 1]
+            body, inputs = extract(list(dict.fromkeys([*numbers, *nodes])), results, inputs)
+            bodies.append(body)
+    graph.remove(node for nodes, _ in parts for node in nodes)
+    return bodies, inputs[len(first) :]
+
+
+def inline(graph: Graph, body: Graph, operands: Sequence[Value], place: Node | None = None) -> list[Value]:
+    """Copy a body into a graph, at the end of its order or in the place of a node. Returns the body's outputs."""
+    values = dict(zip(body.inputs, operands, strict=True))
+    for node in body.ordered():
+        copy = graph.append(node.prim, [values[operand] for operand in node.operands], node.attrs, place or node.origin)
+        copy.origin = node.origin
+        values.update(zip(node.results, copy.results, strict=True))
+    return [values[output] for output in body.outputs]

@@ -106,6 +106,8 @@ class _Parser:
         self.expect("mark", ":")
         self.end_line()
         while not self.accept("return"):
+            if self.next.kind == "end":
+                raise self.error(self.next, "the graph has no return.")
             self.statement(graph, values, depth)
         graph.set_outputs(self.items(lambda: self.use(values), "\n"))
         self.skip_blank_lines()
@@ -159,12 +161,14 @@ class _Parser:
         stated = [type for _, type in results]
         try:
             if prim is primitives.CONST:
-                attrs["value"] = np.asarray(attrs["value"], stated[0].dtype).reshape(stated[0].shape)
+                with np.errstate(over="raise"):
+                    attrs["value"] = np.asarray(attrs["value"], stated[0].dtype).reshape(stated[0].shape)
             node = graph.append(prim, operands, attrs, origin)
         except CellcError as error:
             raise self.error(name, f"{prim} {error.message}") from None
-        except (TypeError, ValueError, LookupError, AttributeError, OverflowError) as error:
-            raise self.error(name, f"{prim} has wrong operands or attributes ({error}).") from None
+        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+            detail = f"it lacks {error}" if isinstance(error, KeyError) else re.sub(r"^\S+\(\)", "it", str(error))
+            raise self.error(name, f"{prim} has wrong operands or attributes: {detail}.") from None
         if (inferred := [result.type for result in node.results]) != stated:
             raise self.error(name, f"{prim} gives {', '.join(map(str, inferred))}, not {', '.join(map(str, stated))}.")
         for (token, _), result in zip(results, node.results, strict=True):

@@ -92,7 +92,7 @@ def input_names(graph: Graph) -> dict[Value, str]:
 
 
 def _origin(origin: Origin) -> str:
-    return f"  @ {' '.join(map(json.dumps, (origin.operator, origin.scope, origin.place)))}" if origin.line else ""
+    return f"  @ {' '.join(map(json.dumps, (origin.operator, origin.scope, origin.place)))}" if any(origin) else ""
 
 
 def _literal(attr: Any) -> str:

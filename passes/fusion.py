@@ -55,7 +55,13 @@ def fuse(graph: Graph, parts: Parts) -> None:
         refusals = {group: _refusal(group, node, at, node in epilogues, parts) for group, at in readers.items()}
         why = next(filter(None, refusals.values()), "")
         if outside or not readers:
-            why = "it is a result" if outside else "it checks indices"
+            why = (
+                "it checks indices"
+                if not outside
+                else "it is a result"
+                if graph.sink in outside
+                else "a branch or loop reads it"
+            )
         elif len(readers) > 1 and node.prim.kind is not Kind.VIEW:
             why = f"{len(readers)} kernels read it"
         if node.prim is CONST or not why:

@@ -5,7 +5,7 @@ through their strides, so changing one adds no kernel.
 """
 
 from ..ir.graph import Graph, Node, Value
-from ..ir.primitives import CONV, FUSED, RESHAPE
+from ..ir.primitives import CONTROL, CONV, FUSED, RESHAPE
 
 
 def memory_order(value: Value) -> tuple[int, ...]:
@@ -15,7 +15,8 @@ def memory_order(value: Value) -> tuple[int, ...]:
 
 
 def choose_layouts(graph: Graph) -> None:
-    fixed, convolved = set(graph.outputs), set[Value]()
+    fixed = {*graph.outputs, *(value for node in graph.ordered(*CONTROL) for value in node.operands)}
+    convolved: set[Value] = set()
     kernels = graph.ordered(FUSED)
     for kernel in kernels:
         body: Graph = kernel.attrs["body"]

@@ -4,14 +4,16 @@ import bisect
 from collections import defaultdict
 
 from ..ir.graph import Graph, Node, Value
-from ..ir.primitives import FUSED
+from ..ir.primitives import CONTROL, FUSED
 from ..ir.types import ALIGNMENT
+
+STEPS = (FUSED, *CONTROL)  # the nodes that write values while a program runs
 
 
 def lifetimes(graph: Graph, order: list[Node]) -> list[tuple[list[Value], list[Value]]]:
     """For each node, the arena values that it writes, and those that nothing reads after it."""
     outputs = set(graph.outputs)
-    born = [[value for value in node.results if value not in outputs] if node.prim is FUSED else [] for node in order]
+    born = [[value for value in node.results if value not in outputs] if node.prim in STEPS else [] for node in order]
     last = {value: step for step, values in enumerate(born) for value in values}
     last |= {value: step for step, node in enumerate(order) for value in node.operands if value in last}
     dying: dict[int, list[Value]] = defaultdict(list)
@@ -21,26 +23,26 @@ def lifetimes(graph: Graph, order: list[Node]) -> list[tuple[list[Value], list[V
 
 
 def plan_memory(graph: Graph) -> None:
-    order = graph.ordered(FUSED)
+    order = graph.ordered(*STEPS)
     arena = _Arena()
     offsets: dict[Value, int] = {}
     for kernel, (born, dying) in zip(order, lifetimes(graph, order), strict=True):
-        offsets |= {value: arena.take(_room(value)) for value in born}
+        offsets |= {value: arena.take(room(value)) for value in born}
         graph.set_attrs(kernel, offsets=tuple(offsets.get(value) for value in kernel.results))
         for value in dying:
-            arena.give_back(offsets[value], _room(value))
+            arena.give_back(offsets[value], room(value))
 
 
 def arena_offset(value: Value) -> int | None:
-    return value.node.attrs["offsets"][value.position] if value.node.prim is FUSED else None
+    return value.node.attrs["offsets"][value.position] if value.node.prim in STEPS else None
 
 
 def arena_size(graph: Graph) -> int:
     placed = [(arena_offset(value), value) for node in graph.operations() for value in node.results]
-    return max((offset + _room(value) for offset, value in placed if offset is not None), default=0)
+    return max((offset + room(value) for offset, value in placed if offset is not None), default=0)
 
 
-def _room(value: Value) -> int:
+def room(value: Value) -> int:
     return -(-max(value.type.nbytes, 1) // ALIGNMENT) * ALIGNMENT
 
 

@@ -1,16 +1,18 @@
 """The passes, in the order in which they run."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from ..ir.errors import IRError
-from ..ir.graph import Graph
+from ..ir.errors import ArgumentTypeError, IRError
+from ..ir.graph import Graph, extract
+from ..ir.primitives import CONTROL, regions
 from ..ir.verifier import verify
 from .algebra import simplify
 from .batch_norm import fold_batch_norm
 from .constants import fold_constants
 from .cse import merge_duplicates
 from .fusion import fuse
+from .inlining import inline_structure
 from .layout import choose_layouts
 from .memory import plan_memory
 from .schedule import schedule
@@ -27,6 +29,7 @@ def pipeline(parts: Parts, own: dict[str, Pass]) -> dict[str, Pass]:
     """All passes, with a target's own in their place."""
     return {
         "dead_code": Graph.sweep,
+        "inline": inline_structure,
         "fold_constants": fold_constants,
         "fold_tiles": fold_tiles,
         "simplify": simplify,
@@ -43,20 +46,39 @@ def pipeline(parts: Parts, own: dict[str, Pass]) -> dict[str, Pass]:
     }
 
 
-def named(passes: Iterable[Pass]) -> dict[str, Pass]:
+def named(passes: Sequence[Pass]) -> dict[str, Pass]:
     """By their own names, with a number for one that comes again."""
     found: dict[str, Pass] = {}
+    if not isinstance(passes, list | tuple) or not all(map(callable, passes)):
+        raise ArgumentTypeError(f"needs a list of functions as its passes, but got {passes!r}.")
     for each in passes:
         name = getattr(each, "__name__", "pass")
         found[f"{name}_{len(found) + 1}" if name in found else name] = each
     return found
 
 
+def _own_bodies(graph: Graph) -> None:
+    """A node that was copied shares its bodies with the original, which passes must not edit twice."""
+    for node in graph.ordered(*CONTROL):
+        copies = {
+            name: extract(each.ordered(), each.outputs, each.inputs)[0]
+            for name, each in zip(node.body_names(), node.bodies(), strict=True)
+        }
+        graph.set_attrs(node, **copies)
+        for body in copies.values():
+            _own_bodies(body)
+
+
 def run_passes(graph: Graph, passes: dict[str, Pass], observe: Observer | None = None) -> None:
-    """Edit the graph in place. A pass may leave dead nodes behind; it may not leave an invalid graph."""
+    """Edit the graph in place. A pass sees each body of a branch or loop too, innermost first.
+
+    It may leave dead nodes behind; it may not leave an invalid graph.
+    """
+    _own_bodies(graph)
     for name, run in passes.items():
-        run(graph)
-        graph.sweep()
+        for region in reversed(list(regions(graph))):
+            run(region)
+            region.sweep()
         try:
             verify(graph)
         except IRError as error:

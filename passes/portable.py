@@ -13,6 +13,7 @@ from ..ir.types import BOOL, I32, I64, DType, extremes
 from .algebra import simplify
 from .constants import constant, fold_constants
 from .cse import merge_duplicates
+from .inlining import inline_structure
 from .pipeline import named, run_passes
 from .tiles import fold_tiles
 
@@ -22,7 +23,12 @@ _LOGIC = (prims.NOT, prims.AND, prims.OR, prims.XOR)
 
 def make_portable(graph: Graph) -> None:
     """Index checks go: the framework that runs the graph has its own."""
-    run_passes(graph, named([fold_constants, fold_tiles, _expand, _widen, fold_constants, simplify, merge_duplicates]))
+    run_passes(
+        graph,
+        named(
+            [inline_structure, fold_constants, fold_tiles, _expand, _widen, fold_constants, simplify, merge_duplicates]
+        ),
+    )
 
 
 def _expand(graph: Graph) -> None:
@@ -105,7 +111,7 @@ def _widen(graph: Graph) -> None:
     """Few frameworks compute on booleans, narrow or unsigned integers. A wider dtype wraps around alike."""
     for node in graph.ordered():
         moves = node.prim.kind is Kind.VIEW and node.prim is not prims.PAD
-        if moves or node.prim in (prims.CAST, prims.CONCAT, prims.GATHER, *_LOGIC):
+        if moves or node.prim.kind is Kind.STRUCTURE or node.prim in (prims.CAST, prims.CONCAT, prims.GATHER, *_LOGIC):
             continue
         add, operands = _Builder(graph, node), list(node.operands)
         for place, operand in list(enumerate(operands))[node.prim is prims.SELECT :]:

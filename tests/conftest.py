@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -14,6 +15,8 @@ from cuda_support import on_cuda  # noqa: E402
 import cellc  # noqa: E402
 from cellc.backends.cuda import device  # noqa: E402
 from mindspore import context  # noqa: E402
+
+gc.set_threshold(100_000)  # Numba makes many objects, and the default would scan the whole heap again and again
 
 
 def pytest_addoption(parser):

@@ -4,12 +4,12 @@ import numpy as np
 import onnxruntime
 import pytest
 from support import assert_same, normal, numbers
-from test_operator_samples import assert_close, calls, each_operator
+from test_operator_samples import assert_close, calls, each_operator, of_tensors
 
 import mindspore as ms
 from cellc.frontend.files import messages, mindir_writer
 from cellc.frontend.files.mindir_values import as_attribute, as_tensor
-from cellc.frontend.trees import leaves, map_leaves
+from cellc.frontend.trees import leaves
 from cellc.ir.types import F32, I32, type_of
 from mindspore import Parameter, Tensor, nn, ops
 
@@ -31,12 +31,7 @@ def test_every_operator_survives_both_formats(operator, request, tmp_path):
     overflows = operator.name in ("Pow", "ReduceProd", "prod")  # what an integer does then is up to the runtime
     dtypes = [dtype for dtype in (F32, I32)[: 2 - overflows] if dtype in operator.dtypes]
     for args, attrs in calls(operator, request, dtypes):
-
-        def function(*tensors, args=args, attrs=attrs):
-            given = iter(tensors)
-            return operator(*map_leaves(lambda arg: next(given) if isinstance(arg, Tensor) else arg, args), **attrs)
-
-        inputs = [leaf for leaf in leaves(args) if isinstance(leaf, Tensor)]
+        function, inputs = of_tensors(operator, args, attrs)
         expected = leaves(function(*inputs))
         if all(isinstance(each, Tensor) for each in expected):
             for through in (through_mindir, through_onnx):
@@ -123,6 +118,21 @@ def test_settings_as_inputs_and_as_attributes(tmp_path):
         expected = np.float16(np.stack([np.exp(3 * x) / np.exp(3 * x).sum(1, keepdims=True), x], 1))
         assert_same(nn.GraphCell(program)(Tensor(x)), expected, 2e-3)
     assert (program.inputs, program(normal(2, 3)).shape) == ({"x": type_of(normal(2, 3))}, (2, 2, 3))
+
+
+def test_what_mindspore_writes_for_padded_pooling(tmp_path):
+    settings = {"ksize": (1, 3, 3), "strides": (1, 2, 2), "pads": (0, 1, 1), "dilation": (1, 1, 1), "ceil_mode": False}
+    pool = {
+        "name": "P",
+        "op_type": "MaxPool3DWithArgmax",
+        "attribute": [as_attribute(v, k) for k, v in settings.items()],
+    }
+    nodes = [("shape", (1, 1, 1, 2, 3)), ("cube", "Reshape", "x", "shape"), ("both", "REF::P", "cube")]
+    first, second = (model_of(*nodes, ("n", n), ("y", "TupleGetItem", "both", "n"), primitives=[pool]) for n in (0, 1))
+    x = np.float32([[1, 5, 2], [3, 4, 6]])
+    assert loaded(first, tmp_path)(x).ravel().tolist() == [5, 6]
+    with pytest.raises(NotImplementedError, match="result 1 is read"):
+        loaded(second, tmp_path)(x)
 
 
 def test_a_branch(tmp_path, mode):

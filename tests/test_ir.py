@@ -81,7 +81,7 @@ def test_any_name_stays_text():
         ("axes=(1,)", "axes=(2,)", "line 3, column 18: reduce needs distinct axes"),
         ("axes=(1,)", "axes=" + "(" * 5000, "nests more than"),
         ("%x: f32", "%x: f31", "line 1, column 11: .* is not a tensor type"),
-        ("\n    return %1, %x", "", "expected a value"),
+        ("\n    return %1, %x", "", "has no return"),
         ("graph(", "version 2\ngraph(", "reads IR of version 1, not 2"),
     ],
 )

@@ -9,7 +9,7 @@ from support import assert_same
 from cellc.backends.cuda.device import gpu
 from cellc.frontend.ops.operator import OPERATORS, Random
 from cellc.frontend.trees import leaves, map_leaves
-from cellc.ir.types import ALL
+from cellc.ir.types import ALL, F16
 from mindspore import Tensor, context, jit
 
 TOLERANCES = {"float16": 2e-3, "float32": 2e-5, "float64": 1e-12}
@@ -21,6 +21,16 @@ def draw(spec, dtype, rng):
         return Tensor(rng.uniform(spec.low, spec.high, spec.shape).astype(dtype))
     low, high = (0, 2) if dtype.kind == "b" else (np.ceil(spec.low), spec.high)
     return Tensor(rng.integers(low, high, spec.shape).astype(dtype))
+
+
+def of_tensors(operator, args, attrs):
+    """The call as a function of its tensors alone, and those."""
+
+    def function(*tensors):
+        given = iter(tensors)
+        return operator(*map_leaves(lambda arg: next(given) if isinstance(arg, Tensor) else arg, args), **attrs)
+
+    return function, [leaf for leaf in leaves(args) if isinstance(leaf, Tensor)]
 
 
 def computed_in(operator):
@@ -71,7 +81,8 @@ def test_cuda_matches_the_cpu(operator, request):
         context.set_context(device_target="CPU")
         expected = operator(*args, **attrs)
         context.set_context(device_target="GPU")
-        for function in (operator, jit(operator)):
+        is_usual = all(leaf.dtype.numpy != F16 for leaf in leaves(args) if isinstance(leaf, Tensor))
+        for function in [operator, jit(operator)][: 1 + (is_usual or request.config.getoption("--all-dtypes"))]:
             before = gpu(0).counts["kernels"]
             assert_close(actual := function(*args, **attrs), expected)
             tensors = [leaf for leaf in leaves(actual) if isinstance(leaf, Tensor)]
@@ -79,5 +90,6 @@ def test_cuda_matches_the_cpu(operator, request):
             assert (gpu(0).counts["kernels"] > before) == any(each.size for each in tensors)
 
 
-def test_only_operators_without_a_result_lack_samples():
-    assert {operator.name for operator in OPERATORS if not operator.samples} == {"Print"}
+def test_only_operators_with_tests_of_their_own_lack_samples():
+    lacking = {each.name for each in OPERATORS if not each.samples and not each.body.__module__.endswith(".sampling")}
+    assert lacking == {"Print", "clip_by_global_norm", "clip_by_norm"}

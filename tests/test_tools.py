@@ -82,7 +82,7 @@ def test_compile_and_predict_from_each_kind_of_model(cli, weights, tmp_path):
     ms.export(nn.GraphCell(cellc.load("random.cellc")), "f32[8,20]", file_name="net", file_format="MINDIR")
     for model in (NET, ("net.py:Net", "-i", "x.npy"), ["net.ir"], ["net.mindir"], ["random.cellc"]):
         cli("compile", *model, "--checkpoint", "w.ckpt", "-o", "net.cellc")
-        cli("predict", "net.cellc", "x.npy", "-o", "y")
+        cli("predict", "net.cellc", "-o", "y", "x.npy")
         assert_same(np.load("y"), weights, 1e-4, 1e-7)
     assert "first.weight: f32[32,20]" in cli("compile", "net.ir", "-o", "bare.cellc")
 
@@ -106,6 +106,11 @@ def test_mistakes_with_files(cli, weights, tmp_path):
         (("predict", "net.cellc"), "needs one array for each input"),
         (("predict", "net.cellc", "x.npy", "-o", "a", "-o", "b"), "has 1 results"),
         (("predict", "x.npy", "x.npy"), "x.npy is not a cellc program"),
+        (("predict", "net.cellc", "x.npy", "-o", "x.npy"), "the command reads that file"),
+        (("compile", *NET, "-o", "net.py"), "should not end in .py"),
+        (("profile", *NET, "--trace", "w.ckpt"), "should not end in .ckpt"),
+        (("dump", "net.py:Net", "-i", "f32[8,21]"), "Dense expects 20 input features"),
+        (("dump", "net:Net"), "Write net.py:Net"),
         (("dump", "x.npy"), "not IR text"),
         (("dump", *NET, "-k", "9"), "there is no kernel '9'"),
         (("view", *NET, "-o", "a.png"), ".html, .svg or .dot"),
@@ -115,12 +120,21 @@ def test_mistakes_with_files(cli, weights, tmp_path):
     assert not (tmp_path / "a").exists()
 
 
+def test_arrays_that_are_named_in_part_are_refused(cli):
+    cellc.compile(lambda a, b: a - b, "f32[]", "f32[]").save("minus.cellc")
+    for names, printed in [("ba", "-1.0"), ("xy", "1.0"), ("bA", "not 'a'")]:
+        np.savez("in.npz", **dict(zip(names, np.float32([3, 2]), strict=True)))
+        assert printed in cli("predict", "minus.cellc", "in.npz", fails=names == "bA")
+
+
 def test_dump_explains_fusion(cli):
     assert cli("dump", *NET, "--why", "relu", "second") == (
         "ReLU [maximum] (net.py:10)\n  is not fused into Dense [matmul] in second (net.py:11)\n"
         "  because a matmul or convolution reads it from memory.\n"
     )
     assert cli("dump", *NET, "--why", "ReLU", "first").startswith("These are fused into one kernel")
+    assert cli("dump", *NET, "--why", "first", "second") == cli("dump", *NET, "--why", "relu", "second")
+    assert "line with 'net.py:1' in it" in cli("dump", *NET, "--why", "net.py:1")
     assert cli("dump", *NET, "--why").count("because") == 2
 
 
@@ -187,7 +201,8 @@ def test_a_programs_graph_is_a_networkx_graph():
 
 def test_profile(cli, tmp_path):
     cli("compile", *NET, "-o", "net.cellc")
-    for model in (NET, ["net.cellc"], (*NET, "--target", "cuda")):
+    (tmp_path / "net.ir").write_text(cli("dump", *NET))
+    for model in (NET, ["net.cellc"], ["net.ir"], (*NET, "--target", "cuda")):
         table = cli("profile", *model, "--runs", "3", "--trace", "trace.json")
         assert re.search(r"k0_matmul\S+( +[\d.,]+%?){4}  Dense in first \(net.py:10\)", table)
         events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]

@@ -383,7 +383,7 @@ def test_save_graphs_writes_each_stage(tmp_path):
         type("A/../Net", (Call,), {})(lambda x: x * Tensor(np.ones(999, np.float32)))(ONE)
     names = sorted(path.name for path in folder.iterdir())
     assert (len(names), names[0], names[3], names[-1]) == (
-        28, "A____Net_0.00_traced.ir", "A____Net_0.03_fold_tiles.ir", "A____Net_1.13_plan_memory.ir"
+        30, "A____Net_0.00_traced.ir", "A____Net_0.04_fold_tiles.ir", "A____Net_1.14_plan_memory.ir"
     )  # fmt: skip
     for path in folder.iterdir():
         assert "test_tracing.py:" in str(parse(path.read_text()))

@@ -5,24 +5,27 @@ This is the Python side: the table of steps, and the worker threads. `native_exe
 
 import contextlib
 import ctypes
+import itertools
 import os
 import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from ...ir.errors import ArgumentError, UnsupportedError, out_of_range
 from ..buffers import Array, aligned_bytes
-from ..steps import Executable, Kernel, Launch
+from ..steps import Copy, Executable, Jump, Kernel, Launch
 from . import objects
 from .target import Target
 
 MAX_BUFFERS = 1023  # of one kernel
 POOL_BYTES = 256
-FAULT_BYTES = 24  # after the arena, where a kernel reports a bad index
+TAIL_BYTES = 40  # after the arena: three words where a kernel reports a bad index, then where a paused call goes on
+PAUSED = -1
+STEP_COST = 200  # like a kernel's flops and bytes, in which a loop's fuel is counted
 SPINS = 4000  # about 0.1 ms. An idle worker spins for up to two such rounds, then sleeps
 
 
@@ -52,6 +55,7 @@ class Runtime(NamedTuple):
 
     run: objects.Object
     work: objects.Object
+    copy: objects.Object
 
 
 def thread_count() -> int:
@@ -110,16 +114,9 @@ def launcher(executable: Executable[CpuKernel]) -> Launch:
     with _pool_lock:
         _pools[:] = _pools or [_Pool(objects.load(runtime.work))]
     (pool,) = _pools
-    words = [pool.state.ctypes.data, pool.work, len(steps), arena_bytes, 0]
-    parallel = False
-    for kernel, places in steps:
-        if len(places) > MAX_BUFFERS:
-            raise UnsupportedError(f"A kernel may use {MAX_BUFFERS} buffers, but one needs {len(places)}.")
-        most = min(kernel.shares[0], kernel.shares[1] * pool.threads) if pool.threads > 1 else 1
-        parallel |= most > 1
-        words += [objects.load(kernel.binary), kernel.tasks, max(1, most), len(places)]
-        words += [word for place in places for word in place]
-    table = _as_table(words)
+    entries = _entries(executable, pool.threads)
+    words = [pool.state.ctypes.data, pool.work, len(steps), arena_bytes, 0, *itertools.chain(*entries)]
+    table, parallel = _as_table(words), any(function > 0 and shares > 1 for function, _, shares, *_ in entries)
     run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)(
         objects.load(runtime.run)
     )
@@ -137,14 +134,40 @@ def launcher(executable: Executable[CpuKernel]) -> Launch:
         try:
             arena = arenas.pop()
         except IndexError:
-            arena = aligned_bytes(arena_bytes + FAULT_BYTES)
-            arena[-FAULT_BYTES:] = 0
-        if failed := run(chosen, (arena, *passed), lasting):
-            _, index, size = arena[-FAULT_BYTES:].view(np.int64)
-            raise out_of_range(index, size).at(steps[failed - 1].kernel.origin)
+            arena = aligned_bytes(arena_bytes + TAIL_BYTES)
+            arena[-TAIL_BYTES:] = 0
+        while (failed := run(chosen, (arena, *passed), lasting)) == PAUSED:
+            pass  # a long loop comes up for air, so that Python can see Ctrl-C
+        if failed:
+            _, index, size = arena[-TAIL_BYTES:].view(np.int64)[:3]
+            raise out_of_range(index, size).at(cast(Kernel, steps[failed - 1].action).origin)
         arenas.append(arena)
 
     return launch
+
+
+def _entries(executable: Executable[CpuKernel], threads: int) -> list[list[int]]:
+    """For each step: its function, tasks, shares and number of places, and then those.
+
+    In the place of the first three, a jump has the fuel that it uses, negated, then its target's bytes and number.
+    """
+    steps, entries = executable.steps, []
+    starts = list(itertools.accumulate((8 * (4 + 3 * len(places)) for _, places in steps), initial=0))
+    costs = [each.flops + each.traffic if isinstance(each, Kernel) else 0 for each, _ in steps]
+    spent = list(itertools.accumulate((STEP_COST + cost for cost in costs), initial=0))
+    for number, (action, places) in enumerate(steps):
+        if len(places) > MAX_BUFFERS:
+            raise UnsupportedError(f"A kernel may use {MAX_BUFFERS} buffers, but one needs {len(places)}.")
+        match action:
+            case Jump(target):
+                head = -max(1, spent[number] - spent[target]), starts[target], target
+            case Copy(size):
+                head = objects.load(executable.runtime.copy), size, 1
+            case _:
+                most = min(action.shares[0], action.shares[1] * threads) if threads > 1 else 1
+                head = objects.load(action.binary), action.tasks, max(1, most)
+        entries.append([*head, len(places), *itertools.chain(*places)])
+    return entries
 
 
 def _as_table(words: list[int]) -> ctypes.c_void_p:

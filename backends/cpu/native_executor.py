@@ -11,13 +11,14 @@ from numba.core import cgutils
 
 from ..lanes import INT64, Lanes, builder, call
 from ..toolchain import expose
-from .executor import MAX_BUFFERS
+from .executor import MAX_BUFFERS, PAUSED
 from .target import host
 
 # The pool's state. What threads write at different times lies on different cache lines.
 UNCLAIMED, FUNCTION, ARGS, TASKS, SHARES = 0, 8, 16, 24, 32  # UNCLAIMED is `front << 32 | back`
 FINISHED = 64
 OWNED = 128
+FUEL = 1 << 30  # of a call, before it pauses: about a tenth of a second
 
 # Addresses are read from the objects, because asking NumPy for one costs more than a small kernel.
 TUPLE_ITEMS = tuple.__basicsize__
@@ -57,6 +58,17 @@ def invoke(function: Lanes, a: Lanes, b: Lanes, c: Lanes) -> None:
 
 
 @expose
+def peek_byte(address: Lanes) -> Any:
+    return builder().zext(builder().load(builder().inttoptr(address.first(), ir.IntType(8).as_pointer())), INT64)
+
+
+@expose
+def copy_bytes(target: Lanes, source: Lanes, size: Lanes) -> None:
+    to, start = (builder().inttoptr(each.first(), ir.IntType(8).as_pointer()) for each in (target, source))
+    cgutils.raw_memcpy(builder(), to, start, size.first(), 1)
+
+
+@expose
 def pause() -> None:
     if host().triple.startswith("x86_64"):
         call("llvm.x86.sse2.pause", ir.VoidType())
@@ -87,13 +99,18 @@ def work(pool: int, spins: int, from_front: int) -> None:
             idle = 0
 
 
+def copy(args: int, _: int, size: int) -> None:
+    copy_bytes(peek(args + 16), peek(args + 8), size)
+
+
 def run(table: int, passed: int, lasting: int) -> int:
-    """See `executor.launcher` for the table. While another caller owns the pool, this one works alone."""
+    """See `executor._entries` for the table. While another caller owns the pool, this one works alone."""
     pool, args = peek(table), argument_room()
     fault = peek(peek(passed + TUPLE_ITEMS) + ARRAY_DATA) + peek(table + 24)
     poke(args, fault)
-    clock, entry, owner, failed = peek(table + 32), table + 40, 0, 0
-    for step in range(peek(table + 16)):
+    clock, entry, step = peek(table + 32), table + 40 + peek(fault + 24), peek(fault + 32)
+    owner, failed, spent = 0, 0, 0
+    while step < peek(table + 16) and failed == 0:
         if clock:
             invoke(clock, step, 0, 0)
         function, tasks, shares, buffers = peek(entry), peek(entry + 8), peek(entry + 16), peek(entry + 24)
@@ -102,6 +119,12 @@ def run(table: int, passed: int, lasting: int) -> int:
             array = peek((lasting if peek(entry) else passed) + TUPLE_ITEMS + 8 * peek(entry + 8))
             poke(args + 8 + 8 * number, peek(array + ARRAY_DATA) + peek(entry + 16))
             entry += 24
+        step += 1
+        if function < 0:
+            if buffers == 0 or peek_byte(peek(args + 8)) == 0:
+                entry, step, spent = table + 40 + tasks, shares, spent - function
+                failed = PAUSED if spent > FUEL else 0
+            continue
         if shares > 1 and owner == 0:
             owner = swap(pool + OWNED, 0, 1)
         if shares > 1 and owner:
@@ -117,8 +140,9 @@ def run(table: int, passed: int, lasting: int) -> int:
         else:
             invoke(function, args, 0, tasks)
         if peek(fault):
-            failed = step + 1
-            break
+            failed = step
+    poke(fault + 24, entry - table - 40 if failed else 0)
+    poke(fault + 32, step if failed else 0)
     if clock:
         invoke(clock, -1, 0, 0)
     if owner:

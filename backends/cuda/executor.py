@@ -9,7 +9,7 @@ import numpy as np
 
 from ...ir.errors import out_of_range
 from ...ir.types import ALIGNMENT, U8, U64
-from ..steps import Executable, Kernel
+from ..steps import Copy, Executable, Jump, Kernel
 from .binaries import Binary
 from .cublas import Gemm
 from .device import Device, DeviceArray, Resource
@@ -52,7 +52,9 @@ class Launcher:
     def __init__(self, executable: Executable[CudaKernel]) -> None:
         steps, arena_bytes = executable.steps, executable.arena_bytes
         self.steps, self.device = steps, cast(Device, executable.target.memory)
-        self.checking = [step.kernel for step in steps if step.kernel.checks]
+        self.checking = [action for action, _ in steps if isinstance(action, CudaKernel) and action.checks]
+        self.kernels = sum(isinstance(action, CudaKernel) for action, _ in steps)
+        self.replays = self.kernels >= WORTH_A_GRAPH and not any(isinstance(action, Jump) for action, _ in steps)
         self.faults_at, self.arena_bytes = arena_bytes, arena_bytes + 8 * FAULT_WORDS * len(self.checking)
         assert arena_bytes % ALIGNMENT == 0
         self.graphs: dict[tuple[int, ...], Resource | None] = {}  # None for addresses that have come up once
@@ -60,18 +62,23 @@ class Launcher:
         # Every argument of every kernel is one of a call's addresses, or zero, plus a number that is known now.
         sources, offsets, starts = [], [], []
         fault = arena_bytes
-        for kernel, places in steps:
+        for action, places in steps:
+            checks, numbers = (action.checks, action.numbers) if isinstance(action, CudaKernel) else (False, ())
             starts.append(len(sources))
             sources += [-1 - place.number if place.lasting else 1 + place.number for place in places]
-            sources += [1] * kernel.checks + [0] * len(kernel.numbers)
-            offsets += [*(place.offset for place in places), *[fault] * kernel.checks, *kernel.numbers]
-            fault += 8 * FAULT_WORDS * kernel.checks
+            sources += [1] * checks + [0] * len(numbers)
+            offsets += [*(place.offset for place in places), *[fault] * checks, *numbers]
+            fault += 8 * FAULT_WORDS * checks
         self.sources, self.offsets = np.array(sources, np.intp), np.array(offsets, U64)
         self.arguments = np.zeros(len(sources), U64)
         self.pointers = self.arguments.ctypes.data + 8 * np.arange(len(sources), dtype=U64)
-        self._launches = [self._prepare(step.kernel, start) for step, start in zip(steps, starts, strict=True)]
+        self._starts = starts
+        self._launches = [self._prepare(step.action, start) for step, start in zip(steps, starts, strict=True)]
 
-    def _prepare(self, kernel: CudaKernel, start: int) -> Callable[[int | None], None]:
+    def _prepare(self, kernel: CudaKernel | Copy | Jump, start: int) -> Callable[[int | None], None]:
+        if isinstance(kernel, Copy | Jump):
+            ends, copy = self.arguments[start : start + 2], self.device.driver.cuMemcpyDtoDAsync_v2
+            return lambda stream: copy(*ends[::-1].tolist(), kernel[0], stream)
         if gemm := kernel.gemm:
             cublas, addresses = self.device.cublas, self.arguments[start : start + 3]
             assert cublas
@@ -88,26 +95,38 @@ class Launcher:
         with device.lock, device as driver:
             if self.checking:
                 driver.cuMemsetD8Async(arena.address + self.faults_at, 0, arena.nbytes - self.faults_at, LEGACY_STREAM)
-            if len(self.steps) >= WORTH_A_GRAPH and not clock and (graph := self._graph(addresses)):
+            if self.replays and not clock and (graph := self._graph(addresses)):
                 driver.cuGraphLaunch(*graph.args, LEGACY_STREAM)
-                device.counts["replays"] += 1
+                device.counts.update(replays=1, kernels=self.kernels)
             else:
-                self._queue(addresses, LEGACY_STREAM, clock)
-            device.counts["kernels"] += len(self.steps)
+                device.counts["kernels"] += self._queue(addresses, LEGACY_STREAM, arena, clock)
         if self.checking:
             self._raise_first_fault(arena)
 
-    def _queue(self, addresses: tuple[int, ...], stream: int | None, clock: Any = None) -> None:
-        """The driver copies a kernel's arguments as it is launched."""
+    def _queue(self, addresses: tuple[int, ...], stream: int | None, arena: Any = None, clock: Any = None) -> int:
+        """Returns the number of kernels. The driver copies a kernel's arguments as it is launched."""
         np.add(np.array(addresses, U64)[self.sources], self.offsets, out=self.arguments)
-        for number, launch in enumerate(self._launches):
+        number = launched = 0
+        while number < len(self.steps):
+            action, places = self.steps[number]
             if clock:
                 self.device.synchronize()
                 clock(number)
-            launch(stream)
+            if isinstance(action, Jump):
+                number = number + 1 if places and self._holds(number, arena) else action.target
+            else:
+                self._launches[number](stream)
+                number, launched = number + 1, launched + isinstance(action, CudaKernel)
         if clock:
             self.device.synchronize()
             clock(-1)
+        return launched
+
+    def _holds(self, jump: int, arena: DeviceArray) -> bool:
+        """The host decides, so it waits for the GPU. A loop must not go on after a bad index."""
+        if self.checking:
+            self._raise_first_fault(arena)
+        return bool(np.asarray(DeviceArray(self.device, int(self.arguments[self._starts[jump]]), (), U8, None)))
 
     def _graph(self, addresses: tuple[int, ...]) -> Resource | None:
         """A graph fixes its addresses. Those of a loop's calls repeat, since the pool gives back what was freed."""

@@ -12,7 +12,7 @@ from ...ir.drawing.placement import place
 from ...ir.drawing.svg import FILLS
 from ...ir.errors import Origin
 from ...ir.graph import INPUT, Graph, Node
-from ...ir.primitives import FUSED
+from ...ir.primitives import FUSED, fused_nodes
 from ...ir.printer import Printer
 
 CONTEXT_LINES = 4
@@ -34,10 +34,10 @@ class Page:
         self.last_text = text
 
     def add_kernels(self, graph: Graph, kernels: Sequence[Kernel]) -> None:
-        nodes = graph.ordered(FUSED)
+        nodes = fused_nodes(graph)
         for kernel in kernels:
             node = nodes[kernel.node]
-            origins = {self.origins.get(each.origin) for each in node.attrs["body"].operations() if each.origin.line}
+            origins = {self.origins.get(each.origin) for each in node.attrs["body"].operations() if any(each.origin)}
             self.kernels.append(
                 {"name": kernel.name, "source": kernel.source, "fused": self.fused[node], "origins": list(origins)}
             )

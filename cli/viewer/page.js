@@ -111,8 +111,8 @@ function select(box) {
   const parts = [element("h2", "", box.title), element("pre", "wrapped", box.text ?? box.subtitle)];
   for (const why of new Set(box.why)) parts.push(element("p", "why", `Its result is stored, because ${why}.`));
   const origin = box.kind !== "cell" && data.origins[[...walk(box)].find((each) => "origin" in each)?.origin];
-  if (origin?.place) {
-    parts.push(element("h2", "", `${origin.operator}${origin.scope && ` in ${origin.scope}`}, ${origin.place}`));
+  if (origin?.place || origin?.operator) {
+    parts.push(element("h2", "", `${origin.operator}${origin.scope && ` in ${origin.scope}`}${origin.place && `, ${origin.place}`}`));
     if (origin.lines.length) parts.push(excerpt(origin));
   }
   const kernels = kernelsOf(box);

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from ...ir.errors import UnsupportedError
+from ..control.staging import choose
 from ..dtype import TYPES
 from ..ops import activations, arithmetic, normalization, products, reductions, shapes, windows
 from ..ops.arguments import only_default
@@ -54,6 +56,26 @@ def _layer_norm(x: Tensor, shape: Any, weight: Any, bias: Any, eps: float) -> tu
     return y, mean, arithmetic.rsqrt(variance + eps)
 
 
+class _FirstResult(dict[int, Tensor]):
+    def __missing__(self, number: int) -> Tensor:
+        raise UnsupportedError(f"gives only the first result of this MINDIR operator, but result {number} is read.")
+
+
+def _max_pool3d(x: Tensor, *, ksize: Any, strides: Any, pads: Any, dilation: Any, ceil_mode: bool) -> _FirstResult:
+    return _FirstResult({0: windows.max_pool(x, ksize, strides, "pad", pads, dilation, ceil_mode)})
+
+
+def _group_norm(x: Tensor, groups: int, gamma: Tensor, beta: Tensor, eps: float) -> _FirstResult:
+    return _FirstResult({0: normalization.group_norm(x, groups, gamma, beta, eps)})
+
+
+def _pad(
+    x: Tensor, widths: Any, value: Any = None, *, mode: str = "constant", paddings_contiguous: bool = True
+) -> Tensor:
+    only_default(paddings_contiguous=(paddings_contiguous, True))
+    return shapes.pad(x, widths, {"edge": "replicate"}.get(mode, mode), None if value is None else value.item())
+
+
 _OWN: dict[str, Callable[..., Any]] = {
     "MakeTuple": lambda *items: items,
     "make_list": lambda *items: items,
@@ -64,7 +86,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     "Depend": lambda value, *_: value,
     "Load": lambda parameter, *_: parameter.snapshot(),
     "Partial": partial,
-    "Switch": lambda condition, yes, no: yes if condition else no,
+    "Switch": lambda condition, yes, no: lambda *args: choose(condition, lambda: yes(*args), lambda: no(*args)),
     "ReduceSum": _reduce_sum,
     "SumExt": lambda x, axis, keep_dims, dtype: reductions.sum_of(x, axis, keep_dims, dtype=dtype),
     "MeanExt": _mean,
@@ -81,6 +103,14 @@ _OWN: dict[str, Callable[..., Any]] = {
     "GeluExt": activations.gelu,
     "Conv2DExt": _conv2d,
     "Conv3D": _conv3d,
+    "AdaptiveAvgPool2D": lambda x, output_size: windows.adaptive_avg_pool2d(
+        x, [None if n < 0 else n for n in output_size]
+    ),
+    "MaxPool3DWithArgmax": _max_pool3d,
+    "GroupNorm": _group_norm,
+    "ClampScalar": arithmetic.clamp,
+    "ClampTensor": arithmetic.clamp,
+    "PadV3": _pad,
     "LayerNormExt": _layer_norm,
 }
 

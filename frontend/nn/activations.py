@@ -4,13 +4,16 @@ from typing import Any
 
 from ...ir.errors import ArgumentError
 from ..cell import Cell
+from ..dtype import Type, float32
+from ..initializer import initializer
 from ..ops import activations, arithmetic
 from ..origins import user_origin
+from ..parameter import Parameter
 from ..tensor import Tensor
 
 __all__ = [
-    "ELU", "GELU", "HSigmoid", "HSwish", "LeakyReLU", "LogSoftmax", "ReLU", "ReLU6", "SiLU", "Sigmoid", "Softmax",
-    "Tanh", "get_activation",
+    "ELU", "GELU", "HSigmoid", "HSwish", "LeakyReLU", "LogSoftmax", "PReLU", "ReLU", "ReLU6", "SiLU", "Sigmoid",
+    "Softmax", "Tanh", "get_activation",
 ]  # fmt: skip
 
 
@@ -47,6 +50,15 @@ class HSigmoid(_Activation):
 
 class HSwish(_Activation):
     function = activations.hardswish
+
+
+class PReLU(Cell):
+    def __init__(self, channel: int = 1, w: Any = 0.25, dtype: Type = float32) -> None:
+        super().__init__()
+        self.w = Parameter(initializer(Tensor(w, dtype) if isinstance(w, list | Tensor) else w, channel, dtype), "a")
+
+    def construct(self, x: Tensor) -> Tensor:
+        return activations.prelu(x, self.w.astype(x.dtype))
 
 
 class GELU(Cell):

@@ -3,18 +3,16 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from ...ir.errors import ArgumentError
 from ...ir.types import Shape
 from ..cell import Cell
 from ..dtype import Type, float32
 from ..initializer import Uniform, initializer
-from ..ops import arithmetic, indexing, products, shapes
+from ..ops import indexing, products, sampling, shapes
 from ..ops.arguments import one_of, positive
 from ..origins import blaming
 from ..parameter import Parameter
-from ..tensor import Tensor, active_trace
+from ..tensor import Tensor
 from .activations import get_activation
 
 __all__ = ["Dense", "Dropout", "Embedding", "Flatten", "Identity", "Pad"]
@@ -97,10 +95,7 @@ class Dropout(Cell):
     def construct(self, x: Tensor) -> Tensor:
         if not self.training or (fraction := self._kept_fraction()) == 1:
             return x
-        kept = Tensor(np.random.random(x.shape) < fraction)
-        if trace := active_trace():
-            trace.draws(kept)
-        return arithmetic.select(kept, x / fraction, 0)
+        return sampling.dropout(x, 1 - fraction)
 
 
 class Flatten(Cell):

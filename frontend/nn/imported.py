@@ -5,15 +5,16 @@ from typing import Any
 
 from ...backends.program import Model, Program
 from ...ir.errors import ArgumentError, ArgumentTypeError, ShapeError
-from ...ir.graph import Value
-from ...ir.primitives import CONST
+from ...ir.graph import Graph, Node, Value
+from ...ir.primitives import COND, CONST, WHILE, WITH_GRADIENT
 from ...ir.printer import input_names
 from ..cell import Cell
+from ..control.staging import choose, repeat
 from ..files.checkpoints import fitted
 from ..ops.arguments import only_default
 from ..origins import blaming
 from ..parameter import Parameter, ParameterTuple
-from ..tensor import Tensor, apply, constant, untracked
+from ..tensor import Tensor, apply, constant, untracked, without_gradient
 
 __all__ = ["GraphCell"]
 
@@ -61,13 +62,28 @@ class _Replay:
             if found != expected:
                 raise ShapeError(f"takes ({', '.join(map(str, expected))}), but got ({', '.join(map(str, found))}).")
         inputs = [*args, *(parameters[number].snapshot() for number in self.reads)]
-        values: dict[Value, Tensor] = dict(zip(self.graph.inputs, inputs, strict=True))
-        for node in self.graph.ordered():
-            if node.prim is CONST:
-                values[node.result] = constant(node.attrs["value"], node.result.dtype)
-            else:
-                values[node.result] = apply(node.prim, *map(values.__getitem__, node.operands), **node.attrs)
-        outputs = [values[output] for output in self.graph.outputs]
+        outputs = _run(self.graph, inputs)
         for number in reversed(self.updates):
             parameters[number].assign(outputs.pop())
         return outputs[0] if self.single else tuple(outputs)
+
+
+def _run(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+    values: dict[Value, Tensor] = dict(zip(graph.inputs, inputs, strict=True))
+    for node in graph.ordered():
+        values.update(zip(node.results, _call(node, [values[operand] for operand in node.operands]), strict=True))
+    return [values[output] for output in graph.outputs]
+
+
+def _call(node: Node, operands: list[Tensor]) -> Sequence[Tensor]:
+    attrs, count = node.attrs, len(node.results)
+    if node.prim is CONST:
+        return [constant(attrs["value"], node.result.dtype)]
+    if node.prim is COND:
+        return choose(operands[0], *(lambda body=body: _run(body, operands[1:]) for body in node.bodies()))
+    if node.prim is WHILE:
+        state, fixed = operands[: 1 + count], operands[1 + count :]
+        return repeat(lambda state: state[0], lambda state: _run(attrs["body"], state[1:] + fixed), state)[1:]
+    if node.prim is WITH_GRADIENT:
+        return list(map(without_gradient, operands[:count])) if count == len(operands) else operands[:count]
+    return [apply(node.prim, *operands, **attrs)]

@@ -4,11 +4,13 @@ import math
 from typing import Any
 
 from ...ir.types import FLOATS, NUMBERS
-from ..tensor import Tensor
+from ..tensor import Tensor, with_gradient_of
 from .arguments import one_of
 from .arithmetic import clamp, erf, exp, expm1, log, log1p, maximum, minimum, select, tanh
 from .operator import Random, Sample, operator
+from .products import per_channel
 from .reductions import reduce
+from .shapes import zeros_like
 
 ONE = Sample(Random(3, 37))
 ROWS = Sample(Random(5, 37)), Sample(Random(3, 4, 20), axis=1)
@@ -16,17 +18,23 @@ ROWS = Sample(Random(5, 37)), Sample(Random(3, 4, 20), axis=1)
 
 @operator("ReLU relu .relu", ONE, dtypes=NUMBERS)
 def relu(input: Tensor) -> Tensor:
-    return maximum(input, 0)
+    """Its gradient at 0 is 0."""
+    return with_gradient_of(maximum(input, 0), lambda: select(input > 0, input, 0))
 
 
 @operator("ReLU6 relu6", ONE, dtypes=NUMBERS)
 def relu6(x: Tensor) -> Tensor:
-    return clamp(x, 0, 6)
+    return with_gradient_of(clamp(x, 0, 6), lambda: select((x > 0) & (x <= 6), x, 0))
 
 
 @operator("leaky_relu", ONE, dtypes=FLOATS, wide=True)
 def leaky_relu(input: Tensor, alpha: float = 0.2) -> Tensor:
     return select(input < 0, input * alpha, input)
+
+
+@operator("PReLU prelu", Sample(Random(2, 3, 7), Random(3)), Sample(Random(7), Random(1)), dtypes=FLOATS, wide=True)
+def prelu(x: Tensor, weight: Tensor) -> Tensor:
+    return select(x > 0, x, x * (weight.reshape(()) if weight.size == 1 else per_channel(x, weight)))
 
 
 @operator("Elu elu", ONE, dtypes=FLOATS, wide=True)
@@ -36,12 +44,13 @@ def elu(input_x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 @operator("Sigmoid sigmoid .sigmoid", ONE, dtypes=FLOATS, wide=True)
 def sigmoid(input: Tensor) -> Tensor:
-    return 1 / (1 + exp(-input))
+    """The gradient of this formula would be inf / inf far to the left."""
+    return with_gradient_of(1 / (1 + exp(-input)), lambda: 0.5 * tanh(0.5 * input))
 
 
 @operator("SiLU silu", ONE, dtypes=FLOATS, wide=True)
 def silu(input: Tensor) -> Tensor:
-    return input / (1 + exp(-input))
+    return with_gradient_of(input / (1 + exp(-input)), lambda: input * sigmoid(input))
 
 
 @operator("HSigmoid hardsigmoid", ONE, dtypes=FLOATS, wide=True)
@@ -56,7 +65,8 @@ def hardswish(input: Tensor) -> Tensor:
 
 @operator("Softplus", ONE, dtypes=FLOATS, wide=True)
 def softplus(input: Tensor) -> Tensor:
-    return relu(input) + log1p(exp(-abs(input)))
+    positive = input > 0  # unlike `abs` and `relu`, one side's formula has the right gradient at 0 too
+    return select(positive, input, 0) + log1p(exp(select(positive, -input, input)))
 
 
 @operator("GeLU Gelu", ONE, dtypes=FLOATS, wide=True)
@@ -73,8 +83,9 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
 
 
 def _shifted(logits: Tensor, axis: Any) -> Tensor:
-    """The shift keeps exp finite, and cancels in the result."""
-    return logits - reduce("maximum", logits, axis, keep_dims=True) if logits.size else logits
+    """The shift keeps exp finite, and cancels in the result, so it needs no gradient."""
+    shift = reduce("maximum", logits, axis, keep_dims=True) if logits.size else logits
+    return logits - with_gradient_of(shift, lambda: zeros_like(shift))
 
 
 @operator("Softmax softmax .softmax", *ROWS, dtypes=FLOATS, wide=True)

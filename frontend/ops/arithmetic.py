@@ -10,7 +10,7 @@ from ...ir.primitive import Primitive
 from ...ir.primitives.checks import listed
 from ...ir.types import ALL, BITS, BOOL, F16, F32, F64, FLOATS, I32, I64, NUMBERS, DType
 from ..dtype import TYPES, pytype_to_dtype, to_numpy
-from ..tensor import Tensor, apply, as_dtype
+from ..tensor import Tensor, apply, as_dtype, with_gradient_of
 from .arguments import one_of
 from .calling import Compared, Promoted, Tensors
 from .operator import Operator, Random, Sample, operator
@@ -213,12 +213,19 @@ def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
     return select(mask, cast(value, input.dtype), input)
 
 
+def _clamped_by_choice(x: Tensor, low: Any, high: Any) -> Tensor:
+    """At a bound, this gives x the whole gradient."""
+    x = x if low is None else select(x < low, low, x)
+    return x if high is None else select(x > high, high, x)
+
+
 @operator("clamp clip clip_by_value .clamp .clip", Sample(Random(40), 1, 3), dtypes=NUMBERS)
 def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
     if min is None and max is None:
         raise ArgumentError("needs a lower bound, an upper bound or both.")
     result = input if min is None else maximum(input, min)
     result = result if max is None else minimum(result, max)
+    result = with_gradient_of(result, lambda: _clamped_by_choice(input, min, max))
     return as_dtype(result, input.dtype.numpy) if input.dtype.numpy in FLOATS else result
 
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from ...ir.errors import ArgumentError, ArgumentTypeError
 from ...ir.primitives.checks import common_dtype
-from ...ir.types import ALL, F32, extremes
+from ...ir.types import ALL, F32, F64, I64, extremes
 from ..dtype import of_scalar, promote, promote_with_scalar
+from ..numbers import Number, plain
 from ..tensor import Tensor, as_dtype, constant
 
 # A parameter annotated `Tensor` must be one. These ask for more:
@@ -71,6 +72,9 @@ class Convention:
             bound = self.signature.bind(*args[:count], *args[count + len(extra) :], **extra, **named)
         except TypeError as error:
             raise ArgumentTypeError(f"was called wrongly: {error}.") from None
+        bound.arguments.update(
+            {each.name: plain(bound.arguments[each.name]) for each in self.attributes if each.name in bound.arguments}
+        )
         bound.apply_defaults()
         self.check_attributes(bound.kwargs)
         return list(bound.args), bound.kwargs
@@ -106,8 +110,13 @@ def promote_all(operands: Sequence[Any], exact: bool = False) -> list[Tensor]:
     for number in numbers:
         if not isinstance(number, int | float):
             raise _not_a_tensor("Tensors or numbers", number)
-    dtypes = [value._data.dtype for value in values if isinstance(value, Tensor)] or [of_scalar(numbers[0])]
-    dtype = reduce(promote_with_scalar, numbers, reduce(promote, dtypes))
+    dtypes = [value._data.dtype for value in values if isinstance(value, Tensor) and type(value) is not Number]
+    varying = [value._data.dtype for value in values if type(value) is Number]
+    if varying and not dtypes:  # among Python's numbers, a float has 64 bits
+        dtypes = varying + [F64 for number in numbers if isinstance(number, float)]
+    like = numbers + [dtype.type(0).item() for dtype in varying]
+    dtype = reduce(promote_with_scalar, like, reduce(promote, dtypes or [of_scalar(numbers[0])]))
+    dtype = I64 if exact and varying and dtype.kind in "iu" and dtype.itemsize < 8 else dtype
     if exact and numbers:
         lowest, highest = extremes(dtype)
         if any(number < lowest or number > highest for number in numbers):

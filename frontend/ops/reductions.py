@@ -9,7 +9,7 @@ import numpy as np
 from ...ir import primitives as prims
 from ...ir.types import ALL, BOOL, FLOATS, I32, I64, NUMBERS, DType
 from ..dtype import TYPES, to_numpy
-from ..tensor import Tensor, apply, as_dtype
+from ..tensor import Tensor, apply, as_dtype, with_gradient_of
 from .arguments import as_axes, as_axis
 from .arithmetic import equal, isnan, real_div, select, sqrt, square
 from .operator import Operator, Random, Sample, operator
@@ -103,7 +103,11 @@ def _extreme(op: str, x: Tensor, axis: Any, keep_dims: bool) -> tuple[Tensor, Te
     size, best = x.shape[axis], reduce(op, x, axis, keep_dims=True)
     numbers = as_dtype(positions(size, axis, x.ndim), I32 if size < 2**31 else I64)
     first = reduce("minimum", select(equal(x, best) | isnan(x), numbers, size), axis, keep_dims)
-    return as_dtype(first, I64), reshape(best, first.shape)
+
+    def at_the_position() -> Tensor:
+        return reduce("add", select(equal(numbers, reshape(first, best.shape)), x, 0), axis, keep_dims)
+
+    return as_dtype(first, I64), with_gradient_of(reshape(best, first.shape), at_the_position)
 
 
 def _define_extreme(op: str, short: str, position_dtype: DType) -> None:

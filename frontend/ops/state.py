@@ -7,7 +7,8 @@ from ...ir.errors import ArgumentTypeError, ShapeError
 from ...ir.types import ALL, NUMBERS, DType
 from ..dtype import is_narrowing
 from ..parameter import Parameter
-from ..tensor import Tensor, as_dtype
+from ..tensor import Tensor, as_dtype, without_gradient
+from ..trees import map_leaves
 from .calling import promote_all
 from .operator import Operator, Random, Sample, operator
 from .shapes import identity, reshape
@@ -39,6 +40,11 @@ assign_sub = _assignment("AssignSub assign_sub", NUMBERS, lambda old, value: old
 def depend(value: Any, expr: Any) -> Any:
     """Effects happen in program order anyway."""
     return identity(value) if isinstance(value, Tensor) else value
+
+
+@operator("StopGradient stop_gradient", Sample(Random(3)))
+def stop_gradient(value: Any) -> Any:
+    return map_leaves(lambda leaf: identity(without_gradient(leaf)) if isinstance(leaf, Tensor) else leaf, value)
 
 
 @operator("Print print_")

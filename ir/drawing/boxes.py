@@ -66,7 +66,7 @@ def _in_scopes(graph: Graph, nodes: Sequence[Node], depth: int) -> list[Box]:
 
     def key(node: Node) -> object:
         path = node.origin.scope.split(".") if node.origin.scope else []
-        return path[depth] if depth < len(path) else node if node.bodies() or not node.origin.line else node.origin
+        return path[depth] if depth < len(path) else node if node.bodies() or not any(node.origin) else node.origin
 
     boxes = []
     for name, run in ((name, list(run)) for name, run in groupby(nodes, key)):

@@ -1,6 +1,7 @@
 """Every primitive, by family. Importing this package fills `PRIMITIVES`."""
 
 from .contraction import *  # noqa: F403
+from .control import *  # noqa: F403
 from .elementwise import *  # noqa: F403
 from .indexing import *  # noqa: F403
 from .movement import *  # noqa: F403

@@ -13,7 +13,7 @@ from ..primitive import Kind, Primitive
 from ..types import TensorType, type_of
 
 
-def _body_types(operands: Sequence[TensorType], body: Graph) -> list[TensorType]:
+def body_types(operands: Sequence[TensorType], body: Graph) -> list[TensorType]:
     expected = [value.type for value in body.inputs]
     if list(operands) != expected:
         raise IRError(
@@ -29,7 +29,7 @@ def _fused_type(
     orders: tuple[Any, ...] = (),
     offsets: tuple[Any, ...] = (),
 ) -> list[TensorType]:
-    results = _body_types(operands, body)
+    results = body_types(operands, body)
     if orders and [sorted(order) for order in orders] != [list(range(result.rank)) for result in results]:
         raise IRError(f"needs a permutation of each result's axes, but got {orders}.")
     return results
@@ -55,4 +55,4 @@ CONST = Primitive(
 FUSED = Primitive("fused", Kind.STRUCTURE, _fused_type, _run_body)
 
 # Work on weights alone, such as packing. It runs when a weight has changed, not on every call.
-PREPARE = Primitive("prepare", Kind.STRUCTURE, lambda *operands, body: _body_types(operands, body), _run_body)
+PREPARE = Primitive("prepare", Kind.STRUCTURE, lambda *operands, body: body_types(operands, body), _run_body)

@@ -1,0 +1,77 @@
+"""Finds one type for what two ways through a branch or loop leave in a variable."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...ir.graph import Value
+from ...ir.primitives import BROADCAST, CAST, CONST
+from ...ir.types import BOOL, F64, I64, TensorType
+from ..dtype import is_narrowing
+from ..numbers import Number
+from ..parameter import Parameter
+from ..signature import PLAIN_VALUES
+from ..tensor import Tensor, wrap
+from ..trace import CannotStage, Trace
+from ..trees import leaves, map_leaves
+
+UNBOUND, UNSET = object(), object()  # a variable without a value; one whose value will not be read
+_WIDE = {bool: BOOL, int: I64, float: F64}
+
+
+class Kind(NamedTuple):
+    """A Python number that varies is a Number."""
+
+    type: TensorType
+    is_number: bool
+
+    def tensor(self, value: Value) -> Tensor:
+        return Number.of(wrap(value)) if self.is_number else wrap(value)
+
+
+def paired(name: str, a: Any, b: Any) -> tuple[Any, list[tuple[Any, Any]]]:
+    """The structure of both, and their leaves side by side."""
+    if a is UNBOUND or b is UNBOUND:
+        raise CannotStage(f"{name} is not assigned on every path")
+    a, b = (map_leaves(lambda _: UNSET, other) if own is UNSET else own for own, other in ((a, b), (b, a)))
+    if map_leaves(lambda _: None, a) != map_leaves(lambda _: None, b):
+        raise CannotStage(f"{name} has another structure on each path")
+    return a, list(zip(leaves(a), leaves(b), strict=True))
+
+
+def is_same(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and isinstance(a, PLAIN_VALUES) and repr(a) == repr(b))
+
+
+def kind_of(leaf: Any) -> Kind | None:
+    if isinstance(leaf, Tensor):
+        return Kind(leaf.ir_type, isinstance(leaf, Number))
+    fits = type(leaf) in _WIDE and (type(leaf) is not int or abs(leaf) < 2**63)
+    return Kind(TensorType(_WIDE[type(leaf)], ()), True) if fits else None
+
+
+def join(name: str, a: Any, b: Any, copies_parameters: bool) -> Kind:
+    """For leaves that are not the same."""
+    given = [each for each in (a, b) if each is not UNSET]
+    if not copies_parameters and any(isinstance(each, Parameter) for each in given):
+        raise CannotStage(f"{name} is a Parameter on one path only; its `.value()` would do")
+    kinds = sorted(filter(None, map(kind_of, given)), key=lambda kind: (kind.is_number, kind.type.dtype.kind != "f"))
+    if len(kinds) == len(given):
+        wide, other = kinds[0], kinds[-1]
+        widens = other.is_number and not wide.type.dims and not is_narrowing(other.type.dtype, wide.type.dtype)
+        if wide.type == other.type or (widens and BOOL not in (wide.type.dtype, other.type.dtype)):
+            return wide
+    raise CannotStage(f"{name} is {_described(a)} on one path and {_described(b)} on another")
+
+
+def _described(leaf: Any) -> str:
+    return "unset" if leaf is UNSET else str(leaf.ir_type) if type(leaf) is Tensor else f"a {type(leaf).__name__}"
+
+
+def as_value(trace: Trace, leaf: Any, type: TensorType, held: dict[int, Value]) -> Value:
+    """`held` has the values that tensors had when their path ended."""
+    if not isinstance(leaf, Tensor):
+        number = trace.record(CONST, (), {"value": np.array(0 if leaf is UNSET else leaf).astype(type.dtype)})
+        return trace.record(BROADCAST, (number,), {"shape": type.shape}) if type.dims else number
+    value = held.get(id(leaf)) or trace.value_of(leaf)
+    return value if value.dtype == type.dtype else trace.record(CAST, (value,), {"dtype": type.dtype})

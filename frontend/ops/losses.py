@@ -1,0 +1,169 @@
+"""Losses, and the clipping of gradients."""
+
+from typing import Any
+
+from ...ir import primitives as prims
+from ...ir.errors import ArgumentError, ShapeError
+from ...ir.types import FLOATS, I32, computed_as
+from ..tensor import Tensor, apply, as_dtype, without_gradient
+from ..trees import leaves, map_leaves
+from .activations import log_softmax, softplus
+from .arguments import one_of
+from .arithmetic import equal, log, maximum, not_equal, select, sqrt, square
+from .calling import Promoted
+from .indexing import checked
+from .operator import Random, Sample, operator
+from .reductions import reduce, reduce_mean, reduce_sum
+from .shapes import expand_dims, positions, reshape
+
+PAIR = Random(4, 7), Random(4, 7)
+CHANCES = Random(4, 7, low=0.1, high=0.9)
+CLASSES = Random(4, dtype=I32, low=0, high=7)
+REDUCTIONS = ("none", "mean", "sum")
+
+
+def reduced(losses: Tensor, reduction: Any) -> Tensor:
+    chosen = one_of(reduction or "none", REDUCTIONS, "reduction")
+    return losses if chosen == "none" else reduce_mean(losses) if chosen == "mean" else reduce_sum(losses)
+
+
+@operator("mse_loss", Sample(*PAIR), Sample(*PAIR, "none"), dtypes=FLOATS, wide=True)
+def mse_loss(input: Promoted, target: Promoted, reduction: Any = "mean") -> Tensor:
+    return reduced(square(input - target), reduction)
+
+
+@operator("l1_loss", Sample(*PAIR, "sum"), dtypes=FLOATS, wide=True)
+def l1_loss(input: Promoted, target: Promoted, reduction: Any = "mean") -> Tensor:
+    return reduced(abs(input - target), reduction)
+
+
+@operator("huber_loss", Sample(*PAIR, "mean", 2.0), dtypes=FLOATS, wide=True)
+def huber_loss(input: Promoted, target: Promoted, reduction: Any = "mean", delta: float = 1.0) -> Tensor:
+    if delta <= 0:
+        raise ArgumentError(f"needs a positive threshold, but got {delta}.")
+    gap = input - target
+    return reduced(select(abs(gap) < delta, 0.5 * square(gap), delta * (abs(gap) - 0.5 * delta)), reduction)
+
+
+@operator("smooth_l1_loss", Sample(*PAIR, 2.0), dtypes=FLOATS, wide=True)
+def smooth_l1_loss(input: Promoted, target: Promoted, beta: float = 1.0, reduction: Any = "none") -> Tensor:
+    return huber_loss(input, target, reduction, beta) / beta if beta else l1_loss(input, target, reduction)
+
+
+def _picked(values: Tensor, classes: Tensor, axis: int) -> Tensor:
+    """By a mask rather than a gather, so that this and its gradient fuse with the softmax."""
+    if classes.shape != values.shape[:axis] + values.shape[axis + 1 :]:
+        raise ShapeError(f"needs one class for each row of {values.ir_type}, but got {classes.ir_type}.")
+    is_class = equal(expand_dims(classes, axis), positions(values.shape[axis], axis, values.ndim))
+    return reduce("add", select(is_class, values, 0), axis, False)
+
+
+@operator("nll_loss", Sample(Random(4, 7), CLASSES, Random(7, low=0.5), 2, "mean", 0.1), dtypes=FLOATS, wide=True)
+def nll_loss(
+    inputs: Tensor,
+    target: Tensor,
+    weight: Any = None,
+    ignore_index: int = -100,
+    reduction: Any = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    axis = min(1, inputs.ndim - 1)
+    count, counts = inputs.shape[axis], not_equal(target, ignore_index)
+    classes = checked(select(counts, target, 0), count, from_end=False)
+    weighted = inputs if weight is None else inputs * _along(weight, inputs, axis)
+    losses = -_picked(weighted, classes, axis)
+    if label_smoothing:
+        losses = (1 - label_smoothing) * losses - label_smoothing * reduce_mean(weighted, axis)
+    losses = select(counts, losses, 0)
+    if reduction != "mean":
+        return reduced(losses, reduction)
+    shares = as_dtype(counts, inputs.dtype.numpy) * (
+        1 if weight is None else apply(prims.GATHER, weight, classes, axis=0)
+    )
+    return reduce_sum(losses) / reduce_sum(shares)
+
+
+def _along(weight: Tensor, x: Tensor, axis: int) -> Tensor:
+    if weight.shape != (x.shape[axis],):
+        raise ShapeError(f"needs one weight for each of {x.shape[axis]} classes, but got {weight.ir_type}.")
+    return reshape(weight, weight.shape + (1,) * (x.ndim - axis - 1))
+
+
+@operator(
+    "cross_entropy",
+    Sample(Random(4, 7), CLASSES),
+    Sample(Random(4, 7), CHANCES, None, -100, "sum", 0.2),
+    dtypes=FLOATS,
+    wide=True,
+)
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Any = None,
+    ignore_index: int = -100,
+    reduction: Any = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """`target` holds classes, or a chance for each class."""
+    axis = min(1, input.ndim - 1)
+    logs = log_softmax(input, axis=axis)
+    if target.dtype.numpy not in FLOATS:
+        return nll_loss(logs, target, weight, ignore_index, reduction, label_smoothing)
+    if target.shape != input.shape:
+        raise ShapeError(
+            f"needs integer classes, or chances of the shape of {input.ir_type}, but got {target.ir_type}."
+        )
+    chances = target * (1 - label_smoothing) + label_smoothing / input.shape[axis] if label_smoothing else target
+    return reduced(
+        -reduce_sum(logs * chances * (1 if weight is None else _along(weight, input, axis)), axis), reduction
+    )
+
+
+@operator("binary_cross_entropy", Sample(CHANCES, CHANCES, Random(7)), dtypes=FLOATS, wide=True)
+def binary_cross_entropy(logits: Promoted, labels: Promoted, weight: Any = None, reduction: Any = "mean") -> Tensor:
+    """`logits` are chances. 1e-12 is added to each, which keeps the loss finite."""
+    losses = -(labels * log(logits + 1e-12) + (1 - labels) * log(1 - logits + 1e-12))
+    return reduced(losses if weight is None else losses * weight, reduction)
+
+
+@operator(
+    "binary_cross_entropy_with_logits", Sample(Random(4, 7), CHANCES, Random(7), Random(7)), dtypes=FLOATS, wide=True
+)
+def binary_cross_entropy_with_logits(
+    input: Promoted, target: Promoted, weight: Any = None, pos_weight: Any = None, reduction: Any = "mean"
+) -> Tensor:
+    losses = (1 - target) * softplus(input) + target * softplus(-input) * (1 if pos_weight is None else pos_weight)
+    return reduced(losses if weight is None else losses * weight, reduction)
+
+
+@operator("kl_div", Sample(Random(4, 7), CHANCES, "batchmean"), dtypes=FLOATS, wide=True)
+def kl_div(logits: Promoted, labels: Promoted, reduction: Any = "mean") -> Tensor:
+    losses = select(labels > 0, labels * (log(select(labels > 0, labels, 1)) - logits), 0)
+    return reduce_sum(losses) / losses.shape[0] if reduction == "batchmean" else reduced(losses, reduction)
+
+
+def _wide(x: Tensor) -> Tensor:
+    return as_dtype(x, computed_as(x.dtype.numpy))
+
+
+def _scaled(tensors: Any, factor: Tensor) -> Any:
+    return map_leaves(lambda each: as_dtype(_wide(each) * without_gradient(factor), each.dtype.numpy), tensors)
+
+
+@operator("clip_by_global_norm", dtypes=FLOATS)
+def clip_by_global_norm(x: Any, clip_norm: Any = 1.0, use_norm: Any = None) -> Any:
+    norm = sqrt(sum(reduce_sum(square(_wide(each))) for each in leaves(x))) if use_norm is None else use_norm
+    return _scaled(tuple(x) if isinstance(x, list) else x, clip_norm / maximum(norm, clip_norm))
+
+
+@operator("clip_by_norm", dtypes=FLOATS)
+def clip_by_norm(x: Any, max_norm: Any, norm_type: float = 2.0, error_if_nonfinite: bool = False) -> Any:
+    """Also by the norm of all the tensors together."""
+    sizes = [abs(_wide(each)) for each in leaves(x)]
+    if norm_type == float("inf"):
+        norm = reduce("maximum", apply(prims.CONCAT, *(reshape(each, -1) for each in sizes), axis=0), None, False)
+    else:
+        norm = sum(reduce_sum(each**norm_type) for each in sizes) ** (1 / norm_type)
+    if error_if_nonfinite and not norm.isfinite():
+        raise ArgumentError(f"found a norm of {norm.item()}, and error_if_nonfinite is True.")
+    return _scaled(x, (max_norm / (norm + 1e-6)).clamp(None, 1))

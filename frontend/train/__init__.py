@@ -1,0 +1,1 @@
+"""Training loops: `Model`, its callbacks and metrics, and datasets."""

@@ -1,0 +1,111 @@
+"""Arithmetic on a graph's values, for passes that write many nodes. A Python number takes the other operand's dtype."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from . import primitives as prims
+from .graph import Graph, Node, Value
+from .primitive import Primitive
+from .types import DType, Shape
+
+
+@dataclass(frozen=True)
+class Term:
+    """The nodes that it makes take their origin, and their place in the order, from `like`."""
+
+    graph: Graph
+    like: Any
+    value: Value
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype
+
+    def of(self, value: Value) -> Term:
+        return Term(self.graph, self.like, value)
+
+    def constant(self, number: Any, dtype: DType | None = None) -> Term:
+        array = np.array(number, self.dtype if dtype is None else dtype)
+        return self.of(self.graph.add(prims.CONST, like=self.like, value=array))
+
+    def apply(self, prim: Primitive, *others: Any, **attrs: Any) -> Term:
+        """With this as the first operand."""
+        values = [(each if isinstance(each, Term) else self.constant(each)).value for each in others]
+        return self.of(self.graph.add(prim, self.value, *values, like=self.like, **attrs))
+
+    def full(self, number: Any, shape: Sequence[int] | None = None) -> Term:
+        return self.constant(number).broadcast(self.shape if shape is None else shape)
+
+    def iota(self, size: int) -> Term:
+        return self.of(self.graph.add(prims.IOTA, like=self.like, size=size))
+
+    def where(self, mask: Term, otherwise: Any) -> Term:
+        """This where the mask holds."""
+        return mask.apply(prims.SELECT, self, otherwise if isinstance(otherwise, Term) else self.constant(otherwise))
+
+    def cast(self, dtype: DType) -> Term:
+        return self if dtype == self.dtype else self.apply(prims.CAST, dtype=dtype)
+
+    def reshape(self, shape: Sequence[int]) -> Term:
+        return self if tuple(shape) == self.shape else self.apply(prims.RESHAPE, shape=tuple(shape))
+
+    def broadcast(self, shape: Sequence[int]) -> Term:
+        return self if tuple(shape) == self.shape else self.apply(prims.BROADCAST, shape=tuple(shape))
+
+    def move_axes(self, source: int, target: int, count: int = 1) -> Term:
+        """The run of axes that starts at `source` then starts at `target`."""
+        axes = [axis for axis in range(len(self.shape)) if not source <= axis < source + count]
+        axes[target:target] = range(source, source + count)
+        return self if source == target else self.apply(prims.TRANSPOSE, axes=tuple(axes))
+
+    def slice(self, starts: Sequence[int], sizes: Sequence[int], steps: Sequence[int] = ()) -> Term:
+        return self.apply(prims.SLICE, starts=tuple(starts), sizes=tuple(sizes), steps=tuple(steps or [1] * len(sizes)))
+
+    def pad(self, padding: Sequence[tuple[int, int]], fill: Any = 0) -> Term:
+        return self.apply(prims.PAD, fill, padding=tuple(padding)) if any(map(any, padding)) else self
+
+    def reduce(self, axes: Sequence[int], op: str = "add") -> Term:
+        return self.apply(prims.REDUCE, op=op, axes=tuple(axes)) if axes else self
+
+    def equals(self, other: Any) -> Term:
+        return self.apply(prims.EQUAL, other)
+
+    def __lt__(self, other: Any) -> Term:
+        return self.apply(prims.LESS, other)
+
+    def __gt__(self, other: Any) -> Term:
+        return (other if isinstance(other, Term) else self.constant(other)) < self
+
+    def __neg__(self) -> Term:
+        return self.apply(prims.NEG)
+
+    def __add__(self, other: Any) -> Term:
+        return self.apply(prims.ADD, other)
+
+    def __sub__(self, other: Any) -> Term:
+        return self.apply(prims.SUB, other)
+
+    def __rsub__(self, number: float) -> Term:
+        return self.constant(number) - self
+
+    def __mul__(self, other: Any) -> Term:
+        return self.apply(prims.MUL, other)
+
+    def __truediv__(self, other: Any) -> Term:
+        return self.apply(prims.DIV, other)
+
+    def __matmul__(self, other: Term) -> Term:
+        return self.apply(prims.MATMUL, other)
+
+
+def terms(graph: Graph, like: Node | Any, values: Sequence[Value]) -> list[Term]:
+    return [Term(graph, like, value) for value in values]

@@ -1,0 +1,270 @@
+"""Each primitive's derivative.
+
+A rule takes the result's gradient, the result, the operands and the attributes. It gives a function for each operand,
+so that only the gradients that are wanted become nodes, or None where there is none. A gradient may still have the
+axes along which its operand was broadcast.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..ir import primitives as prims
+from ..ir.errors import UnsupportedError
+from ..ir.primitive import Primitive
+from ..ir.primitives.movement import Padding, with_item
+from ..ir.terms import Term
+from ..ir.types import I64, Shape
+
+Gradients = Sequence[Callable[[], Term] | None]
+RULES: dict[Primitive, Callable[..., Gradients]] = {}
+
+
+def rule(*primitives: Primitive) -> Callable[[Callable[..., Gradients]], Callable[..., Gradients]]:
+    def register(function: Callable[..., Gradients]) -> Callable[..., Gradients]:
+        RULES.update(dict.fromkeys(primitives, function))
+        return function
+
+    return register
+
+
+def _of_one(prim: Primitive, gradient: Callable[..., Term]) -> None:
+    RULES[prim] = lambda *operands, **attrs: [lambda: gradient(*operands, **attrs)]
+
+
+# Elementwise.
+
+_of_one(prims.NEG, lambda g, y, x: -g)
+_of_one(prims.ABS, lambda g, y, x: g * ((x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)))
+_of_one(prims.SQRT, lambda g, y, x: g * 0.5 / y)
+_of_one(prims.EXP, lambda g, y, x: g * y)
+_of_one(prims.EXPM1, lambda g, y, x: g * x.apply(prims.EXP))
+_of_one(prims.LOG, lambda g, y, x: g / x)
+_of_one(prims.LOG1P, lambda g, y, x: g / (x + 1))
+_of_one(prims.TANH, lambda g, y, x: g * (1 - y * y))
+_of_one(prims.ERF, lambda g, y, x: g * (-x * x).apply(prims.EXP) * (2 / math.sqrt(math.pi)))
+_of_one(prims.SIN, lambda g, y, x: g * x.apply(prims.COS))
+_of_one(prims.COS, lambda g, y, x: -g * x.apply(prims.SIN))
+
+rule(prims.ADD)(lambda g, y, a, b: [lambda: g, lambda: g])
+rule(prims.SUB)(lambda g, y, a, b: [lambda: g, lambda: -g])
+rule(prims.MUL)(lambda g, y, a, b: [lambda: g * b, lambda: g * a])
+rule(prims.DIV)(lambda g, y, a, b: [lambda: g / b, lambda: -(g / b) * y])
+rule(prims.REM)(lambda g, y, a, b: [lambda: g, lambda: g * ((y - a) / b)])
+rule(prims.SCALE_SHIFT)(lambda g, y, x, scale, shift: [lambda: g * scale, lambda: g * x, lambda: g])
+rule(prims.SELECT)(lambda g, y, mask, a, b: [None, lambda: g.where(mask, 0), lambda: g.constant(0).where(mask, g)])
+
+
+@rule(prims.FLOOR, prims.CEIL, prims.TRUNC, prims.RINT, prims.NOT, prims.AND, prims.OR, prims.XOR, prims.CHECK_INDEX)
+def _in_steps(g: Term, y: Term, *operands: Term, **_: Any) -> Gradients:
+    return [None] * len(operands)
+
+
+@rule(prims.CAST)
+def _cast(g: Term, y: Term, x: Term, *, dtype: Any) -> Gradients:
+    return [None if x.dtype.kind == "f" != dtype.kind else lambda: g.cast(x.dtype)]
+
+
+@rule(prims.POW)
+def _power(g: Term, y: Term, a: Term, b: Term) -> Gradients:
+    """At a zero base or exponent the formulas would give NaN for a slope that is 0."""
+    by_base = lambda: g * b * a.apply(prims.POW, b.constant(1).where(b.equals(0), b - 1))  # noqa: E731
+    by_exponent = lambda: g * y * a.constant(1).where(a.equals(0), a).apply(prims.LOG)  # noqa: E731
+    return [by_base, by_exponent if a.dtype.kind == "f" else None]
+
+
+@rule(prims.MINIMUM, prims.MAXIMUM)
+def _extreme(g: Term, y: Term, a: Term, b: Term) -> Gradients:
+    """Floats that tie get half each. Of integers, the first gets all."""
+
+    def share(own: Term, whole: bool) -> Term:
+        tied = g * 0.5 if g.dtype.kind == "f" else g if whole else g.constant(0)
+        return tied.where(a.equals(b), g.where(own.equals(y), 0))
+
+    return [lambda: share(a, True), lambda: share(b, False)]
+
+
+# Movement.
+
+_of_one(prims.RESHAPE, lambda g, y, x, shape: g.reshape(x.shape))
+_of_one(prims.BROADCAST, lambda g, y, x, shape: g)
+_of_one(prims.COPY, lambda g, y, x: g)
+_of_one(prims.TRANSPOSE, lambda g, y, x, axes: g.apply(prims.TRANSPOSE, axes=tuple(map(axes.index, range(len(axes))))))
+_of_one(prims.SLICE, lambda g, y, x, starts, sizes, steps: _spread(g, starts, steps, x.shape))
+
+
+def _flipped(x: Term, axes: Sequence[int]) -> Term:
+    starts = [size - 1 if axis in axes else 0 for axis, size in enumerate(x.shape)]
+    return x.slice(starts, x.shape, [-1 if axis in axes else 1 for axis in range(len(starts))]) if axes else x
+
+
+def _spread(x: Term, starts: Sequence[int], steps: Sequence[int], shape: Sequence[int]) -> Term:
+    """Zeros of this shape, with element i of x at `start + i * step`, wherever that is inside."""
+    x = _flipped(x, [axis for axis, step in enumerate(steps) if step < 0])
+    starts = [min(start, start + (n - 1) * step) for start, n, step in zip(starts, x.shape, steps, strict=True)]
+    for axis, step in enumerate(map(abs, steps)):
+        if step > 1:
+            apart = x.reshape((*x.shape[: axis + 1], 1, *x.shape[axis + 1 :]))
+            apart = apart.pad(with_item([(0, 0)] * len(apart.shape), axis + 1, (0, step - 1)))
+            x = apart.reshape(with_item(x.shape, axis, x.shape[axis] * step))
+    x = x.pad(
+        [(max(start, 0), max(size - start - n, 0)) for start, n, size in zip(starts, x.shape, shape, strict=True)]
+    )
+    return (
+        x if x.shape == tuple(shape) and min(starts, default=0) >= 0 else x.slice([max(-s, 0) for s in starts], shape)
+    )
+
+
+@rule(prims.TILE)
+def _tile(g: Term, y: Term, x: Term, *, multiples: Shape) -> Gradients:
+    shape = [size for pair in zip(multiples, x.shape, strict=True) for size in pair]
+    return [lambda: g.reshape(shape).reduce(range(0, len(shape), 2))]
+
+
+@rule(prims.PAD)
+def _pad(g: Term, y: Term, x: Term, fill: Term, *, padding: Padding) -> Gradients:
+    return [lambda: g.slice([before for before, _ in padding], x.shape), lambda: g * x.full(0).pad(padding, 1)]
+
+
+@rule(prims.CONCAT)
+def _concat(g: Term, y: Term, *parts: Term, axis: int) -> Gradients:
+    starts = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
+    corners = [with_item([0] * len(g.shape), axis, start) for start in starts]
+    return [lambda c=corner, p=part: g.slice(c, p.shape) for corner, part in zip(corners, parts, strict=False)]
+
+
+# Positions from data.
+
+
+def _added_at(zeros: Term, rows: Term, updates: Term) -> Term:
+    count = math.prod(rows.shape)
+    return zeros.apply(
+        prims.SCATTER, rows.reshape([count]), updates.reshape((count, *zeros.shape[1:])), depth=1, op="add"
+    )
+
+
+@rule(prims.GATHER)
+def _gather(g: Term, y: Term, x: Term, indices: Term, *, axis: int) -> Gradients:
+    def by_table() -> Term:
+        zeros = x.full(0, (x.shape[axis], *x.shape[:axis], *x.shape[axis + 1 :]))
+        return _added_at(zeros, indices, g.move_axes(axis, 0, len(indices.shape))).move_axes(0, axis)
+
+    return [by_table, None]
+
+
+@rule(prims.SCATTER)
+def _scatter(g: Term, y: Term, base: Term, rows: Term, updates: Term, *, depth: int, op: str) -> Gradients:
+    count = math.prod(base.shape[:depth])
+
+    def landed() -> Term:
+        return g.reshape((count, *base.shape[depth:])).apply(prims.GATHER, rows, axis=0)
+
+    def survived() -> Term:
+        numbers = rows.iota(rows.shape[0])
+        last = numbers.full(0, [count]).apply(prims.SCATTER, rows, numbers, depth=1, op="set")
+        won = last.apply(prims.GATHER, rows, axis=0).equals(numbers)
+        return landed().where(won.reshape(won.shape + (1,) * (len(updates.shape) - 1)), 0)
+
+    if op == "add":
+        return [lambda: g, None, landed]
+    if op != "set":
+        raise UnsupportedError(f"has no gradient for a scatter by {op}.")
+    return [lambda: g.apply(prims.SCATTER, rows, updates.full(0), depth=depth, op=op), None, survived]
+
+
+# Sums.
+
+
+@rule(prims.REDUCE)
+def _reduce(g: Term, y: Term, x: Term, *, op: str, axes: Shape) -> Gradients:
+    kept = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+
+    def of_product() -> Term:
+        """The product of the others, also where there are zeros."""
+        is_zero = x.equals(0)
+        safe, zeros = x.constant(1).where(is_zero, x), is_zero.cast(I64)
+        alone = (zeros.reduce(axes).reshape(kept) - zeros).equals(0)
+        return (g.reshape(kept) * (safe.reduce(axes, "mul").reshape(kept) / safe)).where(alone, 0)
+
+    def of_extreme() -> Term:
+        """Ties share it."""
+        is_best = x.equals(y.reshape(kept))
+        return (g / is_best.cast(x.dtype).reduce(axes)).reshape(kept).where(is_best, 0)
+
+    return [{"add": lambda: g.reshape(kept).broadcast(x.shape), "mul": of_product}.get(op, of_extreme)]
+
+
+def _reaches(window: Shape, dilations: Shape) -> list[int]:
+    return [(taps - 1) * gap for taps, gap in zip(window, dilations, strict=True)]
+
+
+def _seen_from_the_input(g: Term, space: Shape, window: Shape, strides: Shape, dilations: Shape, before: Shape) -> Term:
+    """`g`, laid out so that a window without strides finds the results that each input went into, last first."""
+    reaches = _reaches(window, dilations)
+    starts = [reach - width for reach, width in zip(reaches, before, strict=True)]
+    return _spread(g, (0, 0, *starts), (1, 1, *strides), (*g.shape[:2], *map(sum, zip(space, reaches, strict=True))))
+
+
+@rule(prims.POOL)
+def _pool(g: Term, y: Term, x: Term, *, op: str, window: Shape, strides: Shape, dilations: Shape) -> Gradients:
+    rank = len(window)
+
+    def of_sum() -> Term:
+        laid_out = _seen_from_the_input(g, x.shape[2:], window, strides, dilations, (0,) * rank)
+        return laid_out.apply(prims.POOL, op=op, window=window, strides=(1,) * rank, dilations=dilations)
+
+    def of_extreme() -> Term:
+        """The first best element of each window gets it all."""
+        taps = list(itertools.product(*(range(0, n * gap, gap) for n, gap in zip(window, dilations, strict=True))))
+        windows = lambda array, tap: array.slice((0, 0, *tap), y.shape, (1, 1, *strides))  # noqa: E731
+        positions = x.iota(math.prod(x.shape)).reshape(x.shape)
+        best = windows(positions, taps[-1])
+        for tap in taps[-2::-1]:
+            best = windows(positions, tap).where(windows(x, tap).equals(y), best)
+        return _added_at(x.full(0, [math.prod(x.shape)]), best, g).reshape(x.shape)
+
+    if op == "mul":
+        raise UnsupportedError("has no gradient for a pool by mul.")
+    return [of_sum if op == "add" else of_extreme]
+
+
+@rule(prims.MATMUL)
+def _matmul(g: Term, y: Term, a: Term, b: Term, **_: Any) -> Gradients:
+    def transposed(x: Term) -> Term:
+        return x.move_axes(len(x.shape) - 1, len(x.shape) - 2)
+
+    def rows(x: Term) -> Term:
+        """One product, rather than one for each of a batch and their sum."""
+        return x.reshape((math.prod(x.shape[:-1]), x.shape[-1])) if len(b.shape) == 2 else x
+
+    if b.value.node.prim is prims.TRANSPOSE:  # as a Dense layer's weight is, whose gradient then needs no transpose
+        return [lambda: g @ transposed(b), lambda: transposed(transposed(rows(g)) @ rows(a))]
+    return [lambda: g @ transposed(b), lambda: transposed(rows(a)) @ rows(g)]
+
+
+@rule(prims.CONV)
+def _conv(
+    g: Term, y: Term, x: Term, w: Term, *, strides: Shape, padding: Padding, dilations: Shape, groups: int, **_: Any
+) -> Gradients:
+    """Both are convolutions too."""
+    filters, channels, window, rank = w.shape[0], w.shape[1], w.shape[2:], len(strides)
+
+    def by_input() -> Term:
+        laid_out = _seen_from_the_input(g, x.shape[2:], window, strides, dilations, tuple(pair[0] for pair in padding))
+        swapped = w.reshape((groups, filters // groups, *w.shape[1:])).move_axes(2, 1)
+        mirrored = _flipped(swapped.reshape((groups * channels, filters // groups, *window)), range(2, 2 + rank))
+        plain = {"strides": (1,) * rank, "padding": ((0, 0),) * rank}
+        return laid_out.apply(prims.CONV, mirrored, dilations=dilations, groups=groups, **plain)
+
+    def by_weight() -> Term:
+        """The batch takes the place of the channels, and `g` that of the filters."""
+        batch, space = x.shape[0], x.shape[2:]
+        images = x.reshape((batch, groups, channels, *space)).move_axes(2, 0).move_axes(2, 1)
+        images = images.reshape((channels, groups * batch, *space))
+        sums = images.apply(
+            prims.CONV, g.move_axes(1, 0), strides=dilations, padding=padding, dilations=strides, groups=groups
+        )
+        return sums.slice((0,) * (2 + rank), (channels, filters, *window)).move_axes(1, 0)
+
+    return [by_input, by_weight]
