@@ -1,16 +1,7 @@
 """MindSpore's operators, by family. Importing this package defines them all; `operator` has the record."""
 
-from . import (  # noqa: F401
-    activations,
-    arithmetic,
-    indexing,
-    losses,
-    normalization,
-    products,
-    reductions,
-    sampling,
-    shapes,
-    state,
-    subscripts,
-    windows,
-)
+import importlib
+import pkgutil
+
+for _family in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_family.name)
