@@ -9,8 +9,9 @@ from ..ir import scalar
 from ..ir.errors import IRError
 from ..ir.graph import INPUT, Graph, Node, Value
 from ..ir.index import At, Index, Var, covers, flatten, index_of, invert, listed_vars, span, split_vars, unflatten
-from ..ir.primitives import CONV, SCATTER
+from ..ir.primitives import CONV, SCAN, SCATTER
 from ..ir.primitives.indexing import scatter_positions
+from ..ir.primitives.movement import with_item
 from ..ir.scalar import Operand, Scalar, substitute, walk
 from ..passes.layout import memory_order
 
@@ -33,7 +34,7 @@ class Nest:
     """Loops, outermost first, around stores. Loads and stores number the node's operands, then its results.
 
     Iterations are independent, except in a scatter: there `loops[0]` walks the updates in order, and each goes to
-    the row that `destination` gives, out of `rows`.
+    the row that `destination` gives, out of `rows`. In a scan, each step of `loops[-1]` reads the one before.
     """
 
     loops: tuple[Var, ...]
@@ -41,13 +42,15 @@ class Nest:
     product: Product | None = None
     destination: Scalar | None = None
     rows: int = 0
+    is_scan: bool = False
 
     def substitute(self, values: dict[Var, Index]) -> "Nest":
         extra = [self.product.total] if self.product else [self.destination] if self.destination else []
         new = substitute([*self.stores, *extra], values)
         loops = listed_vars(values.get(var, index_of(var)) for var in self.loops)
         product = self.product and replace(self.product, total=new[-1])
-        return Nest(loops, tuple(new[: len(self.stores)]), product, self.destination and new[-1], self.rows)
+        stores, destination = tuple(new[: len(self.stores)]), self.destination and new[-1]
+        return replace(self, loops=loops, stores=stores, product=product, destination=destination)
 
 
 def lower(kernel: Node) -> list[Nest]:
@@ -59,6 +62,8 @@ def lower(kernel: Node) -> list[Nest]:
     at = span("i", root.shape)
     if root.node.prim is SCATTER:
         return _scatter_nests(body, root.node, at)
+    if root.node.prim is SCAN:
+        return [_scan_nest(body, root.node, at)]
     stores = [body.store(0, at, body.element(root, at))]
     for position, output in enumerate(body.graph.outputs[1:], 1):
         where = next((where for where in body.computed[output] if covers(where, output.shape)), None)
@@ -145,6 +150,15 @@ def _scatter_nests(body: _Body, node: Node, at: At) -> list[Nest]:
     inner = _arrange(Nest(listed_vars(update_at[1:]), (body.store(0, target, value),)), keep=row_at[0].vars)
     loops = (Var("u0", updates.shape[0]), *inner.loops)
     return [fill, Nest(loops, inner.stores, destination=scalar.make("position", rows.dtype, index=row), rows=count)]
+
+
+def _scan_nest(body: _Body, node: Node, at: At) -> Nest:
+    axis, value = node.attrs["axis"], body.element(node.result, at)
+    before = with_item(at, axis, at[axis] - 1)
+    combined = scalar.compute(node.attrs["op"], value.dtype, body.load(len(body.numbers), before), value)
+    store = body.store(0, at, scalar.where(scalar.inside(before, node.result.shape), combined, value))
+    others = listed_vars(with_item(at, axis, Index()))
+    return Nest((*others, *at[axis].vars), (store,), is_scan=bool(at[axis].vars))
 
 
 def _around_product(body: _Body, nest: Nest, product: Value, at: At) -> Nest | None:

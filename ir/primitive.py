@@ -21,7 +21,7 @@ class Kind(Enum):
     MAP = auto()  # computes each element from a few others
     REDUCTION = auto()
     CONTRACTION = auto()  # a sum of products, which a register tile can compute
-    SCATTER = auto()  # writes where its data says
+    ORDERED = auto()  # a kernel of its own, in which a step reads what earlier ones wrote
     BARRIER = auto()  # its result is always stored
     STRUCTURE = auto()  # never part of a kernel's body
 

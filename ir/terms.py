@@ -11,6 +11,7 @@ import numpy as np
 from . import primitives as prims
 from .graph import Graph, Node, Value
 from .primitive import Primitive
+from .primitives.movement import with_item
 from .types import DType, Shape
 
 
@@ -76,6 +77,21 @@ class Term:
     def reduce(self, axes: Sequence[int], op: str = "add") -> Term:
         return self.apply(prims.REDUCE, op=op, axes=tuple(axes)) if axes else self
 
+    def along(self, axis: int, start: int, size: int) -> Term:
+        """A slice of one axis."""
+        return self.slice(with_item([0] * len(self.shape), axis, start), with_item(self.shape, axis, size))
+
+    def pad_along(self, axis: int, widths: tuple[int, int], fill: Any = 0) -> Term:
+        return self.pad(with_item([(0, 0)] * len(self.shape), axis, widths), fill)
+
+    def shifted(self, axis: int, by: int, fill: Any) -> Term:
+        """Each element that much further along the axis."""
+        return self.pad_along(axis, (by, 0), fill).along(axis, 0, self.shape[axis])
+
+    def positions(self, axis: int) -> Term:
+        """Those along one axis, in a shape that broadcasts with this one."""
+        return self.iota(self.shape[axis]).reshape(with_item([1] * len(self.shape), axis, self.shape[axis]))
+
     def equals(self, other: Any) -> Term:
         return self.apply(prims.EQUAL, other)
 
@@ -102,6 +118,18 @@ class Term:
 
     def __truediv__(self, other: Any) -> Term:
         return self.apply(prims.DIV, other)
+
+    def __and__(self, other: Any) -> Term:
+        return self.apply(prims.AND, other)
+
+    def __or__(self, other: Any) -> Term:
+        return self.apply(prims.OR, other)
+
+    def __xor__(self, other: Any) -> Term:
+        return self.apply(prims.XOR, other)
+
+    def __invert__(self) -> Term:
+        return self.apply(prims.NOT)
 
     def __matmul__(self, other: Term) -> Term:
         return self.apply(prims.MATMUL, other)

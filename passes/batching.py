@@ -122,6 +122,8 @@ _RULES: dict[Primitive, Callable[..., Term]] = {
     prims.CONCAT: lambda call, x, *more, axis: call.whole(x).apply(prims.CONCAT, *map(call.whole, more), axis=axis + 1),
     prims.REDUCE: lambda call, x, op, axes: x.reduce(_after(axes), op),
     prims.POOL: lambda call, x, **attrs: call.merged(x).apply(prims.POOL, **attrs).reshape(call.shape),
+    prims.SCAN: lambda call, x, op, axis: x.apply(prims.SCAN, op=op, axis=axis + 1),
+    prims.ARGSORT: lambda call, x, axis: x.apply(prims.ARGSORT, axis=axis + 1),
     prims.PAD: _pad,
     prims.GATHER: _gather,
     prims.SCATTER: _scatter,

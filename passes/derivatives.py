@@ -56,7 +56,8 @@ rule(prims.SCALE_SHIFT)(lambda g, y, x, scale, shift: [lambda: g * scale, lambda
 rule(prims.SELECT)(lambda g, y, mask, a, b: [None, lambda: g.where(mask, 0), lambda: g.constant(0).where(mask, g)])
 
 
-@rule(prims.FLOOR, prims.CEIL, prims.TRUNC, prims.RINT, prims.NOT, prims.AND, prims.OR, prims.XOR, prims.CHECK_INDEX)
+@rule(prims.FLOOR, prims.CEIL, prims.TRUNC, prims.RINT, prims.NOT, prims.AND, prims.OR, prims.XOR)
+@rule(prims.CHECK_INDEX, prims.ARGSORT)
 def _in_steps(g: Term, y: Term, *operands: Term, **_: Any) -> Gradients:
     return [None] * len(operands)
 
@@ -193,6 +194,29 @@ def _reduce(g: Term, y: Term, x: Term, *, op: str, axes: Shape) -> Gradients:
         return (g / is_best.cast(x.dtype).reduce(axes)).reshape(kept).where(is_best, 0)
 
     return [{"add": lambda: g.reshape(kept).broadcast(x.shape), "mul": of_product}.get(op, of_extreme)]
+
+
+@rule(prims.SCAN)
+def _scan(g: Term, y: Term, x: Term, *, op: str, axis: int) -> Gradients:
+    def onward(terms: Term) -> Term:
+        """The sum of each and all after it."""
+        return _flipped(_flipped(terms, [axis]).apply(prims.SCAN, op="add", axis=axis), [axis])
+
+    def of_product() -> Term:
+        """The first zero gets the products without it, and what follows it gets nothing."""
+        is_zero = x.equals(0)
+        zeros = is_zero.cast(I64).apply(prims.SCAN, op="add", axis=axis)
+        is_first = is_zero & zeros.equals(1)
+        without = x.constant(1).where(is_first, x).apply(prims.SCAN, op=op, axis=axis)
+        return onward(g * without).where(is_first, onward(g * y) / x.constant(1).where(is_zero, x))
+
+    def of_extreme() -> Term:
+        """Each result's goes to the latest element that equals it."""
+        positions = x.iota(math.prod(x.shape)).reshape(x.shape)
+        best = positions.where(x.equals(y), 0).apply(prims.SCAN, op="maximum", axis=axis)
+        return _added_at(x.full(0, [math.prod(x.shape)]), best, g).reshape(x.shape)
+
+    return [{"add": lambda: onward(g), "mul": of_product}.get(op, of_extreme)]
 
 
 def _reaches(window: Shape, dilations: Shape) -> list[int]:

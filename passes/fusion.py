@@ -70,7 +70,7 @@ def fuse(graph: Graph, parts: Parts) -> None:
             continue
         group = min(readers, key=lambda group: group.place, default=None)
         passes_by = group and not refusals[group] and any(covers(at, value.shape) for at in readers[group])
-        if group and passes_by and group.root.prim is not SCATTER and outside in ([], [graph.sink]):
+        if group and passes_by and group.root.prim.kind is not Kind.ORDERED and outside in ([], [graph.sink]):
             _join(group, node, readers[group], reads)
         else:
             at = span("i", value.shape)
@@ -174,7 +174,7 @@ def _repeated_cost(group: Group, node: Node, positions: Reads) -> int:
 def _refusal(group: Group, node: Node, positions: Reads, is_epilogue: bool, parts: Parts) -> str:
     """Why a group cannot compute this node itself, or "" if it can."""
     kind = node.prim.kind
-    if kind in (Kind.BARRIER, Kind.SCATTER):
+    if kind in (Kind.BARRIER, Kind.ORDERED):
         return f"a {node.prim} is always stored"
     if not positions:
         return ""
@@ -186,7 +186,7 @@ def _refusal(group: Group, node: Node, positions: Reads, is_epilogue: bool, part
         steps_evenly = kind is Kind.VIEW and node.prim is not PAD and all(_steps_evenly(node, at) for at in by_product)
         return "" if steps_evenly else "a matmul or convolution reads it from memory"
     if kind.has_inner_loops:
-        if len(positions) > 1 or group.root.prim is SCATTER:
+        if len(positions) > 1 or group.root.prim.kind is Kind.ORDERED:
             return "its reader would compute it more than once"
         (at,) = positions
         return _tile_refusal(group, node, at) if _is_tiled(node) else _reduction_refusal(group, node, at, parts)

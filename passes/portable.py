@@ -9,12 +9,15 @@ import numpy as np
 from ..ir import primitives as prims
 from ..ir.graph import Graph, Node, Value
 from ..ir.primitive import Kind, Primitive
-from ..ir.types import BOOL, I32, I64, DType, extremes
+from ..ir.scalar import identity
+from ..ir.terms import Term
+from ..ir.types import BOOL, I32, I64, DType, computed_as, extremes
 from .algebra import simplify
 from .constants import constant, fold_constants
 from .cse import merge_duplicates
 from .inlining import inline_structure
 from .pipeline import named, run_passes
+from .sorting import sort_unrolled
 from .tiles import fold_tiles
 
 _COMBINERS = {"add": prims.ADD, "mul": prims.MUL, "maximum": prims.MAXIMUM, "minimum": prims.MINIMUM}
@@ -32,7 +35,7 @@ def make_portable(graph: Graph) -> None:
 
 
 def _expand(graph: Graph) -> None:
-    for node in graph.ordered(*_EXPANSIONS):
+    for node in itertools.chain.from_iterable(graph.ordered(prim) for prim in _EXPANSIONS):  # later ones may be new
         if (value := _EXPANSIONS[node.prim](_Builder(graph, node), *node.operands, **node.attrs)) is not None:
             graph.replace(node, value)
 
@@ -92,7 +95,16 @@ def _scatter(add: _Builder, base: Value, rows: Value, updates: Value, *, depth: 
     return add(prims.RESHAPE, add(prims.SCATTER, flat, rows, updates, depth=1, op=op), shape=base.shape)
 
 
+def _scan(add: _Builder, x: Value, *, op: str, axis: int) -> Value:
+    """Each round doubles how far back an element reaches."""
+    total = Term(add.graph, add.node, x).cast(computed_as(x.dtype))
+    for level in range((x.shape[axis] - 1).bit_length()):
+        total = total.shifted(axis, 1 << level, identity(op, total.dtype)).apply(_COMBINERS[op], total)
+    return total.cast(x.dtype).value
+
+
 _EXPANSIONS: dict[Primitive, Callable[..., Value | None]] = {
+    prims.ARGSORT: lambda add, x, axis: sort_unrolled(Term(add.graph, add.node, x), axis).value,
     prims.CHECK_INDEX: _check_index,
     prims.CONV: _conv,
     prims.COPY: lambda add, x: x,
@@ -103,6 +115,7 @@ _EXPANSIONS: dict[Primitive, Callable[..., Value | None]] = {
     prims.POOL: _pool,
     prims.REDUCE: lambda add, x, op, axes: None if axes else x,
     prims.SCALE_SHIFT: lambda add, x, scale, shift: add(prims.ADD, add(prims.MUL, x, scale), shift),
+    prims.SCAN: _scan,
     prims.SCATTER: _scatter,
 }
 

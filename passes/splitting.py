@@ -5,12 +5,16 @@ from collections.abc import Callable
 import numpy as np
 
 from ..ir.graph import Graph, Node
-from ..ir.primitives import CAST, CONCAT, CONST, COPY, PAD, REDUCE, RESHAPE
+from ..ir.primitive import PRIMITIVES
+from ..ir.primitives import ARGSORT, CAST, CONCAT, CONST, COPY, PAD, REDUCE, RESHAPE, SCAN
 from ..ir.primitives.movement import with_item
 from ..ir.scalar import identity
+from ..ir.terms import Term
 from ..ir.types import computed_as
+from .sorting import sort_in_a_loop
 
 CONCAT_WIDTH = 8
+SCAN_RUN = 256
 
 Parts = Callable[[int, int, bool], int]
 """Into how many parts the target wants each row cut, to keep its threads busy.
@@ -20,9 +24,14 @@ It is given the number of rows, their length, and whether they lie along the inn
 
 
 def split_long_nodes(graph: Graph, parts: Parts) -> None:
-    for node in graph.ordered(REDUCE, CONCAT):
+    for node in graph.ordered(REDUCE, CONCAT, SCAN, ARGSORT):
         if node.prim is CONCAT:
             _nest_concat(graph, node)
+        elif node.prim is ARGSORT:
+            sort_in_a_loop(graph, node)
+        elif node.prim is SCAN:
+            x = Term(graph, node, node.operands[0])
+            graph.replace(node, _scan_in_runs(x.cast(computed_as(x.dtype)), **node.attrs).cast(x.dtype).value)
         elif rows := node.result.type.size:
             x = node.operands[0].type
             if (wanted := parts(rows, x.size // rows, x.rank - 1 in node.attrs["axes"])) > 1:
@@ -36,6 +45,18 @@ def _nest_concat(graph: Graph, node: Node) -> None:
         runs = [parts[start : start + CONCAT_WIDTH] for start in range(0, len(parts), CONCAT_WIDTH)]
         parts = [graph.add(COPY, graph.add(CONCAT, *run, like=node, **node.attrs), like=node) for run in runs]
     graph.set_operands(node, parts)
+
+
+def _scan_in_runs(x: Term, op: str, axis: int) -> Term:
+    """Threads can share short runs, and rounding errors stay small. Each run then takes in the total before it."""
+    size, start = x.shape[axis], identity(op, x.dtype)
+    if size <= 4 * SCAN_RUN:
+        return x.apply(SCAN, op=op, axis=axis)
+    count = -(-size // SCAN_RUN)
+    whole = x.pad_along(axis, (0, count * SCAN_RUN - size), start)
+    runs = whole.reshape((*x.shape[:axis], count, SCAN_RUN, *x.shape[axis + 1 :])).apply(SCAN, op=op, axis=axis + 1)
+    earlier = _scan_in_runs(runs.along(axis + 1, SCAN_RUN - 1, 1), op, axis).shifted(axis, 1, start)
+    return earlier.apply(PRIMITIVES[op], runs).reshape(whole.shape).along(axis, 0, size)
 
 
 def _reduce_in_two_steps(graph: Graph, node: Node, wanted: int) -> None:

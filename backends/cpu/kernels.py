@@ -19,6 +19,8 @@ def write_kernel(nest: Nest, target: Target) -> Code:
     writer = LoopWriter(target)
     if nest.destination:
         return _write_scatter(writer, nest, nest.destination)
+    if nest.is_scan:
+        return _write_scan(writer, nest)
     return write_product(nest, target) or _write_loops(writer, nest)
 
 
@@ -70,6 +72,15 @@ def _share_row_loop(nest: Nest, vector: Var, reductions: list[Scalar]) -> Nest:
         if all(each.over == (var,) and vector not in each.vars for each in reductions if var in each.over):
             nest = nest.substitute({var: index_of(vector)})
     return nest
+
+
+def _write_scan(writer: LoopWriter, nest: Nest) -> Code:
+    """Lines that lie side by side in memory are the lanes of a vector."""
+    *lines, along = nest.loops
+    vector = next((var for var in lines if nest.stores[0].index.stride(var) == 1), None)
+    lanes = 2 * writer.register_lanes
+    tasks = writer.tasks(lines, vector, lanes, lambda: writer.nest([along], None, 1, nest.stores))
+    return finish(writer, "scan", tasks, nest_cost(nest.stores, vector, writer.register_lanes))
 
 
 def _write_scatter(writer: LoopWriter, nest: Nest, destination: Scalar) -> Code:

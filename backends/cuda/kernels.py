@@ -34,6 +34,8 @@ WORTH_A_TAIL = 1 << 12  # elements, from which an odd count is taken in wide ste
 def write_kernel(nest: Nest, target: Target) -> Code:
     if nest.destination:
         return _write_scatter(nest, nest.destination, target)
+    if nest.is_scan:
+        return _write_scan(nest, target)
     if nest.product:
         return write_product(nest, target)
     nest = _with_check_places(nest)
@@ -141,6 +143,17 @@ def _write_teams(nest: Nest, reductions: list[Scalar], target: Target) -> Code:
     if rest:
         writer.repeat(-(-trips(inner) // (inner_lanes * team)), team, write_step)
     return writer.finish("teams" if team > 1 else "elements", blocks)
+
+
+def _write_scan(nest: Nest, target: Target) -> Code:
+    """One thread for each line. A pass has cut long lines into many short ones."""
+    writer, (*lines, along) = ThreadWriter(target, THREADS), nest.loops
+
+    def walk_line(item: Index) -> None:
+        with writer.loop("step", along.extent) as step:
+            writer.emit(substitute(nest.stores, positions(lines, item, Var("lane1", 1)) | {along: step}))
+
+    return _each_thread(writer, "scan", (trips(lines), walk_line))
 
 
 def _write_scatter(nest: Nest, destination: Scalar, target: Target) -> Code:

@@ -87,4 +87,4 @@ CHECK_INDEX = Primitive("check_index", Kind.BARRIER, _check_type, _check, _check
 GATHER = Primitive("gather", Kind.MAP, _gather_type, _gather, _gather_element, cost=8)
 
 # `base`, with updates[i] combined with or set in row rows[i], in order. The first `depth` axes, flattened, count rows.
-SCATTER = Primitive("scatter", Kind.SCATTER, _scatter_type, _scatter, cost=2)
+SCATTER = Primitive("scatter", Kind.ORDERED, _scatter_type, _scatter, cost=2)

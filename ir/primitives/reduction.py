@@ -1,4 +1,4 @@
-"""Primitives that combine many elements into one, by "add", "mul", "maximum" or "minimum"."""
+"""Primitives that combine elements along axes, by "add", "mul", "maximum" or "minimum", or that rank them."""
 
 import functools
 import itertools
@@ -10,7 +10,7 @@ from ..errors import ArgumentError, ShapeError
 from ..index import At
 from ..primitive import Kind, Primitive
 from ..scalar import Operand, Scalar
-from ..types import ALL, F64, NUMBERS, Shape, TensorType, computed_as
+from ..types import ALL, F64, I64, NUMBERS, DType, Shape, TensorType, computed_as
 from .checks import check_axes, common_dtype, window_counts
 
 _UFUNCS = {"add": np.add, "mul": np.multiply, "maximum": np.maximum, "minimum": np.minimum}
@@ -30,10 +30,13 @@ def _reduce_type(x: TensorType, *, op: str, axes: tuple[int, ...]) -> TensorType
     return TensorType(x.dtype, tuple(dim for axis, dim in enumerate(x.dims) if axis not in axes))
 
 
+def _total_dtype(x: np.ndarray, op: str) -> DType:
+    """NumPy sums pairwise only in a reduction along the last axis, so other sums need a wider total."""
+    return F64 if op == "add" and x.dtype.kind == "f" else computed_as(x.dtype)
+
+
 def _reduce(x: np.ndarray, *, op: str, axes: tuple[int, ...]) -> np.ndarray:
-    # NumPy sums pairwise along the last axis only, so the others need a wider total.
-    wide = F64 if op == "add" and x.dtype.kind == "f" else computed_as(x.dtype)
-    return _UFUNCS[op].reduce(x, axes, wide).astype(computed_as(x.dtype)).astype(x.dtype)
+    return _UFUNCS[op].reduce(x, axes, _total_dtype(x, op)).astype(computed_as(x.dtype)).astype(x.dtype)
 
 
 def _reduce_element(at: At, x: Operand, *, op: str, axes: tuple[int, ...]) -> Scalar:
@@ -72,7 +75,31 @@ def _pool_element(at: At, x: Operand, *, op: str, window: Shape, strides: Shape,
     )
 
 
+def _scan_type(x: TensorType, *, op: str, axis: int) -> TensorType:
+    _check_op(x, op)
+    check_axes(x, [axis])
+    return x
+
+
+def _scan(x: np.ndarray, *, op: str, axis: int) -> np.ndarray:
+    return _UFUNCS[op].accumulate(x, axis, _total_dtype(x, op)).astype(computed_as(x.dtype)).astype(x.dtype)
+
+
+def _argsort_type(x: TensorType, *, axis: int) -> TensorType:
+    common_dtype([x], ALL)
+    check_axes(x, [axis])
+    return TensorType(I64, x.dims)
+
+
 REDUCE = Primitive("reduce", Kind.REDUCTION, _reduce_type, _reduce, _reduce_element, cost=1)
 
 # A sliding window over the axes after batch and channels. Padding is a `pad` before it.
 POOL = Primitive("pool", Kind.REDUCTION, _pool_type, _pool, _pool_element, cost=1)
+
+# Each element combined with all before it along the axis. The `element` rule gives what one step takes in.
+SCAN = Primitive("scan", Kind.ORDERED, _scan_type, _scan, lambda at, x, **_: x[at], cost=2)
+
+# The positions that put each line along the axis in rising order. It is stable, and NaN comes last.
+ARGSORT = Primitive(
+    "argsort", Kind.BARRIER, _argsort_type, lambda x, *, axis: np.argsort(x, axis, kind="stable").astype(I64)
+)
