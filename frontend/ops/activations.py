@@ -4,13 +4,14 @@ import math
 from typing import Any
 
 from ...ir.types import FLOATS, NUMBERS
-from ..tensor import Tensor, with_gradient_of
+from ..tensor import Tensor, as_dtype, with_gradient_of
 from .arguments import one_of
-from .arithmetic import clamp, erf, exp, expm1, log, log1p, maximum, minimum, select, tanh
+from .arithmetic import as_float, cast, clamp, erf, exp, expm1, log, log1p, maximum, minimum, select, tanh
+from .neural.common import require
 from .operator import Random, Sample, operator
 from .products import per_channel
 from .reductions import reduce
-from .shapes import zeros_like
+from .shapes import split_evenly, zeros_like
 
 ONE = Sample(Random(3, 37))
 ROWS = Sample(Random(5, 37)), Sample(Random(3, 4, 20), axis=1)
@@ -98,3 +99,86 @@ def softmax(input: Tensor, *, axis: Any = -1) -> Tensor:
 def log_softmax(logits: Tensor, *, axis: int = -1) -> Tensor:
     shifted = _shifted(logits, axis)
     return shifted - log(reduce("add", exp(shifted), axis, keep_dims=True))
+
+
+@operator("softmin", ROWS[1], dtypes=FLOATS, wide=True)
+def softmin(input: Tensor, *, axis: Any = -1, dtype: Any = None) -> Tensor:
+    return softmax(-(input if dtype is None else cast(input, dtype)), axis=axis)
+
+
+@operator("softplus", Sample(Random(3, 37), 2, 6), dtypes=FLOATS, wide=True)
+def scaled_softplus(input: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
+    return select(input * beta > threshold, input, softplus(input * beta) / beta)
+
+
+@operator("logsigmoid", ONE, dtypes=FLOATS, wide=True)
+def logsigmoid(input: Tensor) -> Tensor:
+    return -softplus(-input)
+
+
+@operator("Softsign softsign", ONE, dtypes=FLOATS, wide=True)
+def softsign(input: Tensor) -> Tensor:
+    return input / (1 + abs(input))
+
+
+@operator("SeLU selu", ONE, dtypes=FLOATS, wide=True)
+def selu(input: Tensor) -> Tensor:
+    return 1.0507009873554805 * elu(input, alpha=1.6732632423543772)
+
+
+@operator("CeLU celu", Sample(Random(3, 37), alpha=2.0), dtypes=FLOATS, wide=True)
+def celu(input: Tensor, *, alpha: float = 1.0) -> Tensor:
+    require(alpha != 0, "an alpha other than 0")
+    return select(input < 0, expm1(minimum(input, 0) / alpha) * alpha, input)
+
+
+@operator("Mish mish", ONE, dtypes=FLOATS, wide=True)
+def mish(input: Tensor) -> Tensor:
+    return input * tanh(softplus(input))
+
+
+@operator("FastGeLU FastGelu fast_gelu", ONE, dtypes=FLOATS, wide=True)
+def fast_gelu(input: Tensor) -> Tensor:
+    return input * sigmoid(1.702 * input)
+
+
+def _halves(x: Tensor, axis: int) -> tuple[Tensor, ...]:
+    return split_evenly(x, axis=axis, output_num=2)
+
+
+@operator("GLU glu", Sample(Random(3, 36)), dtypes=FLOATS, wide=True)
+def glu(input: Tensor, *, axis: int = -1) -> Tensor:
+    value, gate = _halves(input, axis)
+    return value * sigmoid(gate)
+
+
+@operator("swiglu", Sample(Random(3, 36)), dtypes=FLOATS, wide=True)
+def swiglu(input: Tensor, dim: int = -1) -> Tensor:
+    gate, value = _halves(input, dim)
+    return value * silu(gate)
+
+
+@operator("HShrink hardshrink .hardshrink", ONE, dtypes=FLOATS)
+def hardshrink(input: Tensor, *, lambd: float = 0.5) -> Tensor:
+    return select(abs(input) <= lambd, 0, input)
+
+
+@operator("SoftShrink softshrink soft_shrink", ONE, dtypes=FLOATS, wide=True)
+def softshrink(input: Tensor, *, lambd: float = 0.5) -> Tensor:
+    require(lambd >= 0, f"a lambd of 0 or more, but got {lambd}")
+    return input - clamp(input, -lambd, lambd)
+
+
+@operator("tanhshrink", ONE, wide=True, dtypes=NUMBERS)
+def tanhshrink(input: Tensor) -> Tensor:
+    return input - tanh(as_float(input))
+
+
+@operator("hardtanh", ONE, dtypes=NUMBERS)
+def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
+    return as_dtype(clamp(input, min_val, max_val), input.dtype.numpy)
+
+
+@operator("threshold", Sample(Random(3, 37), 1, 7), dtypes=NUMBERS)
+def threshold(input: Tensor, thr: float, value: float) -> Tensor:
+    return select(input <= thr, cast(value, input.dtype), input)

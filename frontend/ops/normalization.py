@@ -8,22 +8,30 @@ from ...ir.errors import ShapeError
 from ...ir.types import FLOATS, computed_as
 from ..parameter import Parameter
 from ..tensor import Tensor, apply, as_dtype
-from .arguments import as_axis, as_ints, only_default
-from .arithmetic import rsqrt, square
+from .arguments import as_axis, as_ints, need_rank, one_of, positive
+from .arithmetic import maximum, rsqrt, sqrt, square
+from .neural.common import affine, channels_first, in_format, require
 from .operator import Random, Sample, operator
 from .products import per_channel
-from .reductions import reduce_mean
-from .shapes import reshape
+from .reductions import reduce_mean, reduce_sum
+from .shapes import ones_like, padded, reshape, swapaxes, zeros_like
 
 IMAGE, CHANNELS, VARIANCES = Random(3, 6, 4, 5), Random(6), Random(6, low=0.5)
 
 
-def _standardize(x: Tensor, axes: Any, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
+def standardize(x: Tensor, axes: Any, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
     """Also the mean and the variance. That is taken about the mean, so a large mean costs no accuracy."""
     mean = reduce_mean(x, axes, keep_dims=True)
     centred = x - mean
     variance = reduce_mean(square(centred), axes, keep_dims=True)
     return centred * rsqrt(variance + epsilon), mean, variance
+
+
+def _track(mean: Any, variance: Any, centre: Tensor, spread: Tensor, count: int, momentum: float) -> None:
+    """Moves those that are Parameters toward the statistics of `count` values; the variance, toward the unbiased."""
+    for moving, batch in ((mean, centre), (variance, spread * (count / max(count - 1, 1)))):
+        if isinstance(moving, Parameter):
+            moving.set_data(moving * (1 - momentum) + reshape(batch, -1) * momentum)
 
 
 @operator("LayerNorm", Sample(Random(5, 37), Random(37), Random(37)), dtypes=FLOATS)
@@ -42,7 +50,7 @@ def layer_norm(
             f"needs gamma and beta of shape {expected} for {x.ir_type}, but got {gamma.ir_type} and {beta.ir_type}."
         )
     wide = as_dtype(x, computed_as(x.dtype.numpy))  # the mean and the variance stay wide
-    standard, mean, variance = _standardize(wide, range(as_axis(x, begin_norm_axis), x.ndim), epsilon)
+    standard, mean, variance = standardize(wide, range(as_axis(x, begin_norm_axis), x.ndim), epsilon)
     return as_dtype(standard * gamma + beta, x.dtype.numpy), mean, variance
 
 
@@ -53,16 +61,17 @@ def layer_norm_function(
     shape = as_ints(normalized_shape, "normalized_shape")
     if input.shape[input.ndim - len(shape) :] != shape:
         raise ShapeError(f"needs an input that ends in {shape}, but got {input.ir_type}.")
-    result = _standardize(input, range(-len(shape), 0), eps)[0]
+    result = standardize(input, range(-len(shape), 0), eps)[0]
     result = result if weight is None else result * weight
     return result if bias is None else result + bias
 
 
-@operator("GroupNorm!", Sample(IMAGE, 2, CHANNELS, CHANNELS, 1e-5), dtypes=FLOATS, wide=True)
-def group_norm(x: Tensor, groups: int, gamma: Tensor, beta: Tensor, eps: float) -> Tensor:
-    gamma, beta = per_channel(x, gamma), per_channel(x, beta)
-    grouped = reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
-    return reshape(_standardize(grouped, range(2, grouped.ndim), eps)[0], x.shape) * gamma + beta
+@operator("GroupNorm! group_norm", Sample(IMAGE, 2, CHANNELS, CHANNELS), dtypes=FLOATS, wide=True)
+def group_norm(x: Tensor, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Tensor:
+    if x.ndim < 2 or x.shape[1] % positive(num_groups, "num_groups"):
+        raise ShapeError(f"cannot divide the channels of {x.ir_type} into {num_groups} groups.")
+    grouped = reshape(x, (x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]))
+    return affine(reshape(standardize(grouped, range(2, grouped.ndim), eps)[0], x.shape), weight, bias)
 
 
 @operator(
@@ -86,17 +95,78 @@ def batch_norm(
 
     In training, Parameters given as `mean` and `variance` move toward the batch's, by the fraction `momentum`.
     """
-    only_default(data_format=(data_format, "NCHW"))
     wide = computed_as(input_x.dtype.numpy)
-    x, *statistics = (as_dtype(each, wide) for each in (input_x, scale, bias, mean, variance))
+    x, *statistics = (
+        as_dtype(each, wide) for each in (channels_first(input_x, data_format), scale, bias, mean, variance)
+    )
     gamma, beta, centre, spread = (per_channel(x, each) for each in statistics)
     if is_training:
-        standard, centre, spread = _standardize(x, [0, *range(2, x.ndim)], epsilon)
-        result, count = standard * gamma + beta, x.shape[0] * math.prod(x.shape[2:])
-        for moving, batch in ((mean, centre), (variance, spread * (count / max(count - 1, 1)))):
-            if isinstance(moving, Parameter):
-                moving.set_data(moving * (1 - momentum) + reshape(batch, -1) * momentum)
+        standard, centre, spread = standardize(x, [0, *range(2, x.ndim)], epsilon)
+        result = standard * gamma + beta
+        _track(mean, variance, centre, spread, x.shape[0] * math.prod(x.shape[2:]), momentum)
     else:
         factor = gamma * rsqrt(spread + epsilon)
         result = apply(prims.SCALE_SHIFT, x, factor, beta - centre * factor)
-    return as_dtype(result, input_x.dtype.numpy), *(reshape(each, -1) for each in (centre, spread, gamma, beta))
+    result = in_format(as_dtype(result, input_x.dtype.numpy), data_format)
+    return result, *(reshape(each, -1) for each in (centre, spread, gamma, beta))
+
+
+@operator("batch_norm", Sample(IMAGE, CHANNELS, VARIANCES, CHANNELS, None), dtypes=FLOATS)
+def batch_norm_function(
+    input: Tensor,
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: Any = None,
+    bias: Any = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    weight = ones_like(running_mean) if weight is None else weight
+    bias = zeros_like(running_mean) if bias is None else bias
+    options = {"is_training": training, "momentum": momentum, "epsilon": eps}
+    return batch_norm(input, weight, bias, running_mean, running_var, **options)[0]
+
+
+@operator("InstanceNorm", Sample(IMAGE, CHANNELS, CHANNELS, CHANNELS, VARIANCES), dtypes=FLOATS)
+def instance_norm(
+    x: Tensor, gamma: Any, beta: Any, mean: Any, variance: Any, *, epsilon: float = 1e-5, momentum: float = 0.1
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the result, and the mean and variance of each channel of each image. It tracks them as BatchNorm does."""
+    need_rank(x, 3, 4, 5)
+    standard, centre, spread = standardize(as_dtype(x, computed_as(x.dtype.numpy)), range(2, x.ndim), epsilon)
+    _track(mean, variance, reduce_mean(centre, 0), reduce_mean(spread, 0), math.prod(x.shape[2:]), momentum)
+    return as_dtype(affine(standard, gamma, beta), x.dtype.numpy), reshape(centre, -1), reshape(spread, -1)
+
+
+@operator("RmsNorm rms_norm", Sample(Random(5, 37), Random(37)), dtypes=FLOATS)
+def rms_norm(x: Tensor, gamma: Tensor, *, epsilon: float = 1e-6) -> tuple[Tensor, Tensor]:
+    """Over the axes that gamma has. Also returns the factor."""
+    if not gamma.ndim or x.shape[-gamma.ndim :] != gamma.shape:
+        raise ShapeError(f"needs gamma to have the last axes of {x.ir_type}, but got {gamma.ir_type}.")
+    wide = as_dtype(x, computed_as(x.dtype.numpy))
+    factor = rsqrt(reduce_mean(square(wide), range(-gamma.ndim, 0), keep_dims=True) + epsilon)
+    return as_dtype(wide * factor * gamma, x.dtype.numpy), factor
+
+
+@operator("L2Normalize", Sample(IMAGE, axis=1), dtypes=FLOATS, wide=True)
+def l2_normalize(x: Tensor, *, axis: Any = 0, epsilon: float = 1e-4) -> Tensor:
+    return x / sqrt(maximum(reduce_sum(square(x), axis, keep_dims=True), epsilon))
+
+
+@operator("LRN lrn", Sample(IMAGE, depth_radius=1, beta=0.75), dtypes=FLOATS, wide=True)
+def lrn(
+    x: Tensor,
+    *,
+    depth_radius: int = 5,
+    bias: float = 1.0,
+    alpha: float = 1.0,
+    beta: float = 0.5,
+    norm_region: str = "ACROSS_CHANNELS",
+) -> Tensor:
+    need_rank(x, 4)
+    one_of(norm_region, ("across_channels",), "norm_region")
+    require(depth_radius >= 0, f"a depth_radius of 0 or more, but got {depth_radius}")
+    squares = padded(swapaxes(square(x), 1, 2), ((0, 0), (0, 0), (depth_radius,) * 2, (0, 0)))
+    sums = apply(prims.POOL, squares, op="add", window=(2 * depth_radius + 1, 1), strides=(1, 1), dilations=(1, 1))
+    return x * (bias + alpha * swapaxes(sums, 1, 2)) ** -beta

@@ -1,4 +1,4 @@
-"""Convolution and pooling."""
+"""Sliding windows: the convolution and the pools on which those in `neural` are built."""
 
 import math
 from typing import Any
@@ -6,16 +6,18 @@ from typing import Any
 import numpy as np
 
 from ...ir import primitives as prims
-from ...ir.errors import ArgumentError, ShapeError
+from ...ir.errors import ArgumentError
 from ...ir.primitives.movement import Padding
-from ...ir.types import F64, FLOATS, NUMBERS, Shape, extremes
+from ...ir.types import BOOL, F64, FLOATS, I64, NUMBERS, Shape, extremes
 from ..tensor import Tensor, apply, constant
-from .arguments import as_ints, need_rank, one_of, only_default, per_axis, positive
+from .arguments import as_ints, need_rank, one_of, per_axis, positive
+from .arithmetic import select
 from .calling import Matching
+from .neural.common import require
 from .operator import Random, Sample, operator
 from .products import per_channel
-from .reductions import reduce_mean
-from .shapes import concat, padded, reshape, take_range
+from .reductions import reduce_mean, reduce_sum
+from .shapes import padded, reshape
 
 IMAGE = Random(2, 6, 9, 10)
 
@@ -33,7 +35,7 @@ def explicit_padding(pad_mode: str, padding: Any, rank: int) -> Padding:
     return tuple(zip(widths[::2], widths[1::2], strict=True))
 
 
-def _padding(x: Tensor, pad_mode: str, padding: Any, window: Shape, strides: Shape, dilations: Shape) -> Padding:
+def window_padding(x: Tensor, pad_mode: str, padding: Any, window: Shape, strides: Shape, dilations: Shape) -> Padding:
     need_rank(x, len(window) + 2)
     explicit = explicit_padding(pad_mode, padding, len(window))
     if pad_mode.lower() != "same":
@@ -43,12 +45,12 @@ def _padding(x: Tensor, pad_mode: str, padding: Any, window: Shape, strides: Sha
     return tuple((total // 2, total - total // 2) for total in totals)
 
 
-def _convolve(
+def convolve(
     x: Tensor, w: Tensor, bias: Any, stride: Any, pad_mode: str, padding: Any, dilation: Any, groups: int
 ) -> Tensor:
     rank = w.ndim - 2
     strides, dilations = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
-    padding = _padding(x, pad_mode, padding, w.shape[2:], strides, dilations)
+    padding = window_padding(x, pad_mode, padding, w.shape[2:], strides, dilations)
     y = apply(prims.CONV, x, w, strides=strides, padding=padding, dilations=dilations, groups=positive(groups, "group"))
     return y if bias is None else y + per_channel(y, bias)
 
@@ -66,7 +68,7 @@ def _define_convolution(rank: int, *samples: Sample) -> Any:
         groups: int = 1,
     ) -> Tensor:
         need_rank(weight, rank + 2)
-        return _convolve(input, weight, bias, stride, pad_mode, padding, dilation, groups)
+        return convolve(input, weight, bias, stride, pad_mode, padding, dilation, groups)
 
     return convolution
 
@@ -81,28 +83,7 @@ conv2d = _define_convolution(
 conv3d = _define_convolution(3, Sample(Random(1, 2, 4, 5, 6), Random(8, 2, 2, 3, 3), None, 1, "pad", 1))
 
 
-@operator("Conv2D", Sample(IMAGE, Random(8, 6, 3, 3), out_channel=8, kernel_size=3), dtypes=FLOATS)
-def conv2d_class(
-    x: Tensor,
-    weight: Tensor,
-    *,
-    out_channel: int,
-    kernel_size: Any,
-    mode: int = 1,
-    pad_mode: str = "valid",
-    pad: Any = 0,
-    stride: Any = 1,
-    dilation: Any = 1,
-    group: int = 1,
-    data_format: str = "NCHW",
-) -> Tensor:
-    only_default(mode=(mode, 1), data_format=(data_format, "NCHW"))
-    if weight.shape[:1] + weight.shape[2:] != (out_channel, *per_axis(kernel_size, 2, "kernel_size")):
-        raise ShapeError(f"has {out_channel=} and {kernel_size=}, which do not match the weights {weight.ir_type}.")
-    return conv2d(x, weight, None, stride, pad_mode, pad, dilation, group)
-
-
-def _rounded_up(x: Tensor, padding: Padding, window: Shape, strides: Shape, dilations: Shape) -> Padding:
+def rounded_up(x: Tensor, padding: Padding, window: Shape, strides: Shape, dilations: Shape) -> Padding:
     """More padding at the end, for a last window that starts inside the input and overhangs."""
     result = []
     for size, (before, after), taps, stride, gap in zip(x.shape[2:], padding, window, strides, dilations, strict=True):
@@ -122,8 +103,8 @@ def max_pool(
     x: Tensor, window: Any, stride: Any, pad_mode: str, padding: Any = 0, dilation: Any = 1, ceil_mode: bool = False
 ) -> Tensor:
     geometry = window, per_axis(stride, len(window), "stride"), per_axis(dilation, len(window), "dilation")
-    padding = _padding(x, pad_mode, padding, *geometry)
-    padding = _rounded_up(x, padding, *geometry) if ceil_mode else padding
+    padding = window_padding(x, pad_mode, padding, *geometry)
+    padding = rounded_up(x, padding, *geometry) if ceil_mode else padding
     return _pool("maximum", x, padding, extremes(x.dtype.numpy)[0], *geometry)
 
 
@@ -142,8 +123,8 @@ def avg_pool(
 ) -> Tensor:
     """The padding of `pad_mode="same"`, and any overhang, never count."""
     geometry = window, strides, _ = window, per_axis(stride, len(window), "stride"), (1,) * len(window)
-    padding = _padding(x, pad_mode, padding, *geometry)
-    whole = _rounded_up(x, padding, *geometry) if ceil_mode else padding
+    padding = window_padding(x, pad_mode, padding, *geometry)
+    whole = rounded_up(x, padding, *geometry) if ceil_mode else padding
     sums = _pool("add", x, whole, 0, *geometry)
     if divisor or not any(map(any, whole)):
         return sums / (divisor or math.prod(window))
@@ -157,31 +138,38 @@ def avg_pool(
     return sums / constant(counts, x.dtype.numpy)
 
 
-def _define_pool_class(name: str, pool: Any) -> None:
-    @operator(name, Sample(IMAGE, kernel_size=2, strides=2), dtypes=pool.dtypes)
-    def body(
-        x: Tensor, *, kernel_size: Any = 1, strides: Any = 1, pad_mode: str = "valid", data_format: str = "NCHW"
-    ) -> Tensor:
-        only_default(data_format=(data_format, "NCHW"))
-        return pool(
-            x, per_axis(kernel_size, 2, "kernel_size"), strides, one_of(pad_mode, ("same", "valid"), "pad_mode")
-        )
+def adaptive_bins(x: Tensor, output_size: Any, rank: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each of the last `rank` axes, where its bins start and end. A size of None keeps the axis as it is."""
+    need_rank(x, rank + 1, rank + 2)
+    wanted = output_size.tolist() if isinstance(output_size, Tensor) else output_size
+    wanted, sizes = wanted if isinstance(wanted, tuple | list) else (wanted,) * rank, x.shape[-rank:]
+    require(len(wanted) == rank, f"one output size, or {rank}, but got {output_size}")
+    counts = [size if n is None else positive(n, "output_size") for n, size in zip(wanted, sizes, strict=True)]
+    edges = [np.arange(count + 1) * size for count, size in zip(counts, sizes, strict=True)]
+    return [(each[:-1] // count, -(-each[1:] // count)) for each, count in zip(edges, counts, strict=True)]
 
 
-_define_pool_class("MaxPool", max_pool)
-_define_pool_class("AvgPool", avg_pool)
+def adaptive_avg_pool(x: Tensor, output_size: Any, rank: int) -> Tensor:
+    bins, lead = adaptive_bins(x, output_size, rank), x.shape[:-rank]
+    cuts = [(len(starts), size // len(starts)) for (starts, _), size in zip(bins, x.shape[-rank:], strict=True)]
+    if tuple(map(math.prod, cuts)) == x.shape[-rank:]:
+        return reduce_mean(reshape(x, sum(cuts, lead)), range(1 - 2 * rank, 0, 2))
+    for axis, (starts, ends) in enumerate(bins, len(lead)):
+        taps, later = starts[:, None] + np.arange(max(ends - starts)), (1,) * (x.ndim - axis - 1)
+        inside = constant((taps < ends[:, None]).reshape(taps.shape + later), BOOL)
+        sums = reduce_sum(select(inside, apply(prims.GATHER, x, constant(taps, I64), axis=axis), 0), axis + 1)
+        x = sums / constant((ends - starts).reshape(-1, *later), x.dtype.numpy)
+    return x
 
 
-@operator("adaptive_avg_pool2d", Sample(IMAGE, 1), Sample(IMAGE, (4, None)), dtypes=FLOATS, wide=True)
-def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
-    need_rank(input, 3, 4)
-    wanted = output_size if isinstance(output_size, tuple | list) else (output_size,) * 2
-    sizes = [own if given is None else given for given, own in zip(wanted, input.shape[-2:], strict=False)]
-    rows, columns = per_axis(sizes, 2, "output_size")
-    *lead, height, width = input.shape
-    if height % rows == width % columns == 0:
-        return reduce_mean(reshape(input, (*lead, rows, height // rows, columns, width // columns)), (-3, -1))
-    for axis, size, count in ((input.ndim - 2, height, rows), (input.ndim - 1, width, columns)):
-        bins = (range(n * size // count, -(-(n + 1) * size // count)) for n in range(count))
-        input = concat([reduce_mean(take_range(input, axis, each), axis, True) for each in bins], axis)
-    return input
+def _define_adaptive_average(rank: int, *samples: Sample) -> Any:
+    @operator(f"adaptive_avg_pool{rank}d" + f" AdaptiveAvgPool{rank}D" * (rank > 1), *samples, dtypes=FLOATS, wide=True)
+    def body(input: Tensor, *, output_size: Any) -> Tensor:
+        return adaptive_avg_pool(input, output_size, rank)
+
+    return body
+
+
+adaptive_avg_pool1d = _define_adaptive_average(1, Sample(Random(2, 3, 10), 4))
+adaptive_avg_pool2d = _define_adaptive_average(2, Sample(IMAGE, 1), Sample(IMAGE, (4, None)))
+adaptive_avg_pool3d = _define_adaptive_average(3, Sample(IMAGE, (2, 3, 5)))

@@ -1,0 +1,1 @@
+"""The operators of neural networks, beyond the basic ones in the folder above."""

@@ -1,0 +1,149 @@
+"""Resizing. It goes one axis at a time, and the positions that it reads are known while tracing."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ....ir import primitives as prims
+from ....ir.primitives.movement import with_item
+from ....ir.types import F32, FLOATS, I64, NUMBERS
+from ...tensor import Tensor, apply, constant
+from ..arguments import as_ints, need_rank, one_of, per_axis
+from ..operator import Operator, Random, Sample, operator
+from ..shapes import broadcast_to, expand_dims, reshape
+from ..windows import adaptive_avg_pool
+from .common import require
+
+IMAGE, VOLUME = Random(2, 3, 4, 5), Random(1, 2, 2, 3, 4)
+
+
+def cubic_weights(t: Any) -> list[Any]:
+    """Keys's kernel with a = -3/4, for the four neighbours of a point that lies `t` after the second."""
+    near = [(1.25 * d - 2.25) * d * d + 1 for d in (t, 1 - t)]
+    far = [-0.75 * d * (1 - d) * (1 - d) for d in (t, 1 - t)]
+    return [far[0], *near, far[1]]
+
+
+def _taken(x: Tensor, axis: int, places: np.ndarray) -> Tensor:
+    size = x.shape[axis]
+    places, factor = places.clip(0, size - 1), len(places) // size
+    if factor and np.array_equal(places, np.arange(size).repeat(factor)):  # index arithmetic, without a table
+        repeated = broadcast_to(expand_dims(x, axis + 1), with_item([-1] * (x.ndim + 1), axis + 1, factor))
+        return reshape(repeated, with_item(x.shape, axis, len(places)))
+    return apply(prims.GATHER, x, constant(places, I64), axis=axis)
+
+
+def _resized_axis(x: Tensor, axis: int, count: int, step: float, kernel: str, grid: str) -> Tensor:
+    numbers = np.arange(count) + 0.5 * (grid == "centres")
+    if kernel == "nearest":  # in float32, as other frameworks: it decides the side that a boundary falls on
+        return _taken(x, axis, np.floor(numbers.astype(F32) * F32.type(step) + 0.5 * (grid == "corners")))
+    sources = numbers * step - 0.5 * (grid == "centres")
+    below = np.floor(sources)
+    weights = cubic_weights(sources - below) if kernel == "cubic" else [1 - (sources - below), sources - below]
+    shape = (count,) + (1,) * (x.ndim - axis - 1)
+    terms = [
+        _taken(x, axis, below + offset) * constant(weight.reshape(shape), x.dtype.numpy)
+        for offset, weight in enumerate(weights, 1 - len(weights) // 2)
+    ]
+    return sum(terms[1:], terms[0])
+
+
+def resize(x: Tensor, sizes: Sequence[int], kernel: str, grid: str, scales: Sequence[float] = ()) -> Tensor:
+    """The kernel is "nearest", "linear" or "cubic". The grid says what the input and the result have in common.
+
+    corners  the centres of their first pixels, and of their last
+    centres  their outer edges
+    starts   the centres of their first pixels, while the scale is that of "centres"
+    """
+    need_rank(x, len(sizes) + 2)
+    require(min(x.shape[2:]) > 0 and min(sizes) > 0, f"positive sizes, but got {tuple(sizes)} for {x.ir_type}")
+    for axis, count in enumerate(sizes, 2):
+        size = x.shape[axis]
+        step = (size - 1) / max(count - 1, 1) if grid == "corners" else 1 / scales[axis - 2] if scales else size / count
+        x = x if count == size and step == 1 else _resized_axis(x, axis, count, step, kernel, grid)
+    return x
+
+
+def grid_of(align_corners: bool, half_pixel_centers: bool) -> str:
+    require(not (align_corners and half_pixel_centers), "align_corners or half_pixel_centers to be False")
+    return "corners" if align_corners else "centres" if half_pixel_centers else "starts"
+
+
+def _target(x: Tensor, size: Any, scale_factor: Any) -> tuple[Sequence[int], Sequence[float]]:
+    """The sizes of the result, and the scales if those were given."""
+    require((size is None) != (scale_factor is None), "either a size or a scale_factor")
+    if size is not None:
+        return per_axis(size, x.ndim - 2, "size"), ()
+    scales = scale_factor if isinstance(scale_factor, tuple | list) else (scale_factor,) * (x.ndim - 2)
+    require(len(scales) == x.ndim - 2, f"a scale for each spatial axis of {x.ir_type}, but got {scale_factor}")
+    return [math.floor(size * scale) for size, scale in zip(x.shape[2:], scales, strict=True)], scales
+
+
+_MODES = {"linear": ("linear", 3), "bilinear": ("linear", 4), "trilinear": ("linear", 5), "bicubic": ("cubic", 4)}
+
+
+@operator("interpolate upsample", Sample(IMAGE, (8, 7)), Sample(IMAGE, 7, None, "bilinear"), dtypes=FLOATS, wide=True)
+def interpolate(
+    input: Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+) -> Tensor:
+    need_rank(input, 3, 4, 5)
+    mode = one_of(mode, ("nearest", "nearest-exact", "area", *_MODES), "mode")
+    sizes, scales = _target(input, size, scale_factor)
+    scales = () if recompute_scale_factor else scales
+    if mode in _MODES:
+        need_rank(input, _MODES[mode][1])
+        return resize(input, sizes, _MODES[mode][0], "corners" if align_corners else "centres", scales)
+    require(align_corners is None, f"no align_corners with mode={mode!r}")
+    if mode == "area":
+        return adaptive_avg_pool(input, sizes, len(sizes))
+    return resize(input, sizes, "nearest", "starts" if mode == "nearest" else "centres", scales)
+
+
+def _define_classes(kernel: str, sized_by_operand: str, sized_by_attribute: str = "") -> Operator:
+    dtypes = NUMBERS if kernel == "nearest" else FLOATS
+
+    @operator(sized_by_operand, Sample(IMAGE, (6, 3), align_corners=True), dtypes=dtypes, wide=True)
+    def body(x: Tensor, size: Any, *, align_corners: bool = False, half_pixel_centers: bool = False) -> Tensor:
+        sizes = as_ints(size, "size")
+        require(len(sizes) == 2, f"a height and a width, but got {size}")
+        return resize(x, sizes, kernel, grid_of(align_corners, half_pixel_centers))
+
+    def with_attribute(x: Tensor, *, size: Any, align_corners: bool = False, half_pixel_centers: bool = False) -> Any:
+        return body(x, size, align_corners, half_pixel_centers)
+
+    if sized_by_attribute:
+        operator(sized_by_attribute, Sample(IMAGE, size=(3, 7)), dtypes=dtypes)(with_attribute)
+    return body
+
+
+resize_nearest = _define_classes("nearest", "ResizeNearestNeighborV2", "ResizeNearestNeighbor")
+resize_bilinear = _define_classes("linear", "ResizeBilinearV2", "ResizeBilinear")
+resize_bicubic = _define_classes("cubic", "ResizeBicubic")
+
+
+@operator("ResizeLinear1D", Sample(Random(2, 3, 5), (8,)), dtypes=FLOATS, wide=True)
+def resize_linear(x: Tensor, size: Any, *, coordinate_transformation_mode: str = "align_corners") -> Tensor:
+    grids = {"align_corners": "corners", "half_pixel": "centres"}
+    grid = grids[one_of(coordinate_transformation_mode, list(grids), "coordinate_transformation_mode")]
+    return resize(x, per_axis(size, 1, "size"), "linear", grid)
+
+
+@operator("UpsampleNearest3D", Sample(VOLUME, (3, 4, 5)), dtypes=NUMBERS)
+def upsample_nearest3d(x: Tensor, output_size: Any = None, scales: Any = None) -> Tensor:
+    need_rank(x, 5)
+    sizes, scales = _target(x, output_size, scales)
+    return resize(x, sizes, "nearest", "starts", scales)
+
+
+@operator("UpsampleTrilinear3D", Sample(VOLUME, None, (2.0, 1.0, 1.5)), dtypes=FLOATS)
+def upsample_trilinear3d(
+    x: Tensor, output_size: Any = None, scales: Any = None, *, align_corners: bool = False
+) -> Tensor:
+    return interpolate(x, output_size, scales, "trilinear", align_corners)
