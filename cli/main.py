@@ -31,6 +31,23 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     _add_target(parser)
 
 
+def _add_conform(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("paths", nargs="*", metavar="PATH", help="a folder, a file or FILE::TEST (default: the operators' samples)")
+    add("-k", "--keyword", default="", metavar="TEXT", help="as pytest's -k; with no PATH, part of an operator's name")
+    add("--mode", type=str.lower, choices=["graph", "pynative"], help="default: what each test sets")
+    add("--target", type=str.lower, choices=["cpu", "cuda", "emulate"], help="default: what each test sets")
+    add("--all-dtypes", action="store_true", help="with no PATH, compile each sample in all its dtypes")
+    add("-j", "--jobs", type=int, metavar="N", help="processes (default: one for each CPU)")
+    add("--timeout", type=float, default=300, metavar="SECONDS", help="for one test (default: 300)")
+    add("-v", "--verbose", action="count", default=0, help="list every cause and test; twice, with tracebacks")
+    add("--json", metavar="FILE", help="also write the results as JSON")
+    add("--junit", dest="xml", metavar="FILE", help="as JUnit XML")
+    add("--html", metavar="FILE", help="as a page")
+    add("--baseline", metavar="FILE", help="the known failures; only others make the exit status 1")
+    add("--update-baseline", action="store_true", help="write this run's failures to the baseline")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="cellc", description="Compile, inspect and run MindSpore programs.")
     parser.add_argument("--version", action="version", version=f"cellc {__version__}")
@@ -83,6 +100,8 @@ def _parser() -> argparse.ArgumentParser:
     profile.add_argument("--runs", type=int, default=20, help="calls to time (default: 20)")
     profile.add_argument("--trace", metavar="FILE", help="also write a Chrome trace, for Perfetto or chrome://tracing")
 
+    _add_conform(command("conform", "run MindSpore-style pytest files under cellc, or check every operator"))
+
     cache = command("cache", "show or clear the kernel cache")
     cache.add_argument("action", nargs="?", choices=["show", "clear"], default="show")
     return parser
@@ -90,10 +109,11 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     options, rest = (parser := _parser()).parse_known_args(argv)
-    if rest and (options.command != "predict" or any(each.startswith("-") for each in rest)):
+    files = getattr(options, "arrays", getattr(options, "paths", None))
+    if rest and (files is None or any(each.startswith("-") for each in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    if rest:  # arrays that come after an option
-        options.arrays += rest
+    if files is not None:  # those that come after an option
+        files += rest
 
     def complain(message: Any, *_: Any, **__: Any) -> None:
         print(f"cellc {options.command}: {message}", file=sys.stderr)
@@ -102,7 +122,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             if options.command != "run":
                 warnings.showwarning = complain
-            import_module(f".{options.command}", __package__).main(options)
+            return import_module(f".{options.command}", __package__).main(options) or 0
+    except KeyboardInterrupt:
+        if options.command == "run":
+            raise
+        return 130
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         sys.stdout = None
         return 1
@@ -112,7 +136,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 2
         _report(error)
         return 1
-    return 0
 
 
 def _plain_message(error: Exception, command: str) -> str:

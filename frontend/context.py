@@ -43,6 +43,7 @@ _CHOICES = {
     "deterministic": ("ON", "OFF"),
 }
 _TYPES = {"save_graphs": int, "save_graphs_path": str | os.PathLike}
+_pinned: dict[str, Any] = {}
 
 
 class Placement:
@@ -59,11 +60,18 @@ def set_context(**changes: Any) -> None:
             raise ArgumentTypeError(f"The context's {key} cannot be {value!r}: it is now {settings[key]!r}.")
         if key in _CHOICES and value not in _CHOICES[key]:
             raise ArgumentError(f"The context's {key} must be one of {_CHOICES[key]}, but got {value!r}.")
+    changes |= {key: _pinned[key] for key in changes.keys() & _pinned.keys()}
     if not changes.keys().isdisjoint(["device_target", "device_id", "deterministic"]):
         with blaming("set_context"):
             gpu = _find_gpu(settings | changes)
         Placement.gpu, Placement.memory = gpu, gpu.device if gpu else HOST
     settings.update(changes)
+
+
+def pin(**values: Any) -> None:
+    """Change settings for good, whatever the program sets later."""
+    _pinned.update(values)
+    set_context(**values)
 
 
 def _find_gpu(wanted: dict[str, Any]) -> target.Target | None:

@@ -1,0 +1,112 @@
+"""The results as text, JSON, JUnit XML and a page."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from html import escape
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from ...ir.drawing.svg import printable
+from .results import ERROR, OUTCOMES, PASSED, SKIPPED, UNSUPPORTED, WRONG, Result
+
+SHOWN = 15  # causes of one outcome, in a short report
+_JUNIT_TAGS = {WRONG: "failure", UNSUPPORTED: "error", ERROR: "error", SKIPPED: "skipped"}
+_STYLE = """
+:root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }
+body { max-width: 70rem; margin: 2rem auto; padding: 0 1rem }
+summary { cursor: pointer; overflow-wrap: anywhere }
+summary b { display: inline-block; min-width: 3em; margin-right: .7em; text-align: right }
+details details, details p { margin: 0 0 0 5em }
+pre { background: #8882; padding: .7em; overflow-x: auto }
+"""
+
+
+def tally(counts: Counter[str]) -> str:
+    return ", ".join(f"{counts[outcome]:,} {outcome}" for outcome in OUTCOMES)
+
+
+def _headline(results: Sequence[Result]) -> list[str]:
+    counts = Counter(each.outcome for each in results)
+    places = ", ".join(f"{place} ({count:,})" for place, count in _back_ends(results).items())
+    share = counts[PASSED] * 1000 // len(results) / 10  # rounded down, so that 100% means all
+    return [f"{len(results):,} tests: {tally(counts)}. {share:g}% passed.", f"Back ends that ran kernels: {places}."]
+
+
+def _back_ends(results: Sequence[Result]) -> dict[str, int]:
+    places = (place for each in results for place in each.ran_on or ["none"])
+    return dict(Counter(places).most_common())
+
+
+def _sections(results: Sequence[Result]) -> dict[str, list[tuple[str, list[Result]]]]:
+    """Under each title, the causes with their tests, the commonest first."""
+    titles = [WRONG.capitalize(), "Missing names", UNSUPPORTED.capitalize(), ERROR.capitalize(), SKIPPED.capitalize()]
+    groups = {title: defaultdict[str, list[Result]](list) for title in titles}
+    for each in results:
+        if each.outcome != PASSED:
+            groups["Missing names" if each.missing else each.outcome.capitalize()][each.missing or each.cause] += [each]
+    return {title: sorted(each.items(), key=lambda pair: -len(pair[1])) for title, each in groups.items() if each}
+
+
+def as_text(results: Sequence[Result], verbose: int) -> str:
+    lines = []
+    for title, groups in _sections(results).items():
+        lines.append(title)
+        for cause, tests in groups if verbose else groups[:SHOWN]:
+            lines.append(f"{len(tests):6,}  {cause}")
+            for each in tests if verbose else tests[:1]:
+                lines.append(f"{'':10}{each.id}")
+                lines += [f"{'':14}{line}" for line in each.detail.splitlines() if verbose > 1]
+        lines += [f"{'':8}and {len(groups) - SHOWN} more: -v shows all"] * (not verbose and len(groups) > SHOWN) + [""]
+    return "\n".join(map(printable, lines + _headline(results)))
+
+
+def as_json(results: Sequence[Result]) -> str:
+    report = {
+        "counts": {outcome: sum(each.outcome == outcome for each in results) for outcome in OUTCOMES},
+        "back_ends": _back_ends(results),
+        "missing": dict(Counter(each.missing for each in results if each.missing).most_common()),
+        "tests": list(map(asdict, results)),
+    }
+    return json.dumps(report, indent=1) + "\n"
+
+
+def as_junit(results: Sequence[Result]) -> str:
+    tags = Counter(_JUNIT_TAGS.get(each.outcome) for each in results)
+    counts = {"tests": len(results), "failures": tags["failure"], "errors": tags["error"], "skipped": tags["skipped"]}
+    root = Element("testsuites")
+    suite = SubElement(root, "testsuite", {key: str(count) for key, count in counts.items()}, name="cellc conform")
+    for each in results:
+        file, _, name = printable(each.id).partition("::")
+        case = SubElement(suite, "testcase", classname=file, name=name or file, time=f"{each.seconds:.3f}")
+        if tag := _JUNIT_TAGS.get(each.outcome):
+            SubElement(case, tag, type=each.outcome, message=printable(each.cause)).text = _clean(each.detail)
+    indent(root)
+    return tostring(root, "unicode") + "\n"
+
+
+def as_html(results: Sequence[Result]) -> str:
+    def test(result: Result) -> str:
+        name, detail = escape(result.id), escape(_clean(result.detail))
+        return f"<details><summary>{name}</summary><pre>{detail}</pre></details>" if detail else f"<p>{name}</p>"
+
+    parts = ['<!doctype html><html lang="en"><meta charset="utf-8"><title>cellc conform</title>']
+    parts += ['<meta name="viewport" content="width=device-width">', f"<style>{_STYLE}</style><h1>cellc conform</h1>"]
+    parts += [f"<p>{escape(line)}</p>" for line in _headline(results)]
+    for title, groups in _sections(results).items():
+        parts.append(f"<h2>{title}</h2>")
+        for cause, tests in groups:
+            parts += [
+                f"<details><summary><b>{len(tests)}</b>{escape(cause)}</summary>",
+                *map(test, tests),
+                "</details>",
+            ]
+    return "\n".join(parts) + "\n"
+
+
+def _clean(text: str) -> str:
+    """XML cannot hold control characters."""
+    return "\n".join(map(printable, text.splitlines()))
+
+
+FORMATS: dict[str, Callable[[Sequence[Result]], str]] = {"json": as_json, "xml": as_junit, "html": as_html}

@@ -1,0 +1,64 @@
+"""What became of a test, and how an exception is sorted into an outcome and a cause."""
+
+import re
+from dataclasses import dataclass
+
+from ...ir.errors import UnsupportedError
+
+OUTCOMES = PASSED, WRONG, UNSUPPORTED, ERROR, SKIPPED = "passed", "wrong value", "unsupported", "error", "skipped"
+
+
+@dataclass(frozen=True)
+class Result:
+    """cause    short, and equal for tests that fail for one reason
+    missing  the name that cellc lacks, if that is the cause
+    ran_on   the back ends that ran kernels
+    """
+
+    id: str
+    outcome: str = PASSED
+    cause: str = ""
+    missing: str = ""
+    detail: str = ""
+    ran_on: tuple[str, ...] = ()
+    seconds: float = 0.0
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome not in (PASSED, SKIPPED)
+
+
+def of_error(id: str, error: BaseException, detail: str) -> Result:
+    if name := _missing_name(error):
+        return Result(id, UNSUPPORTED, f"{name} is missing", name, detail)
+    if isinstance(error, UnsupportedError):
+        return Result(id, UNSUPPORTED, gist(str(error)), detail=detail)
+    if isinstance(error, AssertionError):
+        cause = "an error's wording differs" if "Regex pattern did not match" in str(error) else "an assertion fails"
+        return Result(id, WRONG, cause, detail=detail)
+    if str(error).startswith("DID NOT RAISE"):
+        return Result(id, WRONG, "an expected error is not raised", detail=detail)
+    return Result(id, ERROR, f"{type(error).__name__}: {gist(str(error))}", detail=detail)
+
+
+def gist(message: str) -> str:
+    """The first line, without the sizes and numbers in which one cause's messages differ."""
+    line = message.strip().partition("\n")[0]
+    return re.sub(r"[\[(][-\d, ]+[])]|(?<![\w.])-?\d+(\.\d+)?(e[-+]?\d+)?\b", "#", line)[:160]
+
+
+def _missing_name(error: BaseException) -> str:
+    if isinstance(error, ImportError) and (error.name or "").partition(".")[0] == "mindspore":
+        member = re.match(r"cannot import name '(\w+)'", str(error))
+        return _short(f"{error.name}.{member[1]}" if member else str(error.name))
+    if isinstance(error, AttributeError) and error.name:
+        if str(name := getattr(error.obj, "__name__", "")).partition(".")[0] == "mindspore":
+            return _short(f"{name}.{error.name}")
+        if (owner := error.obj if isinstance(error.obj, type) else type(error.obj)).__module__.startswith("cellc."):
+            return f"{owner.__name__}.{error.name}"
+    return ""
+
+
+def _short(path: str) -> str:
+    """An operator has many module paths, and counts as one name."""
+    return re.sub(r"^mindspore\.(ops|nn)\.(\w+\.)*(?=[A-Z])", r"\1.", path).replace("mindspore.ops.functional", "ops")

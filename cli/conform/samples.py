@@ -1,0 +1,166 @@
+"""Checks an operator on its samples: compiled and on CUDA against eager calls, and its gradients.
+
+Compiling is slow, so unless `all_dtypes` is asked for, each back end gets one dtype, and NumPy runs the passes' output
+for the others.
+"""
+
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...backends.buffers import Array
+from ...backends.build import passes_for
+from ...backends.cpu.target import host
+from ...backends.cuda.device import gpu
+from ...frontend.context import get_context, set_context
+from ...frontend.jit import jit, run_once
+from ...frontend.ops.operator import Operator, Random
+from ...frontend.tensor import Tensor
+from ...frontend.trace import Trace, Traced
+from ...frontend.transforms.gradients import grad
+from ...frontend.trees import leaves, map_leaves
+from ...ir.interpreter import interpret
+from ...ir.printer import freeze
+from ...ir.types import ALL, F16, F32, F64, DType
+from ...passes.pipeline import run_passes
+from .culprit import first_bad_pass
+
+Check = Callable[[Operator, bool], None]
+TOLERANCES = {"float16": 2e-3, "float32": 2e-5, "float64": 1e-12}
+
+
+def draw(spec: Any, dtype: DType, rng: np.random.Generator) -> Any:
+    if not isinstance(spec, Random):
+        return spec
+    dtype = spec.dtype or dtype
+    if dtype.kind == "f":
+        return Tensor(rng.uniform(spec.low, spec.high, spec.shape).astype(dtype))
+    low, high = (0, 2) if dtype.kind == "b" else (np.ceil(spec.low), spec.high)
+    return Tensor(rng.integers(int(low), int(high), spec.shape).astype(dtype))
+
+
+def calls(operator: Operator, dtypes: Sequence[DType]) -> Iterator[tuple[Any, dict[str, Any]]]:
+    rng = np.random.default_rng(0)
+    for dtype in dtypes:
+        for sample in operator.samples:
+            yield map_leaves(partial(draw, dtype=dtype, rng=rng), sample.args), sample.attrs
+
+
+def of_tensors(operator: Operator, args: Any, attrs: dict[str, Any]) -> tuple[Callable[..., Any], list[Tensor]]:
+    """The call as a function of its tensors alone, and those."""
+
+    def function(*tensors: Tensor) -> Any:
+        given = iter(tensors)
+        return operator(*map_leaves(lambda arg: next(given) if isinstance(arg, Tensor) else arg, args), **attrs)
+
+    return function, _tensors(args)
+
+
+def _tensors(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def chosen_dtypes(operator: Operator, all_dtypes: bool) -> list[DType]:
+    """float32, float16 and one other, which differs from operator to operator; or all."""
+    usual = [dtype for dtype in (F32, F16) if dtype in operator.dtypes]
+    others = [dtype for dtype in operator.dtypes if dtype in ALL and dtype not in usual]
+    return usual + (others if all_dtypes or not others else [others[_lot(operator) % len(others)]])
+
+
+def _lot(operator: Operator) -> int:
+    return zlib.crc32(operator.name.encode())
+
+
+def assert_close(actual: Any, expected: Any) -> None:
+    for got, want in zip(leaves(actual), leaves(expected), strict=True):
+        if isinstance(want, Tensor):
+            got, want = np.asarray(got), want.asnumpy()
+            tolerance = TOLERANCES.get(want.dtype.name, 0)
+            np.testing.assert_equal((got.shape, got.dtype), (want.shape, want.dtype))
+            if tolerance:
+                np.testing.assert_allclose(got, want, tolerance, tolerance)
+                continue
+        np.testing.assert_equal(got, want)
+
+
+def check_compiled(operator: Operator, all_dtypes: bool) -> None:
+    dtypes = chosen_dtypes(operator, all_dtypes)
+    native = len(dtypes) if all_dtypes else 1
+    for args, attrs in calls(operator, dtypes[:native]):
+        assert_close(jit(operator)(*args, **attrs), operator(*args, **attrs))
+    for args, attrs in calls(operator, dtypes[native:]):
+        _check_passes(partial(operator, *args, **attrs))
+
+
+def _check_passes(call: Callable[[], Any]) -> None:
+    parts = []
+
+    def run_part(traced: Traced, arrays: list[Array]) -> list[Array]:
+        inputs = [np.asarray(each) for each in (*arrays, *(slot.array for slot in traced.slots))]
+        parts.append((freeze(traced.graph), inputs))
+        run_passes(traced.graph, passes_for(host()))
+        return [np.array(each, order="C") for each in interpret(traced.graph, inputs)]
+
+    try:
+        assert_close(run_once(call, Trace(run_part, reusable=False)), call())
+    except AssertionError as error:
+        for culprit in filter(None, (first_bad_pass(graph.thaw(), inputs, host()) for graph, inputs in parts)):
+            error.add_note(culprit)
+        raise
+
+
+def check_cuda(operator: Operator, all_dtypes: bool) -> None:
+    """An eager call takes its constants as arguments, and a compiled function has them in its source.
+
+    Operators take turns at those two ways, and at the dtypes.
+    """
+    dtypes, ways = chosen_dtypes(operator, all_dtypes), [operator, jit(operator)]
+    if not all_dtypes:
+        turn = _lot(operator) >> 8
+        dtypes, ways = [dtypes[turn // 2 % len(dtypes)]], [ways[turn % 2]]
+    device = gpu(get_context("device_id"))
+    for args, attrs in calls(operator, dtypes):
+        set_context(device_target="CPU")
+        expected = operator(*args, **attrs)
+        set_context(device_target="GPU")
+        for function in ways:
+            before = device.counts["kernels"]
+            assert_close(actual := function(*args, **attrs), expected)
+            assert all(each.device == str(device) for each in _tensors(actual)), "A result is not on the GPU."
+            assert device.counts["kernels"] > before or not any(each.size for each in _tensors(actual)), "Nothing ran."
+
+
+def check_gradients(operator: Operator, all_dtypes: bool = False) -> None:
+    """Differences need float64, so that is the only dtype."""
+    if operator.name != "StopGradient" and F64 in operator.dtypes:
+        for args, attrs in calls(operator, [F64]):
+            check_against_differences(*of_tensors(operator, args, attrs), order=2)
+
+
+def check_against_differences(function: Callable[..., Any], inputs: Sequence[Tensor], order: int = 1) -> None:
+    """Along random directions, which a wrong element of a gradient cannot hide from."""
+
+    def floats(*args: Tensor) -> list[Tensor]:
+        return [each for each in _tensors(function(*args)) if each.ir_type.dtype == F64]
+
+    def total(*args: Tensor) -> Any:
+        return sum((y * w).sum() for y, w in zip(floats(*args), weights, strict=True))
+
+    rng = np.random.default_rng(1)
+    places = tuple(n for n, each in enumerate(inputs) if each.ir_type.dtype == F64)
+    weights = [Tensor(rng.standard_normal(each.shape)) for each in floats(*inputs)]
+    if not places or not weights:
+        return
+    for place, gradient in zip(places, leaves(grad(total, places)(*inputs)), strict=True):
+        step = Tensor(rng.standard_normal(gradient.shape) * 1e-6)
+        ahead, behind = (total(*inputs[:place], inputs[place] + way * step, *inputs[place + 1 :]) for way in (1, -1))
+        assert gradient.ir_type == inputs[place].ir_type, "A gradient's type is not that of its input."
+        np.testing.assert_allclose(float((gradient * step).sum()) * 1e6, float(ahead - behind) * 5e5, 2e-5, 2e-5)
+    if order > 1:
+        check_against_differences(grad(total, places), inputs, order - 1)
+
+
+CHECKS: dict[str, Check] = {"compiled": check_compiled, "cuda": check_cuda, "gradients": check_gradients}
