@@ -8,7 +8,7 @@ from ...ir import primitives as prims
 from ...ir.errors import ArgumentError, ShapeError
 from ...ir.primitive import Primitive
 from ...ir.primitives.checks import listed
-from ...ir.types import ALL, BITS, BOOL, F16, F32, F64, FLOATS, I32, I64, NUMBERS, DType
+from ...ir.types import ALL, BITS, BOOL, F16, F32, F64, FLOATS, I16, I32, I64, NUMBERS, U8, DType
 from ..dtype import TYPES, pytype_to_dtype, to_numpy
 from ..tensor import Tensor, apply, as_dtype, with_gradient_of
 from .arguments import one_of
@@ -56,12 +56,12 @@ def _logical(spellings: str, prim: Primitive) -> Operator:
     return body
 
 
-neg = _unary("Neg neg negative .neg .__neg__", prims.NEG, NUMBERS)
-absolute = _unary("Abs abs absolute .abs .__abs__", prims.ABS, NUMBERS)
+neg = _unary("Neg neg negative .neg .negative .__neg__", prims.NEG, NUMBERS)
+absolute = _unary("Abs abs absolute .abs .absolute .__abs__", prims.ABS, NUMBERS)
 floor = _unary("Floor floor .floor", prims.FLOOR, FLOATS)
 ceil = _unary("Ceil ceil .ceil", prims.CEIL, FLOATS)
 trunc = _unary("Trunc trunc .trunc", prims.TRUNC, FLOATS)
-exp = _unary("Exp exp .exp", prims.EXP, FLOATS)
+exp = _unary("Exp exp tensor_exp .exp", prims.EXP, FLOATS)
 expm1 = _unary("Expm1 expm1 .expm1", prims.EXPM1, FLOATS)
 log = _unary("Log log .log", prims.LOG, FLOATS, POSITIVE)
 log1p = _unary("Log1p log1p .log1p", prims.LOG1P, FLOATS, POSITIVE)
@@ -70,23 +70,25 @@ erf = _unary("Erf erf .erf", prims.ERF, FLOATS)
 sin = _unary("Sin sin .sin", prims.SIN, FLOATS)
 cos = _unary("Cos cos .cos", prims.COS, FLOATS)
 
-add = _binary("Add TensorAdd add .add", prims.ADD, NUMBERS)
-sub = _binary("Sub sub subtract .sub .__sub__", prims.SUB, NUMBERS)
+add = _binary("Add TensorAdd add tensor_add", prims.ADD, NUMBERS)
+sub = _binary("Sub sub subtract tensor_sub .__sub__", prims.SUB, NUMBERS)
 real_div = _binary("RealDiv", prims.DIV, NUMBERS)
 mod = _binary("Mod TruncateMod fmod truncate_mod .fmod", prims.REM, NUMBERS)
-power = _binary("Pow pow .pow .__pow__", prims.POW, NUMBERS)
+power = _binary("Pow pow tensor_pow .pow .__pow__", prims.POW, NUMBERS)
 minimum = _binary("Minimum minimum .minimum", prims.MINIMUM, ALL)
 maximum = _binary("Maximum maximum .maximum", prims.MAXIMUM, ALL)
-bitwise_and = _binary("BitwiseAnd bitwise_and .__and__", prims.AND, BITS)
-bitwise_or = _binary("BitwiseOr bitwise_or .__or__", prims.OR, BITS)
-bitwise_xor = _binary("BitwiseXor bitwise_xor .__xor__", prims.XOR, BITS)
+bitwise_and = _binary("BitwiseAnd bitwise_and .bitwise_and .__and__", prims.AND, BITS)
+bitwise_or = _binary("BitwiseOr bitwise_or .bitwise_or .__or__", prims.OR, BITS)
+bitwise_xor = _binary("BitwiseXor bitwise_xor .bitwise_xor .__xor__", prims.XOR, BITS)
 
-equal = _comparison("Equal equal eq .eq .__eq__", prims.EQUAL)
-not_equal = _comparison("NotEqual not_equal ne .ne .__ne__", prims.NOT_EQUAL)
-less = _comparison("Less less lt .lt .__lt__", prims.LESS)
-less_equal = _comparison("LessEqual less_equal le .le .__le__", prims.LESS_EQUAL)
-greater = _comparison("Greater greater gt .gt .__gt__", prims.LESS, swapped=True)
-greater_equal = _comparison("GreaterEqual greater_equal ge .ge .__ge__", prims.LESS_EQUAL, swapped=True)
+equal = _comparison("Equal equal eq .equal .eq .__eq__", prims.EQUAL)
+not_equal = _comparison("NotEqual not_equal ne .not_equal .ne .__ne__", prims.NOT_EQUAL)
+less = _comparison("Less less lt tensor_lt .less .lt .__lt__", prims.LESS)
+less_equal = _comparison("LessEqual less_equal le tensor_le .less_equal .le .__le__", prims.LESS_EQUAL)
+greater = _comparison("Greater greater gt tensor_gt .greater .gt .__gt__", prims.LESS, swapped=True)
+greater_equal = _comparison(
+    "GreaterEqual greater_equal ge tensor_ge .greater_equal .ge .__ge__", prims.LESS_EQUAL, swapped=True
+)
 
 logical_and = _logical("LogicalAnd logical_and .logical_and", prims.AND)
 logical_or = _logical("LogicalOr logical_or .logical_or", prims.OR)
@@ -99,12 +101,22 @@ def plus(input: Promoted, other: Promoted) -> Tensor:
     return apply(prims.OR if input.dtype.numpy == BOOL else prims.ADD, input, other)
 
 
-@operator("Mul mul multiply .mul .__mul__", TWO)
+@operator("Add! .add", Sample(Random(40), Random(40), alpha=2))
+def add_scaled(input: Promoted, other: Promoted, *, alpha: float = 1) -> Tensor:
+    return input + (other if alpha == 1 else other * alpha)
+
+
+@operator("Sub! .sub .subtract", Sample(Random(40), Random(40), alpha=2), dtypes=NUMBERS)
+def sub_scaled(input: Promoted, other: Promoted, *, alpha: float = 1) -> Tensor:
+    return input - (other if alpha == 1 else other * alpha)
+
+
+@operator("Mul mul multiply tensor_mul .multiply .mul .__mul__", TWO)
 def mul(input: Promoted, other: Promoted) -> Tensor:
     return apply(prims.AND if input.dtype.numpy == BOOL else prims.MUL, input, other)
 
 
-@operator("Div true_divide .__truediv__", TWO)
+@operator("Div true_divide tensor_div .true_divide .__truediv__", TWO)
 def true_divide(input: Promoted, other: Promoted) -> Tensor:
     return apply(prims.DIV, as_float(input), as_float(other))
 
@@ -119,7 +131,7 @@ def div_no_nan(input: Promoted, other: Promoted) -> Tensor:
     return select(equal(other, 0), 0, real_div(input, other))
 
 
-@operator("div divide .div", TWO, Sample(Random(9), 2, rounding_mode="trunc"), dtypes=NUMBERS)
+@operator("div divide .div .divide", TWO, Sample(Random(9), 2, rounding_mode="trunc"), dtypes=NUMBERS)
 def div(input: Promoted, other: Promoted, *, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode is None:
         return input / other
@@ -132,13 +144,13 @@ def _rounds_wrongly(remainder: Tensor, divisor: Tensor) -> Tensor:
     return not_equal(remainder, 0) & not_equal(remainder < 0, divisor < 0)
 
 
-@operator("FloorMod floor_mod remainder .remainder .__mod__", TWO, dtypes=NUMBERS, wide=True)
+@operator("FloorMod floor_mod remainder tensor_mod .remainder .__mod__", TWO, dtypes=NUMBERS, wide=True)
 def floor_mod(input: Promoted, other: Promoted) -> Tensor:
     remainder = mod(input, other)
     return select(_rounds_wrongly(remainder, other), remainder + other, remainder)
 
 
-@operator("FloorDiv floor_div floor_divide .floor_divide .__floordiv__", TWO, dtypes=NUMBERS, wide=True)
+@operator("FloorDiv floor_div floor_divide tensor_floordiv .floor_divide .__floordiv__", TWO, dtypes=NUMBERS, wide=True)
 def floor_div(input: Promoted, other: Promoted) -> Tensor:
     remainder = mod(input, other)
     step = as_dtype(_rounds_wrongly(remainder, other), input.dtype.numpy)
@@ -148,9 +160,18 @@ def floor_div(input: Promoted, other: Promoted) -> Tensor:
     return select(isnan(remainder), input / other, rint((input - remainder) / other) - step)
 
 
-@operator("Round Rint round .round .__round__", ONE, dtypes=NUMBERS)
+@operator("Round Rint", ONE, dtypes=NUMBERS)
 def rint(input: Tensor) -> Tensor:
     return apply(prims.RINT, input) if input.dtype.numpy in FLOATS else input
+
+
+@operator("Round! round .round .__round__", Sample(Random(40), decimals=1), dtypes=NUMBERS, wide=True)
+def round_to(input: Tensor, *, decimals: int = 0) -> Tensor:
+    if decimals < 0:
+        return as_dtype(rint(as_dtype(input, F64) / 10.0**-decimals) * 10.0**-decimals, input.dtype.numpy)
+    if not decimals or input.dtype.numpy not in FLOATS:
+        return rint(input)
+    return select(isinf(scaled := input * 10.0**decimals), input, rint(scaled) / 10.0**decimals)
 
 
 @operator("Sqrt sqrt .sqrt", POSITIVE)
@@ -163,7 +184,7 @@ def rsqrt(input: Tensor) -> Tensor:
     return 1 / sqrt(input)
 
 
-@operator("Reciprocal reciprocal .reciprocal", ONE)
+@operator("Reciprocal Inv reciprocal inv .reciprocal .inv", ONE)
 def reciprocal(input: Tensor) -> Tensor:
     return 1 / as_float(input)
 
@@ -178,7 +199,7 @@ def squared_difference(input: Promoted, other: Promoted) -> Tensor:
     return square(input - other)
 
 
-@operator("Sign sign .sign", ONE, dtypes=NUMBERS)
+@operator("Sign sign sgn .sign .sgn", ONE, dtypes=NUMBERS)
 def sign(input: Tensor) -> Tensor:
     return as_dtype(input > 0, input.dtype.numpy) - as_dtype(input < 0, input.dtype.numpy)
 
@@ -240,11 +261,12 @@ def astype(input: Tensor, dtype: Any, copy: bool = True) -> Tensor:
     return cast(input, pytype_to_dtype(dtype))
 
 
-for _name, _dtype in {"bool": BOOL, "int": I32, "long": I64, "half": F16, "float": F32, "double": F64}.items():
+_CASTS = {"bool": BOOL, "byte": U8, "short": I16, "int": I32, "long": I64, "half": F16, "float": F32, "double": F64}
+for _name, _dtype in _CASTS.items():
     setattr(Tensor, _name, lambda self, dtype=TYPES[_dtype]: cast.run(self, dtype))
 
 
-@operator("AddN addn", Sample([Random(3, 37), Random(3, 37), Random(3, 37)]), wide=True)
+@operator("AddN AccumulateNV2 addn accumulate_n", Sample([Random(3, 37), Random(3, 37), Random(3, 37)]), wide=True)
 def addn(x: Tensors) -> Tensor:
     shapes = {each.shape for each in x}
     if len(shapes) > 1 and shapes != {(), (1,)}:
