@@ -115,12 +115,12 @@ def _check_passes(call: Callable[[], Any]) -> None:
 def check_cuda(operator: Operator, all_dtypes: bool) -> None:
     """An eager call takes its constants as arguments, and a compiled function has them in its source.
 
-    Operators take turns at those two ways, and at the dtypes.
+    Operators take turns at those two ways, and at the dtypes. bool hides most faults, so it is the last resort.
     """
     dtypes, ways = chosen_dtypes(operator, all_dtypes), [operator, jit(operator)]
     if not all_dtypes:
-        turn = _lot(operator) >> 8
-        dtypes, ways = [dtypes[turn // 2 % len(dtypes)]], [ways[turn % 2]]
+        turn, telling = _lot(operator) >> 8, [each for each in dtypes if each.kind != "b"] or dtypes
+        dtypes, ways = [telling[turn // 2 % len(telling)]], [ways[turn % 2]]
     device = gpu(get_context("device_id"))
     for args, attrs in calls(operator, dtypes):
         set_context(device_target="CPU")
