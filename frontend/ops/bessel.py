@@ -8,10 +8,11 @@ import numpy as np
 
 from ..tensor import Tensor
 from .arithmetic import POSITIVE, cos, equal, exp, isinf, log, select, sin, sqrt
-from .operator import operator
+from .operator import Operator, operator
 from .series import fitted, in_float64, integral, polynomial
 
 Formula = Callable[[Tensor], Tensor]
+BESSEL: dict[str, Operator] = {}
 
 
 def _series(n: int, x: Tensor, sign: int, weight: Callable[[int], float] = lambda k: 1) -> Tensor:
@@ -76,14 +77,16 @@ def _define(n: int) -> None:
         f"K{n}e": scaled_k,
     }
     for name, formula in formulas.items():
-        _publish(f"Bessel{name} bessel_{name.lower()}" + " i0 .i0" * (name == "I0"), formula)
+        BESSEL[name] = _publish(f"Bessel{name} bessel_{name.lower()}" + " i0 .i0" * (name == "I0"), formula)
 
 
-def _publish(spellings: str, formula: Formula) -> None:
+def _publish(spellings: str, formula: Formula) -> Operator:
     @operator(spellings, POSITIVE)
     @in_float64
     def body(input: Tensor) -> Tensor:
         return formula(input)
+
+    return body
 
 
 _define(0)

@@ -6,13 +6,14 @@ from typing import Any
 
 from ...ir import primitives as prims
 from ...ir.errors import ArgumentTypeError, ShapeError
-from ...ir.types import I32, I64, INTEGERS, NUMBERS
+from ...ir.primitives.movement import with_item
+from ...ir.types import I32, I64, INTEGERS
 from ..tensor import Tensor, apply, as_dtype, constant
-from .arguments import as_axis, as_ints, only_default, positive
-from .arithmetic import equal, select
+from .arguments import as_axis, as_ints, need_rank, one_of, positive
+from .arithmetic import clamp, equal, select
 from .calling import Promoted
 from .operator import Random, Sample, operator
-from .shapes import expand_dims, fill, positions, reshape
+from .shapes import broadcast_to, expand_dims, positions, reshape, stack, zeros
 
 X = Random(5, 4, 19)
 
@@ -25,7 +26,7 @@ def checked(indices: Tensor, sizes: int | Sequence[int], from_end: bool) -> Tens
     return apply(prims.CHECK_INDEX, indices, constant(sizes, I64), from_end=from_end)
 
 
-def _rows(indices: Tensor, shape: Sequence[int]) -> Tensor:
+def row_positions(indices: Tensor, shape: Sequence[int]) -> Tensor:
     """The last axis of `indices` holds positions in the first axes of `shape`. Returns them flattened."""
     depth = indices.shape[-1] if indices.ndim else 0
     if not 1 <= depth <= len(shape):
@@ -34,70 +35,110 @@ def _rows(indices: Tensor, shape: Sequence[int]) -> Tensor:
     return sum((places[..., axis] * math.prod(shape[axis + 1 : depth]) for axis in range(depth - 1)), places[..., -1])
 
 
-@operator("Gather GatherV2 gather", *(Sample(X, Random(2, 3, dtype=I32, high=4), axis) for axis in (0, -1)))
+def _flattened(x: Tensor, places: Tensor, axis: int) -> Tensor:
+    """Positions in the flattened x: the places along one axis, and their own positions along the others."""
+    along = with_item([positions(size, each, places.ndim) for each, size in enumerate(places.shape)], axis, places)
+    offsets = [place * math.prod(x.shape[each + 1 :]) for each, place in enumerate(along)]
+    return sum(offsets[1:], offsets[0])
+
+
+def element_positions(x: Tensor, axis: Any, index: Tensor) -> Tensor:
+    axis = as_axis(x, axis)
+    if index.ndim != x.ndim or any(index.shape[each] > x.shape[each] for each in range(x.ndim) if each != axis):
+        raise ShapeError(f"needs indices that fit in {x.ir_type} on every axis but {axis}, but got {index.ir_type}.")
+    return _flattened(x, checked(index, x.shape[axis], from_end=True), axis)
+
+
+def take_along(x: Tensor, places: Tensor, axis: int) -> Tensor:
+    """`gather_elements`, for int64 places that need no check."""
+    return apply(prims.GATHER, reshape(x, x.size), _flattened(x, places, axis), axis=0)
+
+
+@operator(
+    "Gather GatherV2 SparseGatherV2 gather", *(Sample(X, Random(2, 3, dtype=I32, high=4), axis) for axis in (0, -1))
+)
 def gather(input_params: Tensor, input_indices: Tensor, axis: Any, *, batch_dims: int = 0) -> Tensor:
-    only_default(batch_dims=(batch_dims, 0))
-    axis = as_axis(input_params, axis)
-    return apply(prims.GATHER, input_params, checked(input_indices, input_params.shape[axis], True), axis=axis)
+    """The first `batch_dims` axes are shared: each batch of indices picks from its own batch."""
+    x, axis = input_params, as_axis(input_params, axis)
+    places = checked(input_indices, x.shape[axis], from_end=True)
+    if not batch_dims:
+        return apply(prims.GATHER, x, places, axis=axis)
+    shared = batch_dims + places.ndim if batch_dims < 0 else batch_dims
+    if not 0 <= shared <= axis or places.shape[:shared] != x.shape[:shared]:
+        raise ShapeError(f"cannot share {batch_dims} axes of {x.ir_type} and {places.ir_type} before axis {axis}.")
+    own = places.shape[shared:]
+    places = reshape(places, with_item(x.shape[:shared] + (1,) * (x.ndim - shared), axis, math.prod(own)))
+    picked = take_along(x, broadcast_to(places, with_item(x.shape, axis, math.prod(own))), axis)
+    return reshape(picked, x.shape[:axis] + own + x.shape[axis + 1 :])
 
 
-@operator("GatherNd gather_nd", Sample(X, Random(3, 2, dtype=I64, low=0, high=4)))
+@operator("GatherNd gather_nd .gather_nd", Sample(X, Random(3, 2, dtype=I64, low=0, high=4)))
 def gather_nd(input_x: Tensor, indices: Tensor) -> Tensor:
-    rows, depth = _rows(indices, input_x.shape), indices.shape[-1]
+    rows, depth = row_positions(indices, input_x.shape), indices.shape[-1]
     flat = reshape(input_x, (math.prod(input_x.shape[:depth]), *input_x.shape[depth:]))
     return apply(prims.GATHER, flat, rows, axis=0)
 
 
-@operator("GatherD gather_elements .gather_elements", Sample(X, 1, Random(5, 2, 19, dtype=I32, high=4)))
+@operator("GatherD gather_d gather_elements .gather_elements", Sample(X, 1, Random(5, 2, 19, dtype=I32, high=4)))
 def gather_elements(input: Tensor, dim: Any, index: Tensor) -> Tensor:
-    dim = as_axis(input, dim)
-    if index.ndim != input.ndim or any(index.shape[a] > input.shape[a] for a in range(input.ndim) if a != dim):
-        raise ShapeError(f"needs indices that fit in {input.ir_type} on every axis but {dim}, but got {index.ir_type}.")
-    places = [positions(size, axis, index.ndim) for axis, size in enumerate(index.shape)]
-    places[dim] = checked(index, input.shape[dim], from_end=True)
-    offsets = [place * math.prod(input.shape[axis + 1 :]) for axis, place in enumerate(places)]
-    return apply(prims.GATHER, reshape(input, input.size), sum(offsets[1:], offsets[0]), axis=0)
+    return apply(prims.GATHER, reshape(input, input.size), element_positions(input, dim, index), axis=0)
 
 
 @operator("Gather! .gather", Sample(X, Random(3, dtype=I32, high=4), 1))
-def gather_method(input: Tensor, input_indices: Any, axis: Any) -> Tensor:
+def gather_method(
+    input: Tensor, input_indices: Any = None, axis: Any = 0, batch_dims: int = 0, index: Any = None
+) -> Tensor:
     """Also takes `(dim, index)`, and is then `gather_elements`."""
-    return (gather if isinstance(input_indices, Tensor) else gather_elements)(input, input_indices, axis)
+    if isinstance(input_indices, Tensor):
+        return gather(input, input_indices, axis, batch_dims)
+    dim, index = (axis, index) if input_indices is None else (input_indices, axis if index is None else index)
+    return gather_elements(input, dim, index)
 
 
-def _scatter(op: str, base: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    if indices.ndim < 2:
-        raise ShapeError(f"needs indices of two axes or more, but got {indices.ir_type}.")
-    rows, depth = _rows(indices, base.shape), indices.shape[-1]
-    if updates.shape != (expected := rows.shape + base.shape[depth:]):
-        raise ShapeError(f"needs updates of shape {expected} for indices {indices.ir_type}, but got {updates.ir_type}.")
-    updates = reshape(updates, (rows.size, *base.shape[depth:]))
-    return apply(prims.SCATTER, base, reshape(rows, rows.size), updates, depth=depth, op=op)
+@operator("index_select .index_select", Sample(X, 1, Random(3, dtype=I32, high=4)))
+def index_select(input: Tensor, axis: Any, index: Tensor) -> Tensor:
+    need_rank(index, 0, 1)
+    return gather(input, reshape(index, index.size), axis)
 
 
-ROWS = Random(7, 2, dtype=I32, low=0, high=4)
+@operator(".take", Sample(X, Random(2, 3, dtype=I32, high=9), 1, "wrap"))
+def take(input: Tensor, indices: Tensor, axis: Any = None, mode: str = "clip") -> Tensor:
+    """Without an axis, from the flattened tensor. With "clip", a negative index gives the first element."""
+    input, axis = (reshape(input, input.size), 0) if axis is None else (input, as_axis(input, axis))
+    return gather(input, brought_in_range(indices, input.shape[axis], mode), axis)
 
 
-@operator("ScatterNd scatter_nd", Sample(ROWS, Random(7), (4, 5)), Sample(ROWS, Random(7, 19), (5, 4, 19)))
-def scatter_nd(indices: Tensor, updates: Tensor, shape: Any) -> Tensor:
-    """Zeros, with each update added at its index."""
-    sizes = as_ints(shape, "shape")
-    if min(sizes, default=0) < 1:
-        raise ShapeError(f"needs a shape of positive sizes, but got {sizes}.")
-    return scatter_add(fill(updates.dtype, sizes, 0), indices, updates)
+def brought_in_range(indices: Tensor, size: int, mode: str) -> Tensor:
+    mode = one_of(mode, ("clip", "wrap", "raise"), "mode")
+    return indices if mode == "raise" else indices % size if mode == "wrap" else clamp(indices, 0, size - 1)
 
 
-@operator("TensorScatterAdd tensor_scatter_add", Sample(X, ROWS, Random(7, 19)), wide=True)
-def scatter_add(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    if input_x.dtype.numpy in NUMBERS:
-        return _scatter("add", input_x, indices, updates)
-    return _scatter("add", as_dtype(input_x, I32), indices, as_dtype(updates, I32)) > 0
+@operator("EmbeddingLookup", Sample(X, Random(2, 3, dtype=I32), 1))
+def embedding_lookup(input_params: Tensor, input_indices: Tensor, offset: Any) -> Tensor:
+    """For a table that is a part of a longer one, from row `offset` on. The other rows are zeros."""
+    rows = input_indices - offset
+    held = (rows >= 0) & (rows < len(input_params))
+    found = gather(input_params, select(held, rows, 0), 0)
+    return select(reshape(held, held.shape + (1,) * (input_params.ndim - 1)), found, zeros((), found.dtype))
 
 
-@operator("TensorScatterUpdate tensor_scatter_update", Sample(X, ROWS, Random(7, 19)))
-def scatter_update(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    """Of two updates at one index, the later wins."""
-    return _scatter("set", input_x, indices, updates)
+@operator("ReverseSequence reverse_sequence", Sample(X, Random(5, dtype=I32, low=0), seq_dim=1))
+def reverse_sequence(x: Tensor, seq_lengths: Tensor, *, seq_dim: int, batch_dim: int = 0) -> Tensor:
+    axis, batch = as_axis(x, seq_dim), as_axis(x, batch_dim)
+    if axis == batch or seq_lengths.shape != (x.shape[batch],):
+        raise ShapeError(
+            f"needs two axes of {x.ir_type} and a length for each sequence, but got {seq_lengths.ir_type}."
+        )
+    lengths = reshape(checked(seq_lengths, x.shape[axis] + 1, False), with_item([1] * x.ndim, batch, x.shape[batch]))
+    steps = positions(x.shape[axis], axis, x.ndim)
+    return take_along(x, broadcast_to(select(steps < lengths, lengths - 1 - steps, steps), x.shape), axis)
+
+
+@operator("UnravelIndex", Sample(Random(6, dtype=I32, low=0), (2, 3)), dtypes=(I32, I64))
+def unravel_index(indices: Tensor, dims: Any) -> Tensor:
+    sizes = as_ints(dims, "dims")
+    flat = as_dtype(checked(indices, math.prod(sizes), from_end=False), indices.dtype.numpy)
+    return stack([flat // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes)])
 
 
 @operator("OneHot", Sample(Random(6, dtype=I32), 4, Random(), Random()))

@@ -29,7 +29,7 @@ def _multiply(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, name: 
 
 
 @operator(
-    "MatMul",
+    "MatMul mm .mm",
     Sample(Random(13, 9), Random(9, 21)),
     Sample(Random(9, 7), Random(3, 9), transpose_a=True, transpose_b=True),
     dtypes=NUMBERS,

@@ -60,19 +60,19 @@ def reduce_mean(x: Tensor, axis: Any = (), *, keep_dims: bool = False) -> Tensor
     return as_dtype(real_div(total, count), dtype)
 
 
-def _accumulated(x: Tensor, dtype: Any) -> Tensor:
+def accumulated(x: Tensor, dtype: Any) -> Tensor:
     """Unlike the operator classes, `sum` and `prod` work in int64 on booleans and integers."""
     return x if dtype is None and x.dtype.numpy in FLOATS else as_dtype(x, I64 if dtype is None else to_numpy(dtype))
 
 
 @operator("prod .prod", Sample(X, 1, True))
 def prod(input: Tensor, axis: Any = None, keep_dims: bool = False, dtype: Any = None) -> Tensor:
-    return reduce("mul", _accumulated(input, dtype), axis, keep_dims)
+    return reduce("mul", accumulated(input, dtype), axis, keep_dims)
 
 
 @operator("sum", Sample(X, 1, True))
 def sum_of(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
-    return reduce("add", _accumulated(input, dtype), dim, keepdim)
+    return reduce("add", accumulated(input, dtype), dim, keepdim)
 
 
 @operator("sum! .sum", Sample(X), Sample(X, 1))

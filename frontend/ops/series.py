@@ -8,6 +8,7 @@ import numpy as np
 
 from ...ir.types import F64, DType
 from ..tensor import Tensor, as_dtype, constant
+from ..trees import map_leaves
 from .arithmetic import as_float
 from .reductions import reduce
 from .shapes import expand_dims
@@ -48,13 +49,13 @@ def summed(term: Callable[..., Tensor], table: Any, *operands: Tensor) -> Tensor
     return reduce("add", term(*columns, *(expand_dims(each, -1) for each in operands)), -1, keep_dims=False)
 
 
-def in_float64(body: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def in_float64(body: Callable[..., Any]) -> Callable[..., Any]:
     """For a formula whose terms cancel. The result has the first tensor's dtype, or float32 for integers."""
 
     @wraps(body)
-    def widened(*args: Any, **attrs: Any) -> Tensor:
+    def widened(*args: Any, **attrs: Any) -> Any:
         first = next(each for each in args if isinstance(each, Tensor))
         result = body(*(as_dtype(each, F64) if isinstance(each, Tensor) else each for each in args), **attrs)
-        return as_dtype(result, as_float(first).dtype.numpy)
+        return map_leaves(lambda each: as_dtype(each, as_float(first).dtype.numpy), result)
 
     return widened

@@ -1,0 +1,86 @@
+"""Factorizations against NumPy's and SciPy's, and against what defines them."""
+
+import numpy as np
+import pytest
+import scipy
+from support import assert_same, compile_and_check, normal
+
+import cellc
+from mindspore import Tensor, ops
+
+A, B = np.float64(normal(2, 6, 6)), np.float64(normal(2, 6, 3))
+DEFINITE = A @ A.mT + np.eye(6)
+SHAPES = [(1, 1), (2, 2), (2, 7, 3), (4, 9), (20, 17)]
+
+
+def assert_near(actual, expected):
+    assert_same(actual, expected, 1e-10, 1e-11)
+
+
+def test_solving():
+    a, b = Tensor(A), Tensor(B)
+    assert_near(ops.inverse(a), np.linalg.inv(A))
+    assert_near(ops.matrix_solve(a, b, adjoint=True), np.linalg.solve(A.mT, B))
+    assert_near(ops.MatrixTriangularSolve(lower=False)(a, b), np.linalg.solve(np.triu(A), B))
+    assert_near(ops.matrix_power(a, -3), np.linalg.matrix_power(A, -3))
+    assert_near(ops.lstsq(b[0], a[0]), np.linalg.lstsq(B[0], A[0])[0])
+
+
+def test_lapacks_pivots():
+    lu, pivots = scipy.linalg.lu_factor(A[0])
+    assert_near(ops.lu_solve(Tensor(B[0]), Tensor(lu), Tensor(pivots + 1)), np.linalg.solve(A[0], B[0]))
+    for got, want in zip(ops.lu_unpack(Tensor(lu), Tensor(pivots + 1)), scipy.linalg.lu(A[0]), strict=True):
+        assert_near(got, want)
+
+
+@pytest.mark.parametrize("matrices", [A, np.eye(3)[[1, 0, 2]], np.ones((3, 3)), np.zeros((2, 2))])
+def test_determinants(matrices):
+    assert_near(ops.det(Tensor(matrices)), np.linalg.det(matrices))
+    assert_near(ops.stack(ops.slogdet(Tensor(matrices))), np.stack(np.linalg.slogdet(matrices)))
+
+
+@pytest.mark.parametrize("upper", [False, True])
+def test_cholesky(upper):
+    factor = ops.cholesky(Tensor(DEFINITE), upper)
+    assert_near(factor, np.linalg.cholesky(DEFINITE, upper=upper))
+    assert_near(ops.cholesky_solve(Tensor(B), factor, upper), np.linalg.solve(DEFINITE, B))
+    assert_near(ops.cholesky_inverse(factor, upper), np.linalg.inv(DEFINITE))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("mode", ["reduced", "complete"])
+def test_qr(shape, mode):
+    x = np.float64(normal(*shape))
+    for got, want in zip(ops.qr(Tensor(x), mode), np.linalg.qr(x, mode), strict=True):
+        assert_near(got, want)
+
+
+@pytest.mark.parametrize(
+    "x", [*(normal(*shape) for shape in SHAPES), np.ones((4, 3)), np.zeros((2, 3)), scipy.linalg.hilbert(9) * 1e200]
+)
+def test_svd(x):
+    x, size = np.float64(x), max(float(abs(x).max()), 1)
+    s, u, v = (each.asnumpy() for each in ops.svd(Tensor(x), full_matrices=True))
+    rank = s.shape[-1]
+    assert_near(s / size, np.linalg.svdvals(x) / size)
+    assert_near(u[..., :rank] * s[..., None, :] @ v[..., :rank].mT / size, x / size)
+    for factor in (u, v):
+        assert_near(factor.mT @ factor, np.broadcast_to(np.eye(factor.shape[-1]), factor.shape))
+
+
+def test_the_pseudo_inverse_of_a_singular_matrix():
+    x = B[0] @ B[1].T
+    assert_near(ops.pinv(Tensor(x)), np.linalg.pinv(x))
+
+
+@pytest.mark.parametrize("order", [None, "fro", "nuc", 1, -1, 2, -2, np.inf, -np.inf])
+def test_norms(order):
+    assert_near(ops.norm(Tensor(B), order, (2, 1), True), np.linalg.norm(B, order, (2, 1), True))
+    assert_near(ops.cond(Tensor(A), order), np.linalg.cond(A, order))
+    if not isinstance(order, str):
+        assert_near(ops.norm(Tensor(B), order, 1), np.linalg.norm(B, order, 1))
+
+
+def test_a_larger_matrix_compiles_to_no_more_kernels():
+    program = compile_and_check(ops.inverse, normal(12, 12), tolerance=1e-4)
+    assert len(cellc.compile(ops.inverse, "f32[40,40]").kernels) <= len(program.kernels) + 2
