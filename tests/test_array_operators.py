@@ -95,7 +95,10 @@ CASES = {
     "space to depth": (lambda: ops.SpaceToDepth(2)(x[None, ..., :4])[0, 3:6], X[:, ::2, 1:4:2]),
     "depth and back": (lambda: ops.DepthToSpace(2)(ops.SpaceToDepth(2)(x[None, ..., :4])), X[None, ..., :4]),
     "space to batch": (lambda: ops.space_to_batch_nd(x, [2], [[0, 1]])[:3], X[..., ::2]),
-    "batch and back": (lambda: ops.batch_to_space_nd(ops.space_to_batch_nd(x, 2, [[0, 0], [1, 0]]), 2, [[0, 0], [1, 0]]), X),
+    "batch and back": (
+        lambda: ops.batch_to_space_nd(ops.space_to_batch_nd(x, 2, [[0, 0], [1, 0]]), 2, [[0, 0], [1, 0]]),
+        X,
+    ),
     "diag_embed": (lambda: ops.diag_embed(m, -1)[1], np.diag(M[1], -1)),
     "diagonal_scatter": (lambda: ops.diagonal_scatter(m, v[:3], 2), changed(M, ([0, 1, 2], [2, 3, 4]), V[:3])),
     "band": (lambda: ops.matrix_diag(ops.matrix_diag_part(m, (-1, 2)), (-1, 2), 4, 5), np.tril(np.triu(M, -1), 2)),
@@ -117,7 +120,10 @@ CASES = {
         lambda: ops.cov(m, fweights=Tensor([1, 2, 3, 1, 1]), aweights=v * v),
         np.cov(M, fweights=[1, 2, 3, 1, 1], aweights=V * V),
     ),
-    "histc": (lambda: (ops.histc(x, 7), ops.histc(x, 3, -1, 1)), (np.histogram(X, 7)[0], np.histogram(X, 3, (-1, 1))[0])),
+    "histc": (
+        lambda: (ops.histc(x, 7), ops.histc(x, 3, -1, 1)),
+        (np.histogram(X, 7)[0], np.histogram(X, 3, (-1, 1))[0]),
+    ),
     "cdist": (lambda: ops.cdist(m, x[0], 3.0), scipy.spatial.distance.cdist(M, X[0], "minkowski", p=3)),
     "pdist": (lambda: ops.pdist(m), scipy.spatial.distance.pdist(M)),
     "renorm": (lambda: ops.renorm(m, 1, 0, 4.0), M * np.minimum(4 / abs(M).sum(1, keepdims=True), 1)),

@@ -5,7 +5,6 @@ import pytest
 import scipy
 from support import assert_same, compile_and_check, normal
 
-import cellc
 from mindspore import Tensor, ops
 
 A, B = np.float64(normal(2, 6, 6)), np.float64(normal(2, 6, 3))
@@ -81,6 +80,6 @@ def test_norms(order):
         assert_near(ops.norm(Tensor(B), order, 1), np.linalg.norm(B, order, 1))
 
 
-def test_a_larger_matrix_compiles_to_no_more_kernels():
-    program = compile_and_check(ops.inverse, normal(12, 12), tolerance=1e-4)
-    assert len(cellc.compile(ops.inverse, "f32[40,40]").kernels) <= len(program.kernels) + 2
+def test_the_steps_for_a_large_matrix_are_a_loop():
+    x = normal(40, 40)
+    assert len(compile_and_check(ops.cholesky, x @ x.T + np.eye(40, dtype=np.float32)).kernels) < 10

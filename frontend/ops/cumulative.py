@@ -11,7 +11,7 @@ from ...ir.types import BOOL, FLOATS, I32, I64, NUMBERS
 from ..dtype import to_numpy
 from ..tensor import Tensor, apply, as_dtype
 from .arguments import as_axis, as_int
-from .arithmetic import as_float, equal, isnan, select
+from .arithmetic import as_float, equal, isnan, not_equal, select
 from .elementary import logaddexp
 from .operator import Operator, Random, Sample, operator
 from .reductions import accumulated, reduce
@@ -105,7 +105,7 @@ def diff(input: Tensor, n: Any = 1, axis: Any = -1, prepend: Any = None, append:
     x = concat([each for each in (prepend, input, append) if each is not None], axis) if n else input
     for _ in range(n):
         before, after = _neighbours(x, axis)
-        x = after ^ before if x.dtype.numpy == BOOL else after - before
+        x = not_equal(after, before) if x.dtype.numpy == BOOL else after - before
     return x
 
 

@@ -10,7 +10,7 @@ from ...ir.primitives.movement import with_item
 from ...ir.types import I32, I64, INTEGERS
 from ..tensor import Tensor, apply, as_dtype, constant
 from .arguments import as_axis, as_ints, need_rank, one_of, positive
-from .arithmetic import clamp, equal, select
+from .arithmetic import clamp, equal, floor_mod, select
 from .calling import Promoted
 from .operator import Random, Sample, operator
 from .shapes import broadcast_to, expand_dims, positions, reshape, stack, zeros
@@ -38,7 +38,7 @@ def row_positions(indices: Tensor, shape: Sequence[int]) -> Tensor:
 def _flattened(x: Tensor, places: Tensor, axis: int) -> Tensor:
     """Positions in the flattened x: the places along one axis, and their own positions along the others."""
     along = with_item([positions(size, each, places.ndim) for each, size in enumerate(places.shape)], axis, places)
-    offsets = [place * math.prod(x.shape[each + 1 :]) for each, place in enumerate(along)]
+    offsets: list[Tensor] = [place * math.prod(x.shape[each + 1 :]) for each, place in enumerate(along)]
     return sum(offsets[1:], offsets[0])
 
 
@@ -110,7 +110,7 @@ def take(input: Tensor, indices: Tensor, axis: Any = None, mode: str = "clip") -
 
 def brought_in_range(indices: Tensor, size: int, mode: str) -> Tensor:
     mode = one_of(mode, ("clip", "wrap", "raise"), "mode")
-    return indices if mode == "raise" else indices % size if mode == "wrap" else clamp(indices, 0, size - 1)
+    return indices if mode == "raise" else floor_mod(indices, size) if mode == "wrap" else clamp(indices, 0, size - 1)
 
 
 @operator("EmbeddingLookup", Sample(X, Random(2, 3, dtype=I32), 1))
@@ -138,7 +138,7 @@ def reverse_sequence(x: Tensor, seq_lengths: Tensor, *, seq_dim: int, batch_dim:
 def unravel_index(indices: Tensor, dims: Any) -> Tensor:
     sizes = as_ints(dims, "dims")
     flat = as_dtype(checked(indices, math.prod(sizes), from_end=False), indices.dtype.numpy)
-    return stack([flat // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes)])
+    return stack([floor_mod(flat // math.prod(sizes[axis + 1 :]), size) for axis, size in enumerate(sizes)])
 
 
 @operator("OneHot", Sample(Random(6, dtype=I32), 4, Random(), Random()))

@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ...ir import primitives as prims
 from ...ir.errors import ShapeError
 from ...ir.types import FLOATS, I32, I64, NUMBERS
@@ -27,8 +29,8 @@ from .shapes import broadcast_to, expand_dims, flip, positions, zeros
 State = TypeVar("State")
 UNROLLED = 8  # steps. More become a loop, unless that would have to be differentiated or mapped
 
-_DOMINANT: Any = [[4, 0, 0], [0, 4, 0], [0, 0, 4]]
-SQUARE, SIDES = Random(2, 3, 3, low=_DOMINANT, high=[[n + 1 for n in row] for row in _DOMINANT]), Random(2, 3, 2)
+_DOMINANT: Any = 4 * np.eye(3)
+SQUARE, SIDES = Random(2, 3, 3, low=_DOMINANT, high=_DOMINANT + 1), Random(2, 3, 2)
 PIVOTS = Random(2, 3, dtype=I32, low=1, high=4)
 
 

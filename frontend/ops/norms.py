@@ -19,7 +19,7 @@ from .reductions import reduce
 from .shapes import expand_dims, reshape
 
 X = Random(3, 4, 5)
-MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
+MATRIX_ORDERS: tuple[Any, ...] = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
 
 @operator("vector_norm", Sample(X, 3, (0, 2)), wide=True)
@@ -46,8 +46,8 @@ def matrix_norm(
     if ord == "fro":
         result = vector_norm(x, 2, (-2, -1))
     elif ord in MATRIX_ORDERS:
-        sizes = svd(x, compute_uv=False) if ord in ("nuc", 2, -2) else vector_norm(x, 1, -2 if abs(ord) == 1 else -1)
-        result = reduce("add" if ord == "nuc" else "maximum" if ord > 0 else "minimum", sizes, -1, keep_dims=False)
+        sizes = svd(x, compute_uv=False) if ord in ("nuc", 2, -2) else vector_norm(x, 1, -2 if ord in (1, -1) else -1)
+        result = reduce("add" if ord == "nuc" else "maximum" if float(ord) > 0 else "minimum", sizes, -1, False)
     else:
         raise ArgumentError(f"knows no norm of a matrix of the order {ord!r}.")
     axes = as_axes(A, axis)

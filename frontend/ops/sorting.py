@@ -17,7 +17,7 @@ from .indexing import checked, take_along
 from .operator import Operator, Random, Sample, operator
 from .pointwise import lerp
 from .reductions import reduce
-from .shapes import broadcast_to, expand_dims, flip, reshape, squeeze, take_range, zeros
+from .shapes import broadcast_to, expand_dims, flip, identity, reshape, squeeze, take_range, zeros
 
 X = Random(3, 6, 5)
 
@@ -35,7 +35,7 @@ def order(x: Tensor, axis: Any, descending: bool = False) -> Tensor:
 @operator("Sort sort", Sample(X, axis=1, descending=True))
 def sort(input: Tensor, *, axis: int = -1, descending: bool = False) -> tuple[Tensor, Tensor]:
     places = order(input, axis, descending)
-    return take_along(input, places, as_axis(input, axis)) if input.ndim else +input, as_dtype(places, I32)
+    return take_along(input, places, as_axis(input, axis)) if input.ndim else identity(input), as_dtype(places, I32)
 
 
 @operator("argsort", Sample(X))

@@ -8,7 +8,7 @@ from ...ir.types import F32, F64, FLOATS, I32, I64, INTEGERS, NUMBERS
 from ..dtype import TYPES
 from ..tensor import Tensor, as_dtype, without_gradient
 from .arguments import as_int, need_rank, positive
-from .arithmetic import as_float, cast, equal, exp, isfinite, isnan, log, maximum, minimum, select, square
+from .arithmetic import as_float, cast, equal, exp, isfinite, isnan, log, maximum, minimum, not_equal, select, square
 from .calling import Matching
 from .operator import Random, Sample, operator
 from .products import matmul
@@ -22,7 +22,7 @@ X = Random(3, 4, 9)
 
 @operator("count_nonzero", Sample(X, 1))
 def count_nonzero(x: Tensor, axis: Any = (), keep_dims: bool = False, dtype: Any = TYPES[I32]) -> Tensor:
-    return cast(reduce("add", as_dtype(x != 0, I64), axis, keep_dims), dtype)
+    return cast(reduce("add", as_dtype(not_equal(x, 0), I64), axis, keep_dims), dtype)
 
 
 @operator("CountNonZero", Sample(X, dims=(0, 2)))
