@@ -4,14 +4,15 @@ from typing import Any
 
 from ...ir import primitives as prims
 from ...ir.errors import ArgumentError, ShapeError
-from ...ir.types import FLOATS, I32, computed_as
+from ...ir.types import FLOATS, I32, I64, computed_as
 from ..tensor import Tensor, apply, as_dtype, without_gradient
 from ..trees import leaves, map_leaves
-from .activations import log_softmax, softplus
-from .arguments import one_of
+from .activations import log_softmax, softmax, softplus
+from .arguments import need_rank, one_of
 from .arithmetic import equal, log, maximum, not_equal, select, sqrt, square
-from .calling import Promoted
+from .calling import Matching, Promoted
 from .indexing import checked
+from .neural.common import need_shape, pulled_back, widened
 from .operator import Random, Sample, operator
 from .reductions import reduce, reduce_mean, reduce_sum
 from .shapes import expand_dims, positions, reshape
@@ -50,7 +51,7 @@ def smooth_l1_loss(input: Promoted, target: Promoted, beta: float = 1.0, reducti
     return huber_loss(input, target, reduction, beta) / beta if beta else l1_loss(input, target, reduction)
 
 
-def _picked(values: Tensor, classes: Tensor, axis: int) -> Tensor:
+def picked(values: Tensor, classes: Tensor, axis: int) -> Tensor:
     """By a mask rather than a gather, so that this and its gradient fuse with the softmax."""
     if classes.shape != values.shape[:axis] + values.shape[axis + 1 :]:
         raise ShapeError(f"needs one class for each row of {values.ir_type}, but got {classes.ir_type}.")
@@ -71,7 +72,7 @@ def nll_loss(
     count, counts = inputs.shape[axis], not_equal(target, ignore_index)
     classes = checked(select(counts, target, 0), count, from_end=False)
     weighted = inputs if weight is None else inputs * _along(weight, inputs, axis)
-    losses = -_picked(weighted, classes, axis)
+    losses = -picked(weighted, classes, axis)
     if label_smoothing:
         losses = (1 - label_smoothing) * losses - label_smoothing * reduce_mean(weighted, axis)
     losses = select(counts, losses, 0)
@@ -142,24 +143,22 @@ def kl_div(logits: Promoted, labels: Promoted, reduction: Any = "mean") -> Tenso
     return reduce_sum(losses) / losses.shape[0] if reduction == "batchmean" else reduced(losses, reduction)
 
 
-def _wide(x: Tensor) -> Tensor:
-    return as_dtype(x, computed_as(x.dtype.numpy))
 
 
 def _scaled(tensors: Any, factor: Tensor) -> Any:
-    return map_leaves(lambda each: as_dtype(_wide(each) * without_gradient(factor), each.dtype.numpy), tensors)
+    return map_leaves(lambda each: as_dtype(widened(each) * without_gradient(factor), each.dtype.numpy), tensors)
 
 
 @operator("clip_by_global_norm", dtypes=FLOATS)
 def clip_by_global_norm(x: Any, clip_norm: Any = 1.0, use_norm: Any = None) -> Any:
-    norm = sqrt(sum(reduce_sum(square(_wide(each))) for each in leaves(x))) if use_norm is None else use_norm
+    norm = sqrt(sum(reduce_sum(square(widened(each))) for each in leaves(x))) if use_norm is None else use_norm
     return _scaled(tuple(x) if isinstance(x, list) else x, clip_norm / maximum(norm, clip_norm))
 
 
 @operator("clip_by_norm", dtypes=FLOATS)
 def clip_by_norm(x: Any, max_norm: Any, norm_type: float = 2.0, error_if_nonfinite: bool = False) -> Any:
     """Also by the norm of all the tensors together."""
-    sizes = [abs(_wide(each)) for each in leaves(x)]
+    sizes = [abs(widened(each)) for each in leaves(x)]
     if norm_type == float("inf"):
         norm = reduce("maximum", apply(prims.CONCAT, *(reshape(each, -1) for each in sizes), axis=0), None, False)
     else:
@@ -167,3 +166,64 @@ def clip_by_norm(x: Any, max_norm: Any, norm_type: float = 2.0, error_if_nonfini
     if error_if_nonfinite and not norm.isfinite():
         raise ArgumentError(f"found a norm of {norm.item()}, and error_if_nonfinite is True.")
     return _scaled(x, (max_norm / (norm + 1e-6)).clamp(None, 1))
+
+
+@operator("BinaryCrossEntropy", Sample(CHANCES, CHANCES, reduction="sum"), dtypes=FLOATS)
+def binary_cross_entropy_class(logits: Tensor, labels: Tensor, weight: Any = None, *, reduction: str = "mean") -> Tensor:
+    return binary_cross_entropy(logits, labels, weight, reduction)
+
+
+@operator("BCEWithLogitsLoss", Sample(Random(4, 7), CHANCES), dtypes=FLOATS)
+def bce_with_logits_class(
+    input: Tensor, target: Tensor, weight: Any = None, pos_weight: Any = None, *, reduction: str = "mean"
+) -> Tensor:
+    return binary_cross_entropy_with_logits(input, target, weight, pos_weight, reduction)
+
+
+@operator("KLDivLoss", Sample(Random(4, 7), CHANCES), dtypes=FLOATS)
+def kl_div_class(logits: Tensor, labels: Matching, *, reduction: str = "mean") -> Tensor:
+    return kl_div(logits, labels, reduction)
+
+
+@operator("SmoothL1Loss", Sample(*PAIR), dtypes=FLOATS)
+def smooth_l1_class(logits: Tensor, labels: Matching, *, beta: float = 1.0, reduction: str = "none") -> Tensor:
+    need_shape(labels, logits.shape, "labels")
+    return smooth_l1_loss(logits, labels, beta, reduction)
+
+
+@operator("L2Loss", Sample(Random(4, 7)), dtypes=FLOATS, wide=True)
+def l2_loss(input_x: Tensor) -> Tensor:
+    return reduce_sum(square(input_x)) / 2
+
+
+@operator("NLLLoss", Sample(Random(4, 7), CLASSES, Random(7, low=0.5)), dtypes=FLOATS)
+def nll_loss_class(
+    logits: Tensor, labels: Tensor, weight: Tensor, *, reduction: str = "mean", ignore_index: int = -100
+) -> tuple[Tensor, Tensor]:
+    """Also returns the sum of the labels' weights."""
+    loss = nll_loss(widened(logits), labels, widened(weight), ignore_index, reduction)
+    total = reduce_sum(select(labels != ignore_index, apply(prims.GATHER, weight, as_dtype(labels, I64), axis=0), 0))
+    return as_dtype(loss, logits.dtype.numpy), total
+
+
+@operator("SigmoidCrossEntropyWithLogits", Sample(Random(4, 7), CHANCES), dtypes=FLOATS)
+def sigmoid_cross_entropy(logits: Tensor, label: Matching) -> Tensor:
+    need_shape(label, logits.shape, "labels")
+    return binary_cross_entropy_with_logits(logits, label, reduction="none")
+
+
+@operator("SoftmaxCrossEntropyWithLogits", Sample(Random(4, 7), CHANCES), dtypes=FLOATS, wide=True)
+def softmax_cross_entropy(logits: Tensor, labels: Matching) -> tuple[Tensor, Tensor]:
+    """The loss of each row, and its gradient for labels that sum to 1."""
+    need_rank(logits, 2)
+    return cross_entropy(logits, labels, reduction="none"), softmax(logits) - labels
+
+
+@operator("SparseSoftmaxCrossEntropyWithLogits", Sample(Random(4, 7), CLASSES, is_grad=True), dtypes=FLOATS, wide=True)
+def sparse_softmax_cross_entropy(logits: Tensor, labels: Tensor, *, is_grad: bool = False) -> Tensor:
+    """The mean loss, or its gradient."""
+    need_rank(logits, 2)
+    classes = checked(labels, logits.shape[1], from_end=False)
+    if is_grad:
+        return pulled_back(lambda scores: cross_entropy(scores, classes), 1, logits)[0]
+    return cross_entropy(logits, classes)

@@ -10,7 +10,7 @@ from ..parameter import Parameter
 from ..tensor import Tensor, apply, as_dtype
 from .arguments import as_axis, as_ints, need_rank, one_of, positive
 from .arithmetic import maximum, rsqrt, sqrt, square
-from .neural.common import affine, channels_first, in_format, require
+from .neural.common import affine, channels_first, in_format, require, widened
 from .operator import Random, Sample, operator
 from .products import per_channel
 from .reductions import reduce_mean, reduce_sum
@@ -49,7 +49,7 @@ def layer_norm(
         raise ShapeError(
             f"needs gamma and beta of shape {expected} for {x.ir_type}, but got {gamma.ir_type} and {beta.ir_type}."
         )
-    wide = as_dtype(x, computed_as(x.dtype.numpy))  # the mean and the variance stay wide
+    wide = widened(x)  # the mean and the variance stay wide
     standard, mean, variance = standardize(wide, range(as_axis(x, begin_norm_axis), x.ndim), epsilon)
     return as_dtype(standard * gamma + beta, x.dtype.numpy), mean, variance
 
@@ -95,10 +95,8 @@ def batch_norm(
 
     In training, Parameters given as `mean` and `variance` move toward the batch's, by the fraction `momentum`.
     """
-    wide = computed_as(input_x.dtype.numpy)
-    x, *statistics = (
-        as_dtype(each, wide) for each in (channels_first(input_x, data_format), scale, bias, mean, variance)
-    )
+    x = widened(channels_first(input_x, data_format))
+    statistics = (as_dtype(each, x.dtype.numpy) for each in (scale, bias, mean, variance))
     gamma, beta, centre, spread = (per_channel(x, each) for each in statistics)
     if is_training:
         standard, centre, spread = standardize(x, [0, *range(2, x.ndim)], epsilon)
@@ -134,7 +132,7 @@ def instance_norm(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the result, and the mean and variance of each channel of each image. It tracks them as BatchNorm does."""
     need_rank(x, 3, 4, 5)
-    standard, centre, spread = standardize(as_dtype(x, computed_as(x.dtype.numpy)), range(2, x.ndim), epsilon)
+    standard, centre, spread = standardize(widened(x), range(2, x.ndim), epsilon)
     _track(mean, variance, reduce_mean(centre, 0), reduce_mean(spread, 0), math.prod(x.shape[2:]), momentum)
     return as_dtype(affine(standard, gamma, beta), x.dtype.numpy), reshape(centre, -1), reshape(spread, -1)
 
@@ -144,7 +142,7 @@ def rms_norm(x: Tensor, gamma: Tensor, *, epsilon: float = 1e-6) -> tuple[Tensor
     """Over the axes that gamma has. Also returns the factor."""
     if not gamma.ndim or x.shape[-gamma.ndim :] != gamma.shape:
         raise ShapeError(f"needs gamma to have the last axes of {x.ir_type}, but got {gamma.ir_type}.")
-    wide = as_dtype(x, computed_as(x.dtype.numpy))
+    wide = widened(x)
     factor = rsqrt(reduce_mean(square(wide), range(-gamma.ndim, 0), keep_dims=True) + epsilon)
     return as_dtype(wide * factor * gamma, x.dtype.numpy), factor
 

@@ -1,18 +1,21 @@
-"""Random operators. An element is a hash of its position and of a stream's state, so they fuse like any others."""
+"""Random numbers. An element is a hash of its position and of a stream's state, so they fuse like any others."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from ...ir.errors import ArgumentError
-from ...ir.types import F32, F64, FLOATS, I64, U32, U64, DType, computed_as
+from ...ir.primitives.checks import broadcast_dims
+from ...ir.types import F32, F64, FLOATS, I32, I64, U32, U64, DType, Shape, TensorType, computed_as
+from ..control.staging import repeat
 from ..dtype import TYPES, to_numpy
 from ..streams import stream
 from ..tensor import Tensor, as_dtype, constant
 from .arguments import as_int, as_ints, unpacked
-from .arithmetic import cos, floor, log, real_div, select, sqrt
+from .arithmetic import as_float, cos, exp, floor, log, real_div, select, sin, sqrt
 from .calling import promote_all
 from .operator import operator
-from .shapes import positions, reshape
+from .shapes import positions, reshape, zeros
 
 
 def _scrambled(x: Tensor, *rounds: tuple[int, int]) -> Tensor:
@@ -53,6 +56,12 @@ def _float(dtype: Any) -> DType:
     return F32 if dtype is None else to_numpy(dtype)
 
 
+def _with(shape: Any, *parameters: Any) -> Shape:
+    """The shape, broadcast with those of a distribution's parameters."""
+    types = [each.ir_type for each in parameters if isinstance(each, Tensor)]
+    return TensorType(F32, broadcast_dims([TensorType(F32, as_ints(shape, "shape")), *types])).shape
+
+
 @operator("rand")
 def rand(*size: Any, dtype: Any = None, seed: Any = None) -> Tensor:
     return _fractions(unpacked(size), seed, _float(dtype))
@@ -79,14 +88,16 @@ def standard_normal(shape: Any, seed: Any = None) -> Tensor:
 
 @operator("normal")
 def normal(shape: Any, mean: Any, stddev: Any, seed: Any = None) -> Tensor:
-    return randn(shape, seed=seed) * stddev + mean
+    return randn(_with(shape, mean, stddev), seed=seed) * stddev + mean
 
 
 @operator("uniform")
 def uniform(shape: Any, minval: Any, maxval: Any, seed: Any = None, dtype: Any = None) -> Tensor:
-    if _float(dtype) not in FLOATS:
-        return randint(minval, maxval, shape, seed, dtype=dtype)
     low, high = promote_all([minval, maxval])
+    shape = _with(shape, low, high)
+    if _float(dtype) not in FLOATS:
+        steps = floor(_fractions(shape, seed, F64) * (as_dtype(high, I64) - low))
+        return as_dtype(as_dtype(steps, I64) + low, _float(dtype))
     return as_dtype(rand(shape, dtype=dtype, seed=seed) * (high - low) + low, _float(dtype))
 
 
@@ -95,30 +106,163 @@ def bernoulli(input: Tensor, p: Any = 0.5, seed: Any = None) -> Tensor:
     return as_dtype(rand(input.shape, seed=seed) < p, input.dtype.numpy)
 
 
-def _own_seed(seed: int, seed2: int) -> int | None:
+def own_seed(seed: int, seed2: int) -> int | None:
     return (seed << 32) + seed2 or None
 
 
 @operator("StandardNormal")
 def standard_normal_class(shape: Any, *, seed: int = 0, seed2: int = 0) -> Tensor:
-    return randn(shape, seed=_own_seed(seed, seed2))
+    return randn(shape, seed=own_seed(seed, seed2))
 
 
 @operator("UniformReal")
 def uniform_real(shape: Any, *, seed: int = 0, seed2: int = 0) -> Tensor:
-    return rand(shape, seed=_own_seed(seed, seed2))
+    return rand(shape, seed=own_seed(seed, seed2))
 
 
-@operator("Dropout", dtypes=FLOATS, wide=True)
-def dropout_with_mask(x: Tensor, *, keep_prob: float = 0.5, Seed0: int = 0, Seed1: int = 0) -> tuple[Tensor, Tensor]:
-    if not 0 < keep_prob <= 1:
-        raise ArgumentError(f"must keep a fraction above 0 and up to 1, but got {keep_prob}.")
-    kept = rand(x.shape, seed=_own_seed(Seed0, Seed1)) < keep_prob
-    return select(kept, x / keep_prob, 0), as_dtype(kept, x.dtype.numpy)
+@operator("UniformInt")
+def uniform_int(shape: Any, minval: Any, maxval: Any, *, seed: int = 0, seed2: int = 0) -> Tensor:
+    return uniform(shape, minval, maxval, own_seed(seed, seed2), TYPES[I32])
 
 
-@operator("dropout", dtypes=FLOATS, wide=True)
-def dropout(input: Tensor, p: float = 0.5, training: bool = True, seed: Any = None) -> Tensor:
-    if not 0 <= p < 1:
-        raise ArgumentError(f"must drop a fraction from 0 to below 1, but got {p}.")
-    return select(rand(input.shape, seed=seed) < 1 - p, input / (1 - p), 0) if training and p else input
+@operator("Bernoulli")
+def bernoulli_class(x: Tensor, p: Any, *, seed: int = -1, offset: int = 0) -> Tensor:
+    return bernoulli(x, p, None if seed == -1 else (seed << 32) + offset)
+
+
+@operator("rand_like")
+def rand_like(input: Tensor, seed: Any = None, *, dtype: Any = None) -> Tensor:
+    return rand(input.shape, dtype=dtype or input.dtype, seed=seed)
+
+
+@operator("randn_like")
+def randn_like(input: Tensor, seed: Any = None, *, dtype: Any = None) -> Tensor:
+    return randn(input.shape, dtype=dtype or as_float(input).dtype, seed=seed)
+
+
+@operator("randint_like")
+def randint_like(input: Tensor, low: Any, high: Any, seed: Any = None, *, dtype: Any = None) -> Tensor:
+    return randint(low, high, input.shape, seed, dtype=dtype or input.dtype)
+
+
+@operator("standard_laplace")
+def standard_laplace(shape: Any, seed: Any = None) -> Tensor:
+    return log((1 - rand(shape, seed=seed)) / (1 - rand(shape, seed=seed)))
+
+
+@operator("StandardLaplace")
+def standard_laplace_class(shape: Any, *, seed: int = 0, seed2: int = 0) -> Tensor:
+    return standard_laplace(shape, own_seed(seed, seed2))
+
+
+@operator("laplace")
+def laplace(shape: Any, mean: Any, lambda_param: Any, seed: Any = None) -> Tensor:
+    return standard_laplace(_with(shape, mean, lambda_param), seed) * lambda_param + mean
+
+
+@operator("Cauchy")
+def cauchy(*, size: Any, median: float = 0.0, sigma: float = 1.0) -> Tensor:
+    angle = (rand(size, dtype=TYPES[F64]) - 0.5) * math.pi
+    return as_dtype(sin(angle) / cos(angle) * sigma + median, F32)
+
+
+@operator("LogNormalReverse", dtypes=FLOATS)
+def log_normal(input: Tensor, *, mean: float = 1.0, std: float = 2.0) -> Tensor:
+    return exp(randn_like(input) * std + mean)
+
+
+def _first_accepted(propose: Callable[[], tuple[Tensor, Tensor]]) -> Tensor:
+    """Rejection sampling. `propose` gives new candidates, and which of them it accepts."""
+
+    def again(state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        (values, done), (candidates, accepted) = state, propose()
+        return select(done, values, candidates), done | accepted
+
+    return repeat(lambda state: ~state[1].all(), again, propose())[0]
+
+
+@operator("TruncatedNormal")
+def truncated_normal(shape: Any, *, dtype: Any = None, seed: int = 0, seed2: int = 0) -> Tensor:
+    """Within two standard deviations."""
+    return _first_accepted(lambda: (x := randn(shape, dtype=dtype, seed=own_seed(seed, seed2)), abs(x) <= 2))
+
+
+def _gammas(shape: Shape, alpha: Tensor, seed: Any) -> Tensor:
+    """Marsaglia and Tsang's method, for alpha + 1 and then scaled down. NaN where alpha is not positive."""
+    alpha = as_dtype(alpha, F64)
+    base = select((alpha > 0) & alpha.isfinite(), alpha, math.nan) + 2 / 3
+
+    def propose() -> tuple[Tensor, Tensor]:
+        x = randn(shape, dtype=TYPES[F64], seed=seed)
+        cube = (1 + x / sqrt(9 * base)) ** 3
+        bound = x * x / 2 + base * (1 - cube + log(cube))
+        return base * cube, (log(_fractions(shape, seed, F64)) < bound) | base.isnan()
+
+    return _first_accepted(propose) * (1 - _fractions(shape, seed, F64)) ** (1 / alpha)
+
+
+def _poissons(shape: Shape, rate: Tensor, seed: Any) -> Tensor:
+    """Below a rate of 10, by counting arrivals; from there, by Hörmann's transformed rejection."""
+    rate = as_dtype(rate, F64)
+    is_large = (rate >= 10) & rate.isfinite()
+    small, large = select(rate < 10, rate, 0), select(is_large, rate, 10)
+    b = 0.931 + 2.53 * sqrt(large)
+    a = 0.02483 * b - 0.059
+
+    def wait(state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        left = state[1] + log(1 - _fractions(shape, seed, F64))
+        return state[0] + (left > 0), left
+
+    def propose() -> tuple[Tensor, Tensor]:
+        u, v = _fractions(shape, seed, F64) - 0.5, _fractions(shape, seed, F64)
+        edge = 0.5 - abs(u)
+        k = floor((2 * a / edge + b) * u + large + 0.43)
+        height = log(v * (1.1239 + 1.1328 / (b - 3.4)) / (a / (edge * edge) + b))
+        return k, (k >= 0) & (height <= k * log(large) - large - (k + 1).lgamma())
+
+    blank = zeros(shape, TYPES[F64])
+    counts = repeat(lambda state: (state[1] > 0).any(), wait, (blank, blank + small))[0]
+    return select(is_large, _first_accepted(propose), select(rate.isfinite(), counts, rate))
+
+
+@operator("random_gamma")
+def random_gamma(shape: Any, alpha: Tensor, seed: Any = None) -> Tensor:
+    """`shape` values for each alpha."""
+    return as_dtype(_gammas(as_ints(shape, "shape") + alpha.shape, alpha, seed), as_float(alpha).dtype.numpy)
+
+
+@operator("random_poisson")
+def random_poisson(shape: Any, rate: Tensor, seed: Any = None, dtype: Any = None) -> Tensor:
+    """`shape` values for each rate."""
+    return as_dtype(_poissons(as_ints(shape, "shape") + rate.shape, rate, seed), _float(dtype))
+
+
+@operator("gamma")
+def gamma(shape: Any, alpha: Tensor, beta: Tensor, seed: Any = None) -> Tensor:
+    """`beta` is the scale."""
+    return as_dtype(_gammas(_with(shape, alpha, beta), alpha, seed) * beta, F32)
+
+
+@operator("poisson")
+def poisson(shape: Any, mean: Tensor, seed: Any = None) -> Tensor:
+    return as_dtype(_poissons(_with(shape, mean), mean, seed), I32)
+
+
+@operator("Gamma")
+def gamma_class(shape: Any, alpha: Tensor, beta: Tensor, *, seed: int = 0, seed2: int = 0) -> Tensor:
+    return gamma(shape, alpha, beta, own_seed(seed, seed2))
+
+
+@operator("Poisson")
+def poisson_class(shape: Any, mean: Tensor, *, seed: int = 0, seed2: int = 0) -> Tensor:
+    return poisson(shape, mean, own_seed(seed, seed2))
+
+
+@operator("RandomGamma")
+def random_gamma_class(shape: Any, alpha: Tensor, *, seed: int = 0, seed2: int = 0) -> Tensor:
+    return random_gamma(shape, alpha, own_seed(seed, seed2))
+
+
+@operator("RandomPoisson")
+def random_poisson_class(shape: Any, rate: Tensor, *, seed: int = 0, seed2: int = 0, dtype: Any = TYPES[I64]) -> Tensor:
+    return random_poisson(shape, rate, own_seed(seed, seed2), dtype)

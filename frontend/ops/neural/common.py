@@ -5,8 +5,9 @@ from typing import Any
 
 from ....ir import primitives as prims
 from ....ir.errors import ArgumentError, ShapeError
+from ....ir.types import computed_as
 from ...jit import run_once
-from ...tensor import Tensor, apply
+from ...tensor import Tensor, apply, as_dtype
 from ...transforms.linearizing import Linearized
 from ..products import per_channel
 from ..shapes import positions, reshape, transpose
@@ -24,6 +25,11 @@ def need_shape(x: Tensor, shape: tuple[int | None, ...], what: str) -> None:
     if x.ndim != len(shape) or any(size not in (None, own) for size, own in zip(shape, x.shape, strict=True)):
         sizes = ", ".join("any" if size is None else str(size) for size in shape)
         raise ShapeError(f"needs {what} of shape [{sizes}], but got {x.ir_type}.")
+
+
+def widened(x: Tensor) -> Tensor:
+    """For an operator that cannot be `wide`, because some of its results are, or its operands are Parameters."""
+    return as_dtype(x, computed_as(x.dtype.numpy))
 
 
 def pulled_back(function: Callable[..., Any], gradient: Any, *inputs: Tensor) -> tuple[Tensor, ...]:
