@@ -4,7 +4,7 @@ from typing import Any
 
 from ...ir import primitives as prims
 from ...ir.errors import ArgumentError, ShapeError
-from ...ir.types import FLOATS, I32, I64, computed_as
+from ...ir.types import FLOATS, I32, I64
 from ..tensor import Tensor, apply, as_dtype, without_gradient
 from ..trees import leaves, map_leaves
 from .activations import log_softmax, softmax, softplus
@@ -143,8 +143,6 @@ def kl_div(logits: Promoted, labels: Promoted, reduction: Any = "mean") -> Tenso
     return reduce_sum(losses) / losses.shape[0] if reduction == "batchmean" else reduced(losses, reduction)
 
 
-
-
 def _scaled(tensors: Any, factor: Tensor) -> Any:
     return map_leaves(lambda each: as_dtype(widened(each) * without_gradient(factor), each.dtype.numpy), tensors)
 
@@ -169,7 +167,9 @@ def clip_by_norm(x: Any, max_norm: Any, norm_type: float = 2.0, error_if_nonfini
 
 
 @operator("BinaryCrossEntropy", Sample(CHANCES, CHANCES, reduction="sum"), dtypes=FLOATS)
-def binary_cross_entropy_class(logits: Tensor, labels: Tensor, weight: Any = None, *, reduction: str = "mean") -> Tensor:
+def binary_cross_entropy_class(
+    logits: Tensor, labels: Tensor, weight: Any = None, *, reduction: str = "mean"
+) -> Tensor:
     return binary_cross_entropy(logits, labels, weight, reduction)
 
 

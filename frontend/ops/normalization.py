@@ -5,7 +5,7 @@ from typing import Any
 
 from ...ir import primitives as prims
 from ...ir.errors import ShapeError
-from ...ir.types import FLOATS, computed_as
+from ...ir.types import FLOATS
 from ..parameter import Parameter
 from ..tensor import Tensor, apply, as_dtype
 from .arguments import as_axis, as_ints, need_rank, one_of, positive

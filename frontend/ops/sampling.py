@@ -14,6 +14,7 @@ from ..tensor import Tensor, as_dtype, constant
 from .arguments import as_int, as_ints, unpacked
 from .arithmetic import as_float, cos, exp, floor, log, real_div, select, sin, sqrt
 from .calling import promote_all
+from .neural.common import require
 from .operator import operator
 from .shapes import positions, reshape, zeros
 
@@ -104,6 +105,12 @@ def uniform(shape: Any, minval: Any, maxval: Any, seed: Any = None, dtype: Any =
 @operator("bernoulli .bernoulli")
 def bernoulli(input: Tensor, p: Any = 0.5, seed: Any = None) -> Tensor:
     return as_dtype(rand(input.shape, seed=seed) < p, input.dtype.numpy)
+
+
+@operator("dropout", dtypes=FLOATS, wide=True)
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, seed: Any = None) -> Tensor:
+    require(0 <= p <= 1, f"to drop a fraction from 0 to 1, but got {p}")
+    return select(rand(input.shape, seed=seed) < 1 - p, input / (1 - p or 1), 0) if training and p else input
 
 
 def own_seed(seed: int, seed2: int) -> int | None:

@@ -42,6 +42,19 @@ def depend(value: Any, expr: Any) -> Any:
     return identity(value) if isinstance(value, Tensor) else value
 
 
+@operator("GpuConvertToDynamicShape", Sample(Random(3)))
+def with_dynamic_shape(input: Tensor) -> Tensor:
+    """MindSpore hides the shape from its compiler with this. A shape that is known gives the same results."""
+    return input
+
+
+@operator("ErrorOnDynamicShapeInput", Sample(Random(3)))
+def need_static_shape(input: Any) -> Any:
+    if isinstance(input, Tensor) and not all(isinstance(size, int) for size in input.ir_type.dims):
+        raise ShapeError(f"needs sizes that are known while compiling, but got {input.ir_type}.")
+    return input
+
+
 @operator("StopGradient stop_gradient", Sample(Random(3)))
 def stop_gradient(value: Any) -> Any:
     return map_leaves(lambda leaf: identity(without_gradient(leaf)) if isinstance(leaf, Tensor) else leaf, value)

@@ -12,7 +12,7 @@ from ..arithmetic import equal, exp, log, maximum, select
 from ..indexing import checked
 from ..losses import REDUCTIONS, reduced
 from ..operator import Random, Sample, operator
-from ..shapes import ones_like, padded, positions, reshape, stack, swapaxes, unstack, zeros
+from ..shapes import ones_like, padded, positions, reshape, stack, unstack, zeros
 from .common import from_rows, need_shape, pulled_back, require
 
 NEVER = -1e30  # stands for log(0), whose sums would have a gradient of NaN
@@ -126,7 +126,9 @@ def sparse_ctc_loss(
     if preprocess_collapse_repeated:
         keys = (owners * classes + labels)[None]
         counts = as_dtype(keys != _shifted(keys, 1, -1), I64)[0]
-        labels = apply(prims.SCATTER, labels, apply(prims.SCAN, counts, op="add", axis=0) - 1, labels, depth=1, op="set")
+        labels = apply(
+            prims.SCATTER, labels, apply(prims.SCAN, counts, op="add", axis=0) - 1, labels, depth=1, op="set"
+        )
     lengths = apply(prims.SCATTER, zeros(batch, counts.dtype), owners, counts, depth=1, op="add")
     width, steps = min(labels.size, times + 1), _lengths(sequence_length, batch, times)  # longer ones are as hopeless
     rows = _in_rows(labels, lengths, width)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ....ir import primitives as prims
-from ....ir.types import F32, FLOATS, I32, I64
+from ....ir.types import FLOATS, I32
 from ...tensor import Tensor, apply, as_dtype, with_gradient_of
 from ..activations import relu, softplus
 from ..arguments import need_rank

@@ -1,12 +1,11 @@
 """Operators for training that imitates quantization, with BatchNorm folded into the convolution before it."""
 
-import math
 from typing import Any
 
 from ....ir.primitives.movement import with_item
 from ....ir.types import F32, FLOATS, I32
 from ...parameter import Parameter
-from ...tensor import Tensor, as_dtype, with_gradient_of, without_gradient
+from ...tensor import Tensor, with_gradient_of
 from ..arguments import as_axis, only_default
 from ..arithmetic import clamp, floor, maximum, minimum, select, sqrt, square
 from ..calling import Matching
@@ -63,7 +62,9 @@ def _define_fake_quantization(kind: str, default_axis: int | None, channels: int
     ) -> Tensor:
         """`ema` and `ema_decay` have no effect: MinMaxUpdate is what moves the range."""
         only_default(quant_delay=(quant_delay * training, 0))
-        return _quantized(x, _along(min, x, channel_axis), _along(max, x, channel_axis), num_bits, symmetric, narrow_range)
+        return _quantized(
+            x, _along(min, x, channel_axis), _along(max, x, channel_axis), num_bits, symmetric, narrow_range
+        )
 
     @operator(f"FakeQuantPer{kind}Grad", Sample(ROUNDED, ROUNDED, *bounds), dtypes=FLOATS, wide=True)
     def gradient(
@@ -83,7 +84,13 @@ def _define_fake_quantization(kind: str, default_axis: int | None, channels: int
 
     @operator(f"MinMaxUpdatePer{kind}", Sample(X, *[Random(channels)] * 2, ema=True), dtypes=FLOATS, wide=True)
     def new_range(
-        x: Tensor, min: Tensor, max: Tensor, *, ema: bool = False, ema_decay: float = 0.999, channel_axis: Any = default_axis
+        x: Tensor,
+        min: Tensor,
+        max: Tensor,
+        *,
+        ema: bool = False,
+        ema_decay: float = 0.999,
+        channel_axis: Any = default_axis,
     ) -> tuple[Tensor, Tensor]:
         """That of x, or with `ema` the old one moved toward it. It always holds 0."""
         shape = _along(min, x, channel_axis).shape or (1,) * x.ndim
@@ -152,7 +159,9 @@ def batch_norm_fold_grad(
     """`epsilon` has no effect: it is part of `batch_std`."""
     d_mean, d_std, mean, std = (per_channel(x, each) for each in (d_batch_mean, d_batch_std, batch_mean, batch_std))
     count = x.size // mean.size
-    return select(_is_learning(global_step, freeze_bn) & is_training, d_mean / count + d_std * (x - mean) / std / count, 0)
+    return select(
+        _is_learning(global_step, freeze_bn) & is_training, d_mean / count + d_std * (x - mean) / std / count, 0
+    )
 
 
 @operator("BatchNormFold2", Sample(X, *[CHANNELS] * 6, STEP, freeze_bn=9), dtypes=FLOATS, wide=True)

@@ -1,7 +1,6 @@
 """The LSTM operator, whose weights are one flat tensor. Its steps are unrolled."""
 
 import itertools
-import math
 
 from ....ir.errors import ShapeError
 from ....ir.types import FLOATS
@@ -14,7 +13,7 @@ from ..operator import Random, Sample, operator
 from ..products import dense
 from ..shapes import concat, reshape, split, split_evenly, stack, unstack, zeros
 from .common import need_shape
-from .sampling import dropout as dropped
+from ..sampling import dropout as dropped
 
 Weights = tuple[Tensor, Tensor, Tensor | None]  # for the input, for the state, and the bias
 

@@ -11,7 +11,7 @@ from ...dtype import float64, int32, int64, to_numpy
 from ...tensor import Tensor, apply, as_dtype, constant, with_gradient_of
 from ..activations import softmax
 from ..arguments import as_axis, as_int, as_ints, need_rank, per_axis, positive
-from ..arithmetic import equal, exp, expm1, floor, log, log1p, select
+from ..arithmetic import equal, expm1, floor, log, log1p, select
 from ..indexing import checked
 from ..operator import Operator, operator
 from ..reductions import reduce_any, reduce_sum
@@ -30,12 +30,6 @@ def dropout_with_mask(x: Tensor, *, keep_prob: float = 0.5, Seed0: int = 0, Seed
     require(0 < keep_prob <= 1, f"to keep a fraction above 0 and up to 1, but got {keep_prob}")
     mask = rand(x.shape, seed=own_seed(Seed0, Seed1)) < keep_prob
     return _kept(x, mask, keep_prob), as_dtype(mask, x.dtype.numpy)
-
-
-@operator("dropout", dtypes=FLOATS, wide=True)
-def dropout(input: Tensor, p: float = 0.5, training: bool = True, seed: Any = None) -> Tensor:
-    require(0 <= p <= 1, f"to drop a fraction from 0 to 1, but got {p}")
-    return _kept(input, rand(input.shape, seed=seed) < 1 - p, 1 - p or 1) if training and p else input
 
 
 def _define_channel_dropout(rank: int) -> Operator:
@@ -123,7 +117,9 @@ def multinomial_class(x: Tensor, num_samples: Any, *, seed: int = 0, seed2: int 
 
 
 @operator("MultinomialWithReplacement multinomial_with_replacement", dtypes=FLOATS)
-def multinomial_with_replacement(x: Tensor, seed: Any, offset: Any, *, numsamples: int, replacement: bool = False) -> Any:
+def multinomial_with_replacement(
+    x: Tensor, seed: Any, offset: Any, *, numsamples: int, replacement: bool = False
+) -> Any:
     seed, offset = as_int(seed, "seed"), as_int(offset, "offset")
     return multinomial(x, numsamples, replacement, None if seed == -1 else own_seed(seed, offset))
 
@@ -189,12 +185,20 @@ def uniform_candidate_sampler(
     allowed = ~reduce_any(classes == reshape(true_classes, (-1, 1)), 0) if remove_accidental_hits else classes >= 0
     candidates = multinomial(as_dtype(allowed, F32), num_sampled, not unique, seed or None)
     expected = constant(num_sampled / range_max, F32)
-    return candidates.astype(true_classes.dtype), *(broadcast_to(expected, s) for s in (true_classes.shape, num_sampled))
+    return candidates.astype(true_classes.dtype), *(
+        broadcast_to(expected, s) for s in (true_classes.shape, num_sampled)
+    )
 
 
 @operator("LogUniformCandidateSampler log_uniform_candidate_sampler", dtypes=(I32, I64))
 def log_uniform_candidate_sampler(
-    true_classes: Tensor, *, num_true: int = 1, num_sampled: int = 5, unique: bool = True, range_max: int = 5, seed: int = 0
+    true_classes: Tensor,
+    *,
+    num_true: int = 1,
+    num_sampled: int = 5,
+    unique: bool = True,
+    range_max: int = 5,
+    seed: int = 0,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """As the uniform one, by Zipf's law. For unique candidates, the counts are those of `num_sampled` tries."""
     need_shape(true_classes, (None, num_true), "true_classes")
@@ -205,7 +209,9 @@ def log_uniform_candidate_sampler(
     def expected(classes: Tensor) -> Tensor:
         return -expm1(log1p(-chance(classes)) * num_sampled) if unique else chance(classes) * num_sampled
 
-    candidates = multinomial(chance(positions(positive(range_max, "range_max"), 0, 1)), num_sampled, not unique, seed or None)
+    candidates = multinomial(
+        chance(positions(positive(range_max, "range_max"), 0, 1)), num_sampled, not unique, seed or None
+    )
     return candidates, expected(true_classes), expected(candidates)
 
 

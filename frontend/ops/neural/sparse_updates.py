@@ -7,7 +7,7 @@ from ....ir import primitives as prims
 from ...tensor import Tensor, apply
 from ..arithmetic import clamp, select, sqrt, square
 from ..indexing import checked
-from ..shapes import reshape, zeros_like
+from ..shapes import zeros_like
 from . import updates
 from .common import need_shape, require
 from .updates import Setting, State, States, over_root, update
@@ -84,7 +84,9 @@ def _in_rows(rule: Callable[..., States], states: Sequence[Tensor], rows: Tensor
     """The rule takes the listed rows of the states and of the gradient. All other rows stay as they are."""
     gradient, places = _whole_gradient(states[0], rows, indices)
     new = rule(*(apply(prims.GATHER, each, places, axis=0) for each in (*states, gradient)))
-    return tuple(apply(prims.SCATTER, old, places, each, depth=1, op="set") for old, each in zip(states, new, strict=True))
+    return tuple(
+        apply(prims.SCATTER, old, places, each, depth=1, op="set") for old, each in zip(states, new, strict=True)
+    )
 
 
 FTRL = {"lr": 0.1, "l1": 0.1, "l2": 0.1, "lr_power": -0.5}
@@ -129,7 +131,15 @@ def sparse_ftrl(
 
 @update("SparseApplyProximalAdagrad FusedSparseProximalAdagrad")
 def sparse_proximal_adagrad(
-    var: State, accum: State, lr: Setting, l1: Setting, l2: Setting, rows: Tensor, indices: Tensor, *, use_locking: bool = False
+    var: State,
+    accum: State,
+    lr: Setting,
+    l1: Setting,
+    l2: Setting,
+    rows: Tensor,
+    indices: Tensor,
+    *,
+    use_locking: bool = False,
 ) -> States:
     return _in_rows(lambda w, a, g: proximal_adagrad(w, a, lr, l1, l2, g), (var, accum), rows, indices)
 
@@ -151,7 +161,14 @@ def sparse_adagrad_v2(
 
 @update("SparseApplyAdagrad", lr=0.1)
 def sparse_adagrad(
-    var: State, accum: State, rows: Tensor, indices: Tensor, *, lr: float, update_slots: bool = True, use_locking: bool = False
+    var: State,
+    accum: State,
+    rows: Tensor,
+    indices: Tensor,
+    *,
+    lr: float,
+    update_slots: bool = True,
+    use_locking: bool = False,
 ) -> States:
     return sparse_adagrad_v2(var, accum, rows, indices, lr, 0, use_locking, update_slots)
 

@@ -2,18 +2,17 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Annotated, Any, TypeAlias
 
-from ....ir import primitives as prims
 from ....ir.errors import ArgumentTypeError
 from ....ir.types import FLOATS, I32, computed_as
-from ...tensor import Tensor, apply, as_dtype, constant
-from ..arithmetic import exp, maximum, minimum, select, sign, sqrt, square
+from ...tensor import Tensor, as_dtype, constant
+from ..arithmetic import exp, maximum, select, sign, sqrt, square
 from ..operator import Operator, Random, Sample, operator
 from ..shapes import reshape
 from ..state import assign
-from .common import need_shape, require
+from .common import need_shape
 
 State: TypeAlias = Annotated[Tensor, "what a rule updates"]
 Setting: TypeAlias = Annotated[Tensor, "one number, or a Tensor of one"]
@@ -50,7 +49,9 @@ def update(name: str, returns: int | None = None, **attrs: Any) -> Callable[[Cal
 def _prepared(arg: Any, operand: inspect.Parameter, first: Tensor) -> Any:
     is_setting = operand.annotation is Setting
     if not isinstance(arg, Tensor | int | float if is_setting else Tensor):
-        raise ArgumentTypeError(f"needs a Tensor{' or a number' * is_setting} as {operand.name!r}, but got {arg!r:.60}.")
+        raise ArgumentTypeError(
+            f"needs a Tensor{' or a number' * is_setting} as {operand.name!r}, but got {arg!r:.60}."
+        )
     if operand.name == "indices":
         return arg
     dtype = computed_as(first.dtype.numpy)
@@ -90,7 +91,14 @@ def momentum(
 
 @update("ApplyKerasMomentum")
 def keras_momentum(
-    var: State, accum: State, lr: Setting, grad: Tensor, momentum: Setting, *, use_locking: bool = False, use_nesterov: bool = False
+    var: State,
+    accum: State,
+    lr: Setting,
+    grad: Tensor,
+    momentum: Setting,
+    *,
+    use_locking: bool = False,
+    use_nesterov: bool = False,
 ) -> States:
     accum = accum * momentum - grad * lr
     return var + (accum * momentum - grad * lr if use_nesterov else accum), accum
@@ -205,14 +213,24 @@ def adam_weight_decay(
 
 @update("ApplyAdaMax")
 def adamax(
-    var: State, m: State, v: State, beta1_power: Setting, lr: Setting, beta1: Setting, beta2: Setting, epsilon: Setting, grad: Tensor
+    var: State,
+    m: State,
+    v: State,
+    beta1_power: Setting,
+    lr: Setting,
+    beta1: Setting,
+    beta2: Setting,
+    epsilon: Setting,
+    grad: Tensor,
 ) -> States:
     m, v = _average(m, grad, beta1), maximum(v * beta2, abs(grad))
     return var - lr / (1 - beta1_power) * m / (v + epsilon), m, v
 
 
 @update("ApplyAdadelta")
-def adadelta(var: State, accum: State, accum_update: State, lr: Setting, rho: Setting, epsilon: Setting, grad: Tensor) -> States:
+def adadelta(
+    var: State, accum: State, accum_update: State, lr: Setting, rho: Setting, epsilon: Setting, grad: Tensor
+) -> States:
     accum = _average(accum, square(grad), rho)
     step = sqrt(accum_update + epsilon) * grad / sqrt(accum + epsilon)
     return var - lr * step, accum, _average(accum_update, square(step), rho)
@@ -224,7 +242,9 @@ def over_root(gradient: Tensor, total: Tensor, epsilon: float = 0) -> Tensor:
 
 
 @update("ApplyAdagradV2", epsilon=1e-3)
-def adagrad_v2(var: State, accum: State, lr: Setting, grad: Tensor, *, epsilon: float, update_slots: bool = True) -> States:
+def adagrad_v2(
+    var: State, accum: State, lr: Setting, grad: Tensor, *, epsilon: float, update_slots: bool = True
+) -> States:
     accum = accum + square(grad) if update_slots else accum
     return var - lr * over_root(grad, accum, epsilon), accum
 
@@ -272,12 +292,16 @@ def centered_rms_prop(
 
 
 @update("ApplyAddSign")
-def add_sign(var: State, m: State, lr: Setting, alpha: Setting, sign_decay: Setting, beta: Setting, grad: Tensor) -> States:
+def add_sign(
+    var: State, m: State, lr: Setting, alpha: Setting, sign_decay: Setting, beta: Setting, grad: Tensor
+) -> States:
     m = _average(m, grad, beta)
     return var - lr * (alpha + sign_decay * sign(grad) * sign(m)) * grad, m
 
 
 @update("ApplyPowerSign")
-def power_sign(var: State, m: State, lr: Setting, logbase: Setting, sign_decay: Setting, beta: Setting, grad: Tensor) -> States:
+def power_sign(
+    var: State, m: State, lr: Setting, logbase: Setting, sign_decay: Setting, beta: Setting, grad: Tensor
+) -> States:
     m = _average(m, grad, beta)
     return var - lr * exp(logbase * sign_decay * sign(grad) * sign(m)) * grad, m

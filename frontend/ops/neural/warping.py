@@ -216,7 +216,9 @@ def deformable_offsets(
     *shifts, mask = unstack(transpose(reshape(offsets, (batch, 3, groups, *window, *counts)), (1, 0, 2, 5, 3, 6, 4)))
     axes = [
         _linear(shift + (positions(count, axis, 6) * step + positions(taps, axis + 1, 6) * gap - before))
-        for axis, shift, count, (before, _), taps, step, gap in zip((2, 4), shifts[::-1], counts, padding, *geometry, strict=True)
+        for axis, shift, count, (before, _), taps, step, gap in zip(
+            (2, 4), shifts[::-1], counts, padding, *geometry, strict=True
+        )
     ]
     which = positions(batch, 0, 6) * groups + positions(groups, 1, 6)
     samples = _sampled(in_format(reshape(x, (batch * groups, -1, *space))), which, axes) * mask[..., None]
@@ -244,5 +246,7 @@ def deformable_conv2d(
     modulated: bool = True,
 ) -> Tensor:
     need_shape(weight, (None, None, *per_axis(kernel_size, 2, "kernel_size")), "weights")
-    windows = deformable_offsets(x, offsets, strides, padding, kernel_size, dilations, "NCHW", deformable_groups, modulated)
+    windows = deformable_offsets(
+        x, offsets, strides, padding, kernel_size, dilations, "NCHW", deformable_groups, modulated
+    )
     return convolve(windows, weight, bias, kernel_size, "valid", 0, 1, groups)
