@@ -9,7 +9,8 @@ from ...ir.errors import ArgumentError, ArgumentTypeError
 from ...ir.types import F32, I32
 from ..cell import Cell
 from ..ops.arguments import only_default
-from ..ops.arithmetic import select
+from ..ops.neural import updates
+from ..ops.neural.common import require
 from ..ops.state import assign
 from ..origins import blaming
 from ..parameter import Parameter, ParameterTuple
@@ -39,22 +40,17 @@ def _rate(given: Any, name: str) -> Parameter | Cell:
     return _Rates(rates, name) if rates.ndim else Parameter(rates, name, requires_grad=False)
 
 
-def _check(condition: bool, wanted: str) -> None:
-    if not condition:
-        raise ArgumentError(f"needs {wanted}.")
-
-
 class Optimizer(Cell):
     """`parameters` are Parameters, or groups: dicts of "params", and perhaps an "lr" and a "weight_decay".
 
-    A subclass defines `step`, or else a whole `construct`.
+    A subclass defines `update`, or else a whole `construct`.
     """
 
     def __init__(self, learning_rate: Any, parameters: Any, weight_decay: Any = 0.0, loss_scale: float = 1.0) -> None:
         super().__init__(auto_prefix=False)
         with blaming(type(self).__name__):
             given = list(parameters)
-            _check(bool(given) and loss_scale > 0, "at least one Parameter, and a positive loss_scale")
+            require(bool(given) and loss_scale > 0, "at least one Parameter, and a positive loss_scale")
             self.is_group = isinstance(given[0], dict)
             groups = given if self.is_group else [{"params": given}]
             self.global_step = Parameter(np.zeros(1, I32), "global_step", requires_grad=False)
@@ -70,15 +66,15 @@ class Optimizer(Cell):
             if not isinstance(group, dict) or group.keys() - {"params", "lr", "weight_decay", "order_params"}:
                 raise ArgumentTypeError(f"needs groups of 'params', 'lr' and 'weight_decay', but got {group!r:.80}.")
             rate, decay = self.learning_rate, group.get("weight_decay", weight_decay)
-            _check(isinstance(decay, Cell) or decay >= 0, "a weight_decay of 0 or more")
+            require(isinstance(decay, Cell) or decay >= 0, "a weight_decay of 0 or more")
             if "lr" in group:
                 setattr(self, name := f"learning_rate_group_{number}", rate := _rate(group["lr"], name))
             for parameter in ParameterTuple(group.get("params", ())):
-                _check(parameter not in settings, f"{parameter.name} only once")
+                require(parameter not in settings, f"{parameter.name} only once")
                 settings[parameter] = rate, decay
         for group in groups:
             order = list(group.get("order_params", settings))
-            _check(
+            require(
                 sorted(map(id, order)) == sorted(map(id, settings)), "order_params to list the Parameters of all groups"
             )
             settings = {parameter: settings[parameter] for parameter in order}
@@ -104,30 +100,29 @@ class Optimizer(Cell):
     def construct(self, gradients: Sequence[Tensor]) -> bool:
         with blaming(type(self).__name__):
             count = len(self.parameters)
-            _check(isinstance(gradients, tuple | list) and len(gradients) == count, f"a tuple of {count} gradients")
+            require(isinstance(gradients, tuple | list) and len(gradients) == count, f"a tuple of {count} gradients")
             for parameter, gradient in zip(self.parameters, gradients, strict=True):
-                _check(gradient.shape == parameter.shape, f"a gradient of shape {parameter.shape} for {parameter.name}")
+                require(gradient.shape == parameter.shape, f"a gradient of shape {parameter.shape} for {parameter.name}")
         rates = {id(rate): self._now(rate) for rate in dict.fromkeys(self._rates)}
         for number, gradient in enumerate(self.prepared(gradients)):
-            parameter = self.parameters[number]
-            assign(parameter, parameter - self.step(number, gradient, rates[id(self._rates[number])]))
+            self.update(number, self.parameters[number], gradient, rates[id(self._rates[number])])
         assign(self.global_step, self.global_step + 1)
         return True
 
     def prepared(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
         return self.scale_grad(self.decay_weight(gradients))
 
-    def step(self, number: int, gradient: Tensor, rate: Tensor) -> Tensor:
-        """What to subtract from that Parameter."""
+    def update(self, number: int, weight: Parameter, gradient: Tensor, rate: Tensor) -> None:
+        """Moves one of the Parameters, and the state that goes with it."""
         raise NotImplementedError(f"{type(self).__name__} does not define construct.")
 
     def _require(self, condition: bool, wanted: str) -> None:
         with blaming(type(self).__name__):
-            _check(condition, wanted)
+            require(condition, wanted)
 
-
-def _average(state: Parameter, new: Tensor, decay: float) -> Tensor:
-    return assign(state, state * decay + new * (1 - decay))
+    def _set_betas(self, beta1: float, beta2: float, eps: float) -> None:
+        self._require(0 < beta1 < 1 and 0 < beta2 < 1 and eps > 0, "betas between 0 and 1, and a positive eps")
+        self.beta1, self.beta2, self.eps = beta1, beta2, eps
 
 
 class Momentum(Optimizer):
@@ -145,9 +140,8 @@ class Momentum(Optimizer):
         self.momentum, self.use_nesterov = Parameter(np.array(momentum, F32), "momentum", False), use_nesterov
         self.moments = self.parameters.clone("moments", "zeros")
 
-    def step(self, number: int, gradient: Tensor, rate: Tensor) -> Tensor:
-        moment = assign(self.moments[number], self.moments[number] * self.momentum + gradient)
-        return rate * (gradient + moment * self.momentum if self.use_nesterov else moment)
+    def update(self, number: int, weight: Parameter, gradient: Tensor, rate: Tensor) -> None:
+        updates.momentum(weight, self.moments[number], rate, gradient, self.momentum, self.use_nesterov)
 
 
 class SGD(Optimizer):
@@ -168,17 +162,17 @@ class SGD(Optimizer):
         self.has_momentum, self.dampening, self.nesterov = momentum > 0, dampening, nesterov
         self.accum, self.stat = self.parameters.clone("accum", "zeros"), self.parameters.clone("stat", "ones")
 
-    def step(self, number: int, gradient: Tensor, rate: Tensor) -> Tensor:
-        """`stat` is 1 until the first step, which is not dampened."""
-        if not self.has_momentum:
-            return rate * gradient
-        accum, stat = self.accum[number], self.stat[number]
-        accum = assign(accum, select(stat > 0, gradient, accum * self.momentum + gradient * (1 - self.dampening)))
-        assign(stat, stat * 0)
-        return rate * (gradient + accum * self.momentum if self.nesterov else accum)
+    def update(self, number: int, weight: Parameter, gradient: Tensor, rate: Tensor) -> None:
+        if self.has_momentum:
+            accum, stat = self.accum[number], self.stat[number]
+            updates.sgd(weight, gradient, rate, accum, self.momentum, stat, self.dampening, nesterov=self.nesterov)
+        else:
+            updates.gradient_descent(weight, rate, gradient)
 
 
 class Adam(Optimizer):
+    """`use_lazy` and `use_offload` have no effect: with dense gradients, the result is the same."""
+
     def __init__(
         self,
         params: Any,
@@ -195,10 +189,9 @@ class Adam(Optimizer):
         use_offload: bool = False,
     ) -> None:
         super().__init__(learning_rate, params, weight_decay, loss_scale)
-        self._require(0 < beta1 < 1 and 0 < beta2 < 1 and eps > 0, "betas between 0 and 1, and a positive eps")
-        with blaming("Adam"):
-            only_default(use_lazy=(use_lazy, False), use_offload=(use_offload, False))
-        self.beta1, self.beta2, self.eps, self.use_nesterov = beta1, beta2, eps, use_nesterov
+        self._set_betas(beta1, beta2, eps)
+        self._require(not (use_amsgrad and use_nesterov), "use_amsgrad or use_nesterov to be False")
+        self.use_nesterov = use_nesterov
         self.beta1_power, self.beta2_power = (Parameter(np.ones((), F32), f"beta{n}_power", False) for n in (1, 2))
         self.moment1, self.moment2 = (self.parameters.clone(f"moment{n}", "zeros") for n in (1, 2))
         self.vhat = self.parameters.clone("vhat", "zeros") if use_amsgrad else None
@@ -208,13 +201,13 @@ class Adam(Optimizer):
         assign(self.beta2_power, self.beta2_power * self.beta2)
         return super().prepared(gradients)
 
-    def step(self, number: int, gradient: Tensor, rate: Tensor) -> Tensor:
-        mean = _average(self.moment1[number], gradient, self.beta1)
-        square = _average(self.moment2[number], gradient * gradient, self.beta2)
+    def update(self, number: int, weight: Parameter, gradient: Tensor, rate: Tensor) -> None:
+        state = weight, self.moment1[number], self.moment2[number]
+        settings = self.beta1_power, self.beta2_power, rate, self.beta1, self.beta2, self.eps
         if self.vhat:
-            square = assign(self.vhat[number], self.vhat[number].maximum(square))
-        direction = mean * self.beta1 + gradient * (1 - self.beta1) if self.use_nesterov else mean
-        return rate * (1 - self.beta2_power).sqrt() / (1 - self.beta1_power) * direction / (square.sqrt() + self.eps)
+            updates.amsgrad(*state, self.vhat[number], *settings, gradient)
+        else:
+            updates.adam(*state, *settings, gradient, use_nesterov=self.use_nesterov)
 
 
 class AdamWeightDecay(Optimizer):
@@ -230,19 +223,15 @@ class AdamWeightDecay(Optimizer):
         weight_decay: Any = 0.0,
     ) -> None:
         super().__init__(learning_rate, params, weight_decay)
-        self._require(0 < beta1 < 1 and 0 < beta2 < 1 and eps > 0, "betas between 0 and 1, and a positive eps")
-        self.beta1, self.beta2, self.eps = beta1, beta2, eps
+        self._set_betas(beta1, beta2, eps)
         self.moments1, self.moments2 = (self.parameters.clone(f"adam_{name}", "zeros") for name in "mv")
 
     def prepared(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
         return gradients
 
-    def step(self, number: int, gradient: Tensor, rate: Tensor) -> Tensor:
-        mean = _average(self.moments1[number], gradient, self.beta1)
-        update = mean / (_average(self.moments2[number], gradient * gradient, self.beta2).sqrt() + self.eps)
-        return rate * (
-            update + self.parameters[number] * self._now(decay) if (decay := self._decays[number]) else update
-        )
+    def update(self, number: int, weight: Parameter, gradient: Tensor, rate: Tensor) -> None:
+        settings = rate, self.beta1, self.beta2, self.eps, self._now(self._decays[number])
+        updates.adam_weight_decay(weight, self.moments1[number], self.moments2[number], *settings, gradient)
 
 
 class RMSProp(Optimizer):
@@ -266,13 +255,12 @@ class RMSProp(Optimizer):
         self.mg = self.parameters.clone("mean_grad", "zeros") if centered else None
         self.ms, self.moment = self.parameters.clone("mean_square", "ones"), self.parameters.clone("moment", "zeros")
 
-    def step(self, number: int, gradient: Tensor, rate: Tensor) -> Tensor:
-        spread = _average(self.ms[number], gradient * gradient, self.decay)
+    def update(self, number: int, weight: Parameter, gradient: Tensor, rate: Tensor) -> None:
+        state, settings = (self.ms[number], self.moment[number]), (self.decay, self.momentum, self.epsilon)
         if self.mg:
-            spread = spread - _average(self.mg[number], gradient, self.decay).square()
-        return assign(
-            self.moment[number], self.moment[number] * self.momentum + rate * gradient / (spread + self.epsilon).sqrt()
-        )
+            updates.centered_rms_prop(weight, self.mg[number], *state, gradient, rate, *settings)
+        else:
+            updates.rms_prop(weight, *state, rate, gradient, *settings)
 
 
 class Adagrad(Optimizer):
@@ -289,7 +277,5 @@ class Adagrad(Optimizer):
         self._require(accum >= 0, "an accum of 0 or more")
         self.accum, self.update_slots = self.parameters.clone("accum", accum), update_slots
 
-    def step(self, number: int, gradient: Tensor, rate: Tensor) -> Tensor:
-        accum = self.accum[number]
-        total = assign(accum, accum + gradient * gradient) if self.update_slots else accum
-        return rate * select(total > 0, gradient / total.sqrt(), 0)
+    def update(self, number: int, weight: Parameter, gradient: Tensor, rate: Tensor) -> None:
+        updates.adagrad(weight, self.accum[number], rate, gradient, self.update_slots)

@@ -33,7 +33,7 @@ def embedding(
     norm_type: float = 2.0,
     scale_grad_by_freq: bool = False,
 ) -> Tensor:
-    """The row `padding_idx` gets no gradient. With `max_norm`, the rows that are read shrink to it, in a Parameter too."""
+    """The row `padding_idx` gets no gradient. Rows that are read shrink to `max_norm`, in a Parameter too."""
     need_rank(weight, 2)
     count = weight.shape[0]
     rows = checked(input, count, from_end=False)

@@ -4,15 +4,15 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from ....ir.types import ALL, FLOATS, I32, NUMBERS
+from ....ir.types import FLOATS, I32
 from ...tensor import Tensor
-from .. import activations, losses, normalization, products, shapes, subscripts, windows
-from ..arguments import as_ints, need_rank
+from .. import activations, losses, normalization, shapes, subscripts
+from ..arguments import as_ints
 from ..indexing import gather_elements
 from ..operator import Operator, Random, Sample, operator
 from ..shapes import zeros
 from . import pools, resizing, warping
-from .common import channels_first, pulled_back
+from .common import pulled_back
 
 _KNOWN_WHILE_TRACING = {"shape", "size", "begin", "end", "strides", "paddings", "dim", "weight", "scales"}
 
@@ -136,7 +136,9 @@ def gather_elements_grad(index: Tensor, grad: Tensor, *, dim: int = 0, shape: An
     return _linear(gather_elements, grad, shape, dim, index)
 
 
-@operator("ROIAlignGrad", Sample(Random(3, 2, 2, 2), warping.ROIS, xdiff_shape=(1, 2, 4, 5), **warping.BINS), dtypes=FLOATS)
+@operator(
+    "ROIAlignGrad", Sample(Random(3, 2, 2, 2), warping.ROIS, xdiff_shape=(1, 2, 4, 5), **warping.BINS), dtypes=FLOATS
+)
 def roi_align_grad(
     dy: Tensor,
     rois: Tensor,

@@ -11,9 +11,9 @@ from ..arithmetic import tanh
 from ..calling import Matching
 from ..operator import Random, Sample, operator
 from ..products import dense
+from ..sampling import dropout as dropped
 from ..shapes import concat, reshape, split, split_evenly, stack, unstack, zeros
 from .common import need_shape
-from ..sampling import dropout as dropped
 
 Weights = tuple[Tensor, Tensor, Tensor | None]  # for the input, for the state, and the bias
 

@@ -1,13 +1,12 @@
 """Gradient operators with a formula of their own: those given what the forward operator found, such as its result."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ....ir.types import FLOATS, NUMBERS
-from ...tensor import Tensor, as_dtype, with_gradient_of
+from ...tensor import Tensor
 from ..arguments import as_axis, need_rank
-from ..arithmetic import exp, rsqrt, select, sign, sqrt, square
+from ..arithmetic import exp, rsqrt, select, sign, sqrt
 from ..calling import Promoted
 from ..normalization import CHANNELS, IMAGE, VARIANCES, standardize
 from ..operator import Random, Sample, operator
@@ -112,7 +111,14 @@ ROWS = X, X, Random(4, 1, low=0.5), Random(4, 1), Random(7)
 
 @operator("LayerNormGrad", Sample(*ROWS), dtypes=FLOATS, wide=True)
 def layer_norm_grad(
-    x: Tensor, dy: Tensor, variance: Tensor, mean: Tensor, gamma: Tensor, *, begin_norm_axis: int = 1, begin_params_axis: int = 1
+    x: Tensor,
+    dy: Tensor,
+    variance: Tensor,
+    mean: Tensor,
+    gamma: Tensor,
+    *,
+    begin_norm_axis: int = 1,
+    begin_params_axis: int = 1,
 ) -> tuple[Tensor, ...]:
     """For x, gamma and beta."""
     need_shape(dy, x.shape, "a gradient")
