@@ -10,6 +10,7 @@ from .losses import *  # noqa: F403
 from .normalization import *  # noqa: F403
 from .optimizers import *  # noqa: F403
 from .pooling import *  # noqa: F403
+from .rarer_optimizers import *  # noqa: F403
 from .schedules import *  # noqa: F403
 from .wrappers import *  # noqa: F403
 

@@ -8,7 +8,6 @@ import numpy as np
 from ...ir.errors import ArgumentError, ArgumentTypeError
 from ...ir.types import F32, I32
 from ..cell import Cell
-from ..ops.arguments import only_default
 from ..ops.neural import updates
 from ..ops.neural.common import require
 from ..ops.state import assign
@@ -102,7 +101,9 @@ class Optimizer(Cell):
             count = len(self.parameters)
             require(isinstance(gradients, tuple | list) and len(gradients) == count, f"a tuple of {count} gradients")
             for parameter, gradient in zip(self.parameters, gradients, strict=True):
-                require(gradient.shape == parameter.shape, f"a gradient of shape {parameter.shape} for {parameter.name}")
+                require(
+                    gradient.shape == parameter.shape, f"a gradient of shape {parameter.shape} for {parameter.name}"
+                )
         rates = {id(rate): self._now(rate) for rate in dict.fromkeys(self._rates)}
         for number, gradient in enumerate(self.prepared(gradients)):
             self.update(number, self.parameters[number], gradient, rates[id(self._rates[number])])

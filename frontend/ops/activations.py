@@ -171,7 +171,7 @@ def softshrink(input: Tensor, *, lambd: float = 0.5) -> Tensor:
 
 @operator("tanhshrink", ONE, wide=True, dtypes=NUMBERS)
 def tanhshrink(input: Tensor) -> Tensor:
-    return input - tanh(as_float(input))
+    return as_float(input) - tanh(as_float(input))
 
 
 @operator("hardtanh", ONE, dtypes=NUMBERS)

@@ -202,8 +202,8 @@ def nll_loss_class(
 ) -> tuple[Tensor, Tensor]:
     """Also returns the sum of the labels' weights."""
     loss = nll_loss(widened(logits), labels, widened(weight), ignore_index, reduction)
-    total = reduce_sum(select(labels != ignore_index, apply(prims.GATHER, weight, as_dtype(labels, I64), axis=0), 0))
-    return as_dtype(loss, logits.dtype.numpy), total
+    shares = apply(prims.GATHER, weight, as_dtype(select(labels == ignore_index, 0, labels), I64), axis=0)
+    return as_dtype(loss, logits.dtype.numpy), reduce_sum(select(labels == ignore_index, 0, shares))
 
 
 @operator("SigmoidCrossEntropyWithLogits", Sample(Random(4, 7), CHANCES), dtypes=FLOATS)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ....ir import primitives as prims
-from ....ir.types import FLOATS, I32, I64
+from ....ir.types import F32, FLOATS, I32, I64
 from ...tensor import Tensor, apply, as_dtype, constant, without_gradient
 from ..activations import log_softmax
 from ..arguments import as_ints, need_rank, one_of
@@ -16,8 +16,8 @@ from ..shapes import ones_like, padded, positions, reshape, stack, unstack, zero
 from .common import from_rows, need_shape, pulled_back, require
 
 NEVER = -1e30  # stands for log(0), whose sums would have a gradient of NaN
-SCORES, STEPS = Random(4, 2, 5), Random(2, dtype=I32, low=3, high=5)
-LABELS = Sample(SCORES, Random(2, 2, dtype=I32, low=1), STEPS, (2, 1))
+# float32 keeps finite differences away from the table, which holds -inf.
+LABELS = Sample(Random(2, 2, 5, dtype=F32), Random(2, 1, dtype=I32, low=1), (2, 1), (1, 1))
 
 
 def _log_of_sum(*logs: Tensor) -> Tensor:
@@ -61,7 +61,7 @@ def _lengths(given: Any, batch: int, longest: int) -> Tensor:
 def _in_rows(labels: Tensor, lengths: Tensor, width: int) -> Tensor:
     """From the labels of all sequences, one after another."""
     starts = apply(prims.SCAN, lengths, op="add", axis=0) - lengths
-    return apply(prims.GATHER, labels, starts[:, None] + positions(width, 1, 2), axis=0)
+    return apply(prims.GATHER, labels, (starts[:, None] + positions(width, 1, 2)).minimum(labels.size - 1), axis=0)
 
 
 @operator("CTCLossV2", LABELS, dtypes=FLOATS, wide=True)

@@ -132,7 +132,7 @@ _define("FlattenGrad", shapes.flatten_class, lambda f, dy, shape: dy.reshape(sha
 
 
 @operator("GatherDGrad", Sample(Random(4, 7, dtype=I32, low=0), X, dim=0, shape=(5, 7)))
-def gather_elements_grad(index: Tensor, grad: Tensor, *, dim: int = 0, shape: Any) -> Tensor:
+def gather_elements_grad(index: Tensor, grad: Tensor, *, dim: int, shape: Any) -> Tensor:
     return _linear(gather_elements, grad, shape, dim, index)
 
 

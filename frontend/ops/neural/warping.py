@@ -52,7 +52,7 @@ def _sampled(images: Tensor, which: Tensor, axes: Sequence[Taps]) -> Tensor:
             return apply(prims.GATHER, pixels, row, axis=0)
         size, terms = images.shape[axis + 1], []
         for place, weight in axes[axis]:
-            value = along(axis + 1, row * size + as_dtype(place, I64))
+            value = along(axis + 1, row * size + clamp(as_dtype(place, I64), 0, size - 1))
             value = value * weight[..., None] if isinstance(weight, Tensor) else value
             terms.append(select(((place < 0) | (place >= size))[..., None], 0, value))
         return sum(terms[1:], terms[0])
@@ -60,7 +60,7 @@ def _sampled(images: Tensor, which: Tensor, axes: Sequence[Taps]) -> Tensor:
     return along(0, which)
 
 
-@operator("grid_sample", Sample(IMAGE, GRID, "bicubic", "reflection"), dtypes=FLOATS, wide=True)
+@operator("grid_sample", Sample(IMAGE, GRID, "bilinear", "reflection"), dtypes=FLOATS, wide=True)
 def grid_sample(
     input: Tensor, grid: Matching, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: Any = None
 ) -> Tensor:
