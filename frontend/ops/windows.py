@@ -157,7 +157,10 @@ def adaptive_avg_pool(x: Tensor, output_size: Any, rank: int) -> Tensor:
     for axis, (starts, ends) in enumerate(bins, len(lead)):
         taps, later = starts[:, None] + np.arange(max(ends - starts)), (1,) * (x.ndim - axis - 1)
         inside = constant((taps < ends[:, None]).reshape(taps.shape + later), BOOL)
-        sums = reduce_sum(select(inside, apply(prims.GATHER, x, constant(taps.clip(max=x.shape[axis] - 1), I64), axis=axis), 0), axis + 1)
+        sums = reduce_sum(
+            select(inside, apply(prims.GATHER, x, constant(taps.clip(max=x.shape[axis] - 1), I64), axis=axis), 0),
+            axis + 1,
+        )
         x = sums / constant((ends - starts).reshape(-1, *later), x.dtype.numpy)
     return x
 

@@ -8,7 +8,7 @@ from ....ir.types import F32, FLOATS, I32, I64
 from ...tensor import Tensor, apply, as_dtype, constant, without_gradient
 from ..activations import log_softmax
 from ..arguments import as_ints, need_rank, one_of
-from ..arithmetic import equal, exp, log, maximum, select
+from ..arithmetic import equal, exp, log, maximum, not_equal, select
 from ..indexing import checked
 from ..losses import REDUCTIONS, reduced
 from ..operator import Random, Sample, operator
@@ -35,7 +35,7 @@ def _paths(logs: Tensor, labels: Tensor, steps: Tensor, lengths: Tensor, blank: 
     The states are the labels, with a blank around each. With `merges`, a run of one label counts once.
     """
     (times, batch, classes), states = logs.shape, positions(2 * labels.shape[1] + 1, 1, 2)
-    is_label, is_used = equal(states % 2, 1), states <= 2 * lengths[:, None]
+    is_label, is_used = equal(states & 1, 1), states <= 2 * lengths[:, None]
     listed = apply(prims.GATHER, padded(labels, ((0, 0), (0, 1))), states[0] // 2, axis=1)
     symbols = checked(select(is_label & is_used, as_dtype(listed, I64), blank), classes, from_end=False)
     skips = is_label & (symbols != _shifted(symbols, 2, -1)) if merges else is_label
@@ -125,7 +125,7 @@ def sparse_ctc_loss(
     owners, counts = checked(labels_indices[:, 0], batch, from_end=False), as_dtype(ones_like(labels), I64)
     if preprocess_collapse_repeated:
         keys = (owners * classes + labels)[None]
-        counts = as_dtype(keys != _shifted(keys, 1, -1), I64)[0]
+        counts = as_dtype(not_equal(keys, _shifted(keys, 1, -1)), I64)[0]
         labels = apply(
             prims.SCATTER, labels, apply(prims.SCAN, counts, op="add", axis=0) - 1, labels, depth=1, op="set"
         )

@@ -1,20 +1,20 @@
-"""Operators on tables of embeddings, and on the scores that they give."""
+"""Operators that look up embeddings, or compare two."""
 
 from typing import Any
 
 from ....ir import primitives as prims
-from ....ir.types import FLOATS, I32, I64, NUMBERS
-from ...tensor import Tensor, apply, as_dtype, with_gradient_of
-from ..arguments import as_int, need_rank, positive
+from ....ir.types import FLOATS, I32, NUMBERS
+from ...tensor import Tensor, apply, with_gradient_of
+from ..arguments import need_rank
 from ..arithmetic import maximum, select, sqrt, square
 from ..calling import Matching, Promoted
 from ..indexing import checked
 from ..operator import Random, Sample, operator
 from ..products import dense
 from ..reductions import reduce_sum
-from ..shapes import concat, ones_like, reshape, zeros
+from ..shapes import ones_like, reshape, zeros
 from ..state import assign
-from .common import from_rows, need_shape, require
+from .common import need_shape, require
 
 TABLE, ROWS = Random(5, 7), Random(5, dtype=I32, low=0)
 
@@ -50,17 +50,6 @@ def embedding(
     return with_gradient_of(result, lambda: select((rows == padding_idx % count)[..., None], 0, result))
 
 
-@operator("UpdateCache", Sample(TABLE, Random(3, dtype=I32), Random(3, 7), 4), dtypes=NUMBERS)
-def update_cache(input_x: Tensor, indices: Tensor, updates: Matching, max_num: Any) -> Tensor:
-    """Sets rows of a Parameter, but skips indices that are negative or not below `max_num`. Returns [0]."""
-    count, flat = input_x.shape[0], as_dtype(reshape(indices, indices.size), I64)
-    is_used = (flat >= 0) & (flat < as_int(max_num, "max_num"))
-    rows = select(is_used, checked(select(is_used, flat, 0), count, from_end=False), count)  # into a spare row
-    updates = reshape(updates, flat.shape + input_x.shape[1:])
-    assign(input_x, apply(prims.SCATTER, concat([input_x, input_x[:1]]), rows, updates, depth=1, op="set")[:count])
-    return zeros(1, input_x.dtype)
-
-
 @operator("bidense", Sample(Random(4, 3), Random(4, 5), Random(2, 3, 5), Random(2)), dtypes=NUMBERS, wide=True)
 def bidense(input1: Tensor, input2: Matching, weight: Matching, bias: Any = None) -> Tensor:
     need_shape(input2, (*input1.shape[:-1], None), "a second input")
@@ -72,12 +61,3 @@ def bidense(input1: Tensor, input2: Matching, weight: Matching, bias: Any = None
 def cosine_similarity(x1: Promoted, x2: Promoted, dim: int = 1, eps: float = 1e-8) -> Tensor:
     first, second = (sqrt(maximum(reduce_sum(square(x.expand_as(x1 * x2)), dim), eps * eps)) for x in (x1, x2))
     return reduce_sum(x1 * x2, dim) / (first * second)
-
-
-@operator("InTopK intopk", Sample(TABLE, ROWS, k=2), dtypes=FLOATS)
-def in_top_k(x1: Tensor, x2: Tensor, *, k: int) -> Tensor:
-    """Whether fewer than k scores of a row beat that of its class. One that is not finite never is."""
-    need_rank(x1, 2)
-    need_shape(x2, x1.shape[:1], "classes")
-    own = from_rows(x1, checked(x2, x1.shape[1], from_end=False))
-    return ((x1 > own[:, None]).sum(1) < positive(k, "k")) & own.isfinite()

@@ -230,7 +230,7 @@ def _define_fractional_pool(rank: int) -> Operator:
         require(output_size is not None or output_ratio is not None, "an output_size or an output_ratio")
         space, rows, windows = input.shape[-rank:], math.prod(input.shape[:-rank]), []
         if output_size is None:
-            output_size = np.multiply(space, output_ratio).astype(I64)
+            output_size = np.multiply(space, np.array(output_ratio)).astype(I64)
         phases = rand(rows, rank) if _random_samples is None else reshape(_random_samples, (rows, rank))
         geometry = space, per_axis(kernel_size, rank, "kernel_size"), per_axis(output_size, rank, "output_size")
         for axis, (size, taps, count) in enumerate(zip(*geometry, strict=True)):

@@ -89,7 +89,7 @@ def _in_rows(rule: Callable[..., States], states: Sequence[Tensor], rows: Tensor
     )
 
 
-FTRL = {"lr": 0.1, "l1": 0.1, "l2": 0.1, "lr_power": -0.5}
+FTRL: dict[str, Any] = {"lr": 0.1, "l1": 0.1, "l2": 0.1, "lr_power": -0.5}
 
 
 @update("SparseApplyFtrlV2", **FTRL, l2_shrinkage=0.1)

@@ -47,16 +47,17 @@ def update(name: str, returns: int | None = None, **attrs: Any) -> Callable[[Cal
 
 
 def _prepared(arg: Any, operand: inspect.Parameter, first: Tensor) -> Any:
-    is_setting = operand.annotation is Setting
-    if not isinstance(arg, Tensor | int | float if is_setting else Tensor):
+    is_setting, dtype = operand.annotation is Setting, computed_as(first.dtype.numpy)
+    if is_setting and isinstance(arg, int | float):
+        return constant(arg, dtype)
+    if not isinstance(arg, Tensor):
         raise ArgumentTypeError(
             f"needs a Tensor{' or a number' * is_setting} as {operand.name!r}, but got {arg!r:.60}."
         )
     if operand.name == "indices":
         return arg
-    dtype = computed_as(first.dtype.numpy)
     if is_setting:
-        return reshape(as_dtype(arg, dtype), ()) if isinstance(arg, Tensor) else constant(arg, dtype)
+        return reshape(as_dtype(arg, dtype), ())
     if operand.name != "rows":
         need_shape(arg, first.shape, repr(operand.name))
     return as_dtype(arg, dtype).snapshot()

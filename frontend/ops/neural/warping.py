@@ -12,7 +12,7 @@ from ....ir.primitives.movement import padded_shape
 from ....ir.types import F32, FLOATS, I32, I64, NUMBERS
 from ...tensor import Tensor, apply, as_dtype, constant
 from ..arguments import as_ints, need_rank, one_of, only_default, per_axis, positive
-from ..arithmetic import ceil, clamp, floor, maximum, rint, select
+from ..arithmetic import ceil, clamp, floor, floor_mod, maximum, rint, select
 from ..calling import Matching
 from ..indexing import checked
 from ..operator import Random, Sample, operator
@@ -75,7 +75,7 @@ def grid_sample(
 
         def brought_in(place: Tensor) -> Tensor:
             if padding_mode == "reflection" and span:
-                place = start + span - abs((place - start) % (2 * span) - span)
+                place = start + span - abs(floor_mod(place - start, 2 * span) - span)
             return place if padding_mode == "zeros" else clamp(place, 0, size - 1)
 
         place = (unit + 1) * (span / 2) + start
