@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
-from types import MethodType
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Iterator, Mapping
+from operator import attrgetter
+from types import MappingProxyType, MethodType
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from ..ir.errors import ArgumentTypeError
+from ..ir.errors import ArgumentTypeError, MismatchError
 from ..ir.primitive import recorder
 from .context import GRAPH_MODE, settings
 from .control.calls import callee
+from .forward_hooks import Hook
 from .jit import Compiled
-from .origins import user_origin
+from .origins import blaming, user_origin
 from .parameter import UNNAMED, Parameter, ParameterTuple
 from .tensor import Tensor, active_trace
 from .transforms.linearizing import with_bprop
@@ -20,11 +22,17 @@ from .trees import leaves, map_leaves
 from .versioned import Versioned
 
 
+class Unmatched(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
 class Cell(Versioned):
     training: bool
     auto_prefix: bool
     _compiled: Compiled | None
     _prefix: str  # of its Parameters' names
+    _buffers: Mapping[str, bool] = MappingProxyType({})  # whether each is persistent
 
     def __init__(self, auto_prefix: bool = True, flags: Any = None) -> None:
         vars(self).update(training=False, auto_prefix=auto_prefix, _compiled=None, _prefix="")
@@ -159,6 +167,58 @@ class Cell(Versioned):
 
     def init_parameters_data(self) -> None:
         """Parameters get their values when they are made, so there is nothing left to do."""
+
+    def get_sub_cell(self, target: str) -> Cell:
+        return attrgetter(target)(self) if target else self
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """A plain Tensor attribute. If it is persistent, `state_dict` has it too."""
+        setattr(self, name, tensor)
+        self._buffers = {**self._buffers, name: persistent}
+
+    def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
+        for path, cell in self.cells_and_names(name_prefix=prefix) if recurse else [(prefix, self)]:
+            yield from ((_join(path, name), vars(cell)[name]) for name in cell._held_buffers())
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        return (tensor for _, tensor in self.named_buffers(recurse=recurse))
+
+    def _held_buffers(self) -> list[str]:
+        return [name for name in self._buffers if vars(self).get(name) is not None]
+
+    def state_dict(self, *, prefix: str = "") -> OrderedDict[str, Tensor]:
+        state = OrderedDict[str, Tensor]()
+        for path, cell in self.cells_and_names():
+            kept = [(_join(path, name), vars(cell)[name]) for name in cell._held_buffers() if cell._buffers[name]]
+            state.update((prefix + name, each) for name, each in (*cell.parameters_and_names(path, False), *kept))
+        return state
+
+    def load_state_dict(self, state_dict: Mapping[str, Tensor], strict: bool = True) -> Unmatched:
+        """Loads everything or, if something does not fit, nothing."""
+        own = self.state_dict()
+        unmatched = Unmatched([key for key in own if key not in state_dict], [k for k in state_dict if k not in own])
+        pairs = {name: (each, Tensor(state_dict[name], each.dtype)) for name, each in own.items() if name in state_dict}
+        with blaming("load_state_dict"):
+            if strict and any(unmatched):
+                raise MismatchError(f"lacks the names {unmatched[0]}, and has no place for {unmatched[1]}.")
+            for name, (old, new) in pairs.items():
+                if old.shape != new.shape:
+                    raise MismatchError(f"cannot load {new.ir_type} into {name}, which is {old.ir_type}.")
+        for old, new in pairs.values():
+            old.assign(new)
+        return unmatched
+
+    def register_forward_pre_hook(self, hook_fn: Any, *, prepend: bool = False, with_kwargs: bool = False) -> Hook:
+        return Hook(self, hook_fn, True, with_kwargs).add(prepend)
+
+    def register_forward_hook(self, hook_fn: Any, *, prepend: bool = False, with_kwargs: bool = False) -> Hook:
+        return Hook(self, hook_fn, False, with_kwargs).add(prepend)
+
+    def recompute(self, **options: Any) -> None:
+        """A hint for MindSpore's compiler, which changes no result. It has no effect."""
+
+    def set_jit_config(self, jit_config: Any) -> None:
+        """It chooses among MindSpore's own compilers, and has no effect."""
 
     def apply(self, fn: Callable[[Cell], Any]) -> Self:
         for child in self.cells():

@@ -10,7 +10,15 @@ from ..backends.cuda import device, target
 from ..ir.errors import ArgumentError, ArgumentTypeError, DeviceError
 from .origins import blaming
 
-__all__ = ["GRAPH_MODE", "PYNATIVE_MODE", "get_context", "set_context"]
+__all__ = [
+    "GRAPH_MODE",
+    "PYNATIVE_MODE",
+    "get_context",
+    "get_current_device",
+    "set_context",
+    "set_deterministic",
+    "set_device",
+]
 
 GRAPH_MODE, PYNATIVE_MODE = 0, 1
 
@@ -66,6 +74,18 @@ def set_context(**changes: Any) -> None:
             gpu = _find_gpu(settings | changes)
         Placement.gpu, Placement.memory = gpu, gpu.device if gpu else HOST
     settings.update(changes)
+
+
+def set_device(device_target: str, device_id: int | None = None) -> None:
+    set_context(device_target=device_target, **({} if device_id is None else {"device_id": device_id}))
+
+
+def get_current_device() -> tuple[str, int]:
+    return settings["device_target"], settings["device_id"]
+
+
+def set_deterministic(deterministic: bool) -> None:
+    set_context(deterministic="ON" if deterministic else "OFF")
 
 
 def pin(**values: Any) -> None:

@@ -124,8 +124,83 @@ class HeUniform(HeNormal):
         return Uniform(math.sqrt(3) * self.sigma(shape)).generate(shape)
 
 
-NAMED = (Zero, One, Uniform, Normal, TruncatedNormal, XavierNormal, XavierUniform, HeNormal, HeUniform)
-_BY_NAME = {kind.__name__.lower(): kind for kind in NAMED} | {"zeros": Zero, "ones": One}
+@dataclass
+class VarianceScaling(Initializer):
+    """The variance is `scale` over the fan, whatever the distribution."""
+
+    scale: float = 1.0
+    mode: str = "fan_in"
+    distribution: str = "truncated_normal"
+
+    def generate(self, shape: Shape) -> np.ndarray:
+        fans = _fans(shape) | {"fan_avg": sum(_fans(shape).values()) / 2}
+        of_variance_one = {
+            "truncated_normal": TruncatedNormal(wider := 1 / _SIGMA_WITHIN_TWO, 0, -2 * wider, 2 * wider),
+            "untruncated_normal": Normal(1),
+            "uniform": Uniform(math.sqrt(3)),
+        }
+        if self.scale <= 0 or self.mode not in fans or self.distribution not in of_variance_one:
+            choices = f"a mode of {list(fans)} and a distribution of {list(of_variance_one)}"
+            raise ArgumentError(f"needs a positive scale, {choices}, but got {self}.")
+        return of_variance_one[self.distribution].generate(shape) * math.sqrt(self.scale / fans[self.mode])
+
+
+_SIGMA_WITHIN_TWO = math.sqrt(1 - 4 * NormalDist().pdf(2) / math.erf(math.sqrt(2)))  # of a standard normal, cut at ±2
+
+
+def _need_axes(shape: Shape, *ranks: int) -> None:
+    if len(shape) not in ranks:
+        raise ShapeError(f"needs a shape of {' or '.join(map(str, ranks))} axes, but got {shape}.")
+
+
+class Identity(Initializer):
+    def generate(self, shape: Shape) -> np.ndarray:
+        _need_axes(shape, 2)
+        return np.eye(shape[0], shape[1])
+
+
+@dataclass
+class Dirac(Initializer):
+    """Weights with which a convolution passes its channels through."""
+
+    groups: int = 1
+
+    def generate(self, shape: Shape) -> np.ndarray:
+        _need_axes(shape, 3, 4, 5)
+        if shape[0] % self.groups:
+            raise ShapeError(f"cannot divide {shape[0]} channels into {self.groups} groups.")
+        values, one_group = np.zeros(shape), np.eye(shape[0] // self.groups, shape[1])
+        values[..., *(size // 2 for size in shape[2:])] = np.tile(one_group, (self.groups, 1))
+        return values
+
+
+@dataclass
+class Orthogonal(Initializer):
+    gain: float = 1.0
+
+    def generate(self, shape: Shape) -> np.ndarray:
+        left, _, right = np.linalg.svd(Normal(1).generate((shape[0], _fans(shape)["fan_in"])), full_matrices=False)
+        return (self.gain * left @ right).reshape(shape)
+
+
+@dataclass
+class Sparse(Initializer):
+    """`sparsity` is the share of zeros in each column."""
+
+    sparsity: float
+    sigma: float = 0.01
+
+    def generate(self, shape: Shape) -> np.ndarray:
+        _need_axes(shape, 2)
+        is_kept = np.random.random(shape).argsort(0) >= math.ceil(self.sparsity * shape[0])
+        return np.where(is_kept, Normal(self.sigma).generate(shape), 0)
+
+
+NAMED = (
+    *(Zero, One, Uniform, Normal, TruncatedNormal, XavierNormal, XavierUniform, HeNormal, HeUniform),
+    *(VarianceScaling, Identity, Dirac, Orthogonal, Sparse),
+)
+_BY_NAME = {kind.__name__.lower(): kind for kind in NAMED if kind is not Sparse} | {"zeros": Zero, "ones": One}
 
 
 def initializer(init: Any, shape: Any = None, dtype: Type = float32) -> Tensor:

@@ -7,106 +7,156 @@ from ..cell import Cell
 from ..dtype import Type, float32
 from ..initializer import initializer
 from ..ops import activations, arithmetic
+from ..ops.neural import sampling
 from ..origins import user_origin
 from ..parameter import Parameter
 from ..tensor import Tensor
-
-__all__ = [
-    "ELU", "GELU", "HSigmoid", "HSwish", "LeakyReLU", "LogSoftmax", "PReLU", "ReLU", "ReLU6", "SiLU", "Sigmoid",
-    "Softmax", "Tanh", "get_activation",
-]  # fmt: skip
+from .layer import Applied, Layer, check_rank
 
 
-class _Activation(Cell):
-    function: Any
-
-    def construct(self, x: Tensor) -> Tensor:
-        return self.function(x)
-
-
-class ReLU(_Activation):
+class ReLU(Applied):
     function = activations.relu
 
 
-class ReLU6(_Activation):
+class ReLU6(Applied):
     function = activations.relu6
 
 
-class Sigmoid(_Activation):
+class Sigmoid(Applied):
     function = activations.sigmoid
 
 
-class Tanh(_Activation):
+class LogSigmoid(Applied):
+    function = activations.logsigmoid
+
+
+class Tanh(Applied):
     function = arithmetic.tanh
 
 
-class SiLU(_Activation):
+class Tanhshrink(Applied):
+    function = activations.tanhshrink
+
+
+class SiLU(Applied):
     function = activations.silu
 
 
-class HSigmoid(_Activation):
+class SeLU(Applied):
+    function = activations.selu
+
+
+class Mish(Applied):
+    function = activations.mish
+
+
+class FastGelu(Applied):
+    function = activations.fast_gelu
+
+
+class Softsign(Applied):
+    function = activations.softsign
+
+
+class HSigmoid(Applied):
     function = activations.hardsigmoid
 
 
-class HSwish(_Activation):
+class HSwish(Applied):
     function = activations.hardswish
 
 
-class PReLU(Cell):
-    def __init__(self, channel: int = 1, w: Any = 0.25, dtype: Type = float32) -> None:
-        super().__init__()
-        self.w = Parameter(initializer(Tensor(w, dtype) if isinstance(w, list | Tensor) else w, channel, dtype), "a")
-
-    def construct(self, x: Tensor) -> Tensor:
-        return activations.prelu(x, self.w.astype(x.dtype))
+class LeakyReLU(Applied):
+    function = activations.leaky_relu
+    alpha: float = 0.2
 
 
-class GELU(Cell):
-    def __init__(self, approximate: bool = True) -> None:
-        super().__init__()
-        self.approximate = approximate
-
-    def construct(self, x: Tensor) -> Tensor:
-        return activations.gelu(x, "tanh" if self.approximate else "none")
+class ELU(Applied):
+    function = activations.elu
+    alpha: float = 1.0
 
 
-class LeakyReLU(Cell):
-    def __init__(self, alpha: float = 0.2) -> None:
-        super().__init__()
-        self.alpha = alpha
-
-    def construct(self, x: Tensor) -> Tensor:
-        return activations.leaky_relu(x, self.alpha)
+class CELU(ELU):
+    function = activations.celu
 
 
-class ELU(Cell):
-    def __init__(self, alpha: float = 1.0) -> None:
-        super().__init__()
-        self.alpha = alpha
-
-    def construct(self, x: Tensor) -> Tensor:
-        return activations.elu(x, alpha=self.alpha)
+class HShrink(Applied):
+    function = activations.hardshrink
+    lambd: float = 0.5
 
 
-class _AlongAxis(_Activation):
-    def __init__(self, axis: Any = -1) -> None:
-        super().__init__()
-        self.axis = axis
+class SoftShrink(HShrink):
+    function = activations.softshrink
 
-    def construct(self, x: Tensor) -> Tensor:
-        return self.function(x, axis=self.axis)
+
+class Hardtanh(Applied):
+    function = activations.hardtanh
+    min_val: float = -1.0
+    max_val: float = 1.0
+
+
+class Threshold(Applied):
+    function = activations.threshold
+    threshold: float
+    value: float
+
+
+class _AlongAxis(Applied):
+    axis: Any = -1
 
 
 class Softmax(_AlongAxis):
     function = activations.softmax
 
 
+class Softmin(_AlongAxis):
+    function = activations.softmin
+
+
 class LogSoftmax(_AlongAxis):
     function = activations.log_softmax
 
 
+class GLU(_AlongAxis):
+    function = activations.glu
+
+
+class Softmax2d(Layer):
+    def construct(self, x: Tensor) -> Tensor:
+        return activations.softmax(check_rank(self, x, 3, 4), -3)
+
+
+class GELU(Layer):
+    approximate: bool = True
+
+    def construct(self, x: Tensor) -> Tensor:
+        return activations.gelu(x, "tanh" if self.approximate else "none")
+
+
+class PReLU(Layer):
+    channel: int = 1
+    w: Any = 0.25
+    dtype: Type = float32
+
+    def _setup(self, w: Any, dtype: Type) -> None:
+        slopes = Tensor(w, dtype) if isinstance(w, list | Tensor) else w
+        self.w = Parameter(initializer(slopes, self.channel, dtype), "a")
+
+    def construct(self, x: Tensor) -> Tensor:
+        return activations.prelu(x, self.w.astype(x.dtype))
+
+
+class RReLU(Applied):
+    """Its slopes are random outside training too, as in MindSpore."""
+
+    function = sampling.rrelu
+    lower: float = 1 / 8
+    upper: float = 1 / 3
+
+
 def get_activation(name: str | None) -> Cell | None:
-    layers = {each.lower(): globals()[each] for each in __all__ if each[0].isupper()}
+    public = {key: each for key, each in globals().items() if getattr(each, "__module__", "") == __name__}
+    layers = {key.lower(): each for key, each in public.items() if key[0].isupper()} | {"fast_gelu": FastGelu}
     if name is not None and name not in layers:
         raise ArgumentError(f"There is no activation {name!r}.", f"There are {', '.join(layers)}.").at(user_origin())
     return None if name is None else layers[name]()

@@ -1,76 +1,180 @@
-"""Convolution layers."""
+"""Convolution layers, and their transposes."""
 
-from typing import Any
+from typing import Any, ClassVar
 
-from ...ir.errors import ArgumentError
-from ..cell import Cell
 from ..dtype import Type, float32
 from ..ops import shapes, windows
-from ..ops.arguments import only_default, per_axis, positive
-from ..origins import blaming
+from ..ops.arguments import per_axis, positive
+from ..ops.neural.common import channels_first, in_format, is_channels_last, require
+from ..ops.neural.convolutions import conv_transpose
 from ..tensor import Tensor
-from .basic import weight_and_bias
+from .activations import LeakyReLU, get_activation
+from .basic import Dense, weight_and_bias
+from .layer import Layer
+from .normalization import BatchNorm1d, BatchNorm2d
 
-__all__ = ["Conv1d", "Conv2d", "Conv3d"]
+
+def weight_shape(inputs: int, outputs: int, groups: int, window: tuple[int, ...], transposed: bool) -> tuple[int, ...]:
+    channels = positive(outputs, "out_channels"), positive(inputs, "in_channels")
+    divides = not inputs % positive(groups, "group") and not outputs % groups
+    require(divides, f"channels that divide into {groups} groups, but got {inputs} and {outputs}")
+    whole, divided = channels[::-1] if transposed else channels
+    return whole, divided // groups, *window
 
 
-class _Convolution(Cell):
-    rank: int
-    layout: str
-    function: Any
+class _Convolution(Layer):
+    """MindSpore stores a one-dimensional kernel as a two-dimensional one of one row."""
 
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Any,
-        stride: Any = 1,
-        pad_mode: str = "same",
-        padding: Any = 0,
-        dilation: Any = 1,
-        group: int = 1,
-        has_bias: bool = False,
-        weight_init: Any = None,
-        bias_init: Any = None,
-        data_format: str | None = None,
-        dtype: Type = float32,
-    ) -> None:
-        super().__init__()
-        with blaming(type(self).__name__):
-            only_default(data_format=(data_format or self.layout, self.layout))
-            self.in_channels = positive(in_channels, "in_channels")
-            self.out_channels = positive(out_channels, "out_channels")
-            self.kernel_size = per_axis(kernel_size, self.rank, "kernel_size")
-            self.stride, self.dilation = (
-                per_axis(stride, self.rank, "stride"),
-                per_axis(dilation, self.rank, "dilation"),
-            )
-            windows.explicit_padding(pad_mode, padding, self.rank)
-            if in_channels % positive(group, "group") or out_channels % group:
-                raise ArgumentError(f"cannot divide {in_channels} and {out_channels} channels into {group} groups.")
-            # MindSpore stores a one-dimensional kernel as a two-dimensional one of one row.
-            shape = (out_channels, in_channels // group, *[1] * (self.rank == 1), *self.kernel_size)
-            if self.rank == 1 and isinstance(weight_init, Tensor) and weight_init.ndim == 3:
-                weight_init = weight_init.expand_dims(2)
-            self.weight, self.bias = weight_and_bias(shape, weight_init, bias_init, has_bias, dtype)
-        self.pad_mode, self.padding, self.group, self.has_bias = pad_mode, padding, group, has_bias
+    rank: ClassVar[int]
+    function: ClassVar[Any]
+    transposed, output_padding = False, 0
+
+    in_channels: int
+    out_channels: int
+    kernel_size: Any
+    stride: Any = 1
+    pad_mode: str = "same"
+    padding: Any = 0
+    dilation: Any = 1
+    group: int = 1
+    has_bias: bool = False
+    weight_init: Any = None
+    bias_init: Any = None
+    data_format: str = "NCHW"
+    dtype: Type = float32
+
+    def _setup(self, weight_init: Any, bias_init: Any, dtype: Type) -> None:
+        for name in ("kernel_size", "stride", "dilation"):
+            setattr(self, name, per_axis(getattr(self, name), self.rank, name))
+        windows.explicit_padding(self.pad_mode, self.padding, self.rank)
+        window = (1,) * (self.rank == 1) + self.kernel_size
+        shape = weight_shape(self.in_channels, self.out_channels, self.group, window, self.transposed)
+        if is_channels_last(self.data_format):
+            shape = shape[0], *window, shape[1]
+        if self.rank == 1 and isinstance(weight_init, Tensor) and weight_init.ndim == 3:
+            weight_init = weight_init.expand_dims(2)
+        biases = self.out_channels * bool(self.has_bias)
+        self.weight, self.bias = weight_and_bias(shape, weight_init, bias_init, biases, dtype)
 
     def construct(self, x: Tensor) -> Tensor:
-        weight = shapes.squeeze(self.weight, axis=2) if self.rank == 1 else self.weight
-        return self.function(x, weight, self.bias, self.stride, self.pad_mode, self.padding, self.dilation, self.group)
-
-    def extend_repr(self) -> str:
-        channels = f"input_channels={self.in_channels}, output_channels={self.out_channels}"
-        return f"{channels}, kernel_size={self.kernel_size}, stride={self.stride}, pad_mode={self.pad_mode}"
+        x, weight = channels_first(x, self.data_format), channels_first(self.weight, self.data_format)
+        weight = shapes.squeeze(weight, axis=2) if self.rank == 1 else weight
+        options = self.stride, self.pad_mode, self.padding, self.dilation, self.group
+        y = self.function(x, weight, self.bias, *options, *[self.output_padding] * self.transposed)
+        return in_format(y, self.data_format)
 
 
 class Conv1d(_Convolution):
-    rank, layout, function = 1, "NCW", windows.conv1d
+    rank, function = 1, windows.conv1d
 
 
 class Conv2d(_Convolution):
-    rank, layout, function = 2, "NCHW", windows.conv2d
+    rank, function = 2, windows.conv2d
 
 
 class Conv3d(_Convolution):
-    rank, layout, function = 3, "NCDHW", windows.conv3d
+    rank, function = 3, windows.conv3d
+
+
+class Conv1dTranspose(_Convolution):
+    rank, function, transposed = 1, conv_transpose, True
+
+
+class Conv2dTranspose(_Convolution):
+    rank, function, transposed = 2, conv_transpose, True
+
+    in_channels: int
+    out_channels: int
+    kernel_size: Any
+    stride: Any = 1
+    pad_mode: str = "same"
+    padding: Any = 0
+    output_padding: Any = 0
+    dilation: Any = 1
+    group: int = 1
+    has_bias: bool = False
+    weight_init: Any = None
+    bias_init: Any = None
+    dtype: Type = float32
+
+
+class Conv3dTranspose(_Convolution):
+    rank, function, transposed = 3, conv_transpose, True
+
+    in_channels: int
+    out_channels: int
+    kernel_size: Any
+    stride: Any = 1
+    pad_mode: str = "same"
+    padding: Any = 0
+    dilation: Any = 1
+    group: int = 1
+    output_padding: Any = 0
+    has_bias: bool = False
+    weight_init: Any = None
+    bias_init: Any = None
+    data_format: str = "NCDHW"
+    dtype: Type = float32
+
+
+class _WithNormAndActivation(Layer):
+    def _add_steps(self, batchnorm: Layer | None, activation: Any, alpha: float) -> None:
+        self.batchnorm = batchnorm
+        named = isinstance(activation, str)
+        self.activation = (
+            LeakyReLU(alpha) if activation == "leakyrelu" else get_activation(activation) if named else activation
+        )
+
+    def _finish(self, x: Tensor) -> Tensor:
+        x = x if self.batchnorm is None else self.batchnorm(x)
+        return x if self.activation is None else self.activation(x)
+
+
+class Conv2dBnAct(_WithNormAndActivation):
+    in_channels: int
+    out_channels: int
+    kernel_size: Any
+    stride: Any = 1
+    pad_mode: str = "same"
+    padding: Any = 0
+    dilation: Any = 1
+    group: int = 1
+    has_bias: bool = False
+    weight_init: Any = "normal"
+    bias_init: Any = "zeros"
+    has_bn: bool = False
+    momentum: float = 0.997
+    eps: float = 1e-5
+    activation: Any = None
+    alpha: float = 0.2
+    after_fake: bool = True
+
+    def _setup(self, weight_init: Any, bias_init: Any, activation: Any) -> None:
+        self.conv = Conv2d(*(getattr(self, name) for name in self._settings[:9]), weight_init, bias_init)
+        norm = BatchNorm2d(self.out_channels, self.eps, self.momentum) if self.has_bn else None
+        self._add_steps(norm, activation, self.alpha)
+
+    def construct(self, x: Tensor) -> Tensor:
+        return self._finish(self.conv(x))
+
+
+class DenseBnAct(_WithNormAndActivation):
+    in_channels: int
+    out_channels: int
+    weight_init: Any = "normal"
+    bias_init: Any = "zeros"
+    has_bias: bool = True
+    has_bn: bool = False
+    momentum: float = 0.9
+    eps: float = 1e-5
+    activation: Any = None
+    alpha: float = 0.2
+    after_fake: bool = True
+
+    def _setup(self, weight_init: Any, bias_init: Any, activation: Any) -> None:
+        self.dense = Dense(self.in_channels, self.out_channels, weight_init, bias_init, self.has_bias)
+        norm = BatchNorm1d(self.out_channels, self.eps, self.momentum) if self.has_bn else None
+        self._add_steps(norm, activation, self.alpha)
+
+    def construct(self, x: Tensor) -> Tensor:
+        return self._finish(self.dense(x))

@@ -1,130 +1,284 @@
 """Losses, as layers."""
 
-from typing import Any
+import math
+from typing import Any, ClassVar
 
-from ..cell import Cell
-from ..ops import losses
-from ..ops.arguments import one_of
+from ..forward_hooks import followed
+from ..ops import activations, losses, shapes
+from ..ops.arguments import one_of, positive
+from ..ops.arithmetic import exp, log, select, square
+from ..ops.indexing import gather
+from ..ops.neural import ctc, margins, sampling
+from ..ops.neural.common import need_shape, require
 from ..origins import blaming
 from ..tensor import Tensor
-
-__all__ = [
-    "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "HuberLoss", "KLDivLoss", "L1Loss", "LossBase", "MAELoss",
-    "MSELoss", "NLLLoss", "RMSELoss", "SmoothL1Loss", "SoftmaxCrossEntropyWithLogits",
-]  # fmt: skip
+from .activations import get_activation
+from .layer import Layer
 
 
-class LossBase(Cell):
-    reductions: tuple[str, ...] = losses.REDUCTIONS
+class LossBase(Layer):
+    reductions = losses.REDUCTIONS
+    reduction: Any = "mean"
 
-    def __init__(self, reduction: str | None = "mean") -> None:
-        super().__init__()
-        with blaming(type(self).__name__):
-            self.reduction = one_of(reduction or "none", self.reductions, "reduction")
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, one_of(value or "none", self.reductions, name) if name == "reduction" else value)
 
     def get_loss(self, x: Tensor, weights: Any = 1.0) -> Tensor:
         return losses.reduced(x * weights, self.reduction)
 
 
-class MSELoss(LossBase):
+class _Loss(LossBase):
+    """Calls `function` with its inputs, and its settings by name."""
+
+    function: ClassVar[Any]
+
+    def _loss(self, *inputs: Any, **overrides: Any) -> Tensor:
+        return self.function(*inputs, **{name: getattr(self, name) for name in self._settings} | overrides)
+
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return losses.mse_loss(logits, labels, self.reduction)
+        return self._loss(logits, labels)
+
+
+class MSELoss(_Loss):
+    function = losses.mse_loss
 
 
 class RMSELoss(LossBase):
-    def __init__(self) -> None:
-        super().__init__()
-
     def construct(self, logits: Tensor, label: Tensor) -> Tensor:
-        return losses.mse_loss(logits, label).sqrt()
+        return losses.mse_loss(logits, label, self.reduction).sqrt()
 
 
-class L1Loss(LossBase):
-    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return losses.l1_loss(logits, labels, self.reduction)
+class L1Loss(_Loss):
+    function = losses.l1_loss
 
 
 class MAELoss(L1Loss):
     pass
 
 
-class SmoothL1Loss(LossBase):
-    def __init__(self, beta: float = 1.0, reduction: str = "none") -> None:
-        super().__init__(reduction)
-        self.beta = beta
-
-    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return losses.smooth_l1_loss(logits, labels, self.beta, self.reduction)
+class SmoothL1Loss(_Loss):
+    function = losses.smooth_l1_loss
+    beta: float = 1.0
+    reduction: Any = "none"
 
 
-class HuberLoss(LossBase):
-    def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
-        super().__init__(reduction)
-        self.delta = delta
-
-    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return losses.huber_loss(logits, labels, self.reduction, self.delta)
+class HuberLoss(_Loss):
+    function = losses.huber_loss
+    reduction: Any = "mean"
+    delta: float = 1.0
 
 
-class KLDivLoss(LossBase):
-    reductions = (*losses.REDUCTIONS, "batchmean")
-
-    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return losses.kl_div(logits, labels, self.reduction)
+class KLDivLoss(_Loss):
+    function, reductions = losses.kl_div, (*losses.REDUCTIONS, "batchmean")
 
 
-class NLLLoss(LossBase):
-    def __init__(self, weight: Tensor | None = None, ignore_index: int = -100, reduction: str = "mean") -> None:
-        super().__init__(reduction)
-        self.weight, self.ignore_index = weight, ignore_index
-
-    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return losses.nll_loss(logits, labels, self.weight, self.ignore_index, self.reduction)
+class NLLLoss(_Loss):
+    function = losses.nll_loss
+    weight: Any = None
+    ignore_index: int = -100
+    reduction: Any = "mean"
 
 
-class CrossEntropyLoss(NLLLoss):
-    def __init__(
-        self,
-        weight: Tensor | None = None,
-        ignore_index: int = -100,
-        reduction: str = "mean",
-        label_smoothing: float = 0.0,
-    ) -> None:
-        super().__init__(weight, ignore_index, reduction)
-        self.label_smoothing = label_smoothing
-
-    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return losses.cross_entropy(
-            logits, labels, self.weight, self.ignore_index, self.reduction, self.label_smoothing
-        )
+class CrossEntropyLoss(_Loss):
+    function = losses.cross_entropy
+    weight: Any = None
+    ignore_index: int = -100
+    reduction: Any = "mean"
+    label_smoothing: float = 0.0
 
 
 class SoftmaxCrossEntropyWithLogits(LossBase):
     """`sparse` labels are classes; the others are a chance for each class."""
 
-    def __init__(self, sparse: bool = False, reduction: str = "none") -> None:
-        super().__init__(reduction)
-        self.sparse = sparse
+    sparse: bool = False
+    reduction: Any = "none"
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return losses.cross_entropy(
-            logits, labels if self.sparse else labels.astype(logits.dtype), reduction=self.reduction
+        labels = labels if self.sparse else labels.astype(logits.dtype)
+        return losses.cross_entropy(logits, labels, reduction=self.reduction)
+
+
+class BCELoss(_Loss):
+    function = losses.binary_cross_entropy
+    weight: Any = None
+    reduction: Any = "mean"
+
+
+class BCEWithLogitsLoss(_Loss):
+    function = losses.binary_cross_entropy_with_logits
+    reduction: Any = "mean"
+    weight: Any = None
+    pos_weight: Any = None
+
+
+class SoftMarginLoss(_Loss):
+    function = margins.soft_margin_loss
+
+
+class MultilabelMarginLoss(_Loss):
+    function = margins.multilabel_margin_loss
+
+
+class MultiLabelSoftMarginLoss(BCELoss):
+    function = margins.multilabel_soft_margin_loss
+
+
+class HingeEmbeddingLoss(_Loss):
+    function = margins.hinge_embedding_loss
+    margin: float = 1.0
+    reduction: Any = "mean"
+
+
+class MultiMarginLoss(_Loss):
+    function = margins.multi_margin_loss
+    p: int = 1
+    margin: float = 1.0
+    reduction: Any = "mean"
+    weight: Any = None
+
+    def construct(self, logits: Tensor, labels: Tensor, weight: Tensor | None = None) -> Tensor:
+        return self._loss(logits, labels, weight=self.weight if weight is None else weight)
+
+
+class _OfThree(_Loss):
+    margin: float = 0.0
+    reduction: Any = "mean"
+
+    def construct(self, *inputs: Tensor) -> Tensor:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return self._loss(*inputs)
+
+
+class MarginRankingLoss(_OfThree):
+    function = margins.margin_ranking_loss
+
+
+class CosineEmbeddingLoss(_OfThree):
+    function = margins.cosine_embedding_loss
+
+
+class GaussianNLLLoss(_OfThree):
+    function = margins.gaussian_nll_loss
+    full: bool = False
+    eps: float = 1e-6
+    reduction: Any = "mean"
+
+
+class CTCLoss(_OfThree):
+    blank: int = 0
+    reduction: Any = "mean"
+    zero_infinity: bool = False
+
+    def construct(self, *inputs: Any) -> Tensor:
+        return ctc.ctc_loss(*inputs, self.blank, self.reduction, self.zero_infinity)[0]
+
+
+class TripletMarginLoss(LossBase):
+    p: float = 2
+    swap: bool = False
+    eps: float = 1e-6
+    reduction: Any = "mean"
+    margin: float = 1.0
+
+    def construct(self, x: Tensor, positive: Tensor, negative: Tensor, margin: Any = None) -> Tensor:
+        options = self.margin if margin is None else margin, self.p, self.eps, self.swap, self.reduction
+        return margins.triplet_margin_loss(x, positive, negative, *options)
+
+
+class TripletMarginWithDistanceLoss(LossBase):
+    distance_function: Any = None
+    swap: bool = False
+    reduction: Any = "mean"
+    margin: float = 1.0
+
+    def construct(self, x: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        distance = followed(self.distance_function or (lambda a, b: square(a - b).sum(1).sqrt()))
+        far = distance(x, negative).minimum(distance(positive, negative)) if self.swap else distance(x, negative)
+        return self.get_loss(activations.relu(distance(x, positive) - far + self.margin))
+
+
+class PoissonNLLLoss(LossBase):
+    log_input: bool = True
+    full: bool = False
+    eps: float = 1e-8
+    reduction: Any = "mean"
+
+    def construct(self, input: Tensor, target: Tensor) -> Tensor:
+        counts = target.astype(input.dtype)
+        each = exp(input) - counts * input if self.log_input else input - counts * log(input + self.eps)
+        if self.full:  # Stirling's formula for log(counts!), which is 0 up to 1
+            n = counts.maximum(1)
+            each = each + select(counts > 1, n * log(n) - n + 0.5 * log(2 * math.pi * n), 0)
+        return self.get_loss(each)
+
+
+class DiceLoss(LossBase):
+    smooth: float = 1e-5
+
+    def construct(self, logits: Tensor, label: Tensor) -> Tensor:
+        with blaming(type(self).__name__):
+            need_shape(label, logits.shape, "labels")
+        return 1 - 2 * (logits * label).sum() / (square(logits).sum() + square(label).sum() + self.smooth)
+
+
+class MultiClassDiceLoss(DiceLoss):
+    weights: Any = None
+    ignore_indiex: Any = None  # sic
+    activation: Any = "softmax"
+
+    def _setup(self, activation: Any) -> None:
+        self.activation = get_activation(activation) if isinstance(activation, str) else activation
+
+    def construct(self, logits: Tensor, label: Tensor) -> Tensor:
+        chances, classes, dice = (
+            self.activation(logits) if self.activation else logits,
+            label.shape[1],
+            super().construct,
         )
+        weights = [1] * classes if self.weights is None else self.weights
+        each = [dice(chances[:, n], label[:, n]) * weights[n] for n in range(classes) if n != self.ignore_indiex]
+        return shapes.stack(each).sum(0) / classes
 
 
-class BCELoss(LossBase):
-    def __init__(self, weight: Tensor | None = None, reduction: str = "mean") -> None:
-        super().__init__(reduction)
-        self.weight = weight
+class FocalLoss(LossBase):
+    """The labels are one-hot, or have one channel with the class."""
 
-    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return losses.binary_cross_entropy(logits, labels, self.weight, self.reduction)
-
-
-class BCEWithLogitsLoss(LossBase):
-    def __init__(self, reduction: str = "mean", weight: Tensor | None = None, pos_weight: Tensor | None = None) -> None:
-        super().__init__(reduction)
-        self.weight, self.pos_weight = weight, pos_weight
+    weight: Any = None
+    gamma: float = 2.0
+    reduction: Any = "mean"
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return losses.binary_cross_entropy_with_logits(logits, labels, self.weight, self.pos_weight, self.reduction)
+        logs, labels = (x.reshape(*x.shape[:2], -1) for x in (activations.log_softmax(logits, 1), labels))
+        weighted = logs if self.weight is None else logs * self.weight[:, None]
+        each = -((1 - exp(logs)) ** self.gamma) * weighted
+        if labels.shape[1] == 1:
+            return self.get_loss(each.gather_elements(1, labels.int())[:, 0].mean(1))
+        return self.get_loss((each * labels).mean(2))
+
+
+class SampledSoftmaxLoss(LossBase):
+    """A softmax over the true classes and some random others. `sampled_values` replaces the sampler's three results."""
+
+    num_sampled: int
+    num_classes: int
+    num_true: int = 1
+    sampled_values: Any = None
+    remove_accidental_hits: bool = True
+    seed: int = 0
+    reduction: Any = "none"
+
+    def _setup(self) -> None:
+        most = max(positive(self.num_sampled, "num_sampled"), positive(self.num_true, "num_true"))
+        require(most <= self.num_classes, f"num_sampled and num_true of at most {self.num_classes}")
+        require(self.sampled_values is None or len(self.sampled_values) == 3, "three Tensors as its sampled_values")
+        require(self.seed >= 0, f"a seed of 0 or more, but got {self.seed}")
+
+    def construct(self, weights: Tensor, biases: Tensor, labels: Tensor, logits: Tensor) -> Tensor:
+        true = labels.reshape(-1, self.num_true)
+        options = self.num_true, self.num_sampled, True, self.num_classes, self.seed
+        others, true_counts, other_counts = self.sampled_values or sampling.uniform_candidate_sampler(true, *options)
+        hits = (gather(weights, true, 0) * logits[:, None]).sum(2) + gather(biases, true, 0) - log(true_counts)
+        misses = logits @ gather(weights, others, 0).T + gather(biases, others, 0) - log(other_counts)
+        if self.remove_accidental_hits:
+            misses = select((true[:, :, None] == others).any(1), -math.inf, misses)
+        logs = activations.log_softmax(shapes.concat([hits, misses], 1))
+        return self.get_loss(-logs[:, : self.num_true].mean(1))

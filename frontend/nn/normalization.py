@@ -1,63 +1,55 @@
 """Normalization layers."""
 
-from typing import Any
+from typing import Any, ClassVar
 
-from ...ir.errors import ArgumentError
-from ..cell import Cell
 from ..dtype import Type, float32
 from ..initializer import initializer
 from ..ops import normalization
-from ..ops.arguments import as_ints, need_rank, only_default, positive
-from ..origins import blaming
+from ..ops.arguments import as_ints, positive
+from ..ops.neural.common import is_channels_last, require
 from ..parameter import Parameter
 from ..tensor import Tensor
+from .layer import Applied, Layer, check_rank
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "GroupNorm", "LayerNorm"]
+
+class _Affine(Layer):
+    def _add_affine(self, shape: Any, gamma_init: Any, beta_init: Any, dtype: Type, trained: bool = True) -> None:
+        self.gamma = Parameter(initializer(gamma_init, shape, dtype), "gamma", requires_grad=bool(trained))
+        self.beta = Parameter(initializer(beta_init, shape, dtype), "beta", requires_grad=bool(trained))
+
+    def _add_statistics(self, size: int, momentum: float, mean_init: Any, variance_init: Any, dtype: Type) -> None:
+        require(0 <= momentum <= 1, f"a momentum from 0 to 1, but got {momentum}")
+        positive(size, "num_features")
+        self.moving_mean = Parameter(initializer(mean_init, size, dtype), "mean", requires_grad=False)
+        self.moving_variance = Parameter(initializer(variance_init, size, dtype), "variance", requires_grad=False)
 
 
-class _BatchNorm(Cell):
+class _BatchNorm(_Affine):
     """`momentum` is the weight of the old statistics. `use_batch_statistics=None` follows `training`."""
 
-    ranks: tuple[int, ...]
+    ranks: ClassVar[tuple[int, ...]]
 
-    def __init__(
-        self,
-        num_features: int,
-        eps: float = 1e-5,
-        momentum: float = 0.9,
-        affine: bool = True,
-        gamma_init: Any = "ones",
-        beta_init: Any = "zeros",
-        moving_mean_init: Any = "zeros",
-        moving_var_init: Any = "ones",
-        use_batch_statistics: bool | None = None,
-        data_format: str = "NCHW",
-        dtype: Type = float32,
-    ) -> None:
-        super().__init__()
-        with blaming(type(self).__name__):
-            only_default(data_format=(data_format, "NCHW"))
-            size = self.num_features = positive(num_features, "num_features")
-            if not 0 <= momentum <= 1:
-                raise ArgumentError(f"needs a momentum from 0 to 1, but got {momentum}.")
-        self.eps, self.momentum, self.use_batch_statistics = eps, momentum, use_batch_statistics
-        self.moving_mean = Parameter(initializer(moving_mean_init, size, dtype), "mean", requires_grad=False)
-        self.moving_variance = Parameter(initializer(moving_var_init, size, dtype), "variance", requires_grad=False)
-        self.gamma = Parameter(initializer(gamma_init, size, dtype), "gamma", requires_grad=affine)
-        self.beta = Parameter(initializer(beta_init, size, dtype), "beta", requires_grad=affine)
+    num_features: int
+    eps: float = 1e-5
+    momentum: float = 0.9
+    affine: bool = True
+    gamma_init: Any = "ones"
+    beta_init: Any = "zeros"
+    moving_mean_init: Any = "zeros"
+    moving_var_init: Any = "ones"
+    use_batch_statistics: bool | None = None
+    data_format: str = "NCHW"
+    dtype: Type = float32
+
+    def _setup(self, gamma_init: Any, beta_init: Any, moving_mean_init: Any, moving_var_init: Any, dtype: Type) -> None:
+        is_channels_last(self.data_format)
+        self._add_statistics(self.num_features, self.momentum, moving_mean_init, moving_var_init, dtype)
+        self._add_affine(self.num_features, gamma_init, beta_init, dtype, self.affine)
 
     def construct(self, x: Tensor) -> Tensor:
-        if isinstance(x, Tensor) and x.ndim not in self.ranks:
-            with blaming(type(self).__name__):
-                need_rank(x, *self.ranks)
         training = self.training if self.use_batch_statistics is None else self.use_batch_statistics
-        operands = x, self.gamma, self.beta, self.moving_mean, self.moving_variance
-        return normalization.batch_norm(*operands, is_training=training, epsilon=self.eps, momentum=1 - self.momentum)[
-            0
-        ]
-
-    def extend_repr(self) -> str:
-        return f"num_features={self.num_features}, eps={self.eps}, momentum={self.momentum}"
+        operands = check_rank(self, x, *self.ranks), self.gamma, self.beta, self.moving_mean, self.moving_variance
+        return normalization.batch_norm(*operands, training, self.eps, 1 - self.momentum, self.data_format)[0]
 
 
 class BatchNorm1d(_BatchNorm):
@@ -68,47 +60,87 @@ class BatchNorm2d(_BatchNorm):
     ranks = (4,)
 
 
-class LayerNorm(Cell):
-    def __init__(
-        self,
-        normalized_shape: Any,
-        begin_norm_axis: int = -1,
-        begin_params_axis: int = -1,
-        gamma_init: Any = "ones",
-        beta_init: Any = "zeros",
-        epsilon: float = 1e-7,
-        dtype: Type = float32,
-    ) -> None:
+class BatchNorm3d(Layer):
+    """MindSpore's checkpoints have its Parameters in a child."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
-        with blaming("LayerNorm"):
-            self.normalized_shape = as_ints(normalized_shape, "normalized_shape")
-        self.begin_norm_axis, self.begin_params_axis, self.epsilon = begin_norm_axis, begin_params_axis, epsilon
-        self.gamma = Parameter(initializer(gamma_init, self.normalized_shape, dtype), "gamma")
-        self.beta = Parameter(initializer(beta_init, self.normalized_shape, dtype), "beta")
+        self.bn2d = BatchNorm2d(*args, **kwargs)
+
+    def construct(self, x: Tensor) -> Tensor:
+        return self.bn2d(check_rank(self, x, 5).flatten(start_dim=2, end_dim=3)).reshape(x.shape)
+
+
+class InstanceNorm1d(_Affine):
+    """It always uses each sample's own statistics. In training it tracks them, with the weight `momentum`."""
+
+    rank = 3
+    num_features: int
+    eps: float = 1e-5
+    momentum: float = 0.1
+    affine: bool = True
+    gamma_init: Any = "ones"
+    beta_init: Any = "zeros"
+    dtype: Type = float32
+
+    def _setup(self, gamma_init: Any, beta_init: Any, dtype: Type) -> None:
+        self._add_statistics(self.num_features, self.momentum, "zeros", "ones", dtype)
+        self._add_affine(self.num_features, gamma_init, beta_init, dtype, self.affine)
+
+    def construct(self, x: Tensor) -> Tensor:
+        tracked = (self.moving_mean, self.moving_variance) if self.training else (None, None)
+        operands = check_rank(self, x, self.rank), self.gamma, self.beta, *tracked
+        return normalization.instance_norm(*operands, epsilon=self.eps, momentum=self.momentum)[0]
+
+
+class InstanceNorm2d(InstanceNorm1d):
+    rank = 4
+
+
+class InstanceNorm3d(InstanceNorm1d):
+    rank = 5
+
+
+class LayerNorm(_Affine):
+    normalized_shape: Any
+    begin_norm_axis: int = -1
+    begin_params_axis: int = -1
+    gamma_init: Any = "ones"
+    beta_init: Any = "zeros"
+    epsilon: float = 1e-7
+    dtype: Type = float32
+
+    def _setup(self, gamma_init: Any, beta_init: Any, dtype: Type) -> None:
+        self.normalized_shape = as_ints(self.normalized_shape, "normalized_shape")
+        self._add_affine(self.normalized_shape, gamma_init, beta_init, dtype)
 
     def construct(self, x: Tensor) -> Tensor:
         axes = self.begin_norm_axis, self.begin_params_axis
         return normalization.layer_norm(x, self.gamma, self.beta, *axes, self.epsilon)[0]
 
 
-class GroupNorm(Cell):
-    def __init__(
-        self,
-        num_groups: int,
-        num_channels: int,
-        eps: float = 1e-5,
-        affine: bool = True,
-        gamma_init: Any = "ones",
-        beta_init: Any = "zeros",
-        dtype: Type = float32,
-    ) -> None:
-        super().__init__()
-        with blaming("GroupNorm"):
-            if positive(num_channels, "num_channels") % positive(num_groups, "num_groups"):
-                raise ArgumentError(f"cannot divide {num_channels} channels into {num_groups} groups.")
-        self.num_groups, self.num_channels, self.eps = num_groups, num_channels, eps
-        self.gamma = Parameter(initializer(gamma_init, num_channels, dtype), "gamma", requires_grad=affine)
-        self.beta = Parameter(initializer(beta_init, num_channels, dtype), "beta", requires_grad=affine)
+class GroupNorm(_Affine):
+    num_groups: int
+    num_channels: int
+    eps: float = 1e-5
+    affine: bool = True
+    gamma_init: Any = "ones"
+    beta_init: Any = "zeros"
+    dtype: Type = float32
+
+    def _setup(self, gamma_init: Any, beta_init: Any, dtype: Type) -> None:
+        channels, groups = positive(self.num_channels, "num_channels"), positive(self.num_groups, "num_groups")
+        require(not channels % groups, f"channels that divide into {groups} groups, but got {channels}")
+        self._add_affine(channels, gamma_init, beta_init, dtype, self.affine)
 
     def construct(self, x: Tensor) -> Tensor:
         return normalization.group_norm(x, self.num_groups, self.gamma, self.beta, self.eps)
+
+
+class LRN(Applied):
+    function = normalization.lrn
+    depth_radius: int = 5
+    bias: float = 1.0
+    alpha: float = 1.0
+    beta: float = 0.5
+    norm_region: str = "ACROSS_CHANNELS"

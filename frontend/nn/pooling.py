@@ -1,96 +1,160 @@
 """Pooling layers."""
 
-from typing import Any
+from typing import Any, ClassVar
 
-from ..cell import Cell
 from ..ops import windows
-from ..ops.arguments import only_default, per_axis
-from ..origins import blaming
+from ..ops.arguments import per_axis
+from ..ops.neural import pools, sampling
+from ..ops.neural.common import channels_first, in_format, is_channels_last
 from ..tensor import Tensor
+from ..trees import map_leaves
+from .layer import Applied, Layer, on_batch
 
-__all__ = ["AdaptiveAvgPool2d", "AvgPool1d", "AvgPool2d", "MaxPool1d", "MaxPool2d"]
 
+class _Pool(Layer):
+    rank: ClassVar[int]
+    kernel_size: Any
+    stride: Any
+    pad_mode: str
+    padding: Any
+    data_format: str
 
-class _Pool(Cell):
-    rank: int
-
-    def __init__(
-        self, kernel_size: Any, stride: Any, pad_mode: str, padding: Any, ceil_mode: bool, **fixed: Any
-    ) -> None:
-        super().__init__()
-        with blaming(type(self).__name__):
-            only_default(**fixed)
-            windows.explicit_padding(pad_mode, padding, self.rank)
-            per_axis(stride, self.rank, "stride")
-            self.kernel_size, self.stride = kernel_size, stride
-            self._window()
-        self.pad_mode, self.padding, self.ceil_mode = pad_mode, padding, ceil_mode
+    def _setup(self) -> None:
+        windows.explicit_padding(self.pad_mode, self.padding, self.rank)
+        per_axis(self.stride, self.rank, "stride")
+        is_channels_last(self.data_format)
+        self._window()
 
     def _window(self) -> tuple[int, ...]:
         return per_axis(self.kernel_size, self.rank, "kernel_size")
 
-    def extend_repr(self) -> str:
-        return f"kernel_size={self.kernel_size}, stride={self.stride}, pad_mode={self.pad_mode}"
+    def _pool(self, x: Tensor, function: Any, *options: Any) -> Any:
+        def pool(batch: Tensor) -> Any:
+            geometry = self._window(), self.stride, self.pad_mode, self.padding
+            result = function(channels_first(batch, self.data_format), *geometry, *options)
+            return map_leaves(lambda each: in_format(each, self.data_format), result)
+
+        return on_batch(pool, x, self.rank)
 
 
-class MaxPool2d(_Pool):
-    rank = 2
+class _MaxPool(_Pool):
+    kernel_size: Any = 1
+    stride: Any = 1
+    pad_mode: str = "valid"
+    padding: Any = 0
+    dilation: Any = 1
+    return_indices: bool = False
+    ceil_mode: bool = False
+    data_format: str = "NCHW"
 
-    def __init__(
-        self,
-        kernel_size: Any = 1,
-        stride: Any = 1,
-        pad_mode: str = "valid",
-        padding: Any = 0,
-        dilation: Any = 1,
-        return_indices: bool = False,
-        ceil_mode: bool = False,
-        data_format: str = "NCHW",
-    ) -> None:
-        fixed = {"return_indices": (return_indices, False), "data_format": (data_format, "NCHW")}
-        super().__init__(kernel_size, stride, pad_mode, padding, ceil_mode, **fixed)
-        self.dilation = dilation
-
-    def construct(self, x: Tensor) -> Tensor:
-        return windows.max_pool(
-            x, self._window(), self.stride, self.pad_mode, self.padding, self.dilation, self.ceil_mode
-        )
+    def construct(self, x: Tensor) -> Any:
+        function = pools.max_pool_with_indices if self.return_indices else windows.max_pool
+        return self._pool(x, function, self.dilation, self.ceil_mode)
 
 
-class MaxPool1d(MaxPool2d):
+class MaxPool1d(_MaxPool):
     rank = 1
 
 
-class AvgPool2d(_Pool):
+class MaxPool2d(_MaxPool):
     rank = 2
 
-    def __init__(
-        self,
-        kernel_size: Any = 1,
-        stride: Any = 1,
-        pad_mode: str = "valid",
-        padding: Any = 0,
-        ceil_mode: bool = False,
-        count_include_pad: bool = True,
-        divisor_override: int | None = None,
-        data_format: str = "NCHW",
-    ) -> None:
-        super().__init__(kernel_size, stride, pad_mode, padding, ceil_mode, data_format=(data_format, "NCHW"))
-        self.count_include_pad, self.divisor_override = count_include_pad, divisor_override
+
+class MaxPool3d(_MaxPool):
+    rank = 3
+
+
+class _AvgPool(_Pool):
+    kernel_size: Any = 1
+    stride: Any = 1
+    pad_mode: str = "valid"
+    padding: Any = 0
+    ceil_mode: bool = False
+    count_include_pad: bool = True
+    divisor_override: int | None = None
+    data_format: str = "NCHW"
 
     def construct(self, x: Tensor) -> Tensor:
-        geometry = self._window(), self.stride, self.pad_mode, self.padding, self.ceil_mode
-        return windows.avg_pool(x, *geometry, self.count_include_pad, self.divisor_override)
+        return self._pool(x, windows.avg_pool, self.ceil_mode, self.count_include_pad, self.divisor_override)
 
 
-class AvgPool1d(AvgPool2d):
+class AvgPool1d(_AvgPool):
     rank = 1
 
 
-class AdaptiveAvgPool2d(Cell):
-    def __init__(self, output_size: Any) -> None:
-        super().__init__()
-        self.output_size = output_size
+class AvgPool2d(_AvgPool):
+    rank = 2
 
-    def construct(self, x: Tensor) -> Tensor:
-        return windows.adaptive_avg_pool2d(x, self.output_size)
+
+class AvgPool3d(_AvgPool):
+    rank = 3
+
+
+class AdaptiveAvgPool1d(Applied):
+    function = windows.adaptive_avg_pool1d
+    output_size: Any
+
+
+class AdaptiveAvgPool2d(AdaptiveAvgPool1d):
+    function = windows.adaptive_avg_pool2d
+
+
+class AdaptiveAvgPool3d(AdaptiveAvgPool1d):
+    function = windows.adaptive_avg_pool3d
+
+
+class AdaptiveMaxPool1d(Applied):
+    function = pools.adaptive_max_pool1d
+    output_size: Any
+    return_indices: bool = False
+
+
+class AdaptiveMaxPool2d(AdaptiveMaxPool1d):
+    function = pools.adaptive_max_pool2d
+
+
+class AdaptiveMaxPool3d(AdaptiveMaxPool1d):
+    function = pools.adaptive_max_pool3d
+
+
+class LPPool1d(Applied):
+    function = pools.lp_pool1d
+    norm_type: float
+    kernel_size: Any
+    stride: Any = None
+    ceil_mode: bool = False
+
+
+class LPPool2d(LPPool1d):
+    function = pools.lp_pool2d
+
+
+class FractionalMaxPool2d(Applied):
+    function = sampling.fractional_max_pool2d
+    kernel_size: Any
+    output_size: Any = None
+    output_ratio: Any = None
+    return_indices: bool = False
+    _random_samples: Any = None
+
+
+class FractionalMaxPool3d(FractionalMaxPool2d):
+    function = sampling.fractional_max_pool3d
+
+
+class MaxUnpool1d(Layer):
+    function = pools.max_unpool1d
+    kernel_size: Any
+    stride: Any = None
+    padding: Any = 0
+
+    def construct(self, x: Tensor, indices: Tensor, output_size: Any = None) -> Tensor:
+        return self.function(x, indices, self.kernel_size, self.stride, self.padding, output_size)
+
+
+class MaxUnpool2d(MaxUnpool1d):
+    function = pools.max_unpool2d
+
+
+class MaxUnpool3d(MaxUnpool1d):
+    function = pools.max_unpool3d

@@ -2,15 +2,20 @@
 
 from typing import Any
 
-from ..cell import Cell
-from ..ops.state import assign
-from ..parameter import Parameter
-from ..tensor import Tensor
-from ..transforms.gradients import GradOperation, value_and_grad
-from .basic import Identity
-from .optimizers import Optimizer
+import numpy as np
 
-__all__ = ["ParameterUpdate", "TrainOneStepCell", "WithEvalCell", "WithLossCell"]
+from ...ir.types import F32, I32
+from ..cell import Cell
+from ..ops.arithmetic import maximum, select
+from ..ops.shapes import ones_like, stack
+from ..ops.state import assign
+from ..parameter import Parameter, ParameterTuple
+from ..tensor import Tensor
+from ..transforms.gradients import GradOperation, jvp, value_and_grad, vjp
+from ..trees import leaves
+from .basic import Identity
+from .layer import Layer
+from .optimizers import Optimizer
 
 
 class WithLossCell(Cell):
@@ -58,6 +63,111 @@ class TrainOneStepCell(Cell):
             if self.return_grad
             else loss
         )
+
+
+class FixedLossScaleUpdateCell(Layer):
+    loss_scale_value: float
+
+    def get_loss_scale(self) -> float:
+        return self.loss_scale_value
+
+    def construct(self, loss_scale: Parameter, overflow: Tensor) -> Tensor:
+        return overflow
+
+
+class DynamicLossScaleUpdateCell(FixedLossScaleUpdateCell):
+    """Lowers the scale at an overflow, and raises it after `scale_window` steps without one."""
+
+    loss_scale_value: float
+    scale_factor: float
+    scale_window: int
+
+    def _setup(self) -> None:
+        self.cur_iter = Parameter(np.array(1, I32), "current_iterator_step")
+        self.last_overflow_iter = Parameter(np.array(0, I32), "last_overflow_iterator_step")
+
+    def construct(self, loss_scale: Parameter, overflow: Tensor) -> Tensor:
+        is_due = self.cur_iter - self.last_overflow_iter >= self.scale_window
+        calm = select(is_due, loss_scale * self.scale_factor, loss_scale)
+        assign(loss_scale, select(overflow, maximum(loss_scale / self.scale_factor, 1), calm))
+        assign(self.last_overflow_iter, select(overflow | is_due, self.cur_iter, self.last_overflow_iter))
+        assign(self.cur_iter, self.cur_iter + 1)
+        return overflow
+
+
+class TrainOneStepWithLossScaleCell(TrainOneStepCell):
+    """Returns the loss, whether a gradient overflowed, and the scale. A step that overflows changes no weight."""
+
+    def __init__(self, network: Cell, optimizer: Optimizer, scale_sense: Any) -> None:
+        super().__init__(network, optimizer)
+        self.loss_scaling_manager = manager = scale_sense if isinstance(scale_sense, Cell) else None
+        first = scale_sense if manager is None else np.array(scale_sense.get_loss_scale(), F32)
+        self.scale_sense = Parameter(first, "scale_sense")
+
+    def set_sense_scale(self, sens: Tensor) -> None:
+        self.scale_sense.set_data(sens)
+
+    def construct(self, *inputs: Any) -> Any:
+        loss, pull_back = vjp(self.network, *inputs, weights=self.weights)
+        scaled = pull_back(ones_like(loss) * self.scale_sense.astype(loss.dtype))[1]
+        gradients = self.grad_reducer(tuple((each / self.scale_sense).astype(each.dtype) for each in scaled))
+        overflow = ~stack([each.isfinite().all() for each in gradients]).all()
+        if self.loss_scaling_manager is not None:
+            self.loss_scaling_manager(self.scale_sense, overflow)
+        before = {each: each.value() for each in self.optimizer.get_parameters()}
+        self.optimizer(gradients)
+        for parameter, old in before.items():
+            assign(parameter, select(overflow, old, parameter))
+        return loss, overflow, self.scale_sense
+
+
+class ForwardValueAndGrad(Cell):
+    def __init__(
+        self,
+        network: Any,
+        weights: Any = None,
+        get_all: bool = False,
+        get_by_list: bool = False,
+        sens_param: bool = False,
+    ) -> None:
+        super().__init__(auto_prefix=False)
+        self.network, self.weights, self.grad = network, weights, GradOperation(get_all, get_by_list, sens_param)
+
+    def construct(self, *inputs: Any) -> tuple[Any, Any]:
+        value = self.network(*inputs[: len(inputs) - self.grad.sens_param])
+        return value, self.grad(self.network, self.weights)(*inputs)
+
+
+class WithGradCell(Cell):
+    def __init__(self, network: Cell, loss_fn: Any = None, sens: Any = None) -> None:
+        super().__init__(auto_prefix=False)
+        self.network, self.weights, self.sens = network, ParameterTuple(network.trainable_params()), sens
+        self.network_with_loss = network if loss_fn is None else WithLossCell(network, loss_fn)
+        self.network_with_loss.set_train()
+
+    def construct(self, *inputs: Any) -> Any:
+        sens = () if self.sens is None else (self.sens,)
+        return GradOperation(False, True, bool(sens))(self.network_with_loss, self.weights)(*inputs, *sens)
+
+
+class Jvp(Layer):
+    """The last argument has the tangents."""
+
+    fn: Any
+
+    def construct(self, *args: Any) -> Any:
+        return jvp(self.fn, args[:-1], tuple(leaves(args[-1])))
+
+
+class Vjp(Layer):
+    """The last argument is the result's gradient."""
+
+    fn: Any
+
+    def construct(self, *args: Any) -> Any:
+        value, pull_back = vjp(self.fn, *args[:-1])
+        gradients = pull_back(args[-1])
+        return value, gradients[0] if len(gradients) == 1 else gradients
 
 
 class ParameterUpdate(Cell):

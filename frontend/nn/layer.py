@@ -1,0 +1,95 @@
+"""How cellc's own layers are declared: like dataclasses, with their settings as annotated class attributes."""
+
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, get_origin
+
+import numpy as np
+
+from ...ir.errors import ArgumentTypeError
+from ..cell import Cell
+from ..ops.arguments import need_rank
+from ..origins import blaming
+from ..tensor import Tensor
+from ..trees import map_leaves
+
+_ACCEPTED = {int: (int, np.integer), float: (int, float, np.number, Tensor), bool: (int, np.bool_), str: (str,)}
+
+
+class Layer(Cell):
+    """A class that declares settings gets a constructor with just those, in that order; any other inherits its base's.
+
+    Settings become attributes, except those that `_setup` names as its parameters, which go to it instead.
+    """
+
+    _settings: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith(__package__ or "") and (declared := _declared(cls)):
+            cls.__init__, cls._settings = _constructor(declared), tuple(each.name for each in declared)
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+
+    # Checks the settings, and makes any Parameters.
+    _setup: ClassVar[Any] = lambda self: None
+
+    def extend_repr(self) -> str:
+        shown = [name for name in self._settings if not isinstance(vars(self).get(name), Tensor | Cell | None)]
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in shown)
+
+
+def _declared(cls: type) -> list[inspect.Parameter]:
+    kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+    return [
+        inspect.Parameter(name, kind, default=vars(cls).get(name, empty), annotation=annotation)
+        for name, annotation in inspect.get_annotations(cls).items()
+        if get_origin(annotation) is not ClassVar
+    ]
+
+
+def _constructor(declared: list[inspect.Parameter]) -> Any:
+    signature = inspect.Signature(declared)
+
+    def __init__(self: Layer, *args: Any, **kwargs: Any) -> None:
+        Cell.__init__(self)
+        with blaming(type(self).__name__):
+            try:
+                bound = signature.bind(*args, **kwargs)
+            except TypeError as error:
+                raise ArgumentTypeError(f"was constructed wrongly: {error}.") from None
+            for name, value in bound.arguments.items():
+                if not isinstance(value, _ACCEPTED.get(wanted := signature.parameters[name].annotation, object)):
+                    raise ArgumentTypeError(f"needs {wanted.__name__} for {name!r}, but got {value!r}.")
+            bound.apply_defaults()
+            code = self._setup.__code__
+            passed = {name: bound.arguments.pop(name) for name in code.co_varnames[1 : code.co_argcount]}
+            for name, value in bound.arguments.items():
+                setattr(self, name, value)
+            self._setup(**passed)
+
+    return __init__
+
+
+class Applied(Layer):
+    """Calls `function` with its input and then its settings."""
+
+    function: ClassVar[Any]
+
+    def construct(self, x: Tensor) -> Any:
+        return self.function(x, *(getattr(self, name) for name in self._settings))
+
+
+def on_batch(function: Callable[[Tensor], Any], x: Tensor, rank: int) -> Any:
+    """For a layer over `rank` spatial axes that also takes one sample alone."""
+    if isinstance(x, Tensor) and x.ndim == rank + 1:
+        return map_leaves(lambda each: each[0], function(x[None]))
+    return function(x)
+
+
+def check_rank(layer: Cell, x: Tensor, *ranks: int) -> Tensor:
+    if isinstance(x, Tensor) and x.ndim not in ranks:
+        with blaming(type(layer).__name__):
+            need_rank(x, *ranks)
+    return x

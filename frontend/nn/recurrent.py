@@ -1,0 +1,184 @@
+"""Recurrent layers, and their single steps. A sequence is unrolled; its steps compile to the same few kernels."""
+
+from typing import Any, ClassVar
+
+from ..dtype import Type, float32
+from ..initializer import Uniform, initializer
+from ..ops import sampling, shapes
+from ..ops.activations import relu, sigmoid
+from ..ops.arguments import one_of, positive
+from ..ops.arithmetic import select, tanh
+from ..ops.neural.common import need_shape, require
+from ..ops.neural.recurrent import lstm
+from ..ops.products import dense
+from ..origins import blaming
+from ..parameter import Parameter, ParameterTuple
+from ..tensor import Tensor
+from .layer import Layer
+
+State = tuple[Tensor, ...]  # the hidden values, and for an LSTM the cell's too
+
+
+def _plain_step(x: Tensor, h: Tensor, state: State, nonlinearity: str) -> State:
+    """Each step gets the projections of its input and of the hidden values."""
+    return (relu(x + h) if nonlinearity == "relu" else tanh(x + h),)
+
+
+def _gru_step(x: Tensor, h: Tensor, state: State, _: str) -> State:
+    (x_reset, x_keep, x_new), (h_reset, h_keep, h_new) = shapes.chunk(x, 3, 1), shapes.chunk(h, 3, 1)
+    new = tanh(x_new + sigmoid(x_reset + h_reset) * h_new)
+    return (new + sigmoid(x_keep + h_keep) * (state[0] - new),)
+
+
+def _lstm_step(x: Tensor, h: Tensor, state: State, _: str) -> State:
+    admit, keep, new, show = shapes.chunk(x + h, 4, 1)
+    cell = sigmoid(keep) * state[1] + sigmoid(admit) * tanh(new)
+    return sigmoid(show) * tanh(cell), cell
+
+
+class _Recurrent(Layer):
+    step: ClassVar[Any]
+    gates, parts, nonlinearity = 1, 1, "tanh"  # `parts` counts the tensors of a State
+
+    input_size: int
+    hidden_size: int
+    has_bias: bool = True
+    dtype: Type = float32
+
+    def _check_sizes(self) -> None:
+        positive(self.input_size, "input_size")
+        positive(self.hidden_size, "hidden_size")
+        self.nonlinearity = one_of(self.nonlinearity, ("tanh", "relu"), "nonlinearity")
+
+    def _new(self, name: str, *columns: int) -> Parameter:
+        shape = self.gates * self.hidden_size, *columns
+        return Parameter(initializer(Uniform(self.hidden_size**-0.5), shape, self.dtype), name)
+
+    def _state(self, hx: Any, *lead: int) -> State:
+        state = tuple(hx) if isinstance(hx, tuple | list) else (hx,)
+        is_right = len(state) == self.parts and all(isinstance(each, Tensor) for each in state)
+        require(is_right, "a pair of Tensors as hx" if self.parts == 2 else "a Tensor as hx")
+        for each in state:
+            need_shape(each, (*lead, self.hidden_size), "hx")
+        return state
+
+
+class _Step(_Recurrent):
+    def _setup(self) -> None:
+        self._check_sizes()
+        self.weight_ih, self.weight_hh = (
+            self._new("weight_ih", self.input_size),
+            self._new("weight_hh", self.hidden_size),
+        )
+        self.bias_ih, self.bias_hh = (self._new(name) if self.has_bias else None for name in ("bias_ih", "bias_hh"))
+
+    def construct(self, x: Tensor, hx: Any) -> Any:
+        with blaming(type(self).__name__):
+            need_shape(x, (None, self.input_size), "an input")
+            state = self._state(hx, x.shape[0])
+        projections = dense(x, self.weight_ih, self.bias_ih), dense(state[0], self.weight_hh, self.bias_hh)
+        state = type(self).step(*projections, state, self.nonlinearity)
+        return state if self.parts == 2 else state[0]
+
+
+class RNNCell(_Step):
+    step = _plain_step
+    input_size: int
+    hidden_size: int
+    has_bias: bool = True
+    nonlinearity: str = "tanh"
+    dtype: Type = float32
+
+
+class GRUCell(_Step):
+    step, gates = _gru_step, 3
+
+
+class LSTMCell(_Step):
+    """Given one of the options of MindSpore 1.x, it is that release's: a whole layer, called with (x, h, c, w)."""
+
+    step, gates, parts = _lstm_step, 4, 2
+
+    def __init__(self, input_size: int, hidden_size: int, has_bias: bool = True, *args: Any, **options: Any) -> None:
+        self.is_whole_layer = not options.keys().isdisjoint(["batch_first", "dropout", "bidirectional"])
+        if not self.is_whole_layer:
+            super().__init__(input_size, hidden_size, has_bias, *args, **options)
+            return
+        Layer.__init__(self)
+        self.batch_first = options.pop("batch_first", False)
+        sizes = {"input_size": input_size, "hidden_size": hidden_size, "num_layers": 1}
+        self.options = sizes | {"has_bias": has_bias, "bidirectional": False} | options
+
+    def construct(self, x: Tensor, hx: Any, *c_and_w: Tensor) -> Any:
+        if not self.is_whole_layer:
+            return super().construct(x, hx, *c_and_w)
+        y, *rest = lstm(shapes.swapaxes(x, 0, 1) if self.batch_first else x, hx, *c_and_w, **self.options)
+        return shapes.swapaxes(y, 0, 1) if self.batch_first else y, *rest
+
+
+class _Sequence(_Recurrent):
+    input_size: int
+    hidden_size: int
+    num_layers: int = 1
+    has_bias: bool = True
+    batch_first: bool = False
+    dropout: float = 0.0
+    bidirectional: bool = False
+    dtype: Type = float32
+
+    def _setup(self) -> None:
+        self._check_sizes()
+        require(0 <= self.dropout <= 1, f"a dropout from 0 to 1, but got {self.dropout}")
+        ways = ("", "_reverse")[: 1 + bool(self.bidirectional)]
+        widths = [self.input_size] + [self.hidden_size * len(ways)] * (positive(self.num_layers, "num_layers") - 1)
+        passes = {f"l{number}{way}": width for number, width in enumerate(widths) for way in ways}
+        self.w_ih_list = ParameterTuple(self._new(f"weight_ih_{name}", width) for name, width in passes.items())
+        self.w_hh_list = ParameterTuple(self._new(f"weight_hh_{name}", self.hidden_size) for name in passes)
+        self.b_ih_list = ParameterTuple(self._new(f"bias_ih_{name}") for name in passes if self.has_bias)
+        self.b_hh_list = ParameterTuple(self._new(f"bias_hh_{name}") for name in passes if self.has_bias)
+
+    def construct(self, x: Tensor, hx: Any = None, seq_length: Tensor | None = None) -> tuple[Tensor, Any]:
+        passes, ways, ends = len(self.w_ih_list), 1 + bool(self.bidirectional), list[State]()
+        with blaming(type(self).__name__):
+            need_shape(x, (None, None, self.input_size), "an input")
+            x = shapes.swapaxes(x, 0, 1) if self.batch_first else x
+            blank = (shapes.zeros((passes, x.shape[1], self.hidden_size), x.dtype),) * self.parts
+            starts = self._state(blank if hx is None else hx, passes, x.shape[1])
+            if seq_length is not None:
+                need_shape(seq_length, x.shape[1:2], "a seq_length")
+        for first in range(0, passes, ways):
+            x = sampling.dropout(x, self.dropout) if first and self.training and self.dropout else x
+            runs = [self._run(n, x, tuple(each[n] for each in starts), seq_length) for n in range(first, first + ways)]
+            x, ends = shapes.concat([outputs for outputs, _ in runs], 2), ends + [end for _, end in runs]
+        final = tuple(shapes.stack(each) for each in zip(*ends, strict=True))
+        return shapes.swapaxes(x, 0, 1) if self.batch_first else x, final if self.parts == 2 else final[0]
+
+    def _run(self, number: int, x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
+        """One layer in one direction. Beyond a sequence's length, its state stands still and its outputs are 0."""
+        biases = (self.b_ih_list[number], self.b_hh_list[number]) if self.has_bias else (None, None)
+        projected, outputs = dense(x, self.w_ih_list[number], biases[0]), {}
+        for time in range(x.shape[0])[:: -1 if self.bidirectional and number % 2 else 1]:
+            hidden = dense(state[0], self.w_hh_list[number], biases[1])
+            new = type(self).step(projected[time], hidden, state, self.nonlinearity)
+            outputs[time] = new[0]
+            if lengths is not None:
+                outputs[time] = select(inside := lengths[:, None] > time, new[0], 0)
+                new = tuple(select(inside, *pair) for pair in zip(new, state, strict=True))
+            state = new
+        return shapes.stack([outputs[time] for time in sorted(outputs)]), state
+
+
+class RNN(_Sequence):
+    step = _plain_step
+
+    def __init__(self, *args: Any, nonlinearity: str = "tanh", **kwargs: Any) -> None:
+        self.nonlinearity = nonlinearity
+        super().__init__(*args, **kwargs)
+
+
+class GRU(_Sequence):
+    step, gates = _gru_step, 3
+
+
+class LSTM(_Sequence):
+    step, gates, parts = _lstm_step, 4, 2
