@@ -7,6 +7,7 @@ from ..ops import shapes, windows
 from ..ops.arguments import per_axis, positive
 from ..ops.neural.common import channels_first, in_format, is_channels_last, require
 from ..ops.neural.convolutions import conv_transpose
+from ..origins import blaming
 from ..tensor import Tensor
 from .activations import LeakyReLU, get_activation
 from .basic import Dense, weight_and_bias
@@ -27,7 +28,7 @@ class _Convolution(Layer):
 
     rank: ClassVar[int]
     function: ClassVar[Any]
-    transposed, output_padding = False, 0
+    transposed = False
 
     in_channels: int
     out_channels: int
@@ -60,8 +61,10 @@ class _Convolution(Layer):
         x, weight = channels_first(x, self.data_format), channels_first(self.weight, self.data_format)
         weight = shapes.squeeze(weight, axis=2) if self.rank == 1 else weight
         options = self.stride, self.pad_mode, self.padding, self.dilation, self.group
-        y = self.function(x, weight, self.bias, *options, *[self.output_padding] * self.transposed)
-        return in_format(y, self.data_format)
+        return in_format(self.function(x, weight, self.bias, *options, *self._more_options()), self.data_format)
+
+    def _more_options(self) -> tuple[Any, ...]:
+        return ()
 
 
 class Conv1d(_Convolution):
@@ -81,6 +84,8 @@ class Conv1dTranspose(_Convolution):
 
 
 class Conv2dTranspose(_Convolution):
+    """Its `output_padding` adds zeros, as MindSpore's does, where that of `Conv3dTranspose` adds results."""
+
     rank, function, transposed = 2, conv_transpose, True
 
     in_channels: int
@@ -96,6 +101,11 @@ class Conv2dTranspose(_Convolution):
     weight_init: Any = None
     bias_init: Any = None
     dtype: Type = float32
+
+    def construct(self, x: Tensor) -> Tensor:
+        with blaming("Conv2dTranspose"):
+            (_, rows), (_, columns) = windows.explicit_padding(self.pad_mode, self.output_padding, 2)
+        return shapes.pad(super().construct(x), (0, columns, 0, rows))
 
 
 class Conv3dTranspose(_Convolution):
@@ -115,6 +125,9 @@ class Conv3dTranspose(_Convolution):
     bias_init: Any = None
     data_format: str = "NCDHW"
     dtype: Type = float32
+
+    def _more_options(self) -> tuple[Any, ...]:
+        return (self.output_padding,)
 
 
 class _WithNormAndActivation(Layer):

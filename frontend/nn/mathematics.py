@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ..ops import products, reductions, shapes, special
+from ..ops import diagonals, products, reductions, shapes, special
 from ..ops.arithmetic import maximum, select, sqrt, square
 from ..ops.indexing import gather
 from ..ops.neural.common import need_shape, require
@@ -146,7 +146,7 @@ class Triu(Layer):
 
 class MatrixDiag(Layer):
     def construct(self, x: Tensor) -> Tensor:
-        return x.diag_embed()
+        return diagonals.diag_embed(x)
 
 
 class MatrixDiagPart(Layer):

@@ -104,11 +104,13 @@ class GLU(Applied):
 
 
 class Softmax(Layer):
+    """Without a `dim`, it follows PyTorch's old guess at where the channels are."""
+
     function = functions.softmax
     dim: Any = None
 
     def construct(self, input: Tensor) -> Tensor:
-        return self.function(input, -1 if self.dim is None else self.dim)
+        return self.function(input, int(input.ndim not in (0, 1, 3)) if self.dim is None else self.dim)
 
 
 class LogSoftmax(Softmax):

@@ -1,5 +1,6 @@
 """Pooling layers."""
 
+import math
 from typing import Any, ClassVar
 
 from ..ops import windows
@@ -75,7 +76,9 @@ class _AvgPool(_Pool):
     data_format: str = "NCHW"
 
     def construct(self, x: Tensor) -> Tensor:
-        return self._pool(x, windows.avg_pool, self.ceil_mode, self.count_include_pad, self.divisor_override)
+        counts_all = self.rank == 3 and self.pad_mode.lower() == "same" and self.count_include_pad  # as in MindSpore
+        divisor = self.divisor_override or counts_all * math.prod(self._window())
+        return self._pool(x, windows.avg_pool, self.ceil_mode, self.count_include_pad, divisor)
 
 
 class AvgPool1d(_AvgPool):
