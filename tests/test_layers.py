@@ -100,7 +100,10 @@ def test_convolutions_with_the_channels_last_or_mirrored_edges():
     image = np.moveaxis(IMAGE, 1, 3)
     check(call(layer, image)[0], signal.correlate(image[0], layer.weight.asnumpy()[0], "valid"))
     layer = mint.nn.Conv2d(4, 1, 3, padding=(1, 0), bias=False, padding_mode="reflect")
-    check(call(layer, IMAGE[0]), signal.correlate(padded([(1, 1), (0, 0)], "reflect")[0], layer.weight.asnumpy()[0], "valid"))
+    check(
+        call(layer, IMAGE[0]),
+        signal.correlate(padded([(1, 1), (0, 0)], "reflect")[0], layer.weight.asnumpy()[0], "valid"),
+    )
 
 
 def step_by_hand(kind, x, h, c, w_ih, w_hh, b_ih, b_hh):
@@ -159,7 +162,10 @@ def test_a_transformer_layer_with_both_masks(mode):
         (nn.BatchNorm3d(2), "bn2d.moving_mean bn2d.moving_variance bn2d.gamma bn2d.beta"),
         (nn.GRU(2, 2, 2, False), "weight_ih_l0 weight_ih_l1 weight_hh_l0 weight_hh_l1"),
         (nn.LSTMCell(2, 2), "weight_ih weight_hh bias_ih bias_hh"),
-        (nn.MultiheadAttention(2, 1, has_bias=False, kdim=3), "q_proj_weight k_proj_weight v_proj_weight out_proj.weight"),
+        (
+            nn.MultiheadAttention(2, 1, has_bias=False, kdim=3),
+            "q_proj_weight k_proj_weight v_proj_weight out_proj.weight",
+        ),
         (nn.Dense(2, 2, ms.Parameter(ops.ones((2, 2))), activation="prelu"), "weight bias activation.w"),
         (mint.nn.BatchNorm1d(2), "weight bias running_mean running_var num_batches_tracked"),
     ],

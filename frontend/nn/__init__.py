@@ -14,6 +14,7 @@ from . import (
     losses,
     mathematics,
     mint,
+    mint_weighted,
     normalization,
     optimizers,
     padding,
@@ -36,7 +37,7 @@ _FAMILIES = (
 )
 _EXTENDED = "AvgPool1d AvgPool2d AvgPool3d Dropout Dropout2d Embedding L1Loss LayerNorm LogSoftmax MaxPool2d PReLU"
 
-MINT = _layers(mint) | mint.SHARED | {"Cell": Cell}
+MINT = _layers(mint) | _layers(mint_weighted) | mint.SHARED | {"Cell": Cell}
 LAYERS = {name: each for family in _FAMILIES for name, each in _layers(family).items()}
 LAYERS |= {f"{name}Ext": MINT[name] for name in _EXTENDED.split()} | {"Cell": Cell, "Linear": MINT["Linear"]}
 get_activation = activations.get_activation

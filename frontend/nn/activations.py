@@ -138,7 +138,7 @@ class PReLU(Layer):
     w: Any = 0.25
     dtype: Type = float32
 
-    def _setup(self, w: Any, dtype: Type) -> None:
+    def __post_init__(self, w: Any, dtype: Type) -> None:
         slopes = Tensor(w, dtype) if isinstance(w, list | Tensor) else w
         self.w = Parameter(initializer(slopes, self.channel, dtype), "a")
 

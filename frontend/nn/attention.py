@@ -33,7 +33,7 @@ class MultiheadAttention(Layer):
     batch_first: bool = False
     dtype: Type = float32
 
-    def _setup(self) -> None:
+    def __post_init__(self) -> None:
         def new(init: Any, *shape: int) -> Parameter:
             return Parameter(initializer(init, shape, self.dtype))
 
@@ -123,7 +123,7 @@ class _Block(Layer):
     norm_first: bool = False
     dtype: Type = float32
 
-    def _setup(self, dropout: float, activation: Any) -> None:
+    def __post_init__(self, dropout: float, activation: Any) -> None:
         width, dtype = self.d_model, self.dtype
         for name in self.attentions:
             setattr(
@@ -188,7 +188,7 @@ class TransformerEncoder(_Stack):
     num_layers: int
     norm: Any = None
 
-    def _setup(self, encoder_layer: Cell, norm: Cell | None) -> None:
+    def __post_init__(self, encoder_layer: Cell, norm: Cell | None) -> None:
         self._stack(encoder_layer, self.num_layers, norm)
 
     def construct(self, src: Tensor, *masks: Any, **named_masks: Any) -> Tensor:
@@ -200,7 +200,7 @@ class TransformerDecoder(_Stack):
     num_layers: int
     norm: Any = None
 
-    def _setup(self, decoder_layer: Cell, norm: Cell | None) -> None:
+    def __post_init__(self, decoder_layer: Cell, norm: Cell | None) -> None:
         self._stack(decoder_layer, self.num_layers, norm)
 
     def construct(self, tgt: Tensor, memory: Tensor, *masks: Any, **named_masks: Any) -> Tensor:
@@ -222,7 +222,7 @@ class Transformer(Layer):
     norm_first: bool = False
     dtype: Type = float32
 
-    def _setup(self, activation: Any, custom_encoder: Any, custom_decoder: Any) -> None:
+    def __post_init__(self, activation: Any, custom_encoder: Any, custom_decoder: Any) -> None:
         def stack(kind: type[_Stack], block: type[_Block], count: int) -> _Stack:
             options = {name: getattr(self, name) for name in block._settings} | {"activation": activation}
             norm = LayerNorm((self.d_model,), epsilon=self.layer_norm_eps, dtype=self.dtype)

@@ -49,7 +49,7 @@ class Dense(Layer):
     activation: Any = None
     dtype: Type = float32
 
-    def _setup(self, weight_init: Any, bias_init: Any, activation: Any, dtype: Type) -> None:
+    def __post_init__(self, weight_init: Any, bias_init: Any, activation: Any, dtype: Type) -> None:
         shape = positive(self.out_channels, "out_channels"), positive(self.in_channels, "in_channels")
         self.weight, self.bias = weight_and_bias(shape, weight_init, bias_init, shape[0] * bool(self.has_bias), dtype)
         self.activation = get_activation(activation) if isinstance(activation, str) else activation
@@ -68,7 +68,7 @@ class BiDense(Layer):
     has_bias: bool = True
     dtype: Type = float32
 
-    def _setup(self, weight_init: Any, bias_init: Any, dtype: Type) -> None:
+    def __post_init__(self, weight_init: Any, bias_init: Any, dtype: Type) -> None:
         shape = tuple(positive(getattr(self, name), name) for name in ("out_channels", "in1_channels", "in2_channels"))
         biases = shape[0] * bool(self.has_bias)
         self.weight, self.bias = weight_and_bias(shape, weight_init, bias_init, biases, dtype, fan_in=shape[1])
@@ -85,7 +85,7 @@ class Embedding(Layer):
     dtype: Type = float32
     padding_idx: int | None = None
 
-    def _setup(self, embedding_table: Any) -> None:
+    def __post_init__(self, embedding_table: Any) -> None:
         table = embedding_rows(embedding_table, self.vocab_size, self.embedding_size, self.dtype, self.padding_idx)
         self.embedding_table = Parameter(table, "embedding_table")
 
@@ -104,7 +104,7 @@ class EmbeddingLookup(Layer):
     sparse: bool = True
     dtype: Type = float32
 
-    def _setup(self, param_init: Any) -> None:
+    def __post_init__(self, param_init: Any) -> None:
         one_of(self.target, ("cpu", "device"), "target")
         table = embedding_rows(param_init, self.vocab_size, self.embedding_size, self.dtype)
         self.embedding_table = Parameter(table, "embedding_table")
@@ -121,7 +121,7 @@ class Dropout(Layer):
     p: float | None = None
     dtype: Type = float32
 
-    def _setup(self) -> None:
+    def __post_init__(self) -> None:
         require(0 < self._kept_fraction() <= 1, f"to keep a fraction above 0 and up to 1, not {self._kept_fraction()}")
 
     def _kept_fraction(self) -> float:
@@ -139,7 +139,7 @@ class Dropout1d(Layer):
     function = channel_sampling.dropout1d
     p: float = 0.5
 
-    def _setup(self) -> None:
+    def __post_init__(self) -> None:
         require(0 <= self.p <= 1, f"a p from 0 to 1, but got {self.p}")
 
     def construct(self, x: Tensor) -> Tensor:

@@ -44,7 +44,7 @@ class _Convolution(Layer):
     data_format: str = "NCHW"
     dtype: Type = float32
 
-    def _setup(self, weight_init: Any, bias_init: Any, dtype: Type) -> None:
+    def __post_init__(self, weight_init: Any, bias_init: Any, dtype: Type) -> None:
         for name in ("kernel_size", "stride", "dilation"):
             setattr(self, name, per_axis(getattr(self, name), self.rank, name))
         windows.explicit_padding(self.pad_mode, self.padding, self.rank)
@@ -162,7 +162,7 @@ class Conv2dBnAct(_WithNormAndActivation):
     alpha: float = 0.2
     after_fake: bool = True
 
-    def _setup(self, weight_init: Any, bias_init: Any, activation: Any) -> None:
+    def __post_init__(self, weight_init: Any, bias_init: Any, activation: Any) -> None:
         self.conv = Conv2d(*(getattr(self, name) for name in self._settings[:9]), weight_init, bias_init)
         norm = BatchNorm2d(self.out_channels, self.eps, self.momentum) if self.has_bn else None
         self._add_steps(norm, activation, self.alpha)
@@ -184,7 +184,7 @@ class DenseBnAct(_WithNormAndActivation):
     alpha: float = 0.2
     after_fake: bool = True
 
-    def _setup(self, weight_init: Any, bias_init: Any, activation: Any) -> None:
+    def __post_init__(self, weight_init: Any, bias_init: Any, activation: Any) -> None:
         self.dense = Dense(self.in_channels, self.out_channels, weight_init, bias_init, self.has_bias)
         norm = BatchNorm1d(self.out_channels, self.eps, self.momentum) if self.has_bn else None
         self._add_steps(norm, activation, self.alpha)

@@ -48,7 +48,7 @@ class Unfold(Layer):
     rates: Any
     padding: str = "valid"
 
-    def _setup(self) -> None:
+    def __post_init__(self) -> None:
         for each in (self.ksizes, self.strides, self.rates):
             require(len(each) == 4 and each[0] == each[3] == 1, f"sizes such as (1, rows, columns, 1), but got {each}")
 
@@ -60,7 +60,7 @@ class Unfold(Layer):
 class CentralCrop(Layer):
     central_fraction: float
 
-    def _setup(self) -> None:
+    def __post_init__(self) -> None:
         require(0 < self.central_fraction <= 1, f"a fraction above 0 and up to 1, but got {self.central_fraction}")
 
     def construct(self, image: Tensor) -> Tensor:

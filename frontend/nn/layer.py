@@ -19,7 +19,8 @@ _ACCEPTED = {int: (int, np.integer), float: (int, float, np.number, Tensor), boo
 class Layer(Cell):
     """A class that declares settings gets a constructor with just those, in that order; any other inherits its base's.
 
-    Settings become attributes, except those that `_setup` names as its parameters, which go to it instead.
+    Settings become attributes. A `__post_init__` checks them and makes the Parameters; the settings that it names as
+    its parameters go to it instead.
     """
 
     _settings: ClassVar[tuple[str, ...]] = ()
@@ -31,9 +32,6 @@ class Layer(Cell):
     if TYPE_CHECKING:
 
         def __init__(self, *args: Any, **kwargs: Any) -> None: ...
-
-    # Checks the settings, and makes any Parameters.
-    _setup: ClassVar[Any] = lambda self: None
 
     def extend_repr(self) -> str:
         shown = [name for name in self._settings if not isinstance(vars(self).get(name), Tensor | Cell | None)]
@@ -63,11 +61,11 @@ def _constructor(declared: list[inspect.Parameter]) -> Any:
                 if not isinstance(value, _ACCEPTED.get(wanted := signature.parameters[name].annotation, object)):
                     raise ArgumentTypeError(f"needs {wanted.__name__} for {name!r}, but got {value!r}.")
             bound.apply_defaults()
-            code = self._setup.__code__
-            passed = {name: bound.arguments.pop(name) for name in code.co_varnames[1 : code.co_argcount]}
+            finish = getattr(self, "__post_init__", lambda: None)
+            passed = {name: bound.arguments.pop(name) for name in inspect.signature(finish).parameters}
             for name, value in bound.arguments.items():
                 setattr(self, name, value)
-            self._setup(**passed)
+            finish(**passed)
 
     return __init__
 

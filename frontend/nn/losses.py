@@ -225,7 +225,7 @@ class MultiClassDiceLoss(DiceLoss):
     ignore_indiex: Any = None  # sic
     activation: Any = "softmax"
 
-    def _setup(self, activation: Any) -> None:
+    def __post_init__(self, activation: Any) -> None:
         self.activation = get_activation(activation) if isinstance(activation, str) else activation
 
     def construct(self, logits: Tensor, label: Tensor) -> Tensor:
@@ -266,7 +266,7 @@ class SampledSoftmaxLoss(LossBase):
     seed: int = 0
     reduction: Any = "none"
 
-    def _setup(self) -> None:
+    def __post_init__(self) -> None:
         most = max(positive(self.num_sampled, "num_sampled"), positive(self.num_true, "num_true"))
         require(most <= self.num_classes, f"num_sampled and num_true of at most {self.num_classes}")
         require(self.sampled_values is None or len(self.sampled_values) == 3, "three Tensors as its sampled_values")

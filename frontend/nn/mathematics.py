@@ -37,7 +37,7 @@ class Norm(Layer):
 class L1Regularizer(Layer):
     scale: float
 
-    def _setup(self) -> None:
+    def __post_init__(self) -> None:
         require(0 < self.scale < math.inf, f"a positive scale, but got {self.scale}")
 
     def construct(self, weights: Tensor) -> Tensor:

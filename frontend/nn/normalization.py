@@ -41,7 +41,9 @@ class _BatchNorm(_Affine):
     data_format: str = "NCHW"
     dtype: Type = float32
 
-    def _setup(self, gamma_init: Any, beta_init: Any, moving_mean_init: Any, moving_var_init: Any, dtype: Type) -> None:
+    def __post_init__(
+        self, gamma_init: Any, beta_init: Any, moving_mean_init: Any, moving_var_init: Any, dtype: Type
+    ) -> None:
         is_channels_last(self.data_format)
         self._add_statistics(self.num_features, self.momentum, moving_mean_init, moving_var_init, dtype)
         self._add_affine(self.num_features, gamma_init, beta_init, dtype, self.affine)
@@ -83,7 +85,7 @@ class InstanceNorm1d(_Affine):
     beta_init: Any = "zeros"
     dtype: Type = float32
 
-    def _setup(self, gamma_init: Any, beta_init: Any, dtype: Type) -> None:
+    def __post_init__(self, gamma_init: Any, beta_init: Any, dtype: Type) -> None:
         self._add_statistics(self.num_features, self.momentum, "zeros", "ones", dtype)
         self._add_affine(self.num_features, gamma_init, beta_init, dtype, self.affine)
 
@@ -110,7 +112,7 @@ class LayerNorm(_Affine):
     epsilon: float = 1e-7
     dtype: Type = float32
 
-    def _setup(self, gamma_init: Any, beta_init: Any, dtype: Type) -> None:
+    def __post_init__(self, gamma_init: Any, beta_init: Any, dtype: Type) -> None:
         self.normalized_shape = as_ints(self.normalized_shape, "normalized_shape")
         self._add_affine(self.normalized_shape, gamma_init, beta_init, dtype)
 
@@ -128,7 +130,7 @@ class GroupNorm(_Affine):
     beta_init: Any = "zeros"
     dtype: Type = float32
 
-    def _setup(self, gamma_init: Any, beta_init: Any, dtype: Type) -> None:
+    def __post_init__(self, gamma_init: Any, beta_init: Any, dtype: Type) -> None:
         channels, groups = positive(self.num_channels, "num_channels"), positive(self.num_groups, "num_groups")
         require(not channels % groups, f"channels that divide into {groups} groups, but got {channels}")
         self._add_affine(channels, gamma_init, beta_init, dtype, self.affine)

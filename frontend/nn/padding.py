@@ -13,7 +13,7 @@ class Pad(Layer):
     paddings: Any
     mode: str = "CONSTANT"
 
-    def _setup(self) -> None:
+    def __post_init__(self) -> None:
         self.mode = one_of(self.mode, ("constant", "reflect", "symmetric"), "mode").upper()
 
     def construct(self, x: Tensor) -> Tensor:
@@ -27,7 +27,7 @@ class _Pad(Layer):
     mode, value = "constant", 0
     padding: Any
 
-    def _setup(self) -> None:
+    def __post_init__(self) -> None:
         widths = as_ints(self.padding, "padding")
         self.padding = widths if isinstance(self.padding, tuple | list) else widths * 2 * self.rank
         require(len(self.padding) in range(2, 2 * self.rank + 1, 2), f"up to {self.rank} pairs of widths, not {widths}")

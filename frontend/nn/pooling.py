@@ -20,7 +20,7 @@ class _Pool(Layer):
     padding: Any
     data_format: str
 
-    def _setup(self) -> None:
+    def __post_init__(self) -> None:
         windows.explicit_padding(self.pad_mode, self.padding, self.rank)
         per_axis(self.stride, self.rank, "stride")
         is_channels_last(self.data_format)

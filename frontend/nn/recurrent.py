@@ -64,7 +64,7 @@ class _Recurrent(Layer):
 
 
 class _Step(_Recurrent):
-    def _setup(self) -> None:
+    def __post_init__(self) -> None:
         self._check_sizes()
         self.weight_ih, self.weight_hh = (
             self._new("weight_ih", self.input_size),
@@ -126,7 +126,7 @@ class _Sequence(_Recurrent):
     bidirectional: bool = False
     dtype: Type = float32
 
-    def _setup(self) -> None:
+    def __post_init__(self) -> None:
         self._check_sizes()
         require(0 <= self.dropout <= 1, f"a dropout from 0 to 1, but got {self.dropout}")
         ways = ("", "_reverse")[: 1 + bool(self.bidirectional)]

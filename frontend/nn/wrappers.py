@@ -82,7 +82,7 @@ class DynamicLossScaleUpdateCell(FixedLossScaleUpdateCell):
     scale_factor: float
     scale_window: int
 
-    def _setup(self) -> None:
+    def __post_init__(self) -> None:
         self.cur_iter = Parameter(np.array(1, I32), "current_iterator_step")
         self.last_overflow_iter = Parameter(np.array(0, I32), "last_overflow_iterator_step")
 
@@ -100,8 +100,8 @@ class TrainOneStepWithLossScaleCell(TrainOneStepCell):
 
     def __init__(self, network: Cell, optimizer: Optimizer, scale_sense: Any) -> None:
         super().__init__(network, optimizer)
-        self.loss_scaling_manager = manager = scale_sense if isinstance(scale_sense, Cell) else None
-        first = scale_sense if manager is None else np.array(scale_sense.get_loss_scale(), F32)
+        self.loss_scaling_manager = manager = None if isinstance(scale_sense, Tensor) else scale_sense
+        first = scale_sense if manager is None else np.array(manager.get_loss_scale(), F32)
         self.scale_sense = Parameter(first, "scale_sense")
 
     def set_sense_scale(self, sens: Tensor) -> None:
