@@ -78,7 +78,7 @@ def pretrained():
     tokenizer.enable_padding()  # to the longest of a batch
     net = SentenceEncoder(json.loads(Path(hf_hub_download(MODEL, "config.json")).read_bytes()))
     load_weights(net, load_file(hf_hub_download(MODEL, "model.safetensors")))
-    program = cellc.compile(net, "i32[N,L]", "i32[N,L]")
+    program = lambda *arrays: cellc.jit(net)(*map(Tensor, arrays)).asnumpy()  # noqa: E731
 
     def embed(sentences):
         batch = tokenizer.encode_batch(sentences)

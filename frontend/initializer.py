@@ -200,7 +200,10 @@ NAMED = (
     *(Zero, One, Uniform, Normal, TruncatedNormal, XavierNormal, XavierUniform, HeNormal, HeUniform),
     *(VarianceScaling, Identity, Dirac, Orthogonal, Sparse),
 )
-_BY_NAME: dict[str, Any] = {kind.__name__.lower(): kind for kind in NAMED if kind is not Sparse} | {"zeros": Zero, "ones": One}
+_BY_NAME: dict[str, Any] = {kind.__name__.lower(): kind for kind in NAMED if kind is not Sparse} | {
+    "zeros": Zero,
+    "ones": One,
+}
 
 
 def initializer(init: Any, shape: Any = None, dtype: Type = float32) -> Tensor:

@@ -161,5 +161,5 @@ def test_dropout(layer, kept, mode):
 
 
 def test_an_unsupported_option_is_named():
-    with pytest.raises(UnsupportedError, match="Conv2d supports only data_format='NCHW', but got 'NHWC'"):
-        nn.Conv2d(1, 1, 1, data_format="NHWC")
+    with pytest.raises(UnsupportedError, match="Conv2D supports only mode=1, but got 2"):
+        ops.Conv2D(1, 1, mode=2)(ops.ones((1, 1, 1, 1)), ops.ones((1, 1, 1, 1)))

@@ -19,6 +19,7 @@ from . import (
     optimizers,
     padding,
     pooling,
+    rarer_optimizers,
     recurrent,
     schedules,
     wrappers,
@@ -33,7 +34,7 @@ def _layers(module: ModuleType) -> dict[str, type[Cell]]:
 
 _FAMILIES = (
     *(activations, attention, basic, containers, convolution, images, imported, losses, mathematics, normalization),
-    *(optimizers, padding, pooling, recurrent, schedules, wrappers),
+    *(optimizers, padding, pooling, rarer_optimizers, recurrent, schedules, wrappers),
 )
 _EXTENDED = "AvgPool1d AvgPool2d AvgPool3d Dropout Dropout2d Embedding L1Loss LayerNorm LogSoftmax MaxPool2d PReLU"
 

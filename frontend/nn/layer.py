@@ -13,7 +13,12 @@ from ..origins import blaming
 from ..tensor import Tensor
 from ..trees import map_leaves
 
-_ACCEPTED = {int: (int, np.integer), float: (int, float, np.number, Tensor), bool: (int, np.bool_), str: (str,)}
+_ACCEPTED = {
+    int: ("whole numbers", (int, np.integer)),
+    float: ("a number", (int, float, np.number, Tensor)),
+    bool: ("True or False", (int, np.bool_)),
+    str: ("a string", str),
+}
 
 
 class Layer(Cell):
@@ -58,8 +63,9 @@ def _constructor(declared: list[inspect.Parameter]) -> Any:
             except TypeError as error:
                 raise ArgumentTypeError(f"was constructed wrongly: {error}.") from None
             for name, value in bound.arguments.items():
-                if not isinstance(value, _ACCEPTED.get(wanted := signature.parameters[name].annotation, object)):
-                    raise ArgumentTypeError(f"needs {wanted.__name__} for {name!r}, but got {value!r}.")
+                wanted, types = _ACCEPTED.get(signature.parameters[name].annotation, ("", object))
+                if not isinstance(value, types):
+                    raise ArgumentTypeError(f"needs {wanted} as its {name}, but got {value!r}.")
             bound.apply_defaults()
             finish = getattr(self, "__post_init__", lambda: None)
             passed = {name: bound.arguments.pop(name) for name in inspect.signature(finish).parameters}
