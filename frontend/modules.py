@@ -10,6 +10,7 @@ from ..backends.program import Program
 from . import context, dtype, initializer, nn, streams
 from .cell import Cell
 from .compile import compile
+from .dialects import functions, mint, mint_functional, numpy_math
 from .files.checkpoints import load_checkpoint, load_param_into_net, save_checkpoint
 from .files.exporting import export
 from .jit import jit
@@ -41,7 +42,7 @@ _LAYERS = _exported(nn) | metrics.CLASSES | schedules.LISTS | {"get_activation":
 _TRANSFORMS = _named(gradients.grad, gradients.value_and_grad, gradients.vjp, gradients.jvp, mapping.vmap)
 _COMPOSITE = _named(gradients.GradOperation, mapping.HyperMap, mapping.Map, mapping.MultitypeFuncGraph) | _TRANSFORMS
 _PRIMITIVE = {"Primitive": Primitive, "constexpr": constexpr}
-_FUNCTIONS = FUNCTIONS | mapping.FUNCTIONS | _TRANSFORMS
+_FUNCTIONS = FUNCTIONS | functions.FUNCTIONS | mapping.FUNCTIONS | _TRANSFORMS
 _SEEDS = _named(streams.set_seed, streams.get_seed)
 _OURS = {"compile": compile, "Program": Program, "from_dlpack": Tensor.from_dlpack}
 _FILES = _named(save_checkpoint, load_checkpoint, load_param_into_net, export, load)
@@ -58,7 +59,8 @@ _CONTENTS: dict[str, dict[str, Any]] = {
     | _TRANSFORMS
     | _named(Model)
     | _OURS
-    | {"tensor": Tensor, "from_numpy": Tensor.from_numpy},
+    | {"tensor": Tensor, "from_numpy": Tensor.from_numpy, "is_tensor": functions.is_tensor}
+    | {"bool": dtype.bool_},
     ".context": _exported(context),
     ".common": _COMMON,
     ".common.api": _JIT,
@@ -71,8 +73,16 @@ _CONTENTS: dict[str, dict[str, Any]] = {
     ".nn.layer": _LAYERS,
     **{f".nn.{name}": _LAYERS for name in ("dynamic_lr", "learning_rate_schedule", "loss", "metrics", "optim", "wrap")},
     ".nn.wrap.cell_wrapper": _LAYERS,
+    ".mint": mint.MINT,
+    ".mint.linalg": mint.LINALG,
+    ".mint.nn": {},
+    ".mint.nn.functional": mint_functional.FUNCTIONAL,
+    ".mint.special": mint.SPECIAL,
+    ".numpy": numpy_math.NUMPY,
     ".ops": CLASSES | _FUNCTIONS | _COMPOSITE | _PRIMITIVE,
     ".ops.composite": _FUNCTIONS | _COMPOSITE,
+    ".ops.function": _FUNCTIONS,
+    **{f".ops.function.{name}_func": _FUNCTIONS for name in ("array", "clip", "math", "nn", "random")},
     ".ops.functional": _FUNCTIONS,
     ".ops.operations": CLASSES,
     **{f".ops.operations.{name}_ops": CLASSES for name in ("array", "math", "nn", "_grad", "_inner", "_quant")},
@@ -101,7 +111,7 @@ def _build() -> dict[str, ModuleType]:
         vars(module).update(
             names,
             __path__=[],
-            __all__=[name for name in names if name != "compile"],
+            __all__=[name for name in names if name not in ("bool", "compile")],
             __spec__=ModuleSpec(full, None, is_package=True),
             __file__=__file__,  # which an ImportError then names
         )

@@ -40,7 +40,7 @@ def test_the_whole_message(mode):
         (lambda x: nn.Dense(4, 4)(x), ValueError, "Dense expects 4 input features"),
         (lambda x: nn.Conv2d(3, 4, 1)(x[None, None]), RuntimeError, "Conv2d expects 3 input channels"),
         (lambda x: nn.Dense(3, 4)(x.half()), TypeError, "Dense needs operands of one dtype"),
-        (lambda x: x.add(x, alpha=2), TypeError, "Add has no argument 'alpha' in cellc"),
+        (lambda x: x.add(x, scale=2), TypeError, "Add has no argument 'scale' in cellc"),
         (lambda x: P.Assign()(x[0, :1], x[:1, :1]), ValueError, "Assign cannot put"),
         (lambda x: ops.pad(x[:, :0], (1, 0), "replicate"), ValueError, "pad cannot pad axis 1"),
         (lambda x: ops.pad(x, (3, 0), "reflect"), ValueError, "pad cannot pad axis 1"),

@@ -71,7 +71,7 @@ sin = _unary("Sin sin .sin", prims.SIN, FLOATS)
 cos = _unary("Cos cos .cos", prims.COS, FLOATS)
 
 add = _binary("Add TensorAdd add tensor_add", prims.ADD, NUMBERS)
-sub = _binary("Sub sub subtract tensor_sub .__sub__", prims.SUB, NUMBERS)
+sub = _binary("Sub sub tensor_sub .__sub__", prims.SUB, NUMBERS)
 real_div = _binary("RealDiv", prims.DIV, NUMBERS)
 mod = _binary("Mod TruncateMod fmod truncate_mod .fmod", prims.REM, NUMBERS)
 power = _binary("Pow pow tensor_pow .pow .__pow__", prims.POW, NUMBERS)
@@ -106,7 +106,7 @@ def add_scaled(input: Promoted, other: Promoted, *, alpha: float = 1) -> Tensor:
     return input + (other if alpha == 1 else other * alpha)
 
 
-@operator("Sub! .sub .subtract", Sample(Random(40), Random(40), alpha=2), dtypes=NUMBERS)
+@operator("Sub! subtract .sub .subtract", Sample(Random(40), Random(40), alpha=2), dtypes=NUMBERS)
 def sub_scaled(input: Promoted, other: Promoted, *, alpha: float = 1) -> Tensor:
     return input - (other if alpha == 1 else other * alpha)
 
@@ -250,7 +250,7 @@ def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
     return as_dtype(result, input.dtype.numpy) if input.dtype.numpy in FLOATS else result
 
 
-@operator("Cast cast .to", Sample(Random(40), TYPES[F32]), dtypes=tuple(TYPES))
+@operator("Cast cast", Sample(Random(40), TYPES[F32]), dtypes=tuple(TYPES))
 def cast(input: Any, dtype: Any) -> Tensor:
     return as_dtype(input, to_numpy(dtype)) if isinstance(input, Tensor) else Tensor(input, dtype)
 

@@ -7,7 +7,7 @@ from typing import Any
 from ...ir import primitives as prims
 from ...ir.errors import ArgumentError
 from ...ir.primitives.movement import with_item
-from ...ir.types import BOOL, FLOATS, I32, I64, NUMBERS
+from ...ir.types import BOOL, FLOATS, I32, I64, NUMBERS, DType
 from ..dtype import to_numpy
 from ..tensor import Tensor, apply, as_dtype
 from .arguments import as_axis, as_int
@@ -44,7 +44,7 @@ def _log_scan(x: Tensor, axis: int) -> Tensor:
 
 
 def _running(spellings: str, run: Callable[[Tensor, int], Tensor], empty: float, dtypes: Any = NUMBERS) -> Operator:
-    @operator(spellings, Sample(X, 1, exclusive=True, reverse=True), dtypes=dtypes, wide=True)
+    @operator(spellings, Sample(X, 1, exclusive=math.isfinite(empty), reverse=True), dtypes=dtypes, wide=True)
     def body(x: Tensor, axis: Any, *, exclusive: bool = False, reverse: bool = False) -> Tensor:
         if not x.ndim:
             return reshape(body(reshape(x, 1), axis, exclusive, reverse), ())
@@ -78,18 +78,18 @@ def cumprod(input: Tensor, dim: Any, dtype: Any = None) -> Tensor:
     return scan("mul", input if dtype is None and input.dtype.numpy != BOOL else accumulated(input, dtype), dim)
 
 
-def _running_extreme(spellings: str, op: str) -> None:
+def _running_extreme(spellings: str, op: str, position_dtype: DType) -> None:
     @operator(spellings, Sample(X, axis=1), dtypes=NUMBERS)
     def body(input: Tensor, *, axis: int) -> tuple[Tensor, Tensor]:
         """The extremes so far, and the latest position of each."""
         best, line = scan(op, input, axis), input if input.ndim else reshape(input, 1)
         numbers = positions(line.shape[axis], as_axis(line, axis), line.ndim)
         latest = scan("maximum", select(equal(input, best) | isnan(input), numbers, 0), axis)
-        return best, as_dtype(reshape(latest, input.shape), I64)
+        return best, as_dtype(reshape(latest, input.shape), position_dtype)
 
 
-_running_extreme("Cummax cummax .cummax", "maximum")
-_running_extreme("Cummin cummin .cummin", "minimum")
+_running_extreme("Cummax cummax .cummax", "maximum", I64)
+_running_extreme("Cummin cummin .cummin", "minimum", I32)  # as in MindSpore
 
 
 def _neighbours(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:

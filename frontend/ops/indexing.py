@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...ir import primitives as prims
-from ...ir.errors import ArgumentTypeError, ShapeError
+from ...ir.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ...ir.primitives.movement import with_item
 from ...ir.types import I32, I64, INTEGERS
 from ..tensor import Tensor, apply, as_dtype, constant
@@ -122,8 +122,8 @@ def embedding_lookup(input_params: Tensor, input_indices: Tensor, offset: Any) -
     return select(reshape(held, held.shape + (1,) * (input_params.ndim - 1)), found, zeros((), found.dtype))
 
 
-@operator("ReverseSequence reverse_sequence", Sample(X, Random(5, dtype=I32, low=0), seq_dim=1))
-def reverse_sequence(x: Tensor, seq_lengths: Tensor, *, seq_dim: int, batch_dim: int = 0) -> Tensor:
+@operator("ReverseSequence reverse_sequence .reverse_sequence", Sample(X, Random(5, dtype=I32, low=0), seq_dim=1))
+def reverse_sequence(x: Tensor, seq_lengths: Tensor, *, seq_dim: int = 0, batch_dim: int = 0) -> Tensor:
     axis, batch = as_axis(x, seq_dim), as_axis(x, batch_dim)
     if axis == batch or seq_lengths.shape != (x.shape[batch],):
         raise ShapeError(
@@ -132,6 +132,14 @@ def reverse_sequence(x: Tensor, seq_lengths: Tensor, *, seq_dim: int, batch_dim:
     lengths = reshape(checked(seq_lengths, x.shape[axis] + 1, False), with_item([1] * x.ndim, batch, x.shape[batch]))
     steps = positions(x.shape[axis], axis, x.ndim)
     return take_along(x, broadcast_to(select(steps < lengths, lengths - 1 - steps, steps), x.shape), axis)
+
+
+@operator("InvertPermutation", Sample((2, 0, 1)))
+def invert_permutation(input_x: Any) -> tuple[int, ...]:
+    places = as_ints(input_x, "permutation")
+    if sorted(places) != list(range(len(places))):
+        raise ArgumentError(f"needs a permutation, but got {places}.")
+    return tuple(map(places.index, range(len(places))))
 
 
 @operator("UnravelIndex", Sample(Random(6, dtype=I32, low=0), (2, 3)), dtypes=(I32, I64))

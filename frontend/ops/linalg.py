@@ -29,7 +29,7 @@ from .shapes import broadcast_to, expand_dims, flip, positions, zeros
 State = TypeVar("State")
 UNROLLED = 8  # steps. More become a loop, unless that would have to be differentiated or mapped
 
-_DOMINANT: Any = 4 * np.eye(3)
+_DOMINANT: Any = 4 * np.eye(3, dtype=int)
 SQUARE, SIDES = Random(2, 3, 3, low=_DOMINANT, high=_DOMINANT + 1), Random(2, 3, 2)
 PIVOTS = Random(2, 3, dtype=I32, low=1, high=4)
 

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from ...ir import primitives as prims
+from ...ir.errors import ArgumentError
 from ...ir.types import ALL, BOOL, FLOATS, I32, I64, NUMBERS, DType
 from ..dtype import TYPES, to_numpy
 from ..tensor import Tensor, apply, as_dtype, with_gradient_of
 from .arguments import as_axes, as_axis
-from .arithmetic import equal, isnan, real_div, select, sqrt, square
+from .arithmetic import cast, equal, isnan, maximum, minimum, real_div, select, sqrt, square
 from .operator import Operator, Random, Sample, operator
 from .shapes import positions, reshape
 
@@ -53,7 +54,7 @@ def reduce_any(x: Tensor, axis: Any = (), *, keep_dims: bool = False) -> Tensor:
     return reduce("add", as_dtype(x, BOOL), axis, keep_dims)
 
 
-@operator("ReduceMean reduce_mean mean .mean", *SAMPLES, dtypes=NUMBERS, wide=True)
+@operator("ReduceMean reduce_mean mean", *SAMPLES, dtypes=NUMBERS, wide=True)
 def reduce_mean(x: Tensor, axis: Any = (), *, keep_dims: bool = False) -> Tensor:
     dtype, count = x.dtype.numpy, math.prod(x.shape[each] for each in as_axes(x, axis))
     total = reduce("add", x if dtype in FLOATS or dtype.itemsize == 8 else as_dtype(x, I64), axis, keep_dims)
@@ -76,13 +77,14 @@ def sum_of(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any 
 
 
 @operator("sum! .sum", Sample(X), Sample(X, 1))
-def sum_method(x: Tensor, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
+def sum_method(x: Tensor, axis: Any = None, dtype: Any = None, keepdims: bool = False, initial: Any = None) -> Tensor:
     if isinstance(dtype, bool):  # the order of `ops.sum`
         dtype, keepdims = None, dtype
-    return sum_of(x, axis, keepdims, dtype=dtype)
+    total = sum_of(x, axis, keepdims, dtype=dtype)
+    return total if initial is None else total + cast(initial, total.dtype)
 
 
-@operator("var .var", Sample(X, -1, 1), dtypes=FLOATS, wide=True)
+@operator("var", Sample(X, -1, 1), dtypes=FLOATS, wide=True)
 def var(input: Tensor, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
     count = math.prod(input.shape[each] for each in as_axes(input, axis))
     return reduce("add", square(input - reduce_mean(input, axis, keep_dims=True)), axis, keepdims) / max(
@@ -90,7 +92,7 @@ def var(input: Tensor, axis: Any = None, ddof: int = 0, keepdims: bool = False) 
     )
 
 
-@operator("std .std", Sample(X, 0), dtypes=FLOATS, wide=True)
+@operator("std", Sample(X, 0), dtypes=FLOATS, wide=True)
 def std(input: Tensor, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
     return sqrt(var(input, axis, ddof, keepdims))
 
@@ -110,6 +112,17 @@ def _extreme(op: str, x: Tensor, axis: Any, keep_dims: bool) -> tuple[Tensor, Te
     return as_dtype(first, I64), with_gradient_of(reshape(best, first.shape), at_the_position)
 
 
+def _limited(op: str, x: Tensor, initial: Any, where: Any) -> Tensor:
+    """x, with `initial` in place of the elements that it beats and of those that `where` leaves out."""
+    if initial is None:
+        if where is not None and where is not True:
+            raise ArgumentError("needs an `initial` value along with `where`.")
+        return x
+    start = cast(initial, x.dtype)
+    x = (maximum if op == "maximum" else minimum)(x, start)
+    return x if where is None else select(cast(where, TYPES[BOOL]), x, start)
+
+
 def _define_extreme(op: str, short: str, position_dtype: DType) -> None:
     @operator(f"Arg{short}", Sample(X), Sample(X, axis=0))
     def position(x: Tensor, *, axis: int = -1, output_type: Any = TYPES[I32]) -> Tensor:
@@ -123,24 +136,41 @@ def _define_extreme(op: str, short: str, position_dtype: DType) -> None:
     def function(input: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
         return as_dtype(_extreme(op, input, axis, keepdims)[0], position_dtype)
 
+    @operator(f".arg{short}_with_value", Sample(X, 1))
+    def position_and_value_method(input: Tensor, axis: Any = 0, keep_dims: bool = False) -> tuple[Tensor, Tensor]:
+        position, value = _extreme(op, input, axis, keep_dims)
+        return value, position
+
     @operator(short, Sample(X, 1, True))
-    def value_and_position(input: Tensor, axis: Any = None, keepdims: bool = False) -> tuple[Tensor, Tensor]:
-        position, value = _extreme(op, input, axis, keepdims)
+    def value_and_position(
+        input: Tensor, axis: Any = None, keepdims: bool = False, *, initial: Any = None, where: Any = None
+    ) -> tuple[Tensor, Tensor]:
+        position, value = _extreme(op, _limited(op, input, initial, where), axis, keepdims)
         return value, position * 0 if axis is None else position
 
-    @operator(f"a{short} .a{short}", Sample(X, 1))
-    def value(input: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
-        return reduce(op, input, axis, keepdims)
+    @operator(f"a{short} .a{short}", Sample(X, 1, initial=2))
+    def value(
+        input: Tensor, axis: Any = None, keepdims: bool = False, *, initial: Any = None, where: Any = None
+    ) -> Any:
+        return reduce(op, _limited(op, input, initial, where), axis, keepdims)
 
     @operator(f".{short}", Sample(X), Sample(X, 1), Sample(X, axis=1))
     def method(
-        input: Tensor, dim: Any = None, keepdim: bool = False, *, axis: Any = None, keepdims: bool = False
+        input: Tensor,
+        dim: Any = None,
+        keepdim: bool = False,
+        *,
+        axis: Any = None,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = None,
+        return_indices: bool = False,
     ) -> Any:
         """One axis, given by position or as `dim`, also returns the positions."""
         axes, keep = axis if dim is None else dim, keepdim or keepdims
-        if isinstance(dim, int | np.integer):
-            return value_and_position(input, dim, keep)
-        return value(input, axes, keep and axes is not None)
+        if return_indices or isinstance(dim, int | np.integer):
+            return value_and_position(input, axes, keep, initial=initial, where=where)
+        return value(input, axes, keep and axes is not None, initial=initial, where=where)
 
 
 _define_extreme("maximum", "max", I64)

@@ -164,7 +164,11 @@ def index_fill(x: Tensor, axis: Any, index: Tensor, value: Any) -> Tensor:
 
 
 def _define_for_rows(how: str) -> Operator:
-    @operator(f"Inplace{how.title()} inplace_{how}", Sample(X, Random(2, 4, 3), indices=(3, 0)), dtypes=NUMBERS)
+    @operator(
+        f"Inplace{how.title()} inplace_{how}" + " .inplace_update" * (how == "update"),
+        Sample(X, Random(2, 4, 3), indices=(3, 0)),
+        dtypes=NUMBERS,
+    )
     def body(x: Tensor, v: Tensor, *, indices: Any) -> Tensor:
         """Despite its name, it leaves x alone."""
         return _along(how, x, 0, indices if isinstance(indices, Tensor) else constant(as_ints(indices, "rows"), I64), v)
@@ -235,7 +239,9 @@ def _with_spare_row(how: str, base: Tensor, ids: Tensor, updates: Tensor) -> Ten
 def _define_segments(name: str, how: str) -> Operator:
     spellings = f"UnsortedSegment{name.title()} unsorted_segment_{name} .unsorted_segment_{name}"
 
-    @operator(spellings, Sample(X, Random(5, dtype=I32, low=-1, high=3), 4), dtypes=NUMBERS, wide=how in ("add", "mul"))
+    @operator(
+        spellings, Sample(X, Random(5, 4, dtype=I32, low=-1, high=3), 3), dtypes=NUMBERS, wide=how in ("add", "mul")
+    )
     def body(input_x: Tensor, segment_ids: Tensor, num_segments: Any) -> Tensor:
         """A negative id belongs to no segment. An empty segment's extreme is the dtype's opposite finite one."""
         dtype, (count,) = input_x.dtype.numpy, as_ints(num_segments, "number of segments")

@@ -102,7 +102,7 @@ def kthvalue(input: Tensor, k: Any, dim: Any = -1, keepdim: bool = False) -> tup
     return _ranked(input, dim, keepdim, rank)
 
 
-@operator("median .median", Sample(X, 1), dtypes=NUMBERS)
+@operator("median", Sample(X, 1), dtypes=NUMBERS)
 def median(input: Tensor, axis: Any = -1, keepdims: bool = False) -> tuple[Tensor, Tensor]:
     """The lower of two in the middle, or NaN if there is any."""
 

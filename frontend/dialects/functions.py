@@ -1,0 +1,53 @@
+"""The names in `mindspore.ops` that have no record: Python's own operations, and second names."""
+
+import math
+import operator
+from functools import partial
+from typing import Any
+
+from ..dtype import to_numpy
+from ..ops.shapes import mirror_pad
+from ..tensor import Tensor
+from ..transforms.mapping import HyperMap
+from ..trees import map_leaves
+from .dialect import Dialect, ops
+from .methods import method
+
+_ARITHMETIC = {name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "mod")}
+_ARITHMETIC |= {"div": operator.truediv}
+_OF_NUMBERS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge", "pow")}
+_OF_NUMBERS |= {"uadd": operator.pos, "usub": operator.neg, "log": math.log, "max": max, "min": min}
+
+
+def mixed_precision_cast(dst_dtype: Any, x: Any) -> Any:
+    """Casts the tensors of floats among x."""
+    return map_leaves(lambda leaf: leaf.to(dst_dtype) if is_tensor(leaf) and leaf.is_floating_point() else leaf, x)
+
+
+def is_tensor(obj: Any) -> bool:
+    return isinstance(obj, Tensor)
+
+
+FUNCTIONS = Dialect(
+    **{f"scalar_{name}": function for name, function in (_ARITHMETIC | _OF_NUMBERS).items()},
+    **{f"augassign_{name}": function for name, function in _ARITHMETIC.items()},
+    **{name: method[name] for name in ("type_as", "view_as")},
+    deepcopy=ops.identity,
+    float_power_ext=ops.float_power,
+    hyper_add=partial(HyperMap(), operator.add),
+    is_complex=lambda input: input.is_complex(),
+    is_floating_point=lambda input: input.is_floating_point(),
+    is_nonzero=lambda input: bool(input),
+    is_tensor=is_tensor,
+    list_len=len,
+    make_range=range,
+    make_tuple=lambda *items: items,
+    mirror_pad=mirror_pad,
+    mixed_precision_cast=mixed_precision_cast,
+    scalar_cast=lambda input_x, input_y: to_numpy(input_y).type(input_x).item(),
+    shape_=ops.shape,
+    shape_mul=math.prod,
+    tensor_slice=ops.slice,
+    tuple_getitem=operator.getitem,
+    tuple_len=len,
+)

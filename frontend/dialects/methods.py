@@ -1,0 +1,226 @@
+"""Tensor's methods that have no record: those with two signatures, those in place, and questions about a tensor."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ...ir.errors import ArgumentError, ArgumentTypeError
+from ...ir.primitives.checks import broadcast_dims
+from ..dtype import bfloat16, int64, is_narrowing
+from ..ops.arguments import as_axis, as_int, as_ints, one_of, unpacked
+from ..ops.indexing import brought_in_range
+from ..ops.linalg import solve_triangular
+from ..ops.spellings import publish
+from ..origins import blaming
+from ..tensor import Tensor
+from .dialect import Dialect, as_type, ops, overwritten
+
+method = Dialect(soft_shrink=ops.softshrink, reverse=ops.flip, clone=ops.identity)
+method.add(
+    allclose=lambda x, other, rtol=1e-5, atol=1e-8, equal_nan=False: bool(
+        x.isclose(other, rtol, atol, equal_nan).all()
+    ),
+    bfloat16=lambda x: ops.cast(x, bfloat16),
+    count_nonzero=lambda x, axis=(), keep_dims=False, dtype=None: ops.count_nonzero(x, axis, keep_dims, dtype or int64),
+    expand=lambda x, *size: ops.broadcast_to(x, unpacked(size)),
+    fill=lambda x, value: ops.full_like(x, value),
+    fills=lambda x, value: ops.full_like(x, value),
+    index_put=lambda x, indices, values, accumulate=False: ops.IndexPut(int(accumulate))(x, values, indices),
+    mean=lambda x, axis=None, keep_dims=False, *, dtype=None: ops.mean(as_type(x, dtype), axis, keep_dims),
+    new_empty=lambda x, size, *, dtype=None: ops.zeros(size, dtype or x.dtype),
+    new_full=lambda x, size, fill_value, *, dtype=None: ops.full(size, fill_value, dtype=dtype or x.dtype),
+    new_ones=lambda x, size, dtype=None: ops.ones(size, dtype or x.dtype),
+    new_zeros=lambda x, size, dtype=None: ops.zeros(size, dtype or x.dtype),
+    qr=lambda x, some=True: ops.qr(x, "reduced" if some else "complete"),
+    reshape_as=lambda x, other: ops.reshape(x, other.shape),
+    searchsorted=lambda x, v, side="left", sorter=None: ops.searchsorted(x, v, side=side, sorter=sorter),
+    type_as=lambda x, other: ops.cast(x, other.dtype),
+    view_as=lambda x, other: ops.reshape(x, other.shape),
+    where=lambda x, condition, y: ops.where(condition, x, y),
+)
+
+
+@method
+def to(
+    x: Tensor, *args: Any, dtype: Any = None, device: Any = None, non_blocking: bool = False, copy: bool = False
+) -> Any:
+    """To a dtype, or that of another tensor. The result is a copy, and lies where `device_target` says."""
+    for each in (*args, device):
+        if isinstance(each, str):
+            one_of(each.partition(":")[0], ("cpu", "gpu", "ascend"), "device")
+        elif not isinstance(each, bool | None):
+            dtype = each.dtype if isinstance(each, Tensor) else each
+    return ops.cast(x, dtype or x.dtype)
+
+
+@method
+def type_(x: Tensor, dtype: Any = None) -> Any:
+    return str(x.dtype) if dtype is None else x.astype(dtype)
+
+
+@method
+def sort(x: Tensor, axis: Any = -1, descending: bool = False, stable: bool = False) -> tuple[Tensor, Tensor]:
+    """Every sort is stable."""
+    return ops.sort(x, axis, descending)
+
+
+@method
+def argsort(x: Tensor, axis: Any = -1, descending: bool = False, stable: bool = False) -> Tensor:
+    """Every sort is stable."""
+    return ops.argsort(x, axis, descending)
+
+
+@method
+def median(x: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
+    """Without an axis, that of all elements, and no position."""
+    return ops.median(x.ravel())[0] if axis is None else ops.median(x, axis, keepdims)
+
+
+def _define_spread(name: str) -> None:
+    def body(
+        x: Tensor,
+        axis: Any = None,
+        ddof: int = 0,
+        keepdims: bool = False,
+        *,
+        dim: Any = (),
+        correction: int | None = None,
+        keepdim: bool | None = None,
+    ) -> Tensor:
+        """With any of the last three, the divisor is by default one less than the count."""
+        if dim != () or correction is not None or keepdim is not None:
+            axis, ddof, keepdims = axis if dim == () else dim, 1 if correction is None else correction, bool(keepdim)
+        return getattr(ops, name)(x, axis, ddof, keepdims)
+
+    method.add(**{name: body})
+
+
+_define_spread("std")
+_define_spread("var")
+
+
+@method
+def select(x: Tensor, dim: Any, index: Any) -> Tensor:
+    """Also takes `(condition, y)`, and is then `where`."""
+    if isinstance(dim, Tensor):
+        return ops.where(dim, x, index)
+    return x[(slice(None),) * as_axis(x, dim) + (as_int(index, "index"),)]
+
+
+@method
+def repeat(x: Tensor, *repeats: Any, axis: Any = ()) -> Tensor:
+    """As `tile`. With an axis, as NumPy's."""
+    return x.tile(*repeats) if axis == () else ops.repeat_interleave(x, unpacked(repeats), axis)
+
+
+@method
+def diag(x: Tensor, diagonal: int = 0) -> Tensor:
+    return ops.diag(x) if x.ndim > 2 else ops.diagonal(x, diagonal) if x.ndim == 2 else ops.diagflat(x, diagonal)
+
+
+@method
+def scatter_add(x: Tensor, dim: Any, index: Any, src: Any = None) -> Tensor:
+    """Also takes `(indices, updates)`, and is then `tensor_scatter_add`."""
+    return ops.tensor_scatter_add(x, dim, index) if src is None else ops.scatter(x, dim, index, src, reduce="add")
+
+
+@method
+def index_add(x: Tensor, dim: Any, index: Tensor, source: Any = None, *, alpha: float = 1, axis: Any = None) -> Tensor:
+    """Also takes `(indices, y, axis)`, and is then `ops.index_add`."""
+    if isinstance(dim, Tensor):
+        return ops.index_add(x, dim, index, source if axis is None else axis)
+    return ops.index_add(ops.identity(x), index, source * alpha, dim)
+
+
+@method
+def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    return x.ravel().index_put([index.ravel()], source.ravel(), accumulate).reshape(x.shape)
+
+
+@method
+def itemset(x: Tensor, *args: Any) -> Tensor:
+    """A copy with one element changed. A single number counts in the flattened tensor."""
+    if len(args) != 2 and (len(args), x.size) != (1, 1):
+        raise ArgumentError(f"needs a position and a value, but got {len(args)} arguments.")
+    place = as_ints(args[0] if len(args) == 2 else 0, "position")
+    result = x.ravel() if len(place) == 1 else x.copy()
+    result[place] = args[-1]
+    return result.reshape(x.shape)
+
+
+@method
+def resize(x: Tensor, *new_shape: Any) -> Tensor:
+    """The flattened tensor, cut or filled with zeros."""
+    shape = as_ints(unpacked(new_shape), "shape") if new_shape else x.shape
+    return ops.pad(x.ravel(), (0, math.prod(shape) - x.size)).reshape(shape)
+
+
+@method
+def choose(x: Tensor, choices: Any, mode: str = "clip") -> Tensor:
+    index, *options = broadcast_together(x, *map(Tensor, choices))
+    return ops.gather_elements(ops.stack(options), 0, brought_in_range(index, len(options), mode)[None])[0]
+
+
+def broadcast_together(*tensors: Tensor) -> list[Tensor]:
+    shape = broadcast_dims([each.ir_type for each in tensors])
+    return [ops.broadcast_to(each, shape) for each in tensors]
+
+
+@method
+def triangular_solve(
+    b: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+) -> tuple[Tensor, Tensor]:
+    return solve_triangular(A, b, not upper, transpose, unitriangular), ops.identity(A)
+
+
+for _name, _record in method.items():
+    publish(f".{_name}", _record)
+
+
+def define_in_place(name: str, compute: Callable[..., Tensor]) -> None:
+    def body(x: Tensor, *args: Any, **attrs: Any) -> Tensor:
+        with blaming(f"{name}_"):
+            result = compute(x, *args, **attrs)
+            if is_narrowing(result.dtype.numpy, x.dtype.numpy):
+                raise ArgumentTypeError(f"cannot put its result {result.ir_type} into {x.ir_type}.")
+            return overwritten(x, result)
+
+    setattr(Tensor, f"{name}_", body)
+
+
+_CHANGING = """abs add addcdiv addcmul addmm ceil clamp clip div erfinv exp fill fill_diagonal floor floor_divide
+index_add index_copy index_fill index_put lerp log masked_fill masked_scatter mul neg pow put reciprocal remainder
+round scatter scatter_add sigmoid sign sqrt sub tanh tril triu"""
+for _name in _CHANGING.split():
+    define_in_place(_name, getattr(Tensor, _name))
+define_in_place("zero", lambda x: x.fill(0))
+define_in_place("copy", lambda x, src, non_blocking=False: src.astype(x.dtype).broadcast_to(x.shape))
+
+
+def _strides(x: Tensor) -> tuple[int, ...]:
+    """In elements. Every tensor is contiguous."""
+    return tuple(math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim))
+
+
+_QUESTIONS: dict[str, Callable[..., Any]] = {
+    "is_complex": lambda x: False,
+    "is_contiguous": lambda x: True,
+    "is_floating_point": lambda x: x.dtype.numpy.kind not in "biu",
+    "is_signed": lambda x: x.dtype.numpy.kind not in "bu",
+    "ndimension": Tensor.dim,
+    "nelement": Tensor.numel,
+    "storage_offset": lambda x: 0,
+    "stride": lambda x, dim=None: list(_strides(x)) if dim is None else _strides(x)[as_axis(x, dim)],
+    "value": Tensor.snapshot,
+    "init_data": lambda x: x,  # a tensor gets its values when it is made
+}
+_PROPERTIES: dict[str, Callable[[Tensor], Any]] = {
+    "H": lambda x: x.t(),
+    "mH": lambda x: x.adjoint(),
+    "mT": lambda x: x.adjoint(),
+    "data": lambda x: x,
+    "has_init": lambda x: False,
+    "strides": lambda x: tuple(step * x.itemsize for step in _strides(x)),
+}
+for _name, _member in (_QUESTIONS | {name: property(get) for name, get in _PROPERTIES.items()}).items():
+    setattr(Tensor, _name, _member)
