@@ -3,6 +3,7 @@
 import math
 from typing import Any, ClassVar
 
+from ...ir.errors import ArgumentTypeError
 from ..forward_hooks import followed
 from ..ops import activations, losses, shapes
 from ..ops.arguments import one_of, positive
@@ -20,8 +21,8 @@ class LossBase(Layer):
     reductions = losses.REDUCTIONS
     reduction: Any = "mean"
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, one_of(value or "none", self.reductions, name) if name == "reduction" else value)
+    def __post_init__(self) -> None:
+        self.reduction = one_of("none" if self.reduction is None else self.reduction, self.reductions, "reduction")
 
     def get_loss(self, x: Tensor, weights: Any = 1.0) -> Tensor:
         return losses.reduced(x * weights, self.reduction)
@@ -225,8 +226,8 @@ class MultiClassDiceLoss(DiceLoss):
     ignore_indiex: Any = None  # sic
     activation: Any = "softmax"
 
-    def __post_init__(self, activation: Any) -> None:
-        self.activation = get_activation(activation) if isinstance(activation, str) else activation
+    def __post_init__(self) -> None:
+        self.activation = get_activation(self.activation) if isinstance(self.activation, str) else self.activation
 
     def construct(self, logits: Tensor, label: Tensor) -> Tensor:
         chances, classes, dice = (
@@ -267,6 +268,9 @@ class SampledSoftmaxLoss(LossBase):
     reduction: Any = "none"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.sampled_values, tuple | list | None):
+            raise ArgumentTypeError(f"needs a tuple as its sampled_values, not a {type(self.sampled_values).__name__}.")
         most = max(positive(self.num_sampled, "num_sampled"), positive(self.num_true, "num_true"))
         require(most <= self.num_classes, f"num_sampled and num_true of at most {self.num_classes}")
         require(self.sampled_values is None or len(self.sampled_values) == 3, "three Tensors as its sampled_values")

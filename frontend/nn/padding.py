@@ -2,6 +2,9 @@
 
 from typing import Any, ClassVar
 
+import numpy as np
+
+from ...ir.errors import ArgumentTypeError
 from ..ops import shapes
 from ..ops.arguments import as_ints, one_of
 from ..ops.neural.common import require
@@ -14,6 +17,9 @@ class Pad(Layer):
     mode: str = "CONSTANT"
 
     def __post_init__(self) -> None:
+        if not isinstance(self.paddings, tuple | list) or any(np.shape(pair) != (2,) for pair in self.paddings):
+            raise ArgumentTypeError(f"needs a pair of widths for each axis, but got {self.paddings!r}.")
+        require(len(self.paddings) <= 4, f"widths for at most 4 axes, but got {len(self.paddings)} pairs")
         self.mode = one_of(self.mode, ("constant", "reflect", "symmetric"), "mode").upper()
 
     def construct(self, x: Tensor) -> Tensor:
