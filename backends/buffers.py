@@ -29,9 +29,9 @@ def aligned_copy(array: np.ndarray) -> np.ndarray:
     return copy
 
 
-def _allocator(type: TensorType) -> Callable[[], np.ndarray]:
+def _allocator(type: TensorType, recycles: bool = True) -> Callable[[], np.ndarray]:
     shape, dtype, size = type.shape, type.dtype, type.nbytes
-    if size < RECYCLED_FROM:
+    if size < RECYCLED_FROM or not recycles:
         return partial(np.empty, shape, dtype)
     spares: deque[memoryview] = deque(maxlen=SPARES)
 
@@ -55,8 +55,8 @@ class Memory(Protocol):
         """The array itself if kernels here can use it, or else a copy that they can."""
         ...
 
-    def allocator(self, type: TensorType, /) -> Callable[[], Array]:
-        """A function that returns arrays of this type that nothing else refers to."""
+    def allocator(self, type: TensorType, /, recycles: bool = True) -> Callable[[], Array]:
+        """A function that returns arrays of this type that nothing else refers to. One that `recycles` holds spares."""
         ...
 
 

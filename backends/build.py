@@ -8,6 +8,7 @@ from ..ir.graph import Graph, Node, Value
 from ..ir.primitive import Kind
 from ..ir.primitives import CHECK_INDEX, CONST, fused_nodes
 from ..ir.printer import freeze, input_names
+from ..ir.verifier import assumptions
 from ..passes.pipeline import Observer, Pass, run_passes
 from .cpu import backend as cpu
 from .cpu.target import host
@@ -49,6 +50,7 @@ def build(
 
 
 def make_executable(graph: Graph, slots: int, target: Target, observe: Observer | None = None) -> Executable[Any]:
+    needs = assumptions(graph)
     run_passes(graph, passes_for(target), observe)
     written = _with_progress(write_kernels(graph, target))
     linked = Linker(
@@ -56,7 +58,8 @@ def make_executable(graph: Graph, slots: int, target: Target, observe: Observer 
     )
     inputs = [(name, value.type) for value, name in input_names(graph).items()]
     outputs, runtime = [value.type for value in graph.outputs], _BACKENDS[target.name].runtime()
-    return Executable(target, freeze(graph), inputs, outputs, linked.steps, linked.arena_bytes, runtime, linked.lasting)
+    plan = linked.steps, linked.arena_ends, needs
+    return Executable(target, freeze(graph), inputs, outputs, *plan, runtime, linked.lasting)
 
 
 def write_kernels(graph: Graph, target: Target) -> list[tuple[Kernel, Any, list[Value]]]:
@@ -67,7 +70,7 @@ def write_kernels(graph: Graph, target: Target) -> list[tuple[Kernel, Any, list[
         for nest in lower(node):
             code = _BACKENDS[target.name].write_kernel(nest, target)
             name, work = f"k{len(written)}_{_summary(node)}_{code.style}", (flops(nest), traffic(nest, values))
-            kernel = Kernel(name, code.source, _blamed(node).origin, number, *work)
+            kernel = Kernel(name, code.source, _blamed(node).origin, number, *work, code.sizes)
             written.append((kernel, code, [values[buffer] for buffer in code.buffers]))
     return written
 

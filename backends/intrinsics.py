@@ -72,7 +72,7 @@ def _ramp(start: Lanes, count: int, stride: int) -> Lanes:
 
 
 def _quotient(index: Lanes, by: Lanes) -> Lanes:
-    return select(index < 0, index - (by - 1), index) / by
+    return select(index < 0, index - (by - 1), index) / select(by.equals(0), 1, by)
 
 
 def _splat(x: Lanes, count: int) -> Lanes:

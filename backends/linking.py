@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from ..ir.errors import IRError
 from ..ir.graph import Graph, Node, Value
 from ..ir.interpreter import evaluate
-from ..ir.primitives import COND, CONST, CONTROL, FUSED, PREPARE, fused_nodes, regions
+from ..ir.primitives import COND, CONST, CONTROL, FUSED, MEASURE, PREPARE, fused_nodes, regions
+from ..ir.types import ALIGNMENT, sizes_given
 from ..passes.memory import arena_offset, arena_size, room
 from .buffers import Array, aligned_copy
-from .steps import Copy, Jump, Kernel, Place, Step
+from .steps import Copy, Jump, Kernel, Measure, Place, Step
 
 
 class Linker:
@@ -21,12 +23,14 @@ class Linker:
     def __init__(self, graph: Graph, slots: int, kernels: Iterable[tuple[Kernel, list[Value]]]) -> None:
         arguments, nodes = len(graph.inputs) - slots, fused_nodes(graph)
         self.steps: list[Step[Any]] = []
-        self.arena_bytes, self.lasting = 0, LastingArrays(graph, graph.inputs[arguments:])
+        self.arena_ends: list[int] = []
+        self.lasting = LastingArrays(graph, graph.inputs[arguments:])
         self._kernels: dict[Node, list[tuple[Kernel, list[Value]]]] = defaultdict(list)
         for kernel, buffers in kernels:
             self._kernels[nodes[kernel.node]].append((kernel, buffers))
         passed = [*graph.inputs[:arguments], *graph.outputs]
         self._places = {value: Place(False, 1 + number, 0) for number, value in enumerate(passed)}
+        self._known = set(sizes_given([value.type for value in graph.inputs], [value.shape for value in graph.inputs]))
         self._link(graph, 0)
 
     def _place(self, value: Value) -> Place:
@@ -34,15 +38,31 @@ class Linker:
 
     def _link(self, graph: Graph, start: int) -> None:
         end = start + arena_size(graph)
-        self.arena_bytes = max(self.arena_bytes, end)
-        for node in graph.ordered(FUSED, *CONTROL):
+        self._reach(end)
+        for node in graph.ordered(FUSED, MEASURE, *CONTROL):
             for value in node.results:
                 if (offset := arena_offset(value)) is not None:
                     self._places[value] = Place(False, 0, start + offset)
-            if node.prim is FUSED:
+            if node.prim is MEASURE:
+                self._measure(node, end)
+            elif node.prim is FUSED:
+                if unknown := node.symbols - self._known:
+                    raise IRError(f"needs the size {min(unknown)} before an input or a measure gives it.").at(
+                        node.origin
+                    )
                 self.steps += [Step(kernel, list(map(self._place, buffers))) for kernel, buffers in self._kernels[node]]
             else:
                 (self._branch if node.prim is COND else self._loop)(node, end)
+
+    def _reach(self, end: int) -> None:
+        self.arena_ends += [end] * (end not in self.arena_ends)
+
+    def _measure(self, node: Node, end: int) -> None:
+        spare = Place(False, 0, end)
+        self._reach(end + ALIGNMENT)
+        self._copy(node.operands, [self._place(node.operands[0])], [spare])
+        self.steps.append(Step(Measure(node.attrs["name"]), [spare]))
+        self._known.add(node.attrs["name"])
 
     def _enter(self, body: Graph, inputs: Sequence[Value], outputs: Iterable[Place], start: int) -> None:
         self._places.update(zip((*body.inputs, *body.outputs), (*map(self._place, inputs), *outputs), strict=True))

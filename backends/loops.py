@@ -1,5 +1,6 @@
 """Turns the body of a fused node into loop nests over scalar expressions. A device decides how to run them."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +14,7 @@ from ..ir.primitives import CONV, SCAN, SCATTER
 from ..ir.primitives.indexing import scatter_positions
 from ..ir.primitives.movement import with_item
 from ..ir.scalar import Operand, Scalar, substitute, walk
+from ..ir.sizes import typical
 from ..passes.layout import memory_order
 
 
@@ -142,7 +144,7 @@ def _scatter_nests(body: _Body, node: Node, at: At) -> list[Nest]:
     fill = _arrange(Nest(listed_vars(at), (body.store(0, at, body.element(base, at)),)))
     row_at, update_at = scatter_positions(updates.shape)
     row_shape = base.shape[: node.attrs["depth"]]
-    count = base.type.size * updates.shape[0] // updates.type.size
+    count = math.prod(row_shape)
     row = scalar.lookup(body.element(rows, row_at), count)
     target, value = (*unflatten(row, row_shape), *update_at[1:]), body.element(updates, update_at)
     if (op := node.attrs["op"]) != "set":
@@ -190,7 +192,7 @@ def _arrange(nest: Nest, first: list[Index] | None = None, keep: frozenset[Var] 
 
     def priority(var: Var) -> tuple[int, int]:
         """The loops that a reduction depends on go outside all others, so that it is computed once."""
-        return sum(var in reduction.vars for reduction in reductions), nest.stores[0].index.stride(var) or 0
+        return sum(var in reduction.vars for reduction in reductions), typical(nest.stores[0].index.stride(var) or 0)
 
     return _merge_loops(replace(nest, loops=tuple(sorted(nest.loops, key=priority, reverse=True))))
 

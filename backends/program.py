@@ -5,25 +5,31 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ..ir.errors import ArgumentError, ArgumentTypeError, DeviceError, ShapeError
 from ..ir.frozen import FrozenGraph
-from ..ir.types import TensorType
+from ..ir.sizes import Values, resolved, symbols_in
+from ..ir.types import TensorType, sizes_given
 from .buffers import Array
 from .cpu.executor import launcher as cpu_launcher
 from .cuda.executor import Launcher as cuda_launcher
 from .sharing import as_array
 from .slots import Slot
-from .steps import Executable, Kernel, Launch, Target
+from .steps import Clock, Executable, Kernel, Launch, Target
+from .varying import Varying, varies
 
 if TYPE_CHECKING:
     from ..ir.graph import Graph
 
-_LAUNCHERS: dict[str, Callable[[Executable[Any]], Launch]] = {"cpu": cpu_launcher, "cuda": cuda_launcher}
+# Each gives the launcher for one Program, whose launches for different sizes share their arenas.
+_LAUNCHERS: dict[str, Callable[[], Callable[[Executable[Any]], Launch]]] = {
+    "cpu": lambda: partial(cpu_launcher, arenas=[]),
+    "cuda": lambda: cuda_launcher,
+}
 
 
 class Model(NamedTuple):
@@ -118,11 +124,12 @@ class Program:
             wanted = ", ".join(f"{name}: {type}" for name, type in self.inputs.items())
             raise ArgumentTypeError(f"The program needs one array for each input ({wanted}), but got {len(arrays)}.")
         ready = list(map(as_array, arrays))
+        sizes = sizes_given([*self.inputs.values()], [array.shape for array in ready]) if self._varying else {}
         for (name, expected), array in zip(self.inputs.items(), ready, strict=True):
-            _check_type(name, expected, array)
+            _check_type(name, expected, array, sizes)
         return ready
 
-    def run(self, arrays: Iterable[Array], clock: Callable[[int], object] | None = None) -> list[Array]:
+    def run(self, arrays: Iterable[Array], clock: Clock = None) -> list[Array]:
         """The call itself, for contiguous arrays that are known to have the right types. See `Launch` for the clock."""
         if not self.model.updates:
             return self._run(arrays, clock)
@@ -132,13 +139,19 @@ class Program:
                 slot.write(outputs.pop())
         return outputs
 
-    def _run(self, arrays: Iterable[Array], clock: Callable[[int], object] | None) -> list[Array]:
+    def _run(self, arrays: Iterable[Array], clock: Clock) -> list[Array]:
         seen, bound = self._binding
         if seen is not Slot.latest_change:
             bound = self._bind()
+        if varying := self._varying:
+            return varying.run(list(map(self.memory.put, arrays)), bound, clock)
         outputs = [allocate() for allocate in self._allocators]
         self._launch((*map(self.memory.put, arrays), *outputs), bound, clock)
         return outputs
+
+    @cached_property
+    def _varying(self) -> Varying | None:
+        return Varying(self.executable, _LAUNCHERS[self.target]()) if varies(self.executable) else None
 
     @cached_property
     def _allocators(self) -> list[Callable[[], Array]]:
@@ -146,7 +159,7 @@ class Program:
 
     @cached_property
     def _launch(self) -> Launch:
-        return _LAUNCHERS[self.target](self.executable)
+        return _LAUNCHERS[self.target]()(self.executable)
 
     @cached_property
     def _obstacle(self) -> str:
@@ -158,7 +171,7 @@ class Program:
             if self._obstacle:
                 raise DeviceError(f"This program cannot run here: {self._obstacle}.", "Compile it without `arch`.")
             for (name, expected), slot in zip(self.executable.inputs[len(self.inputs) :], slots, strict=True):
-                _check_type(name, expected, slot.array)
+                _check_type(name, expected, slot.array, {})
             sources = self.executable.lasting([slot.array for slot in slots])
             self._placed = placed = {
                 id(each): self._placed.get(id(each)) or (each, self.memory.put(each))
@@ -172,9 +185,17 @@ class Program:
         return bound
 
 
-def _check_type(name: str, expected: TensorType, array: Array) -> None:
+def _has_empty_symbol(type: TensorType, sizes: Values) -> bool:
+    return any(sizes.get(name) == 0 for name in symbols_in(type))
+
+
+def _check_type(name: str, expected: TensorType, array: Array, sizes: Values) -> None:
     if array.dtype != expected.dtype:
         raise ArgumentTypeError(f"The program was compiled for {name}: {expected}, but got the dtype {array.dtype}.")
-    if array.shape != expected.dims:
+    if array.shape != (resolved(expected.shape, sizes) if sizes else expected.shape) or (
+        sizes and _has_empty_symbol(expected, sizes)
+    ):
         found = TensorType(array.dtype, array.shape)
-        raise ShapeError(f"The program was compiled for {name}: {expected}, but got {found}.")
+        given = " and ".join(f"{each} is {sizes[each]}" for each in sorted(symbols_in(expected) & sizes.keys()))
+        hint = f"Here {given}. A symbol has one value in a call, of 1 or more." * bool(given)
+        raise ShapeError(f"The program was compiled for {name}: {expected}, but got {found}.", hint)

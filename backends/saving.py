@@ -16,8 +16,10 @@ from typing import Any
 
 import numpy as np
 
+from ..ir.conditions import Condition
 from ..ir.errors import DeviceError, Origin
 from ..ir.frozen import FrozenGraph
+from ..ir.sizes import Size, parse_sizes
 from ..ir.types import TensorType
 from .buffers import aligned_copy
 from .cache import release
@@ -31,13 +33,13 @@ from .cuda import target as cuda
 from .files import replacing
 from .program import Model, Program
 from .slots import Slot
-from .steps import Copy, Executable, Jump, Place, Step, Target
+from .steps import Copy, Executable, Jump, Measure, Place, Step, Target
 from .targets import find_target
 
 _RECORDS: dict[str, Any] = {
     f"{kind.__module__}.{kind.__name__}": kind
     for kind in (
-        *(Copy, FrozenGraph, Jump, Origin, Place, Step, TensorType),
+        *(Condition, Copy, FrozenGraph, Jump, Measure, Origin, Place, Step, TensorType),
         *(cpu.Target, cpu_executor.CpuKernel, cpu_executor.Runtime, objects.Object),
         *(cuda.Target, cuda_executor.CudaKernel, binaries.Binary, cublas.Gemm, cublas.Matrix),
     )
@@ -152,6 +154,8 @@ def _encode(value: Any, blocks: Blocks) -> Any:
             return {type(value).__name__: blocks.add(value)}
         case np.dtype():
             return {"dtype": value.name}
+        case Size():
+            return {"size": str(value)}
         case device.Device():
             return {"device": None}
         case dict():
@@ -173,6 +177,8 @@ def _decode(value: Any, blocks: StoredBlocks, device_id: int) -> Any:
             return blocks.bytes(content)
         case "dtype":
             return np.dtype(content)
+        case "size":
+            return parse_sizes(content)[0]
         case "device":
             return device.gpu(device_id)
         case "dict":

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ..ir.graph import Value
 from ..ir.index import trips
 from ..ir.scalar import walk
+from ..ir.sizes import minimum
 from .loops import Nest
 
 
@@ -22,4 +23,4 @@ def traffic(nest: Nest, buffers: Sequence[Value]) -> int:
     for each in walk(nest.stores):
         if each.op in ("load", "store"):
             touched[each.op, each.detail] += trips(each.vars) * each.dtype.itemsize
-    return sum(min(size, buffers[number].type.nbytes) for (_, number), size in touched.items())
+    return sum(minimum(size, buffers[number].type.nbytes) for (_, number), size in touched.items())

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 
 from ..ir.index import Atom, Div, Index, Lookup, Mod, Var, vars_of
 from ..ir.scalar import Scalar, value_of, walk
+from ..ir.sizes import Size
 from ..ir.types import BOOL, F16, F32, DType, short_name
 
 
@@ -31,6 +32,7 @@ class Writer(ABC):
         self.names: ChainMap[Scalar, str] = ChainMap()
         self.lanes: ChainMap[Var, int] = ChainMap()  # of each variable in scope: a vector covers that many steps
         self.buffers: dict[int, str] = {}  # by their number in the nest, in the order of the kernel's arguments
+        self.sizes: list[int] = []  # those that are known only at run time, which the kernel is passed
         self.prologue: list[str] = []
         self.definitions: list[str] = []  # outside the function
         self._serial = itertools.count()
@@ -108,10 +110,10 @@ class Writer(ABC):
             case "position":
                 return self.assign(self.vector(each.index))
             case "within":
-                var = self.vector_var(each.vars)
+                var, size = self.vector_var(each.vars), self.size(each.detail)
                 if var and each.index.stride(var) == 1:
-                    return self.assign(f"run_within({self.index(each.index)}, {self.lanes[var]}, {each.detail})")
-                return self.assign(f"within({self.vector(each.index)}, {each.detail})")
+                    return self.assign(f"run_within({self.index(each.index)}, {self.lanes[var]}, {size})")
+                return self.assign(f"within({self.vector(each.index)}, {size})")
             case "cast" if {each.dtype, each.args[0].dtype} == {F16, F32} and self.converts_half:
                 return self.assign(f"convert_half_natively({args[0]})")
             case "cast":
@@ -124,9 +126,16 @@ class Writer(ABC):
                 args.insert(0, self.fault())
         return self.assign(f"{each.op}({', '.join(args)})")
 
+    def size(self, size: int) -> str:
+        """A literal, or the name of an argument."""
+        if not isinstance(size, Size):
+            return str(size)
+        self.sizes += [size] * (size not in self.sizes)
+        return f"size{self.sizes.index(size)}"
+
     def index(self, index: Index) -> str:
         """The index of the first lane, as a plain integer."""
-        return index.format(self.atom)
+        return index.format(self.atom, self.size)
 
     def atom(self, atom: Atom) -> str:
         return f"first({self.names[atom.value]})" if isinstance(atom, Lookup) else ""
@@ -134,7 +143,9 @@ class Writer(ABC):
     def vector(self, index: Index) -> str:
         """The index of every lane."""
         var = self.vector_var(index.vars)
-        uneven = {atom: c for atom, c in index.terms.items() if var in vars_of(atom) and atom != var}
+        uneven = {
+            atom: c for atom, c in index.terms.items() if var in vars_of(atom) and (atom != var or isinstance(c, Size))
+        }
         even = index - Index(0, uneven)
         stride = var and even.stride(var)
         text = (
@@ -142,9 +153,11 @@ class Writer(ABC):
         )
         for atom, c in uneven.items():
             if isinstance(atom, Div | Mod):
-                part = f"{'quotient' if isinstance(atom, Div) else 'modulo'}({self.vector(atom.inner)}, {atom.by})"
+                function = "quotient" if isinstance(atom, Div) else "modulo"
+                part = f"{function}({self.vector(atom.inner)}, {self.size(atom.by)})"
+            elif isinstance(atom, Var):
+                part = self.vector(Index(0, {atom: 1}))
             else:
-                assert isinstance(atom, Lookup)
                 part = self.names[atom.value]
-            text = f"add({text}, {part if c == 1 else f'mul({part}, {c})'})"
+            text = f"add({text}, {part if c == 1 else f'mul({part}, {self.size(c)})'})"
         return text

@@ -47,8 +47,17 @@ class Cell(Versioned):
         if settings["mode"] != GRAPH_MODE:
             return _without_parameters(self.construct(*args, **kwargs))
         if compiled is None:
-            compiled = vars(self)["_compiled"] = Compiled(MethodType(Cell.__call__, self))
+            compiled = vars(self)["_compiled"] = Compiled(
+                MethodType(Cell.__call__, self), declared=self.get_inputs() or ()
+            )
         return compiled.run(args, kwargs)
+
+    def set_inputs(self, *inputs: Any) -> None:
+        """Declare the arguments. Where a Tensor has None in its shape, one compiled graph serves every size."""
+        vars(self).update(_declared=inputs, _compiled=None)
+
+    def get_inputs(self) -> tuple[Any, ...] | None:
+        return vars(self).get("_declared")
 
     def _traced_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         trace = active_trace()

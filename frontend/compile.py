@@ -1,6 +1,7 @@
 """`cellc.compile`: a Cell or a function, as one Program."""
 
 import inspect
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,8 @@ from ..backends.program import Program
 from ..backends.sharing import is_on_gpu
 from ..backends.targets import find_target
 from ..ir.errors import ArgumentError, ArgumentTypeError, UnsupportedError
-from ..ir.types import TensorType, parse_type
+from ..ir.sizes import is_measured, symbol, symbols_in, typical
+from ..ir.types import TensorType, parse_type, sizes_given
 from ..passes.pipeline import Observer, Pass, named
 from .context import settings
 from .jit import graph_saver, trace_call
@@ -30,7 +32,7 @@ def compile(
     passes: Sequence[Pass] = (),
     observe: Observer | None = None,
 ) -> Program:
-    """Trace for inputs like these: arrays, Tensors or types such as "f32[1,3,224,224]".
+    """Trace for inputs like these: arrays, Tensors or types such as "f32[N,3,224,224]", where N may vary.
 
     The Program follows later changes to Parameters' values. All other Python state is fixed as it is now.
     `target` is "cpu" or "cuda", and `arch` a kind of it, such as "x86-64-v3" or "sm_90": by default, this machine's.
@@ -49,13 +51,24 @@ def trace_whole(function: Callable[..., Any], example_inputs: Sequence[Any]) -> 
     if not callable(function) or inspect.isclass(function):
         raise ArgumentTypeError(f"needs a Cell instance or a function, but got {function!r}.")
     trace = Trace(run_part=None)
+    types = _with_symbols(list(map(_input_type, example_inputs or getattr(function, "get_inputs", tuple)() or ())))
     # Only the type of an argument is ever read.
-    blanks = [np.broadcast_to(np.zeros((), type.dtype), type.shape) for type in map(_input_type, example_inputs)]
-    arguments = list(map(trace.add_argument, map(untracked, blanks), argument_names(function, len(blanks))))
+    blanks = [np.broadcast_to(np.zeros((), type.dtype), list(map(typical, type.shape))) for type in types]
+    arguments = list(map(trace.add_argument, map(untracked, blanks), argument_names(function, len(blanks)), types))
     result = trace_call(trace, function, arguments, {})
     with trace.active():
         outputs = [_output(leaf) for leaf in leaves(result) if leaf is not None]
     return trace.finish(outputs), len(outputs) == 1 and not isinstance(result, tuple | list | dict)
+
+
+def _with_symbols(types: list[TensorType]) -> list[TensorType]:
+    """Each size that a placeholder leaves open gets a symbol of its own."""
+    given = sizes_given(types, [type.shape for type in types]).keys()
+    if wrong := [name for name in sorted(symbols_in(types)) if name not in given or is_measured(name)]:
+        hint = "A symbol is a whole dimension of some input, and does not start with an underscore."
+        raise ArgumentError(f"cannot tell the size {wrong[0]} from the inputs.", hint)
+    fresh = (symbol(f"N{number}") for number in itertools.count() if f"N{number}" not in given)
+    return [type._replace(shape=tuple(next(fresh) if size == -1 else size for size in type.shape)) for type in types]
 
 
 def _input_type(example: Any) -> TensorType:

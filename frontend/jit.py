@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import MethodType
@@ -18,7 +18,7 @@ from ..backends.build import build
 from ..backends.files import write_atomically
 from ..backends.program import Program
 from ..backends.slots import SharedSlot
-from ..ir.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from ..ir.errors import ArgumentError, ArgumentTypeError, SizeError, UnsupportedError
 from ..ir.graph import Graph
 from ..ir.interpreter import interpret
 from ..ir.printer import to_file_text
@@ -30,12 +30,15 @@ from .logs import log
 from .numbers import Number
 from .origins import user_origin
 from .parameter import Parameter
-from .signature import PLAIN_VALUES, StandIns, describe, in_words
+from .signature import PLAIN_VALUES, StandIns, Types, describe, in_words, variable_types
+from .symbols import as_number
 from .tensor import Tensor, active_trace, array_of, untracked
 from .trace import Trace, Traced, slot_of
 from .trees import leaves, map_leaves
 
 MAX_SIGNATURES = 256  # of one function; beyond that, the oldest is compiled again when it is next needed
+MAX_VARIANTS = 4  # of a program for variable sizes, each for other outcomes of its decisions on them
+_REFUSED = object()
 
 
 @dataclass(frozen=True)
@@ -52,11 +55,13 @@ class Compiled:
     """A function that runs as a compiled graph, whatever the mode.
 
     One that is `general`, such as an operator, meets many Parameters and numbers, and specializes on them less.
+    `declared` has a Tensor for each argument, whose shape may leave sizes open.
     """
 
-    def __init__(self, function: Callable[..., Any], general: bool = False) -> None:
+    def __init__(self, function: Callable[..., Any], general: bool = False, declared: Sequence[Any] = ()) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.function, self.general = function, general
+        self.function, self.general, self.declared = function, general, declared
+        self._needs_numbers = False  # for its arguments' sizes
         self._entries: dict[Hashable, _Entry] = {}
         self._programs: dict[Hashable, Program] = {}  # a new trace often gives a graph that is compiled already
 
@@ -66,7 +71,7 @@ class Compiled:
             return self
         methods = vars(instance).setdefault("_compiled_methods", _Uncopied())
         if self not in methods or methods[self].function.__self__ is not instance:
-            methods[self] = Compiled(MethodType(self.function, instance))
+            methods[self] = Compiled(MethodType(self.function, instance), declared=self.declared)
         return methods[self]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -76,23 +81,43 @@ class Compiled:
         return self.run(args, kwargs)
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        key: list[Hashable] = [id(Placement.gpu), *kwargs]
+        """A program for variable sizes may refuse some, before it has changed anything. Then the next way is tried."""
+        if self.declared and (types := variable_types(self.declared, args)):
+            for variant in range(MAX_VARIANTS):
+                if not self._needs_numbers and (result := self._run(args, kwargs, types, variant)) is not _REFUSED:
+                    return result
+        if (result := self._run(args, kwargs, {}, 0)) is _REFUSED:
+            return run_once(lambda: self.function(*args, **kwargs))
+        return result
+
+    def _signature(self, args: tuple[Any, ...], kwargs: dict[str, Any], types: Types, variant: int) -> Any:
+        key: list[Hashable] = [(id(Placement.gpu), variant), *kwargs]
         found: dict[int, Tensor] = {}
-        describe((*args, *kwargs.values()) if kwargs else args, key, found, not self.general)
-        entry = self._entries.get(signature := tuple(key))
+        describe((*args, *kwargs.values()) if kwargs else args, key, found, not self.general, types)
+        return tuple(key), found
+
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any], types: Types, variant: int) -> Any:
+        signature, found = self._signature(args, kwargs, types, variant)
+        entry = self._entries.get(signature)
         if entry is None or not entry.guards.hold():
             if self._entries and not self.general:
                 reason = _why_again(entry, signature, next(reversed(self._entries)))
                 log.info("Tracing %s again, because %s (%s)", function_name(self.function), reason, user_origin().place)
             self._entries.pop(signature, None)
-            trace, result = self._trace(args, kwargs)
+            trace, result = self._trace(args, kwargs, types)
+            if trace.fixed_because:
+                log.info("Compiling %s for each shape, because %s", function_name(self.function), trace.fixed_because)
+                self._needs_numbers, (signature, _) = True, self._signature(args, kwargs, {}, 0)
             if not trace.reusable:
                 return _finish_by_parts(trace, result)
             entry = _remember(self._entries, signature, self._entry(trace, result))
         if entry.shared or entry.written:
             _refuse_shared_targets(entry, list(found.values()))
         memory = entry.program.memory
-        outputs = entry.program.run([tensor._read(memory) for tensor in found.values()])
+        try:
+            outputs = entry.program.run([tensor._read(memory) for tensor in found.values()])
+        except SizeError:
+            return _REFUSED
         for number in reversed(entry.written):
             slot_of(list(found.values())[number]).write(outputs.pop())
         if entry.template is Tensor:
@@ -103,9 +128,9 @@ class Compiled:
             entry.template,
         )
 
-    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Trace, Any]:
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], types: Types) -> tuple[Trace, Any]:
         trace = Trace(self.run_part)
-        arguments = StandIns(trace, self.function, args, kwargs, not self.general)
+        arguments = StandIns(trace, self.function, args, kwargs, not self.general, types)
         result = trace_call(trace, self.function, arguments.args, arguments.kwargs)
         if arguments.write_back() or not trace.guards.hold():
             trace.needs_python("it changes Python state")
@@ -150,7 +175,8 @@ def trace_call(trace: Trace, function: Callable[..., Any], args: Any, kwargs: An
     trace.watcher.watch_call(function)
     with trace.active():
         return map_leaves(
-            lambda leaf: leaf.snapshot() if isinstance(leaf, Tensor) else leaf, callee(function)(*args, **kwargs)
+            lambda leaf: leaf.snapshot() if isinstance(leaf, Tensor) else as_number(leaf),
+            callee(function)(*args, **kwargs),
         )
 
 
@@ -165,7 +191,7 @@ def _why_again(entry: _Entry | None, signature: Any, latest: Any) -> str:
     if entry:
         return f"{' and '.join(dict.fromkeys(itertools.islice(entry.guards.changes(), 3)))} changed"
     if signature[0] != latest[0]:
-        return "the device changed"
+        return "the device changed" if signature[0][0] != latest[0][0] else "it had decided otherwise on a size"
     return f"its arguments went from ({in_words(latest[1:])}) to ({in_words(signature[1:])})"
 
 
@@ -235,7 +261,7 @@ def function_name(function: Callable[..., Any]) -> str:
 
 
 def graph_saver(function: Callable[..., Any]) -> Observer | None:
-    """If the context asks for it, writes each stage to a file such as `Net_0.03_fold_tiles.ir`."""
+    """If the context asks for it, writes each stage to a file such as `Net_0.04_fold_tiles.ir`."""
     if not settings["save_graphs"]:
         return None
     folder, name = Path(settings["save_graphs_path"]), re.sub(r"\W", "_", function_name(function))[:80]
@@ -254,8 +280,13 @@ def graph_saver(function: Callable[..., Any]) -> Observer | None:
 
 
 def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
-    """Compile a function or a method, as `@jit` or `@jit()`. The options choose among MindSpore's own compilers."""
+    """Compile a function or a method, as `@jit` or `@jit()`.
+
+    `input_signature` is like `Cell.set_inputs`. The other options choose among MindSpore's own compilers.
+    """
     known = {"backend", "capture_mode", "compile_once", "dynamic", "fullgraph", "hash_args", "input_signature"}
     if unknown := options.keys() - known - {"jit_config", "jit_level", "mode"}:
         raise TypeError(f"jit has no option {min(unknown)!r}.")
-    return Compiled if function is None else Compiled(function)
+    declared = options.get("input_signature", ())
+    make = functools.partial(Compiled, declared=[declared] if isinstance(declared, Tensor) else declared or ())
+    return make if function is None else make(function)

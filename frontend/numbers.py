@@ -4,7 +4,7 @@ import operator
 from typing import Any
 
 from ..ir.types import F64, I64
-from .tensor import Tensor, active_trace, as_dtype, wrap
+from .tensor import Tensor, Variable, active_trace, as_dtype, wrap
 
 
 class Number(Tensor):
@@ -21,6 +21,10 @@ class Number(Tensor):
     def snapshot(self) -> Tensor:
         return Number.of(super().snapshot())
 
+    def __bool__(self) -> bool:
+        """A comparison of run-time sizes has its own way to `decide`."""
+        return vars(self).get("decide", super().__bool__)()
+
     def __hash__(self) -> int:
         return hash(self.item())
 
@@ -32,6 +36,7 @@ def plain(value: Any) -> Any:
 
 def _define(name: str) -> None:
     def method(self: Number, *others: Any) -> Any:
+        others = tuple(other.number() if isinstance(other, Variable) else other for other in others)
         if not all(isinstance(other, Tensor | int | float) for other in others):
             function = getattr(operator, name, None)  # it has no reflected ones
             return (

@@ -2,7 +2,7 @@
 
 import inspect
 import zlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy as shallow_copy
 from dataclasses import dataclass
 from functools import partial
@@ -10,13 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.types import TensorType
+from ..ir.errors import ArgumentError, ArgumentTypeError, ShapeError
+from ..ir.sizes import symbol
+from ..ir.types import TensorType, sizes_given
 from .dtype import Type
 from .guards import items_of, same_items
+from .origins import user_origin
 from .parameter import Parameter
 from .tensor import Tensor, array_of, untracked
 from .trace import Trace
-from .trees import is_mapping, is_sequence, map_items
+from .trees import is_mapping, is_sequence, leaves, map_items
+
+Types = Mapping[int, TensorType]
+"""Those of the arguments whose sizes may vary, by id."""
 
 PLAIN_VALUES = (bool, int, float, str, bytes, type(None), type(...), np.generic, Type)
 
@@ -34,7 +40,7 @@ class _Identity:
         return isinstance(other, _Identity) and other.target is self.target
 
 
-def describe(values: Any, key: list[Hashable], tensors: dict[int, Tensor], weights: bool) -> None:
+def describe(values: Any, key: list[Hashable], tensors: dict[int, Tensor], weights: bool, types: Types) -> None:
     """Add each of `values` to a signature, and collect the distinct tensors that become the graph's arguments.
 
     With `weights`, a Parameter is not among them: the graph is compiled for that very one.
@@ -45,21 +51,49 @@ def describe(values: Any, key: list[Hashable], tensors: dict[int, Tensor], weigh
                 key.append(list(tensors).index(id(value)))
             else:
                 tensors[id(value)], data = value, value._data
-                key += (type(value), data.dtype, data.shape)
+                key += (type(value), data.dtype, types.get(id(value), data).shape)
         elif isinstance(value, PLAIN_VALUES):  # 1, 1.0 and True differ, as do 0.0 and -0.0
             key += (type(value), repr(value) if isinstance(value, float | np.generic) else value)
         elif is_sequence(value):
             key += (type(value), len(value))
-            describe(value, key, tensors, weights)
+            describe(value, key, tensors, weights, types)
         elif is_mapping(value):
             key += (type(value), tuple(value))
-            describe(value.values(), key, tensors, weights)
+            describe(value.values(), key, tensors, weights, types)
         elif isinstance(value, np.ndarray):
             key += (np.ndarray, value.dtype, value.shape, value.tobytes())
         elif isinstance(value, slice):
             key += (slice, repr(value))
         else:
             key.append(_Identity(value))
+
+
+def variable_types(declared: Sequence[Any], args: Sequence[Any]) -> Types:
+    """For what `set_inputs` was given. Open sizes on one axis that are equal in this call get one symbol."""
+    names: dict[tuple[int, int], int] = {}
+    types = {}
+    if len(declared) != len(args):
+        raise ArgumentError(f"set_inputs declared {len(declared)} inputs, but the call has {len(args)}.").at(
+            user_origin()
+        )
+    for wanted, given in zip(leaves(declared), leaves(args), strict=False):
+        if not isinstance(wanted, Tensor) or not isinstance(given, Tensor):
+            continue
+        axes = list(enumerate(zip(wanted.shape, given.shape, strict=False)))
+        if (
+            wanted.dtype != given.dtype
+            or wanted.ndim != given.ndim
+            or any(n not in (-1, size) for _, (n, size) in axes)
+        ):
+            kind = ShapeError if wanted.dtype == given.dtype else ArgumentTypeError
+            raise kind(f"set_inputs declared {wanted.ir_type}, but the call has {given.ir_type}.").at(user_origin())
+        if -1 in wanted.shape and type(given) is Tensor:
+            shape = [
+                names.setdefault((axis, size), symbol(f"N{len(names)}")) if n == -1 and size else size
+                for axis, (n, size) in axes
+            ]
+            types[id(given)] = TensorType(given.ir_type.dtype, tuple(shape))
+    return types
 
 
 def in_words(key: Sequence[Any]) -> str:
@@ -91,8 +125,10 @@ def _stand_in(tensor: Tensor) -> Tensor:
 class StandIns:
     """The arguments, with the tensors that `describe` collects made inputs of the graph, in its order."""
 
-    def __init__(self, trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any, weights: bool) -> None:
-        self._trace, self._weights = trace, weights
+    def __init__(
+        self, trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any, weights: bool, types: Types
+    ) -> None:
+        self._trace, self._weights, self._types = trace, weights, types
         self._entered: dict[int, Any] = {}  # by the id of the caller's object
         self._originals: dict[int, Any] = {}  # by the id of its stand-in
         self._copies: list[tuple[Any, tuple[Any, ...]]] = []  # each container's, with the items that it started with
@@ -106,7 +142,8 @@ class StandIns:
             entered = map_items(partial(self._enter, name), value)
             self._copies.append((entered, items_of(entered)))
         elif _is_argument(value, self._weights):
-            entered = self._trace.add_argument(_stand_in(value), name)
+            entered = self._trace.add_argument(_stand_in(value), name, type := self._types.get(id(value)))
+            self._trace.symbols.examples |= sizes_given([type], [value.shape]) if type else {}
         else:
             self._trace.watcher.watch(entered := value)
         self._entered[id(value)], self._originals[id(entered)] = entered, value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, cast
 
@@ -12,12 +13,13 @@ from ..backends.buffers import HOST, Array, Memory
 from ..backends.cuda.device import DeviceArray
 from ..ir.errors import ArgumentTypeError, ShapeError, TraceError, UnsupportedError
 from ..ir.primitive import Primitive, bind, recorder
-from ..ir.primitives import CAST, WITH_GRADIENT
+from ..ir.primitives import CAST, CONCAT, RESHAPE, WITH_GRADIENT
 from ..ir.primitives.elementwise import convert
 from ..ir.types import BOOL, F32, I64, DType, Shape, TensorType
 from .context import Placement
 from .dtype import BF16, TYPES, Type, to_numpy
 from .origins import blaming, running_operator, user_origin
+from .trees import leaves
 
 if TYPE_CHECKING:
     from ..ir.graph import Value
@@ -26,6 +28,13 @@ if TYPE_CHECKING:
 
 def active_trace() -> Trace | None:
     return cast("Trace | None", recorder.get())
+
+
+class Variable:
+    """A size that is known only at run time, as `Tensor.shape` gives it in a trace. See `symbols`."""
+
+    def number(self) -> Any:
+        raise NotImplementedError
 
 
 class Tensor:
@@ -39,9 +48,13 @@ class Tensor:
                 source = input_data.snapshot() if active_trace() or type(input_data) is not Tensor else input_data
                 self._adopt((source if target is None else converted(source, target))._data)
             elif input_data is None and shape is not None:
+                dtype_or_default = F32 if target is None else target
                 if init is None:
-                    raise UnsupportedError("needs data or `init`: a placeholder with only a shape is not supported.")
-                self._adopt(_placed(np.array(init.generate(tuple(shape)), F32 if target is None else target)))
+                    self._data = _placeholder(dtype_or_default, shape)
+                else:
+                    self._adopt(_placed(np.array(init.generate(tuple(shape)), dtype_or_default)))
+            elif _has_variables(input_data):
+                self._adopt(constant(input_data, I64 if target is None else target)._data)
             else:
                 self._adopt(_placed(_to_array(input_data, target)))
 
@@ -93,6 +106,9 @@ class Tensor:
 
     @property
     def shape(self) -> Shape:
+        trace = active_trace()
+        if trace and trace.symbols.in_use:
+            return tuple(map(trace.symbols.outer, self.ir_type.shape))
         return self._data.shape
 
     @property
@@ -105,7 +121,7 @@ class Tensor:
 
     @property
     def size(self) -> int:
-        return self.ir_type.size
+        return math.prod(self.shape)
 
     @property
     def itemsize(self) -> int:
@@ -113,10 +129,13 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
-        return self.ir_type.nbytes
+        return self.size * self.itemsize
 
     @property
     def ir_type(self) -> TensorType:
+        trace = active_trace()
+        if trace and id(self) in trace.inputs:  # the graph may serve more shapes than its array's
+            return trace.inputs[id(self)][1].type
         return TensorType(self._data.dtype, self._data.shape)
 
     @property
@@ -202,6 +221,8 @@ class Tensor:
         return format(self.item(), spec) if spec else str(self)
 
     def __repr__(self) -> str:
+        if isinstance(self._data, TensorType):
+            return f"Tensor(shape={list(self.shape)}, dtype={self.dtype}, value= <none>)"
         if not isinstance(self._data, Array) and not active_trace():
             return f"Tensor(shape={list(self.shape)}, dtype={self.dtype}, value= <left over from a trace>)"
         text = _format_values(self.asnumpy())
@@ -217,7 +238,7 @@ class Tensor:
 
         __invert__ = __abs__ = __neg__
         __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
-        __floordiv__ = __pow__ = __rpow__ = __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __add__
+        __floordiv__ = __mod__ = __pow__ = __rpow__ = __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __add__
 
 
 def wrap(data: Array | Value) -> Tensor:
@@ -240,7 +261,17 @@ def array_of(tensor: Tensor) -> Array:
     return data
 
 
+def _placeholder(dtype: DType, shape: Any) -> Any:
+    """A type without values, for `set_inputs`. As in MindSpore, a size that may vary is -1."""
+    if not isinstance(shape, tuple | list) or not all(n is None or (type(n) is int and n >= -1) for n in shape):
+        raise ArgumentTypeError(f"needs a list of sizes or None as its shape, but got {shape!r}.")
+    return TensorType(dtype, tuple(-1 if size is None else size for size in shape))
+
+
 def escaped(tensor: Tensor) -> TraceError:
+    if isinstance(tensor._data, TensorType):
+        message = "A Tensor that was made with a shape alone has no values."
+        return TraceError(message, "It is for set_inputs. Give it data, or `init`.").at(user_origin())
     origin = cast("Value", tensor._data).node.origin
     subject = "got a tensor that" if running_operator.get() else "This tensor"
     message = f"{subject} was left over from compiling {origin.function} ({origin.place}), and has no value."
@@ -287,7 +318,17 @@ def _placed(array: np.ndarray) -> Array:
 
 def constant(value: Any, dtype: DType) -> Tensor:
     """Numbers that do not fit wrap around, as in a cast."""
-    return wrap(_to_array(value, dtype))
+    if not _has_variables(value):
+        return wrap(_to_array(value, dtype))
+    if isinstance(value, Variable):
+        return as_dtype(Tensor(value.number()), dtype)
+    parts = [constant(each, dtype) for each in value]
+    return apply(CONCAT, *(apply(RESHAPE, part, shape=(1, *part.shape)) for part in parts), axis=0)
+
+
+def _has_variables(value: Any) -> bool:
+    trace = active_trace()
+    return bool(trace and trace.symbols.in_use) and any(isinstance(leaf, Variable) for leaf in leaves(value))
 
 
 def _to_array(data: Any, dtype: DType | None) -> np.ndarray:

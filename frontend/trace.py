@@ -24,11 +24,13 @@ from ..ir.graph import INPUT, Graph, Node, Value, extract
 from ..ir.interpreter import interpret
 from ..ir.primitive import Primitive, recorder
 from ..ir.primitives import CONST, WITH_GRADIENT
+from ..ir.sizes import symbols_in
 from ..ir.types import TensorType
 from ..passes.gradients import OwnRule
 from .logs import log
 from .origins import running_operator, user_origin
 from .parameter import Parameter
+from .symbols import Symbols
 from .tensor import Tensor, active_trace, array_of, escaped, wrap
 from .watcher import Watcher
 
@@ -68,6 +70,7 @@ class Trace:
         self.has_numbers = False
         self.keeps_history = False  # after a part has run, since a gradient may have to go back through it
         self.own_rules: dict[int, OwnRule] = {}
+        self.symbols, self.fixed_because = Symbols(self), ""
         self.scope = ""
         self.scopes: dict[int, str] = {}  # the attribute path of each Cell, by id
         self.arguments: list[Tensor] = []
@@ -91,9 +94,13 @@ class Trace:
         finally:
             recorder.reset(token)
 
-    def add_argument(self, tensor: Tensor, name: str) -> Tensor:
-        """It must be a stand-in, since the function may also reach the caller's tensor in another way."""
-        self.inputs[id(tensor)] = tensor, self.graph.add_input(tensor.ir_type, name)
+    def add_argument(self, tensor: Tensor, name: str, type: TensorType | None = None) -> Tensor:
+        """It must be a stand-in, since the function may also reach the caller's tensor in another way.
+
+        Its `type` may have symbols.
+        """
+        self.inputs[id(tensor)] = tensor, self.graph.add_input(type or tensor.ir_type, name)
+        self.symbols.in_use |= bool(symbols_in(type))
         self.arguments.append(tensor)
         return tensor
 
@@ -102,10 +109,11 @@ class Trace:
         (self.constants if isinstance(tensor._data, Array) else self.live)[id(tensor)] = tensor
 
     def record(self, prim: Primitive, operands: tuple[Any, ...], attrs: dict[str, Any]) -> Value:
-        return self.graph.append(prim, operands, attrs, user_origin(running_operator.get(), self.scope)).result
+        return self.record_all(prim, operands, **attrs)[0]
 
-    def record_all(self, prim: Primitive, operands: Sequence[Value], **attrs: Any) -> tuple[Value, ...]:
-        return self.graph.append(prim, operands, attrs, user_origin(running_operator.get(), self.scope)).results
+    def record_all(self, prim: Primitive, operands: Sequence[Value], /, **attrs: Any) -> tuple[Value, ...]:
+        append = self.symbols.append if self.symbols.in_use else self.graph.append
+        return append(prim, operands, attrs, user_origin(running_operator.get(), self.scope)).results
 
     def placeholder(self, type: TensorType) -> Value:
         """For the input of a body that is being traced. Its maker removes it."""
@@ -134,7 +142,7 @@ class Trace:
     def value_of(self, tensor: Tensor) -> Value:
         tensor = self._current(tensor)
         if not isinstance(data := tensor._data, Array):
-            if data.node not in self.graph:
+            if isinstance(data, TensorType) or data.node not in self.graph:
                 raise escaped(tensor)
             return data
         if id(tensor) in self.constants:
@@ -154,8 +162,15 @@ class Trace:
             return self.reusable and id(tensor) not in self.constants
         value = self.value_of(tensor)
         return value not in self.known and (
-            even_if_constant or any(node.prim is INPUT for node in self._needed([value.node]))
+            even_if_constant or any(node.prim is INPUT or node.symbols for node in self._needed([value.node]))
         )
+
+    def can_measure(self, tensor: Tensor) -> bool:
+        """Whether a size that depends on this tensor belongs in the graph. Otherwise Python reads the tensor."""
+        is_captured = isinstance(self._current(tensor)._data, Array) and not any(
+            tensor is each for each in self.arguments
+        )
+        return self.reusable and not self.mapping and not is_captured and self.is_open(tensor, even_if_constant=False)
 
     def _needed(self, roots: Sequence[Node]) -> Iterator[Node]:
         """These nodes, and all before them that have not run."""
@@ -182,6 +197,9 @@ class Trace:
                 raise CannotStage("Python needs the value of a tensor")
             sources = {given: source for source, given in self.inputs.values() if given.node in needed}
             self._depend_on(list(sources.values()))
+            if self.reusable and (names := frozenset().union(*(node.symbols for node in needed))):
+                self.symbols.fix(names)
+                return self.array_of(tensor)
             if self.reusable and value in sources:
                 return array_of(sources[value]).copy()
             if self.reusable or is_constant:  # a constant, such as arithmetic on a shape
@@ -214,7 +232,13 @@ class Trace:
             raise TraceError(f"This cannot be compiled to one graph: {reason}.", hint).at(user_origin())
         if self.reusable:
             log.info("Tracing on each call, because %s (%s)", reason, user_origin().place)
+        self.symbols.fix_inputs(reason)
         self.reusable = False
+
+    def leave_trials(self, reason: str) -> None:
+        """Before something that cannot be undone."""
+        if self.trials or self.mapping:
+            raise CannotStage(reason)
 
     def keeps_tensors(self, results: Sequence[Any]) -> bool:
         """Whether a tensor that was made in the trace has been stored somewhere, such as in a cache."""
@@ -232,6 +256,8 @@ class Trace:
             if isinstance(data := each._data, Value) and data.node in self.graph
         ]
         wanted = list({value: None for _, value in tensors if value not in self.known})
+        counts = {name: value for name, value in self.symbols.measured.items() if value.node in self.graph}
+        wanted += [value for value in counts.values() if value not in self.known and value not in wanted]
         effects = [node for node in self.graph.since(self._ran_until) if node.has_effect]
         if wanted or effects:
             graph, inputs = extract(_in_order(self._needed([value.node for value in wanted] + effects)), wanted)
@@ -247,6 +273,8 @@ class Trace:
             with _noticing_print(-1 if active_trace() else 0):  # Numba, as it is imported, takes note of `print`
                 results = self.run_part(Traced(graph, [*kept.values()], []), [*passed.values()])
             self.known.update(zip(wanted, results, strict=True))
+        if counts:
+            self.symbols.learn({name: int(np.asarray(self.known[value])) for name, value in counts.items()})
         self._ran_until = self.graph.now()
         if last or not self.keeps_history:
             taken: set[Value] = set()
@@ -268,6 +296,7 @@ class Trace:
         """The whole graph. Its outputs are the results, then the new values of its slots."""
         local = {*map(id, self.arguments), *self.constants, *self.live}
         written = [target for target, _ in self.writes.values() if id(target) not in local]
+        self.symbols.finish()
         self.graph.set_outputs([self.value_of(tensor) for tensor in [*results, *written]])
         captured = [(tensor, value) for tensor, value in self._used_inputs() if id(tensor) not in local]
         for tensor, value in captured:

@@ -55,6 +55,10 @@ class ShapeError(ArgumentError):
     """Shapes do not fit each other or the operator."""
 
 
+class SizeError(ShapeError):
+    """A program for variable sizes does not serve the ones that it has met."""
+
+
 class ChannelError(ShapeError, RuntimeError):
     """A convolution's input has the wrong number of channels."""
 

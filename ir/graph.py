@@ -11,6 +11,7 @@ import networkx as nx
 
 from .errors import Origin
 from .primitive import PRIMITIVES, Kind, Primitive
+from .sizes import Values, resolved, symbols_in
 from .types import DType, Shape, TensorType
 
 # A weight is an input that changes seldom, so work on it alone is worth keeping between calls.
@@ -59,6 +60,12 @@ class Node:
     @property
     def has_effect(self) -> bool:
         return self.prim.effect or any(node.has_effect for body in self.bodies() for node in body.operations())
+
+    @property
+    def symbols(self) -> frozenset[str]:
+        """The run-time sizes that its results depend on, apart from those of its operands."""
+        inner = [node.symbols for body in self.bodies() for node in body]
+        return symbols_in([*self.attrs.values(), *(value.shape for value in self.results)]).union(*inner)
 
     @property
     def serial(self) -> int:
@@ -166,6 +173,15 @@ class Graph(nx.DiGraph):
     def set_attrs(self, node: Node, **attrs: Any) -> None:
         """Change attributes that leave the node's types as they are."""
         node.attrs = node.attrs | attrs
+
+    def resolve_sizes(self, values: Values) -> None:
+        """Give symbols values, in bodies too."""
+        for node in self:
+            node.attrs = {name: resolved(attr, values) for name, attr in node.attrs.items()}
+            for value in node.results:
+                value.type = resolved(value.type, values)
+            for body in node.bodies():
+                body.resolve_sizes(values)
 
     def set_order(self, nodes: Iterable[Node]) -> None:
         for node in nodes:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
+from .sizes import Size, at_most, common_factor, divide, divides, maximum, minimum, typical
 from .types import Shape
 
 if TYPE_CHECKING:
@@ -60,9 +61,10 @@ class Index:
         self.vars: frozenset[Var] = frozenset()
         self.length = len(self.terms)  # of the written expression, in atoms
         for atom, c in self.terms.items():
-            low, high = _bounds(atom)
-            self.low += min(c * low, c * high)
-            self.high += max(c * low, c * high)
+            low, high = (c * bound for bound in _bounds(atom))
+            if not at_most(0, c):
+                low, high = (high, low) if at_most(c, 0) else (minimum(low, high), maximum(low, high))
+            self.low, self.high = self.low + low, self.high + high
             self.vars |= vars_of(atom)
             self.length += atom.inner.length if isinstance(atom, Div | Mod) else 0
         self._hash = hash((const, frozenset(self.terms.items())))
@@ -77,7 +79,7 @@ class Index:
         return self.format(lambda atom: "?" * isinstance(atom, Lookup))
 
     def __add__(self, other: Index | int) -> Index:
-        if isinstance(other, int):
+        if not isinstance(other, Index):
             return Index(self.const + other, self.terms)
         terms = dict(self.terms)
         for atom, c in other.terms.items():
@@ -92,15 +94,15 @@ class Index:
 
     def __floordiv__(self, n: int) -> Index:
         whole, rest = self._separate(n)
-        if rest.low // n == rest.high // n:
-            return whole + rest.low // n
+        if (quotient := rest.low // n) == rest.high // n:
+            return whole + quotient
         if factored := rest._factor(n):
             factor, coarse, _ = factored
             return whole + coarse // (n // factor)
         match list(rest.terms.items()):
             case [(Div(inner, by), 1)]:
                 return whole + (inner + rest.const * by) // (by * n)
-            case [(Mod(inner, by), 1)] if by % n == 0 and not rest.const:
+            case [(Mod(inner, by), 1)] if divides(n, by) and not rest.const:
                 return whole + inner // n % (by // n)
         return whole + Index(0, {Div(rest, n): 1})
 
@@ -109,7 +111,7 @@ class Index:
         if rest.low // n == rest.high // n:
             return rest - rest.low // n * n
         for atom, c in rest.terms.items():
-            if isinstance(atom, Mod) and c * atom.by % n == 0:
+            if isinstance(atom, Mod) and divides(n, c * atom.by):
                 return (rest - Index(0, {atom: c}) + atom.inner * c) % n
         if factored := rest._factor(n):
             factor, coarse, fine = factored
@@ -118,19 +120,21 @@ class Index:
 
     def _separate(self, n: int) -> tuple[Index, Index]:
         """`whole` and `rest` such that self is `whole * n + rest`."""
-        whole = Index(self.const // n, {atom: c // n for atom, c in self.terms.items() if c % n == 0})
-        return whole, Index(self.const % n, {atom: c for atom, c in self.terms.items() if c % n})
+        (quotient, remainder), even = divide(self.const, n), {a: c for a, c in self.terms.items() if divides(n, c)}
+        whole = Index(quotient, {atom: c // n for atom, c in even.items()})
+        return whole, Index(remainder, {atom: c for atom, c in self.terms.items() if atom not in even})
 
     def _factor(self, n: int) -> tuple[int, Index, Index] | None:
         """A factor of n such that self is `coarse * factor + fine`, where `fine` never carries."""
-        for factor in sorted({math.gcd(c, n) for c in self.terms.values()} - {1}, reverse=True):
+        factors = {common_factor(c, n) for c in self.terms.values()}
+        for factor in sorted(factors - {1}, key=lambda each: (typical(each), str(each)), reverse=True):
             coarse, fine = self._separate(factor)
             if fine.within(factor):
                 return factor, coarse, fine
         return None
 
     def within(self, size: int) -> bool:
-        return self.low >= 0 and self.high < size
+        return at_most(0, self.low) and at_most(self.high + 1, size)
 
     def stride(self, var: Var) -> int | None:
         """How far one step of `var` moves this index, or None where that is not constant."""
@@ -141,7 +145,8 @@ class Index:
     def distance(self, var: Var) -> float:
         """How far the first step of `var` moves this index. Infinite where it does not, or where data decides."""
         origin = dict.fromkeys(self.vars, Index())
-        return abs(self.substitute(origin | {var: Index(1)}).const - self.substitute(origin).const) or math.inf
+        step = self.substitute(origin | {var: Index(1)}).const - self.substitute(origin).const
+        return abs(typical(step)) or math.inf
 
     def atoms(self) -> Iterator[Atom]:
         """Every atom at any depth, inner ones first."""
@@ -165,22 +170,26 @@ class Index:
 
         return total(rebuilt(atom) * c for atom, c in self.terms.items()) + self.const
 
-    def format(self, name: Callable[[Atom], str]) -> str:
+    def format(self, name: Callable[[Atom], str], size: Callable[[int], str] = "({})".format) -> str:
         """As a Python expression. `name` gives the text of each lookup, and may give that of any other atom."""
+
+        def signed(number: int) -> tuple[str, str]:
+            return ("+", size(number)) if isinstance(number, Size) else ("+-"[number < 0], str(abs(number)))
 
         def term(atom: Atom, c: int) -> str:
             text = atom.name if isinstance(atom, Var) else name(atom)
             if not text and isinstance(atom, Div | Mod):
-                inner = atom.inner.format(name)
+                inner = atom.inner.format(name, size)
                 text = f"{inner if inner.isidentifier() else f'({inner})'} {'//' if isinstance(atom, Div) else '%'} "
-                text += str(atom.by)
-            return ("+ " if c > 0 else "- ") + text + f" * {abs(c)}" * (abs(c) != 1)
+                text += signed(atom.by)[1]
+            sign, factor = signed(c)
+            return f"{sign} {text}" + f" * {factor}" * (factor != "1")
 
-        parts = [term(atom, c) for atom, c in sorted(self.terms.items(), key=lambda item: -item[1])]
+        parts = [term(atom, c) for atom, c in sorted(self.terms.items(), key=lambda item: -typical(item[1]))]
         if parts and parts[0][0] == "+":
-            parts += [f"{'+' if self.const > 0 else '-'} {abs(self.const)}"] * bool(self.const)
+            parts += [" ".join(signed(self.const))] * bool(self.const)
             return " ".join(parts)[2:]
-        return " ".join([str(self.const), *parts])  # a unary minus would bind before // and %
+        return " ".join(["".join(signed(self.const)).lstrip("+"), *parts])  # a unary minus would bind before // and %
 
 
 At: TypeAlias = tuple[Index, ...]
@@ -190,7 +199,11 @@ At: TypeAlias = tuple[Index, ...]
 def _bounds(atom: Atom) -> tuple[int, int]:
     if isinstance(atom, Div):
         return atom.inner.low // atom.by, atom.inner.high // atom.by
-    return 0, (atom.by if isinstance(atom, Mod) else atom.extent) - 1
+    if isinstance(atom, Var):
+        return 0, atom.extent - 1
+    # Nothing runs in a loop of no trips, but a remainder or a lookup in an empty axis has a value, which is outside it.
+    extent = atom.by if isinstance(atom, Mod) else atom.extent
+    return 0, extent - at_most(1, extent)
 
 
 def vars_of(atom: Atom) -> frozenset[Var]:
@@ -212,9 +225,13 @@ def trips(variables: Iterable[Var]) -> int:
     return math.prod(var.extent for var in variables)
 
 
+def typical_trips(variables: Iterable[Var]) -> int:
+    return math.prod(typical(var.extent) for var in variables)
+
+
 def index_of(var: Var) -> Index:
     """A loop of one trip needs no variable."""
-    return Index(0, {var: 1}) if var.extent > 1 else Index()
+    return Index(0, {var: 1}) if var.extent not in (0, 1) else Index()
 
 
 def span(prefix: str, shape: Sequence[int], depth: int = 0) -> At:
@@ -275,8 +292,8 @@ def _next_split(index: Index) -> dict[Var, Index]:
         if not isinstance(atom, Div | Mod):
             continue
         for var, c in atom.inner.terms.items():
-            period = atom.by // math.gcd(c, atom.by)
-            if isinstance(var, Var) and 1 < period < var.extent and var.extent % period == 0:
+            period = atom.by // common_factor(c, atom.by)
+            if isinstance(var, Var) and period not in (1, var.extent) and divides(period, var.extent):
                 outer = Var(f"{var.name}a", var.extent // period, var.depth)
                 return {var: index_of(outer) * period + index_of(Var(f"{var.name}b", period, var.depth))}
     return {}
@@ -294,7 +311,7 @@ def invert(at: At, shape: Shape, position: At) -> dict[Var, Index] | None:
     offset, target = offset.substitute(splits), flatten(position, shape)
     digits: dict[Var, Index] = {}
     stride = 1
-    for var, c in sorted(offset.terms.items(), key=lambda item: item[1]):
+    for var, c in sorted(offset.terms.items(), key=lambda item: typical(item[1])):
         if not isinstance(var, Var) or c != stride:
             return None
         digits[var] = target // stride % var.extent

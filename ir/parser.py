@@ -12,6 +12,7 @@ from .errors import CellcError, IRError, Origin
 from .graph import INPUT, NOWHERE, RETURN, Graph, Value
 from .primitive import PRIMITIVES
 from .printer import PLAIN_NAME, VERSION
+from .sizes import parse_sizes
 from .types import DTYPES, TensorType, parse_type
 
 MAX_NESTING = 32
@@ -20,7 +21,7 @@ _STRING = r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'
 _TOKEN = re.compile(
     rf"""(?P<skip>[ \t\r\ufeff]+|\#.*) | (?P<newline>\n) | (?P<value>%(?:\d+|{PLAIN_NAME}|{_STRING}))
     | (?P<type>\w+\[[^]\n]*\]) | (?P<number>-?(?:\d+(?:\.\d*)?(?:e[-+]?\d+)?|inf\b|nan\b)) | (?P<name>\w+)
-    | (?P<string>{_STRING}) | (?P<mark>.)""",
+    | (?P<string>{_STRING}) | (?P<size>{{[^}}\n]*}}) | (?P<mark>.)""",
     re.VERBOSE | re.ASCII,
 )
 _NAMED = {"True": True, "False": False, "None": None, **DTYPES}
@@ -136,7 +137,7 @@ class _Parser:
         return values[name.text]
 
     def statement(self, graph: Graph, values: dict[str, Value], depth: int) -> None:
-        results = self.items(self.declaration, "=")
+        results = [] if self.next.text in PRIMITIVES else self.items(self.declaration, "=")
         name = self.expect("name")
         if (prim := PRIMITIVES.get(name.text)) is None or prim in (INPUT, RETURN):
             raise self.error(name, f"there is no primitive {name.text!r}.")
@@ -155,7 +156,7 @@ class _Parser:
         self.items(argument, ")")
         origin = self.origin()
         self.end_line()
-        while self.next.kind == "name" and self.next.text != "return":
+        while self.next.kind == "name" and self.next.text not in PRIMITIVES:
             key = self.expect("name").text
             attrs[key] = self.graph(depth + 1)
         stated = [type for _, type in results]
@@ -192,6 +193,12 @@ class _Parser:
             return self.items(lambda: self.literal(depth + 1), "]")
         if token.kind == "string":
             return json.loads(self.tokens.pop().text)
+        if token.kind == "size":
+            try:
+                (size,) = parse_sizes(self.tokens.pop().text[1:-1])
+            except ValueError:
+                raise self.error(token, f"{token.text} is not a size.") from None
+            return size
         if token.text in _NAMED:
             return _NAMED[self.tokens.pop().text]
         if self.accept("elided"):

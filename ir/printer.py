@@ -14,6 +14,7 @@ import numpy as np
 from .errors import Origin
 from .frozen import FrozenGraph
 from .graph import Graph, Node, Value
+from .sizes import Size
 from .types import short_name
 
 VERSION = 1
@@ -68,7 +69,8 @@ class Printer:
         """For a node of a graph that has been printed."""
         attrs = [f"{key}={self._literal(attr)}" for key, attr in node.attrs.items() if not isinstance(attr, Graph)]
         results = ", ".join(f"{self.names[result]}: {result.type}" for result in node.results)
-        return f"{results} = {node.prim}({', '.join([*(self.names[operand] for operand in node.operands), *attrs])})"
+        call = f"{node.prim}({', '.join([*(self.names[operand] for operand in node.operands), *attrs])})"
+        return f"{results} = {call}" if results else call
 
     def _literal(self, attr: Any) -> str:
         if isinstance(attr, np.ndarray) and attr.size > LONGEST_CONSTANT and not self.constants:
@@ -108,6 +110,8 @@ def _literal(attr: Any) -> str:
             return sign + ("nan" if math.isnan(attr) else repr(float(np.format_float_scientific(abs(attr)))))
         case tuple():
             return f"({', '.join(map(_literal, attr))}{',' * (len(attr) == 1)})"
+        case Size():
+            return f"{{{attr}}}"
         case str():
             return json.dumps(attr)
     return str(attr)

@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from .index import At, Index, Lookup, Var, free_vars, index_of, listed_vars, span
+from .sizes import Size
 from .types import BOOL, F16, F32, I64, DType, Shape, computed_as, extremes
 
 
@@ -56,6 +57,10 @@ def const(value: Any, dtype: DType) -> Scalar:
     return make("const", dtype, detail=np.array(value, dtype).tobytes())
 
 
+def number(size: int) -> Scalar:
+    return make("position", I64, index=Index(size)) if isinstance(size, Size) else const(size, I64)
+
+
 def value_of(x: Scalar) -> Any:
     """The number, if this is a constant."""
     return np.frombuffer(x.detail, x.dtype).item() if x.op == "const" else None
@@ -88,9 +93,9 @@ def where(mask: Scalar | None, x: Scalar, otherwise: Scalar) -> Scalar:
 
 def lookup(position: Scalar, size: int) -> Index:
     """An index from data. It is clamped, so that no graph, however wrong, reaches outside a buffer."""
-    if size <= 1:
+    if size in (0, 1):
         return Index()
-    capped = make("minimum", I64, cast(position, I64), const(size - 1, I64))
+    capped = make("minimum", I64, cast(position, I64), number(size - 1))
     return Index(0, {Lookup(make("maximum", I64, capped, const(0, I64)), size): 1})
 
 
@@ -127,7 +132,7 @@ class Operand:
     def broadcast(self, at: At) -> Scalar:
         """The element that NumPy's broadcasting puts at `at`."""
         aligned = zip(at[len(at) - len(self.shape) :], self.shape, strict=True)
-        return self[(index if size > 1 else Index() for index, size in aligned)]
+        return self[(index if size != 1 else Index() for index, size in aligned)]
 
 
 def walk(roots: Iterable[Scalar], known: Container[Scalar] = ()) -> list[Scalar]:

@@ -12,6 +12,7 @@ from . import primitives as prims
 from .graph import Graph, Node, Value
 from .primitive import Primitive
 from .primitives.movement import with_item
+from .sizes import Size
 from .types import DType, Shape
 
 
@@ -35,8 +36,10 @@ class Term:
         return Term(self.graph, self.like, value)
 
     def constant(self, number: Any, dtype: DType | None = None) -> Term:
-        array = np.array(number, self.dtype if dtype is None else dtype)
-        return self.of(self.graph.add(prims.CONST, like=self.like, value=array))
+        dtype = self.dtype if dtype is None else dtype
+        if isinstance(number, Size):
+            return self.of(self.graph.add(prims.SIZE, like=self.like, value=number)).cast(dtype)
+        return self.of(self.graph.add(prims.CONST, like=self.like, value=np.array(number, dtype)))
 
     def apply(self, prim: Primitive, *others: Any, **attrs: Any) -> Term:
         """With this as the first operand."""

@@ -1,13 +1,15 @@
 """Element types, dimensions and the type of a tensor."""
 
+import contextlib
 import math
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .errors import ArgumentError, UnsupportedError
+from .errors import ArgumentError
+from .sizes import Size, at_most, parse_sizes
 
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
@@ -45,33 +47,15 @@ def extremes(dtype: DType) -> tuple[Any, Any]:
     return (False, True) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
-@dataclass(frozen=True)
-class Symbol:
-    """A size that is not known while compiling: an input gives it, or a node finds it at run time."""
-
-    name: str
-
-    def __str__(self) -> str:
-        return self.name
-
-
-Dim: TypeAlias = int | Symbol
-
-
 class TensorType(NamedTuple):
-    dtype: DType
-    dims: tuple[Dim, ...]
+    """A size that is known only at run time is a `Size`."""
 
-    @property
-    def shape(self) -> Shape:
-        """The dimensions as numbers, for code that does arithmetic on them."""
-        if Symbol in map(type, self.dims):
-            raise UnsupportedError(f"cannot take {self}: symbolic sizes are not supported yet.")
-        return self.dims  # pyright: ignore[reportReturnType]
+    dtype: DType
+    shape: Shape
 
     @property
     def rank(self) -> int:
-        return len(self.dims)
+        return len(self.shape)
 
     @property
     def size(self) -> int:
@@ -82,17 +66,23 @@ class TensorType(NamedTuple):
         return self.size * self.dtype.itemsize
 
     def __str__(self) -> str:
-        return f"{short_name(self.dtype)}[{','.join(map(str, self.dims))}]"
+        return f"{short_name(self.dtype)}[{','.join(map(str, self.shape))}]"
 
 
 def type_of(array: np.ndarray) -> TensorType:
     return TensorType(array.dtype, array.shape)
 
 
+def sizes_given(types: Sequence[TensorType], shapes: Sequence[Shape]) -> dict[str, int]:
+    """The value of each symbol that is a whole dimension of these types, from where it first occurs."""
+    pairs = [pair for type, shape in zip(types, shapes, strict=True) for pair in zip(type.shape, shape, strict=False)]
+    return {size.text: value for size, value in pairs[::-1] if isinstance(size, Size) and size.text in size.symbols}
+
+
 def parse_type(text: str) -> TensorType:
     """Read a type such as "f32[N,3,224,224]". Spaces, and the dtype's letter case, do not matter."""
-    match = re.fullmatch(r"\s*(\w+)\s*\[(.*)\]\s*", text, re.ASCII)
-    dims = [dim.strip() for dim in match[2].split(",")] if match and match[2].strip() else []
-    if not match or match[1].lower() not in DTYPES or not all(dim.isdecimal() or dim.isidentifier() for dim in dims):
-        raise ArgumentError(f"{text!r} is not a tensor type.", f"Write f32[1,3,224,224]; dtypes: {' '.join(DTYPES)}.")
-    return TensorType(DTYPES[match[1].lower()], tuple(int(dim) if dim.isdecimal() else Symbol(dim) for dim in dims))
+    match = re.fullmatch(r"\s*(\w+)\s*\[([\w\s,()*/+-]*)\]\s*", text, re.ASCII)
+    with contextlib.suppress(ValueError):
+        if match and match[1].lower() in DTYPES and not any(at_most(n, -1) for n in parse_sizes(match[2])):
+            return TensorType(DTYPES[match[1].lower()], parse_sizes(match[2]))
+    raise ArgumentError(f"{text!r} is not a tensor type.", f"Write f32[1,3,224,224]; dtypes: {' '.join(DTYPES)}.")

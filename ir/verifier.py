@@ -1,8 +1,11 @@
 """Checks the invariants that every pass must keep."""
 
+from itertools import chain
+
 import networkx as nx
 
-from .errors import CellcError, IRError
+from .conditions import Condition, noting_assumptions
+from .errors import CellcError, IRError, Origin
 from .graph import INPUT, Graph, Node
 
 
@@ -16,6 +19,17 @@ def verify(graph: Graph) -> None:
             raise IRError(f"The {node.prim} node {fault}").at(node.origin._replace(operator=""))
         for body in node.bodies():
             verify(body)
+
+
+def assumptions(graph: Graph) -> list[tuple[Condition, Origin]]:
+    """What its nodes take for granted about run-time sizes, each with the first that does."""
+    found: dict[Condition, Origin] = {}
+    for node in graph.ordered() if any(node.symbols for node in graph) else ():
+        with noting_assumptions() as noted:
+            node.infer()
+        for condition, origin in [*((each, node.origin) for each in noted), *chain(*map(assumptions, node.bodies()))]:
+            found.setdefault(condition, origin)
+    return list(found.items())
 
 
 def _fault(graph: Graph, node: Node) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from ..ir import primitives as prims
 from ..ir.graph import Graph, Node, Value
 from ..ir.primitive import Primitive
+from ..ir.sizes import typical
 from .constants import constant
 
 Rule = Callable[[Graph, Node], Value | None]
@@ -72,7 +73,7 @@ def slice_of_everything(graph: Graph, node: Node) -> Value | None:
 
 @rule(prims.CONCAT)
 def concat_of_one(graph: Graph, node: Node) -> Value:
-    return max(node.operands, key=lambda part: part.type.size)
+    return max(node.operands, key=lambda part: typical(part.type.size))
 
 
 @rule(prims.SCATTER)

@@ -14,6 +14,7 @@ from ..ir import primitives as prims
 from ..ir.errors import UnsupportedError
 from ..ir.primitive import Primitive
 from ..ir.primitives.movement import Padding, with_item
+from ..ir.sizes import at_most, maximum
 from ..ir.terms import Term
 from ..ir.types import I64, Shape
 
@@ -103,18 +104,16 @@ def _flipped(x: Term, axes: Sequence[int]) -> Term:
 def _spread(x: Term, starts: Sequence[int], steps: Sequence[int], shape: Sequence[int]) -> Term:
     """Zeros of this shape, with element i of x at `start + i * step`, wherever that is inside."""
     x = _flipped(x, [axis for axis, step in enumerate(steps) if step < 0])
-    starts = [min(start, start + (n - 1) * step) for start, n, step in zip(starts, x.shape, steps, strict=True)]
+    starts = [start + (n - 1) * min(step, 0) for start, n, step in zip(starts, x.shape, steps, strict=True)]
     for axis, step in enumerate(map(abs, steps)):
         if step > 1:
             apart = x.reshape((*x.shape[: axis + 1], 1, *x.shape[axis + 1 :]))
             apart = apart.pad(with_item([(0, 0)] * len(apart.shape), axis + 1, (0, step - 1)))
             x = apart.reshape(with_item(x.shape, axis, x.shape[axis] * step))
-    x = x.pad(
-        [(max(start, 0), max(size - start - n, 0)) for start, n, size in zip(starts, x.shape, shape, strict=True)]
-    )
-    return (
-        x if x.shape == tuple(shape) and min(starts, default=0) >= 0 else x.slice([max(-s, 0) for s in starts], shape)
-    )
+    ends = [size - start - n for start, n, size in zip(starts, x.shape, shape, strict=True)]
+    x = x.pad([(maximum(start, 0), maximum(end, 0)) for start, end in zip(starts, ends, strict=True)])
+    fits = x.shape == tuple(shape) and all(at_most(0, start) for start in starts)
+    return x if fits else x.slice([maximum(-start, 0) for start in starts], shape)
 
 
 @rule(prims.TILE)

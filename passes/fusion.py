@@ -11,11 +11,12 @@ from dataclasses import dataclass, field
 
 from ..ir import scalar
 from ..ir.graph import Graph, Node, Value, extract
-from ..ir.index import At, Var, covers, flatten, free_vars, listed_vars, span, split_vars, trips
+from ..ir.index import At, Var, covers, flatten, free_vars, listed_vars, span, split_vars, trips, typical_trips
 from ..ir.primitive import Kind
 from ..ir.primitives import CONST, COPY, FUSED, PAD, SCATTER
 from ..ir.primitives.indexing import scatter_positions
 from ..ir.scalar import Operand, Scalar
+from ..ir.sizes import at_most, typical
 from .splitting import Parts
 
 MAX_STATEMENTS = 160  # Numba's time grows with a kernel's length
@@ -60,7 +61,7 @@ def fuse(graph: Graph, parts: Parts) -> None:
                 if not outside
                 else "it is a result"
                 if graph.sink in outside
-                else "a branch or loop reads it"
+                else "a branch, a loop or a size needs it"
             )
         elif len(readers) > 1 and node.prim.kind is not Kind.VIEW:
             why = f"{len(readers)} kernels read it"
@@ -69,15 +70,20 @@ def fuse(graph: Graph, parts: Parts) -> None:
                 _join(group, node, positions, reads)
             continue
         group = min(readers, key=lambda group: group.place, default=None)
-        passes_by = group and not refusals[group] and any(covers(at, value.shape) for at in readers[group])
+        passes_by = group and not refusals[group] and any(_passes_by(group, value, at) for at in readers[group])
         if group and passes_by and group.root.prim.kind is not Kind.ORDERED and outside in ([], [graph.sink]):
             _join(group, node, readers[group], reads)
         else:
             at = span("i", value.shape)
-            groups.append(group := Group(node, place, listed_vars(at), value.type.size))
+            groups.append(group := Group(node, place, listed_vars(at), typical(value.type.size)))
             _join(group, node, {at: False}, reads)
         group.results[value] = why
     _outline(graph, groups[::-1])
+
+
+def _passes_by(group: Group, value: Value, at: At) -> bool:
+    """Whether the group can store a value as it reads it. Another of its loops must not turn out to be empty."""
+    return covers(at, value.shape) and all(at_most(1, var.extent) for var in set(group.loops) - free_vars(at))
 
 
 def _is_fusible(node: Node) -> bool:
@@ -147,7 +153,7 @@ def _join(group: Group, node: Node, positions: Reads, reads: dict[Value, dict[Gr
             known = reads[operand][group]
             known[position] = known.get(position, False) or by_product or node.prim.kind is Kind.CONTRACTION
             if not _is_tiled(node):
-                group.iterations = max(group.iterations, trips(free_vars(position)))
+                group.iterations = max(group.iterations, typical_trips(free_vars(position)))
 
 
 def _loops_around(at: At) -> frozenset[Var]:
@@ -161,14 +167,14 @@ def _repeated_cost(group: Group, node: Node, positions: Reads) -> int:
     def evaluations(at: At) -> int:
         variables = free_vars(at)
         if inner := [var for var in variables if var.depth]:
-            return max(map(trips, group.rows), default=trips(group.loops)) * trips(inner)
+            return max(map(typical_trips, group.rows), default=typical_trips(group.loops)) * typical_trips(inner)
         # Anything that does not depend on the inner loops is hoisted out of them.
         depth = max((group.loops.index(var) + 1 for var in variables if var in group.loops), default=0)
-        return max(trips(group.loops[:depth]), trips(variables))
+        return max(typical_trips(group.loops[:depth]), typical_trips(variables))
 
     if node.prim.kind is not Kind.MAP:
         return 0
-    return node.prim.cost * max(0, sum(map(evaluations, positions)) - node.result.type.size)
+    return node.prim.cost * max(0, sum(map(evaluations, positions)) - typical(node.result.type.size))
 
 
 def _refusal(group: Group, node: Node, positions: Reads, is_epilogue: bool, parts: Parts) -> str:
@@ -220,10 +226,11 @@ def _reduction_refusal(group: Group, node: Node, at: At, parts: Parts) -> str:
     if any(var.depth for var in loops):
         return "its reader is a reduction over it"
     whole = free_vars(at) == set(group.loops) and trips(loops) == trips(group.loops)
-    partial = [other for other in group.rows if trips(other) < trips(group.loops)]
-    if trips(loops) > node.result.type.size or not (whole or all(loops <= rows or rows <= loops for rows in partial)):
+    partial = [other for other in group.rows if trips(other) != trips(group.loops)]
+    repeats = (count := typical_trips(loops)) > typical(node.result.type.size)
+    if repeats or not (whole or all(loops <= rows or rows <= loops for rows in partial)):
         return "its reader would compute it more than once"
-    if not whole and parts(trips(loops), group.iterations // trips(loops), True) > 1:
+    if not whole and parts(count, group.iterations // count, True) > 1:
         return "its reader would be left with too few rows to share between threads"
     return ""
 

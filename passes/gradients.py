@@ -36,7 +36,7 @@ def pull_back(
             accumulate(value, gradient, value.node)
     for node in reversed(nodes):
         if any(value in found and value.type.size for value in node.results):
-            needed = [value in active and value.type.size > 0 for value in node.operands]
+            needed = [value in active and value.type.size != 0 for value in node.operands]
             try:
                 gradients = _of_operands(graph, node, [found.pop(value, None) for value in node.results], needed, own)
             except CellcError as error:

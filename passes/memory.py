@@ -1,10 +1,12 @@
 """Places the values that pass between kernels in one arena, where a dead value's room is used again."""
 
 import bisect
+import itertools
 from collections import defaultdict
 
 from ..ir.graph import Graph, Node, Value
 from ..ir.primitives import CONTROL, FUSED
+from ..ir.sizes import content, maximum, typical
 from ..ir.types import ALIGNMENT
 
 STEPS = (FUSED, *CONTROL)  # the nodes that write values while a program runs
@@ -23,14 +25,25 @@ def lifetimes(graph: Graph, order: list[Node]) -> list[tuple[list[Value], list[V
 
 
 def plan_memory(graph: Graph) -> None:
+    """Values that grow alike with the run-time sizes share a region, which is planned in units of that growth.
+
+    Regions lie in the order of their first use, so no value's place depends on a size that is measured after it.
+    """
     order = graph.ordered(*STEPS)
-    arena = _Arena()
-    offsets: dict[Value, int] = {}
-    for kernel, (born, dying) in zip(order, lifetimes(graph, order), strict=True):
-        offsets |= {value: arena.take(room(value)) for value in born}
-        graph.set_attrs(kernel, offsets=tuple(offsets.get(value) for value in kernel.results))
+    regions: dict[int, _Region] = defaultdict(_Region)
+    places: dict[Value, tuple[int, int]] = {}
+    for born, dying in lifetimes(graph, order):
+        for value in born:
+            unit = room(value) // (count := content(room(value)))
+            places[value] = unit, regions[unit].take(count)
         for value in dying:
-            arena.give_back(offsets[value], room(value))
+            unit, start = places[value]
+            regions[unit].give_back(start, content(room(value)))
+    bases = itertools.accumulate((region.size * maximum(unit, 0) for unit, region in regions.items()), initial=0)
+    base = dict(zip(regions, bases, strict=False))
+    offsets = {value: base[unit] + start * maximum(unit, 0) for value, (unit, start) in places.items()}
+    for kernel in order:
+        graph.set_attrs(kernel, offsets=tuple(offsets.get(value) for value in kernel.results))
 
 
 def arena_offset(value: Value) -> int | None:
@@ -39,23 +52,24 @@ def arena_offset(value: Value) -> int | None:
 
 def arena_size(graph: Graph) -> int:
     placed = [(arena_offset(value), value) for node in graph.operations() for value in node.results]
-    return max((offset + room(value) for offset, value in placed if offset is not None), default=0)
+    return max((offset + room(value) for offset, value in placed if offset is not None), key=typical, default=0)
 
 
 def room(value: Value) -> int:
-    return -(-max(value.type.nbytes, 1) // ALIGNMENT) * ALIGNMENT
+    return -(-(value.type.nbytes or 1) // ALIGNMENT) * ALIGNMENT
 
 
-class _Arena:
+class _Region:
     """Best fit over a sorted list of gaps. The last gap has no end."""
 
     def __init__(self) -> None:
-        self.gaps = [(0, 1 << 80)]
+        self.gaps, self.size = [(0, 1 << 80)], 0
 
     def take(self, size: int) -> int:
         _, i = min((end - start, i) for i, (start, end) in enumerate(self.gaps) if end - start >= size)
         start, end = self.gaps[i]
         self.gaps[i : i + 1] = [(start + size, end)] if start + size < end else []
+        self.size = max(self.size, start + size)
         return start
 
     def give_back(self, start: int, size: int) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from ..ir.graph import Graph, Node, Value
 from ..ir.primitives import CAST, CONST, CONV, COPY, MATMUL, PAD, RESHAPE, SLICE, TRANSPOSE
 from ..ir.primitives.movement import with_item
+from ..ir.sizes import typical
 from ..ir.types import F16, F32, DType
 from .cse import merge_duplicates
 from .weights import steady_values
@@ -25,15 +26,17 @@ def pack_operands(graph: Graph, panel_width: PanelWidth) -> None:
     steady = steady_values(graph)
     for node in graph.ordered(MATMUL, CONV):
         a, b = node.operands
-        if not b.type.size or node.attrs.get("panel"):
+        if not a.type.size or not b.type.size or node.attrs.get("panel"):
             continue
-        reused = b in steady or node.result.type.size // node.result.shape[-1] >= NARROWEST * _matrices(b)
+        reused = b in steady or typical(node.result.type.size // node.result.shape[-1]) >= NARROWEST * typical(
+            _matrices(b)
+        )
         if node.result.dtype == F16:  # widened once here, rather than in the innermost loop
             a, b = (graph.add(CAST, operand, like=node, dtype=F32) for operand in (a, b))
         if node.prim is CONV:
             result = _packed_conv(graph, node, a, b, panel_width)
-        elif reused and b.shape[-1] >= NARROWEST:
-            width = panel_width(b.dtype, b.shape[-1], b.shape[-2])
+        elif reused and typical(b.shape[-1]) >= NARROWEST:
+            width = panel_width(b.dtype, typical(b.shape[-1]), typical(b.shape[-2]))
             b = _in_panels(graph, node, b, b.type.rank - 1, width, depth=[b.type.rank - 2])
             result = graph.add(MATMUL, a, b, like=node, panel=width)
         else:
@@ -58,7 +61,7 @@ def mark_products(graph: Graph, for_library: bool) -> None:
             b = _stored_as(graph, node, b, _filters_last(b)) if b in steady else b
         else:
             rows, columns = node.result.type.size // (b.shape[-1] * _matrices(b)), b.shape[-1]
-        attrs = node.attrs | ({"panel": columns} if min(rows, columns) >= NARROWEST else {})
+        attrs = node.attrs | ({"panel": typical(columns)} if min(typical(rows), typical(columns)) >= NARROWEST else {})
         result = graph.add(node.prim, a, b, like=node, **attrs)
         alone = for_library and node.prim is MATMUL and a.dtype.kind == "f" and "panel" in attrs
         graph.replace(node, graph.add(COPY, result, like=node) if alone else result)
@@ -76,12 +79,12 @@ def _matrices(b: Value) -> int:
 def _packed_conv(graph: Graph, node: Node, x: Value, w: Value, panel_width: PanelWidth) -> Value:
     groups, padding = node.attrs["groups"], node.attrs["padding"]
     filters, rank = w.shape[0] // groups, w.type.rank
-    if filters < NARROWEST:
+    if typical(filters) < NARROWEST:
         # Plain loops run across the groups, as in a depthwise convolution, so those go innermost.
         return graph.add(CONV, x, _stored_as(graph, node, w, _filters_last(w)), like=node, **node.attrs)
     if any(map(any, padding)):  # a copy of the input costs less than a test in the innermost loop
         x = _zero_padded(graph, node, x, ((0, 0), (0, 0), *padding))
-    width = panel_width(w.dtype, filters, w.type.size // w.shape[0])
+    width = panel_width(w.dtype, typical(filters), typical(w.type.size // w.shape[0]))
     grouped = graph.add(RESHAPE, w, like=node, shape=(groups, filters, *w.shape[1:]))
     packed = _in_panels(graph, node, grouped, 1, width, depth=[*range(3, rank + 1), 2])
     attrs = node.attrs | {"padding": ((0, 0),) * len(padding), "panel": width}

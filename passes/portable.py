@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 
 from ..ir import primitives as prims
+from ..ir.errors import UnsupportedError
 from ..ir.graph import Graph, Node, Value
 from ..ir.primitive import Kind, Primitive
 from ..ir.scalar import identity
@@ -26,6 +27,11 @@ _LOGIC = (prims.NOT, prims.AND, prims.OR, prims.XOR)
 
 def make_portable(graph: Graph) -> None:
     """Index checks go: the framework that runs the graph has its own."""
+    if varying := next((node for node in graph if node.symbols), None):
+        hint = "A .cellc file can hold it: save the result of cellc.compile."
+        raise UnsupportedError("has a size that is known only at run time, which cannot be exported.", hint).at(
+            varying.origin._replace(operator=varying.origin.operator or "An input")
+        )
     run_passes(
         graph,
         named(

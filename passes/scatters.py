@@ -6,6 +6,7 @@ import numpy as np
 
 from ..ir.graph import Graph, Node, Value
 from ..ir.primitives import BROADCAST, CAST, CONST, GATHER, IOTA, LESS, RESHAPE, SCATTER, SELECT
+from ..ir.sizes import at_most
 from ..ir.types import F32, I32, I64
 
 
@@ -27,7 +28,7 @@ def make_scatters_atomic(graph: Graph, in_order: Callable[[int], bool]) -> None:
 def _last_update_wins(graph: Graph, node: Node) -> Value:
     """Each row finds the highest number among its updates, and then gathers that update."""
     (base, rows, updates), depth = node.operands, node.attrs["depth"]
-    dtype = I32 if rows.type.size < 2**31 else I64
+    dtype = I32 if at_most(rows.type.size, 2**31 - 1) else I64
     numbers = graph.add(CAST, graph.add(IOTA, like=node, size=rows.type.size), like=node, dtype=dtype)
     none, zero = (graph.add(CONST, like=node, value=np.array(number, dtype)) for number in (-1, 0))
     start = graph.add(BROADCAST, none, like=node, shape=base.shape[:depth])

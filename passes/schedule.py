@@ -1,6 +1,7 @@
 """Fixes the order in which kernels run."""
 
 from ..ir.graph import Graph, Node
+from ..ir.sizes import typical
 from .memory import lifetimes
 
 
@@ -30,7 +31,7 @@ def _depth_first(graph: Graph, written: list[Node]) -> list[Node]:
 def _peak(graph: Graph, order: list[Node]) -> int:
     held = peak = 0
     for born, dying in lifetimes(graph, order):
-        held += sum(value.type.nbytes for value in born)
+        held += sum(typical(value.type.nbytes) for value in born)
         peak = max(peak, held)
-        held -= sum(value.type.nbytes for value in dying)
+        held -= sum(typical(value.type.nbytes) for value in dying)
     return peak

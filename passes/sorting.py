@@ -16,8 +16,8 @@ def sort_in_a_loop(graph: Graph, node: Node) -> None:
     keys, axis = Term(graph, node, node.operands[0]), node.attrs["axis"]
     body, number = Graph(), TensorType(I64, ())
     types = {"keys": keys.value.type, "order": node.result.type, "block": number, "mask": number}
-    *lines, block, mask = terms(body, node.origin, [body.add_input(type, name) for name, type in types.items()])
-    lines = _exchange(*lines, mask, axis)
+    line, order, block, mask = terms(body, node.origin, [body.add_input(type, name) for name, type in types.items()])
+    lines = _exchange(line, order, mask, axis)
     mask = (block / 4).where(mask.equals(block - 1), mask / 2)
     block = (block * 2).where(mask.equals(0), block)
     mask = (block - 1).where(mask.equals(0), mask)

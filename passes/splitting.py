@@ -1,5 +1,6 @@
 """Cuts up nodes that would make a poor kernel whole."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -9,6 +10,7 @@ from ..ir.primitive import PRIMITIVES
 from ..ir.primitives import ARGSORT, CAST, CONCAT, CONST, COPY, PAD, REDUCE, RESHAPE, SCAN
 from ..ir.primitives.movement import with_item
 from ..ir.scalar import identity
+from ..ir.sizes import Size, at_most, divides, typical
 from ..ir.terms import Term
 from ..ir.types import computed_as
 from .sorting import sort_in_a_loop
@@ -34,7 +36,8 @@ def split_long_nodes(graph: Graph, parts: Parts) -> None:
             graph.replace(node, _scan_in_runs(x.cast(computed_as(x.dtype)), **node.attrs).cast(x.dtype).value)
         elif rows := node.result.type.size:
             x = node.operands[0].type
-            if (wanted := parts(rows, x.size // rows, x.rank - 1 in node.attrs["axes"])) > 1:
+            length = math.prod(typical(x.shape[axis]) for axis in node.attrs["axes"])
+            if (wanted := parts(typical(rows), length, x.rank - 1 in node.attrs["axes"])) > 1:
                 _reduce_in_two_steps(graph, node, wanted)
 
 
@@ -47,25 +50,26 @@ def _nest_concat(graph: Graph, node: Node) -> None:
     graph.set_operands(node, parts)
 
 
-def _scan_in_runs(x: Term, op: str, axis: int) -> Term:
+def _scan_in_runs(x: Term, op: str, axis: int, is_totals: bool = False) -> Term:
     """Threads can share short runs, and rounding errors stay small. Each run then takes in the total before it."""
     size, start = x.shape[axis], identity(op, x.dtype)
-    if size <= 4 * SCAN_RUN:
+    if at_most(size, 4 * SCAN_RUN) or (is_totals and isinstance(size, Size)):
         return x.apply(SCAN, op=op, axis=axis)
     count = -(-size // SCAN_RUN)
     whole = x.pad_along(axis, (0, count * SCAN_RUN - size), start)
     runs = whole.reshape((*x.shape[:axis], count, SCAN_RUN, *x.shape[axis + 1 :])).apply(SCAN, op=op, axis=axis + 1)
-    earlier = _scan_in_runs(runs.along(axis + 1, SCAN_RUN - 1, 1), op, axis).shifted(axis, 1, start)
+    earlier = _scan_in_runs(runs.along(axis + 1, SCAN_RUN - 1, 1), op, axis, True).shifted(axis, 1, start)
     return earlier.apply(PRIMITIVES[op], runs).reshape(whole.shape).along(axis, 0, size)
 
 
 def _reduce_in_two_steps(graph: Graph, node: Node, wanted: int) -> None:
     """Threads share a kernel's results, so a long reduction with few results first gives partial ones."""
     (x,), op, axes = node.operands, node.attrs["op"], node.attrs["axes"]
-    axis = next((a for a in sorted(axes) if x.shape[a] >= wanted), max(axes, key=x.shape.__getitem__))
+    usual = list(map(typical, x.shape))
+    axis = next((a for a in sorted(axes) if usual[a] >= wanted), max(axes, key=usual.__getitem__))
     size, wide = x.shape[axis], computed_as(x.dtype)
     x = graph.add(CAST, x, like=node, dtype=wide) if x.dtype != wide else x
-    parts = next((n for n in range(wanted, max(1, wanted // 4 - 1), -1) if size % n == 0), min(size, wanted))
+    parts = next((n for n in range(wanted, max(1, wanted // 4 - 1), -1) if divides(n, size)), min(usual[axis], wanted))
     if size % parts:
         fill = graph.add(CONST, like=node, value=np.array(identity(op, wide), wide))
         x = graph.add(PAD, x, fill, like=node, padding=with_item([(0, 0)] * x.type.rank, axis, (0, -size % parts)))

@@ -12,7 +12,7 @@ def steady_values(graph: Graph) -> set[Value]:
     steady = {value for value in graph.inputs if value.node.attrs["weight"]}
     expanded: set[Value] = set()
     for node in graph.ordered():
-        if node.has_effect or node.prim.kind is Kind.STRUCTURE or not steady.issuperset(node.operands):
+        if node.has_effect or node.prim.kind is Kind.STRUCTURE or not steady.issuperset(node.operands) or node.symbols:
             continue
         if node.prim.kind is Kind.VIEW:
             steady.add(node.result)
@@ -29,7 +29,7 @@ def prepare_weights(graph: Graph) -> None:
     varying = set(graph.inputs) - steady
     met: list[Value] = []
     for node in order:
-        if not varying.isdisjoint(node.operands):
+        if not varying.isdisjoint(node.operands) or node.symbols:
             varying.update(node.results)
             met += [operand for operand in node.operands if operand in steady]
     # A view costs its reader nothing, so what is kept is the value behind it.

@@ -21,12 +21,13 @@ gc.set_threshold(100_000)  # Numba makes many objects, and the default would sca
 
 def pytest_addoption(parser):
     parser.addoption("--all-dtypes", action="store_true", help="run each operator's samples in all its dtypes")
-    parser.addoption("--programs", default="0:60", help="the seeds of the random programs, as START:STOP")
+    parser.addoption("--programs", help="the seeds of the random programs, as START:STOP")
 
 
 def pytest_generate_tests(metafunc):
     if "program_seed" in metafunc.fixturenames:
-        metafunc.parametrize("program_seed", range(*map(int, metafunc.config.getoption("--programs").split(":"))))
+        seeds = metafunc.config.getoption("--programs") or metafunc.module.SEEDS
+        metafunc.parametrize("program_seed", range(*map(int, seeds.split(":"))))
 
 
 def pytest_unconfigure():

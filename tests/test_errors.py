@@ -130,7 +130,7 @@ def test_a_wrong_setting_changes_none(settings, error):
         (lambda: cellc.compile(ops.relu, X, target="tpu"), ValueError, "'cpu' or 'cuda', but got 'tpu'"),
         (lambda: cellc.compile(ops.relu, X, arch="sm_90"), ValueError, "architecture for the target 'cuda' only"),
         (lambda: cellc.compile(ops.relu, "f32(2)"), ValueError, "is not a tensor type"),
-        (lambda: cellc.compile(ops.relu, "f32[N,3]"), NotImplementedError, "symbolic sizes"),
+        (lambda: cellc.compile(ops.relu, "f32[_0,3]"), ValueError, "cannot tell the size _0"),
         (lambda: cellc.compile(nn.ReLU, X), TypeError, "needs a Cell instance"),
         (lambda: cellc.compile(lambda x: x if x.sum() > 0 else -x, X), RuntimeError, "(?s)one graph.*x.sum"),
         (lambda: cellc.compile(lambda x: "text", X), NotImplementedError, "returned a str"),

@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from support import assert_same, normal, numbers
-from test_operator_samples import assert_close, calls, each_operator, of_tensors
+from test_operator_samples import assert_close, calls, depends_on_data, each_operator, of_tensors
 
 import mindspore as ms
 from cellc.frontend.files import messages, mindir_writer
@@ -33,7 +33,7 @@ def test_every_operator_survives_both_formats(operator, request, tmp_path):
     for args, attrs in calls(operator, request, dtypes):
         function, inputs = of_tensors(operator, args, attrs)
         expected = leaves(function(*inputs))
-        if all(isinstance(each, Tensor) for each in expected):
+        if all(isinstance(each, Tensor) for each in expected) and not depends_on_data(function, inputs):
             for through in (through_mindir, through_onnx):
                 assert_close(through(function, inputs, tmp_path), expected)
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support import Call, assert_same, normal
-from test_operator_samples import assert_close, calls, each_operator, of_tensors
+from test_operator_samples import assert_close, calls, depends_on_data, each_operator, of_tensors
 
 import cellc
 import mindspore as ms
@@ -48,6 +48,8 @@ def test_every_operator_against_finite_differences(operator, request):
 def test_every_operator_under_vmap(operator, request):
     for args, attrs in calls(operator, request, [F32] * (F32 in operator.dtypes)):
         function, inputs = of_tensors(operator, args, attrs)
+        if depends_on_data(function, inputs):
+            continue
         if not inputs or not all(isinstance(leaf, Tensor) for leaf in leaves(function(*inputs))):
             continue
         others = [Tensor(each.asnumpy().ravel()[::-1].reshape(each.shape)) for each in inputs]

@@ -5,12 +5,13 @@ import pytest
 from support import assert_same
 
 from cellc.ir import primitives as prims
-from cellc.ir.errors import IRError, Origin, UnsupportedError
+from cellc.ir.errors import IRError, Origin
 from cellc.ir.graph import Graph
 from cellc.ir.interpreter import interpret
 from cellc.ir.parser import parse
 from cellc.ir.printer import to_file_text, to_text
-from cellc.ir.types import F32, Symbol, TensorType, parse_type
+from cellc.ir.sizes import symbol
+from cellc.ir.types import F32, TensorType, parse_type
 from cellc.ir.verifier import verify
 from cellc.passes.pipeline import run_passes
 
@@ -90,12 +91,11 @@ def test_mistakes_in_text_are_located(old, new, message):
         parse(SQUARE.replace(old, new))
 
 
-def test_symbols_pass_through_types_until_arithmetic_needs_them():
+def test_symbols_pass_through_types():
     text = SQUARE.replace("[2", "[N")
     assert str(parse(text)) == text
-    assert parse_type(" F32[N, 3] ") == TensorType(F32, (Symbol("N"), 3))
-    with pytest.raises(UnsupportedError, match="symbolic"):
-        _ = parse_type("f32[N]").size
+    assert parse_type(" F32[N, 3] ") == TensorType(F32, (symbol("N"), 3))
+    assert parse_type("f32[N,(L+1)//2]").nbytes == 4 * symbol("N") * ((symbol("L") + 1) // 2)
 
 
 def test_replacing_an_operand_that_is_used_twice():

@@ -4,15 +4,22 @@ import pytest
 
 from cellc.cli.conform import samples
 from cellc.cli.conform.samples import assert_close, of_tensors
+from cellc.frontend.compile import trace_whole
 from cellc.frontend.ops.operator import OPERATORS
+from cellc.ir.primitives import MEASURE
 
-__all__ = ["assert_close", "calls", "each_operator", "of_tensors"]
+__all__ = ["assert_close", "calls", "depends_on_data", "each_operator", "of_tensors"]
 
 each_operator = pytest.mark.parametrize("operator", [each for each in OPERATORS if each.samples], ids=lambda o: o.name)
 
 
 def calls(operator, request, dtypes=None):
     return samples.calls(operator, dtypes or samples.chosen_dtypes(operator, request.config.getoption("--all-dtypes")))
+
+
+def depends_on_data(function, inputs):
+    """Whether the size of some value does. Neither vmap nor an exported file can have that."""
+    return bool(trace_whole(lambda *args: (function(*args), ())[1], inputs)[0].graph.ordered(MEASURE))
 
 
 @each_operator

@@ -20,8 +20,13 @@ def passes(target: Target) -> dict[str, Pass]:
 
 def compile_kernel(kernel: Kernel, code: Code, target: Target) -> CpuKernel:
     binary = objects.compile_kernel(code.source, target)
-    shares = min(code.tasks, code.shares.most), code.shares.per_thread
-    return CpuKernel(**vars(kernel), target=target, binary=binary, tasks=code.tasks, shares=shares)
+    return CpuKernel(
+        **vars(kernel),
+        target=target,
+        binary=binary,
+        tasks=code.tasks,
+        shares=(code.shares.most, code.shares.per_thread),
+    )
 
 
 def runtime() -> Runtime:

@@ -23,10 +23,15 @@ class Code:
     style: str
     source: str
     buffers: list[int]
+    sizes: list[int]
     tasks: int
     shares: Shares
 
 
-def finish(writer: Writer, style: str, tasks: int, cost: float, per_thread: int = SHARES_PER_THREAD) -> Code:
+def finish(writer: Writer, style: str, tasks: int, cost: int, per_thread: int = SHARES_PER_THREAD) -> Code:
+    """The run-time sizes come as one more buffer."""
+    if writer.sizes:
+        writer.prologue.append(f"sizes = i64_buffer(args, {len(writer.buffers) + 1})")
+        writer.prologue += [f"{writer.size(size)} = first(load(sizes, {n}, 1))" for n, size in enumerate(writer.sizes)]
     source = writer.source(["args", "begin", "end"])
-    return Code(style, source, list(writer.buffers), tasks, Shares(int(cost // SHARE_COST), per_thread))
+    return Code(style, source, list(writer.buffers), writer.sizes, tasks, Shares(cost // SHARE_COST, per_thread))

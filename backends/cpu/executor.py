@@ -9,7 +9,6 @@ import itertools
 import os
 import sys
 import threading
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
@@ -17,14 +16,16 @@ import numpy as np
 
 from ...ir.errors import ArgumentError, UnsupportedError, out_of_range
 from ..buffers import Array, aligned_bytes
-from ..steps import Copy, Executable, Jump, Kernel, Launch
+from ..steps import Clock, Copy, Executable, Jump, Kernel, Launch, Measure, Pause, Place
 from . import objects
 from .target import Target
 
 MAX_BUFFERS = 1023  # of one kernel
 POOL_BYTES = 256
-TAIL_BYTES = 40  # after the arena: three words where a kernel reports a bad index, then where a paused call goes on
+# After the arena: three words where a kernel reports a bad index, two for where a call goes on, and its last jump.
+TAIL_WORDS = 6
 PAUSED = -1
+FUEL = 1 << 30  # of a call, before it pauses: about a tenth of a second
 STEP_COST = 200  # like a kernel's flops and bytes, in which a loop's fuel is counted
 SPINS = 4000  # about 0.1 ms. An idle worker spins for up to two such rounds, then sleeps
 
@@ -106,68 +107,88 @@ class _Pool:
 
 _pools: list[_Pool] = []  # the process's one, once it is needed
 _pool_lock = threading.Lock()
-_Clock = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)
+_Tick = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)
+_Run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)
 
 
-def launcher(executable: Executable[CpuKernel]) -> Launch:
+def launcher(executable: Executable[CpuKernel], arenas: list[np.ndarray]) -> Launch:
+    """`arenas` has one for each thread that has been inside a call at once. Launches for other sizes may share it."""
     steps, arena_bytes, runtime = executable.steps, executable.arena_bytes, executable.runtime
     with _pool_lock:
         _pools[:] = _pools or [_Pool(objects.load(runtime.work))]
     (pool,) = _pools
-    entries = _entries(executable, pool.threads)
+    entries, starts, sizes = _entries(executable, pool.threads)
     words = [pool.state.ctypes.data, pool.work, len(steps), arena_bytes, 0, *itertools.chain(*entries)]
     table, parallel = _as_table(words), any(function > 0 and shares > 1 for function, _, shares, *_ in entries)
-    run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)(
-        objects.load(runtime.run)
-    )
-    arenas: list[np.ndarray] = []  # one for each thread that has been inside a call at once
+    run = _Run(objects.load(runtime.run))
+    tail = np.array([0] * TAIL_WORDS + sizes, np.int64).view(np.uint8).data
+    after = slice(arena_bytes, arena_bytes + len(tail))
 
     def launch(
-        passed: tuple[Array, ...], lasting: tuple[Array, ...], clock: Callable[[int], object] | None = None
-    ) -> None:
+        passed: tuple[Array, ...], lasting: tuple[Array, ...], clock: Clock, pause: Pause | None = None
+    ) -> Pause | None:
         chosen = table
         if clock:
-            tick = _Clock(lambda step, *_: clock(step))
+            tick = _Tick(lambda step, *_: clock(step))
             chosen = _as_table([*words[:4], ctypes.cast(tick, ctypes.c_void_p).value or 0, *words[5:]])
         if parallel:
             pool.wake()
         try:
-            arena = arenas.pop()
+            arena = pause.arena if pause else arenas.pop()
         except IndexError:
-            arena = aligned_bytes(arena_bytes + TAIL_BYTES)
-            arena[-TAIL_BYTES:] = 0
+            arena = None
+        if arena is None or len(arena) < after.stop:
+            arena = aligned_bytes(after.stop)
+            if pause:
+                arena[: len(pause.arena)] = pause.arena
+        arena.data[after] = tail
+        if pause:
+            arena[after].view(np.int64)[3:5] = starts[pause.step + 1], pause.step + 1
+        # A long loop comes up for air too, so that Python can see Ctrl-C.
         while (failed := run(chosen, (arena, *passed), lasting)) == PAUSED:
-            pass  # a long loop comes up for air, so that Python can see Ctrl-C
+            action, places = steps[number := int(arena[after].view(np.int64)[5])]
+            if isinstance(action, Measure):
+                return Pause(number, int(arena[places[0].offset :][:8].view(np.int64)[0]), arena)
         if failed:
-            _, index, size = arena[-TAIL_BYTES:].view(np.int64)[:3]
+            _, index, size = arena[after].view(np.int64)[:3]
             raise out_of_range(index, size).at(cast(Kernel, steps[failed - 1].action).origin)
         arenas.append(arena)
+        return None
 
     return launch
 
 
-def _entries(executable: Executable[CpuKernel], threads: int) -> list[list[int]]:
-    """For each step: its function, tasks, shares and number of places, and then those.
+def _entries(executable: Executable[CpuKernel], threads: int) -> tuple[list[list[int]], list[int], list[int]]:
+    """For each step: its function, tasks, shares and number of places, and then those. Also where each step's entry
+    starts, in bytes, and all the kernels' run-time sizes, which lie after the arena's tail.
 
     In the place of the first three, a jump has the fuel that it uses, negated, then its target's bytes and number.
     """
-    steps, entries = executable.steps, []
-    starts = list(itertools.accumulate((8 * (4 + 3 * len(places)) for _, places in steps), initial=0))
+    steps, entries, sizes = executable.steps, [], []
+    for action, places in steps:
+        if len(places) >= MAX_BUFFERS:
+            raise UnsupportedError(f"A kernel may use {MAX_BUFFERS - 1} buffers, but one needs {len(places)}.")
+        own = [] if isinstance(action, Measure) else [*places]
+        if isinstance(action, Kernel) and action.sizes:
+            own.append(Place(False, 0, executable.arena_bytes + 8 * (TAIL_WORDS + len(sizes))))
+            sizes += action.sizes
+        entries.append([0, 0, 0, len(own), *itertools.chain(*own)])
+    starts = list(itertools.accumulate((8 * len(entry) for entry in entries), initial=0))
     costs = [each.flops + each.traffic if isinstance(each, Kernel) else 0 for each, _ in steps]
-    spent = list(itertools.accumulate((STEP_COST + cost for cost in costs), initial=0))
-    for number, (action, places) in enumerate(steps):
-        if len(places) > MAX_BUFFERS:
-            raise UnsupportedError(f"A kernel may use {MAX_BUFFERS} buffers, but one needs {len(places)}.")
+    spent = list(itertools.accumulate((STEP_COST + max(cost, 0) for cost in costs), initial=0))
+    for number, (action, _) in enumerate(steps):
         match action:
             case Jump(target):
-                head = -max(1, spent[number] - spent[target]), starts[target], target
+                head = -min(max(1, spent[number] - spent[target]), FUEL), starts[target], target
+            case Measure():
+                head = -FUEL, starts[number + 1], number + 1
             case Copy(size):
                 head = objects.load(executable.runtime.copy), size, 1
             case _:
-                most = min(action.shares[0], action.shares[1] * threads) if threads > 1 else 1
+                most = min(action.tasks, action.shares[0], action.shares[1] * threads) if threads > 1 else 1
                 head = objects.load(action.binary), action.tasks, max(1, most)
-        entries.append([*head, len(places), *itertools.chain(*places)])
-    return entries
+        entries[number][:3] = head
+    return entries, starts, sizes
 
 
 def _as_table(words: list[int]) -> ctypes.c_void_p:

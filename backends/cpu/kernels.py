@@ -3,14 +3,15 @@
 import math
 from dataclasses import replace
 
-from ...ir.index import Var, index_of, trips
+from ...ir.index import Var, index_of, trips, typical_trips
 from ...ir.scalar import Scalar, walk
+from ...ir.sizes import typical
 from ..loops import Nest
 from .code import Code, finish
 from .loop_writer import LoopWriter
 from .products import write_product
 from .target import Target
-from .vectorize import SHUFFLE_STRIDE, nest_cost, nest_vector, op_cost
+from .vectorize import is_short, nest_cost, nest_vector, op_cost
 
 ENOUGH_TASKS = 256
 
@@ -26,7 +27,7 @@ def write_kernel(nest: Nest, target: Target) -> Code:
 
 def _write_loops(writer: LoopWriter, nest: Nest) -> Code:
     vector = nest_vector(nest.stores, nest.loops, writer.register_lanes)
-    cost = nest_cost(nest.stores, vector, writer.register_lanes)
+    cost = _cost(nest, vector, writer)
     scalars = walk(nest.stores)
     reductions = [each for each in scalars if each.over]
     lanes = writer.register_lanes * _registers_in_a_vector(nest, vector, reductions)
@@ -38,7 +39,7 @@ def _write_loops(writer: LoopWriter, nest: Nest) -> Code:
 
     # Tasks take the outer loops, but stop at a reduction's, which they would otherwise repeat.
     depth = min((len(each.vars) for each in reductions), default=len(nest.loops))
-    steps = [-(-var.extent // lanes) if var == vector else var.extent for var in nest.loops]
+    steps = [-(-typical(var.extent, 1) // (lanes if var == vector else 1)) for var in nest.loops]
     depth = next((n for n in range(depth) if math.prod(steps[:n]) >= ENOUGH_TASKS), depth)
     outer, inner = nest.loops[:depth], nest.loops[depth:]
     writer.emit([each for each in scalars if each.op == "const"])
@@ -47,19 +48,25 @@ def _write_loops(writer: LoopWriter, nest: Nest) -> Code:
     return finish(writer, "loops", tasks, 0 if checks else cost)
 
 
+def _cost(nest: Nest, vector: Var | None, writer: LoopWriter) -> int:
+    """In instructions. For run-time sizes, that of typical ones is scaled by the busiest loop."""
+    busiest = max((each.vars for each in walk(nest.stores)), key=typical_trips)
+    return int(nest_cost(nest.stores, vector, writer.register_lanes)) * trips(busiest) // typical_trips(busiest)
+
+
 def _registers_in_a_vector(nest: Nest, vector: Var | None, reductions: list[Scalar]) -> int:
     columns = [each for each in reductions if vector in each.vars]
     if vector is None or not columns:
         return 2
     # A reduction down the columns of a large matrix jumps between pages, so it takes a long run from each.
-    large = vector.extent >= 512 and all(trips(each.over) >= 256 for each in columns)
+    large = typical(vector.extent) >= 512 and all(typical_trips(each.over) >= 256 for each in columns)
     return 32 if large and sum(map(op_cost, walk(nest.stores))) <= 16 else 4
 
 
 def _follow_transposed_load(nest: Nest, vector: Var) -> Nest:
     """Where a load is gathered across rows, go along those rows innermost, so that every line is used whole."""
     for each in walk(nest.stores):
-        if each.op == "load" and abs(each.index.stride(vector) or 0) > SHUFFLE_STRIDE:
+        if each.op == "load" and (stride := each.index.stride(vector)) and not is_short(stride):
             for var in nest.loops:
                 if each.index.stride(var) == 1:
                     return replace(nest, loops=(*(other for other in nest.loops if other != var), var))
@@ -80,7 +87,7 @@ def _write_scan(writer: LoopWriter, nest: Nest) -> Code:
     vector = next((var for var in lines if nest.stores[0].index.stride(var) == 1), None)
     lanes = 2 * writer.register_lanes
     tasks = writer.tasks(lines, vector, lanes, lambda: writer.nest([along], None, 1, nest.stores))
-    return finish(writer, "scan", tasks, nest_cost(nest.stores, vector, writer.register_lanes))
+    return finish(writer, "scan", tasks, _cost(nest, vector, writer))
 
 
 def _write_scatter(writer: LoopWriter, nest: Nest, destination: Scalar) -> Code:
@@ -94,4 +101,4 @@ def _write_scatter(writer: LoopWriter, nest: Nest, destination: Scalar) -> Code:
             writer.nest(inner, vector, 2 * writer.register_lanes, nest.stores)
 
     writer.loop(update, 1, body)
-    return finish(writer, "rows", nest.rows, nest_cost(nest.stores, vector, writer.register_lanes), per_thread=1)
+    return finish(writer, "rows", nest.rows, _cost(nest, vector, writer), per_thread=1)

@@ -1,5 +1,6 @@
 """Writes vectorized loops for the CPU: those of a nest, and those of its reductions."""
 
+import functools
 import math
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,21 +9,24 @@ from contextlib import contextmanager
 from ...ir import scalar
 from ...ir.index import Var, index_of, trips, unflatten
 from ...ir.scalar import Scalar, walk
+from ...ir.sizes import Size, at_most, content, divides, typical
 from ...ir.types import F32, F64, DType
 from ..writer import Writer, type_name
 from .target import Target
-from .vectorize import SHUFFLE_STRIDE, op_cost, reduction_vector
+from .vectorize import is_short, op_cost, reduction_vector
 
 LONG_SUM = 512  # steps into one float32 total, beyond which it is kept in float64
 ROW_CACHE_BYTES = 1 << 16
 WORTH_CACHING = 8  # instructions
+SHORT_VECTOR = 4
 
 
-def whole_or_rest(name: str, whole_below: int, whole: int, rest: int) -> list[tuple[str, int]]:
-    """The header and the width of each branch, for steps that are of whole width except perhaps the last."""
-    if whole_below and rest:
-        return [(f"if {name} < {whole_below}", whole), ("else", rest)]
-    return [("", rest or whole)]
+def widths(extent: int, lanes: int) -> list[int]:
+    """Of the vectors that cover a loop: whole ones, then the rest as one, or in short steps if it is not known yet."""
+    if isinstance(rest := extent % lanes, Size):
+        least = math.gcd(content(extent), lanes)
+        return [lanes, *[SHORT_VECTOR] * (least < SHORT_VECTOR < lanes and not lanes % SHORT_VECTOR), least]
+    return [lanes] * (extent != rest) + [rest] * bool(rest)
 
 
 class LoopWriter(Writer):
@@ -45,16 +49,23 @@ class LoopWriter(Writer):
             yield
         self.cached = outer
 
-    def loop(self, var: Var, lanes: int, body: Callable[[], None]) -> None:
-        """Whole vectors, then what is left over as one shorter vector."""
-        whole = var.extent // lanes * lanes
-        if whole:
-            with self.scope(f"for {var.name} in range({f'0, {whole}, {lanes}' if lanes > 1 else whole})", {var: lanes}):
-                body()
-        if whole < var.extent:
-            self.line(f"{var.name} = {whole}")
-            with self.scope(lanes={var: var.extent - whole}):
-                body()
+    def loop(self, var: Var, lanes: int, body: Callable[[], None], only_rest: bool = False) -> None:
+        start = 0
+        for width in widths(var.extent, lanes):
+            stop = var.extent if divides(width, var.extent - start) else var.extent // width * width
+            if stop == start + width and not (only_rest and width == lanes):
+                self.line(f"{var.name} = {self.size(start)}")
+                with self.scope(lanes={var: width}):
+                    body()
+            elif width != lanes or not only_rest:
+                bounds = self.size(stop) if lanes == 1 else f"{self.size(start)}, {self.size(stop)}, {width}"
+                with self.scope(f"for {var.name} in range({bounds})", {var: width}):
+                    body()
+            start = stop
+
+    def whole_or_rest(self, name: str, wholes: int, rest: int) -> list[tuple[str, bool]]:
+        """The header of each branch, and whether it is for a whole step. `name` is below `wholes` for those."""
+        return [(f"if {name} < {self.size(wholes)}", True), ("else", False)] if wholes and rest else [("", not rest)]
 
     def nest(self, loops: Sequence[Var], vector: Var | None, lanes: int, roots: Sequence[Scalar]) -> None:
         self.emit(roots)
@@ -72,11 +83,10 @@ class LoopWriter(Writer):
             if vector is None or vector not in loops:
                 body()
                 return task.extent
-            for header, count in whole_or_rest(
-                vector.name, vector.extent // lanes * lanes, lanes, vector.extent % lanes
-            ):
-                with self.scope(header, {vector: count}):
-                    body()
+            rest = vector.extent % lanes
+            for header, is_whole in self.whole_or_rest(vector.name, vector.extent - rest, rest):
+                with self.scope(header, {vector: lanes}):
+                    body() if is_whole else self.loop(vector, lanes, body, only_rest=True)
         return task.extent
 
     def reduce(self, each: Scalar) -> str:
@@ -86,9 +96,9 @@ class LoopWriter(Writer):
         else:
             vector = reduction_vector(each, self.register_lanes)
             # Four registers of totals hide the latency of an addition.
-            lanes = self.register_lanes * (4 if vector.extent >= 32 * self.register_lanes else 2)
-            counts = [lanes] * (vector.extent >= lanes) + [vector.extent % lanes] * bool(vector.extent % lanes)
-        long_sum = op == "add" and each.dtype == F32 and trips(each.over) > LONG_SUM * min(lanes, counts[0])
+            lanes = self.register_lanes * (4 if typical(vector.extent) >= 32 * self.register_lanes else 2)
+            counts = widths(vector.extent, lanes)
+        long_sum = op == "add" and each.dtype == F32 and not at_most(trips(each.over), LONG_SUM * min(lanes, counts[0]))
         term = scalar.cast(term, F64) if long_sum else term
         self.emit([start := scalar.const(scalar.identity(op, term.dtype), term.dtype)])
         totals = {count: self.assign(f"splat({self.names[start]}, {count})", "total") for count in counts}
@@ -105,7 +115,7 @@ class LoopWriter(Writer):
         accumulate(sorted(each.over, key=lambda var: var == vector))
         self.cached.update(dict.fromkeys(filled, True))
         parts = [f"fold_{op}({total})" if vector else total for total in totals.values()]
-        text = parts[0] if len(parts) == 1 else f"{op}({', '.join(parts)})"
+        text = functools.reduce(lambda a, b: f"{op}({a}, {b})", parts)
         return self.assign(f"{type_name(each.dtype)}({text})" if long_sum else text)
 
     def plan_row_caches(self, stores: Sequence[Scalar], var: Var) -> None:
@@ -117,7 +127,7 @@ class LoopWriter(Writer):
         for each in reversed(walk(stores)):
             size = var.extent * each.dtype.itemsize
             shared = var in each.vars and sum(each in loop for loop in loops) > 1
-            if shared and op_cost(each) >= WORTH_CACHING and size <= room:
+            if shared and op_cost(each) >= WORTH_CACHING and at_most(size, room):
                 self.row_caches[each] = self.scratch(each.dtype, var.extent, "row")
                 room -= size
 
@@ -148,7 +158,7 @@ class LoopWriter(Writer):
     def load(self, each: Scalar, mask: str = "") -> str:
         buffer, var = self.buffer(each), self.vector_var(each.vars)
         lanes, stride = (self.lanes[var], each.index.stride(var)) if var else (1, 1)
-        if not stride or abs(stride) > SHUFFLE_STRIDE:
+        if not is_short(stride):
             return f"gather({buffer}, {self.vector(each.index)}, {mask or 'boolean(1)'})"
         if stride == 1 and not mask:
             return f"load({buffer}, {self.index(each.index)}, {lanes})"

@@ -11,14 +11,13 @@ from numba.core import cgutils
 
 from ..lanes import INT64, Lanes, builder, call
 from ..toolchain import expose
-from .executor import MAX_BUFFERS, PAUSED
+from .executor import FUEL, MAX_BUFFERS, PAUSED
 from .target import host
 
 # The pool's state. What threads write at different times lies on different cache lines.
 UNCLAIMED, FUNCTION, ARGS, TASKS, SHARES = 0, 8, 16, 24, 32  # UNCLAIMED is `front << 32 | back`
 FINISHED = 64
 OWNED = 128
-FUEL = 1 << 30  # of a call, before it pauses: about a tenth of a second
 
 # Addresses are read from the objects, because asking NumPy for one costs more than a small kernel.
 TUPLE_ITEMS = tuple.__basicsize__
@@ -122,8 +121,9 @@ def run(table: int, passed: int, lasting: int) -> int:
         step += 1
         if function < 0:
             if buffers == 0 or peek_byte(peek(args + 8)) == 0:
+                poke(fault + 40, step - 1)
                 entry, step, spent = table + 40 + tasks, shares, spent - function
-                failed = PAUSED if spent > FUEL else 0
+                failed = PAUSED if spent >= FUEL else 0
             continue
         if shares > 1 and owner == 0:
             owner = swap(pool + OWNED, 0, 1)

@@ -2,12 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 
-from ...ir.index import Var, trips
+from ...ir.index import Var, typical_trips
 from ...ir.primitive import PRIMITIVES
 from ...ir.scalar import Scalar, walk
+from ...ir.sizes import Size, typical
 
 SHUFFLE_STRIDE = 4  # up to this stride, one wide load and a shuffle beat a gather
 FOLD_COST = 12  # of combining one vector's lanes
+
+
+def is_short(stride: int | None) -> bool:
+    return bool(stride) and not isinstance(stride, Size) and abs(stride or 0) <= SHUFFLE_STRIDE
 
 
 def op_cost(each: Scalar) -> int:
@@ -16,15 +21,15 @@ def op_cost(each: Scalar) -> int:
 
 def _cost(each: Scalar, vector: Var | None, lanes: int) -> float:
     """Of all evaluations of one expression, when vectors run along `vector`."""
-    evaluations = trips(each.vars) * trips(each.over)
+    evaluations = typical_trips(each.vars) * typical_trips(each.over)
     if vector is None or (vector not in each.vars and vector not in each.over):
         return evaluations * op_cost(each)
-    steps = evaluations / vector.extent * -(-vector.extent // lanes)
+    steps = evaluations / typical(vector.extent) * -(-typical(vector.extent) // lanes)
     stride = each.index.stride(vector)
     if each.op in ("load", "store") and stride != 1:
-        shuffled = each.op == "load" and stride and abs(stride) <= SHUFFLE_STRIDE
+        shuffled = each.op == "load" and is_short(stride)
         return 2 * abs(stride or 0) * steps if shuffled else evaluations * (1.5 if each.op == "load" else 2)
-    return steps * op_cost(each) + (FOLD_COST * trips(each.vars) if vector in each.over else 0)
+    return steps * op_cost(each) + (FOLD_COST * typical_trips(each.vars) if vector in each.over else 0)
 
 
 def reduction_vector(reduction: Scalar, lanes: int) -> Var:

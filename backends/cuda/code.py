@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Code:
-    """`source` defines `kernel(*buffers, *numbers)`. One that `checks` takes a fault record after its buffers."""
+    """It defines `kernel(*buffers, *numbers, *sizes)`. One that `checks` has a fault record after its buffers."""
 
     style: str
     source: str
     buffers: list[int]
     numbers: list[int]
+    sizes: list[int]
     checks: bool
     blocks: int
     threads: int

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ir.errors import DeviceError, DeviceMemoryError
+from ...ir.errors import DeviceError, DeviceMemoryError, UnsupportedError
 from ...ir.types import F16, F32, F64, U8, DType, computed_as
 from .device import Device
 from .driver import Out, declare
@@ -60,6 +60,8 @@ class Cublas:
         self.factors = {dtype: np.array([1, 0], dtype) for dtype in COMPUTE_TYPES}
 
     def multiply(self, gemm: Gemm, addresses: list[int], stream: int | None) -> None:
+        if max(*gemm.sizes, gemm.batch, *(each.leading for each in gemm.matrices)) >= 2**31:
+            raise UnsupportedError(f"cannot pass the sizes {gemm.sizes} to cuBLAS, which counts in 32 bits.")
         if stream != self.stream:
             self.functions.cublasSetStream_v2(self.handle, stream)  # this forgets the workspace
             self.functions.cublasSetWorkspace_v2(self.handle, self.workspace.address, WORKSPACE_BYTES)

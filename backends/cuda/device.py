@@ -125,7 +125,8 @@ class Device:
             raise DeviceMemoryError(f"ran out of memory on {self}, asking for {size:,} bytes.") from None
         return DeviceArray(self, address, shape, dtype, Resource(self, "cuMemFreeAsync", address, LEGACY_STREAM))
 
-    def allocator(self, type: TensorType) -> Callable[[], DeviceArray]:
+    def allocator(self, type: TensorType, recycles: bool = True) -> Callable[[], DeviceArray]:
+        """The driver's pool does the recycling."""
         return partial(self.empty, type.shape, type.dtype)
 
     def put(self, array: np.ndarray | DeviceArray) -> DeviceArray:

@@ -8,8 +8,8 @@ from typing import Any, cast
 import numpy as np
 
 from ...ir.errors import out_of_range
-from ...ir.types import ALIGNMENT, U8, U64
-from ..steps import Copy, Executable, Jump, Kernel
+from ...ir.types import ALIGNMENT, I64, U8, U64
+from ..steps import Copy, Executable, Jump, Kernel, Measure, Pause
 from .binaries import Binary
 from .cublas import Gemm
 from .device import Device, DeviceArray, Resource
@@ -26,7 +26,7 @@ REMEMBERED_CALLS = 16
 class CudaKernel(Kernel):
     """`spills` and `shared_bytes` are in bytes. A call of cuBLAS has a `gemm`, and no code or blocks of its own.
 
-    Its arguments are its buffers, then a fault record if it `checks` indices, then its `numbers`.
+    Its arguments are its buffers, then a fault record if it `checks` indices, then its `numbers` and its `sizes`.
     """
 
     binary: Binary = Binary("", "", b"", 0, 0)  # noqa: RUF009  (it is frozen)
@@ -54,8 +54,12 @@ class Launcher:
         self.steps, self.device = steps, cast(Device, executable.target.memory)
         self.checking = [action for action, _ in steps if isinstance(action, CudaKernel) and action.checks]
         self.kernels = sum(isinstance(action, CudaKernel) for action, _ in steps)
-        self.replays = self.kernels >= WORTH_A_GRAPH and not any(isinstance(action, Jump) for action, _ in steps)
+        self.replays = self.kernels >= WORTH_A_GRAPH and not any(
+            isinstance(action, Jump | Measure) for action, _ in steps
+        )
         self.faults_at, self.arena_bytes = arena_bytes, arena_bytes + 8 * FAULT_WORDS * len(self.checking)
+        # A masked load reads its buffer's start. An array that turns out to be empty gets a start in the arena.
+        self.arena_bytes += ALIGNMENT * any(isinstance(action, Kernel) and bool(action.sizes) for action, _ in steps)
         assert arena_bytes % ALIGNMENT == 0
         self.graphs: dict[tuple[int, ...], Resource | None] = {}  # None for addresses that have come up once
 
@@ -63,11 +67,15 @@ class Launcher:
         sources, offsets, starts = [], [], []
         fault = arena_bytes
         for action, places in steps:
-            checks, numbers = (action.checks, action.numbers) if isinstance(action, CudaKernel) else (False, ())
+            checks, numbers = (
+                (action.checks, [*action.numbers, *(size % 2**64 for size in action.sizes)])
+                if isinstance(action, CudaKernel)
+                else (False, ())
+            )
             starts.append(len(sources))
             sources += [-1 - place.number if place.lasting else 1 + place.number for place in places]
             sources += [1] * checks + [0] * len(numbers)
-            offsets += [*(place.offset for place in places), *[fault] * checks, *numbers]
+            offsets += [*(place.offset % 2**64 for place in places), *[fault] * checks, *numbers]
             fault += 8 * FAULT_WORDS * checks
         self.sources, self.offsets = np.array(sources, np.intp), np.array(offsets, U64)
         self.arguments = np.zeros(len(sources), U64)
@@ -75,10 +83,14 @@ class Launcher:
         self._starts = starts
         self._launches = [self._prepare(step.action, start) for step, start in zip(steps, starts, strict=True)]
 
-    def _prepare(self, kernel: CudaKernel | Copy | Jump, start: int) -> Callable[[int | None], None]:
-        if isinstance(kernel, Copy | Jump):
+    def _prepare(self, kernel: CudaKernel | Copy | Jump | Measure, start: int) -> Callable[[int | None], None]:
+        if isinstance(kernel, Jump | Measure) or not (
+            kernel.size if isinstance(kernel, Copy) else kernel.gemm or kernel.blocks
+        ):
+            return lambda stream: None
+        if isinstance(kernel, Copy):
             ends, copy = self.arguments[start : start + 2], self.device.driver.cuMemcpyDtoDAsync_v2
-            return lambda stream: copy(*ends[::-1].tolist(), kernel[0], stream)
+            return lambda stream: copy(*ends[::-1].tolist(), kernel.size, stream)
         if gemm := kernel.gemm:
             cublas, addresses = self.device.cublas, self.arguments[start : start + 3]
             assert cublas
@@ -88,26 +100,36 @@ class Launcher:
         launch = partial(self.device.driver.cuLaunchKernel, function, *shape)
         return lambda stream: launch(stream, arguments + 8 * start, None)
 
-    def __call__(self, passed: tuple[Any, ...], lasting: tuple[Any, ...], clock: Any = None) -> None:
-        device = self.device
+    def __call__(
+        self, passed: tuple[Any, ...], lasting: tuple[Any, ...], clock: Any, pause: Pause | None = None
+    ) -> Pause | None:
+        device, stop = self.device, len(self.steps)
         arena = device.empty((self.arena_bytes,), U8)  # from the driver's pool, which all programs share
-        addresses = (0, arena.address, *[each.address for each in passed], *[each.address for each in lasting[::-1]])
+        addresses = (0, arena.address, *[each.address or arena.address for each in (*passed, *lasting[::-1])])
         with device.lock, device as driver:
+            if pause and (kept := min(pause.arena.nbytes, self.faults_at)):
+                driver.cuMemcpyDtoDAsync_v2(arena.address, pause.arena.address, kept, LEGACY_STREAM)
             if self.checking:
                 driver.cuMemsetD8Async(arena.address + self.faults_at, 0, arena.nbytes - self.faults_at, LEGACY_STREAM)
             if self.replays and not clock and (graph := self._graph(addresses)):
                 driver.cuGraphLaunch(*graph.args, LEGACY_STREAM)
                 device.counts.update(replays=1, kernels=self.kernels)
             else:
-                device.counts["kernels"] += self._queue(addresses, LEGACY_STREAM, arena, clock)
+                stop = self._queue(addresses, LEGACY_STREAM, arena, clock, pause.step + 1 if pause else 0)
         if self.checking:
             self._raise_first_fault(arena)
+        if stop == len(self.steps):
+            return None
+        count = DeviceArray(device, arena.address + self.steps[stop].places[0].offset, (), I64, arena)
+        return Pause(stop, int(np.asarray(count)), arena)
 
-    def _queue(self, addresses: tuple[int, ...], stream: int | None, arena: Any = None, clock: Any = None) -> int:
-        """Returns the number of kernels. The driver copies a kernel's arguments as it is launched."""
+    def _queue(
+        self, addresses: tuple[int, ...], stream: int | None, arena: Any = None, clock: Any = None, number: int = 0
+    ) -> int:
+        """From this step to the end or to a Measure, whose number it returns."""
+        # The driver copies a kernel's arguments as it is launched.
         np.add(np.array(addresses, U64)[self.sources], self.offsets, out=self.arguments)
-        number = launched = 0
-        while number < len(self.steps):
+        while number < len(self.steps) and not isinstance(self.steps[number].action, Measure):
             action, places = self.steps[number]
             if clock:
                 self.device.synchronize()
@@ -116,13 +138,14 @@ class Launcher:
                 number = number + 1 if places and self._holds(number, arena) else action.target
             else:
                 self._launches[number](stream)
-                number, launched = number + 1, launched + isinstance(action, CudaKernel)
+                self.device.counts["kernels"] += isinstance(action, CudaKernel) and arena is not None
+                number += 1
         if clock:
             self.device.synchronize()
             clock(-1)
-        return launched
+        return number
 
-    def _holds(self, jump: int, arena: DeviceArray) -> bool:
+    def _holds(self, jump: int, arena: Any) -> bool:
         """The host decides, so it waits for the GPU. A loop must not go on after a bad index."""
         if self.checking:
             self._raise_first_fault(arena)

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from ...ir.index import Index, Var, trips
 from ...ir.scalar import Scalar
+from ...ir.sizes import at_most, is_measured, symbols_in, typical
 from ...ir.types import F16, F32
 from ..loops import Nest
 from .cublas import DATA_TYPES, Gemm, Matrix
@@ -17,7 +18,7 @@ class GemmCode:
 
     gemm: Gemm
     buffers: list[int]
-    style = "cublas"
+    style, sizes = "cublas", ()
 
     @property
     def source(self) -> str:
@@ -36,13 +37,15 @@ def as_gemm(nest: Nest) -> GemmCode | None:
     if any(each.op != "load" or each.args or each.dtype != c.dtype for each in (a, b)) or c.dtype not in DATA_TYPES:
         return None
     k = list(nest.product.total.over)
+    if any(map(is_measured, symbols_in(trips([*nest.loops, *k])))):  # it refuses some empty matrices
+        return None
     # A side whose loops do not run on may still be a batch of matrices, all of which share the other operand.
     for moved in ([], columns.loops[:-1], rows.loops[:-1]):
         m, n = ([var for var in side.loops if var not in moved] for side in (columns, rows))
         outer = batch + moved
         layouts = [_matrix(a.index, m, k, outer), _matrix(b.index, k, n, outer), _matrix(c.index, m, n, outer)]
         matrices, sizes = [each for each in layouts if each], (trips(m), trips(n), trips(k))
-        if len(matrices) == 3 and not matrices[2].transposed and max(*sizes, trips(outer)) < 2**31:
+        if len(matrices) == 3 and not matrices[2].transposed and max(map(typical, (*sizes, trips(outer)))) < 2**31:
             return GemmCode(Gemm(c.dtype, sizes, trips(outer), matrices), [each.detail for each in accesses])
     return None
 
@@ -63,6 +66,6 @@ def _stride(index: Index, loops: list[Var]) -> int:
 def _matrix(index: Index, rows: list[Var], columns: list[Var], batch: list[Var]) -> Matrix | None:
     down, across, onward = (_stride(index, loops) for loops in (rows, columns, batch))
     for transposed, unit, leading, run in ((False, down, across, rows), (True, across, down, columns)):
-        if unit == 1 and trips(run) <= leading < 2**31 and onward >= 0:
+        if unit == 1 and at_most(trips(run), leading) and typical(leading) < 2**31 and at_most(0, onward):
             return Matrix(index.const, transposed, leading, onward)
     return None

@@ -18,6 +18,7 @@ _METADATA = re.compile(r'^(target |!|@"llvm\.used"|@"shared").*\n|, !\w+ !\d+', 
 _ACCESS = re.compile(
     r'^(?P<head> +(?:%"[^"]*" = )?(?:load|store|atomicrmw|cmpxchg|call \w+ @"nvvm\.atomic).*?)'
     r'(?P<type><(?P<lanes>\d+) x \w+>|\w+) addrspace\(\d\)\* (?P<pointer>%"[^"]*")'
+    r"(?!, \w+ addrspace\(\d\)\*\*)"  # that would store the pointer itself
     r"(?P<tail>.*?(?:align (?P<align>\d+))?)$",
     re.MULTILINE,
 )

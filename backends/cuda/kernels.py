@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ...ir import scalar
-from ...ir.index import Index, Var, index_of, trips
+from ...ir.index import Index, Var, index_of, trips, typical_trips
 from ...ir.scalar import Scalar, substitute, walk
+from ...ir.sizes import content, divides, minimum, typical
 from ...ir.types import I64
 from ..loops import Nest
 from .code import Code
@@ -59,8 +60,8 @@ def _each_thread(writer: ThreadWriter, style: str, *parts: tuple[int, Callable[[
     writer.line(f"item = block_number() * {writer.threads} + thread")
     start = 0
     for count, body in parts:
-        with writer.scope(f"if {f'{start} <= ' * bool(start)}item < {start + count}"):
-            body(writer.variable(writer.fresh("item"), count, "item" + f" - {start}" * bool(start)))
+        with writer.scope(f"if {f'{writer.size(start)} <= ' * bool(start)}item < {writer.size(start + count)}"):
+            body(writer.variable(writer.fresh("item"), count, "item" + f" - {writer.size(start)}" * bool(start)))
         start += count
     return writer.finish(style, blocks)
 
@@ -68,7 +69,7 @@ def _each_thread(writer: ThreadWriter, style: str, *parts: tuple[int, Callable[[
 def _write_elements(nest: Nest, target: Target) -> Code:
     """Neighbouring threads take neighbouring vectors."""
     writer, size = ThreadWriter(target, THREADS), trips(nest.loops)
-    is_long_run = len(nest.loops) == 1 and size >= WORTH_A_TAIL
+    is_long_run = len(nest.loops) == 1 and typical(size) >= WORTH_A_TAIL
     lanes = widest(nest.stores, nest.loops[0]) if is_long_run else lanes_along(nest.stores, nest.loops)
 
     def part(lanes: int, start: int) -> Callable[[Index], None]:
@@ -84,9 +85,9 @@ def _tile_transposed_load(nest: Nest) -> Nest:
     for each in walk(nest.stores):
         along = [var for var in nest.loops[:-1] if each.op == "load" and each.index.stride(var) == 1]
         if along and 1 < each.index.distance(last := nest.loops[-1]) < math.inf:
-            run = math.gcd(last.extent, 16) if last.extent % 4 == 0 else last.extent
+            run = math.gcd(content(last.extent), 16) if divides(4, last.extent) else last.extent
             outer, inner = Var(f"{last.name}a", last.extent // run), Var(f"{last.name}b", run)
-            others = [var for var in (*nest.loops[:-1], outer) if var != along[0] and var.extent > 1]
+            others = [var for var in (*nest.loops[:-1], outer) if var != along[0] and var.extent != 1]
             stores = substitute(nest.stores, {last: index_of(outer) * run + index_of(inner)})
             return Nest((*others, along[0], inner), tuple(stores))
     return nest
@@ -98,9 +99,12 @@ def _power_of_two(count: int) -> int:
 
 def _plan_teams(nest: Nest, outer: Sequence[Var], reductions: list[Scalar]) -> tuple[int, int, int]:
     """The lanes along the rows' innermost loop, the rows side by side in a warp, and the threads for each row."""
-    longest = max((each for each in reductions if each.vars <= set(outer)), key=lambda r: trips(r.over), default=None)
+    longest = max(
+        (each for each in reductions if each.vars <= set(outer)), key=lambda r: typical_trips(r.over), default=None
+    )
     loops, load = (in_memory_order(longest), main_load(longest.args[0])) if longest else ([], Index())
-    rows, length = trips(outer), max(trips(nest.loops) // trips(outer), trips(loops))
+    rows = typical_trips(outer)
+    length = max(typical_trips(nest.loops) // rows, typical_trips(loops))
     across = not longest or (bool(outer) and load.distance(outer[-1]) < load.distance(loops[-1]))
     if longest and not across and length >= WARP:
         vectors = -(-length // lanes_along(longest.args, loops))
@@ -160,6 +164,7 @@ def _write_scatter(nest: Nest, destination: Scalar, target: Target) -> Code:
     writer, (updates, *inner), (store,) = ThreadWriter(target, THREADS), nest.loops, nest.stores
     (value,), single = store.args, Var("lane1", 1)
     combines = value.op in ("add", "maximum") and value.args[0].op == "load" and value.args[0].detail == store.detail
+    has_rows = minimum(nest.rows, 1)  # a bad index is raised later, and an empty axis has nowhere to clamp it to
     has_atomic = value.dtype.itemsize >= 4 and (value.op == "add" or value.dtype.kind == "i")
 
     def apply_atomically(item: Index) -> None:
@@ -168,12 +173,12 @@ def _write_scatter(nest: Nest, destination: Scalar, target: Target) -> Code:
         writer.line(f"atomic_{value.op}({writer.written(store)}, {writer.index(place.index)}, {writer.names[update]})")
 
     if combines and has_atomic and not target.in_order(updates.extent):
-        return _each_thread(writer, "atomic", (trips(nest.loops), apply_atomically))
+        return _each_thread(writer, "atomic", (trips(nest.loops) * has_rows, apply_atomically))
 
     # Each thread owns some columns of some rows, and walks all the updates.
     lane = writer.lane("lane", lanes_along(nest.stores, inner))
     columns = trips(inner) // lane.extent
-    owners = max(1, min(nest.rows, updates.extent, BUSY_THREADS // columns))
+    owners = max(1, min(typical(nest.rows), typical(updates.extent), BUSY_THREADS // typical(columns)))
 
     def apply_in_order(item: Index) -> None:
         with writer.loop("update", updates.extent) as update:
@@ -182,4 +187,4 @@ def _write_scatter(nest: Nest, destination: Scalar, target: Target) -> Code:
             with writer.scope(f"if first({writer.names[row]}) % {owners} == {writer.index(item // columns)}"):
                 writer.emit([own])
 
-    return _each_thread(writer, "rows", (owners * columns, apply_in_order))
+    return _each_thread(writer, "rows", (owners * columns * has_rows, apply_in_order))

@@ -8,8 +8,9 @@ import math
 from dataclasses import dataclass
 
 from ...ir import scalar
-from ...ir.index import Index, Var, index_of, trips, unflatten
+from ...ir.index import Index, Var, index_of, trips, typical_trips, unflatten
 from ...ir.scalar import Scalar, substitute
+from ...ir.sizes import at_most, minimum
 from ..loops import Nest
 from ..writer import type_name
 from .code import Code
@@ -85,10 +86,12 @@ class _TileWriter(ThreadWriter):
         self.stores, self.total, self.dtype = nest.stores, nest.product.total, nest.product.total.dtype
         self.depth = 8 if self.dtype.itemsize == 8 else 16
         self.steps = -(-trips(self.total.over) // self.depth)
-        self.in_blocks = self.dtype.kind == "f" and self.dtype.itemsize == 4 and trips(self.total.over) > LONG_SUM
+        self.in_blocks = (
+            self.dtype.kind == "f" and self.dtype.itemsize == 4 and not at_most(trips(self.total.over), LONG_SUM)
+        )
         batch, *sides = sides_of(nest)
         most_sums = 32 if self.in_blocks or self.dtype.itemsize == 8 else 64
-        shape = _choose_shape(trips(batch), trips(sides[0].loops), trips(sides[1].loops), most_sums)
+        shape = _choose_shape(*map(typical_trips, (batch, sides[0].loops, sides[1].loops)), most_sums=most_sums)
         counts = [-(-trips(side.loops) // size) for side, size in zip(sides, shape, strict=True)]
         extents = [*(var.extent for var in batch), *counts]
         self.blocks = math.prod(extents)
@@ -103,7 +106,7 @@ class _TileWriter(ThreadWriter):
         zeros = f"splat({type_name(self.dtype)}(0), {self.rows.held * self.columns.held})"
         self.line(f"sums = {'earlier = ' * self.in_blocks}{zeros}")
         # Each round fetches one slice while it multiplies the one before, so there is one more round than slices.
-        with self.loop("step", self.steps + 1) as step:
+        with self.loop("step", self.steps + minimum(self.steps, 1)) as step:
             fetched = [line for tile in (self.rows, self.columns) for line in self._fetch(tile, step)]
             with self.scope(f"if {self.index(step)}"), self.loop("k", self.depth) as k:
                 a, b = self._read(self.rows, step, k, EDGE), self._read(self.columns, step, k, 1)

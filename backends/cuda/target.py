@@ -6,6 +6,7 @@ from functools import cache
 from importlib.util import find_spec
 
 from ...ir.errors import ArgumentError, DeviceError
+from ...ir.sizes import at_most
 from .device import Device
 
 DEFAULT_ARCH = "sm_90"
@@ -46,7 +47,7 @@ class Target:
         return min(4 * BUSY_BLOCKS // blocks, length // shortest)
 
     def in_order(self, updates: int) -> bool:
-        return self.deterministic or updates <= FEW_UPDATES
+        return self.deterministic or at_most(updates, FEW_UPDATES)
 
 
 def require_compiler() -> None:

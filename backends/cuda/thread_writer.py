@@ -11,8 +11,9 @@ from contextlib import contextmanager
 
 from ...ir import scalar
 from ...ir.errors import UnsupportedError
-from ...ir.index import Atom, Div, Index, Mod, Var, index_of, trips, unflatten
+from ...ir.index import Atom, Div, Index, Mod, Var, index_of, trips, typical_trips, unflatten
 from ...ir.scalar import Scalar, substitute, value_of, walk
+from ...ir.sizes import Size, at_most, content, divides, minimum, typical
 from ...ir.types import BOOL, F32, I64, DType
 from ..writer import Writer, type_name
 from .code import Code
@@ -54,7 +55,7 @@ def masked(stores: Sequence[Scalar], mask: Mask) -> list[Scalar]:
 def is_wide(index: Index, var: Var, lanes: int) -> bool:
     """Whether that many steps of `var` are one aligned access."""
     others = [index.const, *(c for atom, c in index.terms.items() if atom != var)]
-    return index.stride(var) == 1 and not any(c % lanes for c in others)
+    return index.stride(var) == 1 and all(divides(lanes, c) for c in others)
 
 
 def widest(roots: Sequence[Scalar], var: Var, known: frozenset[Scalar] = frozenset()) -> int:
@@ -71,17 +72,24 @@ def widest(roots: Sequence[Scalar], var: Var, known: frozenset[Scalar] = frozens
 
 def lanes_along(roots: Sequence[Scalar], loops: Sequence[Var]) -> int:
     outer_reductions = frozenset(each for each in walk(roots) if each.over and not each.vars.intersection(loops))
-    return math.gcd(widest(roots, loops[-1], outer_reductions), loops[-1].extent) if loops else 1
+    return math.gcd(widest(roots, loops[-1], outer_reductions), content(loops[-1].extent)) if loops else 1
 
 
 def main_load(term: Scalar) -> Index:
     """The index of the load that has the most elements, which decides what is coalesced."""
     loads = [each for each in walk([term], {each for each in walk([term]) if each.over}) if each.op == "load"]
-    return max(loads, key=lambda each: trips(each.vars)).index if loads else Index()
+    return max(loads, key=lambda each: typical_trips(each.vars)).index if loads else Index()
 
 
 def in_memory_order(reduction: Scalar) -> list[Var]:
     return sorted(reduction.over, key=main_load(reduction.args[0]).distance, reverse=True)
+
+
+def _run_length(steps: int) -> int:
+    """Of the blocks of a long sum: near the square root, and if it can be a divisor."""
+    if isinstance(steps, Size):
+        return LONG_SUM
+    return next(n for n in range(math.isqrt(steps), 0, -1) if steps % n == 0 or n * n < steps // 2)
 
 
 class ThreadWriter(Writer):
@@ -109,12 +117,17 @@ class ThreadWriter(Writer):
             for (number, name), dtype in zip(self.buffers.items(), self.parameters, strict=True)
         ]
         parameters = [*buffers, *['fault: "out i64"'] * self.checks, *(f"n{n}" for n in range(len(self.numbers)))]
-        if blocks > MAX_BLOCKS or len(parameters) > MAX_PARAMETERS:
+        parameters += map(self.size, self.sizes)
+        if typical(blocks, 1) > MAX_BLOCKS or len(parameters) > MAX_PARAMETERS:
             limits = f"{MAX_BLOCKS:,} blocks and {MAX_PARAMETERS} arguments"
-            raise UnsupportedError(f"A CUDA kernel may have {limits}, but one needs {blocks:,} and {len(parameters)}.")
+            raise UnsupportedError(
+                f"A CUDA kernel may have {limits}, but one needs {typical(blocks, 1):,} and {len(parameters)}."
+            )
         self.definitions.append(f"THREADS = {self.threads}")
         source, numbers = self.source(parameters), self.numbers
-        return Code(style, source, list(self.buffers), numbers, self.checks, blocks, self.threads, self.shared_bytes)
+        return Code(
+            style, source, list(self.buffers), numbers, self.sizes, self.checks, blocks, self.threads, self.shared_bytes
+        )
 
     def variable(self, name: str, extent: int, text: str) -> Index:
         self.line(f"{name} = {text}")
@@ -132,7 +145,7 @@ class ThreadWriter(Writer):
     @contextmanager
     def loop(self, prefix: str, count: int) -> Iterator[Index]:
         var = Var(self.fresh(prefix), count)
-        with self.scope(f"for {var.name} in range({count})" * (count > 1), {var: 1}):
+        with self.scope(f"for {var.name} in range({self.size(count)})" * (count != 1), {var: 1}):
             yield index_of(var)
 
     def share(self, loops: Sequence[Var], lanes: int, step: Index, team: int) -> tuple[Values, Mask]:
@@ -141,7 +154,7 @@ class ThreadWriter(Writer):
         return positions(loops, place, self.lane("lane", lanes)), mask
 
     def repeat(self, steps: int, team: int, body: Callable[[Index], None]) -> None:
-        if team > 1 and steps <= UNROLLED_STEPS:
+        if team > 1 and not isinstance(steps, Size) and steps <= UNROLLED_STEPS:
             for step in range(steps):
                 body(Index(step))
         else:
@@ -166,11 +179,11 @@ class ThreadWriter(Writer):
             self.line(f"{total} = {op}({total}, {self.names[value]})")
 
         total = new_total()
-        if op == "add" and each.dtype == F32 and steps > LONG_SUM:
-            run = next(n for n in range(math.isqrt(steps), 0, -1) if steps % n == 0 or n * n < steps // 2)
+        if op == "add" and each.dtype == F32 and not at_most(steps, LONG_SUM):
+            run = _run_length(steps)
             with self.loop("run", -(-steps // run)) as number:
                 part = new_total()
-                with self.loop("step", run) as step:
+                with self.loop("step", minimum(run, steps)) as step:
                     accumulate(part, number * run + step)
                 self.line(f"{total} = add({total}, {part})")
         else:
@@ -207,13 +220,18 @@ class ThreadWriter(Writer):
         return super().define(each)
 
     def index(self, index: Index) -> str:
-        if self.target.general and index.const:
+        if self.target.general and index.const and not isinstance(index.const, Size):
             return f"{super().index(index - index.const)} + {self._argument(index.const % 2**64)}"
         return super().index(index)
 
     def atom(self, atom: Atom) -> str:
         """Each quotient and remainder gets a name, and 32 bits where those are enough: a GPU has no wider ones."""
-        if not isinstance(atom, Div | Mod) or not atom.inner.within(2**32) or atom.by >= 2**32:
+        if (
+            not isinstance(atom, Div | Mod)
+            or not atom.inner.within(2**32)
+            or isinstance(atom.by, Size)
+            or atom.by >= 2**32
+        ):
             return super().atom(atom)
         key = self.atoms.setdefault(atom, scalar.make("atom", I64, index=Index(0, {atom: 1})))
         if key not in self.names:

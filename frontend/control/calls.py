@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import numbers
+from ..symbols import BUILTINS
 from ..tensor import Tensor, active_trace
 from ..trace import CannotStage
 from ..versioned import Versioned
@@ -42,6 +43,8 @@ def callee(function: Any) -> Any:
     trace = active_trace()
     if not trace or not trace.stages:
         return function
+    if trace.symbols.in_use and any(function is each for each in BUILTINS):
+        return _with_plain_numbers(BUILTINS[function])
     if isinstance(function, functools.partial):
         return functools.partial(callee(function.func), *function.args, **function.keywords)
     plain, owner = (function.__func__, function.__self__) if isinstance(function, MethodType) else (function, None)

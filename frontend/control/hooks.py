@@ -12,6 +12,7 @@ from ..cell import Cell
 from ..numbers import Number, plain
 from ..ops.indexing import checked
 from ..parameter import Parameter
+from ..symbols import as_number
 from ..tensor import Tensor, active_trace, apply, as_dtype
 from ..trace import CannotStage
 from . import staging
@@ -120,6 +121,7 @@ def counting(function: Any, *args: Any) -> Any:
     """For `function(*args)`, where that is spelled `range`."""
     if function is not range:
         return Items(callee(function)(*args))
+    args = tuple(map(as_number, args))
     range(
         *(1 if is_traced(each) and each.size == 1 and each.dtype.numpy.kind in "iu" else each for each in args)
     )  # to raise

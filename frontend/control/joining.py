@@ -6,12 +6,14 @@ import numpy as np
 
 from ...ir.graph import Value
 from ...ir.primitives import BROADCAST, CAST, CONST
+from ...ir.sizes import symbols_in
 from ...ir.types import BOOL, F64, I64, TensorType
 from ..dtype import is_narrowing
 from ..numbers import Number
 from ..parameter import Parameter
 from ..signature import PLAIN_VALUES
-from ..tensor import Tensor, wrap
+from ..symbols import TracedSize, as_number
+from ..tensor import Tensor, active_trace, wrap
 from ..trace import CannotStage, Trace
 from ..trees import leaves, map_leaves
 
@@ -45,7 +47,11 @@ def is_same(a: Any, b: Any) -> bool:
 
 def kind_of(leaf: Any) -> Kind | None:
     if isinstance(leaf, Tensor):
+        if (trace := active_trace()) and trace.symbols.local & symbols_in(leaf.ir_type):
+            raise CannotStage("a size that is found inside it is needed after it")
         return Kind(leaf.ir_type, isinstance(leaf, Number))
+    if isinstance(leaf, TracedSize):
+        return Kind(TensorType(I64, ()), True)
     fits = type(leaf) in _WIDE and (type(leaf) is not int or abs(leaf) < 2**63)
     return Kind(TensorType(_WIDE[type(leaf)], ()), True) if fits else None
 
@@ -58,7 +64,7 @@ def join(name: str, a: Any, b: Any, copies_parameters: bool) -> Kind:
     kinds = sorted(filter(None, map(kind_of, given)), key=lambda kind: (kind.is_number, kind.type.dtype.kind != "f"))
     if len(kinds) == len(given):
         wide, other = kinds[0], kinds[-1]
-        widens = other.is_number and not wide.type.dims and not is_narrowing(other.type.dtype, wide.type.dtype)
+        widens = other.is_number and not wide.type.shape and not is_narrowing(other.type.dtype, wide.type.dtype)
         if wide.type == other.type or (widens and BOOL not in (wide.type.dtype, other.type.dtype)):
             return wide
     raise CannotStage(f"{name} is {_described(a)} on one path and {_described(b)} on another")
@@ -70,8 +76,8 @@ def _described(leaf: Any) -> str:
 
 def as_value(trace: Trace, leaf: Any, type: TensorType, held: dict[int, Value]) -> Value:
     """`held` has the values that tensors had when their path ended."""
-    if not isinstance(leaf, Tensor):
+    if not isinstance(leaf := as_number(leaf), Tensor):
         number = trace.record(CONST, (), {"value": np.array(0 if leaf is UNSET else leaf).astype(type.dtype)})
-        return trace.record(BROADCAST, (number,), {"shape": type.shape}) if type.dims else number
+        return trace.record(BROADCAST, (number,), {"shape": type.shape}) if type.shape else number
     value = held.get(id(leaf)) or trace.value_of(leaf)
     return value if value.dtype == type.dtype else trace.record(CAST, (value,), {"dtype": type.dtype})

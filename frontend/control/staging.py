@@ -6,7 +6,7 @@ from typing import Any
 
 from ...ir.errors import ShapeError
 from ...ir.graph import Node, Value, outline
-from ...ir.primitives import COND, RESHAPE, WHILE
+from ...ir.primitives import COND, RESHAPE, TRUTH, WHILE
 from ...ir.types import BOOL
 from ..numbers import Number
 from ..origins import user_origin
@@ -76,6 +76,8 @@ def is_traced(test: Any, even_if_constant: bool = False) -> bool:
 def truth(value: Any) -> Any:
     if not is_traced(value, even_if_constant=True):
         return bool(value)
+    if isinstance(value, Number) and value.ir_type == TRUTH:
+        return value
     if value.size != 1:
         raise ShapeError(f"Only a tensor of one element is true or false, but this is {value.ir_type}.").at(
             user_origin()

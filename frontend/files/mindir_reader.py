@@ -84,7 +84,7 @@ class Network:
         name = info.name.partition(":")[2] or info.name
         if len(info.tensor) != 1:
             raise UnsupportedError(f"cannot run {self.path}: its input {name!r} is not a tensor.")
-        return name, type_of(info.tensor[0], name)
+        return name, type_of(info.tensor[0])
 
     def _content(self, tensor: Any) -> bytes:
         if not tensor.HasField("external_data"):

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...ir import types
 from ...ir.errors import UnsupportedError
-from ...ir.types import DType, Symbol, TensorType
+from ...ir.types import DType, TensorType
 from ..dtype import BF16
 from . import messages
 
@@ -22,11 +22,10 @@ TENSOR, TENSORS, TUPLE, LIST, STATE_TOKEN, IO_TOKEN, NONE = 17, 19, 20, 21, 23, 
 PRIMITIVE, PRIMITIVE_FUNCTION = 1, 2
 
 
-def type_of(tensor: Any, name: str = "") -> TensorType:
+def type_of(tensor: Any) -> TensorType:
     if tensor.data_type not in DATA_TYPES:
         raise UnsupportedError(f"cannot read tensors of MINDIR's data type {tensor.data_type}.")
-    dims = [size if size >= 0 else Symbol(f"{name}_{axis}") for axis, size in enumerate(tensor.dims)]
-    return TensorType(DATA_TYPES[tensor.data_type], tuple(dims))
+    return TensorType(DATA_TYPES[tensor.data_type], tuple(max(size, -1) for size in tensor.dims))
 
 
 def as_array(tensor: Any, content: bytes) -> np.ndarray:

@@ -6,15 +6,17 @@ from typing import Any
 from ...backends.program import Model, Program
 from ...ir.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ...ir.graph import Graph, Node, Value
-from ...ir.primitives import COND, CONST, WHILE, WITH_GRADIENT
+from ...ir.primitives import COND, CONST, MEASURE, REQUIRE, WHILE, WITH_GRADIENT
 from ...ir.printer import input_names
+from ...ir.sizes import resolved
+from ...ir.types import sizes_given
 from ..cell import Cell
 from ..control.staging import choose, repeat
 from ..files.checkpoints import fitted
-from ..ops.arguments import only_default
+from ..ops.arguments import as_size, only_default
 from ..origins import blaming
 from ..parameter import Parameter, ParameterTuple
-from ..tensor import Tensor, apply, constant, untracked, without_gradient
+from ..tensor import Tensor, active_trace, apply, constant, untracked, without_gradient
 
 __all__ = ["GraphCell"]
 
@@ -59,31 +61,42 @@ class _Replay:
     def __call__(self, parameters: Sequence[Parameter], *args: Tensor) -> Any:
         expected, found = [value.type for value in self.arguments], [arg.ir_type for arg in args]
         with blaming("GraphCell"):
-            if found != expected:
+            sizes = sizes_given(expected, [each.shape for each in found])
+            if found != resolved(expected, sizes):
                 raise ShapeError(f"takes ({', '.join(map(str, expected))}), but got ({', '.join(map(str, found))}).")
         inputs = [*args, *(parameters[number].snapshot() for number in self.reads)]
-        outputs = _run(self.graph, inputs)
+        outputs = _run(self.graph, inputs, sizes)
         for number in reversed(self.updates):
             parameters[number].assign(outputs.pop())
         return outputs[0] if self.single else tuple(outputs)
 
 
-def _run(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+def _run(graph: Graph, inputs: Sequence[Tensor], sizes: dict[str, int]) -> list[Tensor]:
     values: dict[Value, Tensor] = dict(zip(graph.inputs, inputs, strict=True))
     for node in graph.ordered():
-        values.update(zip(node.results, _call(node, [values[operand] for operand in node.operands]), strict=True))
+        results = _call(node, [values[operand] for operand in node.operands], sizes)
+        values.update(zip(node.results, results, strict=True))
     return [values[output] for output in graph.outputs]
 
 
-def _call(node: Node, operands: list[Tensor]) -> Sequence[Tensor]:
-    attrs, count = node.attrs, len(node.results)
+def _call(node: Node, operands: list[Tensor], sizes: dict[str, int]) -> Sequence[Tensor]:
+    attrs, count = {name: resolved(attr, sizes) for name, attr in node.attrs.items()}, len(node.results)
+    if node.prim is MEASURE:
+        trace = active_trace()
+        found = trace.symbols.measure(operands[0]) if trace and trace.can_measure(operands[0]) else int(operands[0])
+        sizes[attrs["name"]] = as_size(found, "size")
+        return []
+    if node.prim is REQUIRE:
+        with blaming("GraphCell"):
+            (trace.record_all(REQUIRE, [], **attrs) if (trace := active_trace()) else REQUIRE.infer(**attrs))
+        return []
     if node.prim is CONST:
         return [constant(attrs["value"], node.result.dtype)]
     if node.prim is COND:
-        return choose(operands[0], *(lambda body=body: _run(body, operands[1:]) for body in node.bodies()))
+        return choose(operands[0], *(lambda body=body: _run(body, operands[1:], sizes) for body in node.bodies()))
     if node.prim is WHILE:
         state, fixed = operands[: 1 + count], operands[1 + count :]
-        return repeat(lambda state: state[0], lambda state: _run(attrs["body"], state[1:] + fixed), state)[1:]
+        return repeat(lambda state: state[0], lambda state: _run(attrs["body"], state[1:] + fixed, sizes), state)[1:]
     if node.prim is WITH_GRADIENT:
         return list(map(without_gradient, operands[:count])) if count == len(operands) else operands[:count]
     return [apply(node.prim, *operands, **attrs)]

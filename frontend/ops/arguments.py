@@ -7,13 +7,24 @@ from typing import Any
 import numpy as np
 
 from ...ir.errors import ArgumentError, ArgumentTypeError, ShapeError, UnsupportedError
-from ..tensor import Tensor
+from ...ir.sizes import Size
+from ..symbols import TracedSize
+from ..tensor import Tensor, active_trace
 
 
 def as_int(value: Any, what: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer | Tensor):
+    """A size that is known only at run time stays one."""
+    if isinstance(value, TracedSize | Size) and (trace := active_trace()):
+        return trace.symbols.outer(trace.symbols.inner(value))
+    if isinstance(value, bool) or not isinstance(value, int | np.integer | Tensor | TracedSize):
         raise ArgumentTypeError(f"needs whole numbers as its {what}, but got {value!r}.")
     return operator.index(value)
+
+
+def as_size(value: Any, what: str) -> int:
+    """For the arithmetic of `ir.sizes`, which decides nothing, and so restricts no sizes."""
+    size = as_int(value, what)
+    return size.symbols.inner(size) if isinstance(size, TracedSize) else size
 
 
 def as_ints(value: Any, what: str) -> tuple[int, ...]:
@@ -29,7 +40,7 @@ def unpacked(args: Sequence[Any]) -> Any:
 
 def as_axis(x: Tensor, axis: Any, added: int = 0) -> int:
     """Counted from the front. `added` is the number of axes that the result has beyond those of x."""
-    axis, rank = as_int(axis, "axis"), x.ndim + added
+    axis, rank = operator.index(as_int(axis, "axis")), x.ndim + added
     if not -rank <= axis < rank:
         raise ShapeError(f"got the axis {axis}, which is out of range for {x.ir_type}.")
     return axis % rank

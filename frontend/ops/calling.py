@@ -13,6 +13,7 @@ from ...ir.primitives.checks import common_dtype
 from ...ir.types import ALL, F32, F64, I64, extremes
 from ..dtype import of_scalar, promote, promote_with_scalar
 from ..numbers import Number, plain
+from ..symbols import TracedSize, as_number
 from ..tensor import Tensor, as_dtype, constant
 
 # A parameter annotated `Tensor` must be one. These ask for more:
@@ -20,6 +21,8 @@ Tensors: TypeAlias = Annotated[Sequence[Tensor], "a tuple or list of one or more
 Matching: TypeAlias = Annotated[Tensor, "a Tensor of the first operand's dtype"]
 Promoted: TypeAlias = Annotated[Tensor, "a Tensor or a number; all of these are brought to one dtype"]
 Compared: TypeAlias = Annotated[Tensor, "like Promoted, but a number that does not fit stays out of range"]
+
+Positive: TypeAlias = Annotated[int, "an attribute that is 1 or more"]
 
 # MindSpore's functions, methods and releases name the same arguments differently.
 _SYNONYMS = (
@@ -30,7 +33,12 @@ _SYNONYMS = (
     ("min", "clip_value_min"),
     ("max", "clip_value_max"),
 )
-_ATTRIBUTE_TYPES = {int: (int, np.integer), float: (int, float, np.number), bool: (bool, np.bool_), str: (str,)}
+_ATTRIBUTE_TYPES = {
+    int: (int, np.integer, TracedSize),
+    float: (int, float, np.number),
+    bool: (bool, np.bool_),
+    str: (str,),
+}
 
 
 class Convention:
@@ -81,8 +89,11 @@ class Convention:
 
     def check_attributes(self, values: dict[str, Any]) -> None:
         for each in self.attributes:
-            if not isinstance(value := values[each.name], _ATTRIBUTE_TYPES.get(each.annotation, object)):
-                raise ArgumentTypeError(f"needs {each.annotation.__name__} for {each.name!r}, but got {value!r}.")
+            kind = int if each.annotation is Positive else each.annotation
+            if not isinstance(value := values[each.name], _ATTRIBUTE_TYPES.get(kind, object)):
+                raise ArgumentTypeError(f"needs {kind.__name__} for {each.name!r}, but got {value!r}.")
+            if each.annotation is Positive and values[each.name] < 1:
+                raise ArgumentError(f"needs a positive {each.name}, but got {value}.")
 
 
 def _check(parameter: inspect.Parameter, value: Any, first: Any) -> None:
@@ -105,7 +116,7 @@ def _not_a_tensor(wanted: str, value: Any) -> ArgumentTypeError:
 
 
 def promote_all(operands: Sequence[Any], exact: bool = False) -> list[Tensor]:
-    values = [each.item() if isinstance(each, np.generic) else each for each in operands]
+    values = [each.item() if isinstance(each, np.generic) else as_number(each) for each in operands]
     numbers = [value for value in values if not isinstance(value, Tensor)]
     for number in numbers:
         if not isinstance(number, int | float):

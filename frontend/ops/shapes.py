@@ -3,17 +3,20 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...ir import primitives as prims
+from ...ir.conditions import assume
 from ...ir.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ...ir.primitives.movement import with_item
+from ...ir.sizes import maximum, minimum
 from ...ir.types import F32, F64, I64
-from ..dtype import TYPES, of_scalar, to_numpy
+from ..dtype import TYPES, to_numpy
+from ..symbols import is_whole
 from ..tensor import Tensor, apply, as_dtype, constant
-from .arguments import as_axis, as_int, as_ints, one_of, only_default, positive, unpacked
+from .arguments import as_axis, as_int, as_ints, as_size, one_of, only_default, positive, unpacked
 from .arithmetic import cast
 from .calling import Tensors
 from .operator import Random, Sample, operator
@@ -53,10 +56,10 @@ def identity(input: Tensor) -> Tensor:
 
 @operator("Reshape reshape", Sample(X, (4, -1)))
 def reshape(input: Tensor, shape: Any) -> Tensor:
-    sizes = as_ints(shape, "shape")
+    sizes, whole = tuple(as_size(each, "shape") for each in as_ints(shape, "shape")), input.ir_type.size
     known = math.prod(size for size in sizes if size != -1)
-    if sizes.count(-1) == 1 and known > 0 and input.size % known == 0:
-        sizes = tuple(input.size // known if size == -1 else size for size in sizes)
+    if sizes.count(-1) == 1 and assume(1, "<=", known) and assume(whole % known, "==", 0):
+        sizes = tuple(whole // known if size == -1 else size for size in sizes)
     return apply(prims.RESHAPE, input, shape=sizes)
 
 
@@ -75,7 +78,7 @@ def expand_dims(input: Tensor, axis: Any) -> Tensor:
 def squeeze(input: Tensor, *, axis: Any = ()) -> Tensor:
     """Axes of another size than 1 stay."""
     axes = {as_axis(input, each) for each in as_ints(() if axis is None else axis, "axes")} or range(input.ndim)
-    return reshape(input, [size for each, size in enumerate(input.shape) if size != 1 or each not in axes])
+    return reshape(input, [size for each, size in enumerate(input.shape) if each not in axes or size != 1])
 
 
 @operator("Flatten", Sample(X))
@@ -158,13 +161,46 @@ def stack(tensors: Tensors, *, axis: int = 0) -> Tensor:
     return concat([expand_dims(each, axis) for each in tensors], axis=axis)
 
 
-def take_ranges(x: Tensor, ranges: Sequence[range]) -> Tensor:
-    starts, steps = tuple(r.start if r else 0 for r in ranges), tuple(r.step if len(r) > 1 else 1 for r in ranges)
-    return apply(prims.SLICE, x, starts=starts, sizes=tuple(map(len, ranges)), steps=steps)
+class Run(NamedTuple):
+    """Like a range, but its start and its length may be run-time sizes."""
+
+    start: int
+    length: int
+    step: int = 1
+
+    @staticmethod
+    def of(item: slice, size: Any) -> "Run":
+        """By Python's rules for slices."""
+        size, step = as_size(size, "size"), 1 if item.step is None else int(as_int(item.step, "step"))
+        if not step:
+            raise ArgumentError(f"cannot use {item}: its step is zero.")
+        lowest, highest = (0, size) if step > 0 else (-1, size - 1)
+
+        def place(bound: Any, default: int) -> int:
+            if bound is None:
+                return default
+            exact = as_size(bound := as_int(int(bound) if isinstance(bound, bool) else bound, "slice"), "slice")
+            return maximum(exact + size, lowest) if bound < 0 else minimum(exact, highest)
+
+        start, stop = map(place, (item.start, item.stop), (lowest, highest)[:: 1 if step > 0 else -1])
+        return Run(start, (maximum(stop - start if step > 0 else start - stop, 0) + abs(step) - 1) // abs(step), step)
 
 
-def take_range(x: Tensor, axis: int, along: range) -> Tensor:
-    return take_ranges(x, with_item([range(size) for size in x.shape], axis, along))
+def take_ranges(x: Tensor, ranges: Sequence[range | Run]) -> Tensor:
+    runs = [Run(each.start, len(each), each.step) if isinstance(each, range) else each for each in ranges]
+    starts, steps = (
+        tuple(r.start if r.length != 0 else 0 for r in runs),
+        tuple(1 if r.length in (0, 1) else r.step for r in runs),
+    )
+    return apply(prims.SLICE, x, starts=starts, sizes=tuple(run.length for run in runs), steps=steps)
+
+
+def take_range(x: Tensor, axis: int, along: range | Run) -> Tensor:
+    return take_ranges(x, with_item([Run(0, size) for size in x.ir_type.shape], axis, along))
+
+
+def take_slices(x: Tensor, slices: Sequence[slice]) -> Tensor:
+    return take_ranges(x, list(map(Run.of, slices, x.shape)))
 
 
 @operator("Slice slice", Sample(X, (0, 1, 2), (-1, 2, 17)))
@@ -179,7 +215,7 @@ def slice_of(input_x: Tensor, begin: Any, size: Any) -> Tensor:
 @operator("ReverseV2 flip reverse .flip", Sample(X, axis=(0, -1)))
 def flip(input: Tensor, *, axis: Any) -> Tensor:
     axes = {as_axis(input, each) for each in as_ints(axis, "axes")}
-    return take_ranges(input, [range(size)[:: -1 if each in axes else 1] for each, size in enumerate(input.shape)])
+    return take_slices(input, [slice(None, None, -1 if each in axes else 1) for each in range(input.ndim)])
 
 
 @operator("split .split", Sample(X, 8, -1), Sample(X, [1, 2], 1))
@@ -193,7 +229,7 @@ def split(tensor: Tensor, split_size_or_sections: Any, axis: int = 0) -> tuple[T
         edges = [0, *itertools.accumulate(sizes)]
     else:
         edges = [*range(0, max(whole, 1), positive(split_size_or_sections, "size")), whole]
-    return tuple(take_range(tensor, axis, range(*pair)) for pair in itertools.pairwise(edges))
+    return tuple(take_range(tensor, axis, Run(start, end - start)) for start, end in itertools.pairwise(edges))
 
 
 @operator("Split", Sample(X, axis=2, output_num=4))
@@ -250,9 +286,9 @@ def pad(input_x: Tensor, padding: Any, mode: str = "constant", value: Any = None
     if len(widths) % 2 or len(widths) > 2 * input_x.ndim:
         raise ShapeError(f"needs up to one pair of widths for each axis of {input_x.ir_type}, but got {widths}.")
     pairs = [(0, 0)] * (input_x.ndim - len(widths) // 2) + list(zip(widths[-2::-2], widths[::-2], strict=True))
-    kept = [range(max(-a, 0), size - max(-b, 0)) for (a, b), size in zip(pairs, input_x.shape, strict=True)]
+    kept = [slice(max(-a, 0), b if b < 0 else None) for a, b in pairs]
     growth = [(max(a, 0), max(b, 0)) for a, b in pairs]
-    return padded(take_ranges(input_x, kept), growth, modes[one_of(mode, list(modes), "mode")], value or 0)
+    return padded(take_slices(input_x, kept), growth, modes[one_of(mode, list(modes), "mode")], value or 0)
 
 
 @operator("Fill fill", Sample(TYPES[F32], (2, 3), 1.5))
@@ -291,8 +327,8 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None)
     start, end, step = (0, numbers[0], numbers[2]) if end is None else numbers
     if not step:
         raise ArgumentError("needs a step other than 0.")
-    values = apply(prims.IOTA, size=math.ceil((end - start) / step))
-    own = of_scalar(start + end + step)
+    own = I64 if all(map(is_whole, (start, end, step))) else F32
+    values = apply(prims.IOTA, size=-((start - end) // step) if own == I64 else math.ceil((end - start) / step))
     values = values * step + start if own == I64 else as_dtype(values, F64) * step + start
     return as_dtype(values, own if dtype is None else to_numpy(dtype))
 

@@ -50,7 +50,7 @@ def with_dynamic_shape(input: Tensor) -> Tensor:
 
 @operator("ErrorOnDynamicShapeInput", Sample(Random(3)))
 def need_static_shape(input: Any) -> Any:
-    if isinstance(input, Tensor) and not all(isinstance(size, int) for size in input.ir_type.dims):
+    if isinstance(input, Tensor) and not all(isinstance(size, int) for size in input.ir_type.shape):
         raise ShapeError(f"needs sizes that are known while compiling, but got {input.ir_type}.")
     return input
 

@@ -8,14 +8,17 @@ import numpy as np
 
 from ...ir import primitives as prims
 from ...ir.errors import ArgumentError, ArgumentTypeError, BoundsError, out_of_range
+from ...ir.primitives.checks import at_least
 from ...ir.types import BOOL, I32, I64
 from ..origins import is_assignment_target
+from ..symbols import TracedSize
 from ..tensor import Tensor, apply, constant
-from .arguments import as_ints
+from .arguments import as_int, as_ints, as_size
 from .arithmetic import cast, select
 from .indexing import checked
 from .operator import Random, Sample, operator
-from .shapes import broadcast_to, reshape, take_ranges, transpose
+from .selecting import true_positions
+from .shapes import Run, broadcast_to, reshape, take_ranges, transpose
 
 X = Random(5, 4, 19)
 PICKS = Random(3, dtype=I32, high=4)
@@ -26,7 +29,7 @@ def _as_item(item: Any) -> Any:
     if isinstance(item, bool | np.bool_ | list | tuple | range | np.ndarray):
         array = np.asarray(item)
         return constant(array, array.dtype if array.size or array.dtype == BOOL else I64)
-    if item is None or item is ... or isinstance(item, slice | Tensor):
+    if item is None or item is ... or isinstance(item, slice | Tensor | TracedSize):
         return item
     if not isinstance(item, int | np.integer):
         raise ArgumentTypeError(f"cannot index with {item!r}.")
@@ -59,7 +62,7 @@ def _axes_used(items: list[Any]) -> int:
 def getitem(x: Tensor, index: Any) -> Tensor:
     items = _items(x, index)
     advanced = any(isinstance(item, Tensor) for item in items)
-    ranges: list[range] = []
+    ranges: list[Run] = []
     shape: list[int] = []  # after the slices; an axis that tensors pick from is still whole
     picks: dict[int, Tensor] = {}  # by their axis in `shape`
     for item in items:
@@ -69,41 +72,30 @@ def getitem(x: Tensor, index: Any) -> Tensor:
         elif isinstance(item, Tensor):
             sizes = sizes[: item.ndim if _is_mask(item) else 1]
             picks[len(shape)] = _mask_positions(item, sizes) if _is_mask(item) else checked(item, sizes[0], True)
-            ranges += map(range, sizes)
+            ranges += (Run.of(slice(None), size) for size in sizes)
             shape.append(math.prod(sizes))
-        elif isinstance(item, int):
-            if not -sizes[0] <= item < sizes[0]:
-                raise out_of_range(item, sizes[0])
-            ranges.append(range(sizes[0])[item:][:1])
+        elif isinstance(item, int | TracedSize):
+            size = as_size(sizes[0], "size")
+            start = as_size(item, "index") + (size if item < 0 else 0)
+            if not at_least(0, start, size - 1 - start):
+                raise out_of_range(item, size)
+            ranges.append(Run(start, 1))
             if advanced:  # beside tensors, a number counts as one, which decides where the picked axes go
                 picks[len(shape)] = constant(0, I64)
                 shape.append(1)
         else:
-            new = (
-                [range(size) for size in sizes[: x.ndim - _axes_used(items)]]
-                if item is ...
-                else [_range(item, sizes[0])]
-            )
+            new = list(map(Run.of, [slice(None)] * (x.ndim - _axes_used(items)) if item is ... else [item], sizes))
             ranges += new
-            shape += map(len, new)
+            shape += (as_int(run.length, "size") for run in new)
     x = reshape(take_ranges(x, ranges), shape)
-    places = [n for n, item in enumerate(items) if isinstance(item, Tensor | int)]
+    places = [n for n, item in enumerate(items) if isinstance(item, Tensor | int | TracedSize)]
     return _pick(x, picks, adjacent=places[-1] - places[0] < len(places)) if picks else x
-
-
-def _range(item: slice, size: int) -> range:
-    try:
-        return range(size)[item]
-    except (TypeError, ValueError) as error:
-        raise (ArgumentTypeError if isinstance(error, TypeError) else ArgumentError)(
-            f"cannot use {item}: {error}."
-        ) from None
 
 
 def _mask_positions(mask: Tensor, sizes: tuple[int, ...]) -> Tensor:
     if mask.shape != sizes:
         raise BoundsError(f"got a mask {mask.ir_type} for axes of sizes {sizes}.")
-    return constant(np.flatnonzero(mask.asnumpy()), I64)
+    return true_positions(mask)
 
 
 def _pick(x: Tensor, picks: dict[int, Tensor], adjacent: bool) -> Tensor:
@@ -121,7 +113,7 @@ def _pick(x: Tensor, picks: dict[int, Tensor], adjacent: bool) -> Tensor:
 def with_item(x: Tensor, index: Any, value: Any) -> Tensor:
     """What x would be after `x[index] = value`."""
     value = cast(value, x.dtype)
-    if _is_mask(index) and value.size == 1 and index.shape == x.shape[: index.ndim]:
+    if _is_mask(index) and value.ir_type.size == 1 and index.shape == x.shape[: index.ndim]:
         return select(reshape(index, index.shape + (1,) * (x.ndim - index.ndim)), reshape(value, ()), x)
     targets = getitem(reshape(apply(prims.IOTA, size=x.size), x.shape), index)
     while value.ndim > targets.ndim and value.shape[0] == 1:

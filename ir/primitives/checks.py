@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from ..conditions import SizesDiffer, assume
 from ..errors import ArgumentTypeError, ShapeError
-from ..types import Dim, DType, TensorType, short_name
+from ..types import DType, Shape, TensorType, short_name
 
 
 def listed(types: Sequence[TensorType]) -> str:
@@ -20,11 +21,11 @@ def common_dtype(types: Sequence[TensorType], allowed: Sequence[DType]) -> DType
     return dtype
 
 
-def broadcast_dims(types: Sequence[TensorType], skip_last: int = 0) -> tuple[Dim, ...]:
+def broadcast_dims(types: Sequence[TensorType], skip_last: int = 0) -> Shape:
     """NumPy's broadcasting of all axes but the last `skip_last`."""
-    result: tuple[Dim, ...] = ()
+    result: Shape = ()
     for operand in types:
-        dims = operand.dims[: operand.rank - skip_last]
+        dims = operand.shape[: operand.rank - skip_last]
         if dims == result or not result:
             result = dims
             continue
@@ -33,9 +34,13 @@ def broadcast_dims(types: Sequence[TensorType], skip_last: int = 0) -> tuple[Dim
         )
         for a, b in pairs:
             if a != b and 1 not in (a, b):
-                raise ShapeError(f"cannot broadcast {listed(types)}: sizes {a} and {b} differ.")
+                raise SizesDiffer(f"cannot broadcast {listed(types)}: sizes {a} and {b} differ.", [a], [b])
         result = tuple(b if a == 1 else a for a, b in pairs)
     return result
+
+
+def at_least(least: int, *sizes: int) -> bool:
+    return all(assume(least, "<=", size) for size in sizes)
 
 
 def check_axes(x: TensorType, axes: Sequence[int]) -> None:
@@ -47,9 +52,11 @@ def window_counts(
     x: TensorType, sizes: Sequence[int], window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
 ) -> tuple[int, ...]:
     """How often a sliding window fits along each of `sizes`."""
-    if not len(sizes) == len(window) == len(strides) == len(dilations) or min(*window, *strides, *dilations) < 1:
+    if not len(sizes) == len(window) == len(strides) == len(dilations) or not at_least(
+        1, *window, *strides, *dilations
+    ):
         raise ShapeError(f"cannot slide a window of {window} with strides {strides} and dilations {dilations} on {x}.")
     reaches = [(taps - 1) * gap + 1 for taps, gap in zip(window, dilations, strict=True)]
-    if any(reach > size for reach, size in zip(reaches, sizes, strict=True)):
+    if not all(assume(reach, "<=", size) for reach, size in zip(reaches, sizes, strict=True)):
         raise ShapeError(f"cannot fit a window of {tuple(reaches)} in {x}, which with padding spans {tuple(sizes)}.")
     return tuple((size - reach) // stride + 1 for size, reach, stride in zip(sizes, reaches, strides, strict=True))

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from .. import scalar
+from ..conditions import SizesDiffer
 from ..errors import ChannelError, ShapeError
 from ..index import At
 from ..primitive import Kind, Primitive
@@ -28,9 +29,10 @@ def _matmul_type(a: TensorType, b: TensorType, *, panel: int = 0) -> TensorType:
     dtype = common_dtype([a, b], NUMBERS)
     if min(a.rank, b.rank) < 2:
         raise ShapeError(f"cannot multiply {a} by {b}: each needs two axes or more.")
-    if a.dims[-1] != b.dims[-2]:
-        raise ShapeError(f"cannot multiply {a} by {b}: inner sizes {a.dims[-1]} and {b.dims[-2]} differ.")
-    return TensorType(dtype, (*broadcast_dims([a, b], skip_last=2), a.dims[-2], b.dims[-1]))
+    if a.shape[-1] != b.shape[-2]:
+        message = f"cannot multiply {a} by {b}: inner sizes {a.shape[-1]} and {b.shape[-2]} differ."
+        raise SizesDiffer(message, a.shape[-1:], b.shape[-2:-1])
+    return TensorType(dtype, (*broadcast_dims([a, b], skip_last=2), a.shape[-2], b.shape[-1]))
 
 
 def _matmul(a: np.ndarray, b: np.ndarray, *, panel: int = 0) -> np.ndarray:
@@ -54,10 +56,10 @@ def _conv_type(
         raise ShapeError(f"cannot convolve {x} with weights {w}: it needs an input of {max(w.rank, 3)} axes.")
     if groups < 1 or w.shape[0] % groups:
         raise ShapeError(f"cannot divide the {w.shape[0]} filters of {w} into {groups} groups.")
-    if x.dims[1] != w.shape[1] * groups:
-        raise ChannelError(f"expects {w.shape[1] * groups} input channels for weights {w}, but {x} has {x.dims[1]}.")
+    if x.shape[1] != w.shape[1] * groups:
+        raise ChannelError(f"expects {w.shape[1] * groups} input channels for weights {w}, but {x} has {x.shape[1]}.")
     counts = window_counts(x, padded_shape(x, x.shape[2:], padding), w.shape[2:], strides, dilations)
-    return TensorType(dtype, (x.dims[0], w.dims[0], *counts))
+    return TensorType(dtype, (x.shape[0], w.shape[0], *counts))
 
 
 def _conv(

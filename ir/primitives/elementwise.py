@@ -81,7 +81,7 @@ def _select_type(mask: TensorType, a: TensorType, b: TensorType) -> TensorType:
 
 def _cast_type(x: TensorType, *, dtype: DType) -> TensorType:
     common_dtype([x], ALL)
-    return TensorType(common_dtype([TensorType(dtype, x.dims)], ALL), x.dims)
+    return TensorType(common_dtype([TensorType(dtype, x.shape)], ALL), x.shape)
 
 
 NEG = _arithmetic("neg", 1, np.negative, NUMBERS)

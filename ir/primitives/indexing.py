@@ -8,7 +8,8 @@ import math
 import numpy as np
 
 from .. import scalar
-from ..errors import ArgumentError, ShapeError, out_of_range
+from ..conditions import SizesDiffer
+from ..errors import ArgumentError, out_of_range
 from ..index import At, span
 from ..primitive import Kind, Primitive
 from ..scalar import Operand, Scalar
@@ -40,7 +41,7 @@ def _check_element(at: At, indices: Operand, sizes: Operand, *, from_end: bool) 
 def _gather_type(x: TensorType, indices: TensorType, *, axis: int) -> TensorType:
     check_axes(x, [axis])
     common_dtype([indices], [I64])
-    return TensorType(x.dtype, x.dims[:axis] + indices.dims + x.dims[axis + 1 :])
+    return TensorType(x.dtype, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
 
 def _gather(x: np.ndarray, indices: np.ndarray, *, axis: int) -> np.ndarray:
@@ -59,8 +60,9 @@ def _scatter_type(base: TensorType, rows: TensorType, updates: TensorType, *, de
         raise ArgumentError(f"can 'add', 'set' or take the 'maximum', but got {op!r}.")
     common_dtype([rows], [I64])
     common_dtype([base, updates], NUMBERS if op == "add" else ALL)
-    if rows.rank != 1 or not 0 <= depth <= base.rank or updates.dims != rows.dims + base.dims[depth:]:
-        raise ShapeError(f"cannot write {updates} to the rows {rows} of {base}, whose first {depth} axes count rows.")
+    if rows.rank != 1 or not 0 <= depth <= base.rank or updates.shape != rows.shape + base.shape[depth:]:
+        message = f"cannot write {updates} to the rows {rows} of {base}, whose first {depth} axes count rows."
+        raise SizesDiffer(message, updates.shape, rows.shape + base.shape[depth:])
     return base
 
 

@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 
 from .. import scalar
+from ..conditions import SizesDiffer, assume
 from ..errors import ShapeError
 from ..index import At, flatten, unflatten
 from ..primitive import Kind, Primitive
 from ..scalar import Operand, Scalar
+from ..sizes import at_most, maximum
 from ..types import ALL, I64, Shape, TensorType
-from .checks import broadcast_dims, check_axes, common_dtype, listed
+from .checks import at_least, broadcast_dims, check_axes, common_dtype, listed
 
 Padding = tuple[tuple[int, int], ...]
 
 
 def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
-    if math.prod(shape) != x.size or min(shape, default=0) < 0:
+    if not assume(math.prod(shape), "==", x.size) or not at_least(0, *shape):
         raise ShapeError(f"cannot reshape {x}, which has {x.size} elements, to {shape}.")
     return TensorType(x.dtype, shape)
 
@@ -26,27 +28,26 @@ def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
 def _transpose_type(x: TensorType, *, axes: tuple[int, ...]) -> TensorType:
     if sorted(axes) != list(range(x.rank)):
         raise ShapeError(f"needs a permutation of the axes of {x}, but got {axes}.")
-    return TensorType(x.dtype, tuple(x.dims[axis] for axis in axes))
+    return TensorType(x.dtype, tuple(x.shape[axis] for axis in axes))
 
 
 def _broadcast_type(x: TensorType, *, shape: Shape) -> TensorType:
     result = TensorType(x.dtype, shape)
-    if min(shape, default=0) < 0 or broadcast_dims([x, result]) != shape:
+    if not at_least(0, *shape) or broadcast_dims([x, result]) != shape:
         raise ShapeError(f"cannot broadcast {x} to {shape}.")
     return result
 
 
 def _tile_type(x: TensorType, *, multiples: tuple[int, ...]) -> TensorType:
-    if len(multiples) != x.rank or min(multiples, default=0) < 0:
+    if len(multiples) != x.rank or not at_least(0, *multiples):
         raise ShapeError(f"cannot repeat {x} by {multiples}: each axis needs a multiple of 0 or more.")
     return TensorType(x.dtype, tuple(size * m for size, m in zip(x.shape, multiples, strict=True)))
 
 
 def _slice_type(x: TensorType, *, starts: Shape, sizes: Shape, steps: Shape) -> TensorType:
     def fits(size: int, start: int, count: int, step: int) -> bool:
-        return step != 0 and (
-            count == 0 or (count > 0 and 0 <= start < size and 0 <= start + (count - 1) * step < size)
-        )
+        low, high = (start, start + (count - 1) * step)[:: 1 if step > 0 else -1]
+        return step != 0 and (count == 0 or at_least(0, count, low, size - 1 - high))
 
     if not x.rank == len(starts) == len(sizes) == len(steps) or not all(map(fits, x.shape, starts, sizes, steps)):
         raise ShapeError(f"cannot take {sizes} elements of {x} from {starts} in steps of {steps}.")
@@ -59,7 +60,7 @@ def _slice(x: np.ndarray, *, starts: Shape, sizes: Shape, steps: Shape) -> np.nd
 
 
 def padded_shape(x: TensorType, shape: Sequence[int], padding: Padding) -> Shape:
-    if len(padding) != len(shape) or any(min(pair) < 0 for pair in padding):
+    if len(padding) != len(shape) or not all(at_least(0, *pair) for pair in padding):
         raise ShapeError(f"cannot pad {x} by {padding}: each axis needs two widths of 0 or more.")
     return tuple(before + size + after for size, (before, after) in zip(shape, padding, strict=True))
 
@@ -82,18 +83,18 @@ def with_item(items: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
 def _concat_type(*parts: TensorType, axis: int) -> TensorType:
     first = parts[0]
     check_axes(first, [axis])
-    if any(
-        part.rank != first.rank or with_item(part.dims, axis, 0) != with_item(first.dims, axis, 0) for part in parts
-    ):
-        raise ShapeError(f"cannot join {listed(parts)} along axis {axis}: the other axes differ.")
-    return TensorType(common_dtype(parts, ALL), with_item(first.dims, axis, sum(part.shape[axis] for part in parts)))
+    for part in parts:
+        if part.rank != first.rank or with_item(part.shape, axis, 0) != with_item(first.shape, axis, 0):
+            others = (with_item(each.shape, axis, 0) for each in (first, part))
+            raise SizesDiffer(f"cannot join {listed(parts)} along axis {axis}: the other axes differ.", *others)
+    return TensorType(common_dtype(parts, ALL), with_item(first.shape, axis, sum(part.shape[axis] for part in parts)))
 
 
 def _concat_element(at: At, *parts: Operand, axis: int) -> Scalar:
     result, index = None, at[axis]
     for part in parts:
         size = part.shape[axis]
-        if size and index.high >= 0 and index.low < size:
+        if size and not at_most(index.high, -1) and not at_most(size, index.low):
             value = part[with_item(at, axis, index)]
             result = value if result is None else scalar.where(scalar.inside([index], [size]), value, result)
         index -= size
@@ -130,7 +131,7 @@ TILE = Primitive(
     infer=_tile_type,
     eager=lambda x, *, multiples: np.tile(x, multiples),
     element=lambda at, x, *, multiples: x[
-        (i % n if m > 1 else i for i, n, m in zip(at, x.shape, multiples, strict=True))
+        (i % n if m != 1 else i for i, n, m in zip(at, x.shape, multiples, strict=True))
     ],
 )
 
@@ -162,9 +163,17 @@ CONCAT = Primitive(
 IOTA = Primitive(
     "iota",
     Kind.VIEW,
-    infer=lambda *, size: TensorType(I64, (max(size, 0),)),
+    infer=lambda *, size: TensorType(I64, (maximum(size, 0),)),
     eager=lambda *, size: np.arange(size, dtype=I64),
     element=lambda at, *, size: scalar.make("position", I64, index=at[0]),
+)
+
+SIZE = Primitive(
+    "size",
+    Kind.VIEW,
+    infer=lambda *, value: TensorType(I64, ()),
+    eager=lambda *, value: np.array(value, I64),
+    element=lambda at, *, value: scalar.number(value),
 )
 
 # Passes put a copy where data must really be laid out in memory: nothing is simplified or fused across it.

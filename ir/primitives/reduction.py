@@ -11,7 +11,7 @@ from ..index import At
 from ..primitive import Kind, Primitive
 from ..scalar import Operand, Scalar
 from ..types import ALL, F64, I64, NUMBERS, DType, Shape, TensorType, computed_as
-from .checks import check_axes, common_dtype, window_counts
+from .checks import at_least, check_axes, common_dtype, window_counts
 
 _UFUNCS = {"add": np.add, "mul": np.multiply, "maximum": np.maximum, "minimum": np.minimum}
 
@@ -25,9 +25,9 @@ def _check_op(x: TensorType, op: str) -> None:
 def _reduce_type(x: TensorType, *, op: str, axes: tuple[int, ...]) -> TensorType:
     _check_op(x, op)
     check_axes(x, axes)
-    if op in ("maximum", "minimum") and any(x.dims[axis] == 0 for axis in axes):
+    if op in ("maximum", "minimum") and not at_least(1, *(x.shape[axis] for axis in axes)):
         raise ShapeError(f"cannot take the {op} over an empty axis of {x}.")
-    return TensorType(x.dtype, tuple(dim for axis, dim in enumerate(x.dims) if axis not in axes))
+    return TensorType(x.dtype, tuple(dim for axis, dim in enumerate(x.shape) if axis not in axes))
 
 
 def _total_dtype(x: np.ndarray, op: str) -> DType:
@@ -49,7 +49,7 @@ def _reduce_element(at: At, x: Operand, *, op: str, axes: tuple[int, ...]) -> Sc
 
 def _pool_type(x: TensorType, *, op: str, window: Shape, strides: Shape, dilations: Shape) -> TensorType:
     _check_op(x, op)
-    return TensorType(x.dtype, x.dims[:2] + window_counts(x, x.shape[2:], window, strides, dilations))
+    return TensorType(x.dtype, x.shape[:2] + window_counts(x, x.shape[2:], window, strides, dilations))
 
 
 def windows(x: np.ndarray, window: Shape, strides: Shape, dilations: Shape) -> np.ndarray:
@@ -88,7 +88,7 @@ def _scan(x: np.ndarray, *, op: str, axis: int) -> np.ndarray:
 def _argsort_type(x: TensorType, *, axis: int) -> TensorType:
     common_dtype([x], ALL)
     check_axes(x, [axis])
-    return TensorType(I64, x.dims)
+    return TensorType(I64, x.shape)
 
 
 REDUCE = Primitive("reduce", Kind.REDUCTION, _reduce_type, _reduce, _reduce_element, cost=1)

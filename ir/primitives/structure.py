@@ -1,4 +1,4 @@
-"""Constants, and the primitives that hold a graph."""
+"""Constants, facts about run-time sizes, and the primitives that hold a graph."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from .. import scalar
-from ..errors import IRError
+from ..conditions import assume
+from ..errors import IRError, ShapeError
 from ..graph import Graph
 from ..interpreter import interpret
 from ..primitive import Kind, Primitive
-from ..types import TensorType, type_of
+from ..sizes import is_measured
+from ..types import I64, TensorType, type_of
 
 
 def body_types(operands: Sequence[TensorType], body: Graph) -> list[TensorType]:
@@ -38,6 +40,24 @@ def _fused_type(
 def _run_body(*operands: np.ndarray, body: Graph, **_: Any) -> list[np.ndarray]:
     return interpret(body, operands)
 
+
+def _measure_type(count: TensorType, *, name: str) -> list[TensorType]:
+    if count != TensorType(I64, ()) or not (name.isidentifier() and is_measured(name)):
+        raise IRError(f"needs an i64[] and a name such as '_0', but got {count} and {name!r}.")
+    return []
+
+
+def _require_type(*, left: int, relation: str, right: int) -> list[TensorType]:
+    if relation not in ("<=", "==", "!=") or not assume(left, relation, right):
+        raise ShapeError(f"cannot have {left} {relation} {right}.")
+    return []
+
+
+# From here on, the symbol of this name has the operand's value.
+MEASURE = Primitive("measure", Kind.STRUCTURE, _measure_type, lambda count, *, name: [], effect=True)
+
+# Something that was decided while tracing, and that holds only for some sizes.
+REQUIRE = Primitive("require", Kind.STRUCTURE, _require_type, lambda **attrs: _require_type(**attrs), effect=True)
 
 # Only a constant of one element is written into a kernel. A larger one is passed to it.
 CONST = Primitive(

@@ -1,0 +1,67 @@
+"""Runs an Executable with run-time sizes. Its machine code serves all of them, and its numbers are worked out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple, cast
+
+from ..ir.errors import SizeError
+from ..ir.sizes import Values, is_measured, resolved, symbols_in
+from ..ir.types import sizes_given
+from .buffers import Array
+from .steps import Clock, Executable, Launch, Measure
+
+REMEMBERED_SIZES = 128
+
+
+def varies(executable: Executable[Any]) -> bool:
+    return bool(symbols_in(executable.inputs)) or any(isinstance(step.action, Measure) for step in executable.steps)
+
+
+def with_sizes(executable: Executable[Any], sizes: Values) -> Executable[Any]:
+    """A size that is still to be measured counts as 0: no step before its Measure depends on it."""
+    for condition, origin in executable.needs:
+        if (names := symbols_in(condition)) <= sizes.keys() and not condition.verdict(sizes):
+            found = " and ".join(f"{name} is {sizes[name]}" for name in sorted(names))
+            raise SizeError(f"was compiled for sizes with {condition}, but {found}.").at(
+                origin._replace(operator=origin.operator or "This line")
+            )
+    values = {action.name: 0 for action, _ in executable.steps if isinstance(action, Measure)} | {**sizes}
+    fields = ("outputs", "steps", "arena_ends")
+    return replace(executable, **{name: resolved(getattr(executable, name), values) for name in fields})
+
+
+class _Plan(NamedTuple):
+    launch: Launch
+    allocators: list[Callable[[], Array]]
+
+
+class Varying:
+    def __init__(self, executable: Executable[Any], launcher: Callable[[Executable[Any]], Launch]) -> None:
+        self.executable, self.types = executable, [type for _, type in executable.inputs]
+        self.measured = [set(filter(is_measured, symbols_in(type))) for type in executable.outputs]
+        memory = executable.target.memory
+
+        @lru_cache(REMEMBERED_SIZES)
+        def plan(*sizes: tuple[str, int]) -> _Plan:
+            fixed = with_sizes(executable, dict(sizes))
+            return _Plan(launcher(fixed), [memory.allocator(type, recycles=False) for type in fixed.outputs])
+
+        self.plan = plan
+
+    def run(self, arrays: Sequence[Array], lasting: tuple[Array, ...], clock: Clock) -> list[Array]:
+        sizes = sizes_given(self.types[: len(arrays)], [array.shape for array in arrays])
+        launch, allocators = self.plan(*sizes.items())
+        outputs, pause = [allocate() for allocate in allocators], None
+        found: dict[int, tuple[str, int]] = {}
+        while pause := launch((*arrays, *outputs), lasting, clock, pause):
+            name = cast(Measure, self.executable.steps[pause.step].action).name
+            # A loop has come round, if there are any from later steps.
+            found = {step: each for step, each in found.items() if step < pause.step}
+            found[pause.step] = name, max(pause.value, 0)
+            launch, allocators = self.plan(*sizes.items(), *found.values())
+            outputs = [
+                allocate() if name in measured else output
+                for output, allocate, measured in zip(outputs, allocators, self.measured, strict=True)
+            ]
+        return outputs

@@ -1,0 +1,84 @@
+"""Operators whose results have a size that depends on data."""
+
+from typing import Any
+
+import numpy as np
+
+from ...ir import primitives as prims
+from ...ir.types import BOOL, I32, I64
+from ..tensor import Tensor, active_trace, apply, as_dtype, constant
+from .arguments import need_rank
+from .operator import Random, Sample, operator
+from .shapes import broadcast_to, reshape, stack, take_slices
+
+X = Random(4, 9, low=-1, high=2)
+
+
+def _set_at(size: Any, rows: Tensor, values: Tensor) -> Tensor:
+    zeros = broadcast_to(constant(0, values.dtype.numpy), (size,))
+    return apply(prims.SCATTER, zeros, rows, values, depth=1, op="set")
+
+
+def _running_count(mask: Tensor) -> Tensor:
+    return apply(prims.SCAN, as_dtype(mask, I64), op="add", axis=0)
+
+
+def true_positions(mask: Tensor) -> Tensor:
+    """The row-major offsets of the elements that are true, in order."""
+    if not (trace := active_trace()) or not trace.can_measure(mask):
+        return constant(np.flatnonzero(mask.asnumpy()), I64)
+    mask = reshape(as_dtype(mask, BOOL), (mask.size,))
+    count = trace.symbols.measure(apply(prims.REDUCE, as_dtype(mask, I64), op="add", axes=(0,)))
+    rows = apply(prims.SELECT, mask, _running_count(mask) - 1, constant(count, I64))  # the others share a spare row
+    offsets = _set_at(count + 1, rows, apply(prims.IOTA, size=mask.size))
+    return apply(prims.SLICE, offsets, starts=(0,), sizes=(count,), steps=(1,))
+
+
+@operator("NonZero argwhere .argwhere", Sample(Random(4, 9, dtype=I32, low=0, high=2)))
+def argwhere(input: Tensor) -> Tensor:
+    """One row for each element that is not zero: its position."""
+    offsets, places = true_positions(input), []
+    for size in input.shape[:0:-1]:
+        offsets, places = offsets // size, [offsets % size, *places]
+    return stack([offsets, *places], axis=1) if input.ndim else take_slices(offsets[:, None], [slice(None), slice(0)])
+
+
+@operator("nonzero .nonzero", Sample(Random(4, 9, dtype=BOOL), as_tuple=True))
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    if not as_tuple:
+        return argwhere(input)
+    places = argwhere(input if input.ndim else reshape(input, 1))
+    return tuple(places[:, axis] for axis in range(places.shape[1]))
+
+
+@operator("MaskedSelect masked_select .masked_select", Sample(X, Random(9, dtype=BOOL)))
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    input = apply(prims.SELECT, mask, input, input)  # both in the shape that they broadcast to
+    return apply(prims.GATHER, reshape(input, (input.size,)), true_positions(broadcast_to(mask, input.shape)), axis=0)
+
+
+def _unique(x: Tensor) -> tuple[Tensor, Tensor]:
+    def take(values: Tensor, indices: Tensor) -> Tensor:
+        return apply(prims.GATHER, values, indices, axis=0)
+
+    order, numbers = apply(prims.ARGSORT, x, axis=0), apply(prims.IOTA, size=x.size)
+    ranked = take(x, order)
+    starts_run = (ranked != take(ranked, numbers - 1)) | (numbers == 0)
+    run_start = apply(prims.SCAN, numbers * starts_run, op="maximum", axis=0)
+    first_equal = _set_at(x.size, order, take(order, run_start))  # the sort is stable
+    is_first = apply(prims.EQUAL, first_equal, numbers)
+    return take(x, true_positions(is_first)), take(_running_count(is_first) - 1, first_equal)
+
+
+@operator("Unique", Sample(Random(19, dtype=I32)))
+def unique_of_vector(input_x: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct values in the order of their first occurrence, and each element's place among them."""
+    need_rank(input_x, 1)
+    values, places = _unique(input_x)
+    return values, as_dtype(places, I64 if input_x.dtype.numpy == I64 else I32)
+
+
+@operator("Unique! unique", Sample(X))
+def unique(input: Tensor) -> tuple[Tensor, Tensor]:
+    values, places = unique_of_vector(reshape(input, (input.size,)))
+    return values, reshape(places, input.shape)

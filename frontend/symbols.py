@@ -1,0 +1,248 @@
+"""Run-time sizes as a traced function sees them. What it decides by one, the graph then requires."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from ..ir import sizes
+from ..ir.conditions import Condition, SizesDiffer, noting_assumptions
+from ..ir.errors import Origin, TraceError
+from ..ir.graph import Node, Value
+from ..ir.primitive import Primitive
+from ..ir.primitives import MEASURE, REQUIRE, SIZE, SLICE
+from ..ir.sizes import Size, is_measured, resolve, symbols_in
+from .numbers import Number
+from .origins import running_operator, user_origin
+from .tensor import Tensor, Variable, apply
+from .trees import map_leaves
+
+if TYPE_CHECKING:
+    from .trace import Trace
+
+
+class Symbols:
+    """A trace's. `examples` has the inputs' sizes in the call that is being traced, if there is such a call."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.in_use = trace, False
+        self.examples: dict[str, int] = {}
+        self.fixed: dict[str, int] = {}  # those that Python has needed: the graph has numbers in their place
+        self.measured: dict[str, Value] = {}
+        self.local: set[str] = set()  # measured inside a branch or loop
+        self.required: dict[Condition, Origin] = {}
+
+    def outer(self, size: int) -> Any:
+        size = resolve(size, self.fixed)
+        return TracedSize(size, self) if isinstance(size, Size) else size
+
+    def inner(self, tree: Any) -> Any:
+        def plain(leaf: Any) -> Any:
+            return resolve(leaf.size if isinstance(leaf, TracedSize) else leaf, self.fixed)
+
+        return map_leaves(plain, tree)
+
+    def measure(self, count: Tensor) -> Any:
+        """A number from data, as a size."""
+        name, self.in_use = f"_{len(self.measured)}", True
+        self.measured[name] = value = self.trace.value_of(count)
+        self.local |= {name} if self.trace.trials else set()
+        self.trace.record_all(MEASURE, [value], name=name)
+        return self.outer(sizes.symbol(name))
+
+    def append(self, prim: Primitive, operands: Iterable[Value], attrs: dict[str, Any], origin: Origin) -> Node:
+        """Add a node. Where it needs two sizes to be equal, and they may be, they are required to."""
+        operands = list(operands)
+        while True:
+            attrs = {name: self.inner(attr) for name, attr in attrs.items()}
+            try:
+                with noting_assumptions() as assumed:
+                    node = self.trace.graph.append(prim, operands, attrs, origin)
+            except SizesDiffer as error:
+                operands = self._equated(operands, error, origin)
+                continue
+            if all(each.verdict(self.examples) is not False for each in assumed):
+                return node
+            self.trace.graph.remove([node])
+            self.fix_inputs("they do not fit")  # so that the error is the usual one
+
+    def _equated(self, operands: list[Value], error: SizesDiffer, origin: Origin) -> list[Value]:
+        if not error.pairs or (condition := Condition(error.pairs[0][0], "==", error.pairs[0][1])).verdict() is False:
+            raise error
+        if condition.verdict(self.examples) is False:  # one of them may be 1, which broadcasts
+            self.fix_inputs("two of them differ")
+            return operands
+        present = {size for each in operands for size in each.shape}
+        old = max(present.intersection(error.pairs[0]), key=lambda size: (isinstance(size, Size), len(str(size))))
+        new = sum(error.pairs[0]) - old
+        self.required.setdefault(condition, origin)
+
+        def renamed(value: Value) -> Value:
+            shape, rank = tuple(new if size == old else size for size in value.shape), value.type.rank
+            return self.trace.graph.add(SLICE, value, like=origin, starts=(0,) * rank, sizes=shape, steps=(1,) * rank)
+
+        return [renamed(each) if old in each.shape else each for each in operands]
+
+    def decide(self, condition: Condition) -> bool:
+        """By the examples, or else as for most sizes."""
+        if any(map(is_measured, symbols_in(self.inner(condition)))):
+            self.fix(symbols_in(condition))
+        if (verdict := (condition := self.inner(condition)).verdict()) is None:
+            if self.examples:
+                verdict = bool(condition.verdict(self.examples))
+            elif condition.relation == "<=":
+                verdict = bool(condition.verdict(dict.fromkeys(symbols_in(condition), sizes.TYPICAL)))
+            else:
+                verdict = condition.relation == "!="
+            self.required.setdefault(condition if verdict else condition.negated(), user_origin(running_operator.get()))
+        return verdict
+
+    def fix(self, names: Iterable[str]) -> None:
+        """Python needs these as numbers."""
+        if any(map(is_measured, unknown := sorted(set(names) - self.fixed.keys()))):
+            self.trace.needs_python("Python needs a size that depends on data")
+            self.trace.run_so_far()
+        elif unknown:
+            self.trace.leave_trials(reason := f"Python needs the size {unknown[0]} as a number")
+            if not self.examples:
+                hint = "Arithmetic and comparisons on it are fine, and so is `for ... in range(size)`."
+                raise TraceError(f"This cannot be compiled for variable sizes: {reason}.", hint).at(user_origin())
+            self.fix_inputs(reason)
+
+    def fix_inputs(self, reason: str) -> None:
+        """From here on, the trace is for the sizes of this call alone."""
+        if self.examples.keys() - self.fixed.keys():
+            self.trace.leave_trials(reason)
+            self.trace.fixed_because = reason
+            self.learn(self.examples)
+
+    def learn(self, values: dict[str, int]) -> None:
+        self.fixed |= values
+        self.trace.graph.remove([node for node in self.trace.graph.ordered(MEASURE) if node.attrs["name"] in values])
+        self.trace.graph.resolve_sizes(values)
+
+    def finish(self) -> None:
+        for condition, origin in self.required.items():
+            if symbols_in(condition := self.inner(condition)):
+                self.trace.graph.append(REQUIRE, [], condition._asdict(), origin)
+
+
+class TracedSize(Variable, int if TYPE_CHECKING else object):
+    """With whole numbers it gives another. With anything else it acts as a Number, and so does a comparison."""
+
+    if TYPE_CHECKING:
+
+        def __new__(cls, size: int, symbols: Symbols) -> TracedSize: ...
+
+    def __init__(self, size: int, symbols: Symbols) -> None:
+        self.size, self.symbols = size, symbols
+
+    def number(self) -> Any:
+        size = self.symbols.inner(self)
+        return Number.of(apply(SIZE, value=size)) if isinstance(size, Size) else size
+
+    def __index__(self) -> int:
+        self.symbols.fix(symbols_in(self.size))
+        return self.symbols.inner(self)
+
+    def __float__(self) -> float:
+        return float(operator.index(self))
+
+    def __bool__(self) -> bool:
+        return self.symbols.decide(Condition(self.size, "!=", 0))
+
+    def __hash__(self) -> int:
+        return hash(operator.index(self))
+
+    def __repr__(self) -> str:
+        return str(self.symbols.inner(self))
+
+    def __format__(self, spec: str) -> str:
+        return format(operator.index(self), spec) if spec else repr(self)
+
+    def __neg__(self) -> Any:
+        return self.symbols.outer(-self.size)
+
+    def __abs__(self) -> Any:
+        return self.symbols.outer(sizes.maximum(self.size, -self.size))
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    def compare(self, condition: Condition, as_numbers: Callable[[], Any]) -> Any:
+        """An `if` can keep both its ways in the graph. Where it cannot, `bool` requires the one that it takes."""
+        if (verdict := condition.verdict()) is not None:
+            return verdict
+        test = as_numbers()
+        vars(test)["decide"] = lambda: self.symbols.decide(condition)
+        return test
+
+
+def is_whole(value: Any) -> bool:
+    return isinstance(value, TracedSize | Size | int) or (hasattr(value, "__index__") and not hasattr(value, "__len__"))
+
+
+def as_number(value: Any) -> Any:
+    return value.number() if isinstance(value, TracedSize) else value
+
+
+_CONDITIONS: dict[str, Callable[[int, int], Condition]] = {
+    "eq": lambda a, b: Condition(a, "==", b),
+    "ne": lambda a, b: Condition(a, "!=", b),
+    "le": lambda a, b: Condition(a, "<=", b),
+    "lt": lambda a, b: Condition(a + 1, "<=", b),
+    "ge": lambda a, b: Condition(b, "<=", a),
+    "gt": lambda a, b: Condition(b + 1, "<=", a),
+}
+
+
+def _define(name: str, reflected: bool = False) -> None:
+    function = getattr(operator, name)
+
+    def method(self: TracedSize, other: Any) -> Any:
+        def as_numbers() -> Any:
+            pair = self.number(), as_number(self.symbols.outer(other) if isinstance(other, Size) else other)
+            return function(*pair[:: -1 if reflected else 1])
+
+        if type(other) in (tuple, list, str) and name == "mul":
+            return other * operator.index(self)
+        if not is_whole(other) or name in ("truediv", "pow"):
+            return (
+                as_numbers() if isinstance(other, Tensor | Variable) or hasattr(other, "__float__") else NotImplemented
+            )
+        exact: Any = other if isinstance(other, TracedSize | Size) else operator.index(other)
+        a, b = self.symbols.inner((exact, self) if reflected else (self, exact))
+        return (
+            self.compare(_CONDITIONS[name](a, b), as_numbers)
+            if name in _CONDITIONS
+            else self.symbols.outer(function(a, b))
+        )
+
+    setattr(TracedSize, f"__{'r' * reflected}{name}__", method)
+
+
+for _name in ("add", "sub", "mul", "floordiv", "mod", "truediv", "pow"):
+    _define(_name)
+    _define(_name, reflected=True)
+for _name in _CONDITIONS:
+    _define(_name)
+
+
+def _extreme(builtin: Callable[..., Any], exact: Callable[[int, int], int]) -> Callable[..., Any]:
+    def extreme(*args: Any, **options: Any) -> Any:
+        traced = [each for each in args if isinstance(each, TracedSize)]
+        if options or len(args) != 2 or not traced or not all(isinstance(each, TracedSize | int) for each in args):
+            return builtin(*args, **options)
+        return traced[0].symbols.outer(exact(*traced[0].symbols.inner(args)))
+
+    return extreme
+
+
+# What a traced function gets for these built-ins, which would otherwise need the number.
+BUILTINS: dict[Any, Callable[..., Any]] = {
+    len: lambda x: x.shape[0] if isinstance(x, Tensor) and x.ndim else len(x),
+    int: lambda *args, **options: args[0] if [*map(type, args)] == [TracedSize] else int(*args, **options),
+    min: _extreme(min, sizes.minimum),
+    max: _extreme(max, sizes.maximum),
+}

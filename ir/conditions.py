@@ -1,0 +1,64 @@
+"""What a graph takes for granted about its run-time sizes. A call checks it, once it knows them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from .errors import ShapeError
+from .sizes import Size, Values, at_most, resolve
+
+
+class Condition(NamedTuple):
+    """`relation` is "<=", "==" or "!="."""
+
+    left: int
+    relation: str
+    right: int
+
+    def verdict(self, values: Values | None = None) -> bool | None:
+        """None where it depends on the symbols that have no value."""
+        gap = resolve(self.right - self.left, values or {})
+        if self.relation == "<=":
+            return True if at_most(0, gap) else False if at_most(gap, -1) else None
+        is_equal = True if gap == 0 else False if at_most(1, gap) or at_most(gap, -1) else None
+        return None if is_equal is None else is_equal == (self.relation == "==")
+
+    def negated(self) -> "Condition":
+        if self.relation == "<=":
+            return Condition(self.right + 1, "<=", self.left)
+        return self._replace(relation="!=" if self.relation == "==" else "==")
+
+    def __str__(self) -> str:
+        shift = self.left.terms.get((), 0) if isinstance(self.left, Size) else 0
+        return f"{self.left - shift} {self.relation} {self.right - shift}"
+
+
+_assumed: ContextVar[list[Condition] | None] = ContextVar("assumed", default=None)
+
+
+def assume(left: int, relation: str, right: int) -> bool:
+    """For a type rule: False if this never holds. If it depends on symbols, it is noted, and taken to hold."""
+    if not isinstance(gap := right - left, Size):
+        return gap >= 0 if relation == "<=" else (gap == 0) == (relation == "==")
+    verdict = (condition := Condition(left, relation, right)).verdict()
+    if verdict is None and (noted := _assumed.get()) is not None:
+        noted.append(condition)
+    return verdict is not False
+
+
+@contextmanager
+def noting_assumptions() -> Iterator[list[Condition]]:
+    token = _assumed.set(noted := [])
+    try:
+        yield noted
+    finally:
+        _assumed.reset(token)
+
+
+class SizesDiffer(ShapeError):
+    """Two shapes must be equal, and are not written alike. With symbols, a tracer may still make them so."""
+
+    def __init__(self, message: str, a: Sequence[int] = (), b: Sequence[int] = ()) -> None:
+        super().__init__(message)
+        self.pairs = [pair for pair in zip(a, b, strict=True) if pair[0] != pair[1]] if len(a) == len(b) else []

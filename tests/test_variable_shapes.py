@@ -1,0 +1,209 @@
+"""One program for many shapes, and results whose size depends on data."""
+
+import logging
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import cellc
+import mindspore as ms
+from cellc.ir.errors import ShapeError, TraceError, UnsupportedError
+from cellc.ir.interpreter import interpret
+from cellc.ir.parser import parse
+from cellc.ir.sizes import resolved
+from cellc.ir.types import parse_type
+from mindspore import Tensor, nn, ops
+
+RNG = np.random.default_rng(0)
+W = Tensor(RNG.normal(size=(8, 20)).astype("f4"))
+FILTERS = Tensor(RNG.normal(size=(8, 3, 3, 3)).astype("f4"))
+TABLE = Tensor(RNG.normal(size=(80, 8)).astype("f4"))
+
+
+def draw(spec, **sizes):
+    dtype, shape = resolved(parse_type(spec), sizes)
+    return RNG.integers(0, 5, shape).astype(dtype) if dtype.kind == "i" else RNG.normal(size=shape).astype(dtype)
+
+
+def attention(x):
+    batch, length, _ = x.shape
+    x = x + TABLE[:length]
+    heads = x.reshape(batch, length, 2, -1).transpose(0, 2, 1, 3)
+    scores = heads @ heads.swapaxes(-1, -2) / 2
+    causal = ops.arange(length)[:, None] >= ops.arange(length)
+    return (ops.softmax(ops.where(causal, scores, -1e9), -1) @ heads).transpose(0, 2, 1, 3).reshape(batch, -1, 8)
+
+
+def image(x):
+    y = ops.relu(ops.conv2d(x, FILTERS, stride=2, pad_mode="pad", padding=1))
+    return ops.max_pool2d(y, 3, 2, 1).mean((2, 3)) @ W
+
+
+def recurrent(x):
+    state = ops.zeros((len(x), 8))
+    for step in range(x.shape[1]):
+        state = ops.tanh(state + x[:, step])
+    return state if x.shape[1] > 4 else -state
+
+
+def picked_in_a_loop(x):
+    total, limit = ops.zeros(()), Tensor(0.0)
+    while limit < x.max():
+        total, limit = total + (x[x > limit] ** 2).sum(), limit + 0.5
+    return total
+
+
+def assigned(x):
+    y = x * 1
+    y[x > 0] = x[x > 0] * 2
+    return y
+
+
+CASES = {
+    "elementwise": (lambda x, y: ops.exp(x) * y + len(x), "f32[N,L]", "f32[L]"),
+    "reductions": (lambda x: (x.sum(), ops.amax(x, 0), x.mean(1), x.var(1)), "f32[N,L]"),
+    "movement": (lambda x: (x.T.flatten(), ops.concat([x[:, 1:-1], x[:, ::-2], x[:, :3]], 1), x[-1]), "f32[N,L]"),
+    "empty reader": (lambda x, y: (z := ops.exp(x), y[1:, None] * z), "f32[N]", "f32[L]"),
+    "tile": (lambda x, y: ops.tile(x, (2, len(y))) + y.sum(), "f32[N,3]", "f32[L]"),
+    "attention": (attention, "f32[N,L,8]"),
+    "image": (image, "f32[N,3,L,9]"),
+    "gather": (lambda x, i: (TABLE[i], x[i % len(x)]), "f32[N,3]", "i32[L]"),
+    "gradient": (ms.grad(lambda x, w: ops.tanh(x[:, 1:] @ w).mean(0), (0, 1)), "f32[N,L,8]", "f32[8,5]"),
+    "control": (recurrent, "f32[N,L,8]"),
+    "mask": (lambda x: (x[x[:, 0] > 0.5] @ W, ops.nonzero(x > 1), x[x > 9].sum()), "f32[L,8]"),
+    "unique": (lambda x: ops.unique(x), "i32[L]"),
+    "mask gradient": (ms.grad(lambda x: (ops.masked_select(x, x > 0) ** 2).sum()), "f32[L]"),
+    "mask in a loop": (picked_in_a_loop, "f32[L]"),
+    "mask assignment": (assigned, "f32[L]"),
+}
+
+
+def as_tuple(results):
+    return results if isinstance(results, tuple) else (results,)
+
+
+@pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize("name", CASES)
+def test_one_program_serves_every_size(name, target):
+    function, *specs = CASES[name]
+    program = cellc.compile(function, *specs, target=target)
+    assert str(parse(text := program.executable.graph.text, program.executable.graph.constants)) in text
+    for n, length in [(1, 1), (3, 70), (2, 5)]:
+        arrays = [draw(spec, N=n, L=length) for spec in specs]
+        ms.set_context(device_target="CPU")
+        expected = as_tuple(function(*map(Tensor, arrays)))
+        interpreted = interpret(program.graph, [*arrays, *(np.asarray(slot.array) for slot in program.model.slots)])
+        for want, *results in zip(expected, as_tuple(program(*arrays)), interpreted, strict=True):
+            for result in results:
+                np.testing.assert_allclose(result, want.asnumpy(), rtol=1e-4, atol=1e-4, strict=True)
+
+
+def test_selecting_matches_numpy():
+    x = np.array([[3, 0, 1], [1, 3, 0]], "i4")
+    assert ops.NonZero()(Tensor(x)).tolist() == np.argwhere(x).tolist()
+    assert [each.tolist() for each in Tensor(x).nonzero(as_tuple=True)] == [each.tolist() for each in x.nonzero()]
+    assert ops.masked_select(Tensor(x), Tensor([True, False, True])).tolist() == [3, 1, 1, 0]
+    assert [each.tolist() for each in ops.unique(Tensor(x))] == [[3, 0, 1], [[0, 1, 2], [2, 0, 1]]]
+    assert ops.nonzero(Tensor(1)).shape == (1, 0)
+
+
+def test_a_saved_program_needs_no_compiler_for_a_new_size(tmp_path):
+    net = nn.Dense(8, 5)
+    cellc.compile(lambda x: net(x[x[:, 0] > 0]), "f32[N,8]").save(path := tmp_path / "net.cellc")
+    script = """
+import sys, numpy, cellc
+program = cellc.load(sys.argv[1])
+print(*(program(numpy.full((n, 8), n - 2, "f4")).shape for n in (1, 3, 16)), {"numba", "networkx"} & set(sys.modules))
+"""
+    output = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True, check=True).stdout
+    assert output.strip() == "(0, 5) (3, 5) (16, 5) set()"
+    x = Tensor(draw("f32[6,8]"))
+    for mode in (ms.PYNATIVE_MODE, ms.GRAPH_MODE):
+        ms.set_context(mode=mode)
+        np.testing.assert_allclose(nn.GraphCell(cellc.load(path))(x), net(x[x[:, 0] > 0]), atol=1e-5)
+
+
+def test_sizes_that_a_program_does_not_serve_are_refused():
+    def checked(x, y):
+        if x.shape[1] > 64:
+            raise ValueError("too long")
+        return x + y + TABLE[: len(x), :1]
+
+    program = cellc.compile(checked, "f32[N,L]", "f32[L]")
+    for shapes, message in [
+        ([(2, 65), (65,)], r"L <= 64, but L is 65.\s+in checked"),
+        ([(81, 2), (2,)], "N is 81"),
+        ([(2, 3), (4,)], r"y: f32\[L\], but got f32\[4\].\s+Here L is 3"),
+        ([(0, 3), (3,)], "1 or more"),
+    ]:
+        with pytest.raises(ShapeError, match=message):
+            program(*(np.ones(shape, "f4") for shape in shapes))
+    with pytest.raises(ShapeError, match="1 <= _0"):
+        cellc.compile(lambda x: x[x > 0].max(), "f32[3]")(np.zeros(3, "f4"))
+
+
+def test_what_cannot_have_variable_sizes_says_so(tmp_path):
+    with pytest.raises(TraceError, match="needs the size N as a number"):
+        cellc.compile(lambda x: ops.stack(list(x)), "f32[N]")
+    with pytest.raises(ValueError, match="cannot tell the size N"):
+        cellc.compile(lambda x: x, "f32[2*N]")
+    with pytest.raises(UnsupportedError, match="cannot be exported"):
+        ms.export(nn.ReLU(), Tensor(shape=[None], dtype=ms.float32), file_name=tmp_path / "x", file_format="MINDIR")
+    with pytest.raises(TraceError, match="has no values"):
+        Tensor(shape=[None], dtype=ms.float32) + 1
+
+
+class Net(nn.Cell):
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.calls = function, ms.Parameter(0)
+
+    def construct(self, x, y):
+        self.calls += 1
+        return self.function(x, y)
+
+
+def looped(x, y):
+    return ops.stack([row * y.sum() for row in x])
+
+
+def printed(x, y):
+    print(x.shape)
+    return x[x > 0] * len(x)
+
+
+def cut(x, y):
+    if len(x) > 3:
+        x = x[:3]
+    return x, x.shape
+
+
+@pytest.mark.parametrize(
+    ("function", "traces"),
+    [(lambda x, y: x / y.shape[0] + y.sum(), 2), (lambda x, y: x + y, None), (cut, 3), (looped, None), (printed, None)],
+)
+def test_set_inputs(function, traces, caplog):
+    """Whatever a function does with its sizes, it gives the right answer, and it is traced again only for a reason."""
+    net, lengths = Net(function), [(4, 4), (9, 9), (1, 6), (2, 2), (3, 1), (1, 1), (0, 0)]
+    net.set_inputs(*[Tensor(shape=[None, 3], dtype=ms.float32)] * 2)
+    lengths = lengths[: -1 if traces or function is looped else None]
+    caplog.set_level(logging.INFO, "cellc")
+    for pair in lengths:
+        args = [Tensor(draw("f32[N,3]", N=n)) for n in pair]
+        ms.set_context(mode=ms.PYNATIVE_MODE)
+        expected = as_tuple(function(*args))
+        ms.set_context(mode=ms.GRAPH_MODE)
+        for result, want in zip(as_tuple(net(*args)), expected, strict=True):
+            np.testing.assert_allclose(result, want, atol=1e-5, strict=True)
+    assert net.calls.item() == len(lengths)
+    assert traces is None or caplog.text.count("Tracing Net again") == traces - 1
+    with pytest.raises(ShapeError, match=r"declared f32\[-1,3\], but the call has f32\[2,4\]"):
+        net(*[Tensor(draw("f32[2,4]"))] * 2)
+
+
+def test_a_measured_size_of_one_still_broadcasts():
+    function = ms.jit(lambda x, y: x[x > 0] + y)
+    assert function(Tensor([1.0, 2, -3]), Tensor([1.0, 1])).tolist() == [2, 3]
+    assert function(Tensor([1.0, -2, -3]), Tensor([1.0, 2])).tolist() == [2, 3]
