@@ -1,6 +1,7 @@
 """The layers of `nn` and `mint.nn`, against NumPy and SciPy."""
 
 import copy
+import inspect
 import pickle
 import runpy
 
@@ -173,6 +174,20 @@ def test_a_transformer_layer_with_both_masks(mode):
 def test_parameter_names_survive_copying(layer, names):
     for each in (layer, copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
         assert list(weights(each)) == names.split()
+
+
+def test_a_subclass_can_read_a_layers_signature_and_call_its_operators(mode):
+    class Doubled(nn.Conv2d):
+        scale: float = 2.0
+
+        def construct(self, x):
+            return self.bias_add(self.conv2d(x, self.weight * self.scale), self.bias)
+
+    assert list(inspect.signature(nn.Dropout).parameters) == ["keep_prob", "p", "dtype"]
+    check(
+        call(Doubled(4, 4, 1, 2, group=4, has_bias=True, weight_init=1, bias_init=3), IMAGE),
+        IMAGE[..., ::2, ::2] * 2 + 3,
+    )
 
 
 def test_the_layers_of_a_stack_share_nothing():

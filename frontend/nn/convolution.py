@@ -1,5 +1,6 @@
 """Convolution layers, and their transposes."""
 
+from functools import cached_property
 from typing import Any, ClassVar
 
 from ..dtype import Type, float32
@@ -7,6 +8,7 @@ from ..ops import shapes, windows
 from ..ops.arguments import per_axis, positive
 from ..ops.neural.common import channels_first, in_format, is_channels_last, require
 from ..ops.neural.convolutions import conv_transpose
+from ..ops.spellings import CLASSES, Primitive
 from ..origins import blaming
 from ..tensor import Tensor
 from .activations import LeakyReLU, get_activation
@@ -73,6 +75,16 @@ class Conv1d(_Convolution):
 
 class Conv2d(_Convolution):
     rank, function = 2, windows.conv2d
+
+    @cached_property
+    def conv2d(self) -> Primitive:
+        """Subclasses call this and `bias_add`, to change the weights on their way."""
+        options = self.pad_mode, self.padding, self.stride, self.dilation, self.group, self.data_format
+        return CLASSES["Conv2D"](self.out_channels, self.kernel_size, 1, *options)
+
+    @cached_property
+    def bias_add(self) -> Primitive:
+        return CLASSES["BiasAdd"](self.data_format)
 
 
 class Conv3d(_Convolution):

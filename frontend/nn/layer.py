@@ -73,6 +73,8 @@ def _constructor(declared: list[inspect.Parameter]) -> Any:
                 setattr(self, name, value)
             finish(**passed)
 
+    # Programs read this, to tell MindSpore's releases apart.
+    vars(__init__)["__signature__"] = inspect.Signature([inspect.Parameter("self", declared[0].kind), *declared])
     return __init__
 
 

@@ -1,5 +1,6 @@
 """Normalization layers."""
 
+from functools import cached_property
 from typing import Any, ClassVar
 
 from ..dtype import Type, float32
@@ -7,6 +8,7 @@ from ..initializer import initializer
 from ..ops import normalization
 from ..ops.arguments import as_ints, positive
 from ..ops.neural.common import is_channels_last, require
+from ..ops.spellings import CLASSES, Primitive
 from ..parameter import Parameter
 from ..tensor import Tensor
 from .layer import Applied, Layer, check_rank
@@ -115,6 +117,11 @@ class LayerNorm(_Affine):
     def __post_init__(self, gamma_init: Any, beta_init: Any, dtype: Type) -> None:
         self.normalized_shape = as_ints(self.normalized_shape, "normalized_shape")
         self._add_affine(self.normalized_shape, gamma_init, beta_init, dtype)
+
+    @cached_property
+    def layer_norm(self) -> Primitive:
+        """Subclasses call this."""
+        return CLASSES["LayerNorm"](self.begin_norm_axis, self.begin_params_axis, self.epsilon)
 
     def construct(self, x: Tensor) -> Tensor:
         axes = self.begin_norm_axis, self.begin_params_axis
