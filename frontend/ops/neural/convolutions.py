@@ -196,14 +196,17 @@ def _define_gradient(spellings: str, forward: Operator, layout: str, for_weight:
         group: int = 1,
         data_format: str = layout,
     ) -> Tensor:
-        """The gradient for the operand of this shape, given the other. A `pad_list` that is not 0 is the padding."""
+        """The gradient for the operand of this shape, given the other. A `pad_list` that is not 0 is the padding.
+
+        `out_channel` and `kernel_size` have no effect: the weights' shape tells both.
+        """
         if pad_list is not None and any(as_ints(pad_list, "pad_list")):
             pad_mode, pad = "pad", pad_list
 
         def convolution(own: Tensor) -> Tensor:
             operands = (other, own) if for_weight else (own, other)
-            options = operands[1].shape[0], kernel_size, mode, pad_mode, pad, stride, dilation, group, data_format
-            return forward(*operands, None, *options)
+            filters, _, *window = channels_first(operands[1], data_format).shape
+            return forward(*operands, None, filters, window, mode, pad_mode, pad, stride, dilation, group, data_format)
 
         return pulled_back(convolution, dout, zeros(shape, dout.dtype))[0]
 

@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from ....ir.types import FLOATS, I32
-from ...tensor import Tensor
+from ....ir.types import BOOL, FLOATS, I32
+from ...tensor import Tensor, as_dtype
 from .. import activations, losses, normalization, shapes, subscripts
 from ..arguments import as_ints
 from ..indexing import gather_elements
@@ -38,8 +38,9 @@ def _first(forward: Callable[..., Any], dy: Tensor, x: Tensor, *others: Any) -> 
 
 
 def _linear(forward: Callable[..., Any], dy: Tensor, shape: Any, *others: Any) -> Tensor:
-    """The same for a linear operator, which needs only the shape of that operand."""
-    return _first(forward, dy, zeros(shape, dy.dtype), *others)
+    """The same for a linear operator, which needs only the shape of that operand. Booleans count as 0 and 1."""
+    numbers = as_dtype(dy, I32) if dy.dtype.numpy == BOOL else dy
+    return _first(forward, numbers, zeros(shape, numbers.dtype), *others).astype(dy.dtype)
 
 
 X, CHANCES, IMAGE, HALVED = Random(4, 7), losses.CHANCES, Random(2, 3, 4, 6), Random(2, 3, 2, 3)
@@ -125,7 +126,7 @@ _define(
 _define(
     "StridedSliceGrad",
     subscripts.strided_slice,
-    lambda f, dy, shape, begin, end, strides: _linear(f, dy, shape, begin, end, strides),
+    lambda f, dy, shape, begin, end, strides: _linear(lambda x: f(x, begin, end, strides).reshape(dy.shape), dy, shape),
     Sample(Random(2, 3), (4, 7), (1, 6), (3, 0), (1, -2)),
 )
 _define("FlattenGrad", shapes.flatten_class, lambda f, dy, shape: dy.reshape(shape), Sample(X, (4, 1, 7)))

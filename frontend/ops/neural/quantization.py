@@ -16,7 +16,7 @@ from ..shapes import reshape
 from .common import need_shape, pulled_back, require
 
 # Rounding passes gradients straight through, which finite differences would not confirm. They skip float32.
-ROUNDED, X, CHANNELS, STEP = Random(4, 3, 5, dtype=F32), Random(4, 3, 5), Random(3, low=0.5), Random(1, dtype=I32)
+ROUNDED, X, CHANNELS, STEP = Random(3, 3, 5, dtype=F32), Random(4, 3, 5), Random(3, low=0.5), Random(1, dtype=I32)
 
 
 def _along(values: Tensor, x: Tensor, axis: int | None) -> Tensor:
@@ -77,8 +77,9 @@ def _define_fake_quantization(kind: str, default_axis: int | None, channels: int
         quant_delay: int = 0,
         symmetric: bool = False,
         narrow_range: bool = False,
-        channel_axis: Any = default_axis,
+        channel_axis: Any = default_axis and 0,
     ) -> Tensor:
+        """Unlike the forward operator, it takes the first axis for the channels by default."""
         options = num_bits, False, 0, quant_delay, symmetric, narrow_range, True, channel_axis
         return pulled_back(lambda own: forward(own, min, max, *options), dout, x)[0]
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from ....ir import primitives as prims
 from ....ir.primitives.movement import with_item
-from ....ir.types import F32, FLOATS, I64, NUMBERS
+from ....ir.types import F32, FLOATS, I64, NUMBERS, DType
 from ...tensor import Tensor, apply, constant
 from ..arguments import as_ints, need_rank, one_of, per_axis
 from ..operator import Operator, Random, Sample, operator
 from ..shapes import broadcast_to, expand_dims, reshape
 from ..windows import adaptive_avg_pool
-from .common import require
+from .common import require, widened
 
 IMAGE, VOLUME = Random(2, 3, 4, 5), Random(1, 2, 2, 3, 4)
 
@@ -106,26 +106,30 @@ def interpolate(
     return resize(input, sizes, "nearest", "starts" if mode == "nearest" else "centres", scales)
 
 
-def _define_classes(kernel: str, sized_by_operand: str, sized_by_attribute: str = "") -> Operator:
-    dtypes = NUMBERS if kernel == "nearest" else FLOATS
-
-    @operator(sized_by_operand, Sample(IMAGE, (6, 3), align_corners=True), dtypes=dtypes, wide=True)
+def _define_class(name: str, kernel: str, dtypes: Sequence[DType] = FLOATS) -> Operator:
+    @operator(name, Sample(IMAGE, (6, 3), align_corners=True), dtypes=dtypes, wide=True)
     def body(x: Tensor, size: Any, *, align_corners: bool = False, half_pixel_centers: bool = False) -> Tensor:
         sizes = as_ints(size, "size")
         require(len(sizes) == 2, f"a height and a width, but got {size}")
         return resize(x, sizes, kernel, grid_of(align_corners, half_pixel_centers))
 
-    def with_attribute(x: Tensor, *, size: Any, align_corners: bool = False, half_pixel_centers: bool = False) -> Any:
-        return body(x, size, align_corners, half_pixel_centers)
-
-    if sized_by_attribute:
-        operator(sized_by_attribute, Sample(IMAGE, size=(3, 7)), dtypes=dtypes)(with_attribute)
     return body
 
 
-resize_nearest = _define_classes("nearest", "ResizeNearestNeighborV2", "ResizeNearestNeighbor")
-resize_bilinear = _define_classes("linear", "ResizeBilinearV2", "ResizeBilinear")
-resize_bicubic = _define_classes("cubic", "ResizeBicubic")
+resize_nearest = _define_class("ResizeNearestNeighborV2", "nearest", NUMBERS)
+resize_bilinear = _define_class("ResizeBilinearV2", "linear")
+resize_bicubic = _define_class("ResizeBicubic", "cubic")
+
+
+@operator("ResizeNearestNeighbor", Sample(IMAGE, size=(3, 7)), dtypes=NUMBERS)
+def resize_nearest_v1(x: Tensor, *, size: Any, align_corners: bool = False, half_pixel_centers: bool = False) -> Tensor:
+    return resize_nearest(x, size, align_corners, half_pixel_centers)
+
+
+@operator("ResizeBilinear", Sample(IMAGE, size=(3, 7)), dtypes=FLOATS)
+def resize_bilinear_v1(x: Tensor, *, size: Any, align_corners: bool = False, half_pixel_centers: bool = False) -> Tensor:
+    """Unlike its successor, it gives float32 for float16."""
+    return resize_bilinear(widened(x), size, align_corners, half_pixel_centers)
 
 
 @operator("ResizeLinear1D", Sample(Random(2, 3, 5), (8,)), dtypes=FLOATS, wide=True)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ....ir.primitives.movement import padded_shape
 from ....ir.types import F32, FLOATS, I32, I64, NUMBERS
 from ...tensor import Tensor, apply, as_dtype, constant
 from ..arguments import as_ints, need_rank, one_of, only_default, per_axis, positive
-from ..arithmetic import ceil, clamp, floor, floor_mod, maximum, rint, select
+from ..arithmetic import addn, ceil, clamp, floor, floor_mod, maximum, mul, rint, select
 from ..calling import Matching
 from ..indexing import checked
 from ..operator import Random, Sample, operator
@@ -22,25 +22,25 @@ from ..windows import convolve, explicit_padding
 from .common import channels_first, in_format, need_shape, require
 from .resizing import cubic_weights
 
-Taps = Sequence[tuple[Tensor, Any]]  # along one axis: whole positions, as floats, with their weights
 IMAGE, GRID = Random(2, 3, 4, 5), Random(2, 3, 2, 2, low=-1.2, high=1.2)
+
+
+class Taps(NamedTuple):
+    """How to read along one axis: whole positions, as floats, and what to make of the pixels there."""
+
+    places: Sequence[Tensor]
+    mix: Callable[..., Tensor] = lambda pixel: pixel
 
 
 def _linear(place: Tensor) -> Taps:
     below = floor(place)
-    return [(below, 1 - (place - below)), (below + 1, place - below)]
+    return Taps((below, below + 1), lambda first, second: first + (second - first) * (place - below)[..., None])
 
 
 def _cubic(place: Tensor) -> Taps:
     below = floor(place)
-    return [(below + offset, weight) for offset, weight in enumerate(cubic_weights(place - below), -1)]
-
-
-_KERNELS: dict[str, Callable[[Tensor], Taps]] = {
-    "nearest": lambda place: [(rint(place), 1)],
-    "bilinear": _linear,
-    "bicubic": _cubic,
-}
+    weights = cubic_weights((place - below)[..., None])
+    return Taps([below + n for n in range(-1, 3)], lambda *pixels: addn(list(map(mul, pixels, weights))))
 
 
 def _sampled(images: Tensor, which: Tensor, axes: Sequence[Taps]) -> Tensor:
@@ -50,12 +50,11 @@ def _sampled(images: Tensor, which: Tensor, axes: Sequence[Taps]) -> Tensor:
     def along(axis: int, row: Tensor) -> Tensor:
         if axis == len(axes):
             return apply(prims.GATHER, pixels, row, axis=0)
-        size, terms = images.shape[axis + 1], []
-        for place, weight in axes[axis]:
+        size, found = images.shape[axis + 1], []
+        for place in axes[axis].places:
             value = along(axis + 1, row * size + clamp(as_dtype(place, I64), 0, size - 1))
-            value = value * weight[..., None] if isinstance(weight, Tensor) else value
-            terms.append(select(((place < 0) | (place >= size))[..., None], 0, value))
-        return sum(terms[1:], terms[0])
+            found.append(select(((place < 0) | (place >= size))[..., None], 0, value))
+        return axes[axis].mix(*found)
 
     return along(0, which)
 
@@ -67,7 +66,7 @@ def grid_sample(
     """The grid's last axis holds x, y and perhaps z, each from -1 to 1."""
     need_rank(input, 4, 5)
     need_shape(grid, (input.shape[0], *[None] * (input.ndim - 2), input.ndim - 2), "a grid")
-    mode = one_of(mode, list(_KERNELS), "mode")
+    mode = one_of(mode, ("nearest", "bilinear", "bicubic"), "mode")
     padding_mode = one_of(padding_mode, ("zeros", "border", "reflection"), "padding_mode")
 
     def taps(unit: Tensor, size: int) -> Taps:
@@ -80,8 +79,9 @@ def grid_sample(
 
         place = (unit + 1) * (span / 2) + start
         if mode == "bicubic":
-            return [(brought_in(each), weight) for each, weight in _cubic(place)]
-        return _KERNELS[mode](brought_in(place))
+            places, mix = _cubic(place)
+            return Taps(list(map(brought_in, places)), mix)
+        return _linear(brought_in(place)) if mode == "bilinear" else Taps([rint(brought_in(place))])
 
     axes = list(map(taps, unstack(grid, axis=-1)[::-1], input.shape[2:]))
     return channels_first(_sampled(in_format(input), positions(input.shape[0], 0, input.ndim - 1), axes))
@@ -143,7 +143,7 @@ def crop_and_resize(
         start, end, last = corners[axis], corners[axis + 2], image.shape[axis + 1] - 1
         step = (end - start) * last / max(count - 1, 1)
         place = start * last + positions(count, axis + 1, 3) * step if count > 1 else (start + end) * (last / 2)
-        axes.append([(floor(place + 0.5), 1)] if is_nearest else _linear(place))
+        axes.append(Taps([floor(place + 0.5)]) if is_nearest else _linear(place))
         is_outside.append((place < 0) | (place > last))
     which = checked(box_indices, image.shape[0], from_end=False)[:, None, None]
     crops = _sampled(as_dtype(image, F32), which, axes)
@@ -171,7 +171,7 @@ def roi_align(
     require(roi_end_mode in (0, 1), f"a roi_end_mode of 0 or 1, but got {roi_end_mode}")
     # The axes are regions, rows of bins, columns of bins, rows of samples and columns of samples.
     which, *corners = unstack(reshape(as_dtype(rois, features.dtype.numpy), (*rois.shape, 1, 1, 1, 1)), axis=1)
-    axes = []
+    axes, shares = [], []
     for axis, bins in enumerate(per_axis((pooled_height, pooled_width), 2, "pooled size")):
         start, size = corners[1 - axis] * spatial_scale, features.shape[axis + 2]
         extent = (corners[3 - axis] + roi_end_mode) * spatial_scale - start
@@ -179,10 +179,11 @@ def roi_align(
         count = sample_num if sample_num > 0 else ceil(step)
         numbers = positions(max(int(count.max()), 1) if isinstance(count, Tensor) else count, axis + 3, 5)
         place = start + (positions(bins, axis + 1, 5) + (numbers + 0.5) / maximum(count, 1)) * step
-        share = as_dtype((numbers < count) & (place >= -1) & (place <= size), step.dtype.numpy) / maximum(count, 1)
-        axes.append([(each, weight * share) for each, weight in _linear(clamp(place, 0, size - 1))])
+        counts = (numbers < count) & (place >= -1) & (place <= size)
+        shares.append(as_dtype(counts, step.dtype.numpy) / maximum(count, 1))
+        axes.append(_linear(clamp(place, 0, size - 1)))
     samples = _sampled(in_format(features), checked(as_dtype(which, I64), features.shape[0], False), axes)
-    return channels_first(reduce_sum(samples, (3, 4)))
+    return channels_first(reduce_sum(samples * (shares[0] * shares[1])[..., None], (3, 4)))
 
 
 @operator(
