@@ -57,7 +57,7 @@ def bounding_box_decode(
     shift, growth = _corners(deltas * _four(stds, deltas) + _four(means, deltas))
     centre, reach = centre + size * shift, size * exp(clamp(growth, -limit, limit)) * 0.5 - 0.5
     height, width = as_ints(max_shape, "max_shape")
-    return clamp(concat([centre - reach, centre + reach], axis=1), 0, _four([width - 1, height - 1] * 2, deltas))
+    return clamp(concat([centre - reach, centre + reach], axis=1), 0, _four([width, height] * 2, deltas))
 
 
 @operator("CheckValid check_valid", Sample(Random(9, 4, low=-1), Random(3, low=2)), dtypes=NUMBERS, wide=True)

@@ -213,7 +213,8 @@ def avg_pool3d_class(
     data_format: str = "NCDHW",
 ) -> Tensor:
     x, window = channels_first(x, data_format), per_axis(kernel_size, 3, "kernel_size")
-    result = avg_pool(x, window, strides, pad_mode, pad, ceil_mode, count_include_pad, divisor_override)
+    widths = window_padding(x, pad_mode, pad, window, per_axis(strides, 3, "strides"), (1, 1, 1))  # "same" counts too
+    result = avg_pool(x, window, strides, "pad", sum(widths, ()), ceil_mode, count_include_pad, divisor_override)
     return in_format(result, data_format)
 
 

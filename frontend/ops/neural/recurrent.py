@@ -21,7 +21,7 @@ Weights = tuple[Tensor, Tensor, Tensor | None]  # for the input, for the state, 
 def _unpacked(w: Tensor, widths: list[int], hidden: int, directions: int, has_bias: bool) -> list[Weights]:
     """For each direction of each layer. All matrices come first, and the size tells which of two layouts they have.
 
-    With two biases, or none, each direction has its matrix for the input and then that for the state. With one bias,
+    With two biases, each direction has its matrix for the input and then that for the state. With one or none,
     a layer has the input's matrices of both directions, and then the state's.
     """
     gates, count = 4 * hidden, len(widths) * directions
@@ -31,7 +31,7 @@ def _unpacked(w: Tensor, widths: list[int], hidden: int, directions: int, has_bi
         raise ShapeError(f"needs {' or '.join(map(str, allowed))} weights, but got {w.ir_type}.")
     biases = (w.size - matrices) // (count * gates)
     order = list(itertools.product(range(len(widths)), range(directions), ("input", "state")))
-    order = sorted(order, key=lambda key: (key[0], key[2])) if biases == 1 else order
+    order = sorted(order, key=lambda key: (key[0], key[2])) if biases < 2 else order
     sizes = [gates * (widths[layer] if role == "input" else hidden) for layer, _, role in order]
     *parts, rest = split(reshape(w, -1), [*sizes, w.size - matrices])
     found = {key: reshape(part, (gates, -1)) for key, part in zip(order, parts, strict=True)}

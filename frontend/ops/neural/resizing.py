@@ -19,10 +19,10 @@ from .common import require, widened
 IMAGE, VOLUME = Random(2, 3, 4, 5), Random(1, 2, 2, 3, 4)
 
 
-def cubic_weights(t: Any) -> list[Any]:
-    """Keys's kernel with a = -3/4, for the four neighbours of a point that lies `t` after the second."""
-    near = [(1.25 * d - 2.25) * d * d + 1 for d in (t, 1 - t)]
-    far = [-0.75 * d * (1 - d) * (1 - d) for d in (t, 1 - t)]
+def cubic_weights(t: Any, a: float = -0.75) -> list[Any]:
+    """Keys's kernel, for the four neighbours of a point that lies `t` after the second."""
+    near = [((a + 2) * d - (a + 3)) * d * d + 1 for d in (t, 1 - t)]
+    far = [a * d * (1 - d) * (1 - d) for d in (t, 1 - t)]
     return [far[0], *near, far[1]]
 
 
@@ -40,8 +40,12 @@ def _resized_axis(x: Tensor, axis: int, count: int, step: float, kernel: str, gr
     if kernel == "nearest":  # in float32, as other frameworks: it decides the side that a boundary falls on
         return _taken(x, axis, np.floor(numbers.astype(F32) * F32.type(step) + 0.5 * (grid == "corners")))
     sources = numbers * step - 0.5 * (grid == "centres")
-    below = np.floor(sources)
-    weights = cubic_weights(sources - below) if kernel == "cubic" else [1 - (sources - below), sources - below]
+    below, t = np.divmod(sources, 1)
+    weights = [1 - t, t] if kernel == "linear" else cubic_weights(t)
+    if kernel == "cubic" and grid == "centres":  # as in TensorFlow: a softer kernel, on the pixels that there are
+        inside = [(0 <= below + offset) & (below + offset < x.shape[axis]) for offset in range(-1, 3)]
+        weights = np.multiply(cubic_weights(t, -0.5), inside)
+        weights /= weights.sum(0)
     shape = (count,) + (1,) * (x.ndim - axis - 1)
     terms = [
         _taken(x, axis, below + offset) * constant(weight.reshape(shape), x.dtype.numpy)
@@ -99,7 +103,8 @@ def interpolate(
     scales = () if recompute_scale_factor else scales
     if mode in _MODES:
         need_rank(input, _MODES[mode][1])
-        return resize(input, sizes, _MODES[mode][0], "corners" if align_corners else "centres", scales)
+        is_aligned = align_corners or tuple(sizes) == (1,)  # a line of one element is the input's first
+        return resize(input, sizes, _MODES[mode][0], "corners" if is_aligned else "centres", scales)
     require(align_corners is None, f"no align_corners with mode={mode!r}")
     if mode == "area":
         return adaptive_avg_pool(input, sizes, len(sizes))
@@ -127,16 +132,17 @@ def resize_nearest_v1(x: Tensor, *, size: Any, align_corners: bool = False, half
 
 
 @operator("ResizeBilinear", Sample(IMAGE, size=(3, 7)), dtypes=FLOATS)
-def resize_bilinear_v1(x: Tensor, *, size: Any, align_corners: bool = False, half_pixel_centers: bool = False) -> Tensor:
+def resize_bilinear_v1(
+    x: Tensor, *, size: Any, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Tensor:
     """Unlike its successor, it gives float32 for float16."""
     return resize_bilinear(widened(x), size, align_corners, half_pixel_centers)
 
 
 @operator("ResizeLinear1D", Sample(Random(2, 3, 5), (8,)), dtypes=FLOATS, wide=True)
 def resize_linear(x: Tensor, size: Any, *, coordinate_transformation_mode: str = "align_corners") -> Tensor:
-    grids = {"align_corners": "corners", "half_pixel": "centres"}
-    grid = grids[one_of(coordinate_transformation_mode, list(grids), "coordinate_transformation_mode")]
-    return resize(x, per_axis(size, 1, "size"), "linear", grid)
+    mode = one_of(coordinate_transformation_mode, ("align_corners", "half_pixel"), "coordinate_transformation_mode")
+    return interpolate(x, size, None, "linear", mode == "align_corners")
 
 
 @operator("UpsampleNearest3D", Sample(VOLUME, (3, 4, 5)), dtypes=NUMBERS)

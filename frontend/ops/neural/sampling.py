@@ -17,7 +17,7 @@ from ..operator import Operator, operator
 from ..reductions import reduce_any, reduce_sum
 from ..sampling import own_seed, rand
 from ..shapes import broadcast_to, expand_dims, identity, padded, positions, reshape, stack
-from .common import need_shape, require
+from .common import channels_first, in_format, need_shape, require
 from .pools import maxima
 
 
@@ -101,14 +101,15 @@ def _permutation(count: int, seed: Any) -> Tensor:
 
 @operator("multinomial .multinomial", dtypes=NUMBERS)
 def multinomial(input: Tensor, num_samples: Any, replacement: bool = True, seed: Any = None) -> Tensor:
+    """Each row holds weights, which need not sum to 1."""
     need_rank(input, 1, 2)
     count = positive(num_samples, "num_samples")
     if not replacement:
         require(count <= input.shape[-1], f"at most {input.shape[-1]} samples without replacement, but got {count}")
-        return _race(input, seed)[..., :count]
+        return as_dtype(_race(input, seed)[..., :count], I32)
     totals = apply(prims.SCAN, input.astype(float64), op="add", axis=input.ndim - 1)
     draws = rand(*input.shape[:-1], count, dtype=float64, seed=seed) * totals[..., -1:]
-    return (totals[..., None, :-1] <= draws[..., None]).sum(-1)
+    return (totals[..., None, :-1] <= draws[..., None]).sum(-1, int32)
 
 
 @operator("Multinomial", dtypes=NUMBERS)
@@ -121,7 +122,7 @@ def multinomial_with_replacement(
     x: Tensor, seed: Any, offset: Any, *, numsamples: int, replacement: bool = False
 ) -> Any:
     seed, offset = as_int(seed, "seed"), as_int(offset, "offset")
-    return multinomial(x, numsamples, replacement, None if seed == -1 else own_seed(seed, offset))
+    return multinomial(x, numsamples, replacement, None if seed == -1 else own_seed(seed, offset)).astype(int64)
 
 
 @operator("RandomCategorical random_categorical .random_categorical", dtypes=FLOATS, wide=True)
@@ -212,7 +213,7 @@ def log_uniform_candidate_sampler(
     candidates = multinomial(
         chance(positions(positive(range_max, "range_max"), 0, 1)), num_sampled, not unique, seed or None
     )
-    return candidates, expected(true_classes), expected(candidates)
+    return as_dtype(candidates, I64), expected(true_classes), expected(candidates)
 
 
 def _define_fractional_pool(rank: int) -> Operator:
@@ -244,4 +245,13 @@ def _define_fractional_pool(rank: int) -> Operator:
     return body
 
 
+def _define_fractional_class(name: str, layout: str, pool: Operator) -> None:
+    @operator(name, dtypes=NUMBERS)
+    def body(x: Tensor, random_samples: Tensor, *, ksize: Any, output_shape: Any, data_format: str = layout) -> Any:
+        results = pool(channels_first(x, data_format), ksize, output_shape, None, True, random_samples)
+        return tuple(in_format(each, data_format) for each in results)
+
+
 fractional_max_pool2d, fractional_max_pool3d = map(_define_fractional_pool, (2, 3))
+_define_fractional_class("FractionalMaxPoolWithFixedKsize", "NCHW", fractional_max_pool2d)
+_define_fractional_class("FractionalMaxPool3DWithFixedKsize", "NCDHW", fractional_max_pool3d)
