@@ -43,7 +43,7 @@ def _resized_axis(x: Tensor, axis: int, count: int, step: float, kernel: str, gr
     below, t = np.divmod(sources, 1)
     weights = [1 - t, t] if kernel == "linear" else cubic_weights(t)
     if kernel == "cubic" and grid == "centres":  # as in TensorFlow: a softer kernel, on the pixels that there are
-        inside = [(0 <= below + offset) & (below + offset < x.shape[axis]) for offset in range(-1, 3)]
+        inside = [(below + offset >= 0) & (below + offset < x.shape[axis]) for offset in range(-1, 3)]
         weights = np.multiply(cubic_weights(t, -0.5), inside)
         weights /= weights.sum(0)
     shape = (count,) + (1,) * (x.ndim - axis - 1)
