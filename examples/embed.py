@@ -8,7 +8,6 @@ The weights (91 MB) and the tokenizer are downloaded from Hugging Face once.
 
 import argparse
 import json
-import time
 from pathlib import Path
 
 import numpy as np
@@ -78,7 +77,7 @@ def pretrained():
     tokenizer.enable_padding()  # to the longest of a batch
     net = SentenceEncoder(json.loads(Path(hf_hub_download(MODEL, "config.json")).read_bytes()))
     load_weights(net, load_file(hf_hub_download(MODEL, "model.safetensors")))
-    program = lambda *arrays: cellc.jit(net)(*map(Tensor, arrays)).asnumpy()  # noqa: E731
+    program = cellc.compile(net, "i32[N,L]", "i32[N,L]")
 
     def embed(sentences):
         batch = tokenizer.encode_batch(sentences)
@@ -93,17 +92,12 @@ def main():
     parser.add_argument("-o", "--output", metavar="FILE.npy", help="also save the embeddings")
     options = parser.parse_args()
 
-    embed, seconds = pretrained(), []
-    for _ in range(6):
-        start = time.perf_counter()
-        rows = embed(options.sentences)
-        seconds.append(time.perf_counter() - start)
+    rows = pretrained()(options.sentences)
     if options.output:
         np.save(options.output, rows)
     print("Cosine similarities:")
     for sentence, similarities in zip(options.sentences, rows @ rows.T, strict=True):
         print(*(f"{each:5.2f}" for each in similarities), "", sentence[:70])
-    print(f"{np.median(seconds[1:]) * 1e3:.1f} ms a call")
 
 
 if __name__ == "__main__":

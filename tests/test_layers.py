@@ -10,6 +10,7 @@ import pytest
 from scipy import signal, special
 from support import ROOT, assert_same, normal
 
+import cellc
 import mindspore as ms
 from cellc.frontend.nn import mint, mint_weighted
 from cellc.frontend.trees import leaves, map_leaves
@@ -261,6 +262,6 @@ def test_the_sentence_encoder_ignores_padding_at_any_length():
     sizes = {"hidden_size": 8, "num_attention_heads": 2, "intermediate_size": 8, "num_hidden_layers": 1}
     tables = {"vocab_size": 9, "max_position_embeddings": 9, "type_vocab_size": 2, "layer_norm_eps": 1e-12}
     net = runpy.run_path(str(ROOT / "examples" / "embed.py"))["SentenceEncoder"](sizes | tables)
-    program, tokens = lambda *args: call(ms.jit(net), *args).asnumpy(), np.int32([[3, 1, 4, 0, 0], [2, 7, 1, 8, 2]])
+    program, tokens = cellc.compile(net, "i32[N,L]", "i32[N,L]"), np.int32([[3, 1, 4, 0, 0], [2, 7, 1, 8, 2]])
     check(program(tokens, np.sign(tokens))[:1], program(tokens[:1, :3], np.sign(tokens[:1, :3])))
     check(program(tokens, np.sign(tokens)), call(net, tokens, np.sign(tokens)).asnumpy())
