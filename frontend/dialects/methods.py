@@ -6,8 +6,8 @@ from typing import Any
 
 from ...ir.errors import ArgumentError, ArgumentTypeError
 from ...ir.primitives.checks import broadcast_dims
-from ..dtype import bfloat16, int64, is_narrowing
-from ..ops.arguments import as_axis, as_int, as_ints, one_of, unpacked
+from ..dtype import bfloat16, int32, is_narrowing
+from ..ops.arguments import as_axis, as_int, as_ints, need_rank, one_of, only_default, unpacked
 from ..ops.indexing import brought_in_range
 from ..ops.linalg import solve_triangular
 from ..ops.spellings import publish
@@ -21,7 +21,7 @@ method.add(
         x.isclose(other, rtol, atol, equal_nan).all()
     ),
     bfloat16=lambda x: ops.cast(x, bfloat16),
-    count_nonzero=lambda x, axis=(), keep_dims=False, dtype=None: ops.count_nonzero(x, axis, keep_dims, dtype or int64),
+    count_nonzero=lambda x, axis=(), keep_dims=False, dtype=None: ops.count_nonzero(x, axis, keep_dims, dtype or int32),
     expand=lambda x, *size: ops.broadcast_to(x, unpacked(size)),
     fill=lambda x, value: ops.full_like(x, value),
     fills=lambda x, value: ops.full_like(x, value),
@@ -33,7 +33,7 @@ method.add(
     new_zeros=lambda x, size, dtype=None: ops.zeros(size, dtype or x.dtype),
     qr=lambda x, some=True: ops.qr(x, "reduced" if some else "complete"),
     reshape_as=lambda x, other: ops.reshape(x, other.shape),
-    searchsorted=lambda x, v, side="left", sorter=None: ops.searchsorted(x, v, side=side, sorter=sorter),
+    searchsorted=lambda x, v, side="left", sorter=None: ops.searchsorted(x, v, True, side=side, sorter=sorter),
     type_as=lambda x, other: ops.cast(x, other.dtype),
     view_as=lambda x, other: ops.reshape(x, other.shape),
     where=lambda x, condition, y: ops.where(condition, x, y),
@@ -68,12 +68,6 @@ def sort(x: Tensor, axis: Any = -1, descending: bool = False, stable: bool = Fal
 def argsort(x: Tensor, axis: Any = -1, descending: bool = False, stable: bool = False) -> Tensor:
     """Every sort is stable."""
     return ops.argsort(x, axis, descending)
-
-
-@method
-def median(x: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
-    """Without an axis, that of all elements, and no position."""
-    return ops.median(x.ravel())[0] if axis is None else ops.median(x, axis, keepdims)
 
 
 def _define_spread(name: str) -> None:
@@ -114,8 +108,25 @@ def repeat(x: Tensor, *repeats: Any, axis: Any = ()) -> Tensor:
 
 
 @method
-def diag(x: Tensor, diagonal: int = 0) -> Tensor:
-    return ops.diag(x) if x.ndim > 2 else ops.diagonal(x, diagonal) if x.ndim == 2 else ops.diagflat(x, diagonal)
+def diag(x: Tensor, diagonal: Any = None) -> Tensor:
+    """Without an offset, `ops.diag`. With one, that diagonal of a matrix, or a matrix with the vector there."""
+    if diagonal is None:
+        return ops.diag(x)
+    need_rank(x, 1, 2)
+    return ops.diagonal(x, diagonal) if x.ndim == 2 else ops.diagflat(x, diagonal)
+
+
+@method
+def unique(
+    x: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False, dim: Any = None
+) -> Any:
+    """The result is sorted in any case."""
+    only_default(dim=(dim, None))
+    values, places = ops.sort(x.ravel())
+    distinct, runs, counts = ops.unique_consecutive(values, True, True)
+    inverse = ops.scatter(runs, 0, places, runs).reshape(x.shape)
+    results = distinct, *[inverse] * return_inverse, *[counts] * return_counts
+    return results if len(results) > 1 else distinct
 
 
 @method

@@ -13,14 +13,14 @@ from .methods import method
 MINT = Dialect(
     """abs acos acosh addbmm addcdiv addcmul addmm addmv all amax amin any arange arccos arccosh arcsin arcsinh
     arctan arctan2 arctanh argmax asin asinh atan atan2 atanh baddbmm bitwise_and bitwise_or bitwise_xor bmm
-    broadcast_to cat chunk clamp clip concat cosh cross cummax diff div divide dstack einsum eq erfc erfinv exp2 eye
-    flip float_power floor_divide fmod frac full full_like gcd ge greater greater_equal gt histc hstack imag
-    index_select inverse isclose isfinite isinf isnan isneginf le lerp less less_equal linspace log10 log2 logaddexp
-    logaddexp2 logical_and logical_not logical_or logical_xor logsumexp lt matmul maximum minimum mm mul mv
-    nan_to_num nansum narrow ne neg negative not_equal ones_like outer pow prod ravel real reciprocal remainder
-    repeat_interleave reshape roll round scatter searchsorted sign sinc sinh split sqrt square squeeze stack sum
-    swapaxes t tan trace tril triu unbind unsqueeze vstack xlogy zeros_like""",
-    **{name: method[name] for name in ("allclose", "clone", "count_nonzero", "diag", "index_add", "mean", "median")},
+    broadcast_to cat chunk clamp clip concat cosh cross cummax cumprod diff div divide dstack einsum eq erfc erfinv
+    exp2 eye flip float_power floor_divide fmod frac full full_like gcd ge greater greater_equal gt histc hstack
+    imag index_select inverse isclose isfinite isinf isnan isneginf le lerp less less_equal linspace log10 log2
+    logaddexp logaddexp2 logical_and logical_not logical_or logical_xor logsumexp lt masked_select matmul maximum
+    minimum mm mul mv nan_to_num nansum narrow ne neg negative nonzero not_equal ones_like outer pow prod ravel real
+    reciprocal remainder repeat_interleave reshape roll round scatter searchsorted sign sinc sinh split sqrt square
+    squeeze stack sum swapaxes t tan tril triu unbind unique_consecutive unsqueeze vstack xlogy zeros_like""",
+    **{name: method[name] for name in ("allclose", "clone", "index_add", "mean", "unique")},
     **{name: method[name] for name in ("scatter_add", "select", "triangular_solve")},
     add=add_scaled,
     sub=ops.subtract,
@@ -43,7 +43,11 @@ MINT.add(
     argsort=lambda input, dim=-1, descending=False, stable=False: ops.argsort(input, dim, descending).long(),
     cdist=lambda x1, x2, p=2.0, compute_mode=None: ops.cdist(x1, x2, p),
     cummin=lambda input, dim: _with_long_positions(ops.cummin(input, dim)),
-    cumprod=lambda input, dim, dtype=None: ops.cumprod(accumulated(input, dtype), dim),
+    count_nonzero=lambda input, dim=None: ops.count_nonzero(input, dim, False, int64),
+    diag=lambda input, diagonal=0: input.diag(diagonal),
+    median=lambda input, dim=None, keepdim=False: (
+        input.ravel().median()[0] if dim is None else input.median(dim, keepdim)
+    ),
     cumsum=lambda input, dim, dtype=None: ops.cumsum(accumulated(input, dtype), dim),
     empty=lambda *size, dtype=None, device=None: ops.zeros(_shape(size), dtype),
     empty_like=lambda input, *, dtype=None, device=None: ops.zeros_like(input, dtype=dtype),
@@ -55,6 +59,7 @@ MINT.add(
     permute=lambda input, dims: input.permute(dims),
     softmax=lambda input, dim, *, dtype=None: ops.softmax(as_type(input, dtype), dim),
     sort=lambda input, dim=-1, descending=False, stable=False: _with_long_positions(ops.sort(input, dim, descending)),
+    trace=lambda input: input.trace(),
     take=lambda input, index: input.take(index, None, "raise"),
     tile=lambda input, dims: input.tile(dims),
     topk=lambda input, k, dim=-1, largest=True, sorted=True: _with_long_positions(ops.topk(input, k, dim, largest)),

@@ -11,9 +11,9 @@ from .mint import MINT, SPECIAL
 
 FUNCTIONAL = Dialect(
     """adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d adaptive_max_pool2d
-    batch_norm conv_transpose2d cross_entropy fold gelu glu group_norm hardshrink hardsigmoid hardswish interpolate
-    l1_loss layer_norm logsigmoid max_unpool2d mish mse_loss pixel_shuffle prelu selu softplus softshrink unfold
-    upsample""",
+    batch_norm conv_transpose2d cosine_embedding_loss cosine_similarity embedding grid_sample soft_margin_loss
+    cross_entropy fold gelu glu group_norm hardshrink hardsigmoid hardswish interpolate l1_loss layer_norm
+    logsigmoid max_unpool2d mish mse_loss pixel_shuffle prelu selu softplus softshrink unfold upsample""",
     **{name: MINT[name] for name in ("flatten", "sigmoid", "tanh")},
     linear=ops.dense,
 )
@@ -40,7 +40,7 @@ FUNCTIONAL.add(
     normalize=lambda input, p=2.0, dim=1, eps=1e-12: input / ops.vector_norm(input, p, dim, True).clamp(eps),
     pad=lambda input, pad, mode="constant", value=None: ops.pad(input, pad, mode, value),
     smooth_l1_loss=lambda input, target, reduction="mean", beta=1.0: ops.smooth_l1_loss(input, target, beta, reduction),
-    softmax=lambda input, dim=None, dtype=None: ops.softmax(as_type(input, dtype), -1 if dim is None else dim),
+    softmax=lambda input, dim=None, dtype=None: ops.softmax(as_type(input, dtype), _last_or_first(input, dim)),
 )
 SPECIAL["log_softmax"] = FUNCTIONAL["log_softmax"]
 

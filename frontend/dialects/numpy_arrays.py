@@ -20,7 +20,7 @@ from .dialect import Dialect, ops
 from .methods import broadcast_together
 
 NUMPY = Dialect(
-    "column_stack diagonal dstack fliplr flipud hstack moveaxis ravel swapaxes vstack",
+    "argwhere column_stack diagonal dstack fliplr flipud hstack moveaxis ravel swapaxes vstack",
     **{each.numpy.name: each for each in TYPES.values() if each.numpy.kind in "iuf"},
     **{name: getattr(np, name) for name in ("e", "inf", "nan", "newaxis", "pi")},
     bool_=dtypes.bool_,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-from ..dtype import TYPES, promote
+from ..dtype import TYPES, Type, promote
 from ..ops.arguments import as_axis, need_rank, one_of
 from ..ops.arithmetic import as_float
 from ..ops.calling import promote_all
@@ -57,6 +57,8 @@ _ELEMENTWISE |= {
 def _define_elementwise(name: str, function: Callable[..., Any]) -> None:
     def body(*operands: Any, dtype: Any = None) -> Tensor:
         """With a tensor beside it, a number follows that one's dtype."""
+        if operands and isinstance(operands[-1], Type):
+            operands, dtype = operands[:-1], operands[-1]
         numbers_stay = any(isinstance(each, Tensor) for each in operands)
         given = (each if numbers_stay and isinstance(each, int | float) else asarray(each) for each in operands)
         return asarray(function(*given), dtype)
@@ -93,7 +95,9 @@ def _define_extremes(name: str, worst: float) -> None:
         empty = ops.isnan(asarray(a)).all(axis, keepdims)
         return asarray(ops.where(empty, math.nan, result) if result.is_floating_point() else result, dtype)
 
-    position = lambda a, axis=None: getattr(ops, f"arg{name}")(asarray(a), axis)  # noqa: E731
+    def position(a: Any, axis: Any = None) -> Tensor:
+        return MINT[f"arg{name}"](asarray(a), axis)
+
     NUMPY.add(**{name: plain, f"a{name}": plain, f"nan{name}": skipping_nan, f"arg{name}": position})
 
 
@@ -116,7 +120,6 @@ NUMPY.add(
     diff=lambda a, n=1, axis=-1, prepend=None, append=None: ops.diff(
         a, n, axis, *(_edge(a, axis, each) for each in (prepend, append))
     ),
-    digitize=lambda x, bins, right=False: ops.searchsorted(asarray(bins), asarray(x), True, not right),
     divmod=lambda x1, x2, dtype=None: tuple(NUMPY[name](x1, x2, dtype=dtype) for name in ("floor_divide", "mod")),
     dot=_of_pair(lambda a, b: ops.dot(a, b) if a.ndim and b.ndim else a * b),
     in1d=lambda ar1, ar2, invert=False: isin(ar1, ar2, invert).ravel(),
@@ -131,9 +134,11 @@ NUMPY.add(
     ),
     multi_dot=lambda arrays: reduce(NUMPY["dot"], arrays),
     nancumsum=lambda a, axis=None, dtype=None: NUMPY["cumsum"](_without_nan(a, 0), axis, dtype),
-    nanmean=lambda a, axis=None, dtype=None, keepdims=False: asarray(ops.nanmean(as_float(a), axis, keepdims), dtype),
+    nanmean=lambda a, axis=None, dtype=None, keepdims=False: asarray(
+        ops.nanmean(as_float(asarray(a)), axis, keepdims), dtype
+    ),
     nanstd=lambda a, axis=None, dtype=None, ddof=0, keepdims=False: nanvar(a, axis, dtype, ddof, keepdims).sqrt(),
-    nansum=lambda a, axis=None, dtype=None, keepdims=False: sum_(_without_nan(a, 0), axis, dtype, keepdims),
+    nansum=lambda a, axis=None, dtype=None, keepdims=False: ops.nansum(asarray(a, dtype), axis, keepdims),
     norm=lambda x, ord=None, axis=None, keepdims=False: ops.norm(x, ord, axis, keepdims),
     outer=_of_pair(lambda a, b: ops.outer(a.ravel(), b.ravel())),
     polyval=lambda p, x: reduce(lambda total, term: total * asarray(x) + term, asarray(p), asarray(x) * 0),
@@ -144,11 +149,12 @@ NUMPY.add(
         asarray(a), asarray(v), True, side=side, sorter=sorter
     ),
     sometrue=lambda a, axis=None, keepdims=False: ops.any(a, axis, keepdims),
-    std=lambda x, axis=None, ddof=0, keepdims=False: ops.std(as_float(x), axis, ddof, keepdims),
+    std=lambda x, axis=None, ddof=0, keepdims=False: ops.std(as_float(asarray(x)), axis, ddof, keepdims),
     tensordot=lambda a, b, axes=2: ops.tensor_dot(*promote_all([a, b]), axes),
     trace=lambda a, offset=0, axis1=0, axis2=1, dtype=None: sum_(ops.diagonal(a, offset, axis1, axis2), -1, dtype),
     trapz=lambda y, x=None, dx=1.0, axis=-1: ops.trapz(asarray(y), x if x is None else asarray(x), dx, axis),
-    var=lambda x, axis=None, ddof=0, keepdims=False: ops.var(as_float(x), axis, ddof, keepdims),
+    unique=lambda x, return_inverse=False: ops.unique(x) if return_inverse else ops.unique(x)[0],
+    var=lambda x, axis=None, ddof=0, keepdims=False: ops.var(as_float(asarray(x)), axis, ddof, keepdims),
 )
 
 
@@ -164,13 +170,13 @@ def _edge(a: Tensor, axis: int, value: Any) -> Tensor | None:
 
 @NUMPY
 def sum_(a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, initial: Any = None) -> Tensor:
-    x = _summable(a, dtype)
-    return x.sum(axis, x.dtype, keepdims, initial)
+    return asarray(a).sum(axis, as_dtype(dtype), keepdims, initial)
 
 
 @NUMPY
-def nanvar(a: Tensor, axis: Any = None, dtype: Any = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
-    squares = ops.where(ops.isnan(a), 0, ops.square(a - ops.nanmean(as_float(a), axis, True)))
+def nanvar(a: Any, axis: Any = None, dtype: Any = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
+    a = as_float(asarray(a))
+    squares = ops.where(ops.isnan(a), 0, ops.square(a - ops.nanmean(a, axis, True)))
     return asarray(
         squares.sum(axis, None, keepdims) / (ops.count_nonzero(~ops.isnan(a), axis, keepdims) - ddof).clamp(0), dtype
     )
@@ -195,6 +201,15 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Tensor:
 @NUMPY
 def isin(element: Any, test_elements: Any, invert: bool = False) -> Tensor:
     return (asarray(element)[..., None] == asarray(test_elements).ravel()).any(-1) != invert
+
+
+@NUMPY
+def digitize(x: Any, bins: Any, right: bool = False) -> Tensor:
+    """The bins may also fall."""
+    x, edges = asarray(x), asarray(bins)
+    falling = edges[-1] < edges[0]
+    below = ops.searchsorted(ops.where(falling, edges[::-1], edges), x, True, not right)
+    return ops.where(falling, edges.size - below, below)
 
 
 @NUMPY

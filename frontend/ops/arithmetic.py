@@ -11,6 +11,7 @@ from ...ir.primitives.checks import listed
 from ...ir.types import ALL, BITS, BOOL, F16, F32, F64, FLOATS, I16, I32, I64, NUMBERS, U8, DType
 from ..dtype import TYPES, pytype_to_dtype, to_numpy
 from ..tensor import Tensor, apply, as_dtype, with_gradient_of
+from ..trees import map_leaves
 from .arguments import one_of
 from .calling import Compared, Promoted, Tensors
 from .operator import Operator, Random, Sample, operator
@@ -72,7 +73,7 @@ cos = _unary("Cos cos .cos", prims.COS, FLOATS)
 
 add = _binary("Add TensorAdd add tensor_add", prims.ADD, NUMBERS)
 sub = _binary("Sub sub tensor_sub .__sub__", prims.SUB, NUMBERS)
-real_div = _binary("RealDiv", prims.DIV, NUMBERS)
+real_div = _binary("RealDiv tensor_div", prims.DIV, NUMBERS)
 mod = _binary("Mod TruncateMod fmod truncate_mod .fmod", prims.REM, NUMBERS)
 power = _binary("Pow pow tensor_pow .pow .__pow__", prims.POW, NUMBERS)
 minimum = _binary("Minimum minimum .minimum", prims.MINIMUM, ALL)
@@ -116,7 +117,7 @@ def mul(input: Promoted, other: Promoted) -> Tensor:
     return apply(prims.AND if input.dtype.numpy == BOOL else prims.MUL, input, other)
 
 
-@operator("Div true_divide tensor_div .true_divide .__truediv__", TWO)
+@operator("Div true_divide .true_divide .__truediv__", TWO)
 def true_divide(input: Promoted, other: Promoted) -> Tensor:
     return apply(prims.DIV, as_float(input), as_float(other))
 
@@ -194,7 +195,7 @@ def square(input: Tensor) -> Tensor:
     return input * input
 
 
-@operator("SquaredDifference", TWO, dtypes=NUMBERS, wide=True)
+@operator("SquaredDifference", TWO, dtypes=NUMBERS)
 def squared_difference(input: Promoted, other: Promoted) -> Tensor:
     return square(input - other)
 
@@ -240,7 +241,7 @@ def _clamped_by_choice(x: Tensor, low: Any, high: Any) -> Tensor:
     return x if high is None else select(x > high, high, x)
 
 
-@operator("clamp clip clip_by_value .clamp .clip", Sample(Random(40), 1, 3), dtypes=NUMBERS)
+@operator("clamp clip .clamp .clip", Sample(Random(40), 1, 3), dtypes=NUMBERS)
 def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
     if min is None and max is None:
         raise ArgumentError("needs a lower bound, an upper bound or both.")
@@ -248,6 +249,12 @@ def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
     result = result if max is None else minimum(result, max)
     result = with_gradient_of(result, lambda: _clamped_by_choice(input, min, max))
     return as_dtype(result, input.dtype.numpy) if input.dtype.numpy in FLOATS else result
+
+
+@operator("clip_by_value", Sample([Random(9), Random(2, 3)], 1, 3), dtypes=NUMBERS)
+def clip_by_value(x: Any, clip_value_min: Any = None, clip_value_max: Any = None) -> Any:
+    """Also takes a tuple or list of tensors. Each keeps its dtype."""
+    return map_leaves(lambda each: cast(clamp(each, clip_value_min, clip_value_max), each.dtype), x)
 
 
 @operator("Cast cast", Sample(Random(40), TYPES[F32]), dtypes=tuple(TYPES))

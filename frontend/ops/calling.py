@@ -26,10 +26,15 @@ Positive: TypeAlias = Annotated[int, "an attribute that is 1 or more"]
 
 # MindSpore's functions, methods and releases name the same arguments differently.
 _SYNONYMS = (
-    ("axis", "dim", "dims"),
+    ("axis", "dim", "dims", "input_perm"),
     ("keep_dims", "keepdims", "keepdim"),
     ("input", "x", "input_x"),
-    ("other", "y", "exponent"),
+    ("other", "y", "exponent", "divisor"),
+    ("mat1", "mat", "batch1", "vec1"),
+    ("mat2", "vec", "batch2", "vec2"),
+    ("axis0", "dim0"),
+    ("axis1", "dim1"),
+    ("split_size_or_sections", "split_size"),
     ("min", "clip_value_min"),
     ("max", "clip_value_max"),
 )

@@ -75,7 +75,7 @@ def cumsum_method(input: Tensor, axis: Any = None, dtype: Any = None) -> Tensor:
 
 @operator("cumprod .cumprod", Sample(X, 0))
 def cumprod(input: Tensor, dim: Any, dtype: Any = None) -> Tensor:
-    return scan("mul", input if dtype is None and input.dtype.numpy != BOOL else accumulated(input, dtype), dim)
+    return scan("mul", accumulated(input, dtype), dim)
 
 
 def _running_extreme(spellings: str, op: str, position_dtype: DType) -> None:

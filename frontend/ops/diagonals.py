@@ -131,9 +131,15 @@ def fill_diagonal(input: Tensor, *, fill_value: float, wrap: bool = False) -> Te
     return select(chosen, cast(fill_value, input.dtype), input)
 
 
-@operator("Trace trace .trace", Sample(X, 1, 1, 2))
+@operator("trace! .trace", Sample(X, 1, 1, 2))
 def trace(input: Tensor, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None) -> Tensor:
     return reduce("add", accumulated(diagonal(input, offset, axis1, axis2), dtype), -1, keep_dims=False)
+
+
+@operator("Trace trace", Sample(Random(4, 5)), dtypes=NUMBERS)
+def trace_of_matrix(input: Tensor) -> Tensor:
+    need_rank(input, 2)
+    return trace(input, dtype=input.dtype)
 
 
 @operator("block_diag", Sample(Random(2, 3), LINE))

@@ -54,9 +54,7 @@ def take_along(x: Tensor, places: Tensor, axis: int) -> Tensor:
     return apply(prims.GATHER, reshape(x, x.size), _flattened(x, places, axis), axis=0)
 
 
-@operator(
-    "Gather GatherV2 SparseGatherV2 gather", *(Sample(X, Random(2, 3, dtype=I32, high=4), axis) for axis in (0, -1))
-)
+@operator("Gather GatherV2 gather", *(Sample(X, Random(2, 3, dtype=I32, high=4), axis) for axis in (0, -1)))
 def gather(input_params: Tensor, input_indices: Tensor, axis: Any, *, batch_dims: int = 0) -> Tensor:
     """The first `batch_dims` axes are shared: each batch of indices picks from its own batch."""
     x, axis = input_params, as_axis(input_params, axis)
@@ -103,8 +101,9 @@ def index_select(input: Tensor, axis: Any, index: Tensor) -> Tensor:
 
 @operator(".take", Sample(X, Random(2, 3, dtype=I32, high=9), 1, "wrap"))
 def take(input: Tensor, indices: Tensor, axis: Any = None, mode: str = "clip") -> Tensor:
-    """Without an axis, from the flattened tensor. With "clip", a negative index gives the first element."""
+    """Without an axis, from the flattened tensor. In every mode, a negative index counts from the end."""
     input, axis = (reshape(input, input.size), 0) if axis is None else (input, as_axis(input, axis))
+    indices = select(indices < 0, indices + input.shape[axis], indices) if mode == "clip" else indices
     return gather(input, brought_in_range(indices, input.shape[axis], mode), axis)
 
 
@@ -113,13 +112,19 @@ def brought_in_range(indices: Tensor, size: int, mode: str) -> Tensor:
     return indices if mode == "raise" else floor_mod(indices, size) if mode == "wrap" else clamp(indices, 0, size - 1)
 
 
+@operator("SparseGatherV2", Sample(X, Random(2, 3, dtype=I32), 1))
+def gather_or_zeros(input_params: Tensor, input_indices: Tensor, axis: Any) -> Tensor:
+    """An index that is negative or too large gives zeros."""
+    axis = as_axis(input_params, axis)
+    held = (input_indices >= 0) & (input_indices < input_params.shape[axis])
+    found = gather(input_params, select(held, input_indices, 0), axis)
+    return select(reshape(held, held.shape + (1,) * (input_params.ndim - 1 - axis)), found, zeros((), found.dtype))
+
+
 @operator("EmbeddingLookup", Sample(X, Random(2, 3, dtype=I32), 1))
 def embedding_lookup(input_params: Tensor, input_indices: Tensor, offset: Any) -> Tensor:
     """For a table that is a part of a longer one, from row `offset` on. The other rows are zeros."""
-    rows = input_indices - offset
-    held = (rows >= 0) & (rows < len(input_params))
-    found = gather(input_params, select(held, rows, 0), 0)
-    return select(reshape(held, held.shape + (1,) * (input_params.ndim - 1)), found, zeros((), found.dtype))
+    return gather_or_zeros(input_params, input_indices - offset, 0)
 
 
 @operator("ReverseSequence reverse_sequence .reverse_sequence", Sample(X, Random(5, dtype=I32, low=0), seq_dim=1))

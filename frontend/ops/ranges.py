@@ -10,6 +10,7 @@ from ..tensor import Tensor, as_dtype, constant
 from .arguments import as_axes, as_int, positive
 from .arithmetic import cast, cos, power, select, sqrt
 from .bessel import BESSEL
+from .calling import Positive
 from .operator import Random, Sample, operator
 from .pointwise import lerp
 from .rearranging import roll
@@ -28,14 +29,14 @@ def _steps(count: Any) -> Tensor:
 
 
 @operator("Range range", Sample(2, 9, 3))
-def range_of(start: Any, end: Any, step: Any, *, maxlen: int = 1000000) -> Tensor:
+def range_of(start: Any, end: Any, step: Any, *, maxlen: Positive = 1000000) -> Tensor:
     dtype = start.dtype if isinstance(start, Tensor) else None
     first, last, stride = (each.item() if isinstance(each, Tensor) else each for each in (start, end, step))
-    if not stride or not 0 <= (last - first) / stride <= positive(maxlen, "maxlen"):
+    count = (last - first) / stride if stride else math.nan
+    count = float(F32.type(count)) if dtype is TYPES[F32] else count  # the bounds were rounded, so this is too
+    if not 0 <= count <= maxlen:
         raise RangeError(f"cannot go from {first} to {last} in at most {maxlen} steps of {stride}.")
-    if dtype is TYPES[F32]:  # the bounds were rounded, so the count is too
-        last = first + (math.ceil(F32.type(last - first) / F32.type(stride)) - 0.5) * stride
-    return arange(first, last, stride, dtype=dtype)
+    return arange(first, last, stride, dtype=dtype)[: math.ceil(count)]
 
 
 def _spaced(start: Any, end: Any, steps: Any) -> Tensor:

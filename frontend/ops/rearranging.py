@@ -216,8 +216,7 @@ def meshgrid(*inputs: Any, indexing: str = "xy") -> tuple[Tensor, ...]:
 
 @operator("cartesian_prod", Sample(LINE, Random(3)))
 def cartesian_prod(*inputs: Any) -> Tensor:
-    columns = [ravel(each) for each in grids(inputs, "ij")]
-    return stack(columns, 1) if len(columns) > 1 else columns[0]
+    return stack([ravel(each) for each in grids(inputs, "ij")], 1)
 
 
 @operator("combinations", Sample(LINE, 3, True))

@@ -7,16 +7,16 @@ import numpy as np
 from ...ir import primitives as prims
 from ...ir.types import BOOL, I32, I64
 from ..tensor import Tensor, active_trace, apply, as_dtype, constant
-from .arguments import need_rank
+from .arguments import as_axis, need_rank
 from .operator import Random, Sample, operator
 from .shapes import broadcast_to, reshape, stack, take_slices
 
 X = Random(4, 9, low=-1, high=2)
 
 
-def _set_at(size: Any, rows: Tensor, values: Tensor) -> Tensor:
-    zeros = broadcast_to(constant(0, values.dtype.numpy), (size,))
-    return apply(prims.SCATTER, zeros, rows, values, depth=1, op="set")
+def _set_at(size: Any, rows: Tensor, values: Tensor, elsewhere: Any = 0) -> Tensor:
+    base = broadcast_to(constant(elsewhere, values.dtype.numpy), (size,))
+    return apply(prims.SCATTER, base, rows, values, depth=1, op="set")
 
 
 def _running_count(mask: Tensor) -> Tensor:
@@ -82,3 +82,31 @@ def unique_of_vector(input_x: Tensor) -> tuple[Tensor, Tensor]:
 def unique(input: Tensor) -> tuple[Tensor, Tensor]:
     values, places = unique_of_vector(reshape(input, (input.size,)))
     return values, reshape(places, input.shape)
+
+
+@operator("UniqueWithPad unique_with_pad .unique_with_pad", Sample(Random(19, dtype=I32), -9))
+def unique_with_pad(x: Tensor, pad_num: Any) -> tuple[Tensor, Tensor]:
+    """As `Unique`, with the values padded to the input's length."""
+    values, places = unique_of_vector(x)
+    return _set_at(x.size, apply(prims.IOTA, size=values.size), values, pad_num), places
+
+
+@operator(
+    "UniqueConsecutive unique_consecutive .unique_consecutive", Sample(Random(19, dtype=BOOL), return_counts=True)
+)
+def unique_consecutive(
+    input: Tensor, *, return_inverse: bool = False, return_counts: bool = False, dim: Any = None
+) -> Any:
+    """The first of each run of equal elements, or slices; which run each is in; and the lengths of the runs."""
+    x, axis = (reshape(input, (input.size,)), 0) if dim is None else (input, as_axis(input, dim))
+    numbers = apply(prims.IOTA, size=x.shape[axis])
+    differs = apply(prims.NOT_EQUAL, x, apply(prims.GATHER, x, numbers - 1, axis=axis))
+    others = [each for each in range(x.ndim) if each != axis]
+    starts_run = (differs.any(others) if others else differs) | (numbers < 1)
+    starts, runs = true_positions(starts_run), _running_count(starts_run) - 1
+    results = [apply(prims.GATHER, x, starts, axis=axis)]
+    if return_inverse:
+        results.append(reshape(runs, input.shape) if dim is None else runs)
+    if return_counts:
+        results.append(_set_at(starts.size, runs, numbers + 1) - starts)
+    return tuple(results) if len(results) > 1 else results[0]

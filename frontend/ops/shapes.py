@@ -16,9 +16,9 @@ from ...ir.types import F32, F64, I64
 from ..dtype import TYPES, to_numpy
 from ..symbols import is_whole
 from ..tensor import Tensor, apply, as_dtype, constant
-from .arguments import as_axis, as_int, as_ints, as_size, one_of, only_default, positive, unpacked
+from .arguments import as_axis, as_int, as_ints, as_size, one_of, positive, unpacked
 from .arithmetic import cast
-from .calling import Tensors
+from .calling import Positive, Tensors
 from .operator import Random, Sample, operator
 
 X = Random(2, 3, 20)
@@ -52,6 +52,11 @@ def dtype_of(input: Tensor) -> Any:
 @operator("Identity identity .copy .contiguous .__pos__", Sample(X))
 def identity(input: Tensor) -> Tensor:
     return input
+
+
+@operator("IdentityN", Sample([X, X]))
+def identities(x: Any) -> tuple[Tensor, ...]:
+    return tuple(map(identity, x))
 
 
 @operator("Reshape reshape", Sample(X, (4, -1)))
@@ -88,12 +93,14 @@ def flatten_class(input: Tensor) -> Tensor:
 
 @operator("Flatten! flatten", Sample(X))
 def flatten(input: Tensor, order: str = "C", *, start_dim: int = 1, end_dim: int = -1) -> Tensor:
-    only_default(order=(order, "C"))
-    return flatten_method(input) if input.ndim <= 1 and start_dim == 1 else flatten_method(input, start_dim, end_dim)
+    return flatten_method(input, 0 if input.ndim <= 1 and start_dim == 1 else start_dim, end_dim, order)
 
 
 @operator("Flatten! .flatten .ravel", Sample(X), Sample(X, 1))
-def flatten_method(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+def flatten_method(input: Tensor, start_dim: Any = 0, end_dim: int = -1, *, order: str = "C") -> Tensor:
+    """The order may also come first. With "F", the first axis changes fastest."""
+    order, start_dim = (start_dim, 0) if isinstance(start_dim, str) else (order, start_dim)
+    input = permute(input, range(input.ndim)[::-1]) if one_of(order, ("c", "f"), "order") == "f" else input
     input = input if input.ndim else reshape(input, 1)
     start, end = as_axis(input, start_dim), as_axis(input, end_dim) + 1
     if start >= end:
@@ -214,7 +221,9 @@ def slice_of(input_x: Tensor, begin: Any, size: Any) -> Tensor:
 
 @operator("ReverseV2 flip reverse .flip", Sample(X, axis=(0, -1)))
 def flip(input: Tensor, *, axis: Any) -> Tensor:
-    axes = {as_axis(input, each) for each in as_ints(axis, "axes")}
+    axes = [as_axis(input, each) for each in as_ints(axis, "axes")]
+    if len(set(axes)) < len(axes):
+        raise ShapeError(f"needs distinct axes of {input.ir_type}, but got {axis}.")
     return take_slices(input, [slice(None, None, -1 if each in axes else 1) for each in range(input.ndim)])
 
 
@@ -233,8 +242,8 @@ def split(tensor: Tensor, split_size_or_sections: Any, axis: int = 0) -> tuple[T
 
 
 @operator("Split", Sample(X, axis=2, output_num=4))
-def split_evenly(input: Tensor, *, axis: int = 0, output_num: int = 1) -> tuple[Tensor, ...]:
-    size, rest = divmod(input.shape[as_axis(input, axis)], positive(output_num, "output_num"))
+def split_evenly(input: Tensor, *, axis: int = 0, output_num: Positive = 1) -> tuple[Tensor, ...]:
+    size, rest = divmod(input.shape[as_axis(input, axis)], output_num)
     if rest:
         raise ShapeError(f"cannot cut axis {axis} of {input.ir_type} into {output_num} equal parts.")
     return split(input, [size] * output_num, axis)

@@ -9,15 +9,15 @@ from ...ir.primitives.movement import with_item
 from ...ir.types import F64, FLOATS, I32, I64, NUMBERS
 from ..dtype import TYPES, to_numpy
 from ..tensor import Tensor, apply, as_dtype, constant
-from .arguments import as_axis, as_int, need_rank, one_of, positive
+from .arguments import as_axis, as_int, need_rank, one_of
 from .arithmetic import ceil, equal, floor, isfinite, isnan, maximum, minimum, select
-from .calling import Promoted
+from .calling import Positive, Promoted
 from .cumulative import doublings
 from .indexing import checked, take_along
 from .operator import Operator, Random, Sample, operator
 from .pointwise import lerp
 from .reductions import reduce
-from .shapes import broadcast_to, expand_dims, flip, identity, reshape, squeeze, take_range, zeros
+from .shapes import Run, broadcast_to, expand_dims, flip, identity, reshape, squeeze, take_range, zeros
 
 X = Random(3, 6, 5)
 
@@ -50,31 +50,31 @@ def msort(input: Tensor) -> Tensor:
 
 @operator("topk .topk", Sample(X, 2, 1, False))
 def topk(input: Tensor, k: Any, dim: Any = None, largest: bool = True, sorted: bool = True) -> tuple[Tensor, Tensor]:
-    """The result is sorted in any case."""
+    """Unless they are `sorted`, the elements keep their order."""
     if not input.ndim and as_int(k, "k") == 1:
         return sort(input)
     axis, k = as_axis(input, -1 if dim is None else dim), as_int(k, "k")
     if not 0 <= k <= input.shape[axis]:
         raise ShapeError(f"cannot take {k} elements along axis {axis} of {input.ir_type}.")
-    places = take_range(order(input, axis, largest), axis, range(k))
+    places = take_range(order(input, axis, largest), axis, Run(0, k))
+    places = places if sorted else sort(places, axis)[0]
     return take_along(input, places, axis), as_dtype(places, I32)
 
 
 @operator("TopK top_k .top_k", Sample(X, 3))
 def top_k(input: Tensor, k: Any, *, sorted: bool = True) -> tuple[Tensor, Tensor]:
-    """The result is sorted in any case."""
-    return topk(input, k)
+    return topk(input, k, sorted=sorted)
 
 
 @operator("InTopK intopk", Sample(Random(4, 9), Random(4, dtype=I32), k=3), dtypes=FLOATS)
-def in_top_k(x1: Tensor, x2: Tensor, *, k: int) -> Tensor:
+def in_top_k(x1: Tensor, x2: Tensor, *, k: Positive) -> Tensor:
     """Whether fewer than k of a row's scores beat that of its target. A target that is out of range gives False."""
     need_rank(x1, 2)
     if x2.shape != x1.shape[:1]:
         raise ShapeError(f"needs one target for each row of {x1.ir_type}, but got {x2.ir_type}.")
     valid = (x2 >= 0) & (x2 < x1.shape[1])
     own = take_along(x1, checked(expand_dims(select(valid, x2, 0), 1), x1.shape[1], False), 1)
-    return valid & isfinite(own[:, 0]) & (reduce("add", as_dtype(x1 > own, I32), 1, False) < positive(k, "k"))
+    return valid & isfinite(own[:, 0]) & (reduce("add", as_dtype(x1 > own, I32), 1, False) < k)
 
 
 def _count(mask: Tensor, axis: int) -> Tensor:
@@ -102,7 +102,7 @@ def kthvalue(input: Tensor, k: Any, dim: Any = -1, keepdim: bool = False) -> tup
     return _ranked(input, dim, keepdim, rank)
 
 
-@operator("median", Sample(X, 1), dtypes=NUMBERS)
+@operator("median .median", Sample(X, 1), dtypes=NUMBERS)
 def median(input: Tensor, axis: Any = -1, keepdims: bool = False) -> tuple[Tensor, Tensor]:
     """The lower of two in the middle, or NaN if there is any."""
 

@@ -13,7 +13,7 @@ from .calling import Matching
 from .operator import Random, Sample, operator
 from .products import matmul
 from .rearranging import ravel
-from .reductions import accumulated, reduce, reduce_mean, std, var
+from .reductions import reduce, reduce_mean, std, var
 from .scatters import segment_sum
 from .shapes import ones, reshape, squeeze, zeros
 
@@ -41,7 +41,7 @@ def logsumexp(input: Tensor, dim: Any, keepdim: bool = False) -> Tensor:
 
 @operator("nansum .nansum", Sample(X, 1))
 def nansum(input: Tensor, axis: Any = None, keepdims: bool = False, *, dtype: Any = None) -> Tensor:
-    return reduce("add", accumulated(select(isnan(input), 0, input), dtype), axis, keepdims)
+    return reduce("add", cast(select(isnan(input), 0, input), dtype or input.dtype), axis, keepdims)
 
 
 @operator("nanmean .nanmean", Sample(X, -1), dtypes=FLOATS, wide=True)
