@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check bench bench-startup gpu-check clean
+.PHONY: demo test check bench bench-startup bench-variable gpu-check clean
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
@@ -22,6 +22,9 @@ bench: .venv/ready .venv-peers/ready .venv-mindspore/ready
 
 bench-startup: .venv/dev-ready .venv-peers/ready .venv-mindspore/ready
 	$(BIN)/python benchmarks/startup.py --peers .venv-peers/bin/python --mindspore .venv-mindspore/bin/python
+
+bench-variable: .venv/ready
+	$(BIN)/python benchmarks/variable.py
 
 # Installs nothing. See docs/cuda.md for what the interpreter needs.
 gpu-check:

@@ -70,7 +70,7 @@ def write_kernels(graph: Graph, target: Target) -> list[tuple[Kernel, Any, list[
         for nest in lower(node):
             code = _BACKENDS[target.name].write_kernel(nest, target)
             name, work = f"k{len(written)}_{_summary(node)}_{code.style}", (flops(nest), traffic(nest, values))
-            kernel = Kernel(name, code.source, _blamed(node).origin, number, *work, code.sizes)
+            kernel = Kernel(name, code.source, _blamed(node).origin, number, *work, tuple(code.sizes))
             written.append((kernel, code, [values[buffer] for buffer in code.buffers]))
     return written
 

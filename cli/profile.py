@@ -13,13 +13,16 @@ from .. import load
 from ..backends.files import write_atomically
 from ..backends.program import Program
 from ..backends.steps import Kernel
-from ..ir.types import TensorType
+from ..ir.sizes import resolved, symbols_in
+from ..ir.types import TensorType, sizes_given
 from .arrays import read_array
 from .explain import mention
 from .main import UsageError
 from .models import read_model, with_slots
 from .paths import check_outputs
 from .terminal import table
+
+EXAMPLE_SIZE = 8  # for a symbol, where no array gives it
 
 
 class Span(NamedTuple):
@@ -42,13 +45,16 @@ def main(options: Namespace) -> None:
         program, examples = source._replace(traced=with_slots(source.traced)).build(), source.examples
     inputs = [_example(each) if isinstance(each, TensorType) else each for each in examples or program.inputs.values()]
     runs = measure(program, inputs, options.runs)
-    print(_table(program, runs))
+    sizes = sizes_given([*program.inputs.values()], [each.shape for each in inputs])
+    kernels = resolved(program.kernels, sizes)
+    print(_table(kernels, runs, " ".join([f"on {program.memory}", *(f"with {name}={n}" for name, n in sizes.items())])))
     if options.trace:
-        write_atomically(options.trace, json.dumps(_chrome_trace(program.kernels, runs)).encode())
+        write_atomically(options.trace, json.dumps(_chrome_trace(kernels, runs), default=str).encode())
 
 
 def _example(type: TensorType) -> np.ndarray:
     """Integers are zeros, which any axis takes as an index."""
+    type = resolved(type, dict.fromkeys(symbols_in(type), EXAMPLE_SIZE))
     values = np.random.default_rng(0).uniform(0.5, 1.5, type.shape) if type.dtype.kind == "f" else np.zeros(type.shape)
     return np.asarray(values, type.dtype)
 
@@ -68,8 +74,7 @@ def measure(program: Program, inputs: Sequence[Any], runs: int) -> list[list[Spa
     return [run() for _ in range(runs + 2)][2:]  # the first calls prepare weights and touch new memory
 
 
-def _table(program: Program, runs: list[list[Span]]) -> str:
-    kernels = program.kernels
+def _table(kernels: Sequence[Kernel], runs: list[list[Span]], where: str) -> str:
     totals, launches = np.zeros((2, len(runs), len(kernels)))
     for number, spans in enumerate(runs):
         for step, start, end in spans:
@@ -79,11 +84,9 @@ def _table(program: Program, runs: list[list[Span]]) -> str:
     rows = []
     for step in np.argsort(-times, kind="stable"):
         kernel, spent = kernels[step], max(times[step], 1)
-        rates = (f"{amount * counts[step] / spent:,.1f}" for amount in (kernel.flops, kernel.traffic))
+        rates = ("-" if symbols_in(n) else f"{n * counts[step] / spent:,.1f}" for n in (kernel.flops, kernel.traffic))
         rows.append([kernel.name, f"{spent / 1e3:,.1f}", f"{spent / times.sum():.1%}", *rates, mention(kernel.origin)])
-    summary = (
-        f"{times.sum() / 1e6:,.3f} ms in {len(kernels)} kernels on {program.memory}: medians of {len(runs)} calls."
-    )
+    summary = f"{times.sum() / 1e6:,.3f} ms in {len(kernels)} kernels {where}: medians of {len(runs)} calls."
     return f"{table(['Kernel', 'us', 'Share', 'GFLOP/s', 'GB/s', 'Source'], rows, range(1, 5))}\n\n{summary}"
 
 

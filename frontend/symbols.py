@@ -85,16 +85,11 @@ class Symbols:
         return [renamed(each) if old in each.shape else each for each in operands]
 
     def decide(self, condition: Condition) -> bool:
-        """By the examples, or else as for most sizes."""
-        if any(map(is_measured, symbols_in(self.inner(condition)))):
+        """The user's code gets the truth about a measured size, even if the graph so far must run for that."""
+        if not running_operator.get() and any(map(is_measured, symbols_in(self.inner(condition)))):
             self.fix(symbols_in(condition))
         if (verdict := (condition := self.inner(condition)).verdict()) is None:
-            if self.examples:
-                verdict = bool(condition.verdict(self.examples))
-            elif condition.relation == "<=":
-                verdict = bool(condition.verdict(dict.fromkeys(symbols_in(condition), sizes.TYPICAL)))
-            else:
-                verdict = condition.relation == "!="
+            verdict = _likely(condition) if (known := condition.verdict(self.examples)) is None else known
             self.required.setdefault(condition if verdict else condition.negated(), user_origin(running_operator.get()))
         return verdict
 
@@ -126,6 +121,14 @@ class Symbols:
         for condition, origin in self.required.items():
             if symbols_in(condition := self.inner(condition)):
                 self.trace.graph.append(REQUIRE, [], condition._asdict(), origin)
+
+
+def _likely(condition: Condition) -> bool:
+    """Sizes seldom equal each other. But an operator compares them to check them, unless it asks about 0 or 1."""
+    if condition.relation == "<=":
+        return bool(condition.verdict(dict.fromkeys(symbols_in(condition), sizes.TYPICAL)))
+    is_check = bool(running_operator.get()) and not {0, 1} & {condition.left, condition.right}
+    return (condition.relation == "==") == is_check
 
 
 class TracedSize(Variable, int if TYPE_CHECKING else object):

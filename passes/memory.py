@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from ..ir.graph import Graph, Node, Value
 from ..ir.primitives import CONTROL, FUSED
-from ..ir.sizes import content, maximum, typical
+from ..ir.sizes import Size, content, divides, maximum, typical
 from ..ir.types import ALIGNMENT
 
 STEPS = (FUSED, *CONTROL)  # the nodes that write values while a program runs
@@ -56,7 +56,10 @@ def arena_size(graph: Graph) -> int:
 
 
 def room(value: Value) -> int:
-    return -(-(value.type.nbytes or 1) // ALIGNMENT) * ALIGNMENT
+    """Of a run-time size it is the growth that is rounded up, so that values which grow alike stay alike."""
+    size = value.type.nbytes or 1
+    step = content(size) if isinstance(size, Size) and not divides(ALIGNMENT, size) else 1
+    return -(-(size // step) // ALIGNMENT) * ALIGNMENT * step
 
 
 class _Region:

@@ -10,7 +10,7 @@ from typing import Any
 from ...ir import scalar
 from ...ir.index import Index, Var, index_of, trips, typical_trips, unflatten
 from ...ir.scalar import Scalar, substitute
-from ...ir.sizes import TYPICAL, Size, maximum, minimum, typical
+from ...ir.sizes import Size, maximum, minimum, typical
 from ...ir.types import I64
 from ..loops import Nest, Product
 from .code import Code, finish
@@ -20,6 +20,8 @@ from .target import Target
 CACHED_BYTES = 1 << 18  # of a packed operand that stays in a core's own cache
 ROW_BLOCK_BYTES = 1 << 21  # of the first factor, read again from the shared cache for each panel
 LONG_SUM = 8192  # a longer one is added up in blocks, which bounds its rounding error
+FEW_ROWS = 32  # up to about here, fetching the second factor takes longer than any tiling does
+MOST_FETCHED = 8  # in a step, where the number of tiles varies: more would slow down the case of many
 FULL_SPEED_SUMS = 10  # independent totals that keep two FMA units busy
 
 
@@ -96,9 +98,10 @@ class _ProductWriter(LoopWriter):
         depth, width = trips(over), self.product.panel
         pace = (width - 1) // self.tiling.tiles + 1 if self.tiling.prefetch else 0
         ahead = start + depth * width + index_of(self.tile) * (depth * pace) if pace else Index()
+        fetched = min(typical(pace, 1), MOST_FETCHED) if isinstance(pace, Size) else pace
         in_blocks = typical_trips(over) > LONG_SUM or (len(over) == 1 and isinstance(depth, Size))
         name, rows, lanes = self.fresh("multiply"), self.tiling.rows, self.target.lanes(self.dtype)
-        shape = f"{rows=}, width={lane.extent}, {lanes=}, {steps=}, fetched={typical(pace, 1)}, {in_blocks=}"
+        shape = f"{rows=}, width={lane.extent}, {lanes=}, {steps=}, {fetched=}, {in_blocks=}"
         self.definitions.append(f"{name} = register_tile({shape})")
         buffers = [self.sums, self.buffer(a), self.starts, self.buffer(b), "sizes" if self.sizes else self.starts]
         self.line(f"{name}({', '.join([*buffers, self.index(start), self.index(ahead), self.size(pace)])})")
@@ -133,9 +136,11 @@ def _choose_tiling(product: Product, rows: int, batch: int, target: Target) -> _
     a, _ = product.factors
     vectors = -(-min(product.panel, typical(product.column.extent)) // target.lanes(a.dtype))
 
+    counts = {typical(rows, size) for size in (1, 3, 16, 128)}  # that it should be good for, where they may vary
+
     def time(height: int) -> float:
         """Of a step through all tiles. Too few totals leave the units waiting, and each tile reloads the panel."""
-        tiles_for_a_row = sum(-(-count // height) / count for count in {typical(rows, 1), typical(rows, TYPICAL)})
+        tiles_for_a_row = sum(-(-count // height) / max(count, FEW_ROWS) for count in counts)
         return tiles_for_a_row * (max(height * vectors, FULL_SPEED_SUMS) + vectors / 4)
 
     height = min(range(1, target.tile_rows(a.dtype, product.panel) + 1), key=time)
