@@ -59,7 +59,8 @@ def main():
             continue
         with tempfile.TemporaryDirectory() as folder:
             save(name, Path(folder))
-            subprocess.run([sys.executable, __file__, name, f"--seconds={args.seconds}", f"--saved={folder}"], check=True)
+            options = f"--seconds={args.seconds}", f"--saved={folder}"
+            subprocess.run([sys.executable, __file__, name, *options], check=True)
 
 
 if __name__ == "__main__":

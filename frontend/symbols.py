@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from ..ir import sizes
-from ..ir.conditions import Condition, SizesDiffer, noting_assumptions
-from ..ir.errors import Origin, TraceError
+from ..ir.conditions import Condition, noting_assumptions
+from ..ir.errors import Origin, ShapeError, TraceError
 from ..ir.graph import Node, Value
 from ..ir.primitive import Primitive
 from ..ir.primitives import MEASURE, REQUIRE, SIZE, SLICE
@@ -59,7 +59,7 @@ class Symbols:
             try:
                 with noting_assumptions() as assumed:
                     node = self.trace.graph.append(prim, operands, attrs, origin)
-            except SizesDiffer as error:
+            except ShapeError as error:
                 operands = self._equated(operands, error, origin)
                 continue
             if all(each.verdict(self.examples) is not False for each in assumed):
@@ -67,7 +67,7 @@ class Symbols:
             self.trace.graph.remove([node])
             self.fix_inputs("they do not fit")  # so that the error is the usual one
 
-    def _equated(self, operands: list[Value], error: SizesDiffer, origin: Origin) -> list[Value]:
+    def _equated(self, operands: list[Value], error: ShapeError, origin: Origin) -> list[Value]:
         if not error.pairs or (condition := Condition(error.pairs[0][0], "==", error.pairs[0][1])).verdict() is False:
             raise error
         if condition.verdict(self.examples) is False:  # one of them may be 1, which broadcasts

@@ -56,9 +56,8 @@ def noting_assumptions() -> Iterator[list[Condition]]:
         _assumed.reset(token)
 
 
-class SizesDiffer(ShapeError):
-    """Two shapes must be equal, and are not written alike. With symbols, a tracer may still make them so."""
-
-    def __init__(self, message: str, a: Sequence[int] = (), b: Sequence[int] = ()) -> None:
-        super().__init__(message)
-        self.pairs = [pair for pair in zip(a, b, strict=True) if pair[0] != pair[1]] if len(a) == len(b) else []
+def sizes_differ(message: str, a: Sequence[int], b: Sequence[int]) -> ShapeError:
+    """For two shapes that must be equal and are not written alike. With symbols, a tracer may still make them so."""
+    error = ShapeError(message)
+    error.pairs = [pair for pair in zip(a, b, strict=True) if pair[0] != pair[1]] if len(a) == len(b) else []
+    return error

@@ -2,6 +2,7 @@
 
 import linecache
 import os
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 
@@ -53,6 +54,8 @@ class ArgumentTypeError(CellcError, TypeError):
 
 class ShapeError(ArgumentError):
     """Shapes do not fit each other or the operator."""
+
+    pairs: Sequence[tuple[int, int]] = ()  # the sizes that would have to be equal
 
 
 class SizeError(ShapeError):

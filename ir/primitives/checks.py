@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..conditions import SizesDiffer, assume
+from ..conditions import assume, sizes_differ
 from ..errors import ArgumentTypeError, ShapeError
 from ..types import DType, Shape, TensorType, short_name
 
@@ -34,7 +34,7 @@ def broadcast_dims(types: Sequence[TensorType], skip_last: int = 0) -> Shape:
         )
         for a, b in pairs:
             if a != b and 1 not in (a, b):
-                raise SizesDiffer(f"cannot broadcast {listed(types)}: sizes {a} and {b} differ.", [a], [b])
+                raise sizes_differ(f"cannot broadcast {listed(types)}: sizes {a} and {b} differ.", [a], [b])
         result = tuple(b if a == 1 else a for a, b in pairs)
     return result
 

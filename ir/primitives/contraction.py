@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from .. import scalar
-from ..conditions import SizesDiffer
+from ..conditions import sizes_differ
 from ..errors import ChannelError, ShapeError
 from ..index import At
 from ..primitive import Kind, Primitive
@@ -31,7 +31,7 @@ def _matmul_type(a: TensorType, b: TensorType, *, panel: int = 0) -> TensorType:
         raise ShapeError(f"cannot multiply {a} by {b}: each needs two axes or more.")
     if a.shape[-1] != b.shape[-2]:
         message = f"cannot multiply {a} by {b}: inner sizes {a.shape[-1]} and {b.shape[-2]} differ."
-        raise SizesDiffer(message, a.shape[-1:], b.shape[-2:-1])
+        raise sizes_differ(message, a.shape[-1:], b.shape[-2:-1])
     return TensorType(dtype, (*broadcast_dims([a, b], skip_last=2), a.shape[-2], b.shape[-1]))
 
 

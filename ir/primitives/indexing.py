@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from .. import scalar
-from ..conditions import SizesDiffer
+from ..conditions import sizes_differ
 from ..errors import ArgumentError, out_of_range
 from ..index import At, span
 from ..primitive import Kind, Primitive
@@ -62,7 +62,7 @@ def _scatter_type(base: TensorType, rows: TensorType, updates: TensorType, *, de
     common_dtype([base, updates], NUMBERS if op == "add" else ALL)
     if rows.rank != 1 or not 0 <= depth <= base.rank or updates.shape != rows.shape + base.shape[depth:]:
         message = f"cannot write {updates} to the rows {rows} of {base}, whose first {depth} axes count rows."
-        raise SizesDiffer(message, updates.shape, rows.shape + base.shape[depth:])
+        raise sizes_differ(message, updates.shape, rows.shape + base.shape[depth:])
     return base
 
 

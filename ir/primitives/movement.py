@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import scalar
-from ..conditions import SizesDiffer, assume
+from ..conditions import assume, sizes_differ
 from ..errors import ShapeError
 from ..index import At, flatten, unflatten
 from ..primitive import Kind, Primitive
@@ -86,7 +86,7 @@ def _concat_type(*parts: TensorType, axis: int) -> TensorType:
     for part in parts:
         if part.rank != first.rank or with_item(part.shape, axis, 0) != with_item(first.shape, axis, 0):
             others = (with_item(each.shape, axis, 0) for each in (first, part))
-            raise SizesDiffer(f"cannot join {listed(parts)} along axis {axis}: the other axes differ.", *others)
+            raise sizes_differ(f"cannot join {listed(parts)} along axis {axis}: the other axes differ.", *others)
     return TensorType(common_dtype(parts, ALL), with_item(first.shape, axis, sum(part.shape[axis] for part in parts)))
 
 
