@@ -102,6 +102,8 @@ def _parser() -> argparse.ArgumentParser:
 
     _add_conform(command("conform", "run MindSpore-style pytest files under cellc, or check every operator"))
 
+    command("supported", "list every operator, layer and other name that cellc provides, as Markdown")
+
     cache = command("cache", "show or clear the kernel cache")
     cache.add_argument("action", nargs="?", choices=["show", "clear"], default="show")
     return parser

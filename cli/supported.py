@@ -1,0 +1,78 @@
+"""`cellc supported`: the page of all the names that cellc provides, from the operators' records and the modules."""
+
+import inspect
+import textwrap
+from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ..frontend.cell import Cell
+from ..frontend.modules import MODULES
+from ..frontend.ops.operator import OPERATORS, Operator
+from ..frontend.tensor import Tensor
+from ..ir.types import ALL, DType
+
+_INTRODUCTION = """\
+# What is supported
+
+`cellc supported > docs/supported.md` writes this page. [Semantics](semantics.md) has the differences from MindSpore.
+
+A row is one operator under all its spellings. It runs eagerly, compiled and on CUDA. The dtypes are those that its first
+operand may have; an option or another operand may narrow them. [Other names](#other-names) follow the tables."""
+_MODULES = "ops nn mint mint.nn mint.nn.functional mint.linalg mint.special numpy common.initializer train dataset"
+_GROUPS = {"all": "biuf", "numbers": "iuf", "floats": "f", "integers": "iu"}
+
+
+def main(options: Namespace) -> None:
+    print(page(), end="")
+
+
+def page() -> str:
+    owners = {name: MODULES[name] for name in ("mindspore", *(f"mindspore.{each}" for each in _MODULES.split()))}
+    spellings, others = defaultdict[Operator, list[str]](list), []
+    for title, owner in (owners | {"Tensor": Tensor, "Cell": Cell}).items():
+        untabled = []
+        for name, member in sorted(vars(owner).items(), key=lambda item: (item[0].lower(), item[0])):
+            if title in ("mindspore.ops", "Tensor") and (record := _record(member)):
+                spellings[record].append("." * (owner is Tensor) + name)
+            elif name[0] != "_" and not inspect.ismodule(member):
+                untabled.append(name)
+        others += [f"### `{title}`", textwrap.fill(_quoted(untabled), 120)] * bool(untabled)
+
+    families = defaultdict[str, list[str]](list)
+    for record, names in spellings.items():
+        families[record.body.__module__.rpartition("ops.")[2]].append(_row(names, record.dtypes))
+    tables = [_table(family, rows) for family, rows in sorted(families.items())]
+    return "\n\n".join([_INTRODUCTION, *tables, "## Other names", *others]) + "\n"
+
+
+def _record(member: Any) -> Operator | None:
+    """Of an operator's class, function or method."""
+    if inspect.isfunction(member):
+        member = inspect.getclosurevars(member).nonlocals.get("record")
+    record = getattr(member, "operator", None) if inspect.isclass(member) else member
+    return record if isinstance(record, Operator) and record in OPERATORS else None
+
+
+def _table(family: str, rows: list[str]) -> str:
+    title = family.replace(".", ": ").replace("_", " ").capitalize()
+    return "\n".join([f"## {title}", "", "| Class | Function | Tensor method | Dtypes |", "|---|---|---|---|", *rows])
+
+
+def _row(names: list[str], dtypes: Sequence[DType]) -> str:
+    methods = [name[1:] for name in names if name[0] == "."]
+    columns = [name for name in names if name[0].isupper()], [name for name in names if name[0].islower()], methods
+    return f"| {' | '.join(map(_quoted, columns))} | {_in_words(dtypes)} |"
+
+
+def _in_words(dtypes: Sequence[DType]) -> str:
+    words, rest = [], set(dtypes)
+    for word, kinds in _GROUPS.items():
+        if (group := {each for each in ALL if each.kind in kinds}) <= rest:
+            words, rest = [*words, word], rest - group
+    return ", ".join(words + sorted(each.name for each in rest))
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
