@@ -18,8 +18,8 @@ _INTRODUCTION = """\
 
 `cellc supported > docs/supported.md` writes this page. [Semantics](semantics.md) has the differences from MindSpore.
 
-A row is one operator under all its spellings. It runs eagerly, compiled and on CUDA. The dtypes are those that its first
-operand may have; an option or another operand may narrow them. [Other names](#other-names) follow the tables."""
+A row is one operator under all its spellings. It runs eagerly, compiled and on CUDA. The dtypes are those that its
+first operand may have; an option or another operand may narrow them. [Other names](#other-names) follow the tables."""
 _MODULES = "ops nn mint mint.nn mint.nn.functional mint.linalg mint.special numpy common.initializer train dataset"
 _GROUPS = {"all": "biuf", "numbers": "iuf", "floats": "f", "integers": "iu"}
 

@@ -8,11 +8,12 @@ from operator import attrgetter
 from types import MappingProxyType, MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from ..ir.errors import ArgumentTypeError, MismatchError
+from ..ir.errors import ArgumentError, ArgumentTypeError, MismatchError
 from ..ir.primitive import recorder
 from .context import GRAPH_MODE, settings
 from .control.calls import callee
-from .forward_hooks import Hook
+from .dtype import Type, float16, float32
+from .forward_hooks import Cast, Hook
 from .jit import Compiled
 from .origins import blaming, user_origin
 from .parameter import UNNAMED, Parameter, ParameterTuple
@@ -222,6 +223,13 @@ class Cell(Versioned):
 
     def register_forward_hook(self, hook_fn: Any, *, prepend: bool = False, with_kwargs: bool = False) -> Hook:
         return Hook(self, hook_fn, False, with_kwargs).add(prepend)
+
+    def to_float(self, dst_type: Type) -> Self:
+        if dst_type not in (float16, float32):
+            raise ArgumentError(f"needs float16 or float32, but got {dst_type}.").at(user_origin("to_float"))
+        for _, cell in self.cells_and_names():
+            Cast.around(cell, dst_type)
+        return self
 
     def recompute(self, **options: Any) -> None:
         """A hint for MindSpore's compiler, which changes no result. It has no effect."""

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import MethodType
 from typing import Any, Self
 
 from ..ir.errors import ArgumentTypeError
 from .control.calls import callee
+from .dtype import Type
 from .origins import user_origin
-from .tensor import active_trace
+from .tensor import Tensor, active_trace
+from .trees import map_leaves
 
 
 def followed(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -33,23 +34,55 @@ class Hook:
         if not callable(self.function):
             raise ArgumentTypeError(f"A hook must be a function, but got {self.function!r}.").at(user_origin())
         others = _hooks(self.cell)
-        self.cell.construct = _Hooked(self.cell, (self, *others) if prepend else (*others, self))
+        _set_hooks(self.cell, (self, *others) if prepend else (*others, self))
         return self
 
     def remove(self) -> None:
-        self.cell.construct = _Hooked(self.cell, tuple(each for each in _hooks(self.cell) if each is not self))
-        if not _hooks(self.cell):
-            del self.cell.construct
+        _set_hooks(self.cell, tuple(each for each in _hooks(self.cell) if each is not self))
+
+
+@dataclass
+class Cast:
+    """A hook that rounds float inputs or results to a dtype. A Cell with Parameters of its own computes in theirs."""
+
+    dtype: Type
+
+    @staticmethod
+    def around(cell: Any, dtype: Type) -> None:
+        for old in [each for each in _hooks(cell) if isinstance(each.function, Cast)]:
+            old.remove()
+        for is_before in (True, False):
+            Hook(cell, Cast(dtype), is_before, with_kwargs=True).add(prepend=not is_before)
+
+    def __call__(self, cell: Any, args: Any, kwargs: Any, *result: Any) -> Any:
+        if result:
+            return _cast(result[0], self.dtype)
+        own = (each.dtype for each in cell.get_parameters(expand=False) if _is_float(each))
+        return _cast(_cast((args, kwargs), self.dtype), next(own, self.dtype))
+
+
+def _is_float(leaf: Any) -> bool:
+    return isinstance(leaf, Tensor) and leaf.ir_type.dtype.kind == "f"
+
+
+def _cast(tree: Any, dtype: Type) -> Any:
+    return map_leaves(lambda leaf: leaf.astype(dtype) if _is_float(leaf) and leaf.dtype != dtype else leaf, tree)
 
 
 def _hooks(cell: Any) -> tuple[Hook, ...]:
     return getattr(cell.construct, "hooks", ())
 
 
+def _set_hooks(cell: Any, hooks: tuple[Hook, ...]) -> None:
+    present = vars(cell).get("construct")
+    cell.construct = _Hooked(cell, hooks, present.own if isinstance(present, _Hooked) else present)
+
+
 @dataclass(eq=False)
 class _Hooked:
     cell: Any
     hooks: tuple[Hook, ...]
+    own: Any  # a `construct` that was set on the Cell itself, rather than on its class
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """A hook that returns something replaces the arguments, or the result."""
@@ -60,7 +93,7 @@ class _Hooked:
         for hook in self.hooks:
             if hook.is_before and (new := run(hook)) is not None:
                 args, kwargs = new if hook.with_kwargs else (new if isinstance(new, tuple) else (new,), kwargs)
-        result = followed(MethodType(type(self.cell).construct, self.cell))(*args, **kwargs)
+        result = followed(self.own or type(self.cell).construct.__get__(self.cell))(*args, **kwargs)
         for hook in self.hooks:
             if not hook.is_before and (new := run(hook, result)) is not None:
                 result = new

@@ -89,6 +89,9 @@ class Parameter(Tensor, Versioned):
         data = self if isinstance(init, str) and init == "same" else initializer(init, self.shape, self.dtype)
         return Parameter(data, self.name, self.requires_grad)
 
+    def copy(self) -> Parameter:
+        return self.clone()
+
     def __repr__(self) -> str:
         return (
             f"Parameter (name={self.name}, shape={self.shape}, dtype={self.dtype}, requires_grad={self.requires_grad})"

@@ -50,6 +50,11 @@ def test_raises():
 
 def test_skipped():
     pytest.skip("not today")
+
+def test_gives_up():
+    pytest.exit("enough")
+
+def test_never_reached(): ...
 """
 UNIMPORTABLE = """
 from mindspore.ops.operations import NoSuchOperator
@@ -72,18 +77,18 @@ def test_outcomes_and_reports(tmp_path):
     files = "--json", "r.json", "--junit", "r.xml", "--html", "r.html"
     run = conform("suite", "--mode", "graph", "--target", "cpu", *files, cwd=tmp_path)
     assert run.returncode == 1
-    assert "11 tests: 1 passed, 3 wrong value, 4 unsupported, 2 error, 1 skipped." in run.stdout
+    assert "13 tests: 1 passed, 3 wrong value, 4 unsupported, 4 error, 1 skipped." in run.stdout
     assert re.search(r"Missing names\n +3  ops.NoSuchOperator\n.*\n +1  Tensor.no_such_method", run.stdout)
 
     report = json.loads((tmp_path / "r.json").read_text())
     tests = {each["id"].rpartition("::")[2]: each for each in report["tests"]}
     assert tests["test_passes"]["ran_on"] == ["CPU"]  # neither the mode nor the target that the file sets
     assert tests["test_crashes"]["cause"] == "the process ended with the status 7"
-    assert tests["test_raises"]["cause"].startswith("ShapeError: Add cannot broadcast i64# and i64#")
+    assert tests["test_raises"]["cause"].endswith(": Add cannot broadcast i64# and i64#: sizes # and # differ.")
     assert tests["test_two"]["id"] == "suite/test_unimportable.py::TestMore::test_two"
 
     (suite,) = ElementTree.parse(tmp_path / "r.xml").getroot()
-    assert [suite.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["11", "3", "6", "1"]
+    assert [suite.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["13", "3", "8", "1"]
     assert "&lt;b&gt;" in (tmp_path / "r.html").read_text()
     assert {path.name for path in (tmp_path / "suite").iterdir()} == {"test_mixed.py", "test_unimportable.py"}
 

@@ -205,7 +205,7 @@ def test_the_layers_of_a_stack_share_nothing():
         (lambda: nn.MultiheadAttention(6, 4), ValueError, "divides into 4 heads"),
         (lambda: nn.SoftMarginLoss("median"), ValueError, "SoftMarginLoss needs a reduction of"),
         (lambda: nn.ZeroPad2d((1, 2, 3)), ValueError, "pairs of widths"),
-        (lambda: call(nn.LSTM(5, 3), X[None], X), ValueError, "LSTM needs a pair of Tensors"),
+        (lambda: call(nn.LSTM(5, 3), X[None], X), TypeError, "LSTM needs a pair of Tensors"),
         (lambda: call(nn.GRU(3, 3), X[None]), ValueError, r"GRU needs an input of shape \[any, any, 3\]"),
         (lambda: call(nn.MultiheadAttention(5, 1), X, X, X, attn_mask=X), ValueError, r"attn_mask of shape \[4, 4\]"),
     ],
@@ -232,6 +232,15 @@ def test_forward_hooks_come_and_go(mode):
     before.remove()
     after.remove()
     assert (net(x).tolist(), len(seen)) == ([0, 2], 2)
+
+
+def test_to_float_rounds_between_cells_and_keeps_the_parameters(mode):
+    net = nn.SequentialCell(nn.Dense(5, 3), nn.ReLU(), nn.BatchNorm1d(3)).to_float(ms.float32).to_float(ms.float16)
+    w = weights(net)
+    expected = np.maximum(np.float16(np.float16(X) @ w["0.weight"].T + w["0.bias"]), 0)
+    assert_same(call(net, X), expected, 1e-3)
+    net[2].to_float(ms.float32)
+    assert (call(copy.deepcopy(net[2]), expected).dtype, net[0].weight.dtype) == (ms.float32, ms.float32)
 
 
 def test_state_dicts():

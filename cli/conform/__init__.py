@@ -10,7 +10,10 @@ from pathlib import Path
 from tqdm import tqdm
 
 from ...backends.cpu.executor import thread_count
+from ...backends.cuda.device import Device
+from ...backends.cuda.target import on_device
 from ...backends.files import write_atomically
+from ...ir.errors import DeviceError
 from ..main import UsageError
 from ..paths import check_outputs
 from . import baseline, reports
@@ -49,6 +52,11 @@ def _check(options: Namespace, outputs: dict[str, str]) -> None:
         raise UsageError("needs a positive --timeout and --jobs.")
     if (options.all_dtypes and options.paths) or (options.mode and not options.paths):
         raise UsageError("takes --mode only with a PATH, and --all-dtypes only without one.")
+    if options.target in ("cuda", "emulate"):
+        try:
+            on_device(Device(options.target == "emulate", 0), False)
+        except DeviceError as error:
+            raise UsageError(f"--target {options.target} {error}") from None
     written = outputs | ({"txt": options.baseline} if options.update_baseline else {})
     for suffix, path in written.items():
         check_outputs([path], [f".{suffix}"], [each for key, each in written.items() if key != suffix])

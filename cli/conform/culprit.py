@@ -8,7 +8,6 @@ from ...backends.buffers import Array
 from ...backends.build import make_executable, passes_for
 from ...backends.program import Program
 from ...backends.steps import Target
-from ...ir.errors import CellcError
 from ...ir.graph import Graph, Node, Value
 from ...ir.interpreter import evaluate, interpret
 from ...ir.primitives import CONTROL, FUSED, fused_nodes
@@ -26,7 +25,7 @@ def first_difference(program: Program, arguments: Sequence[Array]) -> str:
     target = program.executable.target
     try:
         return first_bad_pass(program.model.graph.thaw(), inputs, target) or _first_bad_kernel(program, inputs)
-    except CellcError:  # the call itself raised, as for an index out of range
+    except Exception:  # the call itself raised, as for an index out of range; a search must not cost the result
         return ""
 
 

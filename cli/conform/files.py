@@ -53,7 +53,9 @@ class FileJob:
         options = ["-c", os.devnull, "--rootdir", folder, "-p", "no:cacheprovider", "--tb=short", "-k", setup.keyword]
         plugin = _Plugin(self, done, journal)
         status = pytest.main([os.path.abspath(self.path) + self.selection, *options], [plugin])
-        if status in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERNAL_ERROR) and not plugin.result.cause:
+        for id in plugin.unfinished:
+            journal.send(Result(id, ERROR, "pytest stopped before this test had ended"))
+        if status in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERNAL_ERROR) and plugin.result == Result(""):
             raise RuntimeError("pytest could not start: check the test's name, -k, and any conftest.py.")
 
 
@@ -70,13 +72,16 @@ def _test_names(body: list[ast.stmt]) -> list[str]:
 class _Plugin:
     def __init__(self, job: FileJob, done: Collection[str], journal: Journal) -> None:
         self.job, self.done, self.journal = job, done, journal
-        self.result = Result("")
+        self.result, self.unfinished = Result(""), list[str]()
 
     def _id(self, node: Any) -> str:
         return f"{self.job.path}::{node.nodeid.partition('::')[2]}"
 
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
         items[:] = [item for item in items if self._id(item) not in self.done]
+
+    def pytest_collection_finish(self, session: Any) -> None:
+        self.unfinished = list(map(self._id, session.items))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self) -> Generator[None, Any, Any]:
@@ -93,6 +98,7 @@ class _Plugin:
         self.journal.start(self.result.id)
         finished = yield
         self.journal.finish(self.result)
+        self.unfinished.remove(self.result.id)
         return finished
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -1,7 +1,9 @@
 """Inside a worker process: sets cellc up as the command asks, runs one job, and sends its results back."""
 
+import multiprocessing
 import os
 import signal
+import threading
 import time
 import traceback
 from collections import deque
@@ -73,6 +75,7 @@ class Job(Protocol):
 
 def serve(job: Job, setup: Setup, done: Collection[str], pipe: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     install()
@@ -85,6 +88,13 @@ def serve(job: Job, setup: Setup, done: Collection[str], pipe: Any) -> None:
             if id not in done:
                 pipe.send(of_error(id, error, traceback.format_exc()))
     pipe.send(None)
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed cannot do that."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 @dataclass(frozen=True)

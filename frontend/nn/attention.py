@@ -1,4 +1,4 @@
-"""Multi-head attention, and the Transformer. In a boolean mask, True hides; any other mask is added to the scores."""
+"""Multi-head attention, and the Transformer. In a boolean mask, True hides; a mask of floats is added to the scores."""
 
 import copy
 import math
@@ -105,6 +105,7 @@ class MultiheadAttention(Layer):
         if pairs is not None:
             need_shape(pairs, (batch * heads,) * (pairs.ndim != 2) + (queries, keys - added), "an attn_mask")
             masks.append(pairs if pairs.ndim == 2 else pairs.reshape(batch, heads, *pairs.shape[1:]))
+        require(all(each.ir_type.dtype.kind in "bf" for each in masks), "masks of bools or floats")
         return [shapes.pad(mask, (0, added)) if added else mask for mask in masks]
 
 

@@ -94,6 +94,8 @@ class Embedding(Layer):
 
 
 class EmbeddingLookup(Layer):
+    """An index that is out of range gives zeros."""
+
     vocab_size: int
     embedding_size: int
     param_init: Any = "normal"
@@ -110,7 +112,7 @@ class EmbeddingLookup(Layer):
         self.embedding_table = Parameter(table, "embedding_table")
 
     def construct(self, indices: Tensor) -> Tensor:
-        rows = indexing.gather(self.embedding_table, indices, 0)
+        rows = indexing.embedding_lookup(self.embedding_table, indices, 0)
         return rows if self.max_norm is None else limited_norm(rows, self.max_norm, -1)
 
 

@@ -48,12 +48,11 @@ class _Convolution(Layer):
 
     def __post_init__(self, weight_init: Any, bias_init: Any, dtype: Type) -> None:
         for name in ("kernel_size", "stride", "dilation"):
-            setattr(self, name, per_axis(getattr(self, name), self.rank, name))
+            setattr(self, name, (1,) * (self.rank == 1) + per_axis(getattr(self, name), self.rank, name))
         windows.explicit_padding(self.pad_mode, self.padding, self.rank)
-        window = (1,) * (self.rank == 1) + self.kernel_size
-        shape = weight_shape(self.in_channels, self.out_channels, self.group, window, self.transposed)
+        shape = weight_shape(self.in_channels, self.out_channels, self.group, self.kernel_size, self.transposed)
         if is_channels_last(self.data_format):
-            shape = shape[0], *window, shape[1]
+            shape = shape[0], *self.kernel_size, shape[1]
         if self.rank == 1 and isinstance(weight_init, Tensor) and weight_init.ndim == 3:
             weight_init = weight_init.expand_dims(2)
         biases = self.out_channels * bool(self.has_bias)
@@ -62,7 +61,7 @@ class _Convolution(Layer):
     def construct(self, x: Tensor) -> Tensor:
         x, weight = channels_first(x, self.data_format), channels_first(self.weight, self.data_format)
         weight = shapes.squeeze(weight, axis=2) if self.rank == 1 else weight
-        options = self.stride, self.pad_mode, self.padding, self.dilation, self.group
+        options = self.stride[-self.rank :], self.pad_mode, self.padding, self.dilation[-self.rank :], self.group
         return in_format(self.function(x, weight, self.bias, *options, *self._more_options()), self.data_format)
 
     def _more_options(self) -> tuple[Any, ...]:

@@ -24,6 +24,9 @@ class LossBase(Layer):
     def __post_init__(self) -> None:
         self.reduction = one_of("none" if self.reduction is None else self.reduction, self.reductions, "reduction")
 
+    def get_axis(self, x: Tensor) -> tuple[int, ...]:
+        return tuple(range(x.ndim))
+
     def get_loss(self, x: Tensor, weights: Any = 1.0) -> Tensor:
         return losses.reduced(x * weights, self.reduction)
 

@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+from ...ir.errors import ArgumentTypeError
 from ..dtype import Type, float32
 from ..initializer import Uniform, initializer
 from ..ops import sampling, shapes
@@ -56,8 +57,8 @@ class _Recurrent(Layer):
 
     def _state(self, hx: Any, *lead: int) -> State:
         state = tuple(hx) if isinstance(hx, tuple | list) else (hx,)
-        is_right = len(state) == self.parts and all(isinstance(each, Tensor) for each in state)
-        require(is_right, "a pair of Tensors as hx" if self.parts == 2 else "a Tensor as hx")
+        if len(state) != self.parts or not all(isinstance(each, Tensor) for each in state):
+            raise ArgumentTypeError("needs a pair of Tensors as hx." if self.parts == 2 else "needs a Tensor as hx.")
         for each in state:
             need_shape(each, (*lead, self.hidden_size), "hx")
         return state
@@ -141,6 +142,7 @@ class _Sequence(_Recurrent):
         passes, ways, ends = len(self.w_ih_list), 1 + bool(self.bidirectional), list[State]()
         with blaming(type(self).__name__):
             need_shape(x, (None, None, self.input_size), "an input")
+            require(x.ir_type.dtype.kind == "f", f"an input of floats, but got {x.ir_type}")
             x = shapes.swapaxes(x, 0, 1) if self.batch_first else x
             blank = (shapes.zeros((passes, x.shape[1], self.hidden_size), x.dtype),) * self.parts
             starts = self._state(blank if hx is None else hx, passes, x.shape[1])
@@ -155,11 +157,11 @@ class _Sequence(_Recurrent):
 
     def _run(self, number: int, x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
         """One layer in one direction. Beyond a sequence's length, its state stands still and its outputs are 0."""
-        biases = (self.b_ih_list[number], self.b_hh_list[number]) if self.has_bias else (None, None)
-        projected, outputs = dense(x, self.w_ih_list[number], biases[0]), {}
+        lists = self.w_ih_list, self.w_hh_list, self.b_ih_list, self.b_hh_list
+        w_ih, w_hh, b_ih, b_hh = (each[number].astype(x.dtype) if each else None for each in lists)
+        projected, outputs = dense(x, w_ih, b_ih), {}
         for time in range(x.shape[0])[:: -1 if self.bidirectional and number % 2 else 1]:
-            hidden = dense(state[0], self.w_hh_list[number], biases[1])
-            new = type(self).step(projected[time], hidden, state, self.nonlinearity)
+            new = type(self).step(projected[time], dense(state[0], w_hh, b_hh), state, self.nonlinearity)
             outputs[time] = new[0]
             if lengths is not None:
                 outputs[time] = select(inside := lengths[:, None] > time, new[0], 0)
