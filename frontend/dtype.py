@@ -31,7 +31,7 @@ BF16 = np.dtype(ml_dtypes.bfloat16)  # files have it. A Tensor can hold it and b
 TYPES = {dtype: Type(dtype) for dtype in (*types.ALL, BF16)}
 bool_, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, float32, float64, bfloat16 = TYPES.values()
 byte, short, intc, intp, ubyte, ushort, uintc, uintp = int8, int16, int32, int64, uint8, uint16, uint32, uint64
-half, single, double = float16, float32, float64
+half, single, double, long = float16, float32, float64, int64
 
 __all__ = [name for name, value in list(globals().items()) if isinstance(value, Type)]  # pyright: ignore
 __all__ += ["Type", "dtype_to_nptype", "pytype_to_dtype"]

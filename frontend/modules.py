@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import load
 from ..backends.program import Program
-from . import context, dtype, initializer, nn, streams
+from . import context, dtype, initializer, missing, nn, streams
 from .cell import Cell
 from .compile import compile
 from .dialects import functions, mint, mint_functional, numpy_math
@@ -20,7 +20,7 @@ from .parameter import Parameter, ParameterTuple
 from .tensor import Tensor
 from .train import callbacks, datasets, metrics
 from .train.model import Model, build_train_network
-from .transforms import gradients, mapping
+from .transforms import gradients, jacobians, mapping
 
 API_VERSION = "2.10.0"  # the release of MindSpore whose behaviour cellc follows
 
@@ -30,8 +30,13 @@ def _named(*members: Any) -> dict[str, Any]:
 
 
 def constexpr(fn: Any = None, **_: Any) -> Any:
-    """Python runs while a function is traced in any case, so this leaves it as it is."""
+    """Python runs while a function is traced, and calls are inlined, so this leaves a function or class as it is."""
     return constexpr if fn is None else fn
+
+
+def mutable(input_data: Any, dynamic_len: bool = False) -> Any:
+    """The Tensors in a list, tuple or dict are a compiled function's inputs in any case, so this changes nothing."""
+    return input_data
 
 
 def _exported(module: ModuleType) -> dict[str, Any]:
@@ -40,6 +45,7 @@ def _exported(module: ModuleType) -> dict[str, Any]:
 
 _LAYERS = _exported(nn) | metrics.CLASSES | schedules.LISTS | {"get_activation": nn.get_activation}
 _TRANSFORMS = _named(gradients.grad, gradients.value_and_grad, gradients.vjp, gradients.jvp, mapping.vmap)
+_TRANSFORMS |= _named(jacobians.jacfwd, jacobians.jacrev, jacobians.linearize, jacobians.get_grad)
 _COMPOSITE = _named(gradients.GradOperation, mapping.HyperMap, mapping.Map, mapping.MultitypeFuncGraph) | _TRANSFORMS
 _PRIMITIVE = {"Primitive": Primitive, "constexpr": constexpr}
 _FUNCTIONS = FUNCTIONS | functions.FUNCTIONS | mapping.FUNCTIONS | _TRANSFORMS
@@ -47,24 +53,24 @@ _SEEDS = _named(streams.set_seed, streams.get_seed)
 _OURS = {"compile": compile, "Program": Program, "from_dlpack": Tensor.from_dlpack}
 _FILES = _named(save_checkpoint, load_checkpoint, load_param_into_net, export, load)
 _TRAIN = _FILES | callbacks.CLASSES | metrics.CLASSES | _named(Model)
-_JIT = {"jit": jit, "ms_function": jit}
+_JIT = {"jit": jit, "ms_function": jit, "mutable": mutable}
+_JIT |= dict.fromkeys(("constexpr", "jit_class", "lazy_inline", "ms_class", "no_inline"), constexpr)
 _PARAMETERS = {"Parameter": Parameter, "ParameterTuple": ParameterTuple}
-_COMMON = _exported(dtype) | _JIT | _PARAMETERS | _SEEDS | {"Tensor": Tensor}
+_DTYPES = _exported(dtype) | {"bool": dtype.bool_}
+_COMMON = _DTYPES | _JIT | _PARAMETERS | _SEEDS | {"Tensor": Tensor}
 _INITIALIZERS = {kind.__name__: kind for kind in (initializer.Initializer, initializer.Constant, *initializer.NAMED)}
 
 _CONTENTS: dict[str, dict[str, Any]] = {
     "": _COMMON
     | _exported(context)
-    | _FILES
+    | _TRAIN
     | _TRANSFORMS
-    | _named(Model)
     | _OURS
-    | {"tensor": Tensor, "from_numpy": Tensor.from_numpy, "is_tensor": functions.is_tensor}
-    | {"bool": dtype.bool_},
+    | {"tensor": Tensor, "from_numpy": Tensor.from_numpy, "is_tensor": functions.is_tensor},
     ".context": _exported(context),
     ".common": _COMMON,
     ".common.api": _JIT,
-    ".common.dtype": _exported(dtype),
+    ".common.dtype": _DTYPES,
     ".common.initializer": _INITIALIZERS | {"initializer": initializer.initializer},
     ".common.parameter": _PARAMETERS,
     ".common.tensor": {"Tensor": Tensor},
@@ -75,11 +81,11 @@ _CONTENTS: dict[str, dict[str, Any]] = {
     ".nn.wrap.cell_wrapper": _LAYERS,
     ".mint": mint.MINT,
     ".mint.linalg": mint.LINALG,
-    ".mint.nn": {},
+    ".mint.nn": nn.MINT,
     ".mint.nn.functional": mint_functional.FUNCTIONAL,
     ".mint.special": mint.SPECIAL,
     ".numpy": numpy_math.NUMPY,
-    ".ops": CLASSES | _FUNCTIONS | _COMPOSITE | _PRIMITIVE,
+    ".ops": CLASSES | functions.LOOPS | _FUNCTIONS | _COMPOSITE | _PRIMITIVE,
     ".ops.composite": _FUNCTIONS | _COMPOSITE,
     ".ops.function": _FUNCTIONS,
     **{f".ops.function.{name}_func": _FUNCTIONS for name in ("array", "clip", "math", "nn", "random")},
@@ -100,7 +106,7 @@ _CONTENTS: dict[str, dict[str, Any]] = {
 
 class _Module(ModuleType):
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"cellc does not provide {self.__name__}.{name}", name=name, obj=self)
+        raise AttributeError(missing.explanation(self.__name__, name), name=name, obj=self)
 
 
 def _build() -> dict[str, ModuleType]:
@@ -129,3 +135,5 @@ MODULES = _build()
 def install() -> None:
     """Make `import mindspore` give cellc, whatever else is installed."""
     sys.modules.update(MODULES)
+    if missing.Finder not in sys.meta_path:
+        sys.meta_path.append(missing.Finder)

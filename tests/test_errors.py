@@ -104,11 +104,6 @@ def test_a_cell_that_is_incomplete(mode):
             NoInit(child)(Tensor(X))
 
 
-def test_a_missing_name_says_that_cellc_lacks_it():
-    with pytest.raises(AttributeError, match=r"cellc does not provide mindspore\.ops\.CTCLoss"):
-        _ = ops.CTCLoss
-
-
 @pytest.mark.parametrize(
     ("settings", "error"),
     [

@@ -5,6 +5,8 @@ import operator
 from functools import partial
 from typing import Any
 
+from ..control.calls import callee
+from ..control.staging import repeat
 from ..dtype import to_numpy
 from ..ops.shapes import mirror_pad
 from ..tensor import Tensor
@@ -27,6 +29,27 @@ def mixed_precision_cast(dst_dtype: Any, x: Any) -> Any:
 def is_tensor(obj: Any) -> bool:
     return isinstance(obj, Tensor)
 
+
+def _while_loop(cond_func: Any, loop_func: Any, init_val: Any) -> Any:
+    return repeat(callee(cond_func), callee(loop_func), init_val)
+
+
+def _fori_loop(lower: Any, upper: Any, loop_func: Any, init_val: Any, unroll: bool = True) -> Any:
+    """It is unrolled if its bounds are Python's numbers, whatever `unroll` says."""
+    step = callee(loop_func)
+    return repeat(lambda now: now[0] < upper, lambda now: (now[0] + 1, step(*now)), (lower, init_val))[1]
+
+
+def _scan(loop_func: Any, init: Any, xs: Any, length: Any = None, unroll: bool = True) -> tuple[Any, list[Any]]:
+    """It is unrolled, whatever `unroll` says."""
+    results = []
+    for item in [None] * length if xs is None else xs:
+        init, result = callee(loop_func)(init, item)
+        results.append(result)
+    return init, results
+
+
+LOOPS = {"WhileLoop": lambda: _while_loop, "ForiLoop": lambda: _fori_loop, "Scan": lambda: _scan}
 
 FUNCTIONS = Dialect(
     **{f"scalar_{name}": function for name, function in (_ARITHMETIC | _OF_NUMBERS).items()},

@@ -8,6 +8,7 @@ from ...ir.errors import ArgumentError, ArgumentTypeError
 from ...ir.primitives.checks import broadcast_dims
 from ..dtype import bfloat16, int32, is_narrowing
 from ..ops.arguments import as_axis, as_int, as_ints, need_rank, one_of, only_default, unpacked
+from ..ops.calling import promote_all
 from ..ops.indexing import brought_in_range
 from ..ops.linalg import solve_triangular
 from ..ops.spellings import publish
@@ -168,7 +169,7 @@ def resize(x: Tensor, *new_shape: Any) -> Tensor:
 
 @method
 def choose(x: Tensor, choices: Any, mode: str = "clip") -> Tensor:
-    index, *options = broadcast_together(x, *map(Tensor, choices))
+    index, *options = broadcast_together(x, *promote_all(list(map(Tensor, choices))))
     return ops.gather_elements(ops.stack(options), 0, brought_in_range(index, len(options), mode)[None])[0]
 
 

@@ -14,7 +14,7 @@ FUNCTIONAL = Dialect(
     batch_norm conv_transpose2d cosine_embedding_loss cosine_similarity embedding grid_sample soft_margin_loss
     cross_entropy fold gelu glu group_norm hardshrink hardsigmoid hardswish interpolate l1_loss layer_norm
     logsigmoid max_unpool2d mish mse_loss pixel_shuffle prelu selu softplus softshrink unfold upsample""",
-    **{name: MINT[name] for name in ("flatten", "sigmoid", "tanh")},
+    **{name: MINT[name] for name in ("flatten", "tanh")},
     linear=ops.dense,
 )
 
@@ -128,6 +128,7 @@ for _name, _compute in {
     "leaky_relu": lambda x, negative_slope=0.01: ops.leaky_relu(x, negative_slope),
     "relu": lambda x: ops.relu(x),
     "relu6": lambda x: ops.relu6(x),
+    "sigmoid": lambda x: MINT["sigmoid"](x),
     "silu": lambda x: ops.silu(x),
     "threshold": lambda x, threshold, value: ops.threshold(x, threshold, value),
 }.items():

@@ -275,8 +275,8 @@ for _name, _dtype in _CASTS.items():
 
 @operator("AddN AccumulateNV2 addn accumulate_n", Sample([Random(3, 37), Random(3, 37), Random(3, 37)]), wide=True)
 def addn(x: Tensors) -> Tensor:
-    shapes = {each.shape for each in x}
-    if len(shapes) > 1 and shapes != {(), (1,)}:
+    shapes = {each.ir_type.shape for each in x}
+    if any(each.shape != x[0].shape for each in x) and shapes != {(), (1,)}:
         raise ShapeError(f"needs tensors of one shape, but got {listed([each.ir_type for each in x])}.")
     total = reduce(plus, x)
-    return apply(prims.RESHAPE, total, shape=min(shapes)) if len(shapes) > 1 or len(x) == 1 else total
+    return apply(prims.RESHAPE, total, shape=() if shapes == {(), (1,)} else total.shape)

@@ -8,7 +8,7 @@ from ...ir.errors import ArgumentError, ShapeError
 from ..tensor import Tensor
 from .arguments import as_ints, need_rank, positive
 from .operator import Random, Sample, operator
-from .shapes import padded, reshape, take_ranges, transpose
+from .shapes import padded, reshape, take_slices, transpose
 
 X = Random(2, 4, 6)
 
@@ -65,4 +65,4 @@ def batch_to_space(input_x: Tensor, *, block_shape: Any, crops: Any) -> Tensor:
     axes = rank, *itertools.chain(*((rank + 1 + axis, axis) for axis in range(rank)))
     sizes = [count * block for count, block in zip(counts, blocks, strict=True)]
     x = _regrouped(input_x, (*blocks, batch, *counts), axes, (batch, *sizes))
-    return take_ranges(x, [range(batch), *(range(a, size - b) for (a, b), size in zip(pairs, sizes, strict=True))])
+    return take_slices(x, [slice(before, -after or None) for before, after in [(0, 0), *pairs]])

@@ -15,7 +15,7 @@ from .arithmetic import as_float, equal, isnan, not_equal, select
 from .elementary import logaddexp
 from .operator import Operator, Random, Sample, operator
 from .reductions import accumulated, reduce
-from .shapes import concat, flip, padded, positions, reshape, take_range
+from .shapes import concat, flip, padded, positions, reshape, take_slice
 
 X = Random(3, 5, 7, low=-2, high=3)
 
@@ -28,7 +28,7 @@ def scan(op: str, x: Tensor, axis: Any) -> Tensor:
 def shifted(x: Tensor, axis: int, distance: int, fill: float) -> Tensor:
     """Each element moves toward the end."""
     padding = with_item([(0, 0)] * x.ndim, axis, (distance, 0))
-    return take_range(padded(x, padding, value=fill), axis, range(x.shape[axis]))
+    return take_slice(padded(x, padding, value=fill), axis, -distance)
 
 
 def doublings(size: int) -> list[int]:
@@ -93,8 +93,7 @@ _running_extreme("Cummin cummin .cummin", "minimum", I32)  # as in MindSpore
 
 
 def _neighbours(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-    size = x.shape[axis]
-    return take_range(x, axis, range(size - 1)), take_range(x, axis, range(1, size))
+    return take_slice(x, axis, -1), take_slice(x, axis, 1, None)
 
 
 @operator("diff .diff", Sample(X, 2, 1, Random(3, 1, 7)), wide=True)

@@ -15,7 +15,7 @@ from .calling import Matching, promote_all
 from .operator import Operator, Random, Sample, operator
 from .rearranging import moveaxis
 from .reductions import accumulated, reduce
-from .shapes import concat, expand_dims, padded, positions, reshape, take_range, zeros
+from .shapes import concat, expand_dims, padded, positions, reshape, zeros
 
 X, LINE = Random(2, 4, 5), Random(4)
 
@@ -78,7 +78,7 @@ def diagonal(input: Tensor, offset: Any = 0, dim1: Any = 0, dim2: Any = 1) -> Te
     *batch, rows, columns = x.shape
     count, start = min(rows + min(offset, 0), columns - max(offset, 0)), max(offset, -offset * columns)
     flat = reshape(x, (*batch, rows * columns))
-    return take_range(flat, len(batch), range(start, start + count * (columns + 1), columns + 1))
+    return apply(prims.GATHER, flat, start + positions(max(count, 0), 0, 1) * (columns + 1), axis=len(batch))
 
 
 def _on_diagonal(values: Tensor, offset: int, rows: int, columns: int, others: Tensor) -> Tensor:

@@ -105,5 +105,7 @@ def cdist(x1: Promoted, x2: Promoted, *, p: float = 2.0) -> Tensor:
 def pdist(input: Tensor, *, p: float = 2.0) -> Tensor:
     """The distance of each row from each later one."""
     need_rank(input, 2)
-    first, second = (apply(prims.GATHER, input, rows, axis=0) for rows in triu_indices(len(input), len(input), 1))
+    first, second = (
+        apply(prims.GATHER, input, rows, axis=0) for rows in triu_indices(input.shape[0], input.shape[0], 1)
+    )
     return vector_norm(first - second, p, -1)

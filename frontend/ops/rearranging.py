@@ -24,7 +24,7 @@ from .shapes import (
     reshape,
     stack,
     swapaxes,
-    take_range,
+    take_slice,
     transpose,
 )
 
@@ -67,7 +67,7 @@ def narrow(input: Tensor, axis: Any, start: Any, length: Any) -> Tensor:
     first = start + input.shape[axis] if start < 0 else start
     if not 0 <= first <= first + length <= input.shape[axis]:
         raise ShapeError(f"cannot take {length} elements from {start} along axis {axis} of {input.ir_type}.")
-    return take_range(input, axis, range(first, first + length))
+    return take_slice(input, axis, first, first + length)
 
 
 @operator("fliplr .fliplr", Sample(X))
@@ -98,9 +98,8 @@ def roll(input: Tensor, shifts: Any, dims: Any = None) -> Tensor:
     if len(distances) != len(axes):
         raise ArgumentError(f"needs one shift for each axis, but got {shifts} for {dims}.")
     for distance, axis in zip(distances, axes, strict=True):
-        size = input.shape[axis]
-        cut = -distance % max(size, 1)
-        input = concat([take_range(input, axis, part) for part in (range(cut, size), range(cut))], axis)
+        cut = -distance % input.shape[axis] if input.ir_type.size else 0
+        input = concat([take_slice(input, axis, cut, None), take_slice(input, axis, cut)], axis)
     return input
 
 
@@ -144,8 +143,7 @@ def tensor_split(input: Tensor, indices_or_sections: Any, axis: Any = 0) -> tupl
     else:
         size, longer = divmod(input.shape[axis], count := positive(indices_or_sections, "number of sections"))
         cuts = [part * size + min(part, longer) for part in range(1, count)]
-    whole = range(input.shape[axis])
-    return tuple(take_range(input, axis, whole[a:b]) for a, b in itertools.pairwise([None, *cuts, None]))
+    return tuple(take_slice(input, axis, *bounds) for bounds in itertools.pairwise([None, *cuts, None]))
 
 
 def _define_split(name: str, axis: int, least: int) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...ir import primitives as prims
 from ...ir.errors import ArgumentError
+from ...ir.sizes import at_most
 from ...ir.types import ALL, BOOL, FLOATS, I32, I64, NUMBERS, DType
 from ..dtype import TYPES, to_numpy
 from ..tensor import Tensor, apply, as_dtype, with_gradient_of
@@ -24,7 +25,7 @@ def reduce(op: str, x: Tensor, axis: Any, keep_dims: bool) -> Tensor:
     axes = as_axes(x, axis)
     if x.dtype.numpy == BOOL:
         op = {"add": "maximum", "mul": "minimum"}.get(op, op)
-        if not x.size:  # unlike a maximum, `any` of nothing has a value
+        if not at_most(1, x.ir_type.size):  # unlike a maximum, `any` of nothing has a value
             return as_dtype(reduce("add" if op == "maximum" else "mul", as_dtype(x, I32), axes, keep_dims), BOOL)
     result = apply(prims.REDUCE, x, op=op, axes=axes)
     return reshape(result, [1 if each in axes else size for each, size in enumerate(x.shape)]) if keep_dims else result
@@ -103,7 +104,7 @@ def _extreme(op: str, x: Tensor, axis: Any, keep_dims: bool) -> tuple[Tensor, Te
         x, axis, keep_dims = reshape(x, -1), 0, False
     axis = as_axis(x, axis)
     size, best = x.shape[axis], reduce(op, x, axis, keep_dims=True)
-    numbers = as_dtype(positions(size, axis, x.ndim), I32 if size < 2**31 else I64)
+    numbers = as_dtype(positions(size, axis, x.ndim), I32 if at_most(x.ir_type.shape[axis], 2**31 - 1) else I64)
     first = reduce("minimum", select(equal(x, best) | isnan(x), numbers, size), axis, keep_dims)
 
     def at_the_position() -> Tensor:

@@ -19,7 +19,7 @@ from .cumulative import doublings, scan, shifted
 from .indexing import checked, element_positions, gather, row_positions
 from .operator import Operator, Random, Sample, operator
 from .rearranging import moveaxis
-from .shapes import broadcast_to, fill, padded, positions, reshape, take_range, take_ranges, zeros
+from .shapes import broadcast_to, fill, padded, positions, reshape, take_slices, zeros
 from .sorting import order
 from .subscripts import getitem
 from .subscripts import with_item as with_subscript
@@ -131,7 +131,7 @@ def scatter_elements(
     if updates.ndim != indices.ndim or any(a < b for a, b in zip(updates.shape, indices.shape, strict=True)):
         raise ShapeError(f"needs an update for each of the indices {indices.ir_type}, but got {updates.ir_type}.")
     places = element_positions(input_x, axis, indices)
-    return scattered(how, input_x, places, take_ranges(updates, list(map(range, indices.shape))), input_x.ndim)
+    return scattered(how, input_x, places, take_slices(updates, list(map(slice, indices.shape))), input_x.ndim)
 
 
 @operator("scatter .scatter", Sample(X, 0, Random(2, 4, 3, dtype=I64, high=4), 1))
@@ -233,7 +233,7 @@ def _with_spare_row(how: str, base: Tensor, ids: Tensor, updates: Tensor) -> Ten
     """Updates with a negative id go to a row that is then dropped."""
     rows = select(ids < 0, 0, checked(maximum(ids, 0), base.shape[0], from_end=False) + 1)
     grown = padded(base, with_item([(0, 0)] * base.ndim, 0, (1, 0)))
-    return take_range(scattered(how, grown, rows, updates), 0, range(1, grown.shape[0]))
+    return scattered(how, grown, rows, updates)[1:]
 
 
 def _define_segments(name: str, how: str) -> Operator:

@@ -210,6 +210,11 @@ def take_slices(x: Tensor, slices: Sequence[slice]) -> Tensor:
     return take_ranges(x, list(map(Run.of, slices, x.shape)))
 
 
+def take_slice(x: Tensor, axis: int, *bounds: Any) -> Tensor:
+    """The bounds are those of a `slice`."""
+    return take_range(x, axis, Run.of(slice(*bounds), x.shape[axis]))
+
+
 @operator("Slice slice", Sample(X, (0, 1, 2), (-1, 2, 17)))
 def slice_of(input_x: Tensor, begin: Any, size: Any) -> Tensor:
     starts, sizes = as_ints(begin, "begin"), as_ints(size, "size")

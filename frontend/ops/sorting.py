@@ -17,7 +17,7 @@ from .indexing import checked, take_along
 from .operator import Operator, Random, Sample, operator
 from .pointwise import lerp
 from .reductions import reduce
-from .shapes import Run, broadcast_to, expand_dims, flip, identity, reshape, squeeze, take_range, zeros
+from .shapes import broadcast_to, expand_dims, flip, identity, reshape, squeeze, take_slice, zeros
 
 X = Random(3, 6, 5)
 
@@ -56,7 +56,7 @@ def topk(input: Tensor, k: Any, dim: Any = None, largest: bool = True, sorted: b
     axis, k = as_axis(input, -1 if dim is None else dim), as_int(k, "k")
     if not 0 <= k <= input.shape[axis]:
         raise ShapeError(f"cannot take {k} elements along axis {axis} of {input.ir_type}.")
-    places = take_range(order(input, axis, largest), axis, Run(0, k))
+    places = take_slice(order(input, axis, largest), axis, k)
     places = places if sorted else sort(places, axis)[0]
     return take_along(input, places, axis), as_dtype(places, I32)
 

@@ -33,7 +33,7 @@ def count_nonzero_class(x: Tensor, *, dims: Any = None) -> Tensor:
 @operator("logsumexp .logsumexp", Sample(X, (0, 2)), wide=True)
 def logsumexp(input: Tensor, dim: Any, keepdim: bool = False) -> Tensor:
     x = as_float(input)
-    shift = without_gradient(reduce("maximum" if x.size else "add", x, dim, keep_dims=True))
+    shift = without_gradient(reduce("maximum" if x.ir_type.size else "add", x, dim, keep_dims=True))
     shift = select(isfinite(shift), shift, 0)
     total = reduce("add", exp(x - shift), dim, keepdim)
     return log(total) + reshape(shift, total.shape)
