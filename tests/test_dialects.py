@@ -1,4 +1,4 @@
-"""`mindspore.numpy` against NumPy, `mint` and Tensor's methods against values from NumPy, and names that are missing."""
+"""`mindspore.numpy`, `mint` and Tensor's methods against NumPy, and the errors for names that are missing."""
 
 import numpy as np
 import pytest
@@ -112,9 +112,9 @@ def test_methods_in_place(mode):
 
 
 def test_a_result_in_place_must_fit():
-    with pytest.raises(ValueError, match="add_ cannot put its result f64.4,5. into f64.5."):
+    with pytest.raises(ValueError, match=r"add_ cannot put its result f64\[4,5\] into f64\[5\]"):
         v.copy().add_(m)
-    with pytest.raises(TypeError, match="div_ cannot put"):
+    with pytest.raises(TypeError, match=r"div_ cannot put"):
         Tensor([1]).div_(2)
 
 
@@ -138,11 +138,11 @@ def test_dialects_and_loops_compile():
 
 
 def test_a_missing_name_is_told_from_a_misspelling():
-    with pytest.raises(AttributeError, match="ops.fft, which MindSpore has: it needs complex numbers"):
+    with pytest.raises(AttributeError, match=r"ops.fft, which MindSpore has: it needs complex numbers"):
         _ = ops.fft
-    with pytest.raises(AttributeError, match="ops.ftf, and knows of no such name"):
+    with pytest.raises(AttributeError, match=r"ops.ftf, and knows of no such name"):
         _ = ops.ftf
-    with pytest.raises(AttributeError, match="Tensor.pin_memory, which MindSpore has"):
+    with pytest.raises(AttributeError, match=r"Tensor.pin_memory, which MindSpore has"):
         _ = v.pin_memory
-    with pytest.raises(ImportError, match="mindspore.CSRTensor, which MindSpore has"):
+    with pytest.raises(ImportError, match=r"mindspore.CSRTensor, which MindSpore has"):
         from mindspore import CSRTensor  # noqa: F401

@@ -215,9 +215,9 @@ def _strides(x: Tensor) -> tuple[int, ...]:
 
 
 _QUESTIONS: dict[str, Callable[..., Any]] = {
-    "is_complex": lambda x: False,
+    "is_complex": lambda x: x.dtype.numpy.kind == "c",
     "is_contiguous": lambda x: True,
-    "is_floating_point": lambda x: x.dtype.numpy.kind not in "biu",
+    "is_floating_point": lambda x: x.dtype.numpy.kind not in "biuc",
     "is_signed": lambda x: x.dtype.numpy.kind not in "bu",
     "ndimension": Tensor.dim,
     "nelement": Tensor.numel,

@@ -1,4 +1,8 @@
-"""`mindspore.mint`, which follows PyTorch: its positions are int64, and its functions of floats take integers too."""
+"""`mindspore.mint`, which follows PyTorch: its positions are int64, and its functions of floats take integers too.
+
+Three arguments have no effect: every sort is `stable`, `device_target` decides the `device`, and `cdist` has one
+`compute_mode`.
+"""
 
 from typing import Any
 
@@ -34,10 +38,6 @@ def _with_long_positions(result: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]
     return result[0], result[1].long()
 
 
-def _shape(size: tuple[Any, ...]) -> Any:
-    return unpacked(size) if size else ()
-
-
 MINT.add(
     argmin=lambda input, dim=None, keepdim=False: ops.argmin(input, dim, keepdim).long(),
     argsort=lambda input, dim=-1, descending=False, stable=False: ops.argsort(input, dim, descending).long(),
@@ -49,7 +49,7 @@ MINT.add(
         input.ravel().median()[0] if dim is None else input.median(dim, keepdim)
     ),
     cumsum=lambda input, dim, dtype=None: ops.cumsum(accumulated(input, dtype), dim),
-    empty=lambda *size, dtype=None, device=None: ops.zeros(_shape(size), dtype),
+    empty=lambda *size, dtype=None, device=None: ops.zeros(unpacked(size), dtype),
     empty_like=lambda input, *, dtype=None, device=None: ops.zeros_like(input, dtype=dtype),
     equal=lambda input, other: input.shape == other.shape and bool((input == other).all()),
     flatten=lambda input, start_dim=0, end_dim=-1: input.flatten(start_dim, end_dim),

@@ -19,8 +19,8 @@ FUNCTIONAL = Dialect(
 )
 
 
-def _last_or_first(x: Tensor, dim: Any) -> Any:
-    """Without an axis, that of the classes: it follows the batch's, if an even number of axes suggests a batch."""
+def _class_axis(x: Tensor, dim: Any) -> Any:
+    """By default, a vector or an image of three axes is taken to have no batch."""
     return (0 if x.ndim in (0, 1, 3) else 1) if dim is None else dim
 
 
@@ -31,16 +31,14 @@ FUNCTIONAL.add(
     binary_cross_entropy_with_logits=lambda input, target, weight=None, reduction="mean", pos_weight=None: (
         ops.binary_cross_entropy_with_logits(input, target, weight, pos_weight, reduction)
     ),
-    log_softmax=lambda input, dim=None, *, dtype=None: ops.log_softmax(
-        as_type(input, dtype), _last_or_first(input, dim)
-    ),
+    log_softmax=lambda input, dim=None, *, dtype=None: ops.log_softmax(as_type(input, dtype), _class_axis(input, dim)),
     nll_loss=lambda input, target, weight=None, ignore_index=-100, reduction="mean": ops.nll_loss(
         input, target, weight, ignore_index, reduction
     ),
     normalize=lambda input, p=2.0, dim=1, eps=1e-12: input / ops.vector_norm(input, p, dim, True).clamp(eps),
     pad=lambda input, pad, mode="constant", value=None: ops.pad(input, pad, mode, value),
     smooth_l1_loss=lambda input, target, reduction="mean", beta=1.0: ops.smooth_l1_loss(input, target, beta, reduction),
-    softmax=lambda input, dim=None, dtype=None: ops.softmax(as_type(input, dtype), _last_or_first(input, dim)),
+    softmax=lambda input, dim=None, dtype=None: ops.softmax(as_type(input, dtype), _class_axis(input, dim)),
 )
 SPECIAL["log_softmax"] = FUNCTIONAL["log_softmax"]
 

@@ -4,6 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from ...ir.types import extremes
 from ..dtype import float64, int64
 from ..ops.arguments import only_default
 from ..ops.spellings import publish
@@ -41,12 +44,10 @@ def _normal_around(mean: Any = 0.0, std: Any = 1.0, size: Any = None) -> Tensor:
 
 
 def _random_integers(x: Tensor, from_: int = 0, to: Any = None) -> Tensor:
-    """By default, up to the highest whole number that the dtype holds along with all below it."""
+    """By default, as far as the dtype, and float64, hold every whole number."""
     dtype = x.dtype.numpy
-    highest = 2 ** {"float16": 11, "float32": 24, "float64": 53, "bool": 1}.get(
-        dtype.name, min(8 * x.itemsize - (dtype.kind == "i"), 53)
-    )
-    return ops.randint(from_, highest if to is None else to, x.shape, dtype=int64).to(x.dtype)
+    limit = 2 ** (np.finfo(dtype).nmant + 1) if x.is_floating_point() else min(int(extremes(dtype)[1]) + 1, 2**53)
+    return ops.randint(from_, limit if to is None else to, x.shape, dtype=int64).to(x.dtype)
 
 
 for _name, _function in {

@@ -34,6 +34,7 @@ _SYNONYMS = (
     ("mat2", "vec", "batch2", "vec2"),
     ("axis0", "dim0"),
     ("axis1", "dim1"),
+    ("axis2", "dim2"),
     ("split_size_or_sections", "split_size"),
     ("min", "clip_value_min"),
     ("max", "clip_value_max"),

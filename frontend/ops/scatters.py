@@ -86,12 +86,8 @@ def _define(how: str) -> Operator:
     @operator(f"Scatter{name} scatter_{how}", Sample(X, PICKS, Random(4, 4, 3, low=1)), dtypes=dtypes)
     def by_row(input_x: Tensor, indices: Tensor, updates: Tensor, *, use_locking: bool = False) -> Tensor:
         """Returns the new value, which a Parameter takes on. `use_locking` has no effect: no update is ever lost."""
-        return _stored(
-            input_x,
-            of_a_copy(
-                input_x, reshape(indices, (*(indices.shape or [1]), 1)), updates if indices.ndim else updates[None]
-            ),
-        )
+        indices, updates = (indices, updates) if indices.ndim else (indices[None], updates[None])
+        return _stored(input_x, of_a_copy(input_x, indices[..., None], updates))
 
     @operator(f"ScatterNd{name} scatter_nd_{how}", by_points, dtypes=dtypes)
     def by_point(input_x: Tensor, indices: Tensor, updates: Tensor, *, use_locking: bool = False) -> Tensor:

@@ -19,7 +19,7 @@ CLASSES: dict[str, type[Primitive]] = {}
 FUNCTIONS: dict[str, Operator] = {}
 
 _ARITHMETIC = {"__add__", "__sub__", "__mul__", "__truediv__", "__floordiv__", "__mod__", "__pow__", "__matmul__"}
-_ARITHMETIC |= {"__and__", "__or__", "__xor__"}
+_ARITHMETIC |= {"__and__", "__or__", "__xor__", "__lshift__", "__rshift__"}
 _COMPARISONS = {"__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"}
 
 

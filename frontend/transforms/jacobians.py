@@ -40,8 +40,8 @@ def _jacobian(name: str, build: Callable[..., Tensor], fn: Any, grad_position: A
                 raise UnsupportedError("supports only a function that gives one Tensor.")
             if not all(0 <= place < len(args) for place in as_ints(grad_position, "grad_position")):
                 raise ArgumentError(f"got the grad_position {grad_position}, and {len(args)} arguments.")
-        matrices = tuple(map(of_argument, as_ints(grad_position, "grad_position")))
-        matrices = matrices if len(matrices) > 1 else matrices[0]
+        first, *others = map(of_argument, as_ints(grad_position, "grad_position"))
+        matrices = (first, *others) if others else first
         return (matrices, result[1] if len(result) == 2 else result[1:]) if has_aux else matrices
 
     return jacobian
