@@ -12,7 +12,7 @@ from ..ir.errors import ArgumentError, ArgumentTypeError, MismatchError
 from ..ir.primitive import recorder
 from .context import GRAPH_MODE, settings
 from .control.calls import callee
-from .dtype import Type, float16, float32
+from .dtype import Type, bfloat16, float16, float32
 from .forward_hooks import Cast, Hook
 from .jit import Compiled
 from .origins import blaming, user_origin
@@ -225,8 +225,8 @@ class Cell(Versioned):
         return Hook(self, hook_fn, False, with_kwargs).add(prepend)
 
     def to_float(self, dst_type: Type) -> Self:
-        if dst_type not in (float16, float32):
-            raise ArgumentError(f"needs float16 or float32, but got {dst_type}.").at(user_origin("to_float"))
+        if dst_type not in (float16, bfloat16, float32):
+            raise ArgumentError(f"needs float16, bfloat16 or float32, but got {dst_type}.").at(user_origin("to_float"))
         for _, cell in self.cells_and_names():
             Cast.around(cell, dst_type)
         return self

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from ..ir.errors import ArgumentTypeError
+from ..ir.types import FLOATS
 from .control.calls import callee
 from .dtype import Type
 from .origins import user_origin
@@ -62,7 +63,7 @@ class Cast:
 
 
 def _is_float(leaf: Any) -> bool:
-    return isinstance(leaf, Tensor) and leaf.ir_type.dtype.kind == "f"
+    return isinstance(leaf, Tensor) and leaf.ir_type.dtype in FLOATS
 
 
 def _cast(tree: Any, dtype: Type) -> Any:

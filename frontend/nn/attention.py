@@ -4,6 +4,7 @@ import copy
 import math
 from typing import Any
 
+from ...ir.types import BOOL, FLOATS
 from ..cell import Cell
 from ..dtype import Type, bool_, float32
 from ..forward_hooks import followed
@@ -105,7 +106,7 @@ class MultiheadAttention(Layer):
         if pairs is not None:
             need_shape(pairs, (batch * heads,) * (pairs.ndim != 2) + (queries, keys - added), "an attn_mask")
             masks.append(pairs if pairs.ndim == 2 else pairs.reshape(batch, heads, *pairs.shape[1:]))
-        require(all(each.ir_type.dtype.kind in "bf" for each in masks), "masks of bools or floats")
+        require(all(each.ir_type.dtype in (BOOL, *FLOATS) for each in masks), "masks of bools or floats")
         return [shapes.pad(mask, (0, added)) if added else mask for mask in masks]
 
 

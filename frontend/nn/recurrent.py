@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 from ...ir.errors import ArgumentTypeError
+from ...ir.types import FLOATS
 from ..dtype import Type, float32
 from ..initializer import Uniform, initializer
 from ..ops import sampling, shapes
@@ -142,7 +143,7 @@ class _Sequence(_Recurrent):
         passes, ways, ends = len(self.w_ih_list), 1 + bool(self.bidirectional), list[State]()
         with blaming(type(self).__name__):
             need_shape(x, (None, None, self.input_size), "an input")
-            require(x.ir_type.dtype.kind == "f", f"an input of floats, but got {x.ir_type}")
+            require(x.ir_type.dtype in FLOATS, f"an input of floats, but got {x.ir_type}")
             x = shapes.swapaxes(x, 0, 1) if self.batch_first else x
             blank = (shapes.zeros((passes, x.shape[1], self.hidden_size), x.dtype),) * self.parts
             starts = self._state(blank if hx is None else hx, passes, x.shape[1])
