@@ -223,6 +223,12 @@ def test_a_step_that_overflows_only_lowers_the_loss_scale(mode):
     assert [[each.item() for each in row] for row in seen] == [[True, 4, 1], [False, 8, 0.5]]
 
 
+def test_a_value_and_its_gradients_take_one_run_of_the_network(mode):
+    net = nn.BatchNorm1d(5).set_train()
+    value, (of_gamma,) = call(nn.ForwardValueAndGrad(net, ms.ParameterTuple([net.gamma]), False, True, True), X, Y)
+    check((value, of_gamma, net.moving_mean), (standard(X, 0), (standard(X, 0) * Y).sum(0), X.mean(0) / 10))
+
+
 def test_forward_hooks_come_and_go(mode):
     net, x, seen = nn.SequentialCell(nn.ReLU()), Tensor([-1.0, 2.0]), []
     assert net(x).tolist() == [0, 2]

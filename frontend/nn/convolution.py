@@ -28,7 +28,7 @@ def weight_shape(inputs: int, outputs: int, groups: int, window: tuple[int, ...]
 class _Convolution(Layer):
     """MindSpore stores a one-dimensional kernel as a two-dimensional one of one row."""
 
-    rank: ClassVar[int]
+    dimensions: ClassVar[int]
     function: ClassVar[Any]
     transposed = False
 
@@ -48,20 +48,20 @@ class _Convolution(Layer):
 
     def __post_init__(self, weight_init: Any, bias_init: Any, dtype: Type) -> None:
         for name in ("kernel_size", "stride", "dilation"):
-            setattr(self, name, (1,) * (self.rank == 1) + per_axis(getattr(self, name), self.rank, name))
-        windows.explicit_padding(self.pad_mode, self.padding, self.rank)
+            setattr(self, name, (1,) * (self.dimensions == 1) + per_axis(getattr(self, name), self.dimensions, name))
+        windows.explicit_padding(self.pad_mode, self.padding, self.dimensions)
         shape = weight_shape(self.in_channels, self.out_channels, self.group, self.kernel_size, self.transposed)
         if is_channels_last(self.data_format):
             shape = shape[0], *self.kernel_size, shape[1]
-        if self.rank == 1 and isinstance(weight_init, Tensor) and weight_init.ndim == 3:
+        if self.dimensions == 1 and isinstance(weight_init, Tensor) and weight_init.ndim == 3:
             weight_init = weight_init.expand_dims(2)
         biases = self.out_channels * bool(self.has_bias)
         self.weight, self.bias = weight_and_bias(shape, weight_init, bias_init, biases, dtype)
 
     def construct(self, x: Tensor) -> Tensor:
         x, weight = channels_first(x, self.data_format), channels_first(self.weight, self.data_format)
-        weight = shapes.squeeze(weight, axis=2) if self.rank == 1 else weight
-        options = self.stride[-self.rank :], self.pad_mode, self.padding, self.dilation[-self.rank :], self.group
+        weight = shapes.squeeze(weight, axis=2) if self.dimensions == 1 else weight
+        options = self.stride[-self.dimensions :], self.pad_mode, self.padding, self.dilation[-self.dimensions :], self.group
         return in_format(self.function(x, weight, self.bias, *options, *self._more_options()), self.data_format)
 
     def _more_options(self) -> tuple[Any, ...]:
@@ -69,11 +69,11 @@ class _Convolution(Layer):
 
 
 class Conv1d(_Convolution):
-    rank, function = 1, windows.conv1d
+    dimensions, function = 1, windows.conv1d
 
 
 class Conv2d(_Convolution):
-    rank, function = 2, windows.conv2d
+    dimensions, function = 2, windows.conv2d
 
     @cached_property
     def conv2d(self) -> Primitive:
@@ -87,17 +87,17 @@ class Conv2d(_Convolution):
 
 
 class Conv3d(_Convolution):
-    rank, function = 3, windows.conv3d
+    dimensions, function = 3, windows.conv3d
 
 
 class Conv1dTranspose(_Convolution):
-    rank, function, transposed = 1, conv_transpose, True
+    dimensions, function, transposed = 1, conv_transpose, True
 
 
 class Conv2dTranspose(_Convolution):
     """Its `output_padding` adds zeros, as MindSpore's does, where that of `Conv3dTranspose` adds results."""
 
-    rank, function, transposed = 2, conv_transpose, True
+    dimensions, function, transposed = 2, conv_transpose, True
 
     in_channels: int
     out_channels: int
@@ -120,7 +120,7 @@ class Conv2dTranspose(_Convolution):
 
 
 class Conv3dTranspose(_Convolution):
-    rank, function, transposed = 3, conv_transpose, True
+    dimensions, function, transposed = 3, conv_transpose, True
 
     in_channels: int
     out_channels: int

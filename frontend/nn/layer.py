@@ -30,7 +30,8 @@ class Layer(Cell):
 
     _settings: ClassVar[tuple[str, ...]] = ()
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         if cls.__module__.startswith(__package__ or "") and (declared := _declared(cls)):
             cls.__init__, cls._settings = _constructor(declared), tuple(each.name for each in declared)
 

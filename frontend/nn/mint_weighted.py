@@ -73,7 +73,7 @@ class Embedding(Layer):
 
 
 class Conv1d(Layer):
-    rank, transposed = 1, False
+    dimensions, transposed = 1, False
     in_channels: int
     out_channels: int
     kernel_size: Any
@@ -87,30 +87,30 @@ class Conv1d(Layer):
 
     def __post_init__(self, bias: bool, dtype: Any) -> None:
         for name in ("kernel_size", "stride", "dilation"):
-            setattr(self, name, per_axis(getattr(self, name), self.rank, name))
+            setattr(self, name, per_axis(getattr(self, name), self.dimensions, name))
         one_of(self.padding_mode, ("zeros", "reflect", "replicate", "circular")[: 1 if self.transposed else 4], "mode")
         require(self.padding != "same" or max(self.stride) == 1, "a stride of 1 with padding='same'")
         shape = weight_shape(self.in_channels, self.out_channels, self.groups, self.kernel_size, self.transposed)
         self.weight, self.bias = basic.weight_and_bias(shape, None, None, self.out_channels * bias, dtype or float32)
 
     def construct(self, input: Tensor) -> Tensor:
-        return on_batch(self._convolve, input, self.rank)
+        return on_batch(self._convolve, input, self.dimensions)
 
     def _convolve(self, x: Tensor) -> Tensor:
         mode, widths = (self.padding, 0) if isinstance(self.padding, str) else ("pad", self.padding)
         if self.padding_mode != "zeros":
             pairs = windows.window_padding(x, mode, widths, self.kernel_size, self.stride, self.dilation)
             x, mode, widths = shapes.pad(x, sum(reversed(pairs), ()), self.padding_mode), "valid", 0
-        convolve = (windows.conv1d, windows.conv2d, windows.conv3d)[self.rank - 1]
+        convolve = (windows.conv1d, windows.conv2d, windows.conv3d)[self.dimensions - 1]
         return convolve(x, self.weight, self.bias, self.stride, mode, widths, self.dilation, self.groups)
 
 
 class Conv2d(Conv1d):
-    rank = 2
+    dimensions = 2
 
 
 class Conv3d(Conv1d):
-    rank = 3
+    dimensions = 3
 
 
 class ConvTranspose2d(Conv2d):

@@ -12,7 +12,7 @@ from ..ops.state import assign
 from ..parameter import Parameter, ParameterTuple
 from ..tensor import Tensor
 from ..transforms.gradients import GradOperation, jvp, value_and_grad, vjp
-from ..trees import leaves
+from ..trees import leaves, map_leaves
 from .basic import Identity
 from .layer import Layer
 from .optimizers import Optimizer
@@ -131,11 +131,17 @@ class ForwardValueAndGrad(Cell):
         sens_param: bool = False,
     ) -> None:
         super().__init__(auto_prefix=False)
-        self.network, self.weights, self.grad = network, weights, GradOperation(get_all, get_by_list, sens_param)
+        self.network, self.weights = network, weights
+        self.get_all, self.get_by_list, self.sens_param = get_all, get_by_list, sens_param
 
     def construct(self, *inputs: Any) -> tuple[Any, Any]:
-        value = self.network(*inputs[: len(inputs) - self.grad.sens_param])
-        return value, self.grad(self.network, self.weights)(*inputs)
+        """The gradients are those of `GradOperation` with the same options, but the network runs only once."""
+        weights = (self.weights or ()) if self.get_by_list else ()
+        value, pull_back = vjp(self.network, *inputs[: len(inputs) - self.sens_param], weights=weights)
+        of_inputs, of_weights = pull_back(inputs[-1] if self.sens_param else map_leaves(ones_like, value))
+        if self.get_by_list:
+            return value, (of_inputs, of_weights) if self.get_all else of_weights
+        return value, of_inputs if self.get_all else of_inputs[0]
 
 
 class WithGradCell(Cell):
