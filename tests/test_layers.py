@@ -12,9 +12,8 @@ from support import ROOT, assert_same, normal
 
 import cellc
 import mindspore as ms
-from cellc.frontend.nn import mint, mint_weighted
 from cellc.frontend.trees import leaves, map_leaves
-from mindspore import Tensor, nn, ops
+from mindspore import Tensor, mint, nn, ops
 from mindspore.common import initializer as init
 
 X, Y, IMAGE = normal(4, 5), normal(4, 5, seed=1), normal(2, 4, 6, 6)
@@ -59,13 +58,13 @@ CASES = [
     (nn.AvgPool2d(2, 2, data_format="NHWC"), [np.moveaxis(IMAGE, 1, 3)], np.moveaxis(BLOCKS.mean((3, 5)), 1, 3)),
     (nn.AvgPool3d(2, 2), [IMAGE], BLOCKS.reshape(2, 2, 2, 3, 2, 3, 2).mean((2, 4, 6))),
     (nn.LPPool2d(2, 2), [IMAGE], np.sqrt((BLOCKS**2).sum((3, 5)))),
-    (mint.MaxPool2d(2), [IMAGE], BLOCKS.max((3, 5))),
+    (mint.nn.MaxPool2d(2), [IMAGE], BLOCKS.max((3, 5))),
     (nn.Upsample((12, 6)), [IMAGE], IMAGE.repeat(2, 2)),
     (nn.CentralCrop(0.5), [IMAGE], IMAGE[..., 1:5, 1:5]),
     (nn.InstanceNorm2d(4), [IMAGE], standard(IMAGE, (2, 3))),
     (nn.BatchNorm3d(4).set_train(), [IMAGE[..., None]], standard(IMAGE, (0, 2, 3))[..., None]),
-    (mint_weighted.BatchNorm2d(4, track_running_stats=False), [IMAGE], standard(IMAGE, (0, 2, 3))),
-    (mint_weighted.LayerNorm((6, 6), bias=False), [IMAGE], standard(IMAGE, (2, 3))),
+    (mint.nn.BatchNorm2d(4, track_running_stats=False), [IMAGE], standard(IMAGE, (0, 2, 3))),
+    (mint.nn.LayerNorm((6, 6), bias=False), [IMAGE], standard(IMAGE, (2, 3))),
     (nn.TimeDistributed(ops.ReduceSum(True), 1), [IMAGE], IMAGE.sum((0, 2, 3), keepdims=True)),
     (nn.TimeDistributed(nn.Softmax(1), 2, 0), [IMAGE], special.softmax(IMAGE, 1)),
     (nn.Moments(1), [X], (X.mean(1), X.var(1))),
@@ -80,7 +79,7 @@ CASES = [
     (nn.MarginRankingLoss(0.5, None), [X, Y, SIGNS], np.maximum(0, 0.5 - SIGNS * (X - Y))),
     (nn.DiceLoss(1), [X, Y], 1 - 2 * (X * Y).sum() / ((X**2).sum() + (Y**2).sum() + 1)),
     (nn.FocalLoss(gamma=0), [X, np.int32([[2]] * 4)], -special.log_softmax(X, 1)[:, 2].mean()),
-    (mint.KLDivLoss("sum", True), [X, Y], (np.exp(Y) * (Y - X)).sum()),
+    (mint.nn.KLDivLoss("sum", True), [X, Y], (np.exp(Y) * (Y - X)).sum()),
     (nn.Vjp(nn.Tanh()), [X, Y], (np.tanh(X), Y / np.cosh(X) ** 2)),
 ]
 
@@ -101,7 +100,7 @@ def test_convolutions_with_the_channels_last_or_mirrored_edges():
     layer = nn.Conv2d(4, 1, 3, pad_mode="valid", data_format="NHWC")
     image = np.moveaxis(IMAGE, 1, 3)
     check(call(layer, image)[0], signal.correlate(image[0], layer.weight.asnumpy()[0], "valid"))
-    layer = mint_weighted.Conv2d(4, 1, 3, padding=(1, 0), bias=False, padding_mode="reflect")
+    layer = mint.nn.Conv2d(4, 1, 3, padding=(1, 0), bias=False, padding_mode="reflect")
     check(
         call(layer, IMAGE[0]),
         signal.correlate(padded([(1, 1), (0, 0)], "reflect")[0], layer.weight.asnumpy()[0], "valid"),
@@ -169,7 +168,7 @@ def test_a_transformer_layer_with_both_masks(mode):
             "q_proj_weight k_proj_weight v_proj_weight out_proj.weight",
         ),
         (nn.Dense(2, 2, ms.Parameter(ops.ones((2, 2))), activation="prelu"), "weight bias activation.w"),
-        (mint_weighted.BatchNorm1d(2), "weight bias running_mean running_var num_batches_tracked"),
+        (mint.nn.BatchNorm1d(2), "weight bias running_mean running_var num_batches_tracked"),
     ],
 )
 def test_parameter_names_survive_copying(layer, names):

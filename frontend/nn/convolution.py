@@ -61,7 +61,13 @@ class _Convolution(Layer):
     def construct(self, x: Tensor) -> Tensor:
         x, weight = channels_first(x, self.data_format), channels_first(self.weight, self.data_format)
         weight = shapes.squeeze(weight, axis=2) if self.dimensions == 1 else weight
-        options = self.stride[-self.dimensions :], self.pad_mode, self.padding, self.dilation[-self.dimensions :], self.group
+        options = (
+            self.stride[-self.dimensions :],
+            self.pad_mode,
+            self.padding,
+            self.dilation[-self.dimensions :],
+            self.group,
+        )
         return in_format(self.function(x, weight, self.bias, *options, *self._more_options()), self.data_format)
 
     def _more_options(self) -> tuple[Any, ...]:
