@@ -292,3 +292,20 @@ def test_suppression_follows_a_long_chain(mode):
     ranked, _, stays = ops.NMSWithMask(0.3)(Tensor(boxes[::-1]))
     assert_same(ranked, boxes)
     assert_same(stays, np.arange(11) % 2 == 0)
+
+
+def test_greedy_decoding():
+    scores = np.float32(np.eye(3)[[[0, 1], [0, 2], [2, 2], [0, 0]]])
+    found = ops.ctc_greedy_decoder(Tensor(scores), Tensor([4, 3]))
+    assert [each.tolist() for each in found] == [[[0, 0], [0, 1], [1, 0]], [0, 0, 1], [2, 2], [[-4], [-3]]]
+
+
+@pytest.mark.parametrize(
+    ("window", "padding", "extra"), [((4, 2), 0, 1), ((4, 6), 1, 0), ((2, 4), 2, 1), ((3, 4), 1, 1)]
+)
+def test_a_transposed_convolution_in_groups(window, padding, extra):
+    weights = normal(4, 3, *window)
+    whole = np.concatenate([transposed(IMAGE[0, n : n + 2], weights[n : n + 2], 2) for n in (0, 2)], 1)
+    whole = np.pad(np.float32(whole), ((0, 0), (0, 0), (0, extra), (0, extra)))
+    found = ops.conv_transpose2d(Tensor(IMAGE[:1]), Tensor(weights), None, 2, padding, extra, 2)
+    assert_same(found, whole[..., padding : -padding or None, padding : -padding or None], 1e-5, 1e-5)

@@ -1,13 +1,14 @@
 """What the operators of neural networks share."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ....ir import primitives as prims
 from ....ir.errors import ArgumentError, ShapeError
-from ....ir.types import computed_as
+from ....ir.types import I64, computed_as
 from ...jit import run_once
-from ...tensor import Tensor, apply, as_dtype
+from ...tensor import Tensor, apply, as_dtype, constant
 from ...transforms.linearizing import Linearized
 from ..products import per_channel
 from ..shapes import positions, reshape, transpose
@@ -40,6 +41,21 @@ def pulled_back(function: Callable[..., Any], gradient: Any, *inputs: Tensor) ->
         return tuple(linearized.pull_back(linearized.outputs, gradient)[0].values())
 
     return run_once(pull)
+
+
+def stored(x: Tensor) -> Tensor:
+    """Ends a kernel. Between the steps of an unrolled recurrence, it keeps their kernels alike, which compile once."""
+    return apply(prims.COPY, x)
+
+
+def in_turn(x: Tensor, way: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each position along the first axis, and what is there. The positions are data, so no kernel's source has one."""
+    zero = as_dtype(reshape(x, x.size)[:1] < -math.inf, I64).sum()  # unlike a constant, it is not folded
+    time = zero if way > 0 else zero + (len(x) - 1)
+    for _ in range(len(x)):
+        time = stored(time)
+        yield time, apply(prims.GATHER, x, time, axis=0)
+        time = time + way
 
 
 def is_channels_last(data_format: str) -> bool:

@@ -1,15 +1,19 @@
 """The classes of convolutions, and their transposes, which are their gradients for the input."""
 
+from collections.abc import Sequence
+from itertools import chain
+from operator import floordiv, mod, mul
 from typing import Any
 
 from ....ir.errors import ShapeError
+from ....ir.primitives.movement import Padding
 from ....ir.types import FLOATS, Shape
 from ...tensor import Tensor
 from ..arguments import as_ints, need_rank, only_default, per_axis, positive
 from ..calling import Matching
 from ..operator import Operator, Random, Sample, operator
-from ..shapes import padded, reshape, swapaxes, zeros
-from ..windows import convolve, explicit_padding
+from ..shapes import flip, padded, reshape, swapaxes, transpose, zeros
+from ..windows import convolve, explicit_padding, window_padding
 from .common import affine, channels_first, in_format, is_channels_last, pulled_back, require
 
 IMAGE, FILTERS, RESULT = Random(2, 4, 7, 8), Random(6, 4, 3, 3), Random(2, 6, 5, 6)
@@ -82,8 +86,31 @@ def depthwise_conv2d(
     return convolve(x, filters, None, stride, pad_mode, pad, dilation, x.shape[1])
 
 
+def _by_phases(x: Tensor, weight: Tensor, strides: Shape, groups: int, cuts: Padding, sizes: Sequence[int]) -> Tensor:
+    """For a window of whole strides. Each position within a stride has taps of its own, and is a channel at first.
+
+    The gradient of a convolution would put zeros between the pixels instead, and multiply those too.
+    """
+    (channels, filters, *window), rank = weight.shape, len(strides)
+    taps, axes = list(map(floordiv, window, strides)), range(3, 3 + 2 * rank, 2)
+    split = flip(reshape(weight, (groups, channels // groups, filters, *chain(*zip(taps, strides, strict=True)))), axes)
+    kernels = reshape(transpose(split, (0, 2, *(axis + 1 for axis in axes), 1, *axes)), (-1, channels // groups, *taps))
+    phases = convolve(x, kernels, None, 1, "pad", [n - 1 for n in taps], 1, groups)
+    lead, counts = (x.shape[0], groups * filters), phases.shape[2:]
+    order = chain(*((2 + rank + axis, 2 + axis) for axis in range(rank)))
+    whole = reshape(
+        transpose(reshape(phases, (*lead, *strides, *counts)), (0, 1, *order)), (*lead, *map(mul, counts, strides))
+    )
+    whole = padded(whole, [(0, 0), (0, 0), *((0, step) for step in strides)])  # for an output_padding
+    return whole[:, :, *(slice(before, before + size) for (before, _), size in zip(cuts, sizes, strict=True))]
+
+
 @operator(
-    "ConvTranspose!", Sample(RESULT, Random(6, 2, 3, 3), Random(4), 2, "pad", 1, 1, 2, 1), dtypes=FLOATS, wide=True
+    "ConvTranspose!",
+    Sample(RESULT, Random(6, 2, 4, 2), None, 2, "same"),
+    Sample(RESULT, Random(6, 2, 3, 3), Random(4), 2, "pad", 1, 1, 2, 1),
+    dtypes=FLOATS,
+    wide=True,
 )
 def conv_transpose(
     x: Tensor,
@@ -113,10 +140,14 @@ def conv_transpose(
         overhang.append((0, extra // step))  # results that the convolution of so large an input would have too
     if min(sizes) < 1:
         raise ShapeError(f"would give sizes of {tuple(sizes)} for {x.ir_type}: the padding is too wide.")
+    require(x.shape[1] % positive(groups, "group") == 0, f"channels that make {groups} groups, but got {x.ir_type}")
+    blank = zeros((x.shape[0], weight.shape[1] * groups, *sizes), x.dtype)
+    if max(dilations) == 1 and not any(map(mod, weight.shape[2:], strides)):
+        cuts = window_padding(blank, mode, padding, weight.shape[2:], strides, dilations)
+        return affine(_by_phases(x, weight, strides, groups, cuts, sizes), None, bias)
+    x = padded(x, overhang) if any(map(any, overhang)) else x
     (result,) = pulled_back(
-        lambda image: convolve(image, weight, None, strides, mode, padding, dilations, groups),
-        padded(x, overhang) if any(map(any, overhang)) else x,
-        zeros((x.shape[0], weight.shape[1] * positive(groups, "group"), *sizes), x.dtype),
+        lambda image: convolve(image, weight, None, strides, mode, padding, dilations, groups), x, blank
     )
     return affine(result, None, bias)
 

@@ -1,5 +1,6 @@
 """Connectionist temporal classification. The recursion over time is unrolled, and differentiated like any graph."""
 
+import functools
 import math
 from typing import Any
 
@@ -12,8 +13,9 @@ from ..arithmetic import equal, exp, log, maximum, not_equal, select
 from ..indexing import checked
 from ..losses import REDUCTIONS, reduced
 from ..operator import Random, Sample, operator
-from ..shapes import ones_like, padded, positions, reshape, stack, unstack, zeros
-from .common import from_rows, need_shape, pulled_back, require
+from ..selecting import true_positions
+from ..shapes import ones_like, padded, positions, reshape, stack, swapaxes, zeros
+from .common import from_rows, in_turn, need_shape, pulled_back, require, stored
 
 NEVER = -1e30  # stands for log(0), whose sums would have a gradient of NaN
 # float32 keeps finite differences away from the table, which holds -inf.
@@ -21,7 +23,7 @@ LABELS = Sample(Random(2, 2, 5, dtype=F32), Random(2, 1, dtype=I32, low=1), (2, 
 
 
 def _log_of_sum(*logs: Tensor) -> Tensor:
-    largest = without_gradient(stack(logs).amax(0))
+    largest = without_gradient(functools.reduce(maximum, logs))
     return largest + log(sum(exp(each - largest) for each in logs))
 
 
@@ -42,14 +44,15 @@ def _paths(logs: Tensor, labels: Tensor, steps: Tensor, lengths: Tensor, blank: 
     places = symbols + positions(batch, 0, 2) * classes
     emitted = maximum(apply(prims.GATHER, reshape(logs, (times, batch * classes)), places, axis=1), NEVER)
     alpha, history = select(equal(states, 0), zeros(symbols.shape, logs.dtype), NEVER), []
-    for time, emission in enumerate(unstack(emitted)):
+    for time, emission in in_turn(emitted):
         stays = alpha if merges else select(is_label, NEVER, alpha)
         arrived = _log_of_sum(stays, _shifted(alpha, 1, NEVER), select(skips, _shifted(alpha, 2, NEVER), NEVER))
-        is_running = time < steps[:, None]
-        alpha = select(is_running, select(is_used, maximum(arrived + emission, NEVER), NEVER), alpha)
-        history.append(select(is_running & (alpha > NEVER / 2), alpha, -math.inf))
+        alpha = select(time < steps[:, None], select(is_used, maximum(arrived + emission, NEVER), NEVER), alpha)
+        history.append(alpha := stored(alpha))
     total = _log_of_sum(from_rows(alpha, 2 * lengths), from_rows(_shifted(alpha, 1, NEVER), 2 * lengths))
-    return select(total <= NEVER / 2, math.inf, -total), stack(history, axis=1)
+    table = stack(history, axis=1)
+    is_reached = (table > NEVER / 2) & (positions(times, 1, 3) < steps[:, None, None])
+    return select(total <= NEVER / 2, math.inf, -total), select(is_reached, table, -math.inf)
 
 
 def _lengths(given: Any, batch: int, longest: int) -> Tensor:
@@ -138,3 +141,24 @@ def sparse_ctc_loss(
         return select(lengths > steps, 0, result) if ignore_longer_outputs_than_inputs else result
 
     return losses(x), pulled_back(losses, 1, x)[0]
+
+
+@operator("CTCGreedyDecoder ctc_greedy_decoder", Sample(Random(4, 2, 3), (4, 3)), dtypes=FLOATS)
+def ctc_greedy_decoder(inputs: Tensor, sequence_length: Any, *, merge_repeated: bool = True) -> tuple[Tensor, ...]:
+    """The best class of each step, without the blank, which is the last.
+
+    Returns the indices, the values and the shape of a sparse matrix of those, and minus the sum of the best scores.
+    """
+    need_rank(inputs, 3)
+    (times, batch, classes), scores = inputs.shape, swapaxes(inputs, 0, 1)
+    is_running = positions(times, 1, 2) < _lengths(sequence_length, batch, times)[:, None]
+    best = scores.argmax(2)
+    is_label = is_running & (best < classes - 1)
+    is_label = is_label & not_equal(best, _shifted(best, 1, -1)) if merge_repeated else is_label
+    counts, found = apply(prims.SCAN, as_dtype(is_label, I64), op="add", axis=1), true_positions(is_label)
+    places, labels = (apply(prims.GATHER, reshape(each, -1), found, axis=0) for each in (counts - 1, best))
+    shape, cost = (
+        stack([constant(batch, I64), counts.amax()]),
+        -select(is_running, scores.amax(2), 0).sum(1, None, True),
+    )
+    return stack([found // times, places], axis=1), labels, shape, cost

@@ -13,7 +13,7 @@ from ..operator import Random, Sample, operator
 from ..products import dense
 from ..sampling import dropout as dropped
 from ..shapes import concat, reshape, split, split_evenly, stack, unstack, zeros
-from .common import need_shape
+from .common import in_turn, need_shape, stored
 
 Weights = tuple[Tensor, Tensor, Tensor | None]  # for the input, for the state, and the bias
 
@@ -42,10 +42,10 @@ def _unpacked(w: Tensor, widths: list[int], hidden: int, directions: int, has_bi
 
 def _run(x: Tensor, h: Tensor, c: Tensor, weights: Weights, way: int) -> tuple[Tensor, Tensor, Tensor]:
     outputs = []
-    for from_input in unstack(dense(x, weights[0], weights[2]))[::way]:
+    for _, from_input in in_turn(dense(x, weights[0], weights[2]), way):
         admit, forget, new, emit = split_evenly(from_input + dense(h, weights[1]), axis=1, output_num=4)
-        c = sigmoid(forget) * c + sigmoid(admit) * tanh(new)
-        outputs.append(h := sigmoid(emit) * tanh(c))
+        c = stored(sigmoid(forget) * c + sigmoid(admit) * tanh(new))
+        outputs.append(h := stored(sigmoid(emit) * tanh(c)))
     return stack(outputs[::way]), h, c
 
 
