@@ -8,16 +8,16 @@ import numpy as np
 from ...ir import primitives as prims
 from ...ir.errors import ArgumentError
 from ...ir.primitives.movement import Padding
-from ...ir.types import BOOL, F64, FLOATS, I64, NUMBERS, Shape, extremes
+from ...ir.types import BOOL, FLOATS, I64, NUMBERS, Shape, extremes
 from ..tensor import Tensor, apply, constant
 from .arguments import as_ints, need_rank, one_of, per_axis, positive
 from .arithmetic import select
 from .calling import Matching
-from .neural.common import require
+from .neural.common import require, stored
 from .operator import Random, Sample, operator
 from .products import per_channel
 from .reductions import reduce_mean, reduce_sum
-from .shapes import padded, reshape
+from .shapes import ones, padded, reshape
 
 IMAGE = Random(2, 6, 9, 10)
 
@@ -122,20 +122,16 @@ def avg_pool(
     divisor: Any = None,
 ) -> Tensor:
     """The padding of `pad_mode="same"`, and any overhang, never count."""
-    geometry = window, strides, _ = window, per_axis(stride, len(window), "stride"), (1,) * len(window)
+    geometry = window, per_axis(stride, len(window), "stride"), (1,) * len(window)
     padding = window_padding(x, pad_mode, padding, *geometry)
     whole = rounded_up(x, padding, *geometry) if ceil_mode else padding
     sums = _pool("add", x, whole, 0, *geometry)
-    if divisor or not any(map(any, whole)):
+    counted = padding if count_include_pad and pad_mode.lower() == "pad" else ((0, 0),) * len(window)
+    if divisor or whole == counted:
         return sums / (divisor or math.prod(window))
-    counts = np.ones((), F64)
-    for size, count, (before, after), taps, step in zip(
-        x.shape[2:], sums.shape[2:], padding, window, strides, strict=True
-    ):
-        low, high = (-before, size + after) if count_include_pad and pad_mode.lower() == "pad" else (0, size)
-        starts = np.arange(count) * step - before
-        counts = np.multiply.outer(counts, np.minimum(starts + taps, high) - np.maximum(starts, low))
-    return sums / constant(counts, x.dtype.numpy)
+    cells = ones((1, 1, *(size + sum(pair) for size, pair in zip(x.shape[2:], counted, strict=True))), x.dtype)
+    rest = tuple((a - c, b - d) for (a, b), (c, d) in zip(whole, counted, strict=True))
+    return sums / stored(_pool("add", cells, rest, 0, *geometry))
 
 
 def adaptive_bins(x: Tensor, output_size: Any, rank: int) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -150,6 +146,9 @@ def adaptive_bins(x: Tensor, output_size: Any, rank: int) -> list[tuple[np.ndarr
 
 
 def adaptive_avg_pool(x: Tensor, output_size: Any, rank: int) -> Tensor:
+    if not isinstance(output_size, Tensor) and output_size in (1, (1,) * rank, [1] * rank):  # for any size of x
+        need_rank(x, rank + 1, rank + 2)
+        return reduce_mean(x, range(-rank, 0), keep_dims=True)
     bins, lead = adaptive_bins(x, output_size, rank), x.shape[:-rank]
     cuts = [(len(starts), size // len(starts)) for (starts, _), size in zip(bins, x.shape[-rank:], strict=True)]
     if tuple(map(math.prod, cuts)) == x.shape[-rank:]:
@@ -157,11 +156,10 @@ def adaptive_avg_pool(x: Tensor, output_size: Any, rank: int) -> Tensor:
     for axis, (starts, ends) in enumerate(bins, len(lead)):
         taps, later = starts[:, None] + np.arange(max(ends - starts)), (1,) * (x.ndim - axis - 1)
         inside = constant((taps < ends[:, None]).reshape(taps.shape + later), BOOL)
-        sums = reduce_sum(
-            select(inside, apply(prims.GATHER, x, constant(taps.clip(max=x.shape[axis] - 1), I64), axis=axis), 0),
-            axis + 1,
+        taken = apply(prims.GATHER, x, constant(taps.clip(max=x.shape[axis] - 1), I64), axis=axis)
+        x = reduce_sum(select(inside, taken, 0), axis + 1) / constant(
+            (ends - starts).reshape(-1, *later), x.dtype.numpy
         )
-        x = sums / constant((ends - starts).reshape(-1, *later), x.dtype.numpy)
     return x
 
 

@@ -8,7 +8,7 @@ from ....ir import primitives as prims
 from ....ir.errors import ArgumentError, ShapeError
 from ....ir.types import I64, computed_as
 from ...jit import run_once
-from ...tensor import Tensor, apply, as_dtype, constant
+from ...tensor import Tensor, apply, as_dtype
 from ...transforms.linearizing import Linearized
 from ..products import per_channel
 from ..shapes import positions, reshape, transpose
@@ -44,7 +44,7 @@ def pulled_back(function: Callable[..., Any], gradient: Any, *inputs: Tensor) ->
 
 
 def stored(x: Tensor) -> Tensor:
-    """Ends a kernel. Between the steps of an unrolled recurrence, it keeps their kernels alike, which compile once."""
+    """Ends a kernel. Between the steps of an unrolled recurrence, that keeps their kernels alike, to compile once."""
     return apply(prims.COPY, x)
 
 

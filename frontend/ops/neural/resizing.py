@@ -1,18 +1,17 @@
-"""Resizing. It goes one axis at a time, and the positions that it reads are known while tracing."""
+"""Resizing. It goes one axis at a time."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ....ir import primitives as prims
 from ....ir.primitives.movement import with_item
-from ....ir.types import F32, FLOATS, I64, NUMBERS, DType
-from ...tensor import Tensor, apply, constant
+from ....ir.types import F32, F64, FLOATS, I64, NUMBERS, DType
+from ...tensor import Tensor, apply, as_dtype
 from ..arguments import as_ints, need_rank, one_of, per_axis
+from ..arithmetic import clamp, floor
 from ..operator import Operator, Random, Sample, operator
-from ..shapes import broadcast_to, expand_dims, reshape
+from ..shapes import broadcast_to, expand_dims, positions, reshape
 from ..windows import adaptive_avg_pool
 from .common import require, widened
 
@@ -26,32 +25,30 @@ def cubic_weights(t: Any, a: float = -0.75) -> list[Any]:
     return [far[0], *near, far[1]]
 
 
-def _taken(x: Tensor, axis: int, places: np.ndarray) -> Tensor:
-    size = x.shape[axis]
-    places, factor = places.clip(0, size - 1), len(places) // size
-    if factor and np.array_equal(places, np.arange(size).repeat(factor)):  # index arithmetic, without a table
-        repeated = broadcast_to(expand_dims(x, axis + 1), with_item([-1] * (x.ndim + 1), axis + 1, factor))
-        return reshape(repeated, with_item(x.shape, axis, len(places)))
-    return apply(prims.GATHER, x, constant(places, I64), axis=axis)
+def _repeated(x: Tensor, axis: int, factor: int) -> Tensor:
+    """Index arithmetic, without a table."""
+    copies = broadcast_to(expand_dims(x, axis + 1), with_item([-1] * (x.ndim + 1), axis + 1, factor))
+    return reshape(copies, with_item(x.shape, axis, x.shape[axis] * factor))
 
 
-def _resized_axis(x: Tensor, axis: int, count: int, step: float, kernel: str, grid: str) -> Tensor:
-    numbers = np.arange(count) + 0.5 * (grid == "centres")
+def _resized_axis(x: Tensor, axis: int, count: int, step: Any, kernel: str, grid: str) -> Tensor:
+    size, half = x.shape[axis], 0.5 * (grid == "centres")
+    numbers = as_dtype(positions(count, 0, x.ndim - axis), F64) + half
+
+    def taken(places: Tensor) -> Tensor:
+        return apply(prims.GATHER, x, clamp(as_dtype(reshape(places, count), I64), 0, size - 1), axis=axis)
+
     if kernel == "nearest":  # in float32, as other frameworks: it decides the side that a boundary falls on
-        return _taken(x, axis, np.floor(numbers.astype(F32) * F32.type(step) + 0.5 * (grid == "corners")))
-    sources = numbers * step - 0.5 * (grid == "centres")
-    below, t = np.divmod(sources, 1)
+        return taken(as_dtype(numbers, F32) * step + 0.5 * (grid == "corners"))
+    below = floor(numbers * step - half)
+    t = numbers * step - half - below
+    places = [below + offset for offset in ((0, 1) if kernel == "linear" else (-1, 0, 1, 2))]
     weights = [1 - t, t] if kernel == "linear" else cubic_weights(t)
     if kernel == "cubic" and grid == "centres":  # as in TensorFlow: a softer kernel, on the pixels that there are
-        inside = [(below + offset >= 0) & (below + offset < x.shape[axis]) for offset in range(-1, 3)]
-        weights = np.multiply(cubic_weights(t, -0.5), inside)
-        weights /= weights.sum(0)
-    shape = (count,) + (1,) * (x.ndim - axis - 1)
-    terms = [
-        _taken(x, axis, below + offset) * constant(weight.reshape(shape), x.dtype.numpy)
-        for offset, weight in enumerate(weights, 1 - len(weights) // 2)
-    ]
-    return sum(terms[1:], terms[0])
+        weights = [w * ((place >= 0) & (place < size)) for w, place in zip(cubic_weights(t, -0.5), places, strict=True)]
+        weights = [weight / sum(weights) for weight in weights]
+    first, *rest = (taken(place) * as_dtype(w, x.dtype.numpy) for place, w in zip(places, weights, strict=True))
+    return sum(rest, first)
 
 
 def resize(x: Tensor, sizes: Sequence[int], kernel: str, grid: str, scales: Sequence[float] = ()) -> Tensor:
@@ -62,11 +59,16 @@ def resize(x: Tensor, sizes: Sequence[int], kernel: str, grid: str, scales: Sequ
     starts   the centres of their first pixels, while the scale is that of "centres"
     """
     need_rank(x, len(sizes) + 2)
-    require(min(x.shape[2:]) > 0 and min(sizes) > 0, f"positive sizes, but got {tuple(sizes)} for {x.ir_type}")
-    for axis, count in enumerate(sizes, 2):
+    require(all(size > 0 for size in (*x.shape[2:], *sizes)), f"positive sizes, but got {sizes} for {x.ir_type}")
+    for axis, count in reversed(list(enumerate(sizes, 2))):  # the last axis is the slow one, so do it while x is small
         size = x.shape[axis]
-        step = (size - 1) / max(count - 1, 1) if grid == "corners" else 1 / scales[axis - 2] if scales else size / count
-        x = x if count == size and step == 1 else _resized_axis(x, axis, count, step, kernel, grid)
+        scale = scales[axis - 2] if scales else count / size
+        if grid == "corners":
+            x = _resized_axis(x, axis, count, (size - 1) / (count - 1) if count > 1 else 0, kernel, grid)
+        elif isinstance(scale, int | float) and (scale == 1 or (kernel == "nearest" and scale % 1 == 0)):
+            x = _repeated(x, axis, int(scale))
+        else:
+            x = _resized_axis(x, axis, count, 1 / scale if scales else size / count, kernel, grid)
     return x
 
 
@@ -82,7 +84,8 @@ def _target(x: Tensor, size: Any, scale_factor: Any) -> tuple[Sequence[int], Seq
         return per_axis(size, x.ndim - 2, "size"), ()
     scales = scale_factor if isinstance(scale_factor, tuple | list) else (scale_factor,) * (x.ndim - 2)
     require(len(scales) == x.ndim - 2, f"a scale for each spatial axis of {x.ir_type}, but got {scale_factor}")
-    return [math.floor(size * scale) for size, scale in zip(x.shape[2:], scales, strict=True)], scales
+    pairs = zip(x.shape[2:], scales, strict=True)
+    return [math.floor(int(size) * scale) if scale % 1 else size * int(scale) for size, scale in pairs], scales
 
 
 _MODES = {"linear": ("linear", 3), "bilinear": ("linear", 4), "trilinear": ("linear", 5), "bicubic": ("cubic", 4)}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from ....ir.primitives.movement import padded_shape
 from ....ir.types import F32, FLOATS, I32, I64, NUMBERS
 from ...tensor import Tensor, apply, as_dtype, constant
 from ..arguments import as_ints, need_rank, one_of, only_default, per_axis, positive
-from ..arithmetic import addn, ceil, clamp, floor, floor_mod, maximum, mul, rint, select
+from ..arithmetic import add, ceil, clamp, floor, floor_mod, maximum, mul, rint, select
 from ..calling import Matching
 from ..indexing import checked
 from ..operator import Random, Sample, operator
@@ -40,7 +41,7 @@ def _linear(place: Tensor) -> Taps:
 def _cubic(place: Tensor) -> Taps:
     below = floor(place)
     weights = cubic_weights((place - below)[..., None])
-    return Taps([below + n for n in range(-1, 3)], lambda *pixels: addn(list(map(mul, pixels, weights))))
+    return Taps([below + n for n in range(-1, 3)], lambda *pixels: reduce(add, map(mul, pixels, weights)))
 
 
 def _sampled(images: Tensor, which: Tensor, axes: Sequence[Taps]) -> Tensor:
