@@ -56,6 +56,7 @@ class Convention:
         self.attributes = [each for each in parameters.values() if each.kind is each.KEYWORD_ONLY]
         self._operands = [each for each in parameters.values() if each.kind is each.POSITIONAL_OR_KEYWORD]
         self._variadic = len(self.attributes) + len(self._operands) < len(parameters)
+        self._needs_attributes = any(each.default is each.empty for each in self.attributes)
         self._names = {name: own for group in _SYNONYMS for own in group if own in parameters for name in group}
         self._names |= {name: name for name in parameters}
         numbered = list(enumerate(self._operands))
@@ -65,7 +66,7 @@ class Convention:
 
     def prepare(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         operands = list(args)
-        if keywords or len(args) != len(self._operands):
+        if keywords or len(args) != len(self._operands) or self._needs_attributes:
             operands, keywords = self._bind(args, keywords)
         for position, parameter in self._checked:
             _check(parameter, operands[position], operands[0])

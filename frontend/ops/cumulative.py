@@ -112,7 +112,7 @@ def diff(input: Tensor, n: Any = 1, axis: Any = -1, prepend: Any = None, append:
 def trapz(y: Tensor, x: Any = None, *, dx: float = 1.0, dim: int = -1) -> Tensor:
     """The area under y. `x` has the positions, along that axis alone or for all of y."""
     axis = as_axis(y, dim)
-    if x is not None and x.ndim == 1:
+    if isinstance(x, Tensor) and x.ndim == 1:
         x = reshape(x, with_item([1] * y.ndim, axis, x.size))
     before, after = _neighbours(as_float(y), axis)
     return reduce("add", (before + after) * (dx if x is None else diff(x, 1, axis - y.ndim)), axis, False) / 2

@@ -29,7 +29,7 @@ from .shapes import broadcast_to, expand_dims, flip, positions, zeros
 State = TypeVar("State")
 UNROLLED = 8  # steps. More become a loop, unless that would have to be differentiated or mapped
 
-_DOMINANT: Any = 4 * np.eye(3, dtype=int)
+_DOMINANT: Any = 4 * np.eye(3)
 SQUARE, SIDES = Random(2, 3, 3, low=_DOMINANT, high=_DOMINANT + 1), Random(2, 3, 2)
 PIVOTS = Random(2, 3, dtype=I32, low=1, high=4)
 
@@ -150,7 +150,7 @@ def lu_solve(b: Tensor, LU_data: Matching, LU_pivots: Tensor) -> Tensor:
     return _solved(b, LU_data, _from_one(LU_pivots, LU_data))
 
 
-@operator("LuUnpack lu_unpack", Sample(SQUARE, PIVOTS), dtypes=NUMBERS)
+@operator("LuUnpack lu_unpack", Sample(Random(2, 3, 4), PIVOTS), dtypes=NUMBERS)
 def lu_unpack(LU_data: Tensor, LU_pivots: Tensor, *, unpack_data: bool = True, unpack_pivots: bool = True) -> Any:
     """P, L and U, with None for those that are not asked for."""
     pivots, (rows, columns) = _from_one(LU_pivots, LU_data), matrix_sizes(LU_data)
@@ -223,7 +223,9 @@ def cholesky_inverse(input: Tensor, *, upper: bool = False) -> Tensor:
     return cholesky_solve(_identity_like(input), input, upper)
 
 
-@operator("MatrixPower matrix_power .matrix_power", Sample(SQUARE, n=3), dtypes=NUMBERS, wide=True)
+@operator(
+    "MatrixPower matrix_power .matrix_power", Sample(Random(2, 3, 3, low=0, high=2), n=3), dtypes=NUMBERS, wide=True
+)
 def matrix_power(input: Tensor, *, n: int) -> Tensor:
     identity = _identity_like(input)
     if as_int(n, "power") < 2:
