@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.types import F32
+from ...ir.types import F32, computed_as
 from ..ops.arithmetic import clamp, maximum, select, sign, square
 from ..ops.neural import sparse_updates, trust, updates
 from ..ops.state import assign
 from ..parameter import Parameter, ParameterTuple
-from ..tensor import Tensor
+from ..tensor import Tensor, converted
 from .optimizers import Adam, Optimizer
 
 __all__ = ["ASGD", "FTRL", "LARS", "AdaMax", "Adadelta", "AdamOffload", "Lamb", "LazyAdam", "ProximalAdagrad", "Rprop"]
@@ -167,7 +167,7 @@ class Rprop(Optimizer):
 
 
 def _sum_of_squares(x: Tensor) -> Tensor:
-    return square(x.float() if x.itemsize < 4 else x).sum()
+    return square(converted(x, computed_as(x.dtype.numpy))).sum()
 
 
 class Lamb(Optimizer):

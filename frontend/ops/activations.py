@@ -85,7 +85,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
 
 def _shifted(logits: Tensor, axis: Any) -> Tensor:
     """The shift keeps exp finite, and cancels in the result, so it needs no gradient."""
-    shift = reduce("maximum", logits, axis, keep_dims=True) if logits.size else logits
+    shift = reduce("maximum", logits, axis, keep_dims=True) if logits.ir_type.size else logits
     return logits - with_gradient_of(shift, lambda: zeros_like(shift))
 
 

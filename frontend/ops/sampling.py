@@ -4,13 +4,16 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
+
 from ...ir.errors import ArgumentError
+from ...ir.primitives import CHECK_INDEX
 from ...ir.primitives.checks import broadcast_dims
 from ...ir.types import F32, F64, FLOATS, I32, I64, U32, U64, DType, Shape, TensorType, computed_as
 from ..control.staging import repeat
 from ..dtype import TYPES, to_numpy
 from ..streams import stream
-from ..tensor import Tensor, as_dtype, constant
+from ..tensor import Tensor, apply, as_dtype, constant
 from .arguments import as_int, as_ints, unpacked
 from .arithmetic import as_float, cos, exp, floor, log, real_div, select, sin, sqrt
 from .calling import promote_all
@@ -43,7 +46,7 @@ def _fractions(shape: Any, seed: Any, dtype: DType) -> Tensor:
     """From 0 up to but not 1, in even steps that the dtype holds exactly."""
     if dtype not in FLOATS:
         raise ArgumentError(f"draws floats, but got the dtype {TYPES[dtype]}.")
-    bits = {2: 11, 4: 24, 8: 32}[dtype.itemsize]
+    bits = min(ml_dtypes.finfo(dtype).nmant + 1, 32)
     words = _words(shape, seed)
     fractions = as_dtype(real_div(words, 1 << 32 - bits) if bits < 32 else words, computed_as(dtype)) * 2.0**-bits
     return (
@@ -97,8 +100,11 @@ def uniform(shape: Any, minval: Any, maxval: Any, seed: Any = None, dtype: Any =
     low, high = promote_all([minval, maxval])
     shape = _with(shape, low, high)
     if _float(dtype) not in FLOATS:
-        steps = floor(_fractions(shape, seed, F64) * (as_dtype(high, I64) - low))
-        return as_dtype(as_dtype(steps, I64) + low, _float(dtype))
+        if not isinstance(minval, Tensor) and not isinstance(maxval, Tensor):
+            return randint(minval, maxval, shape, seed, dtype=dtype)
+        count = as_dtype(high, I64) - as_dtype(low, I64)
+        steps = as_dtype(floor(_fractions(shape, seed, F64) * count), I64)
+        return as_dtype(apply(CHECK_INDEX, steps, count, from_end=False) + low, _float(dtype))  # an empty range raises
     return as_dtype(rand(shape, dtype=dtype, seed=seed) * (high - low) + low, _float(dtype))
 
 

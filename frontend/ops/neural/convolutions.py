@@ -10,7 +10,7 @@ from ....ir.primitives.movement import Padding
 from ....ir.types import FLOATS, Shape
 from ...tensor import Tensor
 from ..arguments import as_ints, need_rank, only_default, per_axis, positive
-from ..calling import Matching
+from ..calling import Matching, Positive
 from ..operator import Operator, Random, Sample, operator
 from ..shapes import flip, padded, reshape, swapaxes, transpose, zeros
 from ..windows import convolve, explicit_padding, window_padding
@@ -34,7 +34,7 @@ def _define_class(rank: int, layout: str, *samples: Sample) -> Operator:
         weight: Matching,
         bias: Any = None,
         *,
-        out_channel: int,
+        out_channel: Positive,
         kernel_size: Any,
         mode: int = 1,
         pad_mode: str = "valid",
@@ -191,7 +191,7 @@ def conv3d_transpose_class(
     bias: Any = None,
     *,
     in_channel: int,
-    out_channel: int,
+    out_channel: Positive,
     kernel_size: Any,
     mode: int = 1,
     pad_mode: str = "valid",
@@ -216,7 +216,7 @@ def _define_gradient(spellings: str, forward: Operator, layout: str, for_weight:
         other: Matching,
         shape: Any,
         *,
-        out_channel: int,
+        out_channel: Positive,
         kernel_size: Any,
         pad_mode: str = "valid",
         pad: Any = 0,

@@ -28,7 +28,7 @@ def _define(name: str, forward: Operator, rule: Callable[..., Any], sample: Samp
         for each in list(inspect.signature(rule).parameters.values())[1:]
     ]
     vars(body)["__signature__"] = inspect.Signature([*operands, *forward.convention.attributes])
-    body.__doc__ = f"The gradient of {forward.name}."
+    body.__doc__ = f"The gradient of {forward.name}. An operand that is one of its results has no effect."
     operator(name, sample, dtypes=forward.dtypes, wide=True)(body)
 
 

@@ -42,7 +42,7 @@ def _quantized(x: Tensor, low: Tensor, high: Tensor, bits: int, symmetric: bool,
     return with_gradient_of(result, lambda: select((x >= low) & (x <= high), x, 0))
 
 
-def _define_fake_quantization(kind: str, default_axis: int | None, channels: int) -> None:
+def _define_fake_quantization(kind: str, default_axis: int | None, gradient_axis: int | None, channels: int) -> None:
     bounds = Random(channels, dtype=F32, high=-1), Random(channels, dtype=F32, low=1)
 
     @operator(f"FakeQuantPer{kind}", Sample(ROUNDED, *bounds), dtypes=FLOATS, wide=True)
@@ -77,7 +77,7 @@ def _define_fake_quantization(kind: str, default_axis: int | None, channels: int
         quant_delay: int = 0,
         symmetric: bool = False,
         narrow_range: bool = False,
-        channel_axis: Any = default_axis and 0,
+        channel_axis: Any = gradient_axis,
     ) -> Tensor:
         """Unlike the forward operator, it takes the first axis for the channels by default."""
         options = num_bits, False, 0, quant_delay, symmetric, narrow_range, True, channel_axis
@@ -100,8 +100,8 @@ def _define_fake_quantization(kind: str, default_axis: int | None, channels: int
         return minimum(min * decay + low * (1 - decay), 0), maximum(max * decay + high * (1 - decay), 0)
 
 
-_define_fake_quantization("Layer", None, 1)
-_define_fake_quantization("Channel", 1, 3)
+_define_fake_quantization("Layer", None, None, 1)
+_define_fake_quantization("Channel", 1, 0, 3)
 
 
 @operator("CorrectionMul", Sample(X, CHANNELS, CHANNELS, channel_axis=1), dtypes=FLOATS, wide=True)

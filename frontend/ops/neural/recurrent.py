@@ -8,7 +8,7 @@ from ...tensor import Tensor
 from ..activations import sigmoid
 from ..arguments import only_default
 from ..arithmetic import tanh
-from ..calling import Matching
+from ..calling import Matching, Positive
 from ..operator import Random, Sample, operator
 from ..products import dense
 from ..sampling import dropout as dropped
@@ -64,9 +64,9 @@ def lstm(
     c: Matching,
     w: Matching,
     *,
-    input_size: int,
-    hidden_size: int,
-    num_layers: int,
+    input_size: Positive,
+    hidden_size: Positive,
+    num_layers: Positive,
     has_bias: bool,
     bidirectional: bool,
     dropout: float = 0.0,

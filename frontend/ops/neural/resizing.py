@@ -13,7 +13,7 @@ from ..arithmetic import clamp, floor
 from ..operator import Operator, Random, Sample, operator
 from ..shapes import broadcast_to, expand_dims, positions, reshape
 from ..windows import adaptive_avg_pool
-from .common import require, widened
+from .common import require, stored, widened
 
 IMAGE, VOLUME = Random(2, 3, 4, 5), Random(1, 2, 2, 3, 4)
 
@@ -48,7 +48,7 @@ def _resized_axis(x: Tensor, axis: int, count: int, step: Any, kernel: str, grid
         weights = [w * ((place >= 0) & (place < size)) for w, place in zip(cubic_weights(t, -0.5), places, strict=True)]
         weights = [weight / sum(weights) for weight in weights]
     first, *rest = (taken(place) * as_dtype(w, x.dtype.numpy) for place, w in zip(places, weights, strict=True))
-    return sum(rest, first)
+    return stored(sum(rest, first)) if axis > 2 else sum(rest, first)
 
 
 def resize(x: Tensor, sizes: Sequence[int], kernel: str, grid: str, scales: Sequence[float] = ()) -> Tensor:

@@ -12,6 +12,7 @@ from ...tensor import Tensor, apply, as_dtype, constant, with_gradient_of
 from ..activations import softmax
 from ..arguments import as_axis, as_int, as_ints, need_rank, per_axis, positive
 from ..arithmetic import equal, expm1, floor, log, log1p, select
+from ..calling import Positive
 from ..indexing import checked
 from ..operator import Operator, operator
 from ..reductions import reduce_any, reduce_sum
@@ -137,9 +138,9 @@ def randperm(n: Any, *, seed: int = 0, offset: int = 0, dtype: Any = int64) -> T
 
 
 @operator("Randperm")
-def padded_permutation(n: Tensor, *, max_length: int = 1, pad: int = -1, dtype: Any = int32) -> Tensor:
+def padded_permutation(n: Tensor, *, max_length: Positive = 1, pad: int = -1, dtype: Any = int32) -> Tensor:
     """A permutation of n numbers, and then `pad` up to the length."""
-    is_used = positions(positive(max_length, "max_length"), 0, 1) < checked(reshape(n, ()), max_length + 1, False)
+    is_used = positions(max_length, 0, 1) < checked(reshape(n, ()), max_length + 1, False)
     return as_dtype(select(is_used, _race(is_used, None), pad), to_numpy(dtype))
 
 
@@ -174,15 +175,15 @@ def uniform_candidate_sampler(
     true_classes: Tensor,
     *,
     num_true: int,
-    num_sampled: int,
+    num_sampled: Positive,
     unique: bool,
-    range_max: int,
+    range_max: Positive,
     seed: int = 0,
     remove_accidental_hits: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The candidates, and how often each true class and each candidate is expected among them."""
     need_shape(true_classes, (None, num_true), "true_classes")
-    classes = positions(positive(range_max, "range_max"), 0, 1)
+    classes = positions(range_max, 0, 1)
     allowed = ~reduce_any(classes == reshape(true_classes, (-1, 1)), 0) if remove_accidental_hits else classes >= 0
     candidates = multinomial(as_dtype(allowed, F32), num_sampled, not unique, seed or None)
     expected = constant(num_sampled / range_max, F32)
@@ -196,9 +197,9 @@ def log_uniform_candidate_sampler(
     true_classes: Tensor,
     *,
     num_true: int = 1,
-    num_sampled: int = 5,
+    num_sampled: Positive = 5,
     unique: bool = True,
-    range_max: int = 5,
+    range_max: Positive = 5,
     seed: int = 0,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """As the uniform one, by Zipf's law. For unique candidates, the counts are those of `num_sampled` tries."""
@@ -210,9 +211,7 @@ def log_uniform_candidate_sampler(
     def expected(classes: Tensor) -> Tensor:
         return -expm1(log1p(-chance(classes)) * num_sampled) if unique else chance(classes) * num_sampled
 
-    candidates = multinomial(
-        chance(positions(positive(range_max, "range_max"), 0, 1)), num_sampled, not unique, seed or None
-    )
+    candidates = multinomial(chance(positions(range_max, 0, 1)), num_sampled, not unique, seed or None)
     return as_dtype(candidates, I64), expected(true_classes), expected(candidates)
 
 

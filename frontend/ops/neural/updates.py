@@ -7,12 +7,13 @@ from typing import Annotated, Any, TypeAlias
 
 from ....ir.errors import ArgumentTypeError
 from ....ir.types import FLOATS, I32, computed_as
+from ...parameter import Parameter
 from ...tensor import Tensor, as_dtype, constant
 from ..arithmetic import exp, maximum, select, sign, sqrt, square
 from ..operator import Operator, Random, Sample, operator
 from ..shapes import reshape
 from ..state import assign
-from .common import need_shape
+from .common import need_shape, require
 
 State: TypeAlias = Annotated[Tensor, "what a rule updates"]
 Setting: TypeAlias = Annotated[Tensor, "one number, or a Tensor of one"]
@@ -23,7 +24,7 @@ def update(name: str, returns: int | None = None, **attrs: Any) -> Callable[[Cal
     """An operator from a rule that gives the new value of each `State`. Parameters take them on.
 
     The rule gets every operand in the dtype of the computation. The operator returns the new states, or just the one
-    numbered `returns`. `attrs` are for its sample.
+    numbered `returns`. `attrs` are for its sample. A sparse gradient is two operands, named `rows` and `indices`.
     """
 
     def define(rule: Callable[..., States]) -> Operator:
@@ -57,10 +58,12 @@ def _prepared(arg: Any, operand: inspect.Parameter, first: Tensor) -> Any:
     if operand.name == "indices":
         return arg
     if is_setting:
+        require(arg.size == 1, f"one number as {operand.name!r}, but got {arg.ir_type}")
         return reshape(as_dtype(arg, dtype), ())
     if operand.name != "rows":
         need_shape(arg, first.shape, repr(operand.name))
-    return as_dtype(arg, dtype).snapshot()
+    # A copy of a Parameter, so that one rule can call another's operator without assigning to it.
+    return as_dtype(arg.snapshot() if isinstance(arg, Parameter) else arg, dtype)
 
 
 def _average(old: Tensor, new: Tensor, decay: Any) -> Tensor:

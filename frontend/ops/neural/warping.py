@@ -14,7 +14,7 @@ from ....ir.types import F32, FLOATS, I32, I64, NUMBERS
 from ...tensor import Tensor, apply, as_dtype, constant
 from ..arguments import as_ints, need_rank, one_of, only_default, per_axis, positive
 from ..arithmetic import add, ceil, clamp, floor, floor_mod, maximum, mul, rint, select
-from ..calling import Matching
+from ..calling import Matching, Positive
 from ..indexing import checked
 from ..operator import Random, Sample, operator
 from ..reductions import reduce_sum
@@ -160,8 +160,8 @@ def roi_align(
     features: Tensor,
     rois: Tensor,
     *,
-    pooled_height: int,
-    pooled_width: int,
+    pooled_height: Positive,
+    pooled_width: Positive,
     spatial_scale: float,
     sample_num: int = 2,
     roi_end_mode: int = 1,
@@ -173,12 +173,13 @@ def roi_align(
     # The axes are regions, rows of bins, columns of bins, rows of samples and columns of samples.
     which, *corners = unstack(reshape(as_dtype(rois, features.dtype.numpy), (*rois.shape, 1, 1, 1, 1)), axis=1)
     axes, shares = [], []
-    for axis, bins in enumerate(per_axis((pooled_height, pooled_width), 2, "pooled size")):
+    for axis, bins in enumerate((pooled_height, pooled_width)):
         start, size = corners[1 - axis] * spatial_scale, features.shape[axis + 2]
         extent = (corners[3 - axis] + roi_end_mode) * spatial_scale - start
         step = (extent if roi_end_mode else maximum(extent, 1)) / bins
         count = sample_num if sample_num > 0 else ceil(step)
-        numbers = positions(max(int(count.max()), 1) if isinstance(count, Tensor) else count, axis + 3, 5)
+        most = max(int(count.max()), 1) if isinstance(count, Tensor) and count.size else max(sample_num, 1)
+        numbers = positions(most, axis + 3, 5)
         place = start + (positions(bins, axis + 1, 5) + (numbers + 0.5) / maximum(count, 1)) * step
         counts = (numbers < count) & (place >= -1) & (place <= size)
         shares.append(as_dtype(counts, step.dtype.numpy) / maximum(count, 1))
