@@ -6,13 +6,17 @@
 import numpy as np
 from llvmlite import ir
 
-from ..ir.types import BOOL, F16, F32, I32, I64, U16, U32, U64, DType
+from ..ir.types import BF16, BOOL, F16, F32, I32, I64, U16, U32, U64, DType
 from .lanes import Lanes, builder, select, vector_type
 
 
 def convert(x: Lanes, dtype: DType) -> Lanes:
     if x.dtype == dtype:
         return x
+    if x.dtype == BF16:
+        return convert((convert(x.view(U16), U32) << 16).view(F32), dtype)
+    if dtype == BF16:
+        return _to_bfloat(convert(x, F32))
     if x.dtype == F16:
         return convert(_from_half(x), dtype)
     if dtype == F16:
@@ -40,6 +44,12 @@ def _to_integer(x: Lanes, dtype: DType) -> Lanes:
     lowest = float(np.iinfo(through).min)
     result = convert(select(abs(x) < -lowest, x, lowest).apply("fptosi", through), dtype)
     return select((x >= 2.0**63) & (x < 2.0**64), x.apply("fptoui", U64), result) if dtype == U64 else result
+
+
+def _to_bfloat(x: Lanes) -> Lanes:
+    bits = x.view(U32)
+    rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16  # ties go to even
+    return convert(select(x.is_nan(), (bits >> 16) | 0x40, rounded), U16).view(BF16)
 
 
 def _from_half(x: Lanes) -> Lanes:

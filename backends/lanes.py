@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from llvmlite import ir
 
-from ..ir.types import BOOL, F16, F32, F64, DType
+from ..ir.types import BOOL, F32, F64, FLOATS, HALVES, DType
 
 building: ContextVar[ir.IRBuilder] = ContextVar("building")
 INT32, INT64 = ir.IntType(32), ir.IntType(64)
@@ -22,7 +22,7 @@ def builder() -> Any:
 
 
 def element_type(dtype: DType) -> Any:
-    """float16 is carried as its bits."""
+    """float16 and bfloat16 are carried as their bits."""
     if dtype in (F32, F64):
         return ir.FloatType() if dtype == F32 else ir.DoubleType()
     return ir.IntType(1 if dtype == BOOL else dtype.itemsize * 8)
@@ -70,8 +70,8 @@ class Lanes:
 
     @staticmethod
     def constant(number: float, dtype: DType) -> Lanes:
-        element = float(dtype.type(number)) if dtype.kind == "f" else int(number)
-        element = int(np.float16(element).view(np.uint16)) if dtype == F16 else element
+        element = float(dtype.type(number)) if dtype in FLOATS else int(number)
+        element = int(np.array(element, dtype).view(np.uint16)) if dtype in HALVES else element
         return Lanes(vector_type(dtype, 1)([element]), dtype)
 
     @staticmethod

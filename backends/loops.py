@@ -5,16 +5,18 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 from ..ir import scalar
 from ..ir.errors import IRError
 from ..ir.graph import INPUT, Graph, Node, Value
 from ..ir.index import At, Index, Var, covers, flatten, index_of, invert, listed_vars, span, split_vars, unflatten
-from ..ir.primitives import CONV, SCAN, SCATTER
+from ..ir.primitives import AS_REAL, CONV, SCAN, SCATTER
 from ..ir.primitives.indexing import scatter_positions
 from ..ir.primitives.movement import with_item
 from ..ir.scalar import Operand, Scalar, substitute, walk
 from ..ir.sizes import typical
+from ..ir.types import COMPLEX
 from ..passes.layout import memory_order
 
 
@@ -66,7 +68,11 @@ def lower(kernel: Node) -> list[Nest]:
         return _scatter_nests(body, root.node, at)
     if root.node.prim is SCAN:
         return [_scan_nest(body, root.node, at)]
-    stores = [body.store(0, at, body.element(root, at))]
+    element = body.element(root, at)
+    parts = (
+        [((*at, Index(n)), part) for n, part in enumerate(element.args)] if element.op == "pair" else [(at, element)]
+    )
+    stores = [body.store(0, *part) for part in parts]
     for position, output in enumerate(body.graph.outputs[1:], 1):
         where = next((where for where in body.computed[output] if covers(where, output.shape)), None)
         if where is None:
@@ -93,13 +99,16 @@ class _Body:
 
     def __init__(self, kernel: Node) -> None:
         self.graph: Graph = kernel.attrs["body"]
-        self.buffers = (*kernel.operands, *kernel.results)
+        values = (*kernel.operands, *kernel.results)
+        self.buffers: list[Any] = [AS_REAL.infer(each.type) if each.dtype in COMPLEX else each.type for each in values]
+        self.orders = [
+            (*memory_order(each), each.type.rank)[: type.rank] for each, type in zip(values, self.buffers, strict=True)
+        ]
         self.numbers = {value: number for number, value in enumerate(self.graph.inputs)}
         self.computed: dict[Value, dict[At, Scalar]] = defaultdict(dict)
 
     def offset(self, number: int, at: At) -> Index:
-        buffer = self.buffers[number]
-        order = memory_order(buffer)
+        buffer, order = self.buffers[number], self.orders[number]
         return flatten([at[axis] for axis in order], [buffer.shape[axis] for axis in order])
 
     def load(self, number: int, at: At) -> Scalar:
@@ -126,8 +135,8 @@ class _Body:
 
     def _apply_rule(self, value: Value, at: At) -> Scalar:
         node = value.node
-        if node.prim is INPUT:
-            return self.load(self.numbers[value], at)
+        if node.prim in (INPUT, AS_REAL):
+            return self.load(self.numbers[value if node.prim is INPUT else node.operands[0]], at)
         if node.prim.element is None:
             raise IRError(f"A fused node cannot compute a {node.prim} on the way to its result.")
         operands = [Operand(each.dtype, each.shape, partial(self._known, each)) for each in node.operands]

@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 from ..ir.errors import UnsupportedError
 from ..ir.graph import Graph, Value
 from ..ir.printer import input_names
-from ..ir.types import BOOL, I64, TensorType
+from ..ir.types import BOOL, FLOATS, I64, TensorType
 from ..passes.portable import make_portable
 from ..passes.scatters import make_scatters_atomic
 from .files import replacing
@@ -108,7 +108,7 @@ def _logic(name: str) -> Callable[..., str]:
 _RULES: dict[str, Callable[..., str]] = {
     "const": lambda op, value: op.name(value),
     "rem": lambda op, a, b: (
-        op("Mod", a, b, fmod=1) if a.dtype.kind == "f" else op("Sub", a, op("Mul", op("Div", a, b), b))
+        op("Mod", a, b, fmod=1) if a.dtype in FLOATS else op("Sub", a, op("Mul", op("Div", a, b), b))
     ),
     "not_equal": lambda op, a, b: op("Not", op("Equal", a, b)),
     "cast": lambda op, x, dtype: op("Cast", x, to=helper.np_dtype_to_tensor_dtype(dtype)),

@@ -7,13 +7,14 @@ from ..ir.graph import Value
 from ..ir.index import trips
 from ..ir.scalar import walk
 from ..ir.sizes import minimum
+from ..ir.types import FLOATS
 from .loops import Nest
 
 
 def flops(nest: Nest) -> int:
     """Each operation on floats counts one, `exp` and the like included."""
     free = ("const", "load", "store", "cast", "select")
-    counted = [each for each in walk(nest.stores) if each.dtype.kind == "f" and each.op not in free]
+    counted = [each for each in walk(nest.stores) if each.dtype in FLOATS and each.op not in free]
     return sum(trips(each.vars.union(each.over)) for each in counted)
 
 

@@ -14,7 +14,7 @@ from ..backends.files import write_atomically
 from ..backends.program import Program
 from ..backends.steps import Kernel
 from ..ir.sizes import resolved, symbols_in
-from ..ir.types import TensorType, sizes_given
+from ..ir.types import BITS, TensorType, sizes_given
 from .arrays import read_array
 from .explain import mention
 from .main import UsageError
@@ -55,7 +55,7 @@ def main(options: Namespace) -> None:
 def _example(type: TensorType) -> np.ndarray:
     """Integers are zeros, which any axis takes as an index."""
     type = resolved(type, dict.fromkeys(symbols_in(type), EXAMPLE_SIZE))
-    values = np.random.default_rng(0).uniform(0.5, 1.5, type.shape) if type.dtype.kind == "f" else np.zeros(type.shape)
+    values = np.random.default_rng(0).uniform(0.5, 1.5, type.shape) if type.dtype not in BITS else np.zeros(type.shape)
     return np.asarray(values, type.dtype)
 
 

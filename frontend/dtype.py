@@ -3,12 +3,11 @@
 import builtins
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ..ir import types
 from ..ir.errors import ArgumentTypeError
-from ..ir.types import BOOL, F32, I64, U16, U32, U64, DType
+from ..ir.types import BF16, BOOL, C64, COMPLEX, F16, F32, I64, U16, U32, U64, DType, computed_as
 
 
 class Type:
@@ -27,17 +26,17 @@ class Type:
         return pytype_to_dtype, (self.numpy.name,)
 
 
-BF16 = np.dtype(ml_dtypes.bfloat16)  # files have it. A Tensor can hold it and be cast, and nothing else
-TYPES = {dtype: Type(dtype) for dtype in (*types.ALL, BF16)}
-bool_, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, float32, float64, bfloat16 = TYPES.values()
+TYPES = {dtype: Type(dtype) for dtype in types.STORED}
+bool_, int8, int16, int32, int64, uint8, uint16, uint32, uint64 = (TYPES[dtype] for dtype in types.BITS)
+float16, float32, float64, bfloat16, complex64, complex128 = (TYPES[dtype] for dtype in types.FLOATS + types.COMPLEX)
 byte, short, intc, intp, ubyte, ushort, uintc, uintp = int8, int16, int32, int64, uint8, uint16, uint32, uint64
-half, single, double, long = float16, float32, float64, int64
+half, single, double, long, cfloat, cdouble = float16, float32, float64, int64, complex64, complex128
 
 __all__ = [name for name, value in list(globals().items()) if isinstance(value, Type)]  # pyright: ignore
 __all__ += ["Type", "dtype_to_nptype", "pytype_to_dtype"]
 
-_PYTHON = {builtins.bool: BOOL, builtins.int: I64, builtins.float: F32}
-_KINDS = {"b": 0, "i": 1, "u": 1, "f": 2, BF16.kind: 2}
+_PYTHON = {builtins.bool: BOOL, builtins.int: I64, builtins.float: F32, builtins.complex: C64}
+_KINDS = {"b": 0, "i": 1, "u": 1, "f": 2, BF16.kind: 2, "c": 3}
 
 
 def dtype_to_nptype(type_: Type) -> type:
@@ -59,20 +58,24 @@ def of_scalar(number: float) -> DType:
 
 
 def promote(a: DType, b: DType) -> DType:
-    """Of two tensors: bool < integer < float, then the wider."""
+    """Of two tensors: bool < integer < float < complex, then the wider."""
     if a == b:
         return a
-    if BOOL not in (a, b) and {a, b} & {U16, U32, U64, BF16}:
+    if BOOL not in (a, b) and {a, b} & {U16, U32, U64}:
         raise ArgumentTypeError(f"cannot combine {TYPES[a]} with {TYPES[b]}.", "Cast one of them.")
-    if _KINDS[a.kind] == _KINDS[b.kind]:
-        return np.promote_types(a, b)
+    if {a, b} == {F16, BF16}:
+        return F32
+    if _KINDS[a.kind] == _KINDS[b.kind] or min(_KINDS[a.kind], _KINDS[b.kind]) >= _KINDS["f"]:
+        return np.promote_types(computed_as(a), computed_as(b)) if BF16 in (a, b) else np.promote_types(a, b)
     return a if _KINDS[a.kind] > _KINDS[b.kind] else b
 
 
 def promote_with_scalar(dtype: DType, number: float) -> DType:
     """A Python number follows the tensor, unless it is of a higher kind."""
     own = of_scalar(number)
-    return own if _KINDS[own.kind] > _KINDS[dtype.kind] else dtype
+    if _KINDS[own.kind] <= _KINDS[dtype.kind]:
+        return dtype
+    return promote(dtype, own) if own in COMPLEX else own
 
 
 def is_narrowing(source: DType, target: DType) -> bool:

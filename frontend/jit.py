@@ -261,7 +261,7 @@ def function_name(function: Callable[..., Any]) -> str:
 
 
 def graph_saver(function: Callable[..., Any]) -> Observer | None:
-    """If the context asks for it, writes each stage to a file such as `Net_0.04_fold_tiles.ir`."""
+    """If the context asks for it, writes each stage to a file such as `Net_0.05_fold_tiles.ir`."""
     if not settings["save_graphs"]:
         return None
     folder, name = Path(settings["save_graphs_path"]), re.sub(r"\W", "_", function_name(function))[:80]

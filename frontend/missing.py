@@ -6,8 +6,7 @@ from typing import Any
 from .tensor import Tensor
 
 _FAMILIES = {
-    "it needs complex numbers": r"[ih]?r?h?fft[2n]?|FFT\w+|(?i:stft|polar|eig(vals)?)|[Cc]omplex\w*"
-    r"|cdouble|cfloat|view_as_real",
+    "cellc has only the plain functions of complex numbers": r"FFT\w+|(?i:stft|eig(vals)?)",
     "cellc has no sparse tensors": r"(\w+_)?(coo|csr)([_2]\w+)?|(COO|CSR|Row|Sparse)Tensor|[Cc]oalesce",
     "cellc runs on one device": r"(?i:all_?(gather|reduce|to_?all)|reduce_?scatter)\w*"
     r"|barrier|broadcast|send|recv|\w*(get_rank|_group|_parallel_context)|ParallelMode|communication|parallel|shard",
@@ -44,7 +43,7 @@ _NAMES = {
         DumpGradient DynamicGRUV2 DynamicRNN env_get erfinv_ expand_as flash_attention_score FractionalMaxPool
         fused_infer_attention_score FusedCastAdamWeightDecay FusedWeightScaleApplyMomentum gather_into_tensor
         gather_object get_backend get_global_rank get_group_rank get_process_group_ranks get_world_size GetNext
-        HistogramFixedWidth HistogramSummary HookBackward ImageSummary incre_flash_attention InsertGradientOf irecv
+        HistogramFixedWidth HistogramSummary ImageSummary incre_flash_attention InsertGradientOf irecv
         is_available is_initialized isend jet kernel lightning_indexer matmul_reduce_scatter matrix_exp
         moe_distribute_combine moe_distribute_dispatch moe_init_routing_v2 moe_token_permute moe_token_unpermute
         move_to MoveTo multi_scale_deformable_attn_function NeighborExchange NeighborExchangeV2 NonMaxSuppressionV3

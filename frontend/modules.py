@@ -20,7 +20,7 @@ from .parameter import Parameter, ParameterTuple
 from .tensor import Tensor
 from .train import callbacks, datasets, metrics
 from .train.model import Model, build_train_network
-from .transforms import gradients, jacobians, mapping
+from .transforms import gradients, jacobians, linearizing, mapping
 
 API_VERSION = "2.10.0"  # the release of MindSpore whose behaviour cellc follows
 
@@ -46,7 +46,17 @@ def _exported(module: ModuleType) -> dict[str, Any]:
 _LAYERS = _exported(nn) | metrics.CLASSES | schedules.LISTS | {"get_activation": nn.get_activation}
 _TRANSFORMS = _named(gradients.grad, gradients.value_and_grad, gradients.vjp, gradients.jvp, mapping.vmap)
 _TRANSFORMS |= _named(jacobians.jacfwd, jacobians.jacrev, jacobians.linearize, jacobians.get_grad)
-_COMPOSITE = _named(gradients.GradOperation, mapping.HyperMap, mapping.Map, mapping.MultitypeFuncGraph) | _TRANSFORMS
+_COMPOSITE = (
+    _named(
+        linearizing.InsertGradientOf,
+        linearizing.HookBackward,
+        gradients.GradOperation,
+        mapping.HyperMap,
+        mapping.Map,
+        mapping.MultitypeFuncGraph,
+    )
+    | _TRANSFORMS
+)
 _PRIMITIVE = {"Primitive": Primitive, "constexpr": constexpr}
 _FUNCTIONS = FUNCTIONS | functions.FUNCTIONS | mapping.FUNCTIONS | _TRANSFORMS
 _SEEDS = _named(streams.set_seed, streams.get_seed)

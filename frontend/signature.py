@@ -24,7 +24,7 @@ from .trees import is_mapping, is_sequence, leaves, map_items
 Types = Mapping[int, TensorType]
 """Those of the arguments whose sizes may vary, by id."""
 
-PLAIN_VALUES = (bool, int, float, str, bytes, type(None), type(...), np.generic, Type)
+PLAIN_VALUES = (bool, int, float, complex, str, bytes, type(None), type(...), np.generic, Type)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ def describe(values: Any, key: list[Hashable], tensors: dict[int, Tensor], weigh
                 tensors[id(value)], data = value, value._data
                 key += (type(value), data.dtype, types.get(id(value), data).shape)
         elif isinstance(value, PLAIN_VALUES):  # 1, 1.0 and True differ, as do 0.0 and -0.0
-            key += (type(value), repr(value) if isinstance(value, float | np.generic) else value)
+            key += (type(value), repr(value) if isinstance(value, float | complex | np.generic) else value)
         elif is_sequence(value):
             key += (type(value), len(value))
             describe(value, key, tensors, weights, types)

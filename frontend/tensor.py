@@ -11,13 +11,13 @@ import numpy as np
 from ..backends import sharing
 from ..backends.buffers import HOST, Array, Memory
 from ..backends.cuda.device import DeviceArray
-from ..ir.errors import ArgumentTypeError, ShapeError, TraceError, UnsupportedError
+from ..ir.errors import ArgumentTypeError, ShapeError, TraceError
 from ..ir.primitive import Primitive, bind, recorder
 from ..ir.primitives import CAST, CONCAT, RESHAPE, WITH_GRADIENT
 from ..ir.primitives.elementwise import convert
-from ..ir.types import BOOL, F32, I64, DType, Shape, TensorType
+from ..ir.types import BOOL, F32, FLOATS, I64, DType, Shape, TensorType, computed_as
 from .context import Placement
-from .dtype import BF16, TYPES, Type, to_numpy
+from .dtype import TYPES, Type, to_numpy
 from .origins import blaming, running_operator, user_origin
 from .trees import leaves
 
@@ -198,8 +198,11 @@ class Tensor:
     def __float__(self) -> float:
         return float(self.item())
 
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
     def __index__(self) -> int:
-        if self._data.dtype.kind == "f" or self.size != 1:
+        if self._data.dtype.kind not in "biu" or self.size != 1:
             raise ArgumentTypeError(f"Only one integer can be an index, but this is {self.ir_type}.").at(user_origin())
         return int(self.item())
 
@@ -301,8 +304,6 @@ def without_gradient(value: Tensor) -> Tensor:
 def as_dtype(tensor: Tensor, dtype: DType) -> Tensor:
     if tensor._data.dtype == dtype:
         return tensor
-    if BF16 in (tensor._data.dtype, dtype):  # kernels lack it, so this happens on the host
-        return wrap(_placed(_to_array(tensor.asnumpy().astype(F32), dtype)))
     return apply(CAST, tensor, dtype=dtype)
 
 
@@ -340,7 +341,7 @@ def _to_array(data: Any, dtype: DType | None) -> np.ndarray:
         except ValueError:
             raise ArgumentTypeError("needs nested lists of equal lengths.") from None
         if array.dtype == object and isinstance(data, int) and dtype is not None:  # beyond 64 bits
-            array = np.array(float(data) if dtype.kind == "f" else data % 2**64)
+            array = np.array(float(data) if dtype.kind not in "biu" else data % 2**64)
         if dtype is None:
             dtype = {"b": BOOL, "i": I64, "u": I64, "f": F32}.get(array.dtype.kind)
     _check_dtype(array, data)
@@ -349,18 +350,16 @@ def _to_array(data: Any, dtype: DType | None) -> np.ndarray:
 
 
 def _check_dtype(array: Array, data: Any) -> None:
-    if array.dtype.kind == "c":
-        raise UnsupportedError("does not support complex numbers.")
     if array.dtype not in TYPES:
         found = f"an array of dtype {array.dtype.str}" if isinstance(data, Array) else repr(data)[:60]
-        raise ArgumentTypeError(f"needs booleans, integers or floats in this machine's byte order, but got {found}.")
+        raise ArgumentTypeError(f"needs booleans or numbers in this machine's byte order, but got {found}.")
 
 
 def _format_values(array: np.ndarray) -> str:
     if not array.size:
         return ""
     if not array.ndim:
-        return f"{array.item():g}" if array.dtype.kind == "f" else str(array)
+        return f"{array.item():g}" if array.dtype in FLOATS else str(array)
     digits = 4 if array.itemsize == 2 else 8
     formatter: Any = {"float_kind": lambda number: f"{number: {digits + 7}.{digits}e}"}
-    return np.array2string(array, 1 << 20, separator=", ", formatter=formatter)
+    return np.array2string(array.astype(computed_as(array.dtype)), 1 << 20, separator=", ", formatter=formatter)

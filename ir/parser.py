@@ -13,7 +13,7 @@ from .graph import INPUT, NOWHERE, RETURN, Graph, Value
 from .primitive import PRIMITIVES
 from .printer import PLAIN_NAME, VERSION
 from .sizes import parse_sizes
-from .types import DTYPES, TensorType, parse_type
+from .types import COMPLEX, DTYPES, TensorType, parse_type, part_dtype
 
 MAX_NESTING = 32
 
@@ -37,6 +37,13 @@ class _Token(NamedTuple):
 def parse(text: str, constants: Mapping[str, np.ndarray] | None = None) -> Graph:
     """`constants` holds those that the text leaves out, by their digests."""
     return _Parser(text, constants or {}).file()
+
+
+def _constant(numbers: Any, type: TensorType) -> np.ndarray:
+    """A complex number is written as its two parts."""
+    if type.dtype in COMPLEX and not isinstance(numbers, np.ndarray):
+        numbers = np.asarray(numbers, part_dtype(type.dtype)).view(type.dtype)
+    return np.asarray(numbers, type.dtype).reshape(type.shape)
 
 
 class _Parser:
@@ -163,7 +170,7 @@ class _Parser:
         try:
             if prim is primitives.CONST:
                 with np.errstate(over="raise"):
-                    attrs["value"] = np.asarray(attrs["value"], stated[0].dtype).reshape(stated[0].shape)
+                    attrs["value"] = _constant(attrs["value"], stated[0])
             node = graph.append(prim, operands, attrs, origin)
         except CellcError as error:
             raise self.error(name, f"{prim} {error.message}") from None

@@ -15,7 +15,7 @@ from .errors import Origin
 from .frozen import FrozenGraph
 from .graph import Graph, Node, Value
 from .sizes import Size
-from .types import short_name
+from .types import BF16, COMPLEX, F32, short_name
 
 VERSION = 1
 LONGEST_CONSTANT = 256
@@ -99,6 +99,10 @@ def _origin(origin: Origin) -> str:
 
 def _literal(attr: Any) -> str:
     match attr:
+        case np.ndarray() if attr.dtype in COMPLEX:
+            return _literal(np.stack([attr.real, attr.imag], -1))
+        case np.ndarray() if attr.dtype == BF16:
+            return _literal(attr.astype(F32))
         case np.ndarray() if attr.ndim:
             return f"[{', '.join(map(_literal, attr.flat))}]"
         case np.ndarray():

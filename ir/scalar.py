@@ -15,7 +15,7 @@ import numpy as np
 
 from .index import At, Index, Lookup, Var, free_vars, index_of, listed_vars, span
 from .sizes import Size
-from .types import BOOL, F16, F32, I64, DType, Shape, computed_as, extremes
+from .types import BOOL, F32, HALVES, I64, DType, Shape, computed_as, extremes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,6 +27,7 @@ class Scalar:
     within    whether `0 <= index < detail`
     load      element `index` of buffer `detail`; zero, and no access, where the mask in `args` is false
     store     writes `args[0]` to element `index` of buffer `detail`
+    pair      the two parts of a complex number, which are stored one by one
     reduce    combines `args[0]` over the variables `over` with the operation `detail`
     """
 
@@ -67,7 +68,7 @@ def value_of(x: Scalar) -> Any:
 
 
 def cast(x: Scalar, dtype: DType) -> Scalar:
-    if x.op == "const" and (x.dtype, dtype) == (F16, F32):
+    if x.op == "const" and x.dtype in HALVES and dtype == F32:
         return const(value_of(x), dtype)
     return x if x.dtype == dtype else make("cast", dtype, x)
 

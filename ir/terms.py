@@ -95,6 +95,10 @@ class Term:
         """Those along one axis, in a shape that broadcasts with this one."""
         return self.iota(self.shape[axis]).reshape(with_item([1] * len(self.shape), axis, self.shape[axis]))
 
+    def conjugate(self) -> Term:
+        parts = self.apply(prims.AS_REAL)
+        return (parts * parts.constant([1, -1])).apply(prims.AS_COMPLEX)
+
     def equals(self, other: Any) -> Term:
         return self.apply(prims.EQUAL, other)
 

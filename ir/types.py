@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import ml_dtypes
 import numpy as np
 
 from .errors import ArgumentError
@@ -20,29 +21,39 @@ BOOL = np.dtype(np.bool_)
 I8, I16, I32, I64 = (np.dtype(f"i{size}") for size in (1, 2, 4, 8))
 U8, U16, U32, U64 = (np.dtype(f"u{size}") for size in (1, 2, 4, 8))
 F16, F32, F64 = (np.dtype(f"f{size}") for size in (2, 4, 8))
+BF16 = np.dtype(ml_dtypes.bfloat16)  # its `kind` is "V", so ask whether a dtype is in FLOATS
+C64, C128 = np.dtype("c8"), np.dtype("c16")
 
-FLOATS = (F16, F32, F64)
+HALVES = (F16, BF16)
+FLOATS = (F16, F32, F64, BF16)
 INTEGERS = (I8, I16, I32, I64, U8, U16, U32, U64)
 NUMBERS = INTEGERS + FLOATS
 BITS = (BOOL, *INTEGERS)
-ALL = (BOOL, *NUMBERS)
+ALL = (BOOL, *NUMBERS)  # that kernels compute on
+COMPLEX = (C64, C128)
+STORED = ALL + COMPLEX
 
 
 def short_name(dtype: DType) -> str:
     return {"b": "bool", "V": "bf16"}.get(dtype.kind) or f"{dtype.kind}{dtype.itemsize * 8}"
 
 
-DTYPES = {short_name(dtype): dtype for dtype in ALL}
+DTYPES = {short_name(dtype): dtype for dtype in STORED}
 
 
 def computed_as(dtype: DType) -> DType:
-    """float16 is storage: arithmetic on it runs in float32."""
-    return F32 if dtype == F16 else dtype
+    """float16 and bfloat16 are storage: arithmetic on them runs in float32."""
+    return F32 if dtype in HALVES else dtype
+
+
+def part_dtype(dtype: DType) -> DType:
+    """Of a complex number's two parts."""
+    return F32 if dtype == C64 else F64
 
 
 def extremes(dtype: DType) -> tuple[Any, Any]:
     """The lowest and the highest value."""
-    if dtype.kind == "f":
+    if dtype in FLOATS:
         return -math.inf, math.inf
     return (False, True) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 

@@ -10,6 +10,7 @@ from ..ir import primitives as prims
 from ..ir.graph import Graph, Node, Value
 from ..ir.primitive import Primitive
 from ..ir.sizes import typical
+from ..ir.types import FLOATS
 from .constants import constant
 
 Rule = Callable[[Graph, Node], Value | None]
@@ -88,7 +89,8 @@ def widen_and_narrow(graph: Graph, node: Node) -> Value | None:
     if wide.node.prim is not prims.CAST:
         return None
     (x,) = wide.node.operands
-    return x if x.dtype.kind == wide.dtype.kind and x.dtype.itemsize <= wide.dtype.itemsize else None
+    is_alike = x.dtype.kind == wide.dtype.kind or (x.dtype in FLOATS and wide.dtype in FLOATS)
+    return x if is_alike and x.dtype.itemsize < wide.dtype.itemsize else None
 
 
 @rule(prims.NEG, prims.NOT)
@@ -109,7 +111,7 @@ def by_zero(graph: Graph, node: Node) -> Value | None:
     a, b = node.operands
     sign = -1 if node.prim is prims.ADD else 1
     for x, other in [(a, b), (b, a)] if node.prim is prims.ADD else [(a, b)]:
-        if (zero := _number(other)) == 0 and (x.dtype.kind != "f" or math.copysign(1, zero) == sign):
+        if (zero := _number(other)) == 0 and (x.dtype not in FLOATS or math.copysign(1, zero) == sign):
             return x
     return None
 

@@ -2,7 +2,7 @@
 
 from ..ir.graph import Graph
 from ..ir.primitives import ADD, CONV, MATMUL, MUL, RESHAPE, SCALE_SHIFT
-from ..ir.types import F16
+from ..ir.types import HALVES
 from .weights import steady_values
 
 
@@ -12,7 +12,7 @@ def fold_batch_norm(graph: Graph) -> None:
     for node in graph.ordered(SCALE_SHIFT):
         x, scale, shift = node.operands
         product, bias = x.node.operands if x.node.prim is ADD else (x, None)
-        if product.node.prim not in (CONV, MATMUL) or product.type != node.result.type or x.dtype == F16:
+        if product.node.prim not in (CONV, MATMUL) or product.type != node.result.type or x.dtype in HALVES:
             continue
         source, weight = product.node.operands
         is_conv = product.node.prim is CONV

@@ -124,6 +124,7 @@ _RULES: dict[Primitive, Callable[..., Term]] = {
     prims.POOL: lambda call, x, **attrs: call.merged(x).apply(prims.POOL, **attrs).reshape(call.shape),
     prims.SCAN: lambda call, x, op, axis: x.apply(prims.SCAN, op=op, axis=axis + 1),
     prims.ARGSORT: lambda call, x, axis: x.apply(prims.ARGSORT, axis=axis + 1),
+    prims.AS_REAL: lambda call, x: x.apply(prims.AS_REAL),
     prims.PAD: _pad,
     prims.GATHER: _gather,
     prims.SCATTER: _scatter,

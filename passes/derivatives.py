@@ -16,7 +16,7 @@ from ..ir.primitive import Primitive
 from ..ir.primitives.movement import Padding, with_item
 from ..ir.sizes import at_most, maximum
 from ..ir.terms import Term
-from ..ir.types import I64, Shape
+from ..ir.types import COMPLEX, FLOATS, I64, INTEGERS, Shape
 
 Gradients = Sequence[Callable[[], Term] | None]
 RULES: dict[Primitive, Callable[..., Gradients]] = {}
@@ -65,7 +65,9 @@ def _in_steps(g: Term, y: Term, *operands: Term, **_: Any) -> Gradients:
 
 @rule(prims.CAST)
 def _cast(g: Term, y: Term, x: Term, *, dtype: Any) -> Gradients:
-    return [None if x.dtype.kind == "f" != dtype.kind else lambda: g.cast(x.dtype)]
+    if dtype in COMPLEX and x.dtype not in COMPLEX:
+        g = g.apply(prims.AS_REAL).along(len(g.shape), 0, 1).reshape(g.shape)
+    return [None if x.dtype in FLOATS and dtype in INTEGERS else lambda: g.cast(x.dtype)]
 
 
 @rule(prims.POW)
@@ -73,7 +75,7 @@ def _power(g: Term, y: Term, a: Term, b: Term) -> Gradients:
     """At a zero base or exponent the formulas would give NaN for a slope that is 0."""
     by_base = lambda: g * b * a.apply(prims.POW, b.constant(1).where(b.equals(0), b - 1))  # noqa: E731
     by_exponent = lambda: g * y * a.constant(1).where(a.equals(0), a).apply(prims.LOG)  # noqa: E731
-    return [by_base, by_exponent if a.dtype.kind == "f" else None]
+    return [by_base, by_exponent if a.dtype in FLOATS else None]
 
 
 @rule(prims.MINIMUM, prims.MAXIMUM)
@@ -81,7 +83,7 @@ def _extreme(g: Term, y: Term, a: Term, b: Term) -> Gradients:
     """Floats that tie get half each. Of integers, the first gets all."""
 
     def share(own: Term, whole: bool) -> Term:
-        tied = g * 0.5 if g.dtype.kind == "f" else g if whole else g.constant(0)
+        tied = g * 0.5 if g.dtype in FLOATS else g if whole else g.constant(0)
         return tied.where(a.equals(b), g.where(own.equals(y), 0))
 
     return [lambda: share(a, True), lambda: share(b, False)]
@@ -91,6 +93,8 @@ def _extreme(g: Term, y: Term, a: Term, b: Term) -> Gradients:
 
 _of_one(prims.RESHAPE, lambda g, y, x, shape: g.reshape(x.shape))
 _of_one(prims.BROADCAST, lambda g, y, x, shape: g)
+_of_one(prims.AS_REAL, lambda g, y, x: g.apply(prims.AS_COMPLEX))
+_of_one(prims.AS_COMPLEX, lambda g, y, x: g.apply(prims.AS_REAL))
 _of_one(prims.COPY, lambda g, y, x: g)
 _of_one(prims.TRANSPOSE, lambda g, y, x, axes: g.apply(prims.TRANSPOSE, axes=tuple(map(axes.index, range(len(axes))))))
 _of_one(prims.SLICE, lambda g, y, x, starts, sizes, steps: _spread(g, starts, steps, x.shape))

@@ -13,10 +13,12 @@ from ..ir import scalar
 from ..ir.graph import Graph, Node, Value, extract
 from ..ir.index import At, Var, covers, flatten, free_vars, listed_vars, span, split_vars, trips, typical_trips
 from ..ir.primitive import Kind
-from ..ir.primitives import CONST, COPY, FUSED, PAD, SCATTER
+from ..ir.primitives import AS_COMPLEX, AS_REAL, CONST, COPY, FUSED, PAD, SCATTER
 from ..ir.primitives.indexing import scatter_positions
 from ..ir.scalar import Operand, Scalar
 from ..ir.sizes import at_most, typical
+from ..ir.terms import Term
+from ..ir.types import COMPLEX
 from .splitting import Parts
 
 MAX_STATEMENTS = 160  # Numba's time grows with a kernel's length
@@ -87,7 +89,9 @@ def _passes_by(group: Group, value: Value, at: At) -> bool:
 
 
 def _is_fusible(node: Node) -> bool:
-    return node.result.type.size == 1 if node.prim is CONST else node.prim.kind is not Kind.STRUCTURE
+    if node.prim is CONST:
+        return node.result.type.size == 1 and node.result.dtype not in COMPLEX
+    return node.prim.kind is not Kind.STRUCTURE
 
 
 def _is_tiled(node: Node) -> bool:
@@ -100,9 +104,13 @@ def _copy_results(graph: Graph) -> None:
     outputs = []
     for value in graph.outputs:
         written = value.node.prim is FUSED or (value.node.prim is not CONST and _is_fusible(value.node))
-        outputs.append(value if written and value not in seen else graph.add(COPY, value, like=value.node.origin))
+        outputs.append(value if written and value not in seen else _copy(Term(graph, value.node.origin, value)))
         seen.add(value)
     graph.set_outputs(outputs)
+
+
+def _copy(x: Term) -> Value:
+    return (x.apply(AS_REAL).apply(AS_COMPLEX) if x.dtype in COMPLEX else x.apply(COPY)).value
 
 
 def _epilogues(order: list[Node]) -> set[Node]:

@@ -7,9 +7,9 @@ import numpy as np
 
 from ..ir.errors import CellcError, UnsupportedError
 from ..ir.graph import Graph, Node, Value, inline, outline
-from ..ir.primitives import ADD, BROADCAST, COND, CONST, WITH_GRADIENT
+from ..ir.primitives import ADD, BROADCAST, COND, CONST, DIV, MATMUL, MUL, WITH_GRADIENT
 from ..ir.terms import Term, terms
-from ..ir.types import BOOL
+from ..ir.types import BOOL, COMPLEX
 from .derivatives import RULES
 
 OwnRule = Callable[[Sequence[Value], Sequence[Value], Sequence[Value]], Sequence[Value | None]]
@@ -72,7 +72,10 @@ def _of_operands(
         return [*blanks, *own[node.attrs["rule"]](sources, node.results, filled)]
     if node.prim not in RULES:
         raise UnsupportedError(f"has no gradient for the primitive {node.prim}.")
-    rules = RULES[node.prim](*terms(graph, node.origin, [*gradients, node.result, *node.operands]), **node.attrs)
+    gradient, *values = terms(graph, node.origin, [*gradients, node.result, *node.operands])
+    if gradient.dtype in COMPLEX and node.prim in (MUL, DIV, MATMUL):  # the direction in which a real result grows
+        values = [each.conjugate() for each in values]
+    rules = RULES[node.prim](gradient, *values, **node.attrs)
     return [rule().value if rule and is_needed else None for rule, is_needed in zip(rules, needed, strict=True)]
 
 

@@ -6,6 +6,7 @@ through their strides, so changing one adds no kernel.
 
 from ..ir.graph import Graph, Node, Value
 from ..ir.primitives import CONTROL, CONV, FUSED, RESHAPE
+from ..ir.types import COMPLEX
 
 
 def memory_order(value: Value) -> tuple[int, ...]:
@@ -18,6 +19,7 @@ def choose_layouts(graph: Graph) -> None:
     fixed = {*graph.outputs, *(value for node in graph.ordered(*CONTROL) for value in node.operands)}
     convolved: set[Value] = set()
     kernels = graph.ordered(FUSED)
+    fixed.update(value for kernel in kernels for value in kernel.results if value.dtype in COMPLEX)
     for kernel in kernels:
         body: Graph = kernel.attrs["body"]
         for outer, inner in zip(kernel.operands, body.inputs, strict=True):

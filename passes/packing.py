@@ -12,7 +12,7 @@ from ..ir.graph import Graph, Node, Value
 from ..ir.primitives import CAST, CONST, CONV, COPY, MATMUL, PAD, RESHAPE, SLICE, TRANSPOSE
 from ..ir.primitives.movement import with_item
 from ..ir.sizes import typical
-from ..ir.types import F16, F32, DType
+from ..ir.types import F32, HALVES, DType
 from .cse import merge_duplicates
 from .weights import steady_values
 
@@ -31,7 +31,7 @@ def pack_operands(graph: Graph, panel_width: PanelWidth) -> None:
         reused = b in steady or typical(node.result.type.size // node.result.shape[-1]) >= NARROWEST * typical(
             _matrices(b)
         )
-        if node.result.dtype == F16:  # widened once here, rather than in the innermost loop
+        if (dtype := node.result.dtype) in HALVES:  # widened once here, rather than in the innermost loop
             a, b = (graph.add(CAST, operand, like=node, dtype=F32) for operand in (a, b))
         if node.prim is CONV:
             result = _packed_conv(graph, node, a, b, panel_width)
@@ -41,7 +41,7 @@ def pack_operands(graph: Graph, panel_width: PanelWidth) -> None:
             result = graph.add(MATMUL, a, b, like=node, panel=width)
         else:
             continue
-        graph.replace(node, graph.add(CAST, result, like=node, dtype=F16) if node.result.dtype == F16 else result)
+        graph.replace(node, graph.add(CAST, result, like=node, dtype=dtype) if dtype in HALVES else result)
     merge_duplicates(graph)  # two products may share a weight
 
 

@@ -9,6 +9,7 @@ from ..ir.primitives import CONTROL, regions
 from ..ir.verifier import verify
 from .algebra import simplify
 from .batch_norm import fold_batch_norm
+from .complex_numbers import split_complex
 from .constants import fold_constants
 from .cse import merge_duplicates
 from .fusion import fuse
@@ -30,6 +31,7 @@ def pipeline(parts: Parts, own: dict[str, Pass]) -> dict[str, Pass]:
     return {
         "dead_code": Graph.sweep,
         "inline": inline_structure,
+        "complex": split_complex,
         "fold_constants": fold_constants,
         "fold_tiles": fold_tiles,
         "simplify": simplify,

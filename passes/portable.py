@@ -12,7 +12,7 @@ from ..ir.graph import Graph, Node, Value
 from ..ir.primitive import Kind, Primitive
 from ..ir.scalar import identity
 from ..ir.terms import Term
-from ..ir.types import BOOL, I32, I64, DType, computed_as, extremes
+from ..ir.types import BOOL, COMPLEX, FLOATS, I32, I64, DType, computed_as, extremes
 from .algebra import simplify
 from .constants import constant, fold_constants
 from .cse import merge_duplicates
@@ -28,16 +28,17 @@ _LOGIC = (prims.NOT, prims.AND, prims.OR, prims.XOR)
 def make_portable(graph: Graph) -> None:
     """Index checks go: the framework that runs the graph has its own."""
     if varying := next((node for node in graph if node.symbols), None):
-        hint = "A .cellc file can hold it: save the result of cellc.compile."
-        raise UnsupportedError("has a size that is known only at run time, which cannot be exported.", hint).at(
-            varying.origin._replace(operator=varying.origin.operator or "An input")
-        )
-    run_passes(
-        graph,
-        named(
-            [inline_structure, fold_constants, fold_tiles, _expand, _widen, fold_constants, simplify, merge_duplicates]
-        ),
-    )
+        raise _refusal(varying, "a size that is known only at run time")
+    if complex_valued := next((node for node in graph for each in node.results if each.dtype in COMPLEX), None):
+        raise _refusal(complex_valued, "complex numbers")
+    first = inline_structure, fold_constants, fold_tiles
+    run_passes(graph, named([*first, _expand, _widen, fold_constants, simplify, merge_duplicates]))
+
+
+def _refusal(node: Node, what: str) -> UnsupportedError:
+    hint = "A .cellc file can hold it: save the result of cellc.compile."
+    origin = node.origin._replace(operator=node.origin.operator or "An input")
+    return UnsupportedError(f"cannot be exported, because it has {what}.", hint).at(origin)
 
 
 def _expand(graph: Graph) -> None:
@@ -65,7 +66,7 @@ def _check_index(add: _Builder, indices: Value, sizes: Value, *, from_end: bool)
 
 def _divide(add: _Builder, a: Value, b: Value) -> Value | None:
     """Other frameworks stop at an integer division by zero, even where its result goes unused."""
-    if a.dtype.kind == "f" or ((known := constant(b)) is not None and known.all()):
+    if a.dtype in FLOATS or ((known := constant(b)) is not None and known.all()):
         return None
     zero, one, lowest, highest = (add.number(each, a.dtype) for each in (0, 1, *extremes(a.dtype)))
     by_zero = add(prims.EQUAL, b, zero)
@@ -80,7 +81,7 @@ def _divide(add: _Builder, a: Value, b: Value) -> Value | None:
 
 def _pool(add: _Builder, x: Value, *, op: str, window: tuple[int, ...], **steps: tuple[int, ...]) -> Value | None:
     """All but the plain kinds of image pooling become one slice for each tap."""
-    if x.type.rank == 4 and x.dtype.kind == "f" and op in ("add", "maximum") and max(steps["dilations"]) == 1:
+    if x.type.rank == 4 and x.dtype in FLOATS and op in ("add", "maximum") and max(steps["dilations"]) == 1:
         return None
     sizes, strides = add.node.result.shape, (1, 1, *steps["strides"])
     taps = itertools.product(*(range(0, n * gap, gap) for n, gap in zip(window, steps["dilations"], strict=True)))

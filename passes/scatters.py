@@ -7,7 +7,7 @@ import numpy as np
 from ..ir.graph import Graph, Node, Value
 from ..ir.primitives import BROADCAST, CAST, CONST, GATHER, IOTA, LESS, RESHAPE, SCATTER, SELECT
 from ..ir.sizes import at_most
-from ..ir.types import F32, I32, I64
+from ..ir.types import F32, FLOATS, I32, I64
 
 
 def make_scatters_atomic(graph: Graph, in_order: Callable[[int], bool]) -> None:
@@ -19,7 +19,7 @@ def make_scatters_atomic(graph: Graph, in_order: Callable[[int], bool]) -> None:
         if node.attrs["op"] == "set":
             graph.replace(node, _last_update_wins(graph, node))
         elif base.dtype.itemsize < 4:  # there are no atomics for these; integers wrap alike in a wider total
-            wide = F32 if base.dtype.kind == "f" else I32
+            wide = F32 if base.dtype in FLOATS else I32
             operands = graph.add(CAST, base, like=node, dtype=wide), graph.add(CAST, updates, like=node, dtype=wide)
             total = graph.add(SCATTER, operands[0], rows, operands[1], like=node, **node.attrs)
             graph.rewrite(node, CAST, [total], dtype=base.dtype)

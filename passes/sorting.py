@@ -8,7 +8,7 @@ import numpy as np
 from ..ir import primitives as prims
 from ..ir.graph import Graph, Node
 from ..ir.terms import Term, terms
-from ..ir.types import I64, TensorType
+from ..ir.types import FLOATS, I64, TensorType
 
 
 def sort_in_a_loop(graph: Graph, node: Node) -> None:
@@ -47,4 +47,4 @@ def _exchange(keys: Term, order: Term, mask: Term, axis: int) -> list[Term]:
 
 
 def _before(a: Term, b: Term) -> Term:
-    return (a < b) | (a.equals(a) & ~b.equals(b)) if a.dtype.kind == "f" else a < b
+    return (a < b) | (a.equals(a) & ~b.equals(b)) if a.dtype in FLOATS else a < b

@@ -58,6 +58,9 @@ def test_the_checksum_of_a_safetensors_file(tmp_path):
 @pytest.mark.parametrize("format", FORMATS)
 def test_every_dtype_comes_back(tmp_path, format):
     saved = [Parameter(numbers(2, 3, dtype=dtype), f"層 {dtype}") for dtype in TYPES]
+    if format == "safetensors":
+        with pytest.raises(TypeError, match="complex128"):
+            ms.save_checkpoint([saved.pop()], tmp_path / "wide.safetensors")
     ms.save_checkpoint(saved, path := tmp_path / f"my modèl.{format.upper()}")
     loaded = ms.load_checkpoint(path)
     for each in saved:
@@ -66,8 +69,6 @@ def test_every_dtype_comes_back(tmp_path, format):
             each.asnumpy().tobytes(),
         )
     assert_same(loaded["層 bfloat16"].astype(ms.float32), numbers(2, 3))
-    with pytest.raises(TypeError, match="bf16"):
-        loaded["層 bfloat16"] + 1
 
 
 @pytest.mark.parametrize("format", FORMATS)

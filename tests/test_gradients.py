@@ -223,3 +223,12 @@ def test_gradients_for_each_sample(mode):
     assert_close(ms.vmap(gradient, 1, -1)(x), (expected,))
     with pytest.raises(NotImplementedError, match="cannot map this function: Python needs the value"):
         ms.vmap(lambda x: x * float(x))(vector(1, 2))
+
+
+def test_a_function_can_change_or_watch_a_gradient(mode):
+    seen = []
+    clip, watch = ops.InsertGradientOf(lambda gradient: gradient.clamp(-1, 1)), ops.HookBackward(seen.append)
+    function = ms.grad(lambda x: (watch(clip(x * 2)) ** 2).sum())
+    for _ in range(2):
+        assert function(Tensor([0.125, 3])).tolist() == [1, 2]
+    assert [gradient.tolist() for (gradient,) in seen] == [[0.5, 12]] * 2

@@ -34,5 +34,6 @@ def test_cuda_matches_the_cpu(operator, request):
 
 
 def test_only_operators_with_tests_of_their_own_lack_samples():
-    lacking = {each.name for each in OPERATORS if not each.samples and not each.body.__module__.endswith(".sampling")}
+    families = (".sampling", ".complex_numbers", ".fourier")  # whose results are random, or complex
+    lacking = {each.name for each in OPERATORS if not each.samples and not each.body.__module__.endswith(families)}
     assert lacking == {"Print", "clip_by_global_norm", "clip_by_norm"}

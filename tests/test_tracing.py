@@ -382,8 +382,8 @@ def test_save_graphs_writes_each_stage(tmp_path):
     for _ in range(2):
         type("A/../Net", (Call,), {})(lambda x: x * Tensor(np.ones(999, np.float32)))(ONE)
     names = sorted(path.name for path in folder.iterdir())
-    assert (len(names), names[0], names[4], names[-1]) == (
-        30, "A____Net_0.00_traced.ir", "A____Net_0.04_fold_tiles.ir", "A____Net_1.14_plan_memory.ir"
+    assert (len(names), names[0], names[5], names[-1]) == (
+        32, "A____Net_0.00_traced.ir", "A____Net_0.05_fold_tiles.ir", "A____Net_1.15_plan_memory.ir"
     )  # fmt: skip
     for path in folder.iterdir():
         assert "test_tracing.py:" in str(parse(path.read_text()))

@@ -24,19 +24,19 @@ from ...frontend.transforms.gradients import grad
 from ...frontend.trees import leaves, map_leaves
 from ...ir.interpreter import interpret
 from ...ir.printer import freeze
-from ...ir.types import ALL, F16, F32, F64, DType
+from ...ir.types import ALL, F16, F32, F64, FLOATS, DType, computed_as
 from ...passes.pipeline import run_passes
 from .culprit import first_bad_pass
 
 Check = Callable[[Operator, bool], None]
-TOLERANCES = {"float16": 2e-3, "float32": 2e-5, "float64": 1e-12}
+TOLERANCES = {"bfloat16": 2e-2, "float16": 2e-3, "float32": 2e-5, "float64": 1e-12}
 
 
 def draw(spec: Any, dtype: DType, rng: np.random.Generator) -> Any:
     if not isinstance(spec, Random):
         return spec
     dtype = spec.dtype or dtype
-    if dtype.kind == "f":
+    if dtype in FLOATS:
         return Tensor(rng.uniform(spec.low, spec.high, spec.shape).astype(dtype))
     low, high = (0, 2) if dtype.kind == "b" else (np.ceil(spec.low), spec.high)
     return Tensor(rng.integers(int(low), int(high), spec.shape).astype(dtype))
@@ -81,7 +81,8 @@ def assert_close(actual: Any, expected: Any) -> None:
             tolerance = TOLERANCES.get(want.dtype.name, 0)
             np.testing.assert_equal((got.shape, got.dtype), (want.shape, want.dtype))
             if tolerance:
-                np.testing.assert_allclose(got, want, tolerance, tolerance)
+                wide = computed_as(want.dtype)
+                np.testing.assert_allclose(got.astype(wide), want.astype(wide), tolerance, tolerance)
                 continue
         np.testing.assert_equal(got, want)
 

@@ -61,7 +61,7 @@ def join(name: str, a: Any, b: Any, copies_parameters: bool) -> Kind:
     given = [each for each in (a, b) if each is not UNSET]
     if not copies_parameters and any(isinstance(each, Parameter) for each in given):
         raise CannotStage(f"{name} is a Parameter on one path only; its `.value()` would do")
-    kinds = sorted(filter(None, map(kind_of, given)), key=lambda kind: (kind.is_number, kind.type.dtype.kind != "f"))
+    kinds = sorted(filter(None, map(kind_of, given)), key=lambda kind: (kind.is_number, kind.type.dtype.kind in "biu"))
     if len(kinds) == len(given):
         wide, other = kinds[0], kinds[-1]
         widens = other.is_number and not wide.type.shape and not is_narrowing(other.type.dtype, wide.type.dtype)

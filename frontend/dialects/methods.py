@@ -227,7 +227,7 @@ _QUESTIONS: dict[str, Callable[..., Any]] = {
     "init_data": lambda x: x,  # a tensor gets its values when it is made
 }
 _PROPERTIES: dict[str, Callable[[Tensor], Any]] = {
-    "H": lambda x: x.t(),
+    "H": lambda x: x.t().conj(),
     "mH": lambda x: x.adjoint(),
     "mT": lambda x: x.adjoint(),
     "data": lambda x: x,

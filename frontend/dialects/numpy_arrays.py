@@ -21,7 +21,7 @@ from .methods import broadcast_together
 
 NUMPY = Dialect(
     "argwhere column_stack diagonal dstack fliplr flipud hstack moveaxis ravel swapaxes vstack",
-    **{each.numpy.name: each for each in TYPES.values() if each.numpy.kind in "iuf"},
+    **{each.numpy.name: each for each in TYPES.values() if each.numpy.kind in "iufc"},
     **{name: getattr(np, name) for name in ("e", "inf", "nan", "newaxis", "pi")},
     bool_=dtypes.bool_,
     int_=int32,

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
+from ml_dtypes import finfo
 
 from ...ir.types import extremes
 from ..dtype import float64, int64
@@ -46,7 +46,7 @@ def _normal_around(mean: Any = 0.0, std: Any = 1.0, size: Any = None) -> Tensor:
 def _random_integers(x: Tensor, from_: int = 0, to: Any = None) -> Tensor:
     """By default, as far as the dtype, and float64, hold every whole number."""
     dtype = x.dtype.numpy
-    limit = 2 ** (np.finfo(dtype).nmant + 1) if x.is_floating_point() else min(int(extremes(dtype)[1]) + 1, 2**53)
+    limit = 2 ** (finfo(dtype).nmant + 1) if x.is_floating_point() else min(int(extremes(dtype)[1]) + 1, 2**53)
     return ops.randint(from_, limit if to is None else to, x.shape, dtype=int64).to(x.dtype)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from ...backends.files import replacing
 from ...ir.errors import ArgumentError, ArgumentTypeError, MismatchError
+from ...ir.types import BF16
 from ..cell import Cell
-from ..dtype import BF16
 from ..ops.arguments import one_of, only_default
 from ..origins import blaming
 from ..parameter import Parameter

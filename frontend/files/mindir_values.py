@@ -7,16 +7,15 @@ import numpy as np
 from ...ir import types
 from ...ir.errors import UnsupportedError
 from ...ir.types import DType, TensorType
-from ..dtype import BF16
 from . import messages
 
 DATA_TYPES: dict[int, DType] = {
     **dict(enumerate([types.F32, types.U8, types.I8, types.U16, types.I16, types.I32, types.I64], 1)),
-    **{9: types.BOOL, 10: types.F16, 11: types.F64, 12: types.U32, 13: types.U64, 16: BF16, 17: types.F64},
+    **{9: types.BOOL, 10: types.F16, 11: types.F64, 12: types.U32, 13: types.U64, 16: types.BF16, 17: types.F64},
 }
 CODES = {dtype: code for code, dtype in DATA_TYPES.items()}
 # As an operator's input, a dtype has other numbers.
-TYPE_IDS = dict(zip((30, 32, 33, 34, 35, 37, 38, 39, 40, 42, 43, 44, 45), (*types.ALL, BF16), strict=True))
+TYPE_IDS = dict(zip((30, 32, 33, 34, 35, 37, 38, 39, 40, 42, 43, 44, 45), types.ALL, strict=True))
 FLOAT, INT64, STRING, BOOL, DOUBLE = 1, 7, 8, 9, 11
 TENSOR, TENSORS, TUPLE, LIST, STATE_TOKEN, IO_TOKEN, NONE = 17, 19, 20, 21, 23, 24, 25
 PRIMITIVE, PRIMITIVE_FUNCTION = 1, 2

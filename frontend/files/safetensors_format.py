@@ -21,6 +21,8 @@ def write(path: Path, entries: Entries, crc_check: bool) -> None:
         raise ArgumentTypeError(
             f"cannot put the string {min(strings)!r} into a safetensors file.", "Use format='ckpt'."
         )
+    if wide := [name for name, array in arrays.items() if array.dtype == np.complex128]:
+        raise ArgumentTypeError(f"cannot put the complex128 {wide[0]!r} into a safetensors file.", "Use format='ckpt'.")
     save_file(arrays, path, {"format": "ms"} | ({"crc_num": str(_checksum(arrays))} if crc_check else {}))
 
 

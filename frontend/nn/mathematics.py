@@ -68,7 +68,7 @@ class Range(Layer):
 
     def construct(self) -> Tensor:
         steps = shapes.arange(self.start, self.limit, self.delta)
-        return steps if steps.dtype.numpy.kind == "f" else steps.int()
+        return steps if steps.dtype.numpy.kind not in "biu" else steps.int()
 
 
 class LGamma(Applied):

@@ -39,7 +39,7 @@ class WithEvalCell(Cell):
     def construct(self, data: Any, label: Tensor) -> tuple[Any, Any, Tensor]:
         outputs = self._network(data)
         if self.add_cast_fp32:
-            outputs, label = outputs.float(), label.float() if label.dtype.numpy.kind == "f" else label
+            outputs, label = outputs.float(), label.float() if label.dtype.numpy.kind not in "biu" else label
         return self._loss_fn(outputs, label), outputs, label
 
 

@@ -22,7 +22,7 @@ TWO = Sample(Random(5, 1, 19), Random(4, 1))
 
 
 def as_float(x: Tensor) -> Tensor:
-    return x if x.dtype.numpy in FLOATS else as_dtype(x, F32)
+    return as_dtype(x, F32) if x.dtype.numpy in BITS else x
 
 
 def _unary(spellings: str, prim: Primitive, dtypes: Sequence[DType], sample: Sample = ONE) -> Operator:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...ir.errors import ArgumentError, ArgumentTypeError
 from ...ir.primitives.checks import common_dtype
-from ...ir.types import ALL, F32, F64, I64, extremes
+from ...ir.types import F32, F64, I64, STORED, extremes
 from ..dtype import of_scalar, promote, promote_with_scalar
 from ..numbers import Number, plain
 from ..symbols import TracedSize, as_number
@@ -114,7 +114,7 @@ def _check(parameter: inspect.Parameter, value: Any, first: Any) -> None:
         if not isinstance(item, Tensor):
             raise _not_a_tensor(f"a Tensor as {parameter.name!r}", item)
     if parameter.annotation is not Tensor:
-        common_dtype([each.ir_type for each in (items if many else [first, *items])], ALL)
+        common_dtype([each.ir_type for each in (items if many else [first, *items])], STORED)
 
 
 def _not_a_tensor(wanted: str, value: Any) -> ArgumentTypeError:
@@ -126,7 +126,7 @@ def promote_all(operands: Sequence[Any], exact: bool = False) -> list[Tensor]:
     values = [each.item() if isinstance(each, np.generic) else as_number(each) for each in operands]
     numbers = [value for value in values if not isinstance(value, Tensor)]
     for number in numbers:
-        if not isinstance(number, int | float):
+        if not isinstance(number, int | float | complex):
             raise _not_a_tensor("Tensors or numbers", number)
     dtypes = [value._data.dtype for value in values if isinstance(value, Tensor) and type(value) is not Number]
     varying = [value._data.dtype for value in values if type(value) is Number]
@@ -135,7 +135,7 @@ def promote_all(operands: Sequence[Any], exact: bool = False) -> list[Tensor]:
     like = numbers + [dtype.type(0).item() for dtype in varying]
     dtype = reduce(promote_with_scalar, like, reduce(promote, dtypes or [of_scalar(numbers[0])]))
     dtype = I64 if exact and varying and dtype.kind in "iu" and dtype.itemsize < 8 else dtype
-    if exact and numbers:
+    if exact and numbers and dtype.kind != "c":
         lowest, highest = extremes(dtype)
         if any(number < lowest or number > highest for number in numbers):
             dtype = F32

@@ -28,6 +28,7 @@ def vector_norm(x: Tensor, ord: Any = 2, axis: Any = None, keepdims: bool = Fals
     if isinstance(ord, str):
         raise ArgumentError(f"needs a number as the order of a vector's norm, but got {ord!r}.")
     x = as_float(x if dtype is None else cast(x, dtype))
+    x = x if x.dtype.numpy in FLOATS else abs(x)
     if ord in (math.inf, -math.inf, 1):
         return reduce({math.inf: "maximum", -math.inf: "minimum", 1: "add"}[ord], abs(x), axis, keepdims)
     if ord == 0:

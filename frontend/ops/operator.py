@@ -7,7 +7,7 @@ from ...ir.errors import CellcError
 from ...ir.primitive import recorder
 from ...ir.primitives import RESHAPE
 from ...ir.primitives.checks import common_dtype
-from ...ir.types import ALL, F16, F32, DType
+from ...ir.types import ALL, COMPLEX, F32, HALVES, DType
 from ..context import GRAPH_MODE, Placement, settings
 from ..jit import Compiled
 from ..origins import running_operator, user_origin
@@ -38,6 +38,7 @@ class Operator:
         self, name: str, body: Callable[..., Any], samples: Sequence[Sample], dtypes: Sequence[DType], wide: bool
     ) -> None:
         self.name, self.body, self.samples, self.dtypes, self.wide = name, body, samples, dtypes, wide
+        self.complex_body: Callable[..., Any] | None = None  # see `complex_numbers`
         self.convention = Convention(body)
         self.__name__, self.__doc__, self.__signature__ = name, body.__doc__, self.convention.signature
         self._compiled = Compiled(self.run, general=True)
@@ -74,10 +75,12 @@ class Operator:
     def _run(self, operands: list[Any], attrs: dict[str, Any]) -> Any:
         first = next(iter(leaves(operands[:1])), None)
         if isinstance(first, Tensor):
-            if (dtype := first._data.dtype) not in self.dtypes:
+            if (dtype := first._data.dtype) in COMPLEX and self.complex_body:
+                return self.complex_body(*operands, **attrs)
+            if dtype not in self.dtypes and not (dtype in COMPLEX and self.dtypes is ALL):  # its primitives decide
                 common_dtype([first.ir_type], self.dtypes)
-            if self.wide and dtype == F16:
-                return _recast(self.body(*_recast(operands, F16, F32), **attrs), F32, F16)
+            if self.wide and dtype in HALVES:
+                return _recast(self.body(*_recast(operands, dtype, F32), **attrs), F32, dtype)
         result = self.body(*operands, **attrs)
         if isinstance(result, Tensor) and id(result) in map(id, (first, *operands)):
             return apply(RESHAPE, result, shape=result.shape)  # a tensor of its own, though nothing was done
@@ -102,7 +105,7 @@ def operator(
     spellings  `Add` is a class, `add` a function and `.add` a Tensor method. Errors use the first; if that ends in
                `!`, it is used for nothing else
     dtypes     those of the first operand that it accepts
-    wide       whether float16 operands are widened, so that only the result is rounded
+    wide       whether 16-bit floats are widened, so that only the result is rounded
     """
 
     def define(body: Callable[..., Any]) -> Operator:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from ml_dtypes import finfo
 
 from ...ir import primitives as prims
 from ...ir.errors import ShapeError
@@ -143,7 +144,7 @@ def svd(input: Tensor, *, full_matrices: bool = False, compute_uv: bool = True) 
 def pinv(x: Tensor, *, atol: Any = None, rtol: Any = None, hermitian: bool = False) -> Tensor:
     """Singular values up to the larger tolerance count as 0. With `hermitian`, only the lower triangle is read."""
     if rtol is None:
-        rtol = 0.0 if atol else float(np.finfo(x.dtype.numpy).eps) * max(matrix_sizes(x))
+        rtol = 0.0 if atol else float(finfo(x.dtype.numpy).eps) * max(matrix_sizes(x))
     values, u, v = svd(x.tril() + adjoint(x.tril(-1)) if hermitian else x)
     kept = values > maximum(values[..., :1] * rtol, 0.0 if atol is None else atol)
     return matmul(v * expand_dims(select(kept, 1 / select(kept, values, 1), 0), -2), adjoint(u))

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from ml_dtypes import finfo
 
 from ...ir import primitives as prims
 from ...ir.errors import ShapeError
@@ -12,7 +13,6 @@ from ..tensor import Tensor, apply, as_dtype, constant
 from .arithmetic import (
     ONE,
     TWO,
-    as_float,
     equal,
     floor_div,
     isfinite,
@@ -28,10 +28,9 @@ from .arithmetic import (
     trunc,
 )
 from .calling import Matching, Promoted
-from .elementary import signbit
 from .operator import Random, Sample, operator
 from .reductions import reduce
-from .shapes import expand_dims, full, ones_like, reshape, zeros_like
+from .shapes import expand_dims, full, reshape
 
 THREE = Sample(Random(5, 19), Random(19), Random(5, 1, low=1), 2)
 SHIFTS = Sample(Random(5, 19), Random(19, low=0))
@@ -85,9 +84,9 @@ def fmin(input: Promoted, other: Promoted) -> Tensor:
 
 @operator("NanToNum nan_to_num .nan_to_num", ONE)
 def nan_to_num(input: Tensor, *, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Tensor:
-    if input.dtype.numpy not in FLOATS:
+    if input.dtype.numpy in BITS:
         return input
-    highest = float(np.finfo(input.dtype.numpy).max)
+    highest = float(finfo(input.dtype.numpy).max)
     result = select(isposinf(input), highest if posinf is None else posinf, input)
     return select(isnan(input), nan or 0, select(isneginf(input), -highest if neginf is None else neginf, result))
 
@@ -131,13 +130,13 @@ def equal_count(x: Tensor, y: Matching) -> Tensor:
 
 @operator("Eps eps", ONE, dtypes=FLOATS)
 def eps(x: Tensor) -> Tensor:
-    return full(x.shape, float(np.finfo(x.dtype.numpy).eps), dtype=x.dtype)
+    return full(x.shape, float(finfo(x.dtype.numpy).eps), dtype=x.dtype)
 
 
 @operator("NextAfter nextafter .nextafter", TWO, dtypes=(F32, F64))
 def nextafter(input: Promoted, other: Promoted) -> Tensor:
     """A step of just over half the spacing rounds to the neighbour. Near underflow it may have to be doubled."""
-    info = np.finfo(input.dtype.numpy)
+    info = finfo(input.dtype.numpy)
     step = maximum(abs(input) * float(info.eps / 2 * (1 + info.eps)), float(info.smallest_subnormal))
     step = select(other > input, step, -step)
     moved = select(equal(input + step, input), input + 2 * step, input + step)
@@ -145,28 +144,9 @@ def nextafter(input: Promoted, other: Promoted) -> Tensor:
     return select(equal(input, other) | isnan(other), other, moved)
 
 
-# What the functions of complex numbers give for real ones.
-
-
-@operator("Real Conj real conj positive .real .conj .positive", ONE)
-def real(input: Tensor) -> Tensor:
+@operator("positive .positive", ONE)
+def positive_of(input: Tensor) -> Tensor:
     return input
-
-
-@operator("Imag imag .imag", ONE)
-def imag(input: Tensor) -> Tensor:
-    return zeros_like(input)
-
-
-@operator("isreal .isreal", ONE)
-def isreal(input: Tensor) -> Tensor:
-    return ones_like(input) > 0
-
-
-@operator("angle .angle", ONE)
-def angle(input: Tensor) -> Tensor:
-    x = as_float(input)
-    return select(isnan(x), x, as_dtype(signbit(x), x.dtype.numpy) * math.pi)
 
 
 # Integers.

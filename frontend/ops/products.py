@@ -5,7 +5,7 @@ from typing import Any
 from ...ir import primitives as prims
 from ...ir.errors import ShapeError
 from ...ir.primitives.checks import common_dtype
-from ...ir.types import NUMBERS
+from ...ir.types import COMPLEX, NUMBERS
 from ..tensor import Tensor, apply
 from .arguments import need_rank, only_default
 from .calling import Matching
@@ -16,7 +16,7 @@ from .shapes import expand_dims, reshape, squeeze, swapaxes
 def _multiply(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, name: str) -> Tensor:
     if min(a.ndim, b.ndim) < 2:
         raise ShapeError(f"cannot multiply {a.ir_type} by {b.ir_type}: each needs two axes or more.")
-    common_dtype([a.ir_type, b.ir_type], NUMBERS)
+    common_dtype([a.ir_type, b.ir_type], NUMBERS + COMPLEX)
     inner_a, (inner_b, outer_b) = a.shape[-1 - transpose_a], b.shape[-2:][:: -1 if transpose_b else 1]
     if inner_a != inner_b:
         hint = (

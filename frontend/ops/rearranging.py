@@ -53,7 +53,7 @@ def transposed_matrix(input: Tensor) -> Tensor:
 
 @operator("adjoint .adjoint", Sample(X))
 def adjoint(input: Tensor) -> Tensor:
-    return swapaxes(input, -1, -2)
+    return swapaxes(input, -1, -2).conj()
 
 
 @operator("ravel", Sample(X))

@@ -9,7 +9,7 @@ import numpy as np
 from ...ir import primitives as prims
 from ...ir.errors import ArgumentError
 from ...ir.sizes import at_most
-from ...ir.types import ALL, BOOL, FLOATS, I32, I64, NUMBERS, DType
+from ...ir.types import ALL, BITS, BOOL, FLOATS, I32, I64, NUMBERS, DType
 from ..dtype import TYPES, to_numpy
 from ..tensor import Tensor, apply, as_dtype, with_gradient_of
 from .arguments import as_axes, as_axis
@@ -64,7 +64,7 @@ def reduce_mean(x: Tensor, axis: Any = (), *, keep_dims: bool = False) -> Tensor
 
 def accumulated(x: Tensor, dtype: Any) -> Tensor:
     """Unlike the operator classes, `sum` and `prod` work in int64 on booleans and integers."""
-    return x if dtype is None and x.dtype.numpy in FLOATS else as_dtype(x, I64 if dtype is None else to_numpy(dtype))
+    return x if dtype is None and x.dtype.numpy not in BITS else as_dtype(x, I64 if dtype is None else to_numpy(dtype))
 
 
 @operator("prod .prod", Sample(X, 1, True))

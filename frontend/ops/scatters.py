@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-import numpy as np
+from ml_dtypes import finfo
 
 from ...ir import primitives as prims
 from ...ir.errors import ArgumentTypeError, ShapeError
@@ -243,7 +243,7 @@ def _define_segments(name: str, how: str) -> Operator:
         dtype, (count,) = input_x.dtype.numpy, as_ints(num_segments, "number of segments")
         if count < 1 or segment_ids.shape != input_x.shape[: segment_ids.ndim]:
             raise ShapeError(f"cannot put {input_x.ir_type} into {count} segments by the ids {segment_ids.ir_type}.")
-        lowest, highest = (np.finfo(dtype).min, np.finfo(dtype).max) if dtype in FLOATS else extremes(dtype)
+        lowest, highest = (finfo(dtype).min, finfo(dtype).max) if dtype in FLOATS else extremes(dtype)
         shape = (count, *input_x.shape[segment_ids.ndim :])
         base = broadcast_to(constant({"add": 0, "mul": 1, "max": lowest, "min": highest}[how], dtype), shape)
         if how in ("max", "min"):  # an infinity beats that, so a segment starts from one of its own elements

@@ -5,6 +5,7 @@ from functools import cache, wraps
 from typing import Any
 
 import numpy as np
+from ml_dtypes import finfo
 
 from ...ir.types import F64, DType
 from ..tensor import Tensor, as_dtype, constant
@@ -31,7 +32,7 @@ def fitted(function: Function) -> Callable[[Tensor], Tensor]:
     def coefficients(dtype: DType) -> list[float]:
         chebyshev: Any = np.polynomial.chebyshev
         series = chebyshev.chebinterpolate(lambda t: function((t + 1) / 2), 40)
-        negligible = abs(series) < max(np.finfo(dtype).eps / 16, 2e-15) * abs(series).max()
+        negligible = abs(series) < max(finfo(dtype).eps / 16, 2e-15) * abs(series).max()
         return chebyshev.cheb2poly(series[: np.argmax(negligible[:-1] & negligible[1:]) + 1]).tolist()
 
     return lambda x: polynomial(2 * x - 1, coefficients(x.dtype.numpy))

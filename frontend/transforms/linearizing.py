@@ -107,6 +107,32 @@ def with_bprop(trace: Trace, bprop: Callable[..., Any], args: Sequence[Any], res
     return with_values(outputs, trace.record_all(WITH_GRADIENT, (*results, *sources), count=len(results), rule=number))
 
 
+class InsertGradientOf:
+    """Passes a value on. Its gradient goes through `f`, which may return None to leave it as it is."""
+
+    def __init__(self, f: Callable[[Any], Any]) -> None:
+        self.f = f
+
+    def __call__(self, x: Any) -> Any:
+        if not (trace := active_trace()) or not trace.differentiating:
+            return x
+        trace.watcher.watch_call(self.f)
+        return with_bprop(trace, lambda x, result, gradient: (self._changed(gradient),), [x], x)
+
+    def _changed(self, gradient: Any) -> Any:
+        return gradient if (new := callee(self.f)(gradient)) is None else new
+
+
+class HookBackward(InsertGradientOf):
+    """The same, with the gradient in a tuple. `cell_id` has no effect."""
+
+    def __init__(self, hook_fn: Callable[[Any], Any], cell_id: str = "") -> None:
+        super().__init__(hook_fn)
+
+    def _changed(self, gradient: Any) -> Any:
+        return leaves(super()._changed((gradient,)))[0]
+
+
 def as_weights(weights: Any) -> Any:
     """None, one Parameter, or a tuple of them."""
     chosen = weights if weights is None or isinstance(weights, Parameter) else tuple(weights)

@@ -14,7 +14,7 @@ from ..errors import ChannelError, ShapeError
 from ..index import At
 from ..primitive import Kind, Primitive
 from ..scalar import Operand, Scalar
-from ..types import FLOATS, NUMBERS, Shape, TensorType, computed_as
+from ..types import COMPLEX, FLOATS, NUMBERS, Shape, TensorType, computed_as
 from .checks import broadcast_dims, common_dtype, window_counts
 from .movement import Padding, padded_shape
 from .reduction import window_position, windows
@@ -26,7 +26,7 @@ def _product(a: Scalar, b: Scalar) -> Scalar:
 
 
 def _matmul_type(a: TensorType, b: TensorType, *, panel: int = 0) -> TensorType:
-    dtype = common_dtype([a, b], NUMBERS)
+    dtype = common_dtype([a, b], NUMBERS + COMPLEX)
     if min(a.rank, b.rank) < 2:
         raise ShapeError(f"cannot multiply {a} by {b}: each needs two axes or more.")
     if a.shape[-1] != b.shape[-2]:
@@ -36,7 +36,7 @@ def _matmul_type(a: TensorType, b: TensorType, *, panel: int = 0) -> TensorType:
 
 
 def _matmul(a: np.ndarray, b: np.ndarray, *, panel: int = 0) -> np.ndarray:
-    return np.matmul(a, b, dtype=computed_as(a.dtype)).astype(a.dtype, copy=False)
+    return np.matmul(*(each.astype(computed_as(a.dtype), copy=False) for each in (a, b))).astype(a.dtype, copy=False)
 
 
 def _matmul_element(at: At, a: Operand, b: Operand, *, panel: int = 0) -> Scalar:

@@ -10,7 +10,26 @@ from .. import scalar
 from ..index import At
 from ..primitive import Kind, Primitive
 from ..scalar import Operand, Scalar
-from ..types import ALL, BITS, BOOL, F64, FLOATS, I32, I64, NUMBERS, U32, U64, DType, TensorType, computed_as, extremes
+from ..types import (
+    ALL,
+    BF16,
+    BITS,
+    BOOL,
+    COMPLEX,
+    F32,
+    F64,
+    FLOATS,
+    I32,
+    I64,
+    NUMBERS,
+    STORED,
+    U32,
+    U64,
+    DType,
+    TensorType,
+    computed_as,
+    extremes,
+)
 from .checks import broadcast_dims, common_dtype
 
 
@@ -33,7 +52,7 @@ def _arithmetic(
     def eager(*operands: np.ndarray) -> np.ndarray:
         dtype = operands[0].dtype
         result = function(*(operand.astype(computed_as(dtype), copy=False) for operand in operands))
-        return np.asarray(result, dtype if gives is None else gives)
+        return np.asarray(result, computed_as(dtype)).astype(dtype, copy=False) if gives is None else np.asarray(result)
 
     def element(at: At, *operands: Operand) -> Scalar:
         dtype = operands[0].dtype if gives is None else gives
@@ -44,7 +63,7 @@ def _arithmetic(
 
 def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Integers round toward zero, and saturate when divided by zero."""
-    if a.dtype.kind == "f":
+    if a.dtype.kind in "fc":
         return a / b
     lowest, highest = map(a.dtype.type, extremes(a.dtype))
     return np.where(b == 0, np.where(a > 0, highest, np.where(a < 0, lowest, a)), (a - _remainder(a, b)) // b)
@@ -65,6 +84,8 @@ def _power(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def convert(x: np.ndarray, dtype: DType) -> np.ndarray:
     """`astype`, defined for every value: a float goes through int32 or int64, whose lowest value marks a misfit."""
+    if BF16 in (x.dtype, dtype) and x.dtype != dtype and F32 not in (x.dtype, dtype):
+        return convert(x.astype(F32), dtype)
     if x.dtype.kind != "f" or dtype.kind not in "iu":
         return x.astype(dtype)
     x = x.astype(computed_as(x.dtype), copy=False)
@@ -76,15 +97,16 @@ def convert(x: np.ndarray, dtype: DType) -> np.ndarray:
 
 def _select_type(mask: TensorType, a: TensorType, b: TensorType) -> TensorType:
     common_dtype([mask], [BOOL])
-    return TensorType(common_dtype([a, b], ALL), broadcast_dims([mask, a, b]))
+    return TensorType(common_dtype([a, b], STORED), broadcast_dims([mask, a, b]))
 
 
 def _cast_type(x: TensorType, *, dtype: DType) -> TensorType:
-    common_dtype([x], ALL)
-    return TensorType(common_dtype([TensorType(dtype, x.shape)], ALL), x.shape)
+    """No cast drops an imaginary part, so that no operator can do that by a slip."""
+    common_dtype([x], STORED if dtype in (BOOL, *COMPLEX) else ALL)
+    return TensorType(common_dtype([TensorType(dtype, x.shape)], STORED), x.shape)
 
 
-NEG = _arithmetic("neg", 1, np.negative, NUMBERS)
+NEG = _arithmetic("neg", 1, np.negative, NUMBERS + COMPLEX)
 ABS = _arithmetic("absolute", 1, np.abs, NUMBERS)
 FLOOR = _arithmetic("floor", 1, np.floor, FLOATS)
 CEIL = _arithmetic("ceil", 1, np.ceil, FLOATS)
@@ -100,10 +122,10 @@ ERF = _arithmetic("erf", 1, np.frompyfunc(math.erf, 1, 1), FLOATS, cost=24)
 SIN = _arithmetic("sin", 1, np.sin, FLOATS, cost=40)
 COS = _arithmetic("cos", 1, np.cos, FLOATS, cost=40)
 
-ADD = _arithmetic("add", 2, np.add, NUMBERS)
-SUB = _arithmetic("sub", 2, np.subtract, NUMBERS)
-MUL = _arithmetic("mul", 2, np.multiply, NUMBERS)
-DIV = _arithmetic("div", 2, _divide, NUMBERS, cost=4)
+ADD = _arithmetic("add", 2, np.add, NUMBERS + COMPLEX)
+SUB = _arithmetic("sub", 2, np.subtract, NUMBERS + COMPLEX)
+MUL = _arithmetic("mul", 2, np.multiply, NUMBERS + COMPLEX)
+DIV = _arithmetic("div", 2, _divide, NUMBERS + COMPLEX, cost=4)
 REM = _arithmetic("rem", 2, _remainder, NUMBERS, cost=100)
 POW = _arithmetic("power", 2, _power, NUMBERS, cost=60)
 MINIMUM = _arithmetic("minimum", 2, np.minimum, ALL)
@@ -115,8 +137,8 @@ AND = _arithmetic("logical_and", 2, np.bitwise_and, BITS)
 OR = _arithmetic("logical_or", 2, np.bitwise_or, BITS)
 XOR = _arithmetic("logical_xor", 2, np.bitwise_xor, BITS)
 
-EQUAL = _arithmetic("equal", 2, np.equal, ALL, gives=BOOL)
-NOT_EQUAL = _arithmetic("not_equal", 2, np.not_equal, ALL, gives=BOOL)
+EQUAL = _arithmetic("equal", 2, np.equal, STORED, gives=BOOL)
+NOT_EQUAL = _arithmetic("not_equal", 2, np.not_equal, STORED, gives=BOOL)
 LESS = _arithmetic("less", 2, np.less, ALL, gives=BOOL)
 LESS_EQUAL = _arithmetic("less_equal", 2, np.less_equal, ALL, gives=BOOL)
 

@@ -13,7 +13,7 @@ from ..errors import ArgumentError, out_of_range
 from ..index import At, span
 from ..primitive import Kind, Primitive
 from ..scalar import Operand, Scalar
-from ..types import ALL, BOOL, I32, I64, NUMBERS, Shape, TensorType
+from ..types import ALL, BOOL, COMPLEX, I32, I64, NUMBERS, STORED, Shape, TensorType
 from .checks import broadcast_dims, check_axes, common_dtype
 
 
@@ -59,7 +59,7 @@ def _scatter_type(base: TensorType, rows: TensorType, updates: TensorType, *, de
     if op not in ("add", "maximum", "set"):
         raise ArgumentError(f"can 'add', 'set' or take the 'maximum', but got {op!r}.")
     common_dtype([rows], [I64])
-    common_dtype([base, updates], NUMBERS if op == "add" else ALL)
+    common_dtype([base, updates], {"add": NUMBERS + COMPLEX, "set": STORED}.get(op, ALL))
     if rows.rank != 1 or not 0 <= depth <= base.rank or updates.shape != rows.shape + base.shape[depth:]:
         message = f"cannot write {updates} to the rows {rows} of {base}, whose first {depth} axes count rows."
         raise sizes_differ(message, updates.shape, rows.shape + base.shape[depth:])

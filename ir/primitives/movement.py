@@ -13,7 +13,7 @@ from ..index import At, flatten, unflatten
 from ..primitive import Kind, Primitive
 from ..scalar import Operand, Scalar
 from ..sizes import at_most, maximum
-from ..types import ALL, I64, Shape, TensorType
+from ..types import I64, STORED, Shape, TensorType
 from .checks import at_least, broadcast_dims, check_axes, common_dtype, listed
 
 Padding = tuple[tuple[int, int], ...]
@@ -68,7 +68,7 @@ def padded_shape(x: TensorType, shape: Sequence[int], padding: Padding) -> Shape
 def _pad_type(x: TensorType, fill: TensorType, *, padding: Padding) -> TensorType:
     if fill.rank:
         raise ShapeError(f"needs one value to fill with, but got {fill}.")
-    return TensorType(common_dtype([x, fill], ALL), padded_shape(x, x.shape, padding))
+    return TensorType(common_dtype([x, fill], STORED), padded_shape(x, x.shape, padding))
 
 
 def _pad_element(at: At, x: Operand, fill: Operand, *, padding: Padding) -> Scalar:
@@ -87,7 +87,9 @@ def _concat_type(*parts: TensorType, axis: int) -> TensorType:
         if part.rank != first.rank or with_item(part.shape, axis, 0) != with_item(first.shape, axis, 0):
             others = (with_item(each.shape, axis, 0) for each in (first, part))
             raise sizes_differ(f"cannot join {listed(parts)} along axis {axis}: the other axes differ.", *others)
-    return TensorType(common_dtype(parts, ALL), with_item(first.shape, axis, sum(part.shape[axis] for part in parts)))
+    return TensorType(
+        common_dtype(parts, STORED), with_item(first.shape, axis, sum(part.shape[axis] for part in parts))
+    )
 
 
 def _concat_element(at: At, *parts: Operand, axis: int) -> Scalar:

@@ -10,7 +10,7 @@ from ..errors import ArgumentError, ShapeError
 from ..index import At
 from ..primitive import Kind, Primitive
 from ..scalar import Operand, Scalar
-from ..types import ALL, F64, I64, NUMBERS, DType, Shape, TensorType, computed_as
+from ..types import ALL, COMPLEX, F64, FLOATS, I64, NUMBERS, DType, Shape, TensorType, computed_as
 from .checks import at_least, check_axes, common_dtype, window_counts
 
 _UFUNCS = {"add": np.add, "mul": np.multiply, "maximum": np.maximum, "minimum": np.minimum}
@@ -19,7 +19,7 @@ _UFUNCS = {"add": np.add, "mul": np.multiply, "maximum": np.maximum, "minimum": 
 def _check_op(x: TensorType, op: str) -> None:
     if op not in _UFUNCS:
         raise ArgumentError(f"can reduce by {', '.join(_UFUNCS)}, but got {op!r}.")
-    common_dtype([x], NUMBERS if op in ("add", "mul") else ALL)
+    common_dtype([x], {"add": NUMBERS + COMPLEX, "mul": NUMBERS}.get(op, ALL))
 
 
 def _reduce_type(x: TensorType, *, op: str, axes: tuple[int, ...]) -> TensorType:
@@ -30,13 +30,21 @@ def _reduce_type(x: TensorType, *, op: str, axes: tuple[int, ...]) -> TensorType
     return TensorType(x.dtype, tuple(dim for axis, dim in enumerate(x.shape) if axis not in axes))
 
 
+def _widened(x: np.ndarray) -> np.ndarray:
+    return x.astype(computed_as(x.dtype), copy=False)
+
+
 def _total_dtype(x: np.ndarray, op: str) -> DType:
     """NumPy sums pairwise only in a reduction along the last axis, so other sums need a wider total."""
-    return F64 if op == "add" and x.dtype.kind == "f" else computed_as(x.dtype)
+    return (
+        np.promote_types(computed_as(x.dtype), F64)
+        if op == "add" and x.dtype in FLOATS + COMPLEX
+        else computed_as(x.dtype)
+    )
 
 
 def _reduce(x: np.ndarray, *, op: str, axes: tuple[int, ...]) -> np.ndarray:
-    return _UFUNCS[op].reduce(x, axes, _total_dtype(x, op)).astype(computed_as(x.dtype)).astype(x.dtype)
+    return _UFUNCS[op].reduce(_widened(x), axes, _total_dtype(x, op)).astype(computed_as(x.dtype)).astype(x.dtype)
 
 
 def _reduce_element(at: At, x: Operand, *, op: str, axes: tuple[int, ...]) -> Scalar:
@@ -64,7 +72,7 @@ def window_position(at: At, taps: At, strides: Shape, dilations: Shape) -> At:
 
 
 def _pool(x: np.ndarray, *, op: str, window: Shape, strides: Shape, dilations: Shape) -> np.ndarray:
-    view = windows(x.astype(computed_as(x.dtype), copy=False), window, strides, dilations)
+    view = windows(_widened(x), window, strides, dilations)
     taps = (view[..., *tap] for tap in itertools.product(*map(range, window)))
     return functools.reduce(_UFUNCS[op], taps).astype(x.dtype)
 
@@ -82,7 +90,7 @@ def _scan_type(x: TensorType, *, op: str, axis: int) -> TensorType:
 
 
 def _scan(x: np.ndarray, *, op: str, axis: int) -> np.ndarray:
-    return _UFUNCS[op].accumulate(x, axis, _total_dtype(x, op)).astype(computed_as(x.dtype)).astype(x.dtype)
+    return _UFUNCS[op].accumulate(_widened(x), axis, _total_dtype(x, op)).astype(computed_as(x.dtype)).astype(x.dtype)
 
 
 def _argsort_type(x: TensorType, *, axis: int) -> TensorType:
@@ -101,5 +109,5 @@ SCAN = Primitive("scan", Kind.ORDERED, _scan_type, _scan, lambda at, x, **_: x[a
 
 # The positions that put each line along the axis in rising order. It is stable, and NaN comes last.
 ARGSORT = Primitive(
-    "argsort", Kind.BARRIER, _argsort_type, lambda x, *, axis: np.argsort(x, axis, kind="stable").astype(I64)
+    "argsort", Kind.BARRIER, _argsort_type, lambda x, *, axis: np.argsort(_widened(x), axis, kind="stable").astype(I64)
 )
