@@ -45,7 +45,9 @@ class Varying:
         @lru_cache(REMEMBERED_SIZES)
         def plan(*sizes: tuple[str, int]) -> _Plan:
             fixed = with_sizes(executable, dict(sizes))
-            return _Plan(launcher(fixed), [memory.allocator(type, recycles=False) for type in fixed.outputs])
+            # A size that is not measured yet can make another negative.
+            types = [type._replace(shape=tuple(max(n, 0) for n in type.shape)) for type in fixed.outputs]
+            return _Plan(launcher(fixed), [memory.allocator(type, recycles=False) for type in types])
 
         self.plan = plan
 

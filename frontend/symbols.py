@@ -15,7 +15,7 @@ from ..ir.primitives import MEASURE, REQUIRE, SIZE, SLICE
 from ..ir.sizes import Size, is_measured, resolve, symbols_in
 from .numbers import Number
 from .origins import running_operator, user_origin
-from .tensor import Tensor, Variable, apply
+from .tensor import Tensor, Variable, active_trace, apply
 from .trees import map_leaves
 
 if TYPE_CHECKING:
@@ -159,6 +159,9 @@ class TracedSize(Variable, int if TYPE_CHECKING else object):
         return hash(operator.index(self))
 
     def __repr__(self) -> str:
+        """Text that the user's function makes must have the number, where a call has one."""
+        if active_trace() is (trace := self.symbols.trace) and trace.run_part and not running_operator.get():
+            operator.index(self)
         return str(self.symbols.inner(self))
 
     def __format__(self, spec: str) -> str:

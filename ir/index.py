@@ -17,6 +17,8 @@ from .types import Shape
 if TYPE_CHECKING:
     from .scalar import Scalar
 
+LARGE = 1 << 20  # as the sizes of the inputs, it leaves no axis so short that two strides tie
+
 
 @dataclass(frozen=True)
 class Var:
@@ -311,7 +313,7 @@ def invert(at: At, shape: Shape, position: At) -> dict[Var, Index] | None:
     offset, target = offset.substitute(splits), flatten(position, shape)
     digits: dict[Var, Index] = {}
     stride = 1
-    for var, c in sorted(offset.terms.items(), key=lambda item: typical(item[1])):
+    for var, c in sorted(offset.terms.items(), key=lambda item: typical(item[1], LARGE)):
         if not isinstance(var, Var) or c != stride:
             return None
         digits[var] = target // stride % var.extent

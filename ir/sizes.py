@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from .errors import UnsupportedError
 
-MAX_TERMS = 256
+MAX_LENGTH = 8192
 TYPICAL, TYPICAL_MEASURED = 32, 4096
 
 Values: TypeAlias = Mapping[str, int]
@@ -45,13 +45,13 @@ class Size(int if TYPE_CHECKING else object):
         def __new__(cls, terms: Mapping[_Product, int]) -> Size: ...
 
     def __init__(self, terms: Mapping[_Product, int]) -> None:
-        if len(terms) > MAX_TERMS:
-            raise UnsupportedError(f"needs a size that is a sum of more than {MAX_TERMS} terms.")
         self.terms = dict(sorted(terms.items(), key=lambda item: (len(item[0]), item[0]), reverse=True))
         self.symbols = frozenset().union(*(symbols_in(a.args) if a.op else [a.text] for key in terms for a in key))
         parts = [[str(abs(c))] * (abs(c) != 1 or not key) + [a.text for a in key] for key, c in self.terms.items()]
         signs = ["+" if c > 0 else "-" for c in self.terms.values()]
         self.text = "".join(sign + "*".join(part) for sign, part in zip(signs, parts, strict=True)).removeprefix("+")
+        if len(self.text) > MAX_LENGTH:
+            raise UnsupportedError(f"needs a run-time size whose formula is longer than {MAX_LENGTH} characters.")
 
     def __repr__(self) -> str:
         return self.text

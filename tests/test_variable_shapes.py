@@ -207,3 +207,17 @@ def test_a_measured_size_of_one_still_broadcasts():
     function = ms.jit(lambda x, y: x[x > 0] + y)
     assert function(Tensor([1.0, 2, -3]), Tensor([1.0, 1])).tolist() == [2, 3]
     assert function(Tensor([1.0, -2, -3]), Tensor([1.0, 2])).tolist() == [2, 3]
+
+
+def test_many_cuts_keep_a_size_short():
+    def function(x):
+        for _ in range(20):
+            x = x[1:]
+        return x
+
+    assert cellc.compile(function, "f32[N]")(np.arange(23, dtype="f4")).tolist() == [20, 21, 22]
+
+
+def test_text_has_the_size_of_the_call():
+    function = ms.jit(lambda x: f"{x.shape}, {len(x[x > 0])}", input_signature=Tensor(shape=[None], dtype=ms.float32))
+    assert [function(Tensor(each)) for each in ([1.0, 0], [1.0, 2, 3])] == ["(2,), 1", "(3,), 3"]

@@ -11,7 +11,7 @@ from ...ir import primitives as prims
 from ...ir.conditions import assume
 from ...ir.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ...ir.primitives.movement import with_item
-from ...ir.sizes import maximum, minimum
+from ...ir.sizes import Size, minimum
 from ...ir.types import F32, F64, I64
 from ..dtype import TYPES, to_numpy
 from ..symbols import is_whole
@@ -22,6 +22,7 @@ from .calling import Positive, Tensors
 from .operator import Random, Sample, operator
 
 X = Random(2, 3, 20)
+MOST_MINIMA = 4
 
 
 @operator("Shape shape", Sample(X))
@@ -168,6 +169,13 @@ def stack(tensors: Tensors, *, axis: int = 0) -> Tensor:
     return concat([expand_dims(each, axis) for each in tensors], axis=axis)
 
 
+def _least(a: int, b: int) -> int:
+    """Each cut of a cut doubles the formula of a run-time size, so after a few the trace decides."""
+    if not isinstance(a - b, Size) or str(a - b).count("min(") <= MOST_MINIMA:
+        return minimum(a, b)
+    return a if as_int(a, "size") <= as_int(b, "size") else b
+
+
 class Run(NamedTuple):
     """Like a range, but its start and its length may be run-time sizes."""
 
@@ -187,10 +195,10 @@ class Run(NamedTuple):
             if bound is None:
                 return default
             exact = as_size(bound := as_int(int(bound) if isinstance(bound, bool) else bound, "slice"), "slice")
-            return maximum(exact + size, lowest) if bound < 0 else minimum(exact, highest)
+            return -_least(-exact - size, -lowest) if bound < 0 else _least(exact, highest)
 
         start, stop = map(place, (item.start, item.stop), (lowest, highest)[:: 1 if step > 0 else -1])
-        return Run(start, (maximum(stop - start if step > 0 else start - stop, 0) + abs(step) - 1) // abs(step), step)
+        return Run(start, (abs(step) - 1 - _least(start - stop if step > 0 else stop - start, 0)) // abs(step), step)
 
 
 def take_ranges(x: Tensor, ranges: Sequence[range | Run]) -> Tensor:
