@@ -11,7 +11,7 @@ from ..frontend.cell import Cell
 from ..frontend.modules import MODULES
 from ..frontend.ops.operator import OPERATORS, Operator
 from ..frontend.tensor import Tensor
-from ..ir.types import ALL, DType
+from ..ir.types import COMPLEX, FLOATS, INTEGERS, DType
 
 _INTRODUCTION = """\
 # What is supported
@@ -19,9 +19,10 @@ _INTRODUCTION = """\
 `cellc supported > docs/supported.md` writes this page. [Semantics](semantics.md) has the differences from MindSpore.
 
 A row is one operator under all its spellings. It runs eagerly, compiled and on CUDA. The dtypes are those that its
-first operand may have; an option or another operand may narrow them. [Other names](#other-names) follow the tables."""
+first operand may have; an option or another operand may narrow them. Floats are float16, bfloat16, float32 and float64.
+[Other names](#other-names) follow the tables."""
 _MODULES = "ops nn mint mint.nn mint.nn.functional mint.linalg mint.special numpy common.initializer train dataset"
-_GROUPS = {"all": "biuf", "numbers": "iuf", "floats": "f", "integers": "iu"}
+_GROUPS = {"floats": FLOATS, "integers": INTEGERS, "complex": COMPLEX}
 
 
 def main(options: Namespace) -> None:
@@ -67,11 +68,8 @@ def _row(names: list[str], dtypes: Sequence[DType]) -> str:
 
 
 def _in_words(dtypes: Sequence[DType]) -> str:
-    words, rest = [], set(dtypes)
-    for word, kinds in _GROUPS.items():
-        if (group := {each for each in ALL if each.kind in kinds}) <= rest:
-            words, rest = [*words, word], rest - group
-    return ", ".join(words + sorted(each.name for each in rest))
+    whole = {word: group for word, group in _GROUPS.items() if set(group) <= set(dtypes)}
+    return ", ".join([*whole, *sorted(each.name for each in set(dtypes).difference(*whole.values()))])
 
 
 def _quoted(names: Iterable[str]) -> str:

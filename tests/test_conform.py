@@ -5,10 +5,11 @@ import re
 from xml.etree import ElementTree
 
 import pytest
-from support import normal, python
+from support import ROOT, normal, python
 
 import cellc
 from cellc.backends.cpu.loop_writer import LoopWriter
+from cellc.cli import supported
 from cellc.cli.conform import baseline
 from cellc.cli.conform.culprit import first_difference
 from cellc.cli.conform.results import ERROR, Result
@@ -156,3 +157,10 @@ def test_mistakes_in_the_command(args, message, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main(["conform", *args]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_the_page_of_supported_names_is_current():
+    page = supported.page()
+    assert re.search(r"\| `ReLU` \| `relu` \|.*floats, integers", page)
+    is_current = (ROOT / "docs" / "supported.md").read_text("utf-8") == page
+    assert is_current, "Run: cellc supported > docs/supported.md"

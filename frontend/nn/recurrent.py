@@ -10,7 +10,7 @@ from ..ops import sampling, shapes
 from ..ops.activations import relu, sigmoid
 from ..ops.arguments import one_of, positive
 from ..ops.arithmetic import select, tanh
-from ..ops.neural.common import need_shape, require
+from ..ops.neural.common import in_turn, need_shape, require, stored
 from ..ops.neural.recurrent import lstm
 from ..ops.products import dense
 from ..origins import blaming
@@ -160,15 +160,15 @@ class _Sequence(_Recurrent):
         """One layer in one direction. Beyond a sequence's length, its state stands still and its outputs are 0."""
         lists = self.w_ih_list, self.w_hh_list, self.b_ih_list, self.b_hh_list
         w_ih, w_hh, b_ih, b_hh = (each[number].astype(x.dtype) if each else None for each in lists)
-        projected, outputs = dense(x, w_ih, b_ih), {}
-        for time in range(x.shape[0])[:: -1 if self.bidirectional and number % 2 else 1]:
-            new = type(self).step(projected[time], dense(state[0], w_hh, b_hh), state, self.nonlinearity)
-            outputs[time] = new[0]
+        way, outputs = -1 if self.bidirectional and number % 2 else 1, []
+        for time, projected in in_turn(dense(x, w_ih, b_ih), way):
+            new = type(self).step(projected, dense(state[0], w_hh, b_hh), state, self.nonlinearity)
             if lengths is not None:
-                outputs[time] = select(inside := lengths[:, None] > time, new[0], 0)
-                new = tuple(select(inside, *pair) for pair in zip(new, state, strict=True))
-            state = new
-        return shapes.stack([outputs[time] for time in sorted(outputs)]), state
+                new = [select(lengths[:, None] > time, *pair) for pair in zip(new, state, strict=True)]
+            state = tuple(map(stored, new))
+            outputs.append(state[0])
+        y = shapes.stack(outputs[::way])
+        return y if lengths is None else select(lengths[:, None] > shapes.positions(len(x), 0, 3), y, 0), state
 
 
 class RNN(_Sequence):
