@@ -5,7 +5,7 @@ import re
 from xml.etree import ElementTree
 
 import pytest
-from support import ROOT, normal, python
+from support import ROOT, normal
 
 import cellc
 from cellc.backends.cpu.loop_writer import LoopWriter
@@ -67,19 +67,22 @@ class TestMore:
 """
 
 
-def conform(*args, cwd):
-    return python("-m", "cellc", "conform", *args, cwd=cwd)
+@pytest.fixture
+def conform(tmp_path, monkeypatch, capsys):
+    """The command's exit status and all that it printed."""
+    monkeypatch.chdir(tmp_path)
+    return lambda *args: (main(["conform", *args]), "".join(capsys.readouterr()))
 
 
-def test_outcomes_and_reports(tmp_path):
+def test_outcomes_and_reports(conform, tmp_path):
     (tmp_path / "suite").mkdir()
     (tmp_path / "suite" / "test_mixed.py").write_text(MIXED)
     (tmp_path / "suite" / "test_unimportable.py").write_text(UNIMPORTABLE)
     files = "--json", "r.json", "--junit", "r.xml", "--html", "r.html"
-    run = conform("suite", "--mode", "graph", "--target", "cpu", *files, cwd=tmp_path)
-    assert run.returncode == 1
-    assert "13 tests: 1 passed, 3 wrong value, 4 unsupported, 4 error, 1 skipped." in run.stdout
-    assert re.search(r"Missing names\n +3  ops.NoSuchOperator\n.*\n +1  Tensor.no_such_method", run.stdout)
+    status, printed = conform("suite", "--mode", "graph", "--target", "cpu", *files)
+    assert status == 1
+    assert "13 tests: 1 passed, 3 wrong value, 4 unsupported, 4 error, 1 skipped." in printed
+    assert re.search(r"Missing names\n +3  ops.NoSuchOperator\n.*\n +1  Tensor.no_such_method", printed)
 
     report = json.loads((tmp_path / "r.json").read_text())
     tests = {each["id"].rpartition("::")[2]: each for each in report["tests"]}
@@ -94,13 +97,13 @@ def test_outcomes_and_reports(tmp_path):
     assert {path.name for path in (tmp_path / "suite").iterdir()} == {"test_mixed.py", "test_unimportable.py"}
 
 
-def test_a_hang_costs_one_test_and_a_baseline_excuses_it(tmp_path):
+def test_a_hang_costs_one_test_and_a_baseline_excuses_it(conform, tmp_path):
     (tmp_path / "test_hang.py").write_text("def test_hang():\n    while True: pass\n\ndef test_after(): ...")
     (tmp_path / "known.txt").write_text("test_hang.py::test_hang\ntest_hang.py::test_after\n")
-    run = conform("test_hang.py", "--timeout", "1", "--baseline", "known.txt", cwd=tmp_path)
-    assert run.returncode == 0
-    assert "no result within 1 s" in run.stdout
-    assert "0 newly failing, 1 newly passing" in run.stdout
+    status, printed = conform("test_hang.py", "--timeout", "1", "--baseline", "known.txt")
+    assert status == 0
+    assert "no result within 1 s" in printed
+    assert "0 newly failing, 1 newly passing" in printed
 
 
 def test_a_baseline_holds_from_any_folder(tmp_path, monkeypatch):
@@ -113,9 +116,9 @@ def test_a_baseline_holds_from_any_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.cuda
-def test_with_no_path_it_checks_operators(tmp_path):
-    run = conform("-k", "addn", "--baseline", "known.txt", "--update-baseline", cwd=tmp_path)
-    assert (run.returncode, "100% passed" in run.stdout, "GPU:0" in run.stdout) == (0, True, True)
+def test_with_no_path_it_checks_operators(conform, tmp_path):
+    status, printed = conform("-k", "addn", "--baseline", "known.txt", "--update-baseline")
+    assert (status, "100% passed" in printed, "GPU:0" in printed) == (0, True, True)
     assert baseline.read(tmp_path / "known.txt", False) == set()
 
 
@@ -153,10 +156,9 @@ def test_it_names_the_pass_or_kernel_that_goes_wrong(monkeypatch):
         (["-j", "0"], "needs a positive"),
     ],
 )
-def test_mistakes_in_the_command(args, message, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    assert main(["conform", *args]) == 2
-    assert message in capsys.readouterr().err
+def test_mistakes_in_the_command(args, message, conform):
+    status, printed = conform(*args)
+    assert (status, message in printed) == (2, True)
 
 
 def test_the_page_of_supported_names_is_current():
