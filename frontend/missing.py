@@ -14,11 +14,11 @@ _FAMILIES = {
 
 # By the module directly below `mindspore`.
 _NAMES = {
-    "": """async_ckpt_thread_status auc BackupAndRestore BleuScore boost build_searched_strategy build_train_network
+    "": """async_ckpt_thread_status auc BackupAndRestore BleuScore boost build_searched_strategy
         ckpt_to_safetensors communication_stream ConfusionMatrix ConfusionMatrixMetric connect_network_with_dataset
         ConvertNetUtils CosineSimilarity current_stream data_sink DatasetHelper default_generator default_stream Dice
-        dispatch_threads_num dtype_to_pytype DynamicLossScaleManager EarlyStopping enable_dynamic Event experimental
-        export_split_mindir F1 Fbeta FixedLossScaleManager flops_collection FlopsUtilizationCollector frombuffer
+        dispatch_threads_num dtype_to_pytype EarlyStopping enable_dynamic Event experimental
+        export_split_mindir F1 Fbeta flops_collection FlopsUtilizationCollector frombuffer
         Generator get_algo_parameters get_ckpt_path_with_strategy get_device_limit get_level get_log_config
         get_metric_fn get_ps_context get_py_obj_dtype get_rng_state get_stream_limit hal HausdorffDistance
         initial_seed JitConfig LambdaCallback launch_blocking Layout LearningRateScheduler load_checkpoint_async
@@ -57,7 +57,7 @@ _NAMES = {
         ConfusionMatrixMetric Conv2dThor CosineSimilarity DenseThor Dice DistributedGradReducer EmbeddingLookupThor
         EmbeddingThor F1 Fbeta get_metric_fn GetNextSingleOp GradAccumulationCell HausdorffDistance
         MeanSurfaceDistance MicroBatchInterleaved MultiFieldEmbeddingLookup names no_init_parameters
-        OcclusionSensitivity OptTFTWrapper Perplexity PipelineCell PipelineGradReducer Precision probability
+        OcclusionSensitivity OptTFTWrapper Perplexity PipelineCell PipelineGradReducer Precision
         rearrange_inputs Recall ROC RootMeanSquareDistance SparseToDense SyncBatchNorm thor Top1CategoricalAccuracy
         Top5CategoricalAccuracy VirtualDatasetCellTriple""",
     "mint": """distributed optim SyncBatchNorm""",

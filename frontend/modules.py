@@ -14,12 +14,12 @@ from .dialects import functions, mint, mint_functional, numpy_math
 from .files.checkpoints import load_checkpoint, load_param_into_net, save_checkpoint
 from .files.exporting import export
 from .jit import jit
-from .nn import schedules
+from .nn import distributions, schedules
 from .ops.spellings import CLASSES, FUNCTIONS, Primitive
 from .parameter import Parameter, ParameterTuple
 from .tensor import Tensor
-from .train import callbacks, datasets, metrics
-from .train.model import Model, build_train_network
+from .train import callbacks, datasets, metrics, precision
+from .train.model import Model
 from .transforms import gradients, jacobians, linearizing, mapping
 
 API_VERSION = "2.10.0"  # the release of MindSpore whose behaviour cellc follows
@@ -62,7 +62,10 @@ _FUNCTIONS = FUNCTIONS | functions.FUNCTIONS | mapping.FUNCTIONS | _TRANSFORMS
 _SEEDS = _named(streams.set_seed, streams.get_seed)
 _OURS = {"compile": compile, "Program": Program, "from_dlpack": Tensor.from_dlpack}
 _FILES = _named(save_checkpoint, load_checkpoint, load_param_into_net, export, load)
-_TRAIN = _FILES | callbacks.CLASSES | metrics.CLASSES | _named(Model)
+_SCALES = _named(precision.FixedLossScaleManager, precision.DynamicLossScaleManager, precision.build_train_network)
+_AMP = _SCALES | _named(precision.auto_mixed_precision, precision.all_finite)
+_AMP |= _named(precision.StaticLossScaler, precision.DynamicLossScaler)
+_TRAIN = _FILES | _SCALES | callbacks.CLASSES | metrics.CLASSES | _named(Model)
 _JIT = {"jit": jit, "ms_function": jit, "mutable": mutable}
 _JIT |= dict.fromkeys(("constexpr", "jit_class", "lazy_inline", "ms_class", "no_inline"), constexpr)
 _PARAMETERS = {"Parameter": Parameter, "ParameterTuple": ParameterTuple}
@@ -88,7 +91,9 @@ _CONTENTS: dict[str, dict[str, Any]] = {
     ".nn.cell": {"Cell": Cell},
     ".nn.layer": _LAYERS,
     **{f".nn.{name}": _LAYERS for name in ("dynamic_lr", "learning_rate_schedule", "loss", "metrics", "optim", "wrap")},
-    ".nn.wrap.cell_wrapper": _LAYERS,
+    **{f".nn.{name}": _LAYERS for name in ("loss.loss", "wrap.cell_wrapper", "wrap.loss_scale")},
+    ".nn.probability": {},
+    ".nn.probability.distribution": distributions.CLASSES,
     ".mint": mint.MINT,
     ".mint.linalg": mint.LINALG,
     ".mint.nn": nn.MINT,
@@ -103,11 +108,13 @@ _CONTENTS: dict[str, dict[str, Any]] = {
     ".ops.operations": CLASSES,
     **{f".ops.operations.{name}_ops": CLASSES for name in ("array", "math", "nn", "_grad", "_inner", "_quant")},
     ".ops.primitive": _PRIMITIVE,
-    ".amp": _named(build_train_network),
+    ".amp": _AMP,
     ".dataset": _named(datasets.Dataset, datasets.GeneratorDataset, datasets.NumpySlicesDataset),
     ".dataset.config": _SEEDS,
     ".train": _TRAIN,
     ".train.callback": callbacks.CLASSES,
+    ".train.amp": _AMP,
+    ".train.loss_scale_manager": _SCALES,
     ".train.metrics": metrics.CLASSES,
     ".train.model": _named(Model),
     ".train.serialization": _FILES,

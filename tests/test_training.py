@@ -207,3 +207,34 @@ def test_a_subclass_can_clip_its_gradients(mode):
 def test_the_digits_example():
     printed = python(ROOT / "examples" / "train_digits.py").stdout
     assert float(re.search(r"Test accuracy: (\S+)%", printed)[1]) >= 97
+
+
+@pytest.mark.parametrize(("level", "rounded"), [("O0", (0, 0)), ("O1", (1, 0)), ("O2", (1, 0)), ("O3", (1, 1))])
+def test_mixed_precision_rounds_the_layers_of_its_level(level, rounded):
+    x = Tensor(np.float32([[1 + 2**-15, 0.1]]))
+    for layer, is_rounded in zip((nn.Dense(2, 2), nn.BatchNorm1d(2)), rounded, strict=True):
+        y = ms.amp.auto_mixed_precision(layer, level)(x).asnumpy()
+        assert y.dtype == np.float32
+        assert (y == y.astype(np.float16)).all() == is_rounded
+
+
+def test_a_scaled_step_that_overflows_lowers_the_scale_and_changes_no_weight():
+    net = nn.Dense(2, 1, weight_init="ones", has_bias=False)
+    manager = ms.DynamicLossScaleManager(2**16, 16)
+    model = ms.Model(
+        net, nn.MSELoss(), nn.SGD(net.trainable_params(), 0.125), amp_level="O2", loss_scale_manager=manager
+    )
+    history = []
+    for _ in range(2):
+        _, overflow, scale = model.train_network(Tensor([[1.0, 1.0]]), Tensor([[0.0]]))
+        history.append((bool(overflow), float(scale), net.weight.tolist()))
+    assert history == [(True, 2**12, [[1, 1]]), (False, 2**12, [[0.5, 0.5]])]
+
+
+def test_a_loss_scaler_grows_after_a_calm_window():
+    scaler = ms.amp.DynamicLossScaler(4, 2, 2)
+    scales = []
+    for gradient in (1.0, 1.0, np.inf):
+        scaler.adjust(ms.amp.all_finite(scaler.unscale((Tensor([gradient]),))))
+        scales.append(float(scaler.scale(Tensor(1.0))))
+    assert scales == [4, 8, 4]

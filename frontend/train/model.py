@@ -6,19 +6,13 @@ from typing import Any
 
 from ...ir.errors import ArgumentError
 from ..cell import Cell
-from ..nn.wrappers import TrainOneStepCell, WithEvalCell, WithLossCell
+from ..nn.wrappers import WithEvalCell
 from ..ops.arguments import one_of, only_default, positive
 from ..origins import blaming
 from .callbacks import Arguments, RunContext, notify
 from .datasets import Dataset
 from .metrics import BY_NAME, Loss
-
-
-def build_train_network(network: Cell, optimizer: Any, loss_fn: Any = None, level: str = "O0", **options: Any) -> Cell:
-    with blaming("build_train_network"):
-        only_default(level=(level, "O0"), **{name: (value or None, None) for name, value in options.items()})
-    network = network if loss_fn is None else WithLossCell(network, loss_fn)
-    return network if optimizer is None else TrainOneStepCell(network, optimizer)
+from .precision import build_train_network
 
 
 class Model:
@@ -34,9 +28,9 @@ class Model:
         eval_indexes: Any = None,
         amp_level: str = "O0",
         boost_level: str = "O0",
+        **options: Any,
     ) -> None:
         with blaming("Model"):
-            only_default(amp_level=(amp_level, "O0"), boost_level=(boost_level, "O0"))
             named = (
                 {name: BY_NAME[one_of(name, list(BY_NAME), "metric")]() for name in metrics or ()}
                 if not isinstance(metrics, dict)
@@ -44,7 +38,8 @@ class Model:
             )
             if named and eval_network is None and loss_fn is None:
                 raise ArgumentError("needs a loss_fn or an eval_network for its metrics.")
-        self.predict_network, self.train_network = network, build_train_network(network, optimizer, loss_fn)
+        self.predict_network = network
+        self.train_network = build_train_network(network, optimizer, loss_fn, amp_level, boost_level, **options)
         self.eval_network = WithEvalCell(network, loss_fn) if eval_network is None else eval_network
         self._metrics, self._indexes = named, (0, 1, 2) if eval_network is None else eval_indexes
         self._shared = {

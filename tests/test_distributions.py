@@ -1,0 +1,48 @@
+"""Probability distributions, against SciPy's."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import mindspore as ms
+import mindspore.nn.probability.distribution as msd
+from mindspore import Tensor
+
+KINDS = {
+    "Normal": ((1.0, 2.0), (0.5, 3.0), stats.norm),
+    "Uniform": ((-0.5, 2.0), (-1.0, 3.0), lambda low, high: stats.uniform(low, high - low)),
+    "Exponential": ((2.0,), (0.5,), lambda rate: stats.expon(scale=1 / rate)),
+    "Bernoulli": ((0.3,), (0.6,), stats.bernoulli),
+}
+
+
+def log_density(distribution):
+    return getattr(distribution, "logpmf", None) or distribution.logpdf
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_formulas(name):
+    own, other, make = KINDS[name]
+    ours, theirs, x = getattr(msd, name)(*own), make(*own), np.float32([0, 1] + [-1, 2.5] * (name != "Bernoulli"))
+    pairs = [
+        (ours.log_prob(Tensor(x)), log_density(theirs)(x)),
+        (ours("cdf", Tensor(x)), theirs.cdf(x)),
+        (ours.survival_function(Tensor(x)), theirs.sf(x)),
+        (ours.mean(), theirs.mean()),
+        (ours.sd(*other), make(*other).std()),
+        (ours.entropy(), theirs.entropy()),
+        (ours.cross_entropy(name, *other), -theirs.expect(log_density(make(*other)))),
+    ]
+    for got, expected in pairs:
+        np.testing.assert_allclose(got, expected, atol=1e-5)
+    ms.set_seed(0)
+    drawn = ours.sample((20000,)).asnumpy()
+    np.testing.assert_allclose([drawn.mean(), drawn.std()], [theirs.mean(), theirs.std()], atol=0.05)
+
+
+def test_parameters_are_checked():
+    assert msd.Normal([0, 1], 1).sample((3,)).shape == (3, 2)
+    with pytest.raises(ValueError, match="out of range"):
+        msd.Normal(0, -1)
+    with pytest.raises(ValueError, match="needs mean and sd"):
+        msd.Normal().mean()
