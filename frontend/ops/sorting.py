@@ -50,20 +50,20 @@ def msort(input: Tensor) -> Tensor:
 
 @operator("topk .topk", Sample(X, 2, 1, False))
 def topk(input: Tensor, k: Any, dim: Any = None, largest: bool = True, sorted: bool = True) -> tuple[Tensor, Tensor]:
-    """Unless they are `sorted`, the elements keep their order."""
+    """The result is sorted in any case."""
     if not input.ndim and as_int(k, "k") == 1:
         return sort(input)
     axis, k = as_axis(input, -1 if dim is None else dim), as_int(k, "k")
     if not 0 <= k <= input.shape[axis]:
         raise ShapeError(f"cannot take {k} elements along axis {axis} of {input.ir_type}.")
     places = take_slice(order(input, axis, largest), axis, k)
-    places = places if sorted else sort(places, axis)[0]
     return take_along(input, places, axis), as_dtype(places, I32)
 
 
 @operator("TopK top_k .top_k", Sample(X, 3))
 def top_k(input: Tensor, k: Any, *, sorted: bool = True) -> tuple[Tensor, Tensor]:
-    return topk(input, k, sorted=sorted)
+    """The result is sorted in any case."""
+    return topk(input, k)
 
 
 @operator("InTopK intopk", Sample(Random(4, 9), Random(4, dtype=I32), k=3), dtypes=FLOATS)
