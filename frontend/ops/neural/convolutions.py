@@ -9,7 +9,7 @@ from ....ir.errors import ShapeError
 from ....ir.primitives.movement import Padding
 from ....ir.types import FLOATS, Shape
 from ...tensor import Tensor
-from ..arguments import as_ints, need_rank, only_default, per_axis, positive
+from ..arguments import as_ints, need_rank, one_of, only_default, per_axis, positive
 from ..calling import Matching, Positive
 from ..operator import Operator, Random, Sample, operator
 from ..shapes import flip, padded, reshape, swapaxes, transpose, zeros
@@ -93,14 +93,14 @@ def _by_phases(x: Tensor, weight: Tensor, strides: Shape, groups: int, cuts: Pad
     """
     (channels, filters, *window), rank = weight.shape, len(strides)
     taps, axes = list(map(floordiv, window, strides)), range(3, 3 + 2 * rank, 2)
+    # From [groups, channels, filters, taps, phase, taps, phase...] to [groups, filters, *phases, channels, *taps].
     split = flip(reshape(weight, (groups, channels // groups, filters, *chain(*zip(taps, strides, strict=True)))), axes)
     kernels = reshape(transpose(split, (0, 2, *(axis + 1 for axis in axes), 1, *axes)), (-1, channels // groups, *taps))
     phases = convolve(x, kernels, None, 1, "pad", [n - 1 for n in taps], 1, groups)
     lead, counts = (x.shape[0], groups * filters), phases.shape[2:]
     order = chain(*((2 + rank + axis, 2 + axis) for axis in range(rank)))
-    whole = reshape(
-        transpose(reshape(phases, (*lead, *strides, *counts)), (0, 1, *order)), (*lead, *map(mul, counts, strides))
-    )
+    interleaved = transpose(reshape(phases, (*lead, *strides, *counts)), (0, 1, *order))
+    whole = reshape(interleaved, (*lead, *map(mul, counts, strides)))
     whole = padded(whole, [(0, 0), (0, 0), *((0, step) for step in strides)])  # for an output_padding
     return whole[:, :, *(slice(before, before + size) for (before, _), size in zip(cuts, sizes, strict=True))]
 
@@ -126,7 +126,7 @@ def conv_transpose(
     """In any number of dimensions. The weights are [channels of x, channels of the result / groups, *window]."""
     if x.ndim != weight.ndim or x.ndim < 3 or x.shape[1] != weight.shape[0]:
         raise ShapeError(f"needs weights with a row for each channel of {x.ir_type}, but got {weight.ir_type}.")
-    rank, mode = x.ndim - 2, pad_mode.lower()
+    rank, mode = x.ndim - 2, one_of(pad_mode, ("same", "valid", "pad"), "pad_mode")
     strides, dilations = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
     widths = explicit_padding(pad_mode, padding, rank)
     extras = [after for _, after in explicit_padding(pad_mode, as_ints(output_padding, "padding")[-rank:], rank)]

@@ -48,7 +48,7 @@ def _resized_axis(x: Tensor, axis: int, count: int, step: Any, kernel: str, grid
         weights = [w * ((place >= 0) & (place < size)) for w, place in zip(cubic_weights(t, -0.5), places, strict=True)]
         weights = [weight / sum(weights) for weight in weights]
     first, *rest = (taken(place) * as_dtype(w, x.dtype.numpy) for place, w in zip(places, weights, strict=True))
-    return stored(sum(rest, first)) if axis > 2 else sum(rest, first)
+    return stored(sum(rest, first)) if axis > 2 else sum(rest, first)  # the next axis reads each element again
 
 
 def resize(x: Tensor, sizes: Sequence[int], kernel: str, grid: str, scales: Sequence[float] = ()) -> Tensor:
