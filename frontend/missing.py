@@ -6,8 +6,7 @@ from typing import Any
 from .tensor import Tensor
 
 _FAMILIES = {
-    "it needs complex numbers": r"[ih]?r?h?fft[2n]?|FFT\w+|(?i:stft|polar|eig(vals)?)|[Cc]omplex\w*"
-    r"|cdouble|cfloat|view_as_real",
+    "cellc has only the plain functions of complex numbers": r"FFT\w+|(?i:stft|eig(vals)?)",
     "cellc has no sparse tensors": r"(\w+_)?(coo|csr)([_2]\w+)?|(COO|CSR|Row|Sparse)Tensor|[Cc]oalesce",
     "cellc runs on one device": r"(?i:all_?(gather|reduce|to_?all)|reduce_?scatter)\w*"
     r"|barrier|broadcast|send|recv|\w*(get_rank|_group|_parallel_context)|ParallelMode|communication|parallel|shard",

@@ -138,8 +138,8 @@ def test_dialects_and_loops_compile():
 
 
 def test_a_missing_name_is_told_from_a_misspelling():
-    with pytest.raises(AttributeError, match=r"ops.fft, which MindSpore has: it needs complex numbers"):
-        _ = ops.fft
+    with pytest.raises(AttributeError, match=r"ops.csr_mv, which MindSpore has: cellc has no sparse"):
+        _ = ops.csr_mv
     with pytest.raises(AttributeError, match=r"ops.ftf, and knows of no such name"):
         _ = ops.ftf
     with pytest.raises(AttributeError, match=r"Tensor.pin_memory, which MindSpore has"):
