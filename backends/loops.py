@@ -11,12 +11,13 @@ from ..ir import scalar
 from ..ir.errors import IRError
 from ..ir.graph import INPUT, Graph, Node, Value
 from ..ir.index import At, Index, Var, covers, flatten, index_of, invert, listed_vars, span, split_vars, unflatten
-from ..ir.primitives import AS_REAL, CONV, SCAN, SCATTER
+from ..ir.primitive import Primitive
+from ..ir.primitives import ARGSORT, AS_REAL, CONV, SCAN, SCATTER
 from ..ir.primitives.indexing import scatter_positions
 from ..ir.primitives.movement import with_item
 from ..ir.scalar import Operand, Scalar, substitute, walk
 from ..ir.sizes import typical
-from ..ir.types import COMPLEX
+from ..ir.types import COMPLEX, I64
 from ..passes.layout import memory_order
 
 
@@ -38,7 +39,8 @@ class Nest:
     """Loops, outermost first, around stores. Loads and stores number the node's operands, then its results.
 
     Iterations are independent, except in a scatter: there `loops[0]` walks the updates in order, and each goes to
-    the row that `destination` gives, out of `rows`. In a scan, each step of `loops[-1]` reads the one before.
+    the row that `destination` gives, out of `rows`. `along` names a scan or an argsort, which works on whole
+    lines along `loops[-1]`. A scan's step reads the one before, and an argsort's store has the key as its value.
     """
 
     loops: tuple[Var, ...]
@@ -46,7 +48,7 @@ class Nest:
     product: Product | None = None
     destination: Scalar | None = None
     rows: int = 0
-    is_scan: bool = False
+    along: Primitive | None = None
 
     def substitute(self, values: dict[Var, Index]) -> "Nest":
         extra = [self.product.total] if self.product else [self.destination] if self.destination else []
@@ -66,8 +68,8 @@ def lower(kernel: Node) -> list[Nest]:
     at = span("i", root.shape)
     if root.node.prim is SCATTER:
         return _scatter_nests(body, root.node, at)
-    if root.node.prim is SCAN:
-        return [_scan_nest(body, root.node, at)]
+    if root.node.prim in (SCAN, ARGSORT):
+        return [_line_nest(body, root.node, at)]
     element = body.element(root, at)
     parts = (
         [((*at, Index(n)), part) for n, part in enumerate(element.args)] if element.op == "pair" else [(at, element)]
@@ -163,13 +165,16 @@ def _scatter_nests(body: _Body, node: Node, at: At) -> list[Nest]:
     return [fill, Nest(loops, inner.stores, destination=scalar.make("position", rows.dtype, index=row), rows=count)]
 
 
-def _scan_nest(body: _Body, node: Node, at: At) -> Nest:
+def _line_nest(body: _Body, node: Node, at: At) -> Nest:
     axis, value = node.attrs["axis"], body.element(node.result, at)
-    before = with_item(at, axis, at[axis] - 1)
-    combined = scalar.compute(node.attrs["op"], value.dtype, body.load(len(body.numbers), before), value)
-    store = body.store(0, at, scalar.where(scalar.inside(before, node.result.shape), combined, value))
+    if not at[axis].vars:
+        return Nest(listed_vars(at), (body.store(0, at, value if node.prim is SCAN else scalar.const(0, I64)),))
+    if node.prim is SCAN:
+        before = with_item(at, axis, at[axis] - 1)
+        combined = scalar.compute(node.attrs["op"], value.dtype, body.load(len(body.numbers), before), value)
+        value = scalar.where(scalar.inside(before, node.result.shape), combined, value)
     others = listed_vars(with_item(at, axis, Index()))
-    return Nest((*others, *at[axis].vars), (store,), is_scan=bool(at[axis].vars))
+    return Nest((*others, *at[axis].vars), (body.store(0, at, value),), along=node.prim)
 
 
 def _around_product(body: _Body, nest: Nest, product: Value, at: At) -> Nest | None:

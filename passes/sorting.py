@@ -1,4 +1,4 @@
-"""Sorting as a bitonic network: each step compares every element with one partner, so it is an elementwise kernel.
+"""Sorting as a bitonic network, for a GPU or an export: each step compares every element with one partner.
 
 Every step puts the smaller element first. A line of any length then needs no padding: a partner past its end is larger.
 """
@@ -11,7 +11,12 @@ from ..ir.terms import Term, terms
 from ..ir.types import FLOATS, I64, TensorType
 
 
-def sort_in_a_loop(graph: Graph, node: Node) -> None:
+def sort_in_loops(graph: Graph) -> None:
+    for node in graph.ordered(prims.ARGSORT):
+        _sort_in_a_loop(graph, node)
+
+
+def _sort_in_a_loop(graph: Graph, node: Node) -> None:
     """A block is merged by a step whose mask is all its bits, then one for each bit below its highest."""
     keys, axis = Term(graph, node, node.operands[0]), node.attrs["axis"]
     body, number = Graph(), TensorType(I64, ())

@@ -13,7 +13,6 @@ from ..ir.scalar import identity
 from ..ir.sizes import Size, at_most, divides, typical
 from ..ir.terms import Term
 from ..ir.types import computed_as
-from .sorting import sort_in_a_loop
 
 CONCAT_WIDTH = 8
 SCAN_RUN = 256
@@ -30,7 +29,7 @@ def split_long_nodes(graph: Graph, parts: Parts) -> None:
         if node.prim is CONCAT:
             _nest_concat(graph, node)
         elif node.prim is ARGSORT:
-            sort_in_a_loop(graph, node)
+            graph.set_operands(node, [graph.add(COPY, *node.operands, like=node)])  # it reads each key many times
         elif node.prim is SCAN:
             x = Term(graph, node, node.operands[0])
             graph.replace(node, _scan_in_runs(x.cast(computed_as(x.dtype)), **node.attrs).cast(x.dtype).value)

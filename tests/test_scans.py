@@ -24,7 +24,7 @@ def test_scan(target, op, dtype, shape, axis):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize(("shape", "axis"), [((3, 77), 1), ((16, 5), 0), ((1,), 0)])
+@pytest.mark.parametrize(("shape", "axis"), [((3, 77), 1), ((16, 5), 0), ((1,), 0), ((2, 3, 2), 2)])
 def test_argsort_is_stable_and_puts_nan_last(target, shape, axis):
     x = np.random.default_rng(0).choice([np.nan, -np.inf, -0.0, 0, 1, 2, np.inf], shape).astype("f4")
     program = cellc.compile(lambda x: apply(prims.ARGSORT, x, axis=axis), x, target=target)

@@ -40,6 +40,15 @@ def _checked(fault: Buffer, position: Lanes, size: Lanes, index: Lanes) -> Lanes
     return position
 
 
+def _sorts_before(a: Lanes, i: Lanes, b: Lanes, j: Lanes) -> Any:
+    """1 or 0. NaN comes last, and equal keys go by their places."""
+
+    def less(x: Lanes, y: Lanes) -> Lanes:
+        return (x < y) | (~x.is_nan() & y.is_nan()) if x.dtype.kind == "f" else x < y
+
+    return convert(less(a, b) | (~less(b, a) & (i < j)), I64).first()
+
+
 def _argument(dtype: DType, args: Lanes, number: int) -> Buffer:
     address = builder().load(builder().inttoptr((args + 8 * number).first(), INT64.as_pointer()))
     return Buffer(builder().inttoptr(address, element_type(stored_as(dtype)).as_pointer()), dtype)
@@ -55,6 +64,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     "whole_power": elementary.whole_power,
     "run_within": _run_within,
     "checked": _checked,
+    "sorts_before": _sorts_before,
     **{function.__name__: function for function in (load, load_where, gather, store, scatter)},
     **{f"{type_name(dtype)}_buffer": partial(_argument, dtype) for dtype in ALL},
     **{f"{type_name(dtype)}_scratch": partial(_scratch, dtype) for dtype in ALL},

@@ -4,12 +4,14 @@ import math
 from dataclasses import replace
 
 from ...ir.index import Var, index_of, trips, typical_trips
+from ...ir.primitives import SCAN
 from ...ir.scalar import Scalar, walk
 from ...ir.sizes import typical
 from ..loops import Nest
 from .code import Code, finish
 from .loop_writer import LoopWriter
 from .products import write_product
+from .sorting import write_sort
 from .target import Target
 from .vectorize import is_short, nest_cost, nest_vector, op_cost
 
@@ -20,8 +22,8 @@ def write_kernel(nest: Nest, target: Target) -> Code:
     writer = LoopWriter(target)
     if nest.destination:
         return _write_scatter(writer, nest, nest.destination)
-    if nest.is_scan:
-        return _write_scan(writer, nest)
+    if nest.along:
+        return (_write_scan if nest.along is SCAN else write_sort)(writer, nest)
     return write_product(nest, target) or _write_loops(writer, nest)
 
 

@@ -5,6 +5,7 @@ from functools import partial
 from ...passes.packing import mark_products
 from ...passes.pipeline import Pass, pipeline
 from ...passes.scatters import make_scatters_atomic
+from ...passes.sorting import sort_in_loops
 from ..loops import Nest
 from ..steps import Kernel
 from . import kernels
@@ -17,7 +18,8 @@ from .target import Target
 
 def passes(target: Target) -> dict[str, Pass]:
     atomics = partial(make_scatters_atomic, in_order=target.in_order)
-    return pipeline(target.parts, {"atomics": atomics, "pack": partial(mark_products, for_library=target.cublas)})
+    pack = partial(mark_products, for_library=target.cublas)
+    return pipeline(target.parts, {"sort": sort_in_loops, "atomics": atomics, "pack": pack})
 
 
 def write_kernel(nest: Nest, target: Target) -> Code | GemmCode:

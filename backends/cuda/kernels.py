@@ -35,7 +35,7 @@ WORTH_A_TAIL = 1 << 12  # elements, from which an odd count is taken in wide ste
 def write_kernel(nest: Nest, target: Target) -> Code:
     if nest.destination:
         return _write_scatter(nest, nest.destination, target)
-    if nest.is_scan:
+    if nest.along:
         return _write_scan(nest, target)
     if nest.product:
         return write_product(nest, target)

@@ -109,5 +109,9 @@ SCAN = Primitive("scan", Kind.ORDERED, _scan_type, _scan, lambda at, x, **_: x[a
 
 # The positions that put each line along the axis in rising order. It is stable, and NaN comes last.
 ARGSORT = Primitive(
-    "argsort", Kind.BARRIER, _argsort_type, lambda x, *, axis: np.argsort(_widened(x), axis, kind="stable").astype(I64)
+    "argsort",
+    Kind.ORDERED,
+    _argsort_type,
+    lambda x, *, axis: np.argsort(_widened(x), axis, kind="stable").astype(I64),
+    lambda at, x, **_: x[at],
 )
