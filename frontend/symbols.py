@@ -124,11 +124,10 @@ class Symbols:
 
 
 def _likely(condition: Condition) -> bool:
-    """Sizes seldom equal each other. But an operator compares them to check them, unless it asks about 0 or 1."""
-    if condition.relation == "<=":
+    """As for typical sizes. Those seldom equal each other, but an operator compares them to check that they do."""
+    if condition.relation == "<=" or {0, 1} & {condition.left, condition.right}:
         return bool(condition.verdict(dict.fromkeys(symbols_in(condition), sizes.TYPICAL)))
-    is_check = bool(running_operator.get()) and not {0, 1} & {condition.left, condition.right}
-    return (condition.relation == "==") == is_check
+    return (condition.relation == "==") == bool(running_operator.get())
 
 
 class TracedSize(Variable, int if TYPE_CHECKING else object):

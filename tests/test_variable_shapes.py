@@ -221,3 +221,14 @@ def test_many_cuts_keep_a_size_short():
 def test_text_has_the_size_of_the_call():
     function = ms.jit(lambda x: f"{x.shape}, {len(x[x > 0])}", input_signature=Tensor(shape=[None], dtype=ms.float32))
     assert [function(Tensor(each)) for each in ([1.0, 0], [1.0, 2, 3])] == ["(2,), 1", "(3,), 3"]
+
+
+def test_a_measured_size_is_taken_to_fit():
+    x, weights = Tensor([1.0, -2, 3]), Tensor([5.0, 7])
+    gradient = ms.jit(ops.GradOperation(sens_param=True)(lambda x: x[x > 0]))
+    assert gradient(x, weights).tolist() == [5, 0, 7]
+    halves = ms.jit(lambda x: ops.Split(0, 2)(x[x > 0]))
+    assert [each.tolist() for each in halves(x)] == [[1], [3]]
+    for call in (lambda: halves(abs(x)), lambda: gradient(abs(x), weights)):
+        with pytest.raises(ShapeError, match=r"f32\[3\]"):
+            call()

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ...ir.conditions import assume
 from ...ir.errors import ArgumentTypeError, ShapeError
 from ...ir.graph import Value
-from ...ir.primitives import WITH_GRADIENT
+from ...ir.primitives import BROADCAST, WITH_GRADIENT
 from ...passes.gradients import pull_back
 from ..control.calls import callee
 from ..parameter import Parameter
-from ..tensor import Tensor, active_trace, as_dtype, constant, wrap
+from ..tensor import Tensor, active_trace, apply, as_dtype, constant, wrap
 from ..trace import Trace
 from ..trees import leaves, map_leaves
 
@@ -67,9 +68,14 @@ def fitted(trace: Trace, gradient: Any, value: Value) -> Value:
     if not isinstance(gradient, Tensor | int | float):
         raise ArgumentTypeError(f"needs Tensors as gradients, but got {type(gradient).__name__}.")
     tensor = as_dtype(gradient, value.dtype) if isinstance(gradient, Tensor) else constant(gradient, value.dtype)
-    if tensor.shape != value.shape and tensor.size != 1:
+    if tensor.ir_type.shape == value.shape:
+        return trace.value_of(tensor)
+    if tensor.ir_type.size == 1:
+        return trace.value_of(tensor.reshape(()).broadcast_to(value.shape))
+    pairs = zip(tensor.ir_type.shape, value.shape, strict=False)
+    if tensor.ndim != value.type.rank or not all(assume(given, "==", size) for given, size in pairs):
         raise ShapeError(f"got the gradient {tensor.ir_type} for {value.type}.")
-    return trace.value_of(tensor if tensor.shape == value.shape else tensor.reshape(()).broadcast_to(value.shape))
+    return trace.value_of(apply(BROADCAST, tensor, shape=value.shape))  # which requires run-time sizes to be equal
 
 
 def with_bprop(trace: Trace, bprop: Callable[..., Any], args: Sequence[Any], result: Any) -> Any:
