@@ -198,7 +198,7 @@ def _floor_by_number(a: int, n: int) -> int:
         return -((n - 1 - a) // n)
     whole = _total((key, c // n) for key, c in _terms(a))
     rest = a - whole * n
-    if not isinstance(rest, Size) or at_most(rest + 1, n):
+    if not isinstance(rest, Size) or (at_most(0, rest) and at_most(rest + 1, n)):  # a minimum may be negative
         return whole
     if (factor := math.gcd(n, *(c for key, c in rest.terms.items() if key))) > 1:
         return whole + _total((key, c // factor) for key, c in rest.terms.items()) // (n // factor)

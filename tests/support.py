@@ -11,6 +11,7 @@ import cellc
 from cellc.ir.interpreter import interpret
 from cellc.ir.parser import parse
 from cellc.ir.printer import to_text
+from cellc.ir.types import computed_as
 from cellc.passes.pipeline import run_passes
 from mindspore import Tensor, nn
 
@@ -30,6 +31,7 @@ def assert_same(actual, expected, rtol=0.0, atol=0.0):
     """Shape, dtype and values. NaN matches NaN."""
     actual, expected = np.asarray(actual), np.asarray(expected)
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    actual, expected = (each.astype(computed_as(each.dtype)) for each in (actual, expected))
     if (rtol or atol) and actual.dtype.kind == "f":
         np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol)
     else:

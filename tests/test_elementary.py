@@ -110,7 +110,7 @@ def test_float16_conversions_round_as_numpy_does(target):
 
 
 def edge_values(dtype):
-    if dtype.kind == "f":
+    if dtype.kind not in "biu":
         return Tensor([*SPECIAL, 300.7, -129.2, 7e4, 3e9, -3e9, 2.0**31, 2.0**63, 1.5e19, 2.0**64], ms.float64).astype(
             dtype
         )

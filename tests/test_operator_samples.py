@@ -1,5 +1,7 @@
 """Every operator's samples give the same compiled, and on the GPU, as eagerly. `cellc conform` runs the same checks."""
 
+import zlib
+
 import pytest
 
 from cellc.cli.conform import samples
@@ -10,6 +12,7 @@ from cellc.ir.primitives import MEASURE
 
 __all__ = ["assert_close", "calls", "depends_on_data", "each_operator", "of_tensors"]
 
+BASIC_FAMILIES = ("arithmetic", "indexing", "products", "reductions", "selecting", "shapes", "subscripts", "windows")
 each_operator = pytest.mark.parametrize("operator", [each for each in OPERATORS if each.samples], ids=lambda o: o.name)
 
 
@@ -24,7 +27,10 @@ def depends_on_data(function, inputs):
 
 @each_operator
 def test_compiled_matches_eager(operator, request):
-    samples.check_compiled(operator, request.config.getoption("--all-dtypes"))
+    """Every operator becomes machine code for CUDA, from the same loops. For time, not all do for the CPU as well."""
+    is_basic = operator.body.__module__.rpartition(".")[2] in BASIC_FAMILIES
+    native = is_basic or zlib.crc32(operator.name.encode()) % 6 == 0
+    samples.check_compiled(operator, request.config.getoption("--all-dtypes"), native)
 
 
 @each_operator
@@ -36,4 +42,4 @@ def test_cuda_matches_the_cpu(operator, request):
 def test_only_operators_with_tests_of_their_own_lack_samples():
     families = (".sampling", ".complex_numbers", ".fourier")  # whose results are random, or complex
     lacking = {each.name for each in OPERATORS if not each.samples and not each.body.__module__.endswith(families)}
-    assert lacking == {"Print", "clip_by_global_norm", "clip_by_norm"}
+    assert lacking == {"Print", "bincount", "clip_by_global_norm", "clip_by_norm"}

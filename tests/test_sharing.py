@@ -32,7 +32,7 @@ def test_a_parameter_lends_a_copy():
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("dtype", ALL, ids=str)
+@pytest.mark.parametrize("dtype", [each for each in ALL if each.name != "bfloat16"], ids=str)  # NumPy refuses it
 def test_dlpack_on_the_device(gpu, dtype):
     source = Tensor(values := numbers(3, 5, dtype=dtype))
     shared = cellc.from_dlpack(source)

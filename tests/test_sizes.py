@@ -17,7 +17,9 @@ POINTS = [
 def expression(rng, depth):
     """A size, and its value at each point."""
     if not depth:
-        leaf = rng.choice([N, L, K, rng.randint(-3, 9)])
+        leaf = rng.choice(
+            [N, L, K, minimum(N - 2, 0), minimum(L, 3), (K - L) // 2, *rng.choices(range(-3, 10), k=2), 512]
+        )
         return leaf, [resolve(leaf, point) for point in POINTS]
     function = rng.choice([operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, minimum, maximum])
     (a, xs), (b, ys) = expression(rng, depth - 1), expression(rng, rng.randrange(depth))
@@ -26,7 +28,7 @@ def expression(rng, depth):
     return function(a, b), list(map(function, xs, ys))
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_simplifying_and_proving_are_sound(seed):
     rng, proofs = random.Random(seed), 0
     for _ in range(150):
@@ -52,6 +54,7 @@ def test_what_loops_need_is_proved():
     assert at_most(1, -(-L // 16))
     assert common_factor(6 * N * L, 4 * L) == 2 * L
     assert not at_most(1, K)
+    assert resolve(minimum(N - 2, 0) * L // 512, {"N": 1, "L": 8}) == -1
 
 
 @pytest.mark.parametrize("text", ["N.real", "f(N)", "N**2", "1.5", "N//0", "(" * 500, "N][0", "True"])

@@ -87,9 +87,10 @@ def assert_close(actual: Any, expected: Any) -> None:
         np.testing.assert_equal(got, want)
 
 
-def check_compiled(operator: Operator, all_dtypes: bool) -> None:
+def check_compiled(operator: Operator, all_dtypes: bool, native: int = 1) -> None:
+    """`native` of its dtypes become machine code, unless all do."""
     dtypes = chosen_dtypes(operator, all_dtypes)
-    native = len(dtypes) if all_dtypes else 1
+    native = len(dtypes) if all_dtypes else native
     for args, attrs in calls(operator, dtypes[:native]):
         assert_close(jit(operator)(*args, **attrs), operator(*args, **attrs))
     for args, attrs in calls(operator, dtypes[native:]):
