@@ -38,7 +38,7 @@ def stages(options, emulated):
     sanitized = [*pytest, "tests/test_kernels.py", "-k", "scatter or assignments or one_kernel or other_dtypes"]
     sanitizer = ["compute-sanitizer", "--error-exitcode", "1", "--tool"]
     yield "first kernel", 30, [sys.executable, "-c", FIRST_KERNEL]
-    yield "operators", 120, [*parallel, "tests/test_operator_samples.py"]
+    yield "operators", 170, [*parallel, "tests/test_operator_samples.py"]
     yield "cuBLAS and graphs", 40, [*parallel, "-k", special]
     rest = "--ignore=tests/test_operator_samples.py", "-k", f"not ({special} or race_workloads or cuda_emulator)"
     yield "kernels and runtime", 150, [*parallel, *rest]

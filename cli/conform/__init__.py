@@ -66,7 +66,7 @@ def _check(options: Namespace, outputs: dict[str, str]) -> None:
 
 def _file_jobs(paths: list[str]) -> list[Job]:
     if not importlib.util.find_spec("pytest"):
-        raise UsageError("needs pytest to run test files: pip install pytest")
+        raise UsageError('needs pytest to run test files. Install cellc with its extra "conform".')
     from .files import FileJob
 
     found: list[Job] = []
