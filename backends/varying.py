@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple, cast
 
-from ..ir.errors import SizeError
+from ..ir.conditions import check_all
 from ..ir.sizes import Values, is_measured, resolved, symbols_in
 from ..ir.types import sizes_given
 from .buffers import Array
@@ -20,12 +20,7 @@ def varies(executable: Executable[Any]) -> bool:
 
 def with_sizes(executable: Executable[Any], sizes: Values) -> Executable[Any]:
     """A size that is still to be measured counts as 0: no step before its Measure depends on it."""
-    for condition, origin in executable.needs:
-        if (names := symbols_in(condition)) <= sizes.keys() and not condition.verdict(sizes):
-            found = " and ".join(f"{name} is {sizes[name]}" for name in sorted(names))
-            raise SizeError(f"was compiled for sizes with {condition}, but {found}.").at(
-                origin._replace(operator=origin.operator or "This line")
-            )
+    check_all(executable.needs, sizes)
     values = {action.name: 0 for action, _ in executable.steps if isinstance(action, Measure)} | {**sizes}
     fields = ("outputs", "steps", "arena_ends")
     return replace(executable, **{name: resolved(getattr(executable, name), values) for name in fields})

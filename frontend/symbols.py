@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from ..ir import sizes
-from ..ir.conditions import Condition, noting_assumptions
+from ..ir.conditions import Condition, check_all, noting_assumptions
 from ..ir.errors import Origin, ShapeError, TraceError
 from ..ir.graph import Node, Value
 from ..ir.primitive import Primitive
@@ -114,6 +114,7 @@ class Symbols:
 
     def learn(self, values: dict[str, int]) -> None:
         self.fixed |= values
+        check_all(self.required.items(), self.fixed)  # no Program will, if the graph runs by parts
         self.trace.graph.remove([node for node in self.trace.graph.ordered(MEASURE) if node.attrs["name"] in values])
         self.trace.graph.resolve_sizes(values)
 

@@ -1,12 +1,12 @@
 """What a graph takes for granted about its run-time sizes. A call checks it, once it knows them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from .errors import ShapeError
-from .sizes import Size, Values, at_most, resolve
+from .errors import Origin, ShapeError, SizeError
+from .sizes import Size, Values, at_most, resolve, symbols_in
 
 
 class Condition(NamedTuple):
@@ -32,6 +32,15 @@ class Condition(NamedTuple):
     def __str__(self) -> str:
         shift = self.left.terms.get((), 0) if isinstance(self.left, Size) else 0
         return f"{self.left - shift} {self.relation} {self.right - shift}"
+
+
+def check_all(conditions: Iterable[tuple[Condition, Origin]], sizes: Values) -> None:
+    """Those whose symbols all have values."""
+    for condition, origin in conditions:
+        if (names := symbols_in(condition)) <= sizes.keys() and not condition.verdict(sizes):
+            found = " and ".join(f"{name} is {sizes[name]}" for name in sorted(names))
+            error = SizeError(f"was compiled for sizes with {condition}, but {found}.")
+            raise error.at(origin._replace(operator=origin.operator or "This line"))
 
 
 _assumed: ContextVar[list[Condition] | None] = ContextVar("assumed", default=None)

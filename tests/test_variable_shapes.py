@@ -232,3 +232,10 @@ def test_a_measured_size_is_taken_to_fit():
     for call in (lambda: halves(abs(x)), lambda: gradient(abs(x), weights)):
         with pytest.raises(ShapeError, match=r"f32\[3\]"):
             call()
+
+
+def test_a_function_that_runs_by_parts_still_checks_a_measured_size():
+    function = ms.jit(lambda x: float((x[x > 0] + Tensor([1.0, 2])).sum()))
+    assert function(Tensor([1.0, -2, 3])) == 7
+    with pytest.raises(ShapeError, match="_0 is 3"):
+        function(Tensor([1.0, 2, 3]))
