@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from support import assert_same, normal, numbers
-from test_operator_samples import assert_close, calls, depends_on_data, each_operator, of_tensors
+from test_operator_samples import assert_close, calls, depends_on_data, each_operator, is_checked_fully, of_tensors
 
 import mindspore as ms
 from cellc.frontend.files import messages, mindir_writer
@@ -29,7 +29,11 @@ def through_mindir(function, inputs, folder):
 @each_operator
 def test_every_operator_survives_both_formats(operator, request, tmp_path):
     overflows = operator.name in ("Pow", "ReduceProd", "prod")  # what an integer does then is up to the runtime
-    dtypes = [dtype for dtype in (F32, I32)[: 2 - overflows] if dtype in operator.dtypes]
+    dtypes = [
+        dtype
+        for dtype in (F32, I32)[: 2 - overflows if is_checked_fully(operator, request) else 1]
+        if dtype in operator.dtypes
+    ]
     for args, attrs in calls(operator, request, dtypes):
         function, inputs = of_tensors(operator, args, attrs)
         expected = leaves(function(*inputs))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support import Call, assert_same, normal
-from test_operator_samples import assert_close, calls, depends_on_data, each_operator, of_tensors
+from test_operator_samples import assert_close, calls, depends_on_data, each_operator, is_checked_fully, of_tensors
 
 import cellc
 import mindspore as ms
@@ -41,7 +41,7 @@ def check_against_differences(function, inputs, order=1):
 def test_every_operator_against_finite_differences(operator, request):
     if operator.name != "StopGradient" and F64 in operator.dtypes:
         for args, attrs in calls(operator, request, [F64]):
-            check_against_differences(*of_tensors(operator, args, attrs), order=2)
+            check_against_differences(*of_tensors(operator, args, attrs), order=1 + is_checked_fully(operator, request))
 
 
 @each_operator

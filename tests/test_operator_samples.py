@@ -1,7 +1,5 @@
 """Every operator's samples give the same compiled, and on the GPU, as eagerly. `cellc conform` runs the same checks."""
 
-import zlib
-
 import pytest
 
 from cellc.cli.conform import samples
@@ -10,7 +8,7 @@ from cellc.frontend.compile import trace_whole
 from cellc.frontend.ops.operator import OPERATORS
 from cellc.ir.primitives import MEASURE
 
-__all__ = ["assert_close", "calls", "depends_on_data", "each_operator", "of_tensors"]
+__all__ = ["assert_close", "calls", "depends_on_data", "each_operator", "is_checked_fully", "of_tensors"]
 
 BASIC_FAMILIES = ("arithmetic", "indexing", "products", "reductions", "selecting", "shapes", "subscripts", "windows")
 each_operator = pytest.mark.parametrize("operator", [each for each in OPERATORS if each.samples], ids=lambda o: o.name)
@@ -20,6 +18,12 @@ def calls(operator, request, dtypes=None):
     return samples.calls(operator, dtypes or samples.chosen_dtypes(operator, request.config.getoption("--all-dtypes")))
 
 
+def is_checked_fully(operator, request):
+    """The others are compositions of these. For time, they get the costliest checks only with `--all-dtypes`."""
+    is_basic = operator.body.__module__.rpartition(".")[2] in BASIC_FAMILIES
+    return is_basic or request.config.getoption("--all-dtypes")
+
+
 def depends_on_data(function, inputs):
     """Whether the size of some value does. Neither vmap nor an exported file can have that."""
     return bool(trace_whole(lambda *args: (function(*args), ())[1], inputs)[0].graph.ordered(MEASURE))
@@ -27,10 +31,8 @@ def depends_on_data(function, inputs):
 
 @each_operator
 def test_compiled_matches_eager(operator, request):
-    """Every operator becomes machine code for CUDA, from the same loops. For time, not all do for the CPU as well."""
-    is_basic = operator.body.__module__.rpartition(".")[2] in BASIC_FAMILIES
-    native = is_basic or zlib.crc32(operator.name.encode()) % 6 == 0
-    samples.check_compiled(operator, request.config.getoption("--all-dtypes"), native)
+    """Every operator becomes machine code for CUDA, from the same loops."""
+    samples.check_compiled(operator, request.config.getoption("--all-dtypes"), is_checked_fully(operator, request))
 
 
 @each_operator

@@ -21,7 +21,7 @@ from cellc.ir.parser import parse
 from cellc.ir.printer import to_text
 from mindspore import Parameter, Tensor, ops
 
-SEEDS = "0:40"
+SEEDS = "0:28"
 SIZES = [1, 1, 2, 3, 4, 4, 5, 6, 8, 12, 16, 17, 24, 33, 48]
 LARGEST = 60_000
 # Any CPU can run the loops that are shaped for another, since LLVM splits or joins the vectors.

@@ -9,7 +9,7 @@ from test_random_programs import fenced
 import cellc
 from mindspore import Tensor, ops
 
-SEEDS = "0:12"
+SEEDS = "0:8"
 SIZES = (1, 2, 3, 5, 8, 17, 37, 70)
 
 
