@@ -29,11 +29,8 @@ def through_mindir(function, inputs, folder):
 @each_operator
 def test_every_operator_survives_both_formats(operator, request, tmp_path):
     overflows = operator.name in ("Pow", "ReduceProd", "prod")  # what an integer does then is up to the runtime
-    dtypes = [
-        dtype
-        for dtype in (F32, I32)[: 2 - overflows if is_checked_fully(operator, request) else 1]
-        if dtype in operator.dtypes
-    ]
+    dtypes = [dtype for dtype in (F32, I32)[: 2 - overflows] if dtype in operator.dtypes]
+    dtypes = dtypes if is_checked_fully(operator, request) else dtypes[:1]
     for args, attrs in calls(operator, request, dtypes):
         function, inputs = of_tensors(operator, args, attrs)
         expected = leaves(function(*inputs))
