@@ -14,7 +14,7 @@ from .dialects import functions, mint, mint_functional, numpy_math
 from .files.checkpoints import load_checkpoint, load_param_into_net, save_checkpoint
 from .files.exporting import export
 from .jit import jit
-from .nn import distributions, schedules
+from .nn import distributions, schedules, wrappers
 from .ops.spellings import CLASSES, FUNCTIONS, Primitive
 from .parameter import Parameter, ParameterTuple
 from .tensor import Tensor
@@ -63,7 +63,7 @@ _SEEDS = _named(streams.set_seed, streams.get_seed)
 _OURS = {"compile": compile, "Program": Program, "from_dlpack": Tensor.from_dlpack}
 _FILES = _named(save_checkpoint, load_checkpoint, load_param_into_net, export, load)
 _SCALES = _named(precision.FixedLossScaleManager, precision.DynamicLossScaleManager, precision.build_train_network)
-_AMP = _SCALES | _named(precision.auto_mixed_precision, precision.all_finite)
+_AMP = _SCALES | _named(precision.auto_mixed_precision, wrappers.all_finite)
 _AMP |= _named(precision.StaticLossScaler, precision.DynamicLossScaler)
 _TRAIN = _FILES | _SCALES | callbacks.CLASSES | metrics.CLASSES | _named(Model)
 _JIT = {"jit": jit, "ms_function": jit, "mutable": mutable}

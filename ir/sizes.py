@@ -128,6 +128,7 @@ def _total(terms: Iterable[tuple[_Product, int]]) -> int:
     return Size(sums) if any(sums) else sums.get((), 0)
 
 
+@lru_cache(1 << 10)  # every call of a Cell with open sizes asks for its symbols
 def symbol(name: str) -> int:
     """An input's size is 1 or more. One that is measured while the graph runs, `_0` and so on, may be 0."""
     return Size({(_Atom(name),): 1})

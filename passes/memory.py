@@ -31,17 +31,17 @@ def plan_memory(graph: Graph) -> None:
     """
     order = graph.ordered(*STEPS)
     regions: dict[int, _Region] = defaultdict(_Region)
-    places: dict[Value, tuple[int, int]] = {}
+    places: dict[Value, tuple[int, int, int]] = {}
     for born, dying in lifetimes(graph, order):
         for value in born:
             unit = room(value) // (count := content(room(value)))
-            places[value] = unit, regions[unit].take(count)
+            places[value] = unit, regions[unit].take(count), count
         for value in dying:
-            unit, start = places[value]
-            regions[unit].give_back(start, content(room(value)))
+            unit, start, count = places[value]
+            regions[unit].give_back(start, count)
     bases = itertools.accumulate((region.size * maximum(unit, 0) for unit, region in regions.items()), initial=0)
     base = dict(zip(regions, bases, strict=False))
-    offsets = {value: base[unit] + start * maximum(unit, 0) for value, (unit, start) in places.items()}
+    offsets = {value: base[unit] + start * maximum(unit, 0) for value, (unit, start, _) in places.items()}
     for kernel in order:
         graph.set_attrs(kernel, offsets=tuple(offsets.get(value) for value in kernel.results))
 

@@ -7,34 +7,10 @@ from test_operator_samples import assert_close, calls, depends_on_data, each_ope
 
 import cellc
 import mindspore as ms
+from cellc.cli.conform.samples import check_against_differences
 from cellc.frontend.trees import leaves
 from cellc.ir.types import F32, F64
 from mindspore import Parameter, Tensor, nn, ops
-
-
-def floats(result):
-    return [leaf for leaf in leaves(result) if isinstance(leaf, Tensor) and leaf.dtype == ms.float64]
-
-
-def check_against_differences(function, inputs, order=1):
-    """Along random directions, which a wrong element of a gradient cannot hide from."""
-    rng = np.random.default_rng(1)
-    places = tuple(n for n, each in enumerate(inputs) if each.dtype == ms.float64)
-    weights = [Tensor(rng.standard_normal(each.shape)) for each in floats(function(*inputs))]
-    if not places or not weights:
-        return
-
-    def total(*args):
-        return sum((y * w).sum() for y, w in zip(floats(function(*args)), weights, strict=True))
-
-    gradients = leaves(ms.grad(total, places)(*inputs))
-    for place, gradient in zip(places, gradients, strict=True):
-        step = Tensor(rng.standard_normal(gradient.shape) * 1e-6)
-        ahead, behind = (total(*inputs[:place], inputs[place] + way * step, *inputs[place + 1 :]) for way in (1, -1))
-        assert gradient.ir_type == inputs[place].ir_type
-        assert_same((gradient * step).sum() * 1e6, (ahead - behind) * 5e5, 2e-5, 2e-5)
-    if order > 1:
-        check_against_differences(ms.grad(total, places), inputs, order - 1)
 
 
 @each_operator

@@ -53,11 +53,13 @@ class LoopWriter(Writer):
         start = 0
         for width in widths(var.extent, lanes):
             stop = var.extent if divides(width, var.extent - start) else var.extent // width * width
-            if stop == start + width and not (only_rest and width == lanes):
+            if only_rest and width == lanes:
+                pass
+            elif stop == start + width:
                 self.line(f"{var.name} = {self.size(start)}")
                 with self.scope(lanes={var: width}):
                     body()
-            elif width != lanes or not only_rest:
+            else:
                 bounds = self.size(stop) if lanes == 1 else f"{self.size(start)}, {self.size(stop)}, {width}"
                 with self.scope(f"for {var.name} in range({bounds})", {var: width}):
                     body()

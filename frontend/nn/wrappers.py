@@ -65,6 +65,10 @@ class TrainOneStepCell(Cell):
         )
 
 
+def all_finite(inputs: Any) -> Tensor:
+    return stack([each.isfinite().all() for each in leaves(inputs)]).all()
+
+
 class FixedLossScaleUpdateCell(Layer):
     loss_scale_value: float
 
@@ -111,7 +115,7 @@ class TrainOneStepWithLossScaleCell(TrainOneStepCell):
         loss, pull_back = vjp(self.network, *inputs, weights=self.weights)
         scaled = pull_back(ones_like(loss) * self.scale_sense.astype(loss.dtype))[1]
         gradients = self.grad_reducer(tuple((each / self.scale_sense).astype(each.dtype) for each in scaled))
-        overflow = ~stack([each.isfinite().all() for each in gradients]).all()
+        overflow = ~all_finite(gradients)
         if self.loss_scaling_manager is not None:
             self.loss_scaling_manager(self.scale_sense, overflow)
         before = {each: each.value() for each in self.optimizer.get_parameters()}

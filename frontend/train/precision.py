@@ -12,11 +12,10 @@ from ..dtype import Type, float16, float32
 from ..forward_hooks import Cast
 from ..nn import wrappers
 from ..ops.arguments import one_of, only_default
-from ..ops.shapes import stack
 from ..origins import blaming
 from ..parameter import Parameter
 from ..tensor import Tensor
-from ..trees import leaves, map_leaves
+from ..trees import map_leaves
 
 _PRODUCTS = ("Conv", "Dense", "Linear", "LSTMCell", "RNNCell", "GRUCell")
 _NORMS = ("BatchNorm", "LayerNorm")
@@ -107,10 +106,6 @@ class DynamicLossScaleManager(FixedLossScaleManager):
 
     def get_update_cell(self) -> Cell:
         return wrappers.DynamicLossScaleUpdateCell(self.loss_scale, self.scale_factor, self.scale_window)
-
-
-def all_finite(inputs: Any) -> Tensor:
-    return stack([each.isfinite().all() for each in leaves(inputs)]).all()
 
 
 class StaticLossScaler:
