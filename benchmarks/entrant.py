@@ -1,6 +1,6 @@
-"""Time one entrant: `entrant.py ENTRANT PLACE OUT_DIR WORKLOAD...` prints a JSON line a workload and saves its result.
+"""Time one entrant: `entrant.py ENTRANT PLACE FOLDER WORKLOAD...` prints a JSON line a workload and saves its result.
 
-PLACE is "cpu", "gpu", or "rehearsal": the GPU's steps, with cellc emulated and its peers on the CPU.
+FOLDER has each workload's data. PLACE is "cpu", "gpu", or "rehearsal": the GPU's steps, with cellc emulated and its peers on the CPU.
 """
 
 import io
@@ -15,7 +15,7 @@ import data
 import numpy as np
 import peers
 
-PLACE = sys.argv[2]
+ENTRANT, PLACE = sys.argv[1:3]
 BURST = 20 if PLACE == "gpu" else 1  # calls that are queued before the clock waits for them
 
 
@@ -25,6 +25,7 @@ class Runner(NamedTuple):
     call: Callable
     fetch: Callable = np.asarray
     wait: Callable | None = None
+    flops: Callable | None = None
 
 
 def first(out):
@@ -39,7 +40,14 @@ def cell(name, inputs, weights):
     context.set_context(mode=context.GRAPH_MODE, device_target="CPU" if PLACE == "cpu" else "GPU")
     net, args = getattr(cells, name.removesuffix("_step").capitalize())(weights), [Tensor(x) for x in inputs]
     net = cells.training_step(net).set_train() if name in data.TRAINING else net.set_train(False)
-    return Runner(lambda: net(*args), Tensor.asnumpy, None if PLACE == "cpu" else device_copy(1).wait)
+    runner = Runner(lambda: net(*args), Tensor.asnumpy, None if PLACE == "cpu" else device_copy(1).wait)
+    return runner._replace(flops=lambda: flops(net, args)) if (ENTRANT, PLACE) == ("cellc", "cpu") else runner
+
+
+def flops(net, args):
+    import cellc
+
+    return sum(kernel.flops for kernel in cellc.compile(net, *args).kernels)
 
 
 def device_copy(size):
@@ -68,7 +76,11 @@ def torch_module(name, weights):
             gelu=lambda x: F.gelu(x, approximate="tanh"),
             layernorm=lambda x, g, b: F.layer_norm(x, g.shape, g, b),
             scatter=lambda i, x, n: x.new_zeros(n, x.shape[1]).index_add(0, i[:, 0].long(), x),
-            conv=lambda x, w, s, p: F.conv2d(x, w, None, s, p),
+            conv=lambda x, w, s, p: F.conv2d(x, w, None, s, p, groups=int(x.shape[1]) // int(w.shape[1])),
+            relu6=F.relu6,
+            exact_gelu=F.gelu,
+            concat=torch.cat,
+            embed=F.embedding,
             halve=lambda x: F.max_pool2d(x, 2),
             cross_entropy=lambda x, y: F.cross_entropy(x, y.long()),
             maxpool=lambda x: F.max_pool2d(x, 3, 2, 1),
@@ -188,7 +200,13 @@ def xla(name, inputs, weights):
                 scatter=lambda i, x, n: jnp.zeros((n, x.shape[1])).at[i[:, 0]].add(x),
                 halve=lambda x: jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 1, 2, 2), (1, 1, 2, 2), "VALID"),
                 cross_entropy=lambda x, y: -jnp.take_along_axis(jax.nn.log_softmax(x), y[:, None], 1).mean(),
-                conv=lambda x, w, s, p: jax.lax.conv(x, w, (s, s), [(p, p)] * 2),
+                conv=lambda x, w, s, p: jax.lax.conv_general_dilated(
+                    x, w, (s, s), [(p, p)] * 2, feature_group_count=x.shape[1] // w.shape[1]
+                ),
+                relu6=jax.nn.relu6,
+                exact_gelu=lambda x: jax.nn.gelu(x, approximate=False),
+                concat=jnp.concatenate,
+                embed=lambda tokens, table: table[tokens],
                 maxpool=lambda x: jax.lax.reduce_window(
                     x, -jnp.inf, jax.lax.max, (1, 1, 3, 3), (1, 1, 2, 2), [(0, 0), (0, 0), (1, 1), (1, 1)]
                 ),
@@ -229,7 +247,12 @@ def steady_time(runner):
     return float(np.median(times[len(times) // 4 :]))
 
 
-def main(entrant, _, out_dir, *names):
+def read(path):
+    arrays = np.load(path)
+    return ([arrays[key] for key in arrays if key.startswith(kind)] for kind in ("input", "weight"))
+
+
+def main(folder, *names):
     prepare = {
         "cellc": cell,
         "mindspore": cell,
@@ -238,27 +261,30 @@ def main(entrant, _, out_dir, *names):
         "ort": ort,
         "openvino": openvino,
         "xla": xla,
-    }[entrant]
+    }[ENTRANT]
     for name in names:
         row = {"workload": name}
         try:
-            inputs, weights = data.make(name, large=PLACE == "gpu")
+            inputs, weights = read(f"{folder}/{name}.npz")
             runner = prepare(name, inputs, weights)
             start = time.perf_counter()
             (runner.wait or runner.fetch)(first(out := runner.call()))
             row["first"] = time.perf_counter() - start
             for _ in range(3 * (name in data.TRAINING)):  # a later loss shows that the steps were right
                 out = runner.call()
-            np.save(f"{out_dir}/{entrant}.{name}.npy", runner.fetch(first(out)))
-            size = sum(each.nbytes for each in (*inputs, *(out if isinstance(out, tuple) else [out])))
-            del out
+            np.save(f"{folder}/{ENTRANT}.{name}.npy", runner.fetch(first(out)))
+            results = out if isinstance(out, tuple) else [out]
+            row["bytes"] = sum(each.nbytes for each in (*inputs, *weights, *results))
+            del out, results
             row["steady"] = steady_time(runner)
-            if entrant == "cellc" and PLACE != "cpu" and name in data.KERNELS:
-                row["copy"] = steady_time(device_copy(size))
+            if ENTRANT == "cellc" and PLACE != "cpu" and name in data.KERNELS:
+                row["copy"] = steady_time(device_copy(row["bytes"]))
+            if runner.flops:
+                row["flops"] = runner.flops()
         except Exception as error:
             row["error"] = f"{type(error).__name__}: {error}"[:200]
         print("ROW", json.dumps(row), flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*sys.argv[3:])

@@ -1,6 +1,6 @@
 """The workloads for PyTorch and JAX, over a namespace `o` of operations that each supplies; `w` holds the weights."""
 
-from data import HEADS, STAGES
+from data import BOTTLENECKS, HEADS, INVERTED, STAGES, UPDATES_PER_ROW
 
 
 def build(o):
@@ -14,22 +14,62 @@ def build(o):
     def mlp(w, x):
         return o.relu(o.relu(x @ w[0] + w[1]) @ w[2] + w[3]) @ w[4] + w[5]
 
+    def attention(w, x, mask=None):
+        batch, length, width = x.shape
+        split = (batch, length, HEADS[int(width)], -1)
+        q, k, v = [o.permute((x @ w[i] + w[i + 1]).reshape(split), (0, 2, 1, 3)) for i in (0, 2, 4)]
+        scores = q @ o.permute(k, (0, 1, 3, 2)) * q.shape[-1] ** -0.5
+        a = o.softmax(scores if mask is None else scores + mask) @ v
+        return o.permute(a, (0, 2, 1, 3)).reshape(x.shape) @ w[6] + w[7]
+
     def encoder(w, x):
-        q, k, v = [o.permute((x @ w[i] + w[i + 1]).reshape(-1, HEADS, 64), (1, 0, 2)) for i in (0, 2, 4)]
+        length, width = x.shape
+        q, k, v = [o.permute((x @ w[i] + w[i + 1]).reshape(length, HEADS[int(width)], -1), (1, 0, 2)) for i in (0, 2, 4)]
         a = o.softmax(q @ o.permute(k, (0, 2, 1)) * 0.125) @ v
-        x = o.layernorm(x + o.permute(a, (1, 0, 2)).reshape(-1, 768) @ w[6] + w[7], w[12], w[13])
+        x = o.layernorm(x + o.permute(a, (1, 0, 2)).reshape(x.shape) @ w[6] + w[7], w[12], w[13])
         return o.layernorm(x + o.gelu(x @ w[8] + w[9]) @ w[10] + w[11], w[14], w[15])
 
-    def resnet18(w, x):
-        def unit(x, i, stride, pad):
-            return o.batchnorm(o.conv(x, w[i], stride, pad), *w[i + 1 : i + 5])
+    def vit(w, x):
+        x = o.permute(o.conv(x, w[0], 32, 0).reshape(x.shape[0], 768, -1), (0, 2, 1)) + w[1]
+        x = o.concat([o.tile(w[2], (x.shape[0], 1, 1)), x], 1) + w[3]
+        for v in (w[i : i + 16] for i in range(8, len(w), 16)):
+            x = x + attention(v, o.layernorm(x, v[12], v[13]))
+            x = x + o.exact_gelu(o.layernorm(x, v[14], v[15]) @ v[8] + v[9]) @ v[10] + v[11]
+        return o.layernorm(x[:, 0], w[4], w[5]) @ w[6] + w[7]
 
-        x, i = o.maxpool(o.relu(unit(x, 0, 2, 3))), 5
+    def minilm(w, tokens, mask):
+        x = o.layernorm(o.embed(tokens, w[0]) + w[1][: tokens.shape[1]] + w[2][0], w[3], w[4])
+        hidden = (mask[:, None, None] - 1.0) * 1e9
+        for v in (w[i : i + 16] for i in range(5, len(w), 16)):
+            x = o.layernorm(x + attention(v, x, hidden), v[12], v[13])
+            x = o.layernorm(x + o.exact_gelu(x @ v[8] + v[9]) @ v[10] + v[11], v[14], v[15])
+        return (x * mask[:, :, None]).sum(1) / mask.sum(1)[:, None]
+
+    def unit(w, x, stride=1):
+        """A convolution and its BatchNorm, whose weights are taken off the list."""
+        kernel, *norm = [w.pop(0) for _ in range(5)]
+        return o.batchnorm(o.conv(x, kernel, stride, kernel.shape[2] // 2), *norm)
+
+    def resnet18(w, x):
+        x = o.maxpool(o.relu(unit(w := list(w), x, 2)))
         for _, stride in STAGES:
-            y = unit(o.relu(unit(x, i, stride, 1)), i + 5, 1, 1)
-            x, i = (unit(x, i + 10, stride, 0), i + 15) if stride > 1 else (x, i + 10)
-            x = o.relu(x + y)
-        return x.mean((2, 3)) @ w[i] + w[i + 1]
+            y = unit(w, o.relu(unit(w, x, stride)))
+            x = o.relu((unit(w, x, stride) if stride > 1 else x) + y)
+        return x.mean((2, 3)) @ w[0] + w[1]
+
+    def resnet50(w, x):
+        x = o.maxpool(o.relu(unit(w := list(w), x, 2)))
+        for _, stride in BOTTLENECKS:
+            y = unit(w, o.relu(unit(w, o.relu(unit(w, x)), stride)))
+            x = o.relu((x if x.shape == y.shape else unit(w, x, stride)) + y)
+        return x.mean((2, 3)) @ w[0] + w[1]
+
+    def mobilenet(w, x):
+        x = o.relu6(unit(w := list(w), x, 2))
+        for _, stride, times in INVERTED:
+            y = unit(w, o.relu6(unit(w, o.relu6(unit(w, x)) if times > 1 else x, stride)))
+            x = x + y if x.shape == y.shape else y
+        return o.relu6(unit(w, x)).mean((2, 3)) @ w[0] + w[1]
 
     def cnn(w, x):
         for kernel in w[:2]:
@@ -42,13 +82,10 @@ def build(o):
         "tiny": lambda w, a, b, c: a + b + c,
         "addn8": lambda w, *x: x[0] + x[1] + x[2] + x[3] + x[4] + x[5] + x[6] + x[7],
         "broadcast": lambda w, a, b: o.where(a > b, o.power(a, b), o.minimum(a, b) * o.maximum(a, b)),
-        "tile": lambda w, a, b: o.tile(a, (4, 4, 4)) * b + 1.0,
-        "scatter": lambda w, i, x: o.scatter(i, x, 20000),
+        "tile": lambda w, a, b: o.tile(a, (b.shape[0] // a.shape[0],) * 3) * b + 1.0,
+        "scatter": lambda w, i, x: o.scatter(i, x, x.shape[0] // UPDATES_PER_ROW),
         "gelu": lambda w, x, b, r: gelu_of(x + b) + r,
         "softmax": lambda w, x, m: o.softmax(x * 0.125 + m),
         "layernorm": lambda w, x, r, g, b: o.layernorm(x + r, g, b),
-        "adam": adam,
-        "mlp": mlp,
-        "encoder": encoder,
-        "resnet18": resnet18,
+        **{each.__name__: each for each in (adam, mlp, encoder, resnet18, mobilenet, vit, resnet50, minilm)},
     }

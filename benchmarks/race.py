@@ -2,7 +2,8 @@
 
 `make bench` builds the three environments and runs this.
 Each entrant runs in its own process with its default threads; rounds alternate the entrants, and a cell shows
-the best round's median. The first call of round one starts from empty caches. ONNX Runtime and OpenVINO compile
+the best round's median. The first call of round one starts from empty caches, and that of a later round from
+warm ones. ONNX Runtime and OpenVINO compile
 before their first call, and OpenVINO reuses its output buffers. On a GPU, data stays on the device, nobody uses TF32,
 and each kernel is also compared with a copy of as many bytes.
 """
@@ -17,10 +18,17 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import data
+import limits
 import numpy as np
 
 PEERS = ["torch", "inductor", "xla", "ort", "openvino"]
 GPU_PEERS = PEERS[:3]
+GROUPS = {
+    "kernels": data.KERNELS,
+    "models": data.MODELS,
+    "larger models": data.LARGER_MODELS,
+    "training": data.TRAINING,
+}
 
 
 def run(entrant, python, names, scratch, options):
@@ -60,6 +68,12 @@ def is_right(entrant, name, scratch):
 def measure(pythons, options):
     table = {name: {} for name in options.workloads}
     with tempfile.TemporaryDirectory() as scratch:
+        for name in table:
+            inputs, weights = data.make(name, "large" if options.place == "gpu" else options.sizes)
+            arrays = {
+                f"{kind}{n}": x for kind, xs in [("input", inputs), ("weight", weights)] for n, x in enumerate(xs)
+            }
+            np.savez(f"{scratch}/{name}.npz", **arrays)
         for _ in range(options.rounds):
             for entrant, python in pythons.items():
                 for row in run(entrant, python, list(table), scratch, options):
@@ -67,9 +81,20 @@ def measure(pythons, options):
                     if "error" in row or not is_right(entrant, name, scratch):
                         print(f"{entrant} {name}: {row.get('error', 'wrong result')}")
                         continue
-                    cell = table[name].setdefault(entrant, row)
-                    cell["steady"] = min(cell["steady"], row["steady"])
+                    if (cell := table[name].setdefault(entrant, row)) is not row:
+                        cell["steady"] = min(cell["steady"], row["steady"])
+                        cell["warm"] = min(cell.get("warm", row["first"]), row["first"])
+            add_limits(table)
     return table
+
+
+def add_limits(table):
+    """The least seconds that each row's bytes, and its arithmetic, could take on this machine."""
+    cells = [row["cellc"] for row in table.values() if "flops" in row.get("cellc", {})]
+    rate = cells and limits.peak_flops()
+    for cell in cells:
+        for key, seconds in [("copy", limits.copy_time(cell["bytes"])), ("fma", cell["flops"] / rate)]:
+            cell[key] = min(cell.get(key, seconds), seconds)
 
 
 def lead(row):
@@ -77,19 +102,23 @@ def lead(row):
 
 
 def report(table, entrants):
-    for key, unit, scale in [("steady", "ms a call", 1e3), ("first", "s, 1st call", 1)]:
+    for key, unit, scale in [("steady", "ms a call", 1e3), ("first", "s, 1st call", 1), ("warm", "s, warm 1st", 1)]:
         print(f"\n{unit:<12}" + "".join(f"{e:>11}" for e in [*entrants, "lead"][: len(entrants) + (key == "steady")]))
         for name, row in table.items():
-            times = "".join(f"{row[e][key] * scale:11.3f}" if e in row else f"{'-':>11}" for e in entrants)
+            times = "".join(f"{row[e][key] * scale:11.3f}" if key in row.get(e, {}) else f"{'-':>11}" for e in entrants)
             print(f"{name:<12}{times}" + (f"{lead(row):10.2f}x" if key == "steady" and "cellc" in row else ""))
-    for label, group in [("kernels", data.KERNELS), ("models", data.MODELS), ("training", data.TRAINING)]:
+    print()
+    for label, group in GROUPS.items():
         rows = [table[name] for name in group if name in table]
         if rows and all("cellc" in row for row in rows):
             leads = list(map(lead, rows))
             print(f"{label}: {geometric_mean(leads):.2f}x the fastest peer of each row, worst {min(leads):.2f}x")
     for name, row in table.items():
         if "copy" in (own := row.get("cellc", {})):
-            print(f"{name}: {own['copy'] / own['steady']:.0%} of copy bandwidth")
+            limit = "fma" if own.get("fma", 0) > own["copy"] else "copy"
+            rate = f"{own['flops' if limit == 'fma' else 'bytes'] / own[limit] / 1e9:,.0f}"
+            words = f"the peak FMA rate, {rate} GFLOP/s" if limit == "fma" else f"a copy of its size, at {rate} GB/s"
+            print(f"{name}: {own[limit] / own['steady']:.0%} of {words}")
 
 
 def main():
@@ -98,12 +127,16 @@ def main():
     parser.add_argument("--cellc", required=True, metavar="PYTHON")
     parser.add_argument("--mindspore", metavar="PYTHON")
     parser.add_argument("--place", choices=["cpu", "gpu", "rehearsal"], default="cpu")
+    parser.add_argument("--sizes", choices=["given", "odd"], default="given", help="odd: every even size less one")
+    parser.add_argument("--without", action="append", default=[], choices=PEERS[1:], help="leave out a peer")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--limit", type=float, metavar="SECONDS", help="for each entrant's round")
     parser.add_argument("--json")
-    parser.add_argument("workloads", nargs="*", default=data.KERNELS + data.MODELS + data.TRAINING)
+    parser.add_argument("workloads", nargs="*")
     args = parser.parse_args()
-    pythons = dict.fromkeys(PEERS if args.place == "cpu" else GPU_PEERS, args.peers)
+    others = data.LARGER_MODELS * (args.place == "cpu") + data.TRAINING if args.sizes == "given" else []
+    args.workloads = args.workloads or data.KERNELS + data.MODELS + others
+    pythons = {peer: args.peers for peer in (PEERS if args.place == "cpu" else GPU_PEERS) if peer not in args.without}
     pythons |= {entrant: python for entrant in ("mindspore", "cellc") if (python := getattr(args, entrant))}
     table = measure(pythons, args)
     if args.place == "rehearsal":
