@@ -2,8 +2,9 @@
 
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -14,19 +15,31 @@ from .cuda.device import DeviceArray
 Array: TypeAlias = np.ndarray | DeviceArray
 
 RECYCLED_FROM = 1 << 16  # bytes. The allocator reuses smaller blocks itself; larger ones would pay page faults
+HUGE_PAGE = 1 << 21
 SPARES = 2  # for each result: a caller often holds one call's result during the next
 
 
-def aligned_bytes(size: int) -> np.ndarray:
-    block = np.empty(size + ALIGNMENT, np.uint8)
-    start = -block.ctypes.data % ALIGNMENT
+def aligned_bytes(size: int, alignment: int = ALIGNMENT) -> np.ndarray:
+    block = np.empty(size + alignment, np.uint8)
+    start = -block.ctypes.data % alignment
     return block[start : start + size]
 
 
-def aligned_copy(array: np.ndarray) -> np.ndarray:
-    copy = aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
+def working_bytes(size: int) -> np.ndarray:
+    """Whole huge pages, which NumPy asks Linux for in a block of two or more. Small pages fill a cache unevenly."""
+    if size < HUGE_PAGE // 4:
+        return aligned_bytes(size)
+    return aligned_bytes(size + -size % HUGE_PAGE, HUGE_PAGE)[:size]
+
+
+def aligned_copies(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """In one block, which pays for fewer page faults."""
+    starts = list(accumulate((each.nbytes + -each.nbytes % ALIGNMENT for each in arrays), initial=0))
+    block = aligned_bytes(starts[-1])
+    copies = [np.ndarray(each.shape, each.dtype, block, start) for each, start in zip(arrays, starts, strict=False)]
+    for copy, array in zip(copies, arrays, strict=True):
+        copy[...] = array
+    return copies
 
 
 def _allocator(type: TensorType, recycles: bool = True) -> Callable[[], np.ndarray]:

@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import closing
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from ..ir.graph import Graph, Node, Value
@@ -13,6 +15,8 @@ from ..passes.pipeline import Observer, Pass, run_passes
 from .cpu import backend as cpu
 from .cpu.target import host
 from .cuda import backend as cuda
+from .executables import remembered
+from .helpers import with_help
 from .linking import Linker
 from .loops import lower
 from .program import Model, Program
@@ -20,7 +24,7 @@ from .slots import Slot
 from .steps import Executable, Kernel, Target
 from .work import flops, traffic
 
-# Each is a module with `passes`, `write_kernel`, `compile_kernel` and `runtime`.
+# Each is a module with `passes`, `write_kernel`, `compiler`, `compile_kernel` and `runtime`.
 _BACKENDS: dict[str, Any] = {"cpu": cpu, "cuda": cuda}
 T = TypeVar("T")
 
@@ -39,25 +43,30 @@ def build(
     target: Target | None = None,
     first: dict[str, Pass] | None = None,
 ) -> Program:
-    """Compile a graph, which the passes edit in place. The passes in `first` become part of the Model."""
+    """Compile a graph, which the passes may edit in place. The passes in `first` become part of the Model."""
     if observe:
         observe("traced", graph)
     run_passes(graph, first or {}, observe)
     model, target = Model(freeze(graph), slots, updates, single), target or host()
-    program = Program.of(model, make_executable(graph, len(slots), target, observe))
-    program.graph = graph  # its origins have whole paths, unlike those of the text
+    make = cache(partial(make_executable, graph, len(slots), target, observe))
+    program = Program.of(model, make() if observe else remembered(graph, model.graph, len(slots), target, make))
+    if make.cache_info().currsize:
+        program.graph = graph  # its origins have whole paths, unlike those of the text
     return program
 
 
 def make_executable(graph: Graph, slots: int, target: Target, observe: Observer | None = None) -> Executable[Any]:
     needs = assumptions(graph)
     run_passes(graph, passes_for(target), observe)
-    written = _with_progress(write_kernels(graph, target))
-    linked = Linker(
-        graph, slots, [(compile_kernel(kernel, code, target), buffers) for kernel, code, buffers in written]
-    )
+    written, backend = write_kernels(graph, target), _BACKENDS[target.name]
+    jobs = list({code.source: backend.compiler(code, target) for _, code, _ in written}.values())
+    with closing(with_help(jobs)) as due:
+        for job in _with_progress(due, len(jobs)):
+            job()
+    compiled = [(compile_kernel(kernel, code, target), buffers) for kernel, code, buffers in written]
+    linked = Linker(graph, slots, compiled)
     inputs = [(name, value.type) for value, name in input_names(graph).items()]
-    outputs, runtime = [value.type for value in graph.outputs], _BACKENDS[target.name].runtime()
+    outputs, runtime = [value.type for value in graph.outputs], backend.runtime()
     plan = linked.steps, linked.arena_ends, needs
     return Executable(target, freeze(graph), inputs, outputs, *plan, runtime, linked.lasting)
 
@@ -79,12 +88,12 @@ def compile_kernel(kernel: Kernel, code: Any, target: Target) -> Kernel:
     return _BACKENDS[target.name].compile_kernel(kernel, code, target)
 
 
-def _with_progress(kernels: list[T]) -> Iterable[T]:
-    if len(kernels) < 2 or not (sys.stderr and sys.stderr.isatty()):
+def _with_progress(kernels: Iterable[T], count: int) -> Iterable[T]:
+    if count < 2 or not (sys.stderr and sys.stderr.isatty()):
         return kernels
     from tqdm import tqdm
 
-    return tqdm(kernels, "Compiling", unit=" kernels", delay=1, leave=False)
+    return tqdm(kernels, "Compiling", count, unit=" kernels", delay=1, leave=False)
 
 
 def _summary(kernel: Node) -> str:

@@ -1,9 +1,11 @@
 """The disk cache of object code. An entry is its own checksum followed by its content."""
 
+import gc
 import hashlib
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -44,22 +46,40 @@ def entries() -> list[Path]:
     return list(folder().glob("[0-9a-f]" * 40 + ".o"))
 
 
-def cached(key: str, build: Callable[[], bytes]) -> bytes:
-    """The entry's content. One that is missing or damaged is built and stored."""
-    path = folder() / f"{key}.o"
+def read(key: str) -> bytes | None:
+    """None if the entry is missing or damaged."""
     try:
-        entry = path.read_bytes()
+        entry = (folder() / f"{key}.o").read_bytes()
     except OSError:
-        entry = b""
-    if entry[:32] == _checksum(key, entry[32:]):
-        return entry[32:]
-    content = build()
+        return None
+    return entry[32:] if entry[:32] == _checksum(key, entry[32:]) else None
+
+
+def write(key: str, content: bytes) -> None:
     try:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically(path, _checksum(key, content) + content)
+        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_atomically(folder() / f"{key}.o", _checksum(key, content) + content)
     except OSError as error:
-        _warn_once(f"cellc cannot write to its kernel cache, {path.parent}: {error.strerror}.")
+        _warn_once(f"cellc cannot write to its kernel cache, {folder()}: {error.strerror}.")
+
+
+def cached(key: str, build: Callable[[], bytes]) -> bytes:
+    if (content := read(key)) is None:
+        with _collector_paused():
+            write(key, content := build())
     return content
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling makes many objects that live until it ends, and looking for garbage takes a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @cache

@@ -17,6 +17,18 @@ from .lanes import INT32, Lanes, align, builder, call, fma, select, unless
 _ERF_NEAR = (0.12837917, -0.37612626, 0.112835854, -0.026853811, 0.0051883254, -0.00080101733, 7.853787e-05)
 _ERF_FAR = (-1.8496056, -2.6389668, -0.8431183, -0.0415007, 0.009890908, -0.0018261739, 0.00018557651)
 
+# A least-squares fit of 2 ** x on [-0.5, 0.5], within 1e-10.
+_EXP2 = (
+    1.0,
+    0.693147180789,
+    0.2402265107198,
+    0.0555041015785,
+    0.009618037520317,
+    0.001333407994247,
+    0.0001546691809988,
+    1.51658117013e-05,
+)
+
 _PI_HIGH = round(math.pi * 2**28) / 2**28
 _PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)  # the sine is what math.pi lacks of pi
 
@@ -52,9 +64,9 @@ def _cap(x: Lanes, limit: float) -> Lanes:
     return select(x > limit, limit, x)
 
 
-def _split_exp(x: Lanes, degree: int = 0) -> tuple[Lanes, Lanes]:
+def _split_exp(x: Lanes) -> tuple[Lanes, Lanes]:
     """An integer k and a small p such that exp(x) is 2**k * (1 + p)."""
-    degree = degree or (7 if x.dtype == F32 else 13)
+    degree = 7 if x.dtype == F32 else 13
     # Adding this number pushes the fraction out, and leaves the rounded integer in the low bits.
     rounder = Lanes.constant(1.5 * 2 ** np.finfo(x.dtype).nmant, x.dtype)
     shifted = fma(x, 1 / math.log(2), rounder)
@@ -170,10 +182,12 @@ def power(x: Lanes, y: Lanes) -> Lanes:
     """In float64, so that whole powers are exact. A base of one lane has its logarithm taken once."""
     if x.dtype != F32:
         return from_libm("pow", x, y)
-    t = log(abs(x).apply("fpext", F64)) * y.apply("fpext", F64)
-    k, p = _split_exp(select(t < -110, -110, _cap(t, 90)), degree=8)
-    scale = two_to(k, t)
-    return signed_power(x, y, fma(p, scale, scale).apply("fptrunc", F32))
+    t = log(abs(x).apply("fpext", F64)) * (1 / math.log(2)) * y.apply("fpext", F64)
+    t, rounder = select(t < -160, -160, _cap(t, 130)), Lanes.constant(1.5 * 2**52 + 1023, F64)
+    shifted = t + rounder  # its low bits are the exponent of 2 ** round(t)
+    size = (polynomial(t - (shifted - rounder), _EXP2) * (shifted.bits() << 52).view(F64)).apply("fptrunc", F32)
+    is_plain = (x > 0) & (x < math.inf) & ~x.equals(1)
+    return unless((~is_plain).any(), lambda: size, lambda: signed_power(x, y, size))
 
 
 def signed_power(x: Lanes, y: Lanes, size: Lanes) -> Lanes:

@@ -8,18 +8,17 @@ from typing import Any
 from ..ir.types import ALL, I64, U64, extremes
 from . import elementary
 from .conversions import convert, convert_half_natively
-from .lanes import Lanes, align, builder, select, shuffle
+from .lanes import Lanes, align, builder, fma, select, shuffle
 from .writer import type_name
 
 
 def _minimum(a: Lanes, b: Lanes) -> Lanes:
-    least = select(a < b, a, b)
-    return select(a.is_nan(), a, least) if a.dtype.kind == "f" else least
+    return select((b <= a) | b.is_nan(), b, a) if a.dtype.kind == "f" else select(a < b, a, b)
 
 
 def _maximum(a: Lanes, b: Lanes) -> Lanes:
-    most = select(a > b, a, b)
-    return select(a.is_nan(), a, most) if a.dtype.kind == "f" else most
+    """The test for NaN is on `b`, which is often a constant."""
+    return select((b >= a) | b.is_nan(), b, a) if a.dtype.kind == "f" else select(a > b, a, b)
 
 
 def _safe_divisor(b: Lanes) -> Lanes:
@@ -107,7 +106,7 @@ INTRINSICS: dict[str, Callable[..., Any]] = {
     **{name: _from_llvm(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
     **{name: getattr(elementary, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos")},
     # Faster forms of some, which a writer may choose.
-    **{each.__name__: each for each in (elementary.half_power, convert_half_natively)},
+    **{each.__name__: each for each in (fma, elementary.half_power, convert_half_natively)},
     # Lanes and indices.
     **{f"fold_{name}": partial(_fold, combine) for name, combine in COMBINERS.items()},
     "splat": _splat,

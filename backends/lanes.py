@@ -88,6 +88,9 @@ class Lanes:
     def splat(self, count: int) -> Lanes:
         if self.count == count:
             return self
+        if self.dtype == BOOL:  # LLVM would shuffle a mask's bits one by one
+            vector = vector_type(BOOL, count)
+            return Lanes(builder().select(self.first(), vector([1] * vector.count), vector(None)), BOOL, count)
         return Lanes(shuffle(self.value, [0] * vector_type(self.dtype, count).count), self.dtype, count)
 
     def apply(self, instruction: str, dtype: DType) -> Lanes:

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from ..ir.errors import IRError
-from ..ir.graph import Graph, Node, Value
+from ..ir.frozen import FrozenGraph
+from ..ir.graph import Graph, Node, Value, extract
 from ..ir.interpreter import evaluate
 from ..ir.primitives import COND, CONST, CONTROL, FUSED, MEASURE, PREPARE, fused_nodes, regions
+from ..ir.printer import freeze
 from ..ir.types import ALIGNMENT, sizes_given
 from ..passes.memory import arena_offset, arena_size, room
-from .buffers import Array, aligned_copy
+from .buffers import Array, aligned_copies
 from .steps import Copy, Jump, Kernel, Measure, Place, Step
 
 
@@ -108,6 +110,9 @@ class LastingArrays:
         self.numbers: dict[Value, int] = {}  # of those that steps read
         self.computed: dict[Node, tuple[list[Array], list[np.ndarray]]] = {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _thawed, (freeze(extract(self.nodes, list(self.numbers), self.inputs)[0]),)
+
     def number(self, value: Value) -> int:
         return self.numbers.setdefault(value, len(self.numbers))
 
@@ -118,7 +123,13 @@ class LastingArrays:
             last = self.computed.get(node)
             if last is None or not all(map(operator.is_, operands, last[0])):
                 results = evaluate(node, list(map(np.asarray, operands)))
-                last = self.computed[node] = operands, list(map(aligned_copy, results))
+                last = self.computed[node] = operands, aligned_copies(results)
             known.update(zip(node.results, last[1], strict=True))
         known.update({value: number for number, value in enumerate(self.inputs)})
         return [known[value] for value in self.numbers]
+
+
+def _thawed(frozen: FrozenGraph) -> LastingArrays:
+    lasting = LastingArrays(graph := frozen.thaw(), graph.inputs)
+    lasting.numbers = {value: number for number, value in enumerate(graph.outputs)}
+    return lasting

@@ -12,7 +12,7 @@ from ..ir.errors import IRError
 from ..ir.graph import INPUT, Graph, Node, Value
 from ..ir.index import At, Index, Var, covers, flatten, index_of, invert, listed_vars, span, split_vars, unflatten
 from ..ir.primitive import Primitive
-from ..ir.primitives import ARGSORT, AS_REAL, CONV, SCAN, SCATTER
+from ..ir.primitives import ARGSORT, AS_REAL, MATMUL, SCAN, SCATTER, WINOGRAD
 from ..ir.primitives.indexing import scatter_positions
 from ..ir.primitives.movement import with_item
 from ..ir.scalar import Operand, Scalar, substitute, walk
@@ -22,16 +22,46 @@ from ..passes.layout import memory_order
 
 
 @dataclass(frozen=True)
+class Patches:
+    """What a `winograd` has beyond a convolution: loads of a `pixel` at a `place`, and of a transformed `weight`.
+
+    Those go by `channel` and by the variable "position", and by the nest's own for the image and the column.
+    """
+
+    pixel: Scalar
+    weight: Scalar
+    channel: Var
+    place: tuple[Var, ...]
+    padding: tuple[int, ...]  # before each axis
+
+
+@dataclass(frozen=True)
 class Product:
-    """A sum of products inside a nest, whose second factor is packed in panels along `column`."""
+    """A sum of products inside a nest, whose second factor is packed in panels along `column`.
+
+    `room` has the size of each buffer.
+    """
 
     total: Scalar
     column: Var
     panel: int
+    room: tuple[int, ...]
+    patches: Patches | None
 
     @property
     def factors(self) -> tuple[Scalar, ...]:
         return self.total.args[0].args
+
+    def is_packed(self, load: Scalar) -> bool:
+        return self._in_panels(load, 2).stride(Var("lane", self.panel)) == 1
+
+    def is_padded(self, load: Scalar) -> bool:
+        """Whether the last panel may be read whole, although it has fewer columns."""
+        return self._in_panels(load, -(-self.column.extent // self.panel)).within(self.room[load.detail])
+
+    def _in_panels(self, load: Scalar, count: int) -> Index:
+        column = index_of(Var("panel", count)) * self.panel + index_of(Var("lane", self.panel))
+        return load.index.substitute({self.column: column})
 
 
 @dataclass(frozen=True)
@@ -191,8 +221,21 @@ def _around_product(body: _Body, nest: Nest, product: Value, at: At) -> Nest | N
     # A grouped convolution's first factor depends on the group of a column, which this split sets apart.
     splits = split_vars(factor.index for factor in total.args[0].args[:1])
     splits = {var: value for var, value in splits.items() if not var.depth}
-    column = listed_vars([own[1 if product.node.prim is CONV else -1].substitute(splits)])[-1]
-    return Nest(listed_vars(own), tuple(stores), Product(total, column, panel)).substitute(splits)
+    column = listed_vars([own[-1 if product.node.prim is MATMUL else 1].substitute(splits)])[-1]
+    patches = _patches(body, product.node, own) if product.node.prim is WINOGRAD else None
+    room = tuple(buffer.size for buffer in body.buffers)
+    return Nest(listed_vars(own), tuple(stores), Product(total, column, panel, room, patches)).substitute(splits)
+
+
+def _patches(body: _Body, node: Node, own: At) -> Patches | None:
+    x, _, transformed = node.operands
+    at = span("p", x.shape)
+    if not all(index.vars for index in (*at[1:], *own[1:])):
+        return None
+    pixel = body.element(x, (own[0], *at[1:]))
+    weight = body.element(transformed, (own[1], at[1], index_of(Var("position", 16))))
+    padding = tuple(before for before, _ in node.attrs["padding"])
+    return Patches(pixel, weight, listed_vars(at[1:])[0], listed_vars(at[2:]), padding)
 
 
 def _arrange(nest: Nest, first: list[Index] | None = None, keep: frozenset[Var] = frozenset()) -> Nest:

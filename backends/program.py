@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
+from operator import call
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from ..ir.errors import ArgumentError, ArgumentTypeError, DeviceError, ShapeErro
 from ..ir.frozen import FrozenGraph
 from ..ir.sizes import Values, resolved, symbols_in
 from ..ir.types import TensorType, sizes_given
-from .buffers import Array
+from .buffers import HOST, Array
 from .cpu.executor import launcher as cpu_launcher
 from .cuda.executor import Launcher as cuda_launcher
 from .sharing import as_array
@@ -26,10 +27,16 @@ if TYPE_CHECKING:
     from ..ir.graph import Graph
 
 # Each gives the launcher for one Program, whose launches for different sizes share their arenas.
-_LAUNCHERS: dict[str, Callable[[], Callable[[Executable[Any]], Launch]]] = {
-    "cpu": lambda: partial(cpu_launcher, arenas=[]),
-    "cuda": lambda: cuda_launcher,
+_LAUNCHERS: dict[str, Callable[[bool], Callable[[Executable[Any]], Launch]]] = {
+    "cpu": lambda varies: partial(cpu_launcher, arenas=[], is_shared=varies),
+    "cuda": lambda _: cuda_launcher,
 }
+
+Shortcut = Callable[[Sequence[Any]], list[Any] | None]
+
+
+def _never(arrays: Sequence[Any]) -> None:
+    """The Shortcut of a program that has none."""
 
 
 class Model(NamedTuple):
@@ -62,6 +69,7 @@ class Program:
     def __init__(self, target: Target) -> None:
         self.target, self.arch, self.memory = target.name, target.arch, target.memory
         self._binding: tuple[object, tuple[Array, ...]] = (None, ())
+        self.again: Shortcut = _never  # see `_shortcut`
         self._placed: dict[int, tuple[np.ndarray, Array]] = {}
         self.lock = threading.RLock()  # held while the slots are bound, updated or saved
 
@@ -113,10 +121,33 @@ class Program:
         return from_bytes, (to_bytes(self), getattr(self.memory, "number", 0))
 
     def __call__(self, *arrays: Any) -> Any:
-        results = self.run(ready := self.check(arrays))
-        if self.target != "cpu" and all(isinstance(array, np.ndarray) for array in ready):
-            results = list(map(np.asarray, results))
+        is_ready = [each for each in arrays if type(each) is np.ndarray and each.flags.carray]
+        if len(is_ready) < len(arrays) or (results := self.again(arrays)) is None:
+            results = self.run(ready := self.check(arrays))
+            if self.target != "cpu" and all(isinstance(array, np.ndarray) for array in ready):
+                results = list(map(np.asarray, results))
         return results[0] if self.model.single else tuple(results)
+
+    def _shortcut(self, seen: object, bound: tuple[Array, ...]) -> Shortcut:
+        """`run` for the usual call, in the least Python: NumPy arrays of exactly the right types, and no slot changed.
+
+        For any other call it returns None. The arrays must be contiguous and aligned.
+        """
+        if self.memory is not HOST or self.model.updates or self._varying:
+            return _never
+        types, allocators, launch = [*map(tuple, self.inputs.values())], self._allocators, self._launch
+
+        def run(arrays: Sequence[Any]) -> list[Any] | None:
+            if seen is not Slot.latest_change or len(arrays) != len(types):
+                return None
+            for number, array in enumerate(arrays):
+                if type(array) is not np.ndarray or (array.dtype, array.shape) != types[number]:
+                    return None
+            outputs = [*map(call, allocators)]
+            launch((*arrays, *outputs), bound, None)
+            return outputs
+
+        return run
 
     def check(self, arrays: Sequence[Any]) -> list[Array]:
         """The arguments, as `run` needs them."""
@@ -145,13 +176,13 @@ class Program:
             bound = self._bind()
         if varying := self._varying:
             return varying.run(list(map(self.memory.put, arrays)), bound, clock)
-        outputs = [allocate() for allocate in self._allocators]
+        outputs = [*map(call, self._allocators)]
         self._launch((*map(self.memory.put, arrays), *outputs), bound, clock)
         return outputs
 
     @cached_property
     def _varying(self) -> Varying | None:
-        return Varying(self.executable, _LAUNCHERS[self.target]()) if varies(self.executable) else None
+        return Varying(self.executable, _LAUNCHERS[self.target](True)) if varies(self.executable) else None
 
     @cached_property
     def _allocators(self) -> list[Callable[[], Array]]:
@@ -159,7 +190,7 @@ class Program:
 
     @cached_property
     def _launch(self) -> Launch:
-        return _LAUNCHERS[self.target]()(self.executable)
+        return _LAUNCHERS[self.target](False)(self.executable)
 
     @cached_property
     def _obstacle(self) -> str:
@@ -181,7 +212,7 @@ class Program:
             bound = tuple(
                 slots[each].read(self.memory) if isinstance(each, int) else placed[id(each)][1] for each in sources
             )
-            self._binding = seen, bound
+            self._binding, self.again = (seen, bound), self._shortcut(seen, bound)
         return bound
 
 

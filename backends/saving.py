@@ -21,7 +21,7 @@ from ..ir.errors import DeviceError, Origin
 from ..ir.frozen import FrozenGraph
 from ..ir.sizes import Size, parse_sizes
 from ..ir.types import TensorType
-from .buffers import aligned_copy
+from .buffers import aligned_copies
 from .cache import release
 from .container import Blocks, StoredBlocks, pack, unpack
 from .cpu import executor as cpu_executor
@@ -75,7 +75,9 @@ def _open(path: str | os.PathLike[str]) -> tuple[dict[str, Any], StoredBlocks]:
 
 def from_bytes(content: bytes, device_id: int) -> Program:
     header, start = unpack(io.BytesIO(content), name := "A pickled program")
-    return _program(name, header, StoredBlocks(aligned_copy(np.frombuffer(content, np.uint8)[start:])), None, device_id)
+    return _program(
+        name, header, StoredBlocks(*aligned_copies([np.frombuffer(content, np.uint8)[start:]])), None, device_id
+    )
 
 
 def _pieces(program: Program) -> list[Any]:

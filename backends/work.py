@@ -15,7 +15,10 @@ def flops(nest: Nest) -> int:
     """Each operation on floats counts one, `exp` and the like included."""
     free = ("const", "load", "store", "cast", "select")
     counted = [each for each in walk(nest.stores) if each.dtype in FLOATS and each.op not in free]
-    return sum(trips(each.vars.union(each.over)) for each in counted)
+    count = sum(trips(each.vars.union(each.over)) for each in counted)
+    if nest.product and nest.product.patches:  # 16 of every 36 multiply-adds, and transforms that are not counted
+        count -= 2 * trips(nest.product.total.args[0].vars) // 9 * 5
+    return count
 
 
 def traffic(nest: Nest, buffers: Sequence[Value]) -> int:

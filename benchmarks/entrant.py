@@ -1,6 +1,7 @@
 """Time one entrant: `entrant.py ENTRANT PLACE FOLDER WORKLOAD...` prints a JSON line a workload and saves its result.
 
-FOLDER has each workload's data. PLACE is "cpu", "gpu", or "rehearsal": the GPU's steps, with cellc emulated and its peers on the CPU.
+FOLDER has each workload's data. PLACE is "cpu", "gpu", or "rehearsal": the GPU's steps, with cellc emulated and its
+peers on the CPU.
 """
 
 import io

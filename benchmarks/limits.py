@@ -44,7 +44,8 @@ def peak_flops():
             "br label %loop\nloop:\n%step = phi i64 [0, %entry], [%next, %loop]",
             *(f"%old{n} = phi {vector} [%start{n}, %entry], [%new{n}, %loop]" for n in chains),
             *(f"%new{n} = call {vector} {fma}({vector} %start, {vector} %start, {vector} %old{n})" for n in chains),
-            f"%next = add i64 %step, 1\n%more = icmp ult i64 %next, {STEPS}\nbr i1 %more, label %loop, label %end\nend:",
+            f"%next = add i64 %step, 1\n%more = icmp ult i64 %next, {STEPS}",
+            "br i1 %more, label %loop, label %end\nend:",
             *(f"store volatile {vector} %new{n}, ptr %data, align 4" for n in chains),
             "ret void\n}",
         ]

@@ -24,7 +24,9 @@ def build(o):
 
     def encoder(w, x):
         length, width = x.shape
-        q, k, v = [o.permute((x @ w[i] + w[i + 1]).reshape(length, HEADS[int(width)], -1), (1, 0, 2)) for i in (0, 2, 4)]
+        q, k, v = [
+            o.permute((x @ w[i] + w[i + 1]).reshape(length, HEADS[int(width)], -1), (1, 0, 2)) for i in (0, 2, 4)
+        ]
         a = o.softmax(q @ o.permute(k, (0, 2, 1)) * 0.125) @ v
         x = o.layernorm(x + o.permute(a, (1, 0, 2)).reshape(x.shape) @ w[6] + w[7], w[12], w[13])
         return o.layernorm(x + o.gelu(x @ w[8] + w[9]) @ w[10] + w[11], w[14], w[15])

@@ -27,6 +27,9 @@ class Guards:
                 return False
         return not self._tests or all(test() for test in self._tests)
 
+    def are_empty(self) -> bool:
+        return not (self._versions or self._entries or self._tests)
+
     def changes(self) -> Iterator[str]:
         """What keeps them from holding."""
         for owner, version in self._versions:

@@ -30,7 +30,7 @@ from .logs import log
 from .numbers import Number
 from .origins import user_origin
 from .parameter import Parameter
-from .signature import PLAIN_VALUES, StandIns, Types, describe, in_words, variable_types
+from .signature import PLAIN_VALUES, StandIns, Types, in_words, signature_of, variable_types
 from .symbols import as_number
 from .tensor import Tensor, active_trace, array_of, untracked
 from .trace import Trace, Traced, slot_of
@@ -50,6 +50,13 @@ class _Entry:
     shared: tuple[Array, ...]  # the plain tensors that it captures, if it assigns to any plain tensor
     assigned: tuple[Array, ...]
 
+    def results(self, outputs: list[Array]) -> Any:
+        tensors = map(untracked, outputs)
+        return map_leaves(
+            lambda leaf: next(tensors) if leaf is Tensor else next(tensors).item() if leaf is Number else leaf,
+            self.template,
+        )
+
 
 class Compiled:
     """A function that runs as a compiled graph, whatever the mode.
@@ -63,6 +70,7 @@ class Compiled:
         self.function, self.general, self.declared = function, general, declared
         self._needs_numbers = False  # for its arguments' sizes
         self._entries: dict[Hashable, _Entry] = {}
+        self._latest: _Entry | None = None  # if its arguments were distinct plain Tensors: the next call's may be alike
         self._programs: dict[Hashable, Program] = {}  # a new trace often gives a graph that is compiled already
 
     def __get__(self, instance: Any, owner: type | None = None) -> Compiled:
@@ -82,6 +90,10 @@ class Compiled:
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A program for variable sizes may refuse some, before it has changed anything. Then the next way is tried."""
+        if (entry := self._latest) and not kwargs and not Placement.gpu and entry.guards.hold():
+            distinct = {id(each): each._data for each in args if type(each) is Tensor}
+            if len(distinct) == len(args) and (outputs := entry.program.again([*distinct.values()])) is not None:
+                return untracked(outputs[0]) if entry.template is Tensor else entry.results(outputs)
         if self.declared and (types := variable_types(self.declared, args)):
             for variant in range(MAX_VARIANTS):
                 if not self._needs_numbers and (result := self._run(args, kwargs, types, variant)) is not _REFUSED:
@@ -90,14 +102,8 @@ class Compiled:
             return run_once(lambda: self.function(*args, **kwargs))
         return result
 
-    def _signature(self, args: tuple[Any, ...], kwargs: dict[str, Any], types: Types, variant: int) -> Any:
-        key: list[Hashable] = [(id(Placement.gpu), variant), *kwargs]
-        found: dict[int, Tensor] = {}
-        describe((*args, *kwargs.values()) if kwargs else args, key, found, not self.general, types)
-        return tuple(key), found
-
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any], types: Types, variant: int) -> Any:
-        signature, found = self._signature(args, kwargs, types, variant)
+        signature, found = signature_of(args, kwargs, (id(Placement.gpu), variant), not self.general, types)
         entry = self._entries.get(signature)
         if entry is None or not entry.guards.hold():
             if self._entries and not self.general:
@@ -107,7 +113,8 @@ class Compiled:
             trace, result = self._trace(args, kwargs, types)
             if trace.fixed_because:
                 log.info("Compiling %s for each shape, because %s", function_name(self.function), trace.fixed_because)
-                self._needs_numbers, (signature, _) = True, self._signature(args, kwargs, {}, 0)
+                self._needs_numbers = True
+                signature, _ = signature_of(args, kwargs, (id(Placement.gpu), 0), not self.general, {})
             if not trace.reusable:
                 return _finish_by_parts(trace, result)
             entry = _remember(self._entries, signature, self._entry(trace, result))
@@ -120,13 +127,9 @@ class Compiled:
             return _REFUSED
         for number in reversed(entry.written):
             slot_of(list(found.values())[number]).write(outputs.pop())
-        if entry.template is Tensor:
-            return untracked(outputs[0])
-        tensors = map(untracked, outputs)
-        return map_leaves(
-            lambda leaf: next(tensors) if leaf is Tensor else next(tensors).item() if leaf is Number else leaf,
-            entry.template,
-        )
+        is_plain = len(found) == len(args) and not (kwargs or self.declared or entry.shared or entry.written)
+        self._latest = entry if is_plain and {*map(type, args)} <= {Tensor} else None
+        return entry.results(outputs)
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], types: Types) -> tuple[Trace, Any]:
         trace = Trace(self.run_part)

@@ -24,6 +24,7 @@ from .trees import is_mapping, is_sequence, leaves, map_items
 Types = Mapping[int, TensorType]
 """Those of the arguments whose sizes may vary, by id."""
 
+SHORT_KEY = 256
 PLAIN_VALUES = (bool, int, float, complex, str, bytes, type(None), type(...), np.generic, Type)
 
 
@@ -40,32 +41,47 @@ class _Identity:
         return isinstance(other, _Identity) and other.target is self.target
 
 
-def describe(values: Any, key: list[Hashable], tensors: dict[int, Tensor], weights: bool, types: Types) -> None:
-    """Add each of `values` to a signature, and collect the distinct tensors that become the graph's arguments.
+def signature_of(
+    args: tuple[Any, ...], kwargs: dict[str, Any], head: Hashable, weights: bool, types: Types
+) -> tuple[tuple[Hashable, ...], dict[int, Tensor]]:
+    """A key that starts with `head`, and by their ids the distinct tensors that become the graph's arguments.
 
     With `weights`, a Parameter is not among them: the graph is compiled for that very one.
     """
+    key, tensors = [head, *kwargs], {}
+    _describe((*args, *kwargs.values()) if kwargs else args, key, tensors, weights, types)
+    return tuple(key), tensors
+
+
+def _describe(values: Any, key: list[Hashable], tensors: dict[int, Tensor], weights: bool, types: Types) -> None:
     for value in values:
-        if type(value) is Tensor or _is_argument(value, weights):
-            if id(value) in tensors:
-                key.append(list(tensors).index(id(value)))
+        if type(value) is int:  # the commonest plain value
+            key += (int, value)
+        elif type(value) is Tensor or _is_argument(value, weights):
+            if (identity := id(value)) in tensors:
+                key.append(list(tensors).index(identity))
             else:
-                tensors[id(value)], data = value, value._data
-                key += (type(value), data.dtype, types.get(id(value), data).shape)
+                tensors[identity], data = value, value._data
+                key += (type(value), data.dtype, (types.get(identity, data) if types else data).shape)
         elif isinstance(value, PLAIN_VALUES):  # 1, 1.0 and True differ, as do 0.0 and -0.0
             key += (type(value), repr(value) if isinstance(value, float | complex | np.generic) else value)
         elif is_sequence(value):
             key += (type(value), len(value))
-            describe(value, key, tensors, weights, types)
+            _describe(value, key, tensors, weights, types)
         elif is_mapping(value):
             key += (type(value), tuple(value))
-            describe(value.values(), key, tensors, weights, types)
+            _describe(value.values(), key, tensors, weights, types)
         elif isinstance(value, np.ndarray):
             key += (np.ndarray, value.dtype, value.shape, value.tobytes())
         elif isinstance(value, slice):
             key += (slice, repr(value))
         else:
             key.append(_Identity(value))
+
+
+def is_plain(key: Sequence[Hashable]) -> bool:
+    """Whether a signature is short, and has only tensors and plain values."""
+    return len(key) <= SHORT_KEY and not any(isinstance(item, _Identity | bytes) for item in key)
 
 
 def variable_types(declared: Sequence[Any], args: Sequence[Any]) -> Types:
@@ -97,7 +113,7 @@ def variable_types(declared: Sequence[Any], args: Sequence[Any]) -> Types:
 
 
 def in_words(key: Sequence[Any]) -> str:
-    """What `describe` put in a key."""
+    """What `signature_of` put in a key."""
     words, items = [], iter(key)
     for item in items:
         if isinstance(item, _Identity):
@@ -123,7 +139,7 @@ def _stand_in(tensor: Tensor) -> Tensor:
 
 
 class StandIns:
-    """The arguments, with the tensors that `describe` collects made inputs of the graph, in its order."""
+    """The arguments, with the tensors that `signature_of` collects made inputs of the graph, in its order."""
 
     def __init__(
         self, trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any, weights: bool, types: Types

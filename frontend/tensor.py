@@ -168,12 +168,14 @@ class Tensor:
         array_of(self)[...] = array
 
     def _read(self, memory: Memory) -> Array:
-        return memory.put(array_of(self))
+        data = self._data
+        return data if type(data) is np.ndarray and memory is HOST else memory.put(array_of(self))
 
     def asnumpy(self) -> np.ndarray:
         """The tensor's own memory, so that a write to it reaches the tensor; from a GPU, a copy."""
-        trace = recorder.get()
-        return np.asarray(array_of(self) if trace is None else cast("Trace", trace).array_of(self))
+        if (trace := recorder.get()) is not None:
+            return np.asarray(cast("Trace", trace).array_of(self))
+        return data if type(data := self._data) is np.ndarray else np.asarray(array_of(self))
 
     def numpy(self) -> np.ndarray:
         return self.asnumpy()

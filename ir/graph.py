@@ -116,6 +116,8 @@ class Graph(nx.DiGraph):
 
     def ordered(self, *prims: Primitive) -> list[Node]:
         """A snapshot of `operations`, or of those with these primitives: producers first, ties by rank."""
+        if prims and not any(node.prim in prims for node in self):
+            return []
         order = nx.lexicographical_topological_sort(self, key=lambda node: (node.prim is not INPUT, node.rank))
         return [node for node in order if (node.prim in prims if prims else node.prim not in (INPUT, RETURN))]
 

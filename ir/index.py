@@ -63,7 +63,8 @@ class Index:
         self.vars: frozenset[Var] = frozenset()
         self.length = len(self.terms)  # of the written expression, in atoms
         for atom, c in self.terms.items():
-            low, high = (c * bound for bound in _bounds(atom))
+            low, high = _bounds(atom)
+            low, high = c * low, c * high
             if not at_most(0, c):
                 low, high = (high, low) if at_most(c, 0) else (minimum(low, high), maximum(low, high))
             self.low, self.high = self.low + low, self.high + high
@@ -82,7 +83,9 @@ class Index:
 
     def __add__(self, other: Index | int) -> Index:
         if not isinstance(other, Index):
-            return Index(self.const + other, self.terms)
+            return Index(self.const + other, self.terms) if other != 0 else self
+        if not self.terms or not other.terms:
+            return other + self.const if other.terms else self + other.const
         terms = dict(self.terms)
         for atom, c in other.terms.items():
             terms[atom] = terms.get(atom, 0) + c
@@ -92,6 +95,8 @@ class Index:
         return self + other * -1
 
     def __mul__(self, factor: int) -> Index:
+        if factor == 1:
+            return self
         return Index(self.const * factor, {atom: c * factor for atom, c in self.terms.items()})
 
     def __floordiv__(self, n: int) -> Index:

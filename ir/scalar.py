@@ -89,7 +89,8 @@ def inside(at: Sequence[Index], shape: Sequence[int]) -> Scalar | None:
 
 
 def where(mask: Scalar | None, x: Scalar, otherwise: Scalar) -> Scalar:
-    return x if mask is None else make("select", x.dtype, mask, x, otherwise)
+    is_done = x.op == "load" and x.args == (mask,) and otherwise.op == "const" and not any(otherwise.detail)
+    return x if mask is None or is_done else make("select", x.dtype, mask, x, otherwise)
 
 
 def lookup(position: Scalar, size: int) -> Index:

@@ -5,7 +5,7 @@ through their strides, so changing one adds no kernel.
 """
 
 from ..ir.graph import Graph, Node, Value
-from ..ir.primitives import CONTROL, CONV, FUSED, RESHAPE
+from ..ir.primitives import CONTROL, CONV, FUSED, RESHAPE, WINOGRAD
 from ..ir.types import COMPLEX
 
 
@@ -26,7 +26,7 @@ def choose_layouts(graph: Graph) -> None:
             for user in body.users(inner):
                 if user.prim is RESHAPE:  # it would turn into divisions by the sizes of the axes
                     fixed.add(outer)
-                elif user.prim is CONV and user.operands[0] is inner:
+                elif user.prim in (CONV, WINOGRAD) and user.operands[0] is inner:
                     convolved.add(outer)
     channels_last: set[Value] = set()
     for kernel in kernels:
@@ -38,7 +38,7 @@ def choose_layouts(graph: Graph) -> None:
 
 
 def _convolutions(kernel: Node) -> list[Value]:
-    return [node.result for node in kernel.attrs["body"].operations() if node.prim is CONV]
+    return [node.result for node in kernel.attrs["body"].operations() if node.prim in (CONV, WINOGRAD)]
 
 
 def _order(value: Value, channels_last: bool) -> tuple[int, ...]:

@@ -8,18 +8,23 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..ir.graph import Graph, Node, Value
-from ..ir.primitives import CAST, CONST, CONV, COPY, MATMUL, PAD, RESHAPE, SLICE, TRANSPOSE
+from ..ir.graph import INPUT, Graph, Node, Value
+from ..ir.primitive import Kind
+from ..ir.primitives import CAST, CONST, CONV, COPY, MATMUL, PAD, RESHAPE, SLICE, TRANSPOSE, WINOGRAD
 from ..ir.primitives.movement import with_item
-from ..ir.sizes import typical
+from ..ir.sizes import Size, typical
 from ..ir.types import F32, HALVES, DType
 from .cse import merge_duplicates
 from .weights import steady_values
 
-PanelWidth = Callable[[DType, int, int], int]
-"""How many columns the target computes at once, given a product's dtype, columns and depth."""
+PanelWidth = Callable[[DType, int], int]
+"""How many columns the target computes at once, given a product's dtype and columns."""
 
 NARROWEST = 4  # below this many columns, or rows that share an unpacked operand, plain loops do as well
+
+# With fewer channels, the transforms cost what they save. With fewer patches, so does fetching the larger weights.
+WINOGRAD_CHANNELS, WINOGRAD_PATCHES = 24, 32
+_WINOGRAD_TAPS = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
 
 
 def pack_operands(graph: Graph, panel_width: PanelWidth) -> None:
@@ -33,10 +38,12 @@ def pack_operands(graph: Graph, panel_width: PanelWidth) -> None:
         )
         if (dtype := node.result.dtype) in HALVES:  # widened once here, rather than in the innermost loop
             a, b = (graph.add(CAST, operand, like=node, dtype=F32) for operand in (a, b))
-        if node.prim is CONV:
+        if node.prim is CONV and b in steady and _suits_winograd(node):
+            result = _winograd_conv(graph, node, a, b, panel_width(b.dtype, b.shape[0]))
+        elif node.prim is CONV:
             result = _packed_conv(graph, node, a, b, panel_width)
         elif reused and typical(b.shape[-1]) >= NARROWEST:
-            width = panel_width(b.dtype, typical(b.shape[-1]), typical(b.shape[-2]))
+            width = panel_width(b.dtype, typical(b.shape[-1]))
             b = _in_panels(graph, node, b, b.type.rank - 1, width, depth=[b.type.rank - 2])
             result = graph.add(MATMUL, a, b, like=node, panel=width)
         else:
@@ -84,11 +91,31 @@ def _packed_conv(graph: Graph, node: Node, x: Value, w: Value, panel_width: Pane
         return graph.add(CONV, x, _stored_as(graph, node, w, _filters_last(w)), like=node, **node.attrs)
     if any(map(any, padding)):  # a copy of the input costs less than a test in the innermost loop
         x = _zero_padded(graph, node, x, ((0, 0), (0, 0), *padding))
-    width = panel_width(w.dtype, typical(filters), typical(w.type.size // w.shape[0]))
+    width = panel_width(w.dtype, typical(filters))
     grouped = graph.add(RESHAPE, w, like=node, shape=(groups, filters, *w.shape[1:]))
     packed = _in_panels(graph, node, grouped, 1, width, depth=[*range(3, rank + 1), 2])
     attrs = node.attrs | {"padding": ((0, 0),) * len(padding), "panel": width}
     return graph.add(CONV, x, graph.add(RESHAPE, packed, like=node, shape=w.shape), like=node, **attrs)
+
+
+def _suits_winograd(node: Node) -> bool:
+    (filters, channels, *window), attrs = node.operands[1].shape, node.attrs
+    if node.result.dtype != F32 or window != [3, 3] or {*attrs["strides"], *attrs["dilations"], attrs["groups"]} != {1}:
+        return False
+    batch, _, height, width = map(typical, node.result.shape)
+    patches = -(-height // 2) * -(-width // 2)
+    saves = 16 * patches <= 0.65 * 9 * height * width and batch * patches >= WINOGRAD_PATCHES
+    return saves and not isinstance(filters * channels, Size) and min(filters, channels) >= WINOGRAD_CHANNELS
+
+
+def _winograd_conv(graph: Graph, node: Node, x: Value, w: Value, width: int) -> Value:
+    taps = graph.add(CONST, like=node, value=np.kron(_WINOGRAD_TAPS, _WINOGRAD_TAPS).T.astype(w.dtype, order="C"))
+    windows = graph.add(RESHAPE, w, like=node, shape=(w.shape[0] * w.shape[1], 9))
+    transformed = graph.add(RESHAPE, graph.add(MATMUL, windows, taps, like=node), like=node, shape=(*w.shape[:2], 16))
+    if x.node.prim is INPUT or x.node.prim.kind is Kind.VIEW or x in graph.outputs:
+        x = graph.add(COPY, x, like=node)  # whose channels can go innermost
+    packed = (_in_panels(graph, node, each, 0, width, [*range(2, each.type.rank), 1]) for each in (w, transformed))
+    return graph.add(WINOGRAD, x, *packed, like=node, padding=node.attrs["padding"], panel=width)
 
 
 def _in_panels(graph: Graph, node: Node, x: Value, axis: int, width: int, depth: Sequence[int]) -> Value:

@@ -8,7 +8,7 @@ from ..ir.primitives import BROADCAST, IOTA, PREPARE, TILE
 
 
 def steady_values(graph: Graph) -> set[Value]:
-    """Values that stay the same until a weight changes, and whose keeping takes no more room than their sources."""
+    """Values that stay the same until a weight changes, and that take at most twice the room of their sources."""
     steady = {value for value in graph.inputs if value.node.attrs["weight"]}
     expanded: set[Value] = set()
     for node in graph.ordered():
@@ -18,7 +18,9 @@ def steady_values(graph: Graph) -> set[Value]:
             steady.add(node.result)
             if node.prim in (BROADCAST, TILE, IOTA) or not expanded.isdisjoint(node.operands):
                 expanded.add(node.result)
-        elif node.result.type.size <= sum(operand.type.size for operand in node.operands if operand not in expanded):
+        elif node.result.type.size <= 2 * sum(
+            operand.type.size for operand in node.operands if operand not in expanded
+        ):
             steady.add(node.result)
     return steady
 

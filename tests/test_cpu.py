@@ -5,13 +5,17 @@ import os
 import platform
 import re
 import sys
+import time
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 from support import assert_same, normal, numbers, python
 
 import cellc
+from cellc.backends import helpers
 from cellc.backends.build import build, compile_kernel, passes_for, write_kernels
 from cellc.backends.cpu.target import describe, host
 from cellc.frontend.compile import trace_whole
@@ -121,3 +125,50 @@ if (child := os.fork()) == 0:
 print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 """
     assert python("-c", SCRIPT + fork, CELLC_THREADS="3").stdout.split()[-1] == "13"
+
+
+def test_results_that_go_past_the_caches_are_whole():
+    a, b = numbers(3, 1_400_003), numbers(1_400_003)
+    program = cellc.compile(lambda a, b: a * b, a, b)
+    assert "stream(" in program.kernels[0].source
+    assert_same(program(a, b), a * b)
+
+
+def test_a_daemon_thread_may_be_inside_a_call_at_exit():
+    script = SCRIPT + "threading.Thread(target=lambda: [program(x) for _ in iter(int, 1)], daemon=True).start()"
+    result = python("-c", script + "; import time; time.sleep(0.05)")
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+MODEL = """
+import sys, numpy as np, cellc
+from mindspore import nn, ops
+cellc.set_seed(int(sys.argv[1]))
+net = nn.SequentialCell([layer for n in range(3, 17) for layer in (nn.Dense(n, n + 1), nn.Tanh())])
+def model(x, i):
+    return ops.gather(net(x), i, 1) + cellc.Tensor(np.arange(900.0).reshape(300, 1, 3), cellc.float32)
+x, i = np.ones((5, 3), np.float32), np.int32([0, 4, 16])
+program = cellc.compile(model, "f32[N,3]", i)
+assert np.allclose(program(x, i), model(cellc.Tensor(x), cellc.Tensor(i)).asnumpy(), atol=1e-5)
+print("graph" in vars(program), len(program.graph))
+program(x, i + 1)
+"""
+
+
+def test_a_graph_that_was_compiled_before_skips_the_passes_and_reads_its_own_weights(tmp_path):
+    (script := tmp_path / "model.py").write_text(MODEL)
+    cold, warm = (python(script, seed, CELLC_CACHE_DIR=str(tmp_path / "cache")) for seed in (0, 1))
+    assert cold.stdout.startswith("True ")
+    assert warm.stdout == cold.stdout.replace("True", "False")
+    assert "model.py:7: return ops.gather" in warm.stderr
+
+
+def test_helpers_do_the_jobs_that_the_caller_has_not_come_to(tmp_path):
+    jobs = [partial(time.sleep, 2 * helpers.SLOW_SECONDS)] + [(tmp_path / str(n)).touch for n in range(12)]
+    with closing(helpers.with_help(jobs)) as due:
+        next(due)()
+        next(due)
+        for _ in range(600):
+            if len(list(tmp_path.iterdir())) < 12:
+                time.sleep(0.1)
+    assert len(list(tmp_path.iterdir())) == 12

@@ -1,12 +1,17 @@
 """Every operator's samples give the same compiled, and on the GPU, as eagerly. `cellc conform` runs the same checks."""
 
+import numpy as np
 import pytest
 
 from cellc.cli.conform import samples
 from cellc.cli.conform.samples import assert_close, of_tensors
 from cellc.frontend.compile import trace_whole
+from cellc.frontend.ops import replays
 from cellc.frontend.ops.operator import OPERATORS
+from cellc.frontend.trees import leaves, map_leaves
+from cellc.ir.errors import CellcError
 from cellc.ir.primitives import MEASURE
+from mindspore import Parameter, Tensor
 
 __all__ = ["assert_close", "calls", "depends_on_data", "each_operator", "is_checked_fully", "of_tensors"]
 
@@ -39,6 +44,27 @@ def test_compiled_matches_eager(operator, request):
 @pytest.mark.cuda
 def test_cuda_matches_the_cpu(operator, request):
     samples.check_cuda(operator, request.config.getoption("--all-dtypes"))
+
+
+@each_operator
+def test_a_replayed_call_has_the_bits_of_a_checked_one(operator, request, monkeypatch):
+    """The second call has other values, which a replay that had kept any of the first one's would get wrong."""
+    monkeypatch.setattr(replays, "CALLS_BEFORE", 1)
+    monkeypatch.setattr(operator, "_replays", replays.Replays(operator._run_checked))
+
+    def outcome(call, args, attrs, change):
+        args = map_leaves(lambda leaf: Tensor(change(leaf.asnumpy())) if type(leaf) is Tensor else leaf, args)
+        try:
+            results = leaves(call(*args, **attrs))
+            return [(each.ir_type, each.asnumpy().tobytes()) if isinstance(each, Tensor) else each for each in results]
+        except CellcError as error:
+            return error.message
+
+    for args, attrs in calls(operator, request):
+        if not any(isinstance(leaf, Parameter) for leaf in leaves(args)):
+            for change in (np.copy, lambda x: np.roll(x, 1) if x.ndim else x):
+                got, want = (outcome(call, args, attrs, change) for call in (operator, operator._run_checked))
+                assert got == want
 
 
 def test_only_operators_with_tests_of_their_own_lack_samples():

@@ -1,5 +1,6 @@
 """The CPU back end, as `build` sees it."""
 
+from collections.abc import Callable
 from functools import partial
 
 from ...passes.packing import pack_operands
@@ -11,21 +12,25 @@ from .executor import CpuKernel, Runtime
 from .kernels import write_kernel
 from .target import Target
 
-__all__ = ["compile_kernel", "passes", "runtime", "write_kernel"]
+__all__ = ["compile_kernel", "compiler", "passes", "runtime", "write_kernel"]
 
 
 def passes(target: Target) -> dict[str, Pass]:
     return pipeline(target.parts, {"pack": partial(pack_operands, panel_width=target.panel_width)})
 
 
+def compiler(code: Code, target: Target) -> Callable[[], objects.Object]:
+    return partial(objects.compile_kernel, code.source, target)
+
+
 def compile_kernel(kernel: Kernel, code: Code, target: Target) -> CpuKernel:
-    binary = objects.compile_kernel(code.source, target)
     return CpuKernel(
         **vars(kernel),
         target=target,
-        binary=binary,
+        binary=compiler(code, target)(),
         tasks=code.tasks,
-        shares=(code.shares.most, code.shares.per_thread),
+        shares=(code.shares.most, code.shares.best),
+        workspace=code.workspace,
     )
 
 

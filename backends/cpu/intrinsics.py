@@ -10,11 +10,25 @@ from ...ir.types import ALL, I32, I64, U64, DType
 from .. import elementary
 from ..conversions import convert
 from ..intrinsics import INTRINSICS
-from ..lanes import INT64, Lanes, align, builder, call, element_type
+from ..lanes import Lanes, align, builder, call, element_type
 from ..pointers import Buffer, stored_as
 from ..toolchain import vocabulary
 from ..writer import type_name
-from .memory_access import gather, load, load_where, scatter, store
+from .memory_access import (
+    address_of,
+    advance,
+    fence,
+    fetch,
+    gather,
+    list_lines,
+    load,
+    load_where,
+    scatter,
+    store,
+    store_every,
+    stream,
+)
+from .patches import transform_patch, transform_sums
 from .register_tile import register_tile
 
 
@@ -50,8 +64,11 @@ def _sorts_before(a: Lanes, i: Lanes, b: Lanes, j: Lanes) -> Any:
 
 
 def _argument(dtype: DType, args: Lanes, number: int) -> Buffer:
-    address = builder().load(builder().inttoptr((args + 8 * number).first(), INT64.as_pointer()))
-    return Buffer(builder().inttoptr(address, element_type(stored_as(dtype)).as_pointer()), dtype)
+    return _at(dtype, load(_at(I64, args), Lanes.constant(number, I64), 1))
+
+
+def _at(dtype: DType, address: Lanes) -> Buffer:
+    return Buffer(builder().inttoptr(address.first(), element_type(stored_as(dtype)).as_pointer()), dtype)
 
 
 def _scratch(dtype: DType, size: int) -> Buffer:
@@ -64,9 +81,17 @@ _OWN: dict[str, Callable[..., Any]] = {
     "whole_power": elementary.whole_power,
     "run_within": _run_within,
     "checked": _checked,
+    "smaller": lambda a, b: a.intrinsic("smin", b).first(),
+    "larger": lambda a, b: a.intrinsic("smax", b).first(),
     "sorts_before": _sorts_before,
-    **{function.__name__: function for function in (load, load_where, gather, store, scatter)},
+    **{
+        function.__name__: function
+        for function in (load, load_where, gather, store, store_every, stream, scatter, fence)
+    },
+    **{function.__name__: function for function in (advance, address_of, fetch, list_lines)},
+    **{function.__name__: function for function in (transform_patch, transform_sums)},
     **{f"{type_name(dtype)}_buffer": partial(_argument, dtype) for dtype in ALL},
+    **{f"{type_name(dtype)}_at": partial(_at, dtype) for dtype in ALL},
     **{f"{type_name(dtype)}_scratch": partial(_scratch, dtype) for dtype in ALL},
 }
 VOCABULARY = vocabulary(INTRINSICS | _OWN) | {"register_tile": register_tile}

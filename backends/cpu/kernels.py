@@ -7,6 +7,7 @@ from ...ir.index import Var, index_of, trips, typical_trips
 from ...ir.primitives import SCAN
 from ...ir.scalar import Scalar, walk
 from ...ir.sizes import typical
+from ...ir.types import I64
 from ..loops import Nest
 from .code import Code, finish
 from .loop_writer import LoopWriter
@@ -14,8 +15,12 @@ from .products import write_product
 from .sorting import write_sort
 from .target import Target
 from .vectorize import is_short, nest_cost, nest_vector, op_cost
+from .winograd import write_winograd
 
 ENOUGH_TASKS = 256
+LONG_RUN = 1 << 14  # bytes that lie side by side
+FETCHED_FROM, STREAMED_FROM = 1 << 20, 1 << 25  # bytes of one buffer, and of all that a kernel goes through
+BATCH, LEAD, MOST_FETCHED = 1024, 8, 512  # of a scatter's updates; how many it fetches ahead; bytes of each
 
 
 def write_kernel(nest: Nest, target: Target) -> Code:
@@ -24,7 +29,7 @@ def write_kernel(nest: Nest, target: Target) -> Code:
         return _write_scatter(writer, nest, nest.destination)
     if nest.along:
         return (_write_scan if nest.along is SCAN else write_sort)(writer, nest)
-    return write_product(nest, target) or _write_loops(writer, nest)
+    return write_winograd(nest, target) or write_product(nest, target) or _write_loops(writer, nest)
 
 
 def _write_loops(writer: LoopWriter, nest: Nest) -> Code:
@@ -39,6 +44,8 @@ def _write_loops(writer: LoopWriter, nest: Nest) -> Code:
         nest = _share_row_loop(nest, vector, reductions)
         writer.plan_row_caches(nest.stores, vector)
 
+    _plan_traffic(writer, nest, vector)
+
     # Tasks take the outer loops, but stop at a reduction's, which they would otherwise repeat.
     depth = min((len(each.vars) for each in reductions), default=len(nest.loops))
     steps = [-(-typical(var.extent, 1) // (lanes if var == vector else 1)) for var in nest.loops]
@@ -46,8 +53,30 @@ def _write_loops(writer: LoopWriter, nest: Nest) -> Code:
     outer, inner = nest.loops[:depth], nest.loops[depth:]
     writer.emit([each for each in scalars if each.op == "const"])
     tasks = writer.tasks(outer, vector, lanes, lambda: writer.nest(inner, vector, lanes, nest.stores))
+    if writer.streamed:
+        writer.line("fence()")
     checks = any(each.op == "checked" for each in scalars)  # on one thread, so that the first fault is reported
     return finish(writer, "loops", tasks, 0 if checks else cost)
+
+
+def _plan_traffic(writer: LoopWriter, nest: Nest, vector: Var | None) -> None:
+    """Find the accesses that go through a large buffer in order."""
+    scalars = walk(nest.stores)
+    loops = [*nest.loops, *dict.fromkeys(var for each in scalars for var in each.over if var not in nest.loops)]
+    sizes: dict[Scalar, int] = {}
+    for each in scalars:
+        if each.op in ("load", "store"):
+            run = 1
+            for var in reversed([var for var in loops if var in each.vars or not var.depth]):
+                if typical(each.index.stride(var) or 0) != run:
+                    break
+                run *= typical(var.extent)
+            size = typical_trips(each.vars) * each.dtype.itemsize
+            if run * each.dtype.itemsize >= LONG_RUN and size >= FETCHED_FROM:
+                sizes[each] = size
+    writer.fetched = set(sizes)
+    if sum(sizes.values()) >= STREAMED_FROM:
+        writer.streamed = {each for each in sizes if each.op == "store"}
 
 
 def _cost(nest: Nest, vector: Var | None, writer: LoopWriter) -> int:
@@ -93,14 +122,37 @@ def _write_scan(writer: LoopWriter, nest: Nest) -> Code:
 
 
 def _write_scatter(writer: LoopWriter, nest: Nest, destination: Scalar) -> Code:
-    """Each thread owns a range of rows and walks all the updates: no atomics, and sums in a fixed order."""
+    """Each thread owns a range of rows and walks all the updates: no atomics, and sums in a fixed order.
+
+    It first picks its own from a batch of them, without a branch to guess wrong, and can then fetch their rows ahead.
+    """
     update, *inner = nest.loops
     vector = nest_vector(nest.stores, inner, writer.register_lanes)
+    own, updates = writer.scratch(I64, BATCH, "own"), writer.size(update.extent)
+    with writer.scope(f"for start in range(0, {updates}, {BATCH})"):
+        writer.line("count = 0")
+        with writer.scope(f"for {update.name} in range(start, smaller(start + {BATCH}, {updates}))", {update: 1}):
+            writer.emit([destination])
+            writer.line(f"store({own}, count, 1, {update.name})")
+            writer.line(f"count += first(i64(within(sub({writer.names[destination]}, begin), end - begin)))")
+        with writer.scope("for number in range(count)"):
+            with writer.scope(lanes={update: 1}):
+                _fetch_rows(writer, nest, f"first(load({own}, smaller(number + {LEAD}, count - 1), 1))")
+            with writer.scope(lanes={update: 1}):
+                writer.line(f"{update.name} = first(load({own}, number, 1))")
+                writer.nest(inner, vector, 2 * writer.register_lanes, nest.stores)
+    return finish(writer, "rows", nest.rows, _cost(nest, vector, writer), best_shares=1)
 
-    def body() -> None:
-        writer.emit([destination])
-        with writer.scope(f"if begin <= first({writer.names[destination]}) < end"):
-            writer.nest(inner, vector, 2 * writer.register_lanes, nest.stores)
 
-    writer.loop(update, 1, body)
-    return finish(writer, "rows", nest.rows, _cost(nest, vector, writer), per_thread=1)
+def _fetch_rows(writer: LoopWriter, nest: Nest, later: str) -> None:
+    update, *inner = nest.loops
+    rows = {
+        (writer.buffer(each), each.index - index_of(inner[0])): MOST_FETCHED // each.dtype.itemsize
+        for each in walk(nest.stores)
+        if each.op in ("load", "store") and len(inner) == 1 and update in each.vars and each.index.stride(inner[0]) == 1
+    }
+    if rows:
+        writer.line(f"{update.name} = {later}")
+        writer.emit(nest.stores)
+    for (buffer, start), most in rows.items():
+        writer.line(f"fetch({buffer}, {writer.index(start)}, {min(typical(inner[0].extent), most)})")

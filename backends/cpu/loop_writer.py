@@ -12,13 +12,14 @@ from ...ir.scalar import Scalar, walk
 from ...ir.sizes import Size, at_most, content, divides, typical
 from ...ir.types import F32, F64, DType
 from ..writer import Writer, type_name
-from .target import Target
+from .target import CACHE_LINE, Target
 from .vectorize import is_short, op_cost, reduction_vector
 
 LONG_SUM = 512  # steps into one float32 total, beyond which it is kept in float64
 ROW_CACHE_BYTES = 1 << 16
 WORTH_CACHING = 8  # instructions
 SHORT_VECTOR = 4
+FETCH_AHEAD = 2048  # bytes
 
 
 def widths(extent: int, lanes: int) -> list[int]:
@@ -40,6 +41,9 @@ class LoopWriter(Writer):
         self.target, self.register_lanes = target, target.lanes(F32)
         self.row_caches: dict[Scalar, str] = {}
         self.row_var: Var | None = None
+        self.fetched: set[Scalar] = set()  # accesses that ask for what they will want later
+        self.streamed: set[Scalar] = set()  # stores that go past the caches
+        self.workspace = 0  # see `Code`
         self.cached: ChainMap[Scalar, bool] = ChainMap()  # those that an earlier loop in scope has filled
 
     @contextmanager
@@ -105,19 +109,25 @@ class LoopWriter(Writer):
         self.emit([start := scalar.const(scalar.identity(op, term.dtype), term.dtype)])
         totals = {count: self.assign(f"splat({self.names[start]}, {count})", "total") for count in counts}
 
+        is_product = op == "add" and term.op == "mul" and term not in self.names and term.dtype.kind == "f"
+        parts = term.args if is_product else (term,)
+
         def accumulate(loops: Sequence[Var]) -> None:
-            self.emit([term])
+            self.emit(parts)
             if loops:
                 self.loop(loops[0], lanes if loops[0] == vector else 1, lambda: accumulate(loops[1:]))
             else:
                 total = totals[self.lanes[vector] if vector else counts[0]]
-                self.line(f"{total} = {op}({total}, {self.names[term]})")
+                values = ", ".join(self.names[part] for part in parts)
+                self.line(
+                    f"{total} = {op}({total}, {values})" if parts == (term,) else f"{total} = fma({values}, {total})"
+                )
 
         filled = [value for value in walk([term], known=self.names) if value in self.row_caches]
         accumulate(sorted(each.over, key=lambda var: var == vector))
         self.cached.update(dict.fromkeys(filled, True))
-        parts = [f"fold_{op}({total})" if vector else total for total in totals.values()]
-        text = functools.reduce(lambda a, b: f"{op}({a}, {b})", parts)
+        folded = [f"fold_{op}({total})" if vector else total for total in totals.values()]
+        text = functools.reduce(lambda a, b: f"{op}({a}, {b})", folded)
         return self.assign(f"{type_name(each.dtype)}({text})" if long_sum else text)
 
     def plan_row_caches(self, stores: Sequence[Scalar], var: Var) -> None:
@@ -162,12 +172,30 @@ class LoopWriter(Writer):
         lanes, stride = (self.lanes[var], each.index.stride(var)) if var else (1, 1)
         if not is_short(stride):
             return f"gather({buffer}, {self.vector(each.index)}, {mask or 'boolean(1)'})"
+        self._fetch_ahead(each, var)
         if stride == 1 and not mask:
             return f"load({buffer}, {self.index(each.index)}, {lanes})"
         return f"load_where({buffer}, {self.index(each.index)}, {lanes}, {stride}, {mask or 'boolean(1)'})"
 
     def store(self, each: Scalar, value: str) -> str:
         var = self.vector_var(each.vars)
-        if var and each.index.stride(var) != 1:
+        if var and (stride := each.index.stride(var)) != 1:
+            if is_short(stride):
+                return (
+                    f"store_every({self.buffer(each)}, {self.index(each.index)}, {self.lanes[var]}, {stride}, {value})"
+                )
             return f"scatter({self.buffer(each)}, {self.vector(each.index)}, {value})"
-        return f"store({self.buffer(each)}, {self.index(each.index)}, {self.lanes[var] if var else 1}, {value})"
+        lanes = self.lanes[var] if var else 1
+        if not (is_streamed := each in self.streamed and not lanes * each.dtype.itemsize % CACHE_LINE):
+            self._fetch_ahead(each, var)
+        return (
+            f"{'stream' if is_streamed else 'store'}({self.buffer(each)}, {self.index(each.index)}, {lanes}, {value})"
+        )
+
+    def _fetch_ahead(self, each: Scalar, var: Var | None) -> None:
+        """The CPU does that too, but only within a page, and not while it is busy with arithmetic."""
+        if var and each in self.fetched:
+            ahead = FETCH_AHEAD // each.dtype.itemsize
+            if var == self.row_var and typical(var.extent) < 4 * ahead:  # each pass over a row fetches the next row
+                ahead = max(ahead, typical(var.extent))
+            self.line(f"fetch({self.buffer(each)}, {self.index(each.index + ahead)}, {self.lanes[var]})")

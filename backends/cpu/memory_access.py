@@ -3,6 +3,7 @@
 from typing import Any
 
 from llvmlite import ir
+from numba.core import cgutils
 
 from ...ir.types import I64
 from ..lanes import (
@@ -16,16 +17,43 @@ from ..lanes import (
     mangled,
     resize,
     shuffle,
-    unless,
-    vector_type,
 )
 from ..pointers import Buffer, stored_as
+from .target import CACHE_LINE
 
 
 def _addresses(buffer: Buffer, offsets: Lanes) -> Any:
-    start = Lanes.of_scalar(builder().ptrtoint(buffer.pointer, INT64), I64)
-    addresses = resize((start + offsets * buffer.dtype.itemsize).value, offsets.count)
+    addresses = resize(address_of(buffer, offsets).value, offsets.count)
     return builder().inttoptr(addresses, ir.VectorType(buffer.pointer.type, offsets.count))
+
+
+def advance(buffer: Buffer, offset: Lanes) -> Buffer:
+    return Buffer(builder().gep(buffer.pointer, [offset.first()]), buffer.dtype)
+
+
+def address_of(buffer: Buffer, offsets: Lanes) -> Lanes:
+    return Lanes.of_scalar(builder().ptrtoint(buffer.pointer, INT64), I64) + offsets * buffer.dtype.itemsize
+
+
+def prefetch(address: Lanes, level: int = 2) -> None:
+    """Into that level of the cache. Any address will do: it never faults."""
+    pointer = builder().inttoptr(address.first(), ir.IntType(8).as_pointer())
+    call("llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(4 - level), INT32(1))  # data, to read
+
+
+def fetch(buffer: Buffer, offset: Lanes, count: int) -> None:
+    for line in range(0, count * buffer.dtype.itemsize, CACHE_LINE):
+        prefetch(address_of(buffer, offset) + line, level=1)
+
+
+def list_lines(lines: Buffer, place: Lanes, count: int, buffer: Buffer, offset: Lanes) -> None:
+    """The addresses of that many cache lines from an element onward, the last one first."""
+    store(
+        lines,
+        place,
+        count,
+        address_of(buffer, offset) + (count - 1) * CACHE_LINE - Lanes.lane_numbers(I64, count) * CACHE_LINE,
+    )
 
 
 def load(buffer: Buffer, offset: Lanes, count: int) -> Lanes:
@@ -43,11 +71,13 @@ def load_where(buffer: Buffer, offset: Lanes, count: int, stride: int, mask: Lan
         wide_mask = shuffle(mask.value, [picks.index(i) if i in picks else gap for i in range(reach)])
         wide = call(f"llvm.masked.load.{mangled(vector)}.p0", vector, address, INT32(1), wide_mask, vector(None))
         return buffer.unpack(shuffle(wide, picks), count)
-    return unless(
-        (~mask).first(),
-        lambda: buffer.unpack(shuffle(builder().load(address, align=1), picks), count),
-        lambda: Lanes(vector_type(buffer.dtype, count)(None), buffer.dtype, count),
-    )
+    source = builder().select(mask.first(), address, _zeros(vector))  # which costs less than a branch
+    return buffer.unpack(shuffle(builder().load(source, align=1), picks), count)
+
+
+def _zeros(vector: Any) -> Any:
+    module, name = builder().module, f"zeros.{mangled(vector)}"
+    return module.globals.get(name) or cgutils.global_constant(module, name, vector(None))
 
 
 def gather(buffer: Buffer, offsets: Lanes, mask: Lanes) -> Lanes:
@@ -60,6 +90,31 @@ def gather(buffer: Buffer, offsets: Lanes, mask: Lanes) -> Lanes:
 
 def store(buffer: Buffer, offset: Lanes, count: int, value: Lanes) -> None:
     builder().store(buffer.pack(value, count), buffer.address(offset.first(), count), align=1)
+
+
+def store_every(buffer: Buffer, offset: Lanes, count: int, stride: int, value: Lanes) -> None:
+    """To every `stride`th element, with one wide store."""
+    reach = abs(stride) * (count - 1) + 1
+    lanes = {place: lane for lane, place in enumerate(range(0, reach, abs(stride))[:: 1 if stride > 0 else -1])}
+    wide = shuffle(buffer.pack(value, count), [lanes.get(place, 0) for place in range(reach)])
+    address = buffer.address((offset if stride > 0 else offset - (reach - 1)).first(), reach)
+    mask = ir.VectorType(ir.IntType(1), reach)([int(place in lanes) for place in range(reach)])
+    call(f"llvm.masked.store.{mangled(wide.type)}.p0", ir.VoidType(), wide, address, INT32(1), mask)
+
+
+def stream(buffer: Buffer, offset: Lanes, count: int, value: Lanes) -> None:
+    """A store of whole lines that does not read them first. Other threads may see it late, until a `fence`."""
+    vector, address = buffer.pack(value, count), buffer.address(offset.first(), count)
+    with builder().if_else((address_of(buffer, offset) & (CACHE_LINE - 1)).equals(0).first(), likely=True) as branches:
+        for branch, alignment in zip(branches, (CACHE_LINE, 1), strict=True):
+            with branch:
+                written = builder().store(vector, address, align=alignment)
+                if alignment > 1:
+                    written.set_metadata("nontemporal", builder().module.add_metadata([INT32(1)]))
+
+
+def fence() -> None:
+    builder().fence("seq_cst")
 
 
 def scatter(buffer: Buffer, offsets: Lanes, value: Lanes) -> None:

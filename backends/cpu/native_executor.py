@@ -1,7 +1,8 @@
 """The executor's compiled side. Numba compiles `run` and `work`; all their values are integers and addresses.
 
-A step is cut into shares. The caller takes them from the front and workers from the back, so nobody waits for a
-worker that is asleep, and threads tend to stay with the same data from one step to the next.
+A step is cut into shares, and each thread gets a range of them: it stays with the same data from one step to the
+next, and goes through that in order. It takes half of what is left at a time, and then helps the others from the back
+of their ranges, so nobody waits for a worker that is slow or asleep.
 """
 
 from typing import Any
@@ -10,14 +11,19 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from ..lanes import INT64, Lanes, builder, call
-from ..toolchain import expose
-from .executor import FUEL, MAX_BUFFERS, PAUSED
+from ..numba_contexts import expose
+from .executor import FUEL, MAX_BUFFERS, PAUSED, POOL_BYTES, RANGE_BYTES
 from .target import host
 
 # The pool's state. What threads write at different times lies on different cache lines.
-UNCLAIMED, FUNCTION, ARGS, TASKS, SHARES = 0, 8, 16, 24, 32  # UNCLAIMED is `front << 32 | back`
+# After it, each thread's range is a word: `front << 32 | back`.
+THREADS, FUNCTION, ARGS, TASKS, SHARES = 0, 8, 16, 24, 32
 FINISHED = 64
 OWNED = 128
+
+# The table's header.
+POOL, WORK, STEPS, TAIL, CLOCK, WORKSPACE = range(0, 48, 8)  # WORK is 0 if no step is shared
+RELEASE, ACQUIRE, TO_INT, ENTRIES = range(48, 80, 8)  # functions of Python's
 
 # Addresses are read from the objects, because asking NumPy for one costs more than a small kernel.
 TUPLE_ITEMS = tuple.__basicsize__
@@ -46,14 +52,14 @@ def swap(address: Lanes, expected: Lanes, value: Lanes) -> Any:
 
 
 @expose
-def increment(address: Lanes) -> None:
-    builder().atomic_rmw("add", _word(address), INT64(1), "seq_cst")
+def increase(address: Lanes, amount: Lanes) -> None:
+    builder().atomic_rmw("add", _word(address), amount.first(), "seq_cst")
 
 
 @expose
-def invoke(function: Lanes, a: Lanes, b: Lanes, c: Lanes) -> None:
-    pointer = builder().inttoptr(function.first(), ir.FunctionType(INT64, [INT64] * 3).as_pointer())
-    builder().call(pointer, [a.first(), b.first(), c.first()])
+def invoke(function: Lanes, a: Lanes, b: Lanes, c: Lanes, d: Lanes) -> Any:
+    pointer = builder().inttoptr(function.first(), ir.FunctionType(INT64, [INT64] * 4).as_pointer())
+    return builder().call(pointer, [a.first(), b.first(), c.first(), d.first()])
 
 
 @expose
@@ -80,71 +86,90 @@ def argument_room() -> Any:
     return builder().ptrtoint(cgutils.alloca_once(builder(), INT64, MAX_BUFFERS + 1), INT64)
 
 
-def work(pool: int, spins: int, from_front: int) -> None:
+def work(pool: int, spins: int, thread: int, workspace: int) -> None:
     """Run shares until none has come for `spins` rounds. A worker stays for as long as a call owns the pool."""
-    idle = 0
+    idle, helped, threads = 0, 0, peek(pool + THREADS)
+    is_busy = thread == 0
     while idle <= spins:
-        unclaimed = peek(pool + UNCLAIMED)
+        word = pool + POOL_BYTES + RANGE_BYTES * (thread + helped - (threads if thread + helped >= threads else 0))
+        unclaimed = peek(word)
         front, back = unclaimed >> 32, unclaimed & 0xFFFFFFFF
-        if front == back:
+        count = (back - front + 1) >> 1
+        if count > 0:
+            if swap(word, unclaimed, unclaimed - count if helped else unclaimed + (count << 32)):
+                # The step cannot end before these shares have, so its description is safe to read only now.
+                share, tasks, shares = back - count if helped else front, peek(pool + TASKS), peek(pool + SHARES)
+                begin, end = tasks * share // shares, tasks * (share + count) // shares
+                invoke(peek(pool + FUNCTION), peek(pool + ARGS), begin, end, workspace)
+                increase(pool + FINISHED, count)
+                # A worker looks at its own range again, which the next step may have filled by now.
+                idle, helped, is_busy = 0, 0, True
+        elif is_busy and helped + 1 < threads:
+            helped += 1
+        else:
             pause()
-            idle = 0 if from_front == 0 and peek(pool + OWNED) else idle + 1
-        elif swap(pool + UNCLAIMED, unclaimed, unclaimed + (1 << 32) if from_front else unclaimed - 1):
-            # The step cannot end before this share has, so its description is safe to read only now.
-            share = front if from_front else back - 1
-            tasks, shares = peek(pool + TASKS), peek(pool + SHARES)
-            invoke(peek(pool + FUNCTION), peek(pool + ARGS), tasks * share // shares, tasks * (share + 1) // shares)
-            increment(pool + FINISHED)
-            idle = 0
+            idle, helped, is_busy = 0 if thread and peek(pool + OWNED) else idle + 1, 0, False
 
 
-def copy(args: int, _: int, size: int) -> None:
+def copy(args: int, _: int, size: int, workspace: int) -> None:
     copy_bytes(peek(args + 16), peek(args + 8), size)
 
 
-def run(table: int, passed: int, lasting: int) -> int:
-    """See `executor._entries` for the table. While another caller owns the pool, this one works alone."""
-    pool, args = peek(table), argument_room()
-    fault = peek(peek(passed + TUPLE_ITEMS) + ARRAY_DATA) + peek(table + 24)
+def run(owner_of_table: int, arguments: int, _: int) -> int:
+    """A builtin function, bound to the table's array. It takes the arena, and the tuples `passed` and `lasting`.
+
+    See `executor._entries` for the table. While another caller owns the pool, this one works alone.
+    """
+    table, arena = peek(owner_of_table + ARRAY_DATA), peek(peek(arguments) + ARRAY_DATA)
+    passed, lasting, pool, args = peek(arguments + 8), peek(arguments + 16), peek(table + POOL), argument_room()
+    state = invoke(peek(table + RELEASE), 0, 0, 0, 0)
+    fault, workspace = arena + peek(table + TAIL), arena + peek(table + WORKSPACE)
     poke(args, fault)
-    clock, entry, step = peek(table + 32), table + 40 + peek(fault + 24), peek(fault + 32)
-    owner, failed, spent = 0, 0, 0
-    while step < peek(table + 16) and failed == 0:
+    clock, entry, step = peek(table + CLOCK), table + ENTRIES + peek(fault + 24), peek(fault + 32)
+    owner, failed, spent = swap(pool + OWNED, 0, 1) if peek(table + WORK) else 0, 0, 0
+    while step < peek(table + STEPS) and failed == 0:
         if clock:
-            invoke(clock, step, 0, 0)
+            invoke(clock, step, 0, 0, 0)
         function, tasks, shares, buffers = peek(entry), peek(entry + 8), peek(entry + 16), peek(entry + 24)
         entry += 32
         for number in range(buffers):
-            array = peek((lasting if peek(entry) else passed) + TUPLE_ITEMS + 8 * peek(entry + 8))
-            poke(args + 8 + 8 * number, peek(array + ARRAY_DATA) + peek(entry + 16))
+            start, item = arena, TUPLE_ITEMS + 8 * peek(entry + 8)
+            if peek(entry) or item > TUPLE_ITEMS:
+                start = peek(peek(lasting + item if peek(entry) else passed + item - 8) + ARRAY_DATA)
+            poke(args + 8 + 8 * number, start + peek(entry + 16))
             entry += 24
         step += 1
         if function < 0:
             if buffers == 0 or peek_byte(peek(args + 8)) == 0:
                 poke(fault + 40, step - 1)
-                entry, step, spent = table + 40 + tasks, shares, spent - function
+                entry, step, spent = table + ENTRIES + tasks, shares, spent - function
                 failed = PAUSED if spent >= FUEL else 0
             continue
-        if shares > 1 and owner == 0:
-            owner = swap(pool + OWNED, 0, 1)
         if shares > 1 and owner:
             poke(pool + FUNCTION, function)
             poke(pool + ARGS, args)
             poke(pool + TASKS, tasks)
             poke(pool + SHARES, shares)
             poke(pool + FINISHED, 0)
-            poke(pool + UNCLAIMED, shares)
-            invoke(peek(table + 8), pool, 0, 1)
+            threads = peek(pool + THREADS)
+            for thread in range(threads):
+                front, back = (
+                    (shares * thread + threads - 1) // threads,
+                    (shares * (thread + 1) + threads - 1) // threads,
+                )
+                poke(pool + POOL_BYTES + RANGE_BYTES * thread, front << 32 | back)
+            invoke(peek(table + WORK), pool, 0, 0, workspace)
             while peek(pool + FINISHED) < shares:
                 pause()
         else:
-            invoke(function, args, 0, tasks)
+            invoke(function, args, 0, tasks, workspace)
         if peek(fault):
             failed = step
-    poke(fault + 24, entry - table - 40 if failed else 0)
+    poke(fault + 24, entry - table - ENTRIES if failed else 0)
     poke(fault + 32, step if failed else 0)
     if clock:
-        invoke(clock, -1, 0, 0)
+        invoke(clock, -1, 0, 0, 0)
     if owner:
         poke(pool + OWNED, 0)
-    return failed
+    invoke(peek(table + ACQUIRE), state, 0, 0, 0)
+    return invoke(peek(table + TO_INT), failed, 0, 0, 0)

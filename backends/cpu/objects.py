@@ -5,12 +5,14 @@ import threading
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
 from importlib import import_module
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
 from ..cache import cached, key_for
 from .target import Target, describe, host
+
+METH_FASTCALL = 0x80  # part of Python's stable ABI
 
 _lock = threading.RLock()
 _addresses: dict[str, int] = {}
@@ -25,13 +27,13 @@ class Object(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def compile_kernel(source: str, target: Target) -> Object:
-    """For `kernel(args, begin, end)`."""
+    """For `kernel(args, begin, end, workspace)`."""
     return compile(source, target, partial(kernel_llvm, source))
 
 
 @cache
 def compile_native(module: str, name: str) -> Object:
-    """For a function of cellc's own that is written for Numba, with three integers as its arguments."""
+    """For a function of cellc's own that is written for Numba, with integers as its arguments."""
 
     def llvm_text(symbol: str) -> str:
         from ..toolchain import to_llvm
@@ -58,6 +60,27 @@ def load(compiled: Object) -> int:
             engine.finalize_object()
             _addresses[compiled.symbol] = engine.get_function_address(compiled.symbol)
         return _addresses[compiled.symbol]
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = [
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    ]
+
+
+def as_builtin(compiled: Object, owner: object) -> Callable[..., Any]:
+    """For `function(owner, arguments, count)`. A call through ctypes would cost more than a small program."""
+    make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    return make(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.addressof(_definition(load(compiled))), owner, None)
+
+
+@cache
+def _definition(function: int) -> _MethodDef:
+    keep_forever(definition := _MethodDef(b"run", function, METH_FASTCALL, None))
+    return definition
 
 
 def kernel_llvm(source: str, symbol: str) -> str:

@@ -11,7 +11,9 @@ from ..buffers import HOST
 
 MAX_TILE_ROWS = 8  # each row holds an address register
 WORTH_SHARING = 1 << 17  # elements
-PANEL_BYTES = 600_000  # CPUs with the registers for wide panels have 1 MiB or more of second-level cache
+FULL_SPEED_SUMS = 10  # independent totals that keep two FMA units busy
+UNROLL = 4  # steps of a register tile's sum
+CACHE_LINE = 64
 
 # The levels of x86-64, with the features that each adds to the one before.
 LEVELS = {
@@ -52,16 +54,28 @@ class Target:
         """In one register. Narrow dtypes count as 32 bits, which they are often widened to."""
         return self.vector_bytes // max(dtype.itemsize, 4)
 
-    def panel_width(self, dtype: DType, columns: int, depth: int) -> int:
-        """As wide as the registers allow, unless a narrower panel would stay in a core's own cache."""
-        lanes = self.lanes(dtype)
-        cached = max(2, PANEL_BYTES // (depth * lanes * dtype.itemsize) // 2 * 2)
-        return min(self.registers // 8, cached, -(-columns // lanes)) * lanes
+    @property
+    def slab_bytes(self) -> int:
+        """Of the first-level cache, which tends to be larger where registers are wider."""
+        return 1 << 15 if self.vector_bytes == 64 else 1 << 14
 
-    def tile_rows(self, dtype: DType, width: int) -> int:
+    def panel_width(self, dtype: DType, columns: int) -> int:
+        """The one with which a row of all panels takes the least time."""
+        vectors = -(-columns // self.lanes(dtype))
+
+        def time(width: int) -> float:
+            rows, (wholes, rest) = self.tile_rows(width), divmod(vectors, width)
+            return (wholes * self.step_time(rows, width) + (self.step_time(rows, rest) + 1) * bool(rest)) / rows
+
+        return min(range(min(vectors, self.registers // 8), 0, -1), key=time) * self.lanes(dtype)
+
+    def tile_rows(self, vectors: int) -> int:
         """The most rows whose sums fit in the registers, beside a row of the panel and two more."""
-        vectors = -(-width // self.lanes(dtype))
         return max(1, min(MAX_TILE_ROWS, (self.registers - vectors - 2) // vectors))
+
+    def step_time(self, rows: int, vectors: int) -> float:
+        """Of one step of a tile's sum. Too few totals leave the units waiting, and loads are not quite free."""
+        return max(rows * vectors, FULL_SPEED_SUMS) + (rows + vectors) / 3
 
 
 def _is_x86(triple: str) -> bool:

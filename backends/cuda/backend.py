@@ -1,5 +1,6 @@
 """The CUDA back end, as `build` sees it."""
 
+from collections.abc import Callable
 from functools import partial
 
 from ...passes.packing import mark_products
@@ -24,6 +25,10 @@ def passes(target: Target) -> dict[str, Pass]:
 
 def write_kernel(nest: Nest, target: Target) -> Code | GemmCode:
     return (target.cublas and as_gemm(nest)) or kernels.write_kernel(nest, target)
+
+
+def compiler(code: Code | GemmCode, target: Target) -> Callable[[], object]:
+    return object if isinstance(code, GemmCode) else partial(binary_for, code.source, target.arch)
 
 
 def compile_kernel(kernel: Kernel, code: Code | GemmCode, target: Target) -> CudaKernel:

@@ -49,7 +49,7 @@ def run_grid(launch: int, _: int, __: int) -> None:
                 resumed, distance = started, 1
                 while distance:
                     for lane in range(WARP):
-                        invoke(step, launch, first + lane * apart, resumed)
+                        invoke(step, launch, first + lane * apart, resumed, 0)
                     resumed, distance = 1, peek(first + DISTANCE)
                     for lane in range(WARP):
                         # At a shuffle a warp's threads must agree; at a barrier, or at the end, all the block's.

@@ -92,7 +92,7 @@ def _shifted(logits: Tensor, axis: Any) -> Tensor:
 @operator("Softmax softmax .softmax", *ROWS, dtypes=FLOATS, wide=True)
 def softmax(input: Tensor, *, axis: Any = -1) -> Tensor:
     weights = exp(_shifted(input, axis))
-    return weights / reduce("add", weights, axis, keep_dims=True)
+    return weights * (1 / reduce("add", weights, axis, keep_dims=True))  # the sum is at least 1
 
 
 @operator("LogSoftmax log_softmax .log_softmax", *ROWS, dtypes=FLOATS, wide=True)

@@ -14,6 +14,7 @@ from ..origins import running_operator, user_origin
 from ..tensor import Tensor, apply, as_dtype
 from ..trees import leaves, map_leaves
 from .calling import Convention
+from .replays import Replays
 from .spellings import publish
 
 
@@ -42,6 +43,7 @@ class Operator:
         self.convention = Convention(body)
         self.__name__, self.__doc__, self.__signature__ = name, body.__doc__, self.convention.signature
         self._compiled = Compiled(self.run, general=True)
+        self._replays = Replays(self._run_checked)
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
@@ -61,8 +63,13 @@ class Operator:
 
     def run(self, *args: Any, **attrs: Any) -> Any:
         """At once, or into the active trace. On a GPU there is no NumPy, so "at once" is a graph of its own."""
-        if Placement.gpu and not recorder.get():
+        if recorder.get():
+            return self._run_checked(*args, **attrs)
+        if Placement.gpu:
             return self._run_compiled(args, attrs)
+        return self._run_checked(*args, **attrs) if running_operator.get() else self._replays(args, attrs)
+
+    def _run_checked(self, /, *args: Any, **attrs: Any) -> Any:
         token = None if running_operator.get() else running_operator.set(self.name)
         try:
             return self._run(*self.convention.prepare(args, attrs))

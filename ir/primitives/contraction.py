@@ -5,6 +5,7 @@ in memory in panels of that many columns. The CPU's register tile needs narrow p
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -91,7 +92,27 @@ def _conv_element(
     return scalar.reduction("add", x.dtype, at, [*window, channels], term)
 
 
+_STEP_BY_STEP: dict[str, Any] = {"strides": (1, 1), "dilations": (1, 1), "groups": 1}
+
+
+def _winograd_type(x: TensorType, w: TensorType, transformed: TensorType, **attrs: Any) -> TensorType:
+    if w.shape[2:] != (3, 3) or transformed != TensorType(w.dtype, (*w.shape[:2], 16)):
+        raise ShapeError(f"needs 3x3 weights and 16 numbers for each window of them, but got {w} and {transformed}.")
+    return _conv_type(x, w, **_STEP_BY_STEP, **attrs)
+
+
 MATMUL = Primitive("matmul", Kind.CONTRACTION, _matmul_type, _matmul, _matmul_element, cost=1)
 
 # [batch, channels, *space] with weights [filters, channels / groups, *window], in any number of dimensions.
 CONV = Primitive("conv", Kind.CONTRACTION, _conv_type, _conv, _conv_element, cost=1)
+
+# A `conv` with a 3x3 window that moves by 1. Like `panel`, the third operand changes no value: it is the weights again,
+# as [filters, channels, 16], in the form with which the CPU needs fewer multiplications.
+WINOGRAD = Primitive(
+    "winograd",
+    Kind.CONTRACTION,
+    infer=_winograd_type,
+    eager=lambda x, w, _, **attrs: _conv(x, w, **_STEP_BY_STEP, **attrs),
+    element=lambda at, x, w, _, **attrs: _conv_element(at, x, w, **_STEP_BY_STEP, **attrs),
+    cost=1,
+)

@@ -19,6 +19,7 @@ from ..types import (
     F32,
     F64,
     FLOATS,
+    HALVES,
     I32,
     I64,
     NUMBERS,
@@ -50,9 +51,10 @@ def _arithmetic(
         return TensorType(dtype if gives is None else gives, broadcast_dims(operands))
 
     def eager(*operands: np.ndarray) -> np.ndarray:
-        dtype = operands[0].dtype
-        result = function(*(operand.astype(computed_as(dtype), copy=False) for operand in operands))
-        return np.asarray(result, computed_as(dtype)).astype(dtype, copy=False) if gives is None else np.asarray(result)
+        if (dtype := operands[0].dtype).itemsize == 2 and dtype in HALVES:
+            result = eager(*(operand.astype(F32) for operand in operands))
+            return result.astype(dtype) if gives is None else result
+        return np.asarray(function(*operands), dtype if gives is None else gives)
 
     def element(at: At, *operands: Operand) -> Scalar:
         dtype = operands[0].dtype if gives is None else gives
