@@ -92,6 +92,8 @@ class _Rewriter:
                 return [self.add(instructions.CallInstr, callee, args) for args in rows]
         if not any(_is_vector(operand.type) for operand in old.operands):
             return None
+        if isinstance(old, ir.SelectInstr) and len(operands[0]) == 1:  # one test for whole vectors
+            operands[0] = operands[0] * len(operands[1])
         return [self._arithmetic(old, args) for args in zip(*operands, strict=True)]
 
     def _arithmetic(self, old: Any, args: tuple[Any, ...]) -> Any:
