@@ -70,7 +70,8 @@ class Nest:
 
     Iterations are independent, except in a scatter: there `loops[0]` walks the updates in order, and each goes to
     the row that `destination` gives, out of `rows`. `along` names a scan or an argsort, which works on whole
-    lines along `loops[-1]`. A scan's step reads the one before, and an argsort's store has the key as its value.
+    lines along `loops[-1]`. A scan's step reads the one before, and an argsort's store has the key as its value;
+    its `rows` are its `count`.
     """
 
     loops: tuple[Var, ...]
@@ -99,7 +100,7 @@ def lower(kernel: Node) -> list[Nest]:
     if root.node.prim is SCATTER:
         return _scatter_nests(body, root.node, at)
     if root.node.prim in (SCAN, ARGSORT):
-        return [_line_nest(body, root.node, at)]
+        return [_line_nest(body, root.node, span("i", root.node.operands[0].shape))]
     element = body.element(root, at)
     parts = (
         [((*at, Index(n)), part) for n, part in enumerate(element.args)] if element.op == "pair" else [(at, element)]
@@ -204,7 +205,9 @@ def _line_nest(body: _Body, node: Node, at: At) -> Nest:
         combined = scalar.compute(node.attrs["op"], value.dtype, body.load(len(body.numbers), before), value)
         value = scalar.where(scalar.inside(before, node.result.shape), combined, value)
     others = listed_vars(with_item(at, axis, Index()))
-    return Nest((*others, *at[axis].vars), (body.store(0, at, value),), along=node.prim)
+    return Nest(
+        (*others, *at[axis].vars), (body.store(0, at, value),), rows=node.attrs.get("count", 0), along=node.prim
+    )
 
 
 def _around_product(body: _Body, nest: Nest, product: Value, at: At) -> Nest | None:

@@ -1,4 +1,4 @@
-"""Times a saved ResNet-18 from process start to its first result, beside ONNX Runtime and MindSpore.
+"""Times a saved ResNet from process start to its first result, beside ONNX Runtime and MindSpore.
 
 cellc writes all three files from one Cell. Each entrant starts with an empty kernel cache and a warm file cache.
 """
@@ -17,8 +17,9 @@ WRITE = """
 import sys
 sys.path.insert(0, sys.argv[1])
 import cellc, cells, data, numpy
-(x,), weights = data.make("resnet18")
-net = cells.Resnet18(weights).set_train(False)
+(x,), weights = data.make(sys.argv[2])
+x = numpy.resize(x, (int(sys.argv[3]), *x.shape[1:]))
+net = getattr(cells, sys.argv[2].capitalize())(weights).set_train(False)
 numpy.save("x.npy", x)
 numpy.save("expected.npy", net(cellc.Tensor(x)).asnumpy())
 cellc.compile(net, x).save("model.cellc")
@@ -54,12 +55,13 @@ def main():
     parser.add_argument("--peers", required=True, metavar="PYTHON")
     parser.add_argument("--mindspore", required=True, metavar="PYTHON")
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("model", nargs="?", default="resnet18", choices=["resnet18", "resnet50"])
     args = parser.parse_args()
     pythons = dict(zip(ENTRANTS, map(os.path.abspath, (sys.executable, args.peers, args.mindspore)), strict=True))
     with tempfile.TemporaryDirectory() as scratch:
-        subprocess.run(
-            [sys.executable, "-c", WRITE, os.path.dirname(os.path.abspath(__file__))], cwd=scratch, check=True
-        )
+        folder = os.path.dirname(os.path.abspath(__file__))
+        subprocess.run([sys.executable, "-c", WRITE, folder, args.model, str(args.batch)], cwd=scratch, check=True)
         rounds = [
             {name: run(pythons[name], code, scratch) for name, code in ENTRANTS.items()} for _ in range(args.rounds)
         ]

@@ -127,7 +127,7 @@ def _epilogues(order: list[Node]) -> set[Node]:
     return epilogues
 
 
-def _operand_reads(node: Node, at: At) -> list[tuple[Value, At]]:
+def operand_reads(node: Node, at: At) -> list[tuple[Value, At]]:
     """Which elements of its operands a node needs for the element at `at`."""
     found: list[tuple[Value, At]] = []
 
@@ -155,7 +155,7 @@ def _join(group: Group, node: Node, positions: Reads, reads: dict[Value, dict[Gr
             group.has_tile = True
         elif node.prim.kind.has_inner_loops:
             group.rows.append(_loops_around(at))
-        needed = _operand_reads(node, at)
+        needed = operand_reads(node, at)
         group.statements += max(1, len(needed) - 1) * (node.prim is not CONST)
         for operand, position in needed:
             known = reads[operand][group]
@@ -214,7 +214,7 @@ def _refusal(group: Group, node: Node, positions: Reads, is_epilogue: bool, part
 
 def _steps_evenly(view: Node, at: At) -> bool:
     """Whether a product can read through this view with a fixed stride in each of its sums."""
-    offsets = [flatten(position, operand.shape) for operand, position in _operand_reads(view, at)]
+    offsets = [flatten(position, operand.shape) for operand, position in operand_reads(view, at)]
     strides = [offset.stride(var) for offset in offsets for var in offset.vars if var.depth]
     return bool(view.operands) and None not in strides
 

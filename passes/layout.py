@@ -4,9 +4,11 @@ A convolution is fastest with channels innermost, in its input and its result. K
 through their strides, so changing one adds no kernel.
 """
 
-from ..ir.graph import Graph, Node, Value
+from ..ir.graph import Graph, Value
+from ..ir.index import span
 from ..ir.primitives import CONTROL, CONV, FUSED, RESHAPE, WINOGRAD
 from ..ir.types import COMPLEX
+from .fusion import operand_reads
 
 
 def memory_order(value: Value) -> tuple[int, ...]:
@@ -24,21 +26,38 @@ def choose_layouts(graph: Graph) -> None:
         body: Graph = kernel.attrs["body"]
         for outer, inner in zip(kernel.operands, body.inputs, strict=True):
             for user in body.users(inner):
-                if user.prim is RESHAPE:  # it would turn into divisions by the sizes of the axes
-                    fixed.add(outer)
+                if user.prim is RESHAPE and user.result.shape[:2] != inner.shape[:2]:
+                    fixed.add(outer)  # it would turn into divisions by the sizes of the axes
                 elif user.prim in (CONV, WINOGRAD) and user.operands[0] is inner:
                     convolved.add(outer)
     channels_last: set[Value] = set()
     for kernel in kernels:
-        ranks = {value.type.rank for value in [*_convolutions(kernel), *channels_last.intersection(kernel.operands)]}
-        chosen = {result for result in kernel.results if result in convolved or result.type.rank in ranks} - fixed
+        body = kernel.attrs["body"]
+        sources = {node.result for node in body.operations() if node.prim in (CONV, WINOGRAD)}
+        sources |= {inner for outer, inner in zip(kernel.operands, body.inputs, strict=True) if outer in channels_last}
+        chosen = {
+            result
+            for result, output in zip(kernel.results, body.outputs, strict=True)
+            if result not in fixed and (result in convolved or _keeps_channels(output, sources))
+        }
         if chosen:
             channels_last |= chosen
             graph.set_attrs(kernel, orders=tuple(_order(result, result in chosen) for result in kernel.results))
 
 
-def _convolutions(kernel: Node) -> list[Value]:
-    return [node.result for node in kernel.attrs["body"].operations() if node.prim in (CONV, WINOGRAD)]
+def _keeps_channels(value: Value, sources: set[Value]) -> bool:
+    """Whether its second axis is that of a source, rather than one that a transpose has put there."""
+    if not sources or value.type.rank < 3:
+        return False
+    pending, seen = [(value, at := span("i", value.shape))], {value}
+    while pending:
+        value, position = pending.pop()
+        if value in sources and position[1].vars & at[1].vars:
+            return True
+        reads = dict(operand_reads(value.node, position) if value.node.prim.element and value not in sources else [])
+        pending += [read for read in reads.items() if read[0] not in seen]
+        seen.update(reads)
+    return False
 
 
 def _order(value: Value, channels_last: bool) -> tuple[int, ...]:

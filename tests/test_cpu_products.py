@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import assert_same, normal, numbers
+from support import assert_same, compile_and_check, normal, numbers
 
 import cellc
 from cellc.backends.build import build
 from cellc.backends.cpu.target import host
 from cellc.frontend.compile import trace_whole
-from mindspore import Parameter, Tensor, ops
+from mindspore import Parameter, Tensor, nn, ops
 
 
 def convolution(weights, padding=1):
@@ -77,3 +77,15 @@ def test_winograd_serves_variable_sizes_and_an_input_that_is_not_channels_last()
     assert any("transform_patch" in kernel.source for kernel in program.kernels)
     for shape in [(1, 24, 1, 1), (2, 24, 7, 10), (3, 24, 21, 5)]:
         check(program, function, numbers(*shape))
+
+
+def test_the_layout_follows_the_channels_through_a_transpose():
+    """As in ConvNeXt, whose dense layers work on [batch, height, width, channels]."""
+    layers = nn.Conv2d(32, 32, 3, group=32), nn.Dense(32, 64), nn.Dense(64, 32), nn.Conv2d(32, 32, 1)
+
+    def function(x):
+        y = layers[2](ops.relu(layers[1](layers[0](x).transpose(0, 2, 3, 1))))
+        return layers[3](y.transpose(0, 3, 1, 2))
+
+    program = compile_and_check(function, normal(2, 32, 5, 6))
+    assert not any("scatter(" in kernel.source for kernel in program.kernels[1:-1])

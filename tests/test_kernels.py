@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support import assert_same, normal, numbers
 
+import cellc
 from cellc.ir.errors import BoundsError
 from cellc.ir.types import ALL
 from mindspore import Tensor, nn, ops
@@ -185,3 +186,30 @@ def test_threads_share_one_program(compile):
     with ThreadPoolExecutor(8) as pool:
         for got, want in zip(pool.map(program, inputs * 10), expected * 10, strict=True):
             assert_same(got, want)
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "f2", "f4", "f8"])
+@pytest.mark.parametrize(("shape", "axes"), [((70, 129), (1, 0)), ((3, 17, 5, 40), (0, 3, 2, 1))])
+def test_a_large_transpose_goes_by_tiles(shape, axes, dtype):
+    x, y = numbers(*shape, dtype=dtype), numbers(*np.take(shape, axes), dtype=dtype, seed=1)
+    program = cellc.compile(lambda x, y: ops.maximum(x.transpose(axes), y), x, y)
+    assert "turn(" in program.kernels[0].source
+    assert_same(program(x, y), np.maximum(x.transpose(axes), y))
+
+
+def test_tiles_read_nothing_of_a_padding():
+    x = numbers(45, 37)
+    program = cellc.compile(lambda x: ops.pad(x.T, (3, 16), value=7), x)
+    assert "turn(" in program.kernels[0].source
+    assert_same(program(x), np.pad(x.T, ((0, 0), (3, 16)), constant_values=7))
+
+
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize(("k", "axis"), [(1, 1), (2, 0), (7, 1), (40, 1)])
+def test_topk_sorts_only_its_end(k, axis, largest):
+    x = numbers(6, 41)
+    x[2, 5] = x[2, 30] = x[4, 0] = np.nan
+    program = cellc.compile(lambda x: ops.topk(x, k, axis, largest)[1], x)
+    assert f"count={-k if largest else k}" in str(program.graph)
+    keys = np.nan_to_num(x, nan=9) * (-1 if largest else 1)
+    assert_same(program(x), np.argsort(keys, axis, kind="stable").take(range(k), axis).astype(np.int32))

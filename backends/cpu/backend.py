@@ -5,6 +5,7 @@ from functools import partial
 
 from ...passes.packing import pack_operands
 from ...passes.pipeline import Pass, pipeline
+from ...passes.selection import shorten_sorts
 from ..steps import Kernel
 from . import objects
 from .code import Code
@@ -16,7 +17,8 @@ __all__ = ["compile_kernel", "compiler", "passes", "runtime", "write_kernel"]
 
 
 def passes(target: Target) -> dict[str, Pass]:
-    return pipeline(target.parts, {"pack": partial(pack_operands, panel_width=target.panel_width)})
+    pack = partial(pack_operands, panel_width=target.panel_width)
+    return pipeline(target.parts, {"sort": shorten_sorts, "pack": pack})
 
 
 def compiler(code: Code, target: Target) -> Callable[[], objects.Object]:

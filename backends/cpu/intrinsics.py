@@ -14,20 +14,7 @@ from ..lanes import Lanes, align, builder, call, element_type
 from ..pointers import Buffer, stored_as
 from ..toolchain import vocabulary
 from ..writer import type_name
-from .memory_access import (
-    address_of,
-    advance,
-    fence,
-    fetch,
-    gather,
-    list_lines,
-    load,
-    load_where,
-    scatter,
-    store,
-    store_every,
-    stream,
-)
+from .memory_access import ACCESSES, load, store
 from .patches import transform_patch, transform_sums
 from .register_tile import register_tile
 
@@ -84,12 +71,8 @@ _OWN: dict[str, Callable[..., Any]] = {
     "smaller": lambda a, b: a.intrinsic("smin", b).first(),
     "larger": lambda a, b: a.intrinsic("smax", b).first(),
     "sorts_before": _sorts_before,
-    **{
-        function.__name__: function
-        for function in (load, load_where, gather, store, store_every, stream, scatter, fence)
-    },
-    **{function.__name__: function for function in (advance, address_of, fetch, list_lines)},
-    **{function.__name__: function for function in (transform_patch, transform_sums)},
+    "sorts_after": lambda a, i, b, j: _sorts_before(b, j, a, i),
+    **{function.__name__: function for function in (*ACCESSES, transform_patch, transform_sums)},
     **{f"{type_name(dtype)}_buffer": partial(_argument, dtype) for dtype in ALL},
     **{f"{type_name(dtype)}_at": partial(_at, dtype) for dtype in ALL},
     **{f"{type_name(dtype)}_scratch": partial(_scratch, dtype) for dtype in ALL},

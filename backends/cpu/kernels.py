@@ -6,20 +6,20 @@ from dataclasses import replace
 from ...ir.index import Var, index_of, trips, typical_trips
 from ...ir.primitives import SCAN
 from ...ir.scalar import Scalar, walk
-from ...ir.sizes import typical
-from ...ir.types import I64
+from ...ir.sizes import Size, typical
+from ...ir.types import F32, I64
 from ..loops import Nest
 from .code import Code, finish
 from .loop_writer import LoopWriter
 from .products import write_product
 from .sorting import write_sort
 from .target import Target
+from .traffic import plan_traffic
+from .transposing import write_tiles
 from .vectorize import is_short, nest_cost, nest_vector, op_cost
 from .winograd import write_winograd
 
 ENOUGH_TASKS = 256
-LONG_RUN = 1 << 14  # bytes that lie side by side
-FETCHED_FROM, STREAMED_FROM = 1 << 20, 1 << 25  # bytes of one buffer, and of all that a kernel goes through
 BATCH, LEAD, MOST_FETCHED = 1024, 8, 512  # of a scatter's updates; how many it fetches ahead; bytes of each
 
 
@@ -35,16 +35,18 @@ def write_kernel(nest: Nest, target: Target) -> Code:
 def _write_loops(writer: LoopWriter, nest: Nest) -> Code:
     vector = nest_vector(nest.stores, nest.loops, writer.register_lanes)
     cost = _cost(nest, vector, writer)
+    if tasks := write_tiles(writer, nest):
+        return finish(writer, "tiles", tasks, cost)
     scalars = walk(nest.stores)
     reductions = [each for each in scalars if each.over]
-    lanes = writer.register_lanes * _registers_in_a_vector(nest, vector, reductions)
+    lanes = writer.register_lanes * _registers_in_a_vector(nest, vector, reductions, writer.target)
     if vector and not reductions:
         nest = _follow_transposed_load(nest, vector)
     elif vector and vector == nest.loops[-1]:
         nest = _share_row_loop(nest, vector, reductions)
         writer.plan_row_caches(nest.stores, vector)
-
-    _plan_traffic(writer, nest, vector)
+    if vector:
+        plan_traffic(writer, nest, vector, lanes)
 
     # Tasks take the outer loops, but stop at a reduction's, which they would otherwise repeat.
     depth = min((len(each.vars) for each in reductions), default=len(nest.loops))
@@ -59,39 +61,23 @@ def _write_loops(writer: LoopWriter, nest: Nest) -> Code:
     return finish(writer, "loops", tasks, 0 if checks else cost)
 
 
-def _plan_traffic(writer: LoopWriter, nest: Nest, vector: Var | None) -> None:
-    """Find the accesses that go through a large buffer in order."""
-    scalars = walk(nest.stores)
-    loops = [*nest.loops, *dict.fromkeys(var for each in scalars for var in each.over if var not in nest.loops)]
-    sizes: dict[Scalar, int] = {}
-    for each in scalars:
-        if each.op in ("load", "store"):
-            run = 1
-            for var in reversed([var for var in loops if var in each.vars or not var.depth]):
-                if typical(each.index.stride(var) or 0) != run:
-                    break
-                run *= typical(var.extent)
-            size = typical_trips(each.vars) * each.dtype.itemsize
-            if run * each.dtype.itemsize >= LONG_RUN and size >= FETCHED_FROM:
-                sizes[each] = size
-    writer.fetched = set(sizes)
-    if sum(sizes.values()) >= STREAMED_FROM:
-        writer.streamed = {each for each in sizes if each.op == "store"}
-
-
 def _cost(nest: Nest, vector: Var | None, writer: LoopWriter) -> int:
     """In instructions. For run-time sizes, that of typical ones is scaled by the busiest loop."""
     busiest = max((each.vars for each in walk(nest.stores)), key=typical_trips)
     return int(nest_cost(nest.stores, vector, writer.register_lanes)) * trips(busiest) // typical_trips(busiest)
 
 
-def _registers_in_a_vector(nest: Nest, vector: Var | None, reductions: list[Scalar]) -> int:
+def _registers_in_a_vector(nest: Nest, vector: Var | None, reductions: list[Scalar], target: Target) -> int:
     columns = [each for each in reductions if vector in each.vars]
     if vector is None or not columns:
         return 2
     # A reduction down the columns of a large matrix jumps between pages, so it takes a long run from each.
     large = typical(vector.extent) >= 512 and all(typical_trips(each.over) >= 256 for each in columns)
-    return 32 if large and sum(map(op_cost, walk(nest.stores))) <= 16 else 4
+    if large and sum(map(op_cost, walk(nest.stores))) <= 16:
+        return 16
+    # The more totals, the fewer steps of the reduction's loops: as many as fit, in equal parts.
+    needed, most = -(-typical(vector.extent) // target.lanes(F32)), max(4, target.registers // 4 // len(columns))
+    return 4 if isinstance(vector.extent, Size) else -(-needed // -(-needed // most))
 
 
 def _follow_transposed_load(nest: Nest, vector: Var) -> Nest:

@@ -19,7 +19,6 @@ LONG_SUM = 512  # steps into one float32 total, beyond which it is kept in float
 ROW_CACHE_BYTES = 1 << 16
 WORTH_CACHING = 8  # instructions
 SHORT_VECTOR = 4
-FETCH_AHEAD = 2048  # bytes
 
 
 def widths(extent: int, lanes: int) -> list[int]:
@@ -41,7 +40,7 @@ class LoopWriter(Writer):
         self.target, self.register_lanes = target, target.lanes(F32)
         self.row_caches: dict[Scalar, str] = {}
         self.row_var: Var | None = None
-        self.fetched: set[Scalar] = set()  # accesses that ask for what they will want later
+        self.fetched: dict[Scalar, int] = {}  # accesses that also ask for what lies that many elements further
         self.streamed: set[Scalar] = set()  # stores that go past the caches
         self.workspace = 0  # see `Code`
         self.cached: ChainMap[Scalar, bool] = ChainMap()  # those that an earlier loop in scope has filled
@@ -193,9 +192,5 @@ class LoopWriter(Writer):
         )
 
     def _fetch_ahead(self, each: Scalar, var: Var | None) -> None:
-        """The CPU does that too, but only within a page, and not while it is busy with arithmetic."""
-        if var and each in self.fetched:
-            ahead = FETCH_AHEAD // each.dtype.itemsize
-            if var == self.row_var and typical(var.extent) < 4 * ahead:  # each pass over a row fetches the next row
-                ahead = max(ahead, typical(var.extent))
+        if var and (ahead := self.fetched.get(each)):
             self.line(f"fetch({self.buffer(each)}, {self.index(each.index + ahead)}, {self.lanes[var]})")

@@ -5,7 +5,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from ...ir.types import I64
+from ...ir.types import I64, U64
 from ..lanes import (
     INT32,
     INT64,
@@ -80,6 +80,30 @@ def _zeros(vector: Any) -> Any:
     return module.globals.get(name) or cgutils.global_constant(module, name, vector(None))
 
 
+def turn(
+    tile: Buffer, source: Buffer, stride: Lanes, start: Lanes, size: Lanes, height: int, width: int, lanes: int
+) -> None:
+    """tile[y, x] = source[x * stride + y], where 0 <= start + x < size, or else 0. It fetches the next tile too."""
+    squares = width // lanes
+    with cgutils.for_range(builder(), INT64(height // lanes * squares)) as loop:
+        number = Lanes.of_scalar(loop.index, I64)
+        x, y = number % squares * lanes, number / squares * lanes
+        wanted = [(start + x + n).view(U64) < size.view(U64) for n in range(lanes)]
+        rows = [load_where(source, (x + n) * stride + y, lanes, 1, wanted[n]) for n in range(lanes)]
+        for n in range(lanes):
+            prefetch(address_of(source, (x + n + width) * stride + y))
+        half = lanes // 2
+        zipped = [[start + n // 2 + n % 2 * lanes for n in range(lanes)] for start in (0, half)]
+        for _ in range(half.bit_length()):
+            rows = [
+                a.like(shuffle(a.value, picks, b.value))
+                for a, b in zip(rows[:half], rows[half:], strict=True)
+                for picks in zipped
+            ]
+        for n, row in enumerate(rows):
+            store(tile, (y + n) * width + x, lanes, row)
+
+
 def gather(buffer: Buffer, offsets: Lanes, mask: Lanes) -> Lanes:
     offsets, mask = align(offsets, mask)
     count = offsets.count
@@ -122,3 +146,7 @@ def scatter(buffer: Buffer, offsets: Lanes, value: Lanes) -> None:
     vector, every = buffer.pack(value, count), ir.VectorType(ir.IntType(1), count)([1] * count)
     args = vector, _addresses(buffer, offsets), INT32(buffer.dtype.itemsize), every
     call(f"llvm.masked.scatter.{mangled(vector.type)}.v{count}p0", ir.VoidType(), *args)
+
+
+_HINTS = fence, fetch, list_lines
+ACCESSES = load, load_where, gather, turn, store, store_every, stream, scatter, advance, address_of, *_HINTS

@@ -1,8 +1,7 @@
 """Writes the kernel of `argsort`: a heapsort of each line's positions, which needs no room but the result's."""
 
 from ...ir import scalar
-from ...ir.index import Index, Var, trips
-from ...ir.scalar import Scalar
+from ...ir.index import Index, Var, index_of, trips
 from ...ir.sizes import typical
 from ...ir.types import I64, computed_as
 from ..loops import Nest
@@ -13,13 +12,18 @@ from .loop_writer import LoopWriter
 STEP_COST = 24  # in instructions, of one level of the heap
 
 _HEAPSORT = """\
-start, stop = {length} // 2, {length}
+start, stop, coming = {count} // 2, {count}, {count}
 for place in range(stop):
     store({order}, {at}place, 1, place)
-while stop > 1:
+while stop > 1 or coming < {length}:
     if start > 0:
         start -= 1
         held = first(load({order}, {at}start, 1))
+    elif coming < {length}:
+        held, worst = coming, first(load({order}, {at}0, 1))
+        coming += 1
+        if {before}({key}worst, 1)), worst, {key}held, 1)), held):
+            continue
     else:
         stop -= 1
         held = first(load({order}, {at}stop, 1))
@@ -29,9 +33,9 @@ while stop > 1:
         child = 2 * root + 1
         other = child + 1 if child + 1 < stop else child
         left, right = first(load({order}, {at}child, 1)), first(load({order}, {at}other, 1))
-        goes_right = sorts_before({key}left, 1)), left, {key}right, 1)), right)
+        goes_right = {before}({key}left, 1)), left, {key}right, 1)), right)
         larger = left + goes_right * (right - left)
-        if sorts_before({key}larger, 1)), larger, key, held):
+        if {before}({key}larger, 1)), larger, key, held):
             break
         store({order}, {at}root, 1, larger)
         root = child + goes_right
@@ -39,25 +43,31 @@ while stop > 1:
 
 
 def write_sort(writer: LoopWriter, nest: Nest) -> Code:
-    """The nest stores each key, a plain load, where that line's order is due."""
+    """The nest stores each key, a plain load, where that line's order is due.
+
+    For a count, the heap is that small, and each further key takes its top's place if it comes before that.
+    For the last keys, all is mirrored.
+    """
     (*lines, along), (store,) = nest.loops, nest.stores
-    (key,) = store.args
+    (key,), count, is_mirrored = store.args, abs(nest.rows) or along.extent, nest.rows < 0
+    places = store.index.substitute({along: index_of(along) * -1 + (count - 1)}) if is_mirrored else store.index
 
     def body() -> None:
-        order = writer.buffer(scalar.make("store", I64, detail=store.detail))
-        load = f"{type_name(computed_as(key.dtype))}(load({writer.buffer(key)}, {_offset(writer, key, along)}"
         text = _HEAPSORT.format(
-            length=writer.size(along.extent), order=order, at=_offset(writer, store, along), key=load
+            length=writer.size(along.extent),
+            count=writer.size(count),
+            order=writer.buffer(scalar.make("store", I64, detail=store.detail)),
+            at=_offset(writer, places, along),
+            key=f"{type_name(computed_as(key.dtype))}(load({writer.buffer(key)}, {_offset(writer, key.index, along)}",
+            before="sorts_after" if is_mirrored else "sorts_before",
         )
         for line in text.splitlines():
             writer.line(line)
 
     tasks = writer.tasks(lines, None, 1, body)
-    return finish(writer, "heapsort", tasks, trips(nest.loops) * typical(along.extent).bit_length() * STEP_COST)
+    return finish(writer, "heapsort", tasks, trips(nest.loops) * typical(count).bit_length() * STEP_COST)
 
 
-def _offset(writer: LoopWriter, access: Scalar, along: Var) -> str:
+def _offset(writer: LoopWriter, index: Index, along: Var) -> str:
     """To be followed by a place along the line."""
-    return (
-        f"{writer.index(access.index.substitute({along: Index()}))} + {writer.size(access.index.stride(along) or 0)} * "
-    )
+    return f"{writer.index(index.substitute({along: Index()}))} + {writer.size(index.stride(along) or 0)} * "

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from ...ir.types import FLOATS, NUMBERS
 from ..tensor import Tensor, as_dtype, with_gradient_of
 from .arguments import one_of
@@ -91,7 +93,9 @@ def _shifted(logits: Tensor, axis: Any) -> Tensor:
 
 @operator("Softmax softmax .softmax", *ROWS, dtypes=FLOATS, wide=True)
 def softmax(input: Tensor, *, axis: Any = -1) -> Tensor:
-    weights = exp(_shifted(input, axis))
+    """A weight below the smallest normal number is 0: arithmetic on it would take a hundred times as long."""
+    shifted = _shifted(input, axis)
+    weights = exp(select(shifted < math.log(np.finfo(input.dtype.numpy).smallest_normal), -math.inf, shifted))
     return weights * (1 / reduce("add", weights, axis, keep_dims=True))  # the sum is at least 1
 
 

@@ -56,7 +56,11 @@ def topk(input: Tensor, k: Any, dim: Any = None, largest: bool = True, sorted: b
     axis, k = as_axis(input, -1 if dim is None else dim), as_int(k, "k")
     if not 0 <= k <= input.shape[axis]:
         raise ShapeError(f"cannot take {k} elements along axis {axis} of {input.ir_type}.")
-    places = take_slice(order(input, axis, largest), axis, k)
+    if largest:  # as `order` does it, but with the slice first, which lets a pass sort only that end
+        length = input.shape[axis]
+        places = length - 1 - flip(take_slice(order(flip(input, axis), axis), axis, length - k, length), axis)
+    else:
+        places = take_slice(order(input, axis), axis, k)
     return take_along(input, places, axis), as_dtype(places, I32)
 
 

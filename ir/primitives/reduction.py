@@ -12,6 +12,7 @@ from ..primitive import Kind, Primitive
 from ..scalar import Operand, Scalar
 from ..types import ALL, COMPLEX, F64, FLOATS, I64, NUMBERS, DType, Shape, TensorType, computed_as
 from .checks import at_least, check_axes, common_dtype, window_counts
+from .movement import with_item
 
 _UFUNCS = {"add": np.add, "mul": np.multiply, "maximum": np.maximum, "minimum": np.minimum}
 
@@ -93,10 +94,17 @@ def _scan(x: np.ndarray, *, op: str, axis: int) -> np.ndarray:
     return _UFUNCS[op].accumulate(_widened(x), axis, _total_dtype(x, op)).astype(computed_as(x.dtype)).astype(x.dtype)
 
 
-def _argsort_type(x: TensorType, *, axis: int) -> TensorType:
+def _argsort_type(x: TensorType, *, axis: int, count: int = 0) -> TensorType:
     common_dtype([x], ALL)
     check_axes(x, [axis])
-    return TensorType(I64, x.shape)
+    if count and not at_least(max(2, abs(count)), x.shape[axis]):
+        raise ShapeError(f"cannot choose {abs(count)} elements along axis {axis} of {x}.")
+    return TensorType(I64, with_item(x.shape, axis, abs(count)) if count else x.shape)
+
+
+def _argsort(x: np.ndarray, *, axis: int, count: int = 0) -> np.ndarray:
+    order = np.argsort(_widened(x), axis, kind="stable").astype(I64)
+    return order.take(range(count) if count > 0 else range(count, 0), axis) if count else order
 
 
 REDUCE = Primitive("reduce", Kind.REDUCTION, _reduce_type, _reduce, _reduce_element, cost=1)
@@ -108,10 +116,11 @@ POOL = Primitive("pool", Kind.REDUCTION, _pool_type, _pool, _pool_element, cost=
 SCAN = Primitive("scan", Kind.ORDERED, _scan_type, _scan, lambda at, x, **_: x[at], cost=2)
 
 # The positions that put each line along the axis in rising order. It is stable, and NaN comes last.
+# With a `count`, which a pass sets for the CPU, only that many of the first, or if it is negative of the last.
 ARGSORT = Primitive(
     "argsort",
     Kind.ORDERED,
     _argsort_type,
-    lambda x, *, axis: np.argsort(_widened(x), axis, kind="stable").astype(I64),
+    _argsort,
     lambda at, x, **_: x[at],
 )
