@@ -5,10 +5,13 @@ so that only the gradients that are wanted become nodes, or None where there is 
 axes along which its operand was broadcast.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from ..ir import primitives as prims
 from ..ir.errors import UnsupportedError
@@ -16,7 +19,7 @@ from ..ir.primitive import Primitive
 from ..ir.primitives.movement import Padding, with_item
 from ..ir.sizes import at_most, maximum
 from ..ir.terms import Term
-from ..ir.types import COMPLEX, FLOATS, I64, INTEGERS, Shape
+from ..ir.types import COMPLEX, FLOATS, I32, I64, INTEGERS, Shape
 
 Gradients = Sequence[Callable[[], Term] | None]
 RULES: dict[Primitive, Callable[..., Gradients]] = {}
@@ -233,6 +236,35 @@ def _seen_from_the_input(g: Term, space: Shape, window: Shape, strides: Shape, d
     return _spread(g, (0, 0, *starts), (1, 1, *strides), (*g.shape[:2], *map(sum, zip(space, reaches, strict=True))))
 
 
+def _to_first_best(g: Term, y: Term, x: Term, window: Shape, strides: Shape, dilations: Shape) -> Term:
+    """The first best element of each window gets it all. Each element asks the windows that it lies in.
+
+    An axis is cut into runs of one stride. Such a window starts in the element's own run, or `back` runs earlier.
+    """
+    reaches = [reach + 1 for reach in _reaches(window, dilations)]
+    overlaps = [-(-reach // stride) for reach, stride in zip(reaches, strides, strict=True)]
+    codes = np.arange(math.prod(overlaps) * math.prod(strides), dtype=I32).reshape(np.multiply(overlaps, strides))
+    *taps, last = itertools.product(*map(range, [0] * len(window), reaches, dilations))
+    best = x.constant(codes[last], I32).broadcast(y.shape)
+    for tap in reversed(taps):
+        best = best.constant(codes[tap]).where(x.slice((0, 0, *tap), y.shape, (1, 1, *strides)).equals(y), best)
+    runs = [-(-size // stride) for size, stride in zip(x.shape[2:], strides, strict=True)]
+
+    def moved(each: Term, back: Shape) -> Term:
+        padding = [(n, count - size) for n, count, size in zip(back, runs, y.shape[2:], strict=True)]
+        whole = each.pad([(0, 0), (0, 0), *padding]).slice([0] * len(y.shape), (*y.shape[:2], *runs))
+        return whole.reshape((*y.shape[:2], *(size for count in runs for size in (count, 1))))
+
+    def share(back: Shape) -> Term:
+        own = codes[*(slice(n * stride, (n + 1) * stride) for n, stride in zip(back, strides, strict=True))]
+        is_best = moved(best, back).equals(own.reshape([size for stride in strides for size in (1, stride)]))
+        return moved(g, back).where(is_best, 0)
+
+    total = functools.reduce(Term.__add__, map(share, itertools.product(*map(range, overlaps))))
+    whole = total.reshape((*x.shape[:2], *(count * stride for count, stride in zip(runs, strides, strict=True))))
+    return whole.slice([0] * len(x.shape), x.shape)
+
+
 @rule(prims.POOL)
 def _pool(g: Term, y: Term, x: Term, *, op: str, window: Shape, strides: Shape, dilations: Shape) -> Gradients:
     rank = len(window)
@@ -241,19 +273,9 @@ def _pool(g: Term, y: Term, x: Term, *, op: str, window: Shape, strides: Shape, 
         laid_out = _seen_from_the_input(g, x.shape[2:], window, strides, dilations, (0,) * rank)
         return laid_out.apply(prims.POOL, op=op, window=window, strides=(1,) * rank, dilations=dilations)
 
-    def of_extreme() -> Term:
-        """The first best element of each window gets it all."""
-        taps = list(itertools.product(*(range(0, n * gap, gap) for n, gap in zip(window, dilations, strict=True))))
-        windows = lambda array, tap: array.slice((0, 0, *tap), y.shape, (1, 1, *strides))  # noqa: E731
-        positions = x.iota(math.prod(x.shape)).reshape(x.shape)
-        best = windows(positions, taps[-1])
-        for tap in taps[-2::-1]:
-            best = windows(positions, tap).where(windows(x, tap).equals(y), best)
-        return _added_at(x.full(0, [math.prod(x.shape)]), best, g).reshape(x.shape)
-
     if op == "mul":
         raise UnsupportedError("has no gradient for a pool by mul.")
-    return [of_sum if op == "add" else of_extreme]
+    return [of_sum if op == "add" else lambda: _to_first_best(g, y, x, window, strides, dilations)]
 
 
 @rule(prims.MATMUL)

@@ -13,7 +13,7 @@ from ..ir import scalar
 from ..ir.graph import Graph, Node, Value, extract
 from ..ir.index import At, Var, covers, flatten, free_vars, listed_vars, span, split_vars, trips, typical_trips
 from ..ir.primitive import Kind
-from ..ir.primitives import AS_COMPLEX, AS_REAL, CONST, COPY, FUSED, PAD, SCATTER
+from ..ir.primitives import AS_COMPLEX, AS_REAL, CONST, COPY, FUSED, MATMUL, PAD, SCATTER
 from ..ir.primitives.indexing import scatter_positions
 from ..ir.scalar import Operand, Scalar
 from ..ir.sizes import at_most, typical
@@ -24,6 +24,7 @@ from .splitting import Parts
 MAX_STATEMENTS = 160  # Numba's time grows with a kernel's length
 MAX_INDEX_LENGTH = 48
 SPARE_COST = 32  # vector instructions that a loop can repeat for each element while it waits for memory
+WORTH_TURNING = 1 << 16  # elements
 LAUNCH_COST = 1 << 16  # repeated work that costs less than a kernel of its own would
 
 Reads = dict[At, bool]
@@ -224,6 +225,13 @@ def _tile_refusal(group: Group, node: Node, at: At) -> str:
         return "its reader's kernel already has a product, a reduction or a check"
     if not covers(at, node.result.shape) or free_vars(at) != set(group.loops):
         return "its reader does not read each element exactly once"
+    column, whole = at[-1 if node.prim is MATMUL else 1], group.root.result
+    if (
+        whole.type.rank > 1
+        and column.vars & span("i", whole.shape)[0].vars
+        and typical(whole.type.size) >= WORTH_TURNING
+    ):
+        return "its reader has its columns outermost, which a kernel of its own turns faster"
     return ""
 
 

@@ -6,7 +6,7 @@ through their strides, so changing one adds no kernel.
 
 from ..ir.graph import Graph, Value
 from ..ir.index import span
-from ..ir.primitives import CONTROL, CONV, FUSED, RESHAPE, WINOGRAD
+from ..ir.primitives import CONTROL, CONV, COPY, FUSED, RESHAPE, WINOGRAD
 from ..ir.types import COMPLEX
 from .fusion import operand_reads
 
@@ -47,7 +47,7 @@ def choose_layouts(graph: Graph) -> None:
 
 def _keeps_channels(value: Value, sources: set[Value]) -> bool:
     """Whether its second axis is that of a source, rather than one that a transpose has put there."""
-    if not sources or value.type.rank < 3:
+    if not sources or value.type.rank < 3 or value.node.prim is COPY:  # a pass has laid that out on purpose
         return False
     pending, seen = [(value, at := span("i", value.shape))], {value}
     while pending:

@@ -7,6 +7,7 @@ import pytest
 from support import assert_same, compile_and_check, normal, numbers
 
 import cellc
+import mindspore as ms
 from cellc.backends.build import build
 from cellc.backends.cpu.target import host
 from cellc.frontend.compile import trace_whole
@@ -89,3 +90,10 @@ def test_the_layout_follows_the_channels_through_a_transpose():
 
     program = compile_and_check(function, normal(2, 32, 5, 6))
     assert not any("scatter(" in kernel.source for kernel in program.kernels[1:-1])
+
+
+def test_every_convolution_of_a_gradient_is_tiled():
+    net = nn.SequentialCell(nn.Conv2d(3, 128, 3), nn.ReLU(), nn.MaxPool2d(3, 2), nn.Conv2d(128, 128, 3, 2))
+    gradients = ms.grad(lambda x: (net(x) ** 2).mean(), None, net.trainable_params())
+    program = compile_and_check(gradients, normal(2, 3, 11, 12), tolerance=1e-4)
+    assert {kernel.name.rpartition("_")[2] for kernel in program.kernels if "conv" in kernel.name} == {"panels"}

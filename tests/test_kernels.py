@@ -213,3 +213,16 @@ def test_topk_sorts_only_its_end(k, axis, largest):
     assert f"count={-k if largest else k}" in str(program.graph)
     keys = np.nan_to_num(x, nan=9) * (-1 if largest else 1)
     assert_same(program(x), np.argsort(keys, axis, kind="stable").take(range(k), axis).astype(np.int32))
+
+
+def test_what_depends_on_the_columns_alone_is_computed_and_stored_before_the_rows():
+    def function(x, variance):
+        scale = 1 / ops.sqrt(variance)
+        return x * scale, scale
+
+    x, variance = numbers(300, 45), np.exp2(2 * numbers(45))
+    program = cellc.compile(function, x, variance)
+    (kernel,) = program.kernels
+    assert "sqrt" not in kernel.source.partition("for task")[2]
+    for got, want in zip(program(x, variance), (x / np.sqrt(variance), 1 / np.sqrt(variance)), strict=True):
+        assert_same(got, want)

@@ -20,6 +20,7 @@ from .vectorize import is_short, nest_cost, nest_vector, op_cost
 from .winograd import write_winograd
 
 ENOUGH_TASKS = 256
+HOISTED_FROM = 64  # rows. Each share of the tasks computes what is hoisted anew
 BATCH, LEAD, MOST_FETCHED = 1024, 8, 512  # of a scatter's updates; how many it fetches ahead; bytes of each
 
 
@@ -54,6 +55,8 @@ def _write_loops(writer: LoopWriter, nest: Nest) -> Code:
     depth = next((n for n in range(depth) if math.prod(steps[:n]) >= ENOUGH_TASKS), depth)
     outer, inner = nest.loops[:depth], nest.loops[depth:]
     writer.emit([each for each in scalars if each.op == "const"])
+    if vector and vector != nest.loops[0] and typical_trips(nest.loops) >= HOISTED_FROM * typical(vector.extent):
+        writer.hoist_rows(nest.stores, vector, lanes)
     tasks = writer.tasks(outer, vector, lanes, lambda: writer.nest(inner, vector, lanes, nest.stores))
     if writer.streamed:
         writer.line("fence()")

@@ -29,6 +29,14 @@ def widths(extent: int, lanes: int) -> list[int]:
     return [lanes] * (extent != rest) + [rest] * bool(rest)
 
 
+def _is_plain(root: Scalar) -> bool:
+    return not any(each.over or each.op == "checked" for each in walk([root]))
+
+
+def _own_cost(root: Scalar) -> int:
+    return sum(op_cost(each) for each in walk([root]) if each.vars and each.op != "load")
+
+
 class LoopWriter(Writer):
     """A vector spans several registers: LLVM splits it, which unrolls the loop at no cost in source."""
 
@@ -141,6 +149,20 @@ class LoopWriter(Writer):
             if shared and op_cost(each) >= WORTH_CACHING and at_most(size, room):
                 self.row_caches[each] = self.scratch(each.dtype, var.extent, "row")
                 room -= size
+
+    def hoist_rows(self, stores: Sequence[Scalar], var: Var, lanes: int) -> None:
+        """Do before all loops what only `var` changes, if it is costly or stored, such as a scale for each channel."""
+        read = [arg for each in walk(stores) if each.vars - {var} for arg in each.inputs() if arg.vars == {var}]
+        rows = [each for each in dict.fromkeys(read) if _is_plain(each) and _own_cost(each) >= WORTH_CACHING // 2]
+        if not at_most(sum(var.extent * each.dtype.itemsize for each in rows), ROW_CACHE_BYTES // 4):
+            rows = []
+        early = [each for each in stores if each.vars == {var} and _is_plain(each)]
+        if rows or early:
+            self.row_caches |= {each: self.scratch(each.dtype, var.extent, "row") for each in rows}
+            self.row_var = var
+            self.loop(var, lanes, lambda: self.emit(rows + early))
+            self.cached.update(dict.fromkeys(rows, True))
+            self.names.update(dict.fromkeys(early, ""))
 
     def emit(self, roots: Sequence[Scalar]) -> None:
         var = self.row_var

@@ -4,9 +4,11 @@ It goes tile by tile. Such a buffer's tile is read along its own lines and turne
 of gathering it. A last tile overlaps the one before, and so writes some elements a second time.
 """
 
+import itertools
+
 from ...ir.index import Var, index_of
 from ...ir.scalar import Scalar, walk
-from ...ir.sizes import Size
+from ...ir.sizes import Size, at_most
 from ..loops import Nest
 from .loop_writer import LoopWriter
 from .vectorize import is_short
@@ -14,7 +16,8 @@ from .vectorize import is_short
 
 def write_tiles(writer: LoopWriter, nest: Nest) -> int | None:
     """Returns the number of tasks, or None if the nest is not of this kind."""
-    scalars, lanes = walk(nest.stores), writer.register_lanes
+    nest = _join_short_lines(nest, lanes := writer.register_lanes)
+    scalars = walk(nest.stores)
     long = [var for var in nest.loops if not isinstance(var.extent, Size) and var.extent >= lanes]
     along = next((var for var in long if all(each.index.stride(var) == 1 for each in nest.stores)), None)
     if along is None or any(each.over or each.op == "checked" for each in scalars):
@@ -46,6 +49,20 @@ def write_tiles(writer: LoopWriter, nest: Nest) -> int | None:
 
     writer.fetched = dict.fromkeys(nest.stores, 2 * width)
     return writer.tasks([*(var for var in nest.loops if var not in sides), *blocks.values()], None, 1, body)
+
+
+def _join_short_lines(nest: Nest, lanes: int) -> Nest:
+    """Two loops become one where a load's lines run on through both, such as the windows of a filter's channels."""
+    for each in (each for each in walk(nest.stores) if each.op == "load" and not each.inputs()):
+        for inner, outer in itertools.permutations(nest.loops[:-1], 2):
+            if (
+                each.index.stride(inner) == 1
+                and at_most(inner.extent, lanes - 1)
+                and each.index.stride(outer) == inner.extent
+            ):
+                joined = index_of(Var(f"{outer.name}_{inner.name}", outer.extent * inner.extent))
+                return nest.substitute({outer: joined // inner.extent, inner: joined % inner.extent})
+    return nest
 
 
 def _side(extent: int, lanes: int) -> int:
