@@ -11,7 +11,7 @@ import numpy as np
 
 from ..ir.types import F32, F64, I32
 from .conversions import convert
-from .lanes import INT32, Lanes, align, builder, call, fma, select, unless
+from .lanes import INT32, Lanes, align, builder, call, fma, mangled, select, unless
 
 # Minimax fits: erf(x) / x - 1 in x * x on [0, 1], and log(erfc(x)) in x - 1 on [1, 4].
 _ERF_NEAR = (0.12837917, -0.37612626, 0.112835854, -0.026853811, 0.0051883254, -0.00080101733, 7.853787e-05)
@@ -81,11 +81,15 @@ def two_to(k: Lanes, like: Lanes) -> Lanes:
     return ((k + (info.maxexp - 1)) << info.nmant).view(like.dtype)
 
 
-def exp(x: Lanes) -> Lanes:
+def exp(x: Lanes, scales: bool = False) -> Lanes:
+    """`scales` says that the device has an instruction for `ldexp`."""
     info = np.finfo(x.dtype)
     # Kept apart, because arithmetic that underflows is slow and a masked softmax is full of it.
     vanishes = x < (info.minexp - info.nmant - 1) * math.log(2)
     k, p = _split_exp(select(vanishes, 0, _cap(x, (info.maxexp + 1) * math.log(2))))
+    if scales:
+        name = f"llvm.ldexp.{mangled(x.value.type)}.{mangled(k.value.type)}"
+        return select(vanishes, 0, x.like(call(name, x.value.type, (p + 1).value, k.value)))
     half = two_to(k >> 1, x)  # two factors reach the subnormal numbers and infinity
     return select(vanishes, 0, fma(p, half, half) * two_to(k - (k >> 1), x))
 

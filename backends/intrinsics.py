@@ -104,7 +104,8 @@ INTRINSICS: dict[str, Callable[..., Any]] = {
     "logical_or": operator.or_,
     "logical_xor": operator.xor,
     **{name: _from_llvm(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
-    **{name: getattr(elementary, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos")},
+    **{name: getattr(elementary, name) for name in ("expm1", "log", "log1p", "tanh", "erf", "sin", "cos")},
+    "exp": lambda x: elementary.exp(x),
     # Faster forms of some, which a writer may choose.
     **{each.__name__: each for each in (fma, elementary.half_power, convert_half_natively)},
     # Lanes and indices.

@@ -66,6 +66,7 @@ def _scratch(dtype: DType, size: int) -> Buffer:
 
 _OWN: dict[str, Callable[..., Any]] = {
     "whole_power": elementary.whole_power,
+    "exp_by_scaling": lambda x: elementary.exp(x, scales=True),
     "run_within": _run_within,
     "checked": _checked,
     "smaller": lambda a, b: a.intrinsic("smin", b).first(),

@@ -173,7 +173,10 @@ class LoopWriter(Writer):
         super().emit(roots)
 
     def define(self, each: Scalar) -> str:
-        name = super().define(each)
+        if each.op == "exp" and each.dtype == F32 and "+avx512vl" in self.target.features:
+            name = self.assign(f"exp_by_scaling({self.names[each.args[0]]})")
+        else:
+            name = super().define(each)
         if each in self.row_caches and self.row_var:
             self.line(f"store({self.row_caches[each]}, {self.row_var.name}, {self.lanes[self.row_var]}, {name})")
         return name
