@@ -1,12 +1,13 @@
 """Places the values that pass between kernels in one arena, where a dead value's room is used again."""
 
 import bisect
+import functools
 import itertools
 from collections import defaultdict
 
 from ..ir.graph import Graph, Node, Value
 from ..ir.primitives import CONTROL, FUSED
-from ..ir.sizes import Size, content, divides, maximum, typical
+from ..ir.sizes import Size, content, divides, maximum
 from ..ir.types import ALIGNMENT
 
 STEPS = (FUSED, *CONTROL)  # the nodes that write values while a program runs
@@ -34,7 +35,7 @@ def plan_memory(graph: Graph) -> None:
     places: dict[Value, tuple[int, int, int]] = {}
     for born, dying in lifetimes(graph, order):
         for value in born:
-            unit = room(value) // (count := content(room(value)))
+            unit, count = _in_units(value)
             places[value] = unit, regions[unit].take(count), count
         for value in dying:
             unit, start, count = places[value]
@@ -51,8 +52,18 @@ def arena_offset(value: Value) -> int | None:
 
 
 def arena_size(graph: Graph) -> int:
-    placed = [(arena_offset(value), value) for node in graph.operations() for value in node.results]
-    return max((offset + room(value) for offset, value in placed if offset is not None), key=typical, default=0)
+    """Where the last region ends."""
+    ends: dict[int, list[int]] = defaultdict(list)
+    for value in (value for node in graph.ordered(*STEPS) for value in node.results):
+        if (offset := arena_offset(value)) is not None:
+            unit, count = _in_units(value)
+            ends[unit].append(offset + count * maximum(unit, 0))
+    return functools.reduce(maximum, [*ends.values()][-1]) if ends else 0
+
+
+def _in_units(value: Value) -> tuple[int, int]:
+    """How its room grows with the run-time sizes, and how many times that it takes."""
+    return room(value) // (count := content(room(value))), count
 
 
 def room(value: Value) -> int:

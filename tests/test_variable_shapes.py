@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from support import assert_same, numbers
 
 import cellc
 import mindspore as ms
@@ -239,3 +240,14 @@ def test_a_function_that_runs_by_parts_still_checks_a_measured_size():
     assert function(Tensor([1.0, -2, 3])) == 7
     with pytest.raises(ShapeError, match="_0 is 3"):
         function(Tensor([1.0, 2, 3]))
+
+
+def test_the_arena_holds_values_that_are_empty_at_most_sizes(compile):
+    def function(x):
+        rows = x[-3:2] * 2
+        return rows.sum(1, keepdims=True) * rows.sum(0)
+
+    program = compile(function, "f32[L,16]")
+    for length in (3, 1, 4, 40):
+        x = numbers(length, 16)
+        assert_same(program(x), function(Tensor(x)))
