@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check bench bench-startup bench-variable gpu-check clean
+.PHONY: demo test check bench bench-eager bench-startup bench-variable gpu-check clean
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
@@ -16,12 +16,15 @@ check: .venv/dev-ready
 	$(BIN)/lint-imports
 
 # For example: make bench ARGS="--rounds 1 softmax mlp"
-bench: .venv/ready .venv-peers/ready .venv-mindspore/ready
+bench: .venv/bench-ready .venv-peers/ready .venv-mindspore/ready
 	$(BIN)/python benchmarks/race.py --cellc $(BIN)/python --peers .venv-peers/bin/python \
 		--mindspore .venv-mindspore/bin/python $(ARGS)
 
+bench-eager: .venv/ready .venv-mindspore/ready
+	$(BIN)/python benchmarks/eager.py --mindspore .venv-mindspore/bin/python
+
 bench-startup: .venv/dev-ready .venv-peers/ready .venv-mindspore/ready
-	$(BIN)/python benchmarks/startup.py --peers .venv-peers/bin/python --mindspore .venv-mindspore/bin/python
+	$(BIN)/python benchmarks/startup.py --peers .venv-peers/bin/python --mindspore .venv-mindspore/bin/python $(ARGS)
 
 bench-variable: .venv/ready
 	$(BIN)/python benchmarks/variable.py
@@ -40,6 +43,10 @@ clean:
 
 .venv/dev-ready: .venv/ready
 	$(BIN)/pip install -q -c constraints.txt -e ".[dev,cuda]"
+	touch $@
+
+.venv/bench-ready: .venv/ready
+	$(BIN)/pip install -q -c constraints.txt -e ".[bench]"
 	touch $@
 
 .venv-%/ready: benchmarks/requirements-%.txt

@@ -1,7 +1,7 @@
-"""Time one entrant: `entrant.py ENTRANT PLACE FOLDER WORKLOAD...` prints a JSON line a workload and saves its result.
+"""One entrant of the race: `entrant.py ENTRANT PLACE FOLDER`. It answers each line of its input with one of JSON.
 
-FOLDER has each workload's data. PLACE is "cpu", "gpu", or "rehearsal": the GPU's steps, with cellc emulated and its
-peers on the CPU.
+For a workload's name it reads the data from FOLDER, times a first call and saves the result there. For an empty line it
+times more calls. PLACE is "cpu", "gpu", or "rehearsal": the GPU's steps, with cellc emulated and its peers on the CPU.
 """
 
 import io
@@ -16,7 +16,7 @@ import data
 import numpy as np
 import peers
 
-ENTRANT, PLACE = sys.argv[1:3]
+ENTRANT, PLACE, FOLDER = sys.argv[1:]
 BURST = 20 if PLACE == "gpu" else 1  # calls that are queued before the clock waits for them
 
 
@@ -238,14 +238,14 @@ def xla_step(loss_of, weights, args):
 
 def steady_time(runner):
     call, finish = runner.call, runner.wait or runner.fetch
-    times, deadline = [], time.perf_counter() + 0.7
-    while len(times) < (1 if PLACE == "rehearsal" else 8) or time.perf_counter() < deadline:
+    times, deadline = [], time.perf_counter() + 0.12
+    while len(times) < (1 if PLACE == "rehearsal" else 2) or time.perf_counter() < deadline:
         start = time.perf_counter()
         for _ in range(BURST - 1):
             call()
         finish(first(call()))
         times.append((time.perf_counter() - start) / BURST)
-    return float(np.median(times[len(times) // 4 :]))
+    return float(np.median(times[len(times) // 2 :]))
 
 
 def read(path):
@@ -253,39 +253,32 @@ def read(path):
     return ([arrays[key] for key in arrays if key.startswith(kind)] for kind in ("input", "weight"))
 
 
-def main(folder, *names):
-    prepare = {
-        "cellc": cell,
-        "mindspore": cell,
-        "torch": torch_eager,
-        "inductor": inductor,
-        "ort": ort,
-        "openvino": openvino,
-        "xla": xla,
-    }[ENTRANT]
-    for name in names:
-        row = {"workload": name}
+def begin(name):
+    """The Runner, and what is known after its first call."""
+    others = {"torch": torch_eager, "inductor": inductor, "ort": ort, "openvino": openvino, "xla": xla}
+    inputs, weights = read(f"{FOLDER}/{name}.npz")
+    runner = others.get(ENTRANT, cell)(name, inputs, weights)
+    start = time.perf_counter()
+    (runner.wait or runner.fetch)(first(out := runner.call()))
+    row = {"first": time.perf_counter() - start}
+    for _ in range(3 * (name in data.TRAINING)):  # a later loss shows that the steps were right
+        out = runner.call()
+    np.save(f"{FOLDER}/{ENTRANT}.{name}.npy", runner.fetch(first(out)))
+    row["bytes"] = sum(each.nbytes for each in (*inputs, *weights, *(out if isinstance(out, tuple) else [out])))
+    if ENTRANT == "cellc" and PLACE != "cpu" and name in data.KERNELS:
+        row["copy"] = steady_time(device_copy(row["bytes"]))
+    return runner, row | ({"flops": runner.flops()} if runner.flops else {})
+
+
+def main():
+    runner = None
+    for line in sys.stdin:
         try:
-            inputs, weights = read(f"{folder}/{name}.npz")
-            runner = prepare(name, inputs, weights)
-            start = time.perf_counter()
-            (runner.wait or runner.fetch)(first(out := runner.call()))
-            row["first"] = time.perf_counter() - start
-            for _ in range(3 * (name in data.TRAINING)):  # a later loss shows that the steps were right
-                out = runner.call()
-            np.save(f"{folder}/{ENTRANT}.{name}.npy", runner.fetch(first(out)))
-            results = out if isinstance(out, tuple) else [out]
-            row["bytes"] = sum(each.nbytes for each in (*inputs, *weights, *results))
-            del out, results
-            row["steady"] = steady_time(runner)
-            if ENTRANT == "cellc" and PLACE != "cpu" and name in data.KERNELS:
-                row["copy"] = steady_time(device_copy(row["bytes"]))
-            if runner.flops:
-                row["flops"] = runner.flops()
+            runner, row = begin(line.strip()) if line.strip() else (runner, {"steady": steady_time(runner)})
         except Exception as error:
-            row["error"] = f"{type(error).__name__}: {error}"[:200]
-        print("ROW", json.dumps(row), flush=True)
+            row = {"error": f"{type(error).__name__}: {error}"[:200]}
+        print("\nROW", json.dumps(row), flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[3:])
+    main()

@@ -45,7 +45,7 @@ def stages(options, emulated):
     for tool in ("memcheck", "racecheck"):
         # The emulator checks every access itself.
         yield tool, 45, sanitized if emulated else [*sanitizer, tool, *sanitized]
-    race = ["--cellc", sys.executable, "--peers", options.peers, "--rounds", "1", "--limit", "100"]
+    race = ["--cellc", sys.executable, "--peers", options.peers, "--rounds", "5", "--limit", "100"]
     place = ["--place", "rehearsal", "tiny", "scatter", "softmax", "mlp"] if emulated else ["--place", "gpu"]
     yield "race", TOTAL_SECONDS, [sys.executable, "-u", "benchmarks/race.py", *race, *place]
 

@@ -1,21 +1,26 @@
 """Race cellc against its peers on the same work, and check every result against PyTorch's.
 
 `make bench` builds the three environments and runs this.
-Each entrant runs in its own process with its default threads; rounds alternate the entrants, and a cell shows
-the best round's median. The first call of round one starts from empty caches, and that of a later round from
-warm ones. ONNX Runtime and OpenVINO compile
+Each entrant has its own process, with its default threads. On each row they take turns, while the others are stopped,
+so that all meet the same moods of a shared machine; a cell is the median of its turns. A first call starts from empty
+caches, and cellc's is timed again in a new process, from a warm one. ONNX Runtime and OpenVINO compile
 before their first call, and OpenVINO reuses its output buffers. On a GPU, data stays on the device, nobody uses TF32,
 and each kernel is also compared with a copy of as many bytes.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
+import threading
+import time
+from collections import defaultdict
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 import data
 import limits
@@ -31,31 +36,44 @@ GROUPS = {
 }
 
 
-def run(entrant, python, names, scratch, options):
-    env = dict(
-        os.environ,
-        TORCHINDUCTOR_CACHE_DIR=f"{scratch}/inductor",
-        CELLC_CACHE_DIR=f"{scratch}/cellc",
-        TRITON_CACHE_DIR=f"{scratch}/triton",
-        CELLC_CUDA="emulate" if options.place == "rehearsal" else "require",
-        PYTHONDONTWRITEBYTECODE="1",
-    )
-    if entrant == "mindspore":
-        env["DNNL_MAX_CPU_ISA"] = "AVX2"  # with AVX-512 it picks a reference convolution, 50 times slower
-    script = Path(__file__).resolve().with_name("entrant.py")
-    command = [os.path.abspath(shutil.which(python) or python), script, entrant, options.place, scratch, *names]
-    try:
-        out, late = (
-            subprocess.run(command, env=env, cwd=scratch, capture_output=True, timeout=options.limit).stdout,
-            False,
-        )
-    except subprocess.TimeoutExpired as expired:
-        out, late = expired.stdout or b"", True
-    rows = [json.loads(line[4:]) for line in out.splitlines() if line.startswith(b"ROW ")]
-    if not (left := names[len(rows) :]) or late:
-        return rows + [{"workload": name, "error": "out of time"} for name in left]
-    died = {"workload": left[0], "error": "the process died"}
-    return [*rows, died, *(run(entrant, python, left[1:], scratch, options) if left[1:] else [])]
+class Entrant:
+    """A process of `entrant.py`. One that has died is replaced for the next workload."""
+
+    def __init__(self, name, python, scratch, options):
+        script, python = Path(__file__).resolve().with_name("entrant.py"), shutil.which(python) or python
+        self.command, self.scratch = [os.path.abspath(python), script, name, options.place, scratch], scratch
+        self.process, self.seconds_left = None, options.limit or threading.TIMEOUT_MAX
+        self.env = os.environ | {
+            "TORCHINDUCTOR_CACHE_DIR": f"{scratch}/inductor",
+            "CELLC_CACHE_DIR": f"{scratch}/cellc",
+            "TRITON_CACHE_DIR": f"{scratch}/triton",
+            "CELLC_CUDA": "emulate" if options.place == "rehearsal" else "require",
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # the others need room on the GPU too
+        }
+        if name == "mindspore":
+            self.env["DNNL_MAX_CPU_ISA"] = "AVX2"  # with AVX-512 it picks a reference convolution, 50 times slower
+
+    def ask(self, line):
+        if self.seconds_left <= 0:
+            return {"error": "out of time"}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        self.process = process = self.process or subprocess.Popen(self.command, env=self.env, cwd=self.scratch, **pipes)
+        start, alarm = time.monotonic(), threading.Timer(self.seconds_left, process.kill)
+        alarm.daemon = True
+        alarm.start()
+        process.send_signal(signal.SIGCONT)
+        os.write(process.stdin.fileno(), f"{line}\n".encode())
+        answer = next((json.loads(each[4:]) for each in process.stdout if each.startswith(b"ROW ")), None)
+        alarm.cancel()
+        self.seconds_left -= time.monotonic() - start
+        process.send_signal(signal.SIGSTOP) if answer else self.close()  # some peers' threads spin long after a call
+        return answer or {"error": "the process died" if self.seconds_left > 0 else "out of time"}
+
+    def close(self):
+        if self.process:
+            self.process.kill()
+            self.process.communicate()
+        self.process = None
 
 
 def is_right(entrant, name, scratch):
@@ -66,35 +84,39 @@ def is_right(entrant, name, scratch):
 
 
 def measure(pythons, options):
-    table = {name: {} for name in options.workloads}
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in table:
-            inputs, weights = data.make(name, "large" if options.place == "gpu" else options.sizes)
-            arrays = {
-                f"{kind}{n}": x for kind, xs in [("input", inputs), ("weight", weights)] for n, x in enumerate(xs)
-            }
-            np.savez(f"{scratch}/{name}.npz", **arrays)
-        for _ in range(options.rounds):
-            for entrant, python in pythons.items():
-                for row in run(entrant, python, list(table), scratch, options):
-                    name = row["workload"]
-                    if "error" in row or not is_right(entrant, name, scratch):
-                        print(f"{entrant} {name}: {row.get('error', 'wrong result')}")
-                        continue
-                    if (cell := table[name].setdefault(entrant, row)) is not row:
-                        cell["steady"] = min(cell["steady"], row["steady"])
-                        cell["warm"] = min(cell.get("warm", row["first"]), row["first"])
-            add_limits(table)
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+        entrants = {name: Entrant(name, python, scratch, options) for name, python in pythons.items()}
+        for entrant in entrants.values():
+            stack.callback(entrant.close)
+        table = {name: measure_row(name, entrants, scratch, options) for name in options.workloads}
+        entrants["cellc"].close()
+        for name, row in table.items():
+            if "cellc" in row and options.place == "cpu":
+                row["cellc"]["warm"] = entrants["cellc"].ask(name)["first"]
     return table
 
 
-def add_limits(table):
-    """The least seconds that each row's bytes, and its arithmetic, could take on this machine."""
-    cells = [row["cellc"] for row in table.values() if "flops" in row.get("cellc", {})]
-    rate = cells and limits.peak_flops()
-    for cell in cells:
-        for key, seconds in [("copy", limits.copy_time(cell["bytes"])), ("fma", cell["flops"] / rate)]:
-            cell[key] = min(cell.get(key, seconds), seconds)
+def measure_row(name, entrants, scratch, options):
+    inputs, weights = data.make(name, "large" if options.place == "gpu" else options.sizes)
+    arrays = {f"{kind}{n}": x for kind, xs in [("input", inputs), ("weight", weights)] for n, x in enumerate(xs)}
+    np.savez(f"{scratch}/{name}.npz", **arrays)
+    row, turns = {}, defaultdict(list)
+    for label, entrant in entrants.items():
+        if "error" in (cell := entrant.ask(name)) or not is_right(label, name, scratch):
+            print(f"{label} {name}: {cell.get('error', 'wrong result')}")
+        else:
+            row[label] = cell
+    for _ in range(options.rounds):
+        for label in list(row):
+            if "error" in (turn := entrants[label].ask("")):
+                print(f"{label} {name}: {turn['error']}")
+                del row[label]
+            else:
+                turns[label].append(turn["steady"])
+    row = {label: cell | {"steady": median(turns[label])} for label, cell in row.items()}
+    if "flops" in (own := row.get("cellc", {})):  # the least seconds that its bytes, and its arithmetic, could take
+        own |= {"copy": limits.copy_time(own["bytes"]), "fma": own["flops"] / limits.peak_flops()}
+    return row
 
 
 def lead(row):
@@ -129,8 +151,8 @@ def main():
     parser.add_argument("--place", choices=["cpu", "gpu", "rehearsal"], default="cpu")
     parser.add_argument("--sizes", choices=["given", "odd"], default="given", help="odd: every even size less one")
     parser.add_argument("--without", action="append", default=[], choices=PEERS[1:], help="leave out a peer")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--limit", type=float, metavar="SECONDS", help="for each entrant's round")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--limit", type=float, metavar="SECONDS", help="for each entrant, in all")
     parser.add_argument("--json")
     parser.add_argument("workloads", nargs="*")
     args = parser.parse_args()

@@ -3,31 +3,31 @@
 import math
 from dataclasses import replace
 
-from ...ir.index import Var, index_of, trips, typical_trips
+from ...ir.index import Var, index_of, typical_trips
 from ...ir.primitives import SCAN
 from ...ir.scalar import Scalar, walk
 from ...ir.sizes import Size, typical
-from ...ir.types import F32, I64
+from ...ir.types import F32
 from ..loops import Nest
 from .code import Code, finish
 from .loop_writer import LoopWriter
 from .products import write_product
+from .scatters import write_scatter
 from .sorting import write_sort
 from .target import Target
 from .traffic import plan_traffic
 from .transposing import write_tiles
-from .vectorize import is_short, nest_cost, nest_vector, op_cost
+from .vectorize import instructions, is_short, nest_vector, op_cost
 from .winograd import write_winograd
 
 ENOUGH_TASKS = 256
 HOISTED_FROM = 64  # rows. Each share of the tasks computes what is hoisted anew
-BATCH, LEAD, MOST_FETCHED = 1024, 8, 512  # of a scatter's updates; how many it fetches ahead; bytes of each
 
 
 def write_kernel(nest: Nest, target: Target) -> Code:
     writer = LoopWriter(target)
     if nest.destination:
-        return _write_scatter(writer, nest, nest.destination)
+        return write_scatter(writer, nest, nest.destination)
     if nest.along:
         return (_write_scan if nest.along is SCAN else write_sort)(writer, nest)
     return write_winograd(nest, target) or write_product(nest, target) or _write_loops(writer, nest)
@@ -35,7 +35,7 @@ def write_kernel(nest: Nest, target: Target) -> Code:
 
 def _write_loops(writer: LoopWriter, nest: Nest) -> Code:
     vector = nest_vector(nest.stores, nest.loops, writer.register_lanes)
-    cost = _cost(nest, vector, writer)
+    cost = instructions(nest.stores, vector, writer.register_lanes)
     if tasks := write_tiles(writer, nest):
         return finish(writer, "tiles", tasks, cost)
     scalars = walk(nest.stores)
@@ -62,12 +62,6 @@ def _write_loops(writer: LoopWriter, nest: Nest) -> Code:
         writer.line("fence()")
     checks = any(each.op == "checked" for each in scalars)  # on one thread, so that the first fault is reported
     return finish(writer, "loops", tasks, 0 if checks else cost)
-
-
-def _cost(nest: Nest, vector: Var | None, writer: LoopWriter) -> int:
-    """In instructions. For run-time sizes, that of typical ones is scaled by the busiest loop."""
-    busiest = max((each.vars for each in walk(nest.stores)), key=typical_trips)
-    return int(nest_cost(nest.stores, vector, writer.register_lanes)) * trips(busiest) // typical_trips(busiest)
 
 
 def _registers_in_a_vector(nest: Nest, vector: Var | None, reductions: list[Scalar], target: Target) -> int:
@@ -107,41 +101,4 @@ def _write_scan(writer: LoopWriter, nest: Nest) -> Code:
     vector = next((var for var in lines if nest.stores[0].index.stride(var) == 1), None)
     lanes = 2 * writer.register_lanes
     tasks = writer.tasks(lines, vector, lanes, lambda: writer.nest([along], None, 1, nest.stores))
-    return finish(writer, "scan", tasks, _cost(nest, vector, writer))
-
-
-def _write_scatter(writer: LoopWriter, nest: Nest, destination: Scalar) -> Code:
-    """Each thread owns a range of rows and walks all the updates: no atomics, and sums in a fixed order.
-
-    It first picks its own from a batch of them, without a branch to guess wrong, and can then fetch their rows ahead.
-    """
-    update, *inner = nest.loops
-    vector = nest_vector(nest.stores, inner, writer.register_lanes)
-    own, updates = writer.scratch(I64, BATCH, "own"), writer.size(update.extent)
-    with writer.scope(f"for start in range(0, {updates}, {BATCH})"):
-        writer.line("count = 0")
-        with writer.scope(f"for {update.name} in range(start, smaller(start + {BATCH}, {updates}))", {update: 1}):
-            writer.emit([destination])
-            writer.line(f"store({own}, count, 1, {update.name})")
-            writer.line(f"count += first(i64(within(sub({writer.names[destination]}, begin), end - begin)))")
-        with writer.scope("for number in range(count)"):
-            with writer.scope(lanes={update: 1}):
-                _fetch_rows(writer, nest, f"first(load({own}, smaller(number + {LEAD}, count - 1), 1))")
-            with writer.scope(lanes={update: 1}):
-                writer.line(f"{update.name} = first(load({own}, number, 1))")
-                writer.nest(inner, vector, 2 * writer.register_lanes, nest.stores)
-    return finish(writer, "rows", nest.rows, _cost(nest, vector, writer), best_shares=1)
-
-
-def _fetch_rows(writer: LoopWriter, nest: Nest, later: str) -> None:
-    update, *inner = nest.loops
-    rows = {
-        (writer.buffer(each), each.index - index_of(inner[0])): MOST_FETCHED // each.dtype.itemsize
-        for each in walk(nest.stores)
-        if each.op in ("load", "store") and len(inner) == 1 and update in each.vars and each.index.stride(inner[0]) == 1
-    }
-    if rows:
-        writer.line(f"{update.name} = {later}")
-        writer.emit(nest.stores)
-    for (buffer, start), most in rows.items():
-        writer.line(f"fetch({buffer}, {writer.index(start)}, {min(typical(inner[0].extent), most)})")
+    return finish(writer, "scan", tasks, instructions(nest.stores, vector, writer.register_lanes))

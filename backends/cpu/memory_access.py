@@ -1,4 +1,4 @@
-"""Loads and stores of vectors. Each touches exactly the elements that it names."""
+"""Loads and stores of vectors, and hints to the caches. Each touches exactly the elements that it names."""
 
 from typing import Any
 

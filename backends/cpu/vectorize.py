@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from ...ir.index import Var, typical_trips
+from ...ir.index import Var, trips, typical_trips
 from ...ir.primitive import PRIMITIVES
 from ...ir.scalar import Scalar, walk
 from ...ir.sizes import Size, typical
@@ -46,6 +46,12 @@ def nest_cost(stores: Iterable[Scalar], vector: Var | None, lanes: int) -> float
         return next((var for var in (vector, *own) if var in each.vars or var in each.over), None)
 
     return sum(_cost(each, along(each), lanes) for each in scalars)
+
+
+def instructions(stores: Sequence[Scalar], vector: Var | None, lanes: int) -> int:
+    """`nest_cost` as a whole number. For run-time sizes, that of typical ones is scaled by the busiest loop."""
+    busiest = max((each.vars for each in walk(stores)), key=typical_trips)
+    return int(nest_cost(stores, vector, lanes)) * trips(busiest) // typical_trips(busiest)
 
 
 def nest_vector(stores: Sequence[Scalar], loops: Sequence[Var], lanes: int) -> Var | None:

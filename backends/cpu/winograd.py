@@ -14,7 +14,7 @@ from ..loops import Nest, Patches
 from ..writer import type_name
 from .code import Code
 from .executor import WORKSPACE_BYTES
-from .products import PanelWriter
+from .panels import PanelWriter
 from .target import CACHE_LINE, MAX_TILE_ROWS, Target
 
 BLOCK_TILES = 10
@@ -87,13 +87,10 @@ class _WinogradWriter(PanelWriter):
             for at, var in zip((y, x), self.patches.place, strict=True)
         ]
         stride = pixel.index.stride(self.patches.channel)
-        channels = (
-            f"{self.channels}, {self.size(stride or 0)}, {min(self.channels, self.register_lanes)}, {int(stride == 1)}"
-        )
-        target, source = (
-            f"advance(patches, (row - top) * {self.pitch})",
-            f"advance({self.buffer(pixel)}, {self.index(start)})",
-        )
+        lanes = min(self.channels, self.register_lanes)
+        channels = f"{self.channels}, {self.size(stride or 0)}, {lanes}, {int(stride == 1)}"
+        target = f"advance(patches, (row - top) * {self.pitch})"
+        source = f"advance({self.buffer(pixel)}, {self.index(start)})"
         self.line(f"transform_patch({target}, {self.part}, {source}, {', '.join(axes)}, {channels})")
 
     def _name_result(self) -> None:
@@ -115,9 +112,8 @@ class _WinogradWriter(PanelWriter):
                     self.line(line)
             self.line(f"store({self.lines_ahead}, 0, 1, {count * self.lines_for_a_row})")
         weight, channel = self.patches.weight, self.patches.channel
-        start = weight.index.substitute(
-            {self.product.column: index_of(self.panel) * self.product.panel, channel: Index()}
-        )
+        first_column = index_of(self.panel) * self.product.panel
+        start = weight.index.substitute({self.product.column: first_column, channel: Index()})
         panel = f"advance({self.buffer(weight)}, {self.index(start)})"
         steps = [(self.channels, 1, weight.index.stride(channel))]
         sums, patches = f"advance(sums, position * {self.sums_part})", f"advance(patches, position * {self.part})"
@@ -128,9 +124,8 @@ class _WinogradWriter(PanelWriter):
         if self.block.extent == 1 or pixel.index.stride(x) != self.channels or isinstance(self.panel.extent, Size):
             return "0", 0
         start, _, left = self._pixel((index_of(self.block) + 1) * (self.tiles * self.height))
-        start += (left + 2 * self.patches.padding[1]) * self.channels + 2 * (
-            pixel.index.stride(y) or 0
-        )  # the new pixels
+        # A patch's upper half has been read already, and each patch brings four new pixels.
+        start += (left + 2 * self.patches.padding[1]) * self.channels + 2 * (pixel.index.stride(y) or 0)
         done = f"((panel * {POSITIONS} + position) * {self.size(self.tiles)} + skipped)"
         at = f"{self.index(start)} + {done} * {self.height * self.channels} // {4 * self.panel.extent}"
         return f"address_of({self.buffer(pixel)}, {at})", -(-self.height // typical(self.panel.extent))
@@ -140,9 +135,8 @@ class _WinogradWriter(PanelWriter):
         sums = f"advance(sums, (row - top) * {width})"
         self.line(f"is_finite = transform_sums({self.corners}, {sums}, {self.sums_part}, {width}, {lanes})")
         corner = index_of(Var("corner", 4)) * width
-        with self.scope(
-            "for corner in range(4)", dict.fromkeys([*corner.vars, *self.images, self.down, self.across], 1)
-        ):
+        named = dict.fromkeys([*corner.vars, *self.images, self.down, self.across], 1)
+        with self.scope("for corner in range(4)", named):
             self._name_result()
             inside = (f"{var.name} < {self.size(var.extent)}" for var in (self.down, self.across))
             with self.scope(f"if {' and '.join(inside)}"):
