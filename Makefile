@@ -15,7 +15,7 @@ check: .venv/dev-ready
 	$(BIN)/basedpyright --pythonpath $(BIN)/python
 	$(BIN)/lint-imports
 
-# For example: make bench ARGS="--rounds 1 softmax mlp"
+# For example: make bench ARGS="--without inductor softmax mlp"
 bench: .venv/bench-ready .venv-peers/ready .venv-mindspore/ready
 	$(BIN)/python benchmarks/race.py --cellc $(BIN)/python --peers .venv-peers/bin/python \
 		--mindspore .venv-mindspore/bin/python $(ARGS)

@@ -2,10 +2,10 @@
 
 `make bench` builds the three environments and runs this.
 Each entrant has its own process, with its default threads. On each row they take turns, while the others are stopped,
-so that all meet the same moods of a shared machine; a cell is the median of its turns. A first call starts from empty
-caches, and cellc's is timed again in a new process, from a warm one. ONNX Runtime and OpenVINO compile
-before their first call, and OpenVINO reuses its output buffers. On a GPU, data stays on the device, nobody uses TF32,
-and each kernel is also compared with a copy of as many bytes.
+because a shared machine's speed drifts; a cell is the median of its turns. A first call starts from empty caches, and
+cellc's is timed again in a new process, from a warm one. ONNX Runtime and OpenVINO compile before their first call, and
+OpenVINO reuses its output buffers. On a GPU, data stays on the device, nobody uses TF32, and each kernel is also
+compared with a copy of as many bytes.
 """
 
 import argparse
@@ -62,7 +62,8 @@ class Entrant:
         alarm.daemon = True
         alarm.start()
         process.send_signal(signal.SIGCONT)
-        os.write(process.stdin.fileno(), f"{line}\n".encode())
+        with contextlib.suppress(BrokenPipeError):  # then there is no answer either
+            os.write(process.stdin.fileno(), f"{line}\n".encode())
         answer = next((json.loads(each[4:]) for each in process.stdout if each.startswith(b"ROW ")), None)
         alarm.cancel()
         self.seconds_left -= time.monotonic() - start

@@ -102,7 +102,8 @@ def _suits_winograd(node: Node) -> bool:
     (filters, channels, *window), attrs = node.operands[1].shape, node.attrs
     if node.result.dtype != F32 or window != [3, 3] or {*attrs["strides"], *attrs["dilations"], attrs["groups"]} != {1}:
         return False
-    batch, _, height, width = map(typical, node.result.shape)
+    batch = typical(node.result.shape[0], 1)  # if it varies: a small one would lose more than a large one gains
+    height, width = map(typical, node.result.shape[2:])
     patches = -(-height // 2) * -(-width // 2)
     saves = 16 * patches <= 0.65 * 9 * height * width and batch * patches >= WINOGRAD_PATCHES
     return saves and not isinstance(filters * channels, Size) and min(filters, channels) >= WINOGRAD_CHANNELS
