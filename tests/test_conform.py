@@ -139,7 +139,7 @@ def test_it_names_the_pass_or_kernel_that_goes_wrong(monkeypatch):
         assert first_difference(cellc.compile(two_kernels, *inputs), inputs) == "the pass 'simplify' changes the result"
 
     source = LoopWriter.source
-    monkeypatch.setattr(LoopWriter, "source", lambda *args: source(*args).replace("= exp(", "= tanh("))
+    monkeypatch.setattr(LoopWriter, "source", lambda *args: re.sub(r"= exp(_by_scaling)?\(", "= tanh(", source(*args)))
     found = first_difference(cellc.compile(two_kernels, *inputs), inputs)
     assert re.match(r"the kernel k\d_conv_exp\w+ on CPU differs from NumPy, for .*test_conform.py", found)
 

@@ -68,7 +68,7 @@ def test_updates_are_computed_inside_the_scatter():
 
 def test_softmax_computes_each_exponential_once():
     (kernel,) = compile_and_check(ops.softmax, normal(8, 256)).kernels
-    assert kernel.source.count("exp(") == 1
+    assert kernel.source.count("= exp") == 1
 
 
 def test_costly_work_is_not_repeated_by_a_broadcast():

@@ -383,7 +383,7 @@ def test_save_graphs_writes_each_stage(tmp_path):
         type("A/../Net", (Call,), {})(lambda x: x * Tensor(np.ones(999, np.float32)))(ONE)
     names = sorted(path.name for path in folder.iterdir())
     assert (len(names), names[0], names[5], names[-1]) == (
-        32, "A____Net_0.00_traced.ir", "A____Net_0.05_fold_tiles.ir", "A____Net_1.15_plan_memory.ir"
+        34, "A____Net_0.00_traced.ir", "A____Net_0.05_fold_tiles.ir", "A____Net_1.16_plan_memory.ir"
     )  # fmt: skip
     for path in folder.iterdir():
         assert "test_tracing.py:" in str(parse(path.read_text()))

@@ -83,7 +83,7 @@ class Replays:
             if not results or not is_new or len(set(map(id, results))) < len(results) or trace.writes:
                 return None
             graph, slots, _ = trace.finish(results)
-        except CellcError:  # Python needs a value
+        except Exception:  # such as when Python needs a value. The call itself has succeeded
             return None
         if slots or not trace.guards.are_empty() or trace.watcher.used_up_something() or not _is_simple(graph):
             return None
