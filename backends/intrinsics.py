@@ -74,6 +74,10 @@ def _quotient(index: Lanes, by: Lanes) -> Lanes:
     return select(index < 0, index - (by - 1), index) / select(by.equals(0), 1, by)
 
 
+def within(index: Lanes, size: Lanes) -> Lanes:
+    return index.view(U64) < size.view(U64)
+
+
 def _splat(x: Lanes, count: int) -> Lanes:
     return x.splat(count)
 
@@ -115,6 +119,6 @@ INTRINSICS: dict[str, Callable[..., Any]] = {
     "ramp": _ramp,
     "quotient": _quotient,
     "modulo": lambda index, by: index - _quotient(index, by) * by,
-    "within": lambda index, size: index.view(U64) < size.view(U64),
+    "within": within,
     **{type_name(dtype): partial(lambda dtype, x: convert(x, dtype), dtype) for dtype in ALL},
 }

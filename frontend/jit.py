@@ -51,6 +51,8 @@ class _Entry:
     assigned: tuple[Array, ...]
 
     def results(self, outputs: list[Array]) -> Any:
+        if self.template is Tensor:
+            return untracked(outputs[0])
         tensors = map(untracked, outputs)
         return map_leaves(
             lambda leaf: next(tensors) if leaf is Tensor else next(tensors).item() if leaf is Number else leaf,
@@ -93,7 +95,7 @@ class Compiled:
         if (entry := self._latest) and not kwargs and not Placement.gpu and entry.guards.hold():
             distinct = {id(each): each._data for each in args if type(each) is Tensor}
             if len(distinct) == len(args) and (outputs := entry.program.again([*distinct.values()])) is not None:
-                return untracked(outputs[0]) if entry.template is Tensor else entry.results(outputs)
+                return entry.results(outputs)
         if self.declared and (types := variable_types(self.declared, args)):
             for variant in range(MAX_VARIANTS):
                 if not self._needs_numbers and (result := self._run(args, kwargs, types, variant)) is not _REFUSED:

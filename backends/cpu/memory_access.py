@@ -5,7 +5,8 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from ...ir.types import I64, U64
+from ...ir.types import I64
+from ..intrinsics import within
 from ..lanes import (
     INT32,
     INT64,
@@ -60,11 +61,16 @@ def load(buffer: Buffer, offset: Lanes, count: int) -> Lanes:
     return buffer.unpack(builder().load(buffer.address(offset.first(), count), align=1), count)
 
 
+def _strided(buffer: Buffer, offset: Lanes, count: int, stride: int) -> tuple[Any, int, list[int]]:
+    """The address and the length of the run that holds every `stride`th element, and each lane's place in it."""
+    reach = abs(stride) * (count - 1) + 1
+    address = buffer.address((offset if stride > 0 else offset - (reach - 1)).first(), reach)
+    return address, reach, list(range(0, reach, abs(stride)))[:: 1 if stride > 0 else -1]
+
+
 def load_where(buffer: Buffer, offset: Lanes, count: int, stride: int, mask: Lanes) -> Lanes:
     """Every `stride`th element, from one wide load. Lanes that the mask leaves out are zero."""
-    reach = abs(stride) * (count - 1) + 1
-    picks = list(range(0, reach, abs(stride)))[:: 1 if stride > 0 else -1]
-    address = buffer.address((offset if stride > 0 else offset - (reach - 1)).first(), reach)
+    address, reach, picks = _strided(buffer, offset, count, stride)
     vector = address.type.pointee
     if mask.count > 1:
         gap = mask.value.type.count
@@ -88,7 +94,7 @@ def turn(
     with cgutils.for_range(builder(), INT64(height // lanes * squares)) as loop:
         number = Lanes.of_scalar(loop.index, I64)
         x, y = number % squares * lanes, number / squares * lanes
-        wanted = [(start + x + n).view(U64) < size.view(U64) for n in range(lanes)]
+        wanted = [within(start + x + n, size) for n in range(lanes)]
         rows = [load_where(source, (x + n) * stride + y, lanes, 1, wanted[n]) for n in range(lanes)]
         for n in range(lanes):
             prefetch(address_of(source, (x + n + width) * stride + y))
@@ -118,10 +124,9 @@ def store(buffer: Buffer, offset: Lanes, count: int, value: Lanes) -> None:
 
 def store_every(buffer: Buffer, offset: Lanes, count: int, stride: int, value: Lanes) -> None:
     """To every `stride`th element, with one wide store."""
-    reach = abs(stride) * (count - 1) + 1
-    lanes = {place: lane for lane, place in enumerate(range(0, reach, abs(stride))[:: 1 if stride > 0 else -1])}
+    address, reach, places = _strided(buffer, offset, count, stride)
+    lanes = {place: lane for lane, place in enumerate(places)}
     wide = shuffle(buffer.pack(value, count), [lanes.get(place, 0) for place in range(reach)])
-    address = buffer.address((offset if stride > 0 else offset - (reach - 1)).first(), reach)
     mask = ir.VectorType(ir.IntType(1), reach)([int(place in lanes) for place in range(reach)])
     call(f"llvm.masked.store.{mangled(wide.type)}.p0", ir.VoidType(), wide, address, INT32(1), mask)
 

@@ -5,8 +5,9 @@ from typing import Any
 
 from numba.core import cgutils
 
-from ...ir.types import BOOL, I64, U64
+from ...ir.types import BOOL, I64
 from ..conversions import convert
+from ..intrinsics import within
 from ..lanes import Lanes, builder
 from ..pointers import Buffer
 from .memory_access import gather, load, load_where, store
@@ -35,9 +36,7 @@ def transform_patch(
     is_contiguous: int,
 ) -> None:
     """`image` points at the pixel (top, left), which may be padding. `down`, `across` and `stride` are its strides."""
-    rows, columns = (
-        [(at + n).view(U64) < size.view(U64) for n in range(4)] for at, size in [(top, height), (left, width)]
-    )
+    rows, columns = ([within(at + n, size) for n in range(4)] for at, size in [(top, height), (left, width)])
     pixels = [(down * y + across * x, rows[y] & columns[x]) for y in range(4) for x in range(4)]
     with cgutils.for_range(builder(), Lanes.constant(-(-channels // lanes), I64).first()) as loop:
         channel = (Lanes.of_scalar(loop.index, I64) * lanes).intrinsic("smin", channels - lanes)  # the last overlaps
