@@ -1,21 +1,41 @@
-"""The disk cache of object code. An entry is its own checksum followed by its content."""
+"""The disk cache of object code. An entry is its own checksum followed by its content.
+
+Entries get run, so only the user's own are read. An entry's modification time is that of its last use.
+"""
 
 import gc
 import hashlib
 import os
+import re
+import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from .files import write_atomically
+from ..ir.errors import ArgumentError
+from .files import remove_abandoned, staged
+from .locks import using_compiler
+
+DEFAULT_MB = 1000
+BLOCK = 4096  # an entry counts as whole ones, as on the disk
+KEPT = 0.8  # of the limit, by a trim, so that the next one is a while off
+TALLY = "cellc.tally"  # a file with a byte for each block in use. Any process can append to it without a lock
 
 
 def folder() -> Path:
     import platformdirs
 
     return Path(os.environ.get("CELLC_CACHE_DIR") or platformdirs.user_cache_dir("cellc")).expanduser()
+
+
+def limit() -> int:
+    """In bytes."""
+    text = os.environ.get("CELLC_CACHE_MB", "").strip() or str(DEFAULT_MB)
+    if not re.fullmatch(r"\d{1,12}(\.\d*)?", text):
+        raise ArgumentError(f"CELLC_CACHE_MB must be a number of megabytes, such as {DEFAULT_MB}, but is {text!r}.")
+    return round(float(text) * 1e6)
 
 
 @cache
@@ -36,38 +56,89 @@ def versions(*packages: str) -> list[str]:
 
 
 def key_for(source: str, target: object) -> str:
-    return hashlib.sha256(f"{release()} {versions('numba', 'llvmlite')}\n{target!r}\n{source}".encode()).hexdigest()[
-        :40
-    ]
+    text = f"{release()} {versions('numba', 'llvmlite')}\n{target!r}\n{source}"
+    return hashlib.sha256(text.encode()).hexdigest()[:40]
 
 
-def entries() -> list[Path]:
-    """Only cellc's own files: the folder may have been set to one that holds others."""
-    return list(folder().glob("[0-9a-f]" * 40 + ".o"))
+def cached(key: str, compile: Callable[[], bytes]) -> bytes:
+    with using_compiler():
+        if (content := read(key)) is None:
+            with _collector_paused():
+                write(key, content := compile())
+    return content
 
 
 def read(key: str) -> bytes | None:
-    """None if the entry is missing or damaged."""
+    """None if the entry is missing, damaged or not to be trusted."""
+    path = folder() / f"{key}.o"
     try:
-        entry = (folder() / f"{key}.o").read_bytes()
+        with path.open("rb") as file:
+            # The open file's own status counts too, since a folder can be swapped or made private later.
+            if distrust(path.parent.stat()) or distrust(os.fstat(file.fileno())):
+                return None
+            checksum, content = file.read(32), file.read()
     except OSError:
         return None
-    return entry[32:] if entry[:32] == _checksum(key, entry[32:]) else None
+    with suppress(OSError):  # a cache that is read-only still serves
+        os.utime(path)
+    return content if checksum == _checksum(key, content) else None
 
 
 def write(key: str, content: bytes) -> None:
+    place, most, entry = folder(), limit(), _checksum(key, content) + content
     try:
-        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically(folder() / f"{key}.o", _checksum(key, content) + content)
+        place.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if reason := distrust(place.stat()):
+            return _warn_once(f"cellc does not use its kernel cache, {place}: {reason}")
+        if (size := _on_disk(len(entry))) <= most * KEPT:
+            with staged(place / f"{key}.o") as partial:
+                partial.touch(0o600)
+                partial.write_bytes(entry)
+            with (place / TALLY).open("ab", buffering=0) as tally:
+                tally.write(bytes(size // BLOCK))
+                used = tally.tell() * BLOCK
+            if used > most or used == size:  # a new tally knows nothing of the entries that were there before
+                trim(int(most * KEPT))
     except OSError as error:
-        _warn_once(f"cellc cannot write to its kernel cache, {folder()}: {error.strerror}.")
+        _warn_once(f"cellc cannot write to its kernel cache, {place}: {error.strerror}.")
 
 
-def cached(key: str, build: Callable[[], bytes]) -> bytes:
-    if (content := read(key)) is None:
-        with _collector_paused():
-            write(key, content := build())
-    return content
+def distrust(status: os.stat_result) -> str:
+    """Why another user could have put code in this folder or file, or "". Windows has neither owner nor mode here."""
+    if sys.platform == "win32":
+        return ""
+    if status.st_uid != os.geteuid():
+        return "another user owns it. Set CELLC_CACHE_DIR to a folder of your own."
+    return "other users can write to it. Give it the mode 700." if status.st_mode & 0o022 else ""
+
+
+def entries() -> dict[Path, int]:
+    """With their sizes, the most recently used first. Only cellc's own files: the folder may hold others."""
+    found = []
+    for path in folder().glob("[0-9a-f]" * 40 + ".o"):
+        with suppress(FileNotFoundError):  # another process is trimming
+            found.append((path, path.stat()))
+    found.sort(key=lambda each: -each[1].st_mtime_ns)
+    return {path: _on_disk(status.st_size) for path, status in found}
+
+
+def trim(most: int) -> None:
+    """Remove the least recently used entries, until no more than this many bytes are left."""
+    sizes = entries()
+    used = sum(sizes.values())
+    while sizes and (used > most or not most):
+        path, size = sizes.popitem()
+        path.unlink(missing_ok=True)
+        used -= size
+    remove_abandoned(folder())
+    if used:
+        (folder() / TALLY).write_bytes(bytes(used // BLOCK))
+    else:
+        (folder() / TALLY).unlink(missing_ok=True)
+
+
+def _on_disk(size: int) -> int:
+    return size + -size % BLOCK
 
 
 @contextmanager

@@ -2,12 +2,16 @@
 
 from argparse import Namespace
 
-from ..backends.cache import entries, folder
+from ..backends import cache
 
 
 def main(options: Namespace) -> None:
-    found = entries()
-    size = sum(path.stat().st_size for path in found)
-    for path in found if options.action == "clear" else ():
-        path.unlink(missing_ok=True)
-    print(f"{folder()}: {'removed ' * (options.action == 'clear')}{len(found):,} entries, {size:,} bytes")
+    folder, limit, sizes = cache.folder(), cache.limit(), cache.entries()
+    contents = f"{len(sizes):,} entries, {sum(sizes.values()) / 1e6:,.1f} MB"
+    if options.action == "clear":
+        cache.trim(0)
+        print(f"{folder}: removed {contents}")
+        return
+    print(f"{folder}: {contents} of at most {limit / 1e6:,.1f} MB")
+    if folder.exists() and (reason := cache.distrust(folder.stat())):
+        print(f"It is not used: {reason}")

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import threading
 import zlib
 from dataclasses import asdict, dataclass
 from functools import lru_cache
@@ -11,7 +10,6 @@ from typing import ClassVar
 from ..cache import cached, key_for, versions
 
 _COMPILERS = ("numba-cuda", "nvidia-nvvm", "nvidia-nvjitlink")
-_lock = threading.Lock()
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,7 +30,7 @@ class Binary:
         return self.cubin
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=256)
 def binary_for(source: str, arch: str) -> Binary:
     def build() -> bytes:
         from .nvvm import compile_kernel
@@ -40,6 +38,5 @@ def binary_for(source: str, arch: str) -> Binary:
         binary = compile_kernel(source, arch)
         return zlib.compress(json.dumps(asdict(binary) | {"cubin": base64.b64encode(binary.cubin).decode()}).encode())
 
-    with _lock:
-        fields = json.loads(zlib.decompress(cached(key_for(source, (arch, versions(*_COMPILERS))), build)))
+    fields = json.loads(zlib.decompress(cached(key_for(source, (arch, versions(*_COMPILERS))), build)))
     return Binary(**fields | {"cubin": base64.b64decode(fields["cubin"])})

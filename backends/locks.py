@@ -1,0 +1,58 @@
+"""Keeps threads, `fork` and Ctrl-C out of each other's way while Numba or LLVM is at work."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite.binding import ffi
+
+_compiler = threading.RLock()
+
+
+@contextmanager
+def using_compiler() -> Iterator[None]:
+    """For one kernel at a time. Other threads, a fork and the first Ctrl-C wait until it is done.
+
+    None of them may cut in: Numba cannot be imported again once that has been interrupted, and llvmlite would free
+    twice what LLVM had just taken over.
+    """
+    with _compiler, _interrupt_deferred():
+        yield
+
+
+@contextmanager
+def _interrupt_deferred() -> Iterator[None]:
+    handler, received = signal.getsignal(signal.SIGINT), []
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def note(*arguments: Any) -> None:
+        received.append(arguments)
+        signal.signal(signal.SIGINT, handler)  # whoever presses it again means it
+
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if received:
+            handler(*received[0])
+
+
+def _before_fork() -> None:
+    _compiler.acquire()
+    ffi.lib._lock.__enter__()  # which any thread takes as it frees a program's code
+
+
+def _after_fork() -> None:
+    ffi.lib._lock.__exit__()
+    _compiler.release()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
