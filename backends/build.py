@@ -1,9 +1,9 @@
 """From a traced graph to a Program: run the passes, compile the kernels, and tell each where its buffers are."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from functools import cache, partial
 from typing import Any, TypeVar
 
 from ..ir.graph import Graph, Node, Value
@@ -12,10 +12,10 @@ from ..ir.primitives import CHECK_INDEX, CONST, fused_nodes
 from ..ir.printer import freeze, input_names
 from ..ir.verifier import assumptions
 from ..passes.pipeline import Observer, Pass, run_passes
+from . import executables
 from .cpu import backend as cpu
 from .cpu.target import host
 from .cuda import backend as cuda
-from .executables import remembered
 from .helpers import with_help
 from .linking import Linker
 from .loops import lower
@@ -48,25 +48,21 @@ def build(
         observe("traced", graph)
     run_passes(graph, first or {}, observe)
     model, target = Model(freeze(graph), slots, updates, single), target or host()
-    make = cache(partial(make_executable, graph, len(slots), target, observe))
-    program = Program.of(model, make() if observe else remembered(graph, model.graph, len(slots), target, make))
-    if make.cache_info().currsize:
-        program.graph = graph  # its origins have whole paths, unlike those of the text
-    return program
+    key = None if observe else executables.key_for(graph, model.graph, len(slots), target)
+    if key and (executable := executables.recall(key)):
+        return Program.of(model, executable)
+    executable = make_executable(graph, len(slots), target, observe)
+    if key:
+        executables.keep(key, executable)
+    return Program.of(model, executable, graph)
 
 
 def make_executable(graph: Graph, slots: int, target: Target, observe: Observer | None = None) -> Executable[Any]:
     needs = assumptions(graph)
     run_passes(graph, passes_for(target), observe)
-    written, backend = write_kernels(graph, target), _BACKENDS[target.name]
-    jobs = list({code.source: backend.compiler(code, target) for _, code, _ in written}.values())
-    with closing(with_help(jobs)) as due:
-        for job in _with_progress(due, len(jobs)):
-            job()
-    compiled = [(compile_kernel(kernel, code, target), buffers) for kernel, code, buffers in written]
-    linked = Linker(graph, slots, compiled)
+    linked = Linker(graph, slots, _compile_all(write_kernels(graph, target), target))
     inputs = [(name, value.type) for value, name in input_names(graph).items()]
-    outputs, runtime = [value.type for value in graph.outputs], backend.runtime()
+    outputs, runtime = [value.type for value in graph.outputs], _BACKENDS[target.name].runtime()
     plan = linked.steps, linked.arena_ends, needs
     return Executable(target, freeze(graph), inputs, outputs, *plan, runtime, linked.lasting)
 
@@ -86,6 +82,19 @@ def write_kernels(graph: Graph, target: Target) -> list[tuple[Kernel, Any, list[
 
 def compile_kernel(kernel: Kernel, code: Any, target: Target) -> Kernel:
     return _BACKENDS[target.name].compile_kernel(kernel, code, target)
+
+
+def _compile_all(written: list[tuple[Kernel, Any, list[Value]]], target: Target) -> list[tuple[Kernel, list[Value]]]:
+    """Kernels of one source follow each other, so it is compiled once even where the disk cache keeps nothing."""
+    alike, compiled = defaultdict(list), {}
+    for kernel, code, _ in written:
+        alike[code.source].append((kernel, code))
+    jobs = [_BACKENDS[target.name].compiler(group[0][1], target) for group in alike.values()]
+    with closing(with_help(jobs)) as due:
+        for job, group in zip(_with_progress(due, len(jobs)), alike.values(), strict=True):
+            job()
+            compiled |= {kernel.name: compile_kernel(kernel, code, target) for kernel, code in group}
+    return [(compiled[kernel.name], buffers) for kernel, _, buffers in written]
 
 
 def _with_progress(kernels: Iterable[T], count: int) -> Iterable[T]:

@@ -1,7 +1,7 @@
 """Keeps whole Executables in the disk cache, so that a graph which was compiled before skips the passes too."""
 
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from ..ir.errors import Origin
@@ -14,19 +14,21 @@ FEWEST_NODES = 64  # a smaller graph goes through the passes in about the time t
 MOST_CONSTANT_BYTES = 1 << 24
 
 
-def remembered(
-    graph: Graph, frozen: FrozenGraph, slots: int, target: Target, make: Callable[[], Executable[Any]]
-) -> Executable[Any]:
-    """For the CPU alone: a GPU's Executable refers to its device."""
+def key_for(graph: Graph, frozen: FrozenGraph, slots: int, target: Target) -> str | None:
+    """None for a graph that is not kept. Only the CPU's are: a GPU's Executable refers to its device."""
     if target.name != "cpu" or len(graph) < FEWEST_NODES:
-        return make()
-    key = cache.key_for(f"{slots} {list(_origins(graph))}\n{frozen.text}", target)
-    if content := cache.read(key):
-        return pickle.loads(content)  # the cache holds machine code, so it is trusted already
-    executable = make()
+        return None
+    return cache.key_for(f"{slots} {list(_origins(graph))}\n{frozen.text}", target)
+
+
+def recall(key: str) -> Executable[Any] | None:
+    content = cache.read(key)
+    return pickle.loads(content) if content else None  # the cache holds machine code, so it is trusted already
+
+
+def keep(key: str, executable: Executable[Any]) -> None:
     if sum(each.nbytes for each in executable.graph.constants.values()) <= MOST_CONSTANT_BYTES:
         cache.write(key, pickle.dumps(executable))
-    return executable
 
 
 def _origins(graph: Graph) -> Iterator[Origin]:

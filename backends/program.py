@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, partial
+import weakref
+from collections.abc import Iterable, Sequence
 from operator import call
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,27 +17,13 @@ from ..ir.frozen import FrozenGraph
 from ..ir.sizes import Values, resolved, symbols_in
 from ..ir.types import TensorType, sizes_given
 from .buffers import HOST, Array
-from .cpu.executor import launcher as cpu_launcher
-from .cuda.executor import Launcher as cuda_launcher
+from .runners import Fixed, runner_for
 from .sharing import as_array
-from .slots import Slot
-from .steps import Clock, Executable, Kernel, Launch, Target
-from .varying import Varying, varies
+from .slots import Slot, write_all
+from .steps import Clock, Executable, Kernel, Target
 
 if TYPE_CHECKING:
     from ..ir.graph import Graph
-
-# Each gives the launcher for one Program, whose launches for different sizes share their arenas.
-_LAUNCHERS: dict[str, Callable[[bool], Callable[[Executable[Any]], Launch]]] = {
-    "cpu": lambda varies: partial(cpu_launcher, arenas=[], is_shared=varies),
-    "cuda": lambda _: cuda_launcher,
-}
-
-Shortcut = Callable[[Sequence[Any]], list[Any] | None]
-
-
-def _never(arrays: Sequence[Any]) -> None:
-    """The Shortcut of a program that has none."""
 
 
 class Model(NamedTuple):
@@ -54,6 +41,18 @@ class Model(NamedTuple):
     single: bool
 
 
+class _Binding(NamedTuple):
+    """All that a call needs beside its arguments. It holds for as long as `Slot.latest_change` is `seen`.
+
+    exact_types  the arguments' dtypes and shapes, if `run_if_exact` can serve the program
+    """
+
+    seen: object
+    runner: Any
+    lasting: tuple[Array, ...]
+    exact_types: list[tuple[Any, ...]] | None
+
+
 class Program:
     """NumPy arrays in, a NumPy array or a tuple of them out. If an input is on a GPU, results stay where they are made.
 
@@ -68,30 +67,38 @@ class Program:
 
     def __init__(self, target: Target) -> None:
         self.target, self.arch, self.memory = target.name, target.arch, target.memory
-        self._binding: tuple[object, tuple[Array, ...]] = (None, ())
-        self.again: Shortcut = _never  # see `_shortcut`
-        self._placed: dict[int, tuple[np.ndarray, Array]] = {}
         self.lock = threading.RLock()  # held while the slots are bound, updated or saved
+        self._binding = _Binding(None, None, (), None)
+        self._placed: dict[int, tuple[np.ndarray, Array]] = {}  # constants and packed weights, here and in `memory`
+        self._graph: Graph | None = None
+        self._inputs: dict[str, TensorType] | None = None
+        _programs.add(self)
 
     @staticmethod
-    def of(model: Model, executable: Executable[Any]) -> Program:
+    def of(model: Model, executable: Executable[Any], graph: Graph | None = None) -> Program:
+        """`graph` is the optimized one, if it is at hand. Its origins have whole paths, unlike those of the text."""
         program = Program(executable.target)
-        program.model, program.executable = model, executable
+        program.model, program.executable, program._graph = model, executable, graph
         return program
 
-    @cached_property
+    # Python 3.11's `cached_property` holds one lock for all instances, which can deadlock with `lock` or in a fork.
+    @property
     def graph(self) -> Graph:
-        return self.executable.graph.thaw()
+        if self._graph is None:
+            self._graph = self.executable.graph.thaw()
+        return self._graph
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
         return tuple(action for action, _ in self.executable.steps if isinstance(action, Kernel))
 
-    @cached_property
+    @property
     def inputs(self) -> dict[str, TensorType]:
         """The name and the type of each argument."""
-        inputs = self.executable.inputs
-        return dict(inputs[: len(inputs) - len(self.model.slots)])
+        if self._inputs is None:
+            inputs = self.executable.inputs
+            self._inputs = dict(inputs[: len(inputs) - len(self.model.slots)])
+        return self._inputs
 
     @property
     def outputs(self) -> tuple[TensorType, ...]:
@@ -99,8 +106,10 @@ class Program:
         return tuple(outputs[: len(outputs) - len(self.model.updates)])
 
     def __repr__(self) -> str:
-        arguments = ", ".join(f"{name}: {type}" for name, type in self.inputs.items())
-        return f"<Program({arguments}) of {len(self.kernels)} {self.target} kernels on {self.memory}>"
+        return f"<Program({self._arguments()}) of {len(self.kernels)} {self.target} kernels on {self.memory}>"
+
+    def _arguments(self) -> str:
+        return ", ".join(f"{name}: {type}" for name, type in self.inputs.items())
 
     def _repr_svg_(self) -> str:
         return self.graph._repr_svg_()
@@ -122,41 +131,36 @@ class Program:
 
     def __call__(self, *arrays: Any) -> Any:
         is_ready = [each for each in arrays if type(each) is np.ndarray and each.flags.carray]
-        if len(is_ready) < len(arrays) or (results := self.again(arrays)) is None:
+        if len(is_ready) < len(arrays) or (results := self.run_if_exact(arrays)) is None:
             results = self.run(ready := self.check(arrays))
             if self.target != "cpu" and all(isinstance(array, np.ndarray) for array in ready):
                 results = list(map(np.asarray, results))
         return results[0] if self.model.single else tuple(results)
 
-    def _shortcut(self, seen: object, bound: tuple[Array, ...]) -> Shortcut:
+    def run_if_exact(self, arrays: Sequence[Any]) -> list[Any] | None:
         """`run` for the usual call, in the least Python: NumPy arrays of exactly the right types, and no slot changed.
 
         For any other call it returns None. The arrays must be contiguous and aligned.
         """
-        if self.memory is not HOST or self.model.updates or self._varying:
-            return _never
-        types, allocators, launch = [*map(tuple, self.inputs.values())], self._allocators, self._launch
-
-        def run(arrays: Sequence[Any]) -> list[Any] | None:
-            if seen is not Slot.latest_change or len(arrays) != len(types):
+        seen, runner, lasting, types = self._binding
+        if seen is not Slot.latest_change or types is None or len(arrays) != len(types):
+            return None
+        for number, array in enumerate(arrays):
+            if type(array) is not np.ndarray or (array.dtype, array.shape) != types[number]:
                 return None
-            for number, array in enumerate(arrays):
-                if type(array) is not np.ndarray or (array.dtype, array.shape) != types[number]:
-                    return None
-            outputs = [*map(call, allocators)]
-            launch((*arrays, *outputs), bound, None)
-            return outputs
-
-        return run
+        outputs = [*map(call, runner.allocators)]
+        runner.launch((*arrays, *outputs), lasting, None)
+        return outputs
 
     def check(self, arrays: Sequence[Any]) -> list[Array]:
         """The arguments, as `run` needs them."""
-        if len(arrays) != len(self.inputs):
-            wanted = ", ".join(f"{name}: {type}" for name, type in self.inputs.items())
-            raise ArgumentTypeError(f"The program needs one array for each input ({wanted}), but got {len(arrays)}.")
+        inputs = self.inputs
+        if len(arrays) != len(inputs):
+            message = f"The program needs one array for each input ({self._arguments()}), but got {len(arrays)}."
+            raise ArgumentTypeError(message)
         ready = list(map(as_array, arrays))
-        sizes = sizes_given([*self.inputs.values()], [array.shape for array in ready]) if self._varying else {}
-        for (name, expected), array in zip(self.inputs.items(), ready, strict=True):
+        sizes = sizes_given([*inputs.values()], [array.shape for array in ready])
+        for (name, expected), array in zip(inputs.items(), ready, strict=True):
             _check_type(name, expected, array, sizes)
         return ready
 
@@ -164,56 +168,52 @@ class Program:
         """The call itself, for contiguous arrays that are known to have the right types. See `Launch` for the clock."""
         if not self.model.updates:
             return self._run(arrays, clock)
+        if self._binding.runner is None:
+            self._bind()  # which may compile, and must not do so under the lock
         with self.lock:  # or one thread's update would undo another's
-            outputs = self._run(arrays, clock)
-            for slot in reversed(self.model.updates):
-                slot.write(outputs.pop())
+            write_all(self.model.updates, outputs := self._run(arrays, clock))
         return outputs
 
     def _run(self, arrays: Iterable[Array], clock: Clock) -> list[Array]:
-        seen, bound = self._binding
-        if seen is not Slot.latest_change:
-            bound = self._bind()
-        if varying := self._varying:
-            return varying.run(list(map(self.memory.put, arrays)), bound, clock)
-        outputs = [*map(call, self._allocators)]
-        self._launch((*map(self.memory.put, arrays), *outputs), bound, clock)
-        return outputs
+        binding = self._binding
+        if binding.seen is not Slot.latest_change:
+            binding = self._bind()
+        return binding.runner.run([*map(self.memory.put, arrays)], binding.lasting, clock)
 
-    @cached_property
-    def _varying(self) -> Varying | None:
-        return Varying(self.executable, _LAUNCHERS[self.target](True)) if varies(self.executable) else None
-
-    @cached_property
-    def _allocators(self) -> list[Callable[[], Array]]:
-        return list(map(self.memory.allocator, self.executable.outputs))
-
-    @cached_property
-    def _launch(self) -> Launch:
-        return _LAUNCHERS[self.target](False)(self.executable)
-
-    @cached_property
-    def _obstacle(self) -> str:
-        return self.executable.target.obstacle()
-
-    def _bind(self) -> tuple[Array, ...]:
+    def _bind(self) -> _Binding:
+        executable, slots = self.executable, self.model.slots  # before the lock: a subclass may compile only now
         with self.lock:
-            seen, slots = Slot.latest_change, self.model.slots
-            if self._obstacle:
-                raise DeviceError(f"This program cannot run here: {self._obstacle}.", "Compile it without `arch`.")
-            for (name, expected), slot in zip(self.executable.inputs[len(self.inputs) :], slots, strict=True):
+            seen, runner, types = Slot.latest_change, self._binding.runner, self._binding.exact_types
+            if runner is None:
+                if obstacle := executable.target.obstacle():
+                    raise DeviceError(f"This program cannot run here: {obstacle}.", "Compile it without `arch`.")
+                runner = runner_for(executable)
+                if isinstance(runner, Fixed) and self.memory is HOST and not self.model.updates:
+                    types = [*map(tuple, self.inputs.values())]
+            for (name, expected), slot in zip(executable.inputs[len(self.inputs) :], slots, strict=True):
                 _check_type(name, expected, slot.array, {})
-            sources = self.executable.lasting([slot.array for slot in slots])
+            sources = executable.lasting([slot.array for slot in slots])
             self._placed = placed = {
                 id(each): self._placed.get(id(each)) or (each, self.memory.put(each))
                 for each in sources
                 if not isinstance(each, int)
             }
-            bound = tuple(
+            lasting = tuple(
                 slots[each].read(self.memory) if isinstance(each, int) else placed[id(each)][1] for each in sources
             )
-            self._binding, self.again = (seen, bound), self._shortcut(seen, bound)
-        return bound
+            self._binding = _Binding(seen, runner, lasting, types)
+            return self._binding
+
+
+def _renew_locks() -> None:
+    """The threads that held them are not in a forked child."""
+    for program in _programs:
+        program.lock = threading.RLock()
+
+
+_programs: weakref.WeakSet[Program] = weakref.WeakSet()
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_renew_locks)
 
 
 def _has_empty_symbol(type: TensorType, sizes: Values) -> bool:

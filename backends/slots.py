@@ -1,5 +1,7 @@
 """The state that programs read and update."""
 
+from collections.abc import Sequence
+
 from .buffers import Array, Memory
 
 
@@ -17,8 +19,7 @@ class Slot:
         return id(self)
 
     def write(self, array: Array) -> None:
-        self.array = array
-        Slot.latest_change = object()
+        self.array, Slot.latest_change = array, object()
 
     def read(self, memory: Memory) -> Array:
         """The array moves to where it is read, and stays there."""
@@ -42,3 +43,17 @@ class SharedSlot(Slot):
         if (array := memory.put(self.array)) is not self.array:
             Slot.latest_change = object()  # so that the next call reads it again
         return array
+
+
+def write_all(slots: Sequence[Slot], outputs: list[Array]) -> None:
+    """Move the last outputs into these slots. Ctrl-C cannot leave some of them new and others old."""
+    first = len(outputs) - len(slots)
+    due = list(zip(slots, outputs[first:], strict=True))
+    try:
+        for slot, array in due:
+            slot.write(array)
+    except KeyboardInterrupt:
+        for slot, array in due:
+            slot.write(array)
+        raise
+    del outputs[first:]

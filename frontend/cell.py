@@ -48,9 +48,8 @@ class Cell(Versioned):
         if settings["mode"] != GRAPH_MODE:
             return _without_parameters(self.construct(*args, **kwargs))
         if compiled is None:
-            compiled = vars(self)["_compiled"] = Compiled(
-                MethodType(Cell.__call__, self), declared=self.get_inputs() or ()
-            )
+            fresh = Compiled(MethodType(Cell.__call__, self), declared=self.get_inputs() or ())
+            compiled = vars(self)["_compiled"] = self._compiled or fresh  # another thread may have been first
         return compiled.run(args, kwargs)
 
     def set_inputs(self, *inputs: Any) -> None:
@@ -123,7 +122,7 @@ class Cell(Versioned):
     def name_cells(self) -> OrderedDict[str, Cell]:
         """The direct children, each once."""
         first: dict[int, tuple[str, Cell]] = {}
-        for name, value in vars(self).items():
+        for name, value in list(vars(self).items()):  # another thread may be adding one
             if isinstance(value, Cell):
                 first.setdefault(id(value), (name, value))
         return OrderedDict(first.values())

@@ -13,11 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.buffers import Array, overlap
+from ..backends.buffers import Array
 from ..backends.build import build
 from ..backends.files import write_atomically
 from ..backends.program import Program
-from ..backends.slots import SharedSlot
 from ..ir.errors import ArgumentError, ArgumentTypeError, SizeError, UnsupportedError
 from ..ir.graph import Graph
 from ..ir.interpreter import interpret
@@ -29,12 +28,12 @@ from .guards import Guards
 from .logs import log
 from .numbers import Number
 from .origins import user_origin
-from .parameter import Parameter
 from .signature import PLAIN_VALUES, StandIns, Types, in_words, signature_of, variable_types
 from .symbols import as_number
-from .tensor import Tensor, active_trace, array_of, untracked
-from .trace import Trace, Traced, slot_of
+from .tensor import Tensor, active_trace, untracked
+from .trace import Trace, Traced
 from .trees import leaves, map_leaves
+from .writes import Writes, writes_of
 
 MAX_SIGNATURES = 256  # of one function; beyond that, the oldest is compiled again when it is next needed
 MAX_VARIANTS = 4  # of a program for variable sizes, each for other outcomes of its decisions on them
@@ -43,12 +42,12 @@ _REFUSED = object()
 
 @dataclass(frozen=True)
 class _Entry:
+    """What one trace of a function has left, to serve calls with its signature."""
+
     guards: Guards
     program: Program
     template: Any  # the function's result, with the class Tensor in the place of each tensor
-    written: tuple[int, ...]  # the arguments that the function assigns to; their new values follow the results
-    shared: tuple[Array, ...]  # the plain tensors that it captures, if it assigns to any plain tensor
-    assigned: tuple[Array, ...]
+    writes: Writes | None
 
     def results(self, outputs: list[Array]) -> Any:
         if self.template is Tensor:
@@ -72,7 +71,8 @@ class Compiled:
         self.function, self.general, self.declared = function, general, declared
         self._needs_numbers = False  # for its arguments' sizes
         self._entries: dict[Hashable, _Entry] = {}
-        self._latest: _Entry | None = None  # if its arguments were distinct plain Tensors: the next call's may be alike
+        self._last_traced: Hashable = None  # the signature, for the log
+        self._likely: _Entry | None = None  # the last call's, if that had only distinct Tensors and wrote to none
         self._programs: dict[Hashable, Program] = {}  # a new trace often gives a graph that is compiled already
 
     def __get__(self, instance: Any, owner: type | None = None) -> Compiled:
@@ -80,9 +80,11 @@ class Compiled:
         if instance is None:
             return self
         methods = vars(instance).setdefault("_compiled_methods", _Uncopied())
-        if self not in methods or methods[self].function.__self__ is not instance:
-            methods[self] = Compiled(MethodType(self.function, instance), declared=self.declared)
-        return methods[self]
+        if self in methods and methods[self].function.__self__ is not instance:  # it is a shallow copy
+            methods = vars(instance)["_compiled_methods"] = _Uncopied()
+        return methods.get(self) or methods.setdefault(
+            self, Compiled(MethodType(self.function, instance), declared=self.declared)
+        )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if trace := active_trace():
@@ -91,10 +93,13 @@ class Compiled:
         return self.run(args, kwargs)
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """A program for variable sizes may refuse some, before it has changed anything. Then the next way is tried."""
-        if (entry := self._latest) and not kwargs and not Placement.gpu and entry.guards.hold():
-            distinct = {id(each): each._data for each in args if type(each) is Tensor}
-            if len(distinct) == len(args) and (outputs := entry.program.again([*distinct.values()])) is not None:
+        """Tries the quickest way first: the last call's program, without so much as a signature.
+
+        A program for variable sizes may refuse some, before it has changed anything. Then the next way is tried.
+        """
+        if (entry := self._likely) and not kwargs and not Placement.gpu and entry.guards.hold():
+            arrays = [*{id(each): each._data for each in args if type(each) is Tensor}.values()]
+            if len(arrays) == len(args) and (outputs := entry.program.run_if_exact(arrays)) is not None:
                 return entry.results(outputs)
         if self.declared and (types := variable_types(self.declared, args)):
             for variant in range(MAX_VARIANTS):
@@ -108,8 +113,7 @@ class Compiled:
         signature, found = signature_of(args, kwargs, (id(Placement.gpu), variant), not self.general, types)
         entry = self._entries.get(signature)
         if entry is None or not entry.guards.hold():
-            if self._entries and not self.general:
-                reason = _why_again(entry, signature, next(reversed(self._entries)))
+            if not self.general and (reason := _why_again(entry, signature, self._last_traced)):
                 log.info("Tracing %s again, because %s (%s)", function_name(self.function), reason, user_origin().place)
             self._entries.pop(signature, None)
             trace, result = self._trace(args, kwargs, types)
@@ -120,17 +124,18 @@ class Compiled:
             if not trace.reusable:
                 return _finish_by_parts(trace, result)
             entry = _remember(self._entries, signature, self._entry(trace, result))
-        if entry.shared or entry.written:
-            _refuse_shared_targets(entry, list(found.values()))
-        memory = entry.program.memory
+            self._last_traced = signature
+        tensors, program = [*found.values()], entry.program
+        if entry.writes:
+            entry.writes.refuse_overlap(tensors)
         try:
-            outputs = entry.program.run([tensor._read(memory) for tensor in found.values()])
+            outputs = program.run([tensor._read(program.memory) for tensor in tensors])
         except SizeError:
             return _REFUSED
-        for number in reversed(entry.written):
-            slot_of(list(found.values())[number]).write(outputs.pop())
-        is_plain = len(found) == len(args) and not (kwargs or self.declared or entry.shared or entry.written)
-        self._latest = entry if is_plain and {*map(type, args)} <= {Tensor} else None
+        if entry.writes:
+            entry.writes.store(tensors, outputs)
+        is_plain = len(tensors) == len(args) and not (kwargs or self.declared or entry.writes)
+        self._likely = entry if is_plain and {*map(type, args)} <= {Tensor} else None
         return entry.results(outputs)
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], types: Types) -> tuple[Trace, Any]:
@@ -148,14 +153,11 @@ class Compiled:
         return trace, result
 
     def _entry(self, trace: Trace, result: Any) -> _Entry:
-        written = tuple(number for number, argument in enumerate(trace.arguments) if id(argument) in trace.writes)
+        written = [number for number, argument in enumerate(trace.arguments) if id(argument) in trace.writes]
         tensors = [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)]
         traced = trace.finish(tensors + [trace.arguments[number] for number in written])
-        assigned = tuple(slot.array for slot in traced.updates if isinstance(slot, SharedSlot))
-        read = [slot.array for slot in traced.slots if isinstance(slot, SharedSlot)] if written or assigned else []
-        shared = tuple({id(array): array for array in (*read, *assigned)}.values())
         template = map_leaves(lambda leaf: type(leaf) if isinstance(leaf, Tensor) else leaf, result)
-        return _Entry(trace.guards, self._compile(traced), template, written, shared, assigned)
+        return _Entry(trace.guards, self._compile(traced), template, writes_of(traced, written))
 
     def run_part(self, traced: Traced, arrays: list[Array]) -> list[Array]:
         return self._compile(traced).run(arrays)
@@ -186,7 +188,8 @@ def trace_call(trace: Trace, function: Callable[..., Any], args: Any, kwargs: An
 
 
 def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
-    cache[key] = value
+    """Of threads that made a value at once, all get the first one's. Calls of one Program lose no update."""
+    value = cache.setdefault(key, value)
     for oldest in list(cache)[:-MAX_SIGNATURES]:
         cache.pop(oldest, None)
     return value
@@ -195,6 +198,8 @@ def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
 def _why_again(entry: _Entry | None, signature: Any, latest: Any) -> str:
     if entry:
         return f"{' and '.join(dict.fromkeys(itertools.islice(entry.guards.changes(), 3)))} changed"
+    if latest in (None, signature):
+        return ""
     if signature[0] != latest[0]:
         return "the device changed" if signature[0][0] != latest[0][0] else "it had decided otherwise on a size"
     return f"its arguments went from ({in_words(latest[1:])}) to ({in_words(signature[1:])})"
@@ -248,16 +253,6 @@ class Transformed:
             compiled = self._compiled.get("call") or self._compiled.setdefault("call", Compiled(self))
             return compiled.run(args, kwargs)
         return run_once(lambda: self.trace(*args, **kwargs))
-
-
-def _refuse_shared_targets(entry: _Entry, tensors: list[Tensor]) -> None:
-    """The graph takes its inputs to be distinct, which matters only when it assigns to a plain tensor."""
-    arrays = list(map(array_of, tensors))
-    targets = [arrays[number] for number in entry.written if not isinstance(tensors[number], Parameter)]
-    for target in (*targets, *entry.assigned):
-        if sum(overlap(target, array) for array in (*arrays, *entry.shared)) > 1:
-            message = "A compiled function cannot assign to a tensor that shares its memory with another of its inputs."
-            raise UnsupportedError(message).at(user_origin())
 
 
 def function_name(function: Callable[..., Any]) -> str:

@@ -74,7 +74,7 @@ class Watcher:
         match value:
             case Versioned():
                 self.guards.keep_version(value)
-                reach(each for each in vars(value).values() if isinstance(each, Versioned | ParameterTuple))
+                reach(each for each in [*vars(value).values()] if isinstance(each, Versioned | ParameterTuple))
                 self._packages.add(_package(type(value)))
                 self._add_owner(value)
             case Tensor():

@@ -101,7 +101,7 @@ def test_a_warm_cache_needs_no_numba_and_a_damaged_one_is_rebuilt(tmp_path):
     env = {"CELLC_CACHE_DIR": str(tmp_path / "caché dir"), "CELLC_THREADS": "4"}
     assert python("-c", SCRIPT, **env).stdout == "4 True\n"
     assert python("-c", SCRIPT, **env | {"CELLC_THREADS": "1"}).stdout == "1 False\n"
-    for entry in (tmp_path / "caché dir").iterdir():
+    for entry in (tmp_path / "caché dir").glob("*.o"):
         entry.write_bytes(entry.read_bytes()[:-9] + b"damaged!!")
     assert python("-c", SCRIPT, **env).stdout == "4 True\n"
 
@@ -150,7 +150,7 @@ def model(x, i):
 x, i = np.ones((5, 3), np.float32), np.int32([0, 4, 16])
 program = cellc.compile(model, "f32[N,3]", i)
 assert np.allclose(program(x, i), model(cellc.Tensor(x), cellc.Tensor(i)).asnumpy(), atol=1e-5)
-print("graph" in vars(program), len(program.graph))
+print(program._graph is not None, len(program.graph))
 program(x, i + 1)
 """
 

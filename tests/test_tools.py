@@ -228,7 +228,7 @@ def test_a_terminal_sees_a_long_compile_progress(monkeypatch):
     import tqdm
 
     seen = []
-    monkeypatch.setattr(tqdm, "tqdm", lambda items, *_, **__: seen.extend(items) or items)
+    monkeypatch.setattr(tqdm, "tqdm", lambda items, *_, **__: (seen.append(each) or each for each in items))
     cellc.compile(lambda x: (x @ x).sum(0), "f32[9,9]")
     assert not seen
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)

@@ -12,7 +12,8 @@ from numba.core import cgutils
 
 from ..lanes import INT64, Lanes, builder, call
 from ..numba_contexts import expose
-from .executor import FUEL, MAX_BUFFERS, PAUSED, POOL_BYTES, RANGE_BYTES
+from .pool import POOL_BYTES, RANGE_BYTES
+from .table import FUEL, LAST_JUMP, MAX_BUFFERS, NEXT_ENTRY, NEXT_STEP, PAUSED
 from .target import host
 
 # The pool's state. What threads write at different times lies on different cache lines.
@@ -118,14 +119,15 @@ def copy(args: int, _: int, size: int, workspace: int) -> None:
 def run(owner_of_table: int, arguments: int, _: int) -> int:
     """A builtin function, bound to the table's array. It takes the arena, and the tuples `passed` and `lasting`.
 
-    See `executor._entries` for the table. While another caller owns the pool, this one works alone.
+    See `table` for its entries. While another caller owns the pool, this one works alone.
     """
     table, arena = peek(owner_of_table + ARRAY_DATA), peek(peek(arguments) + ARRAY_DATA)
     passed, lasting, pool, args = peek(arguments + 8), peek(arguments + 16), peek(table + POOL), argument_room()
     state = invoke(peek(table + RELEASE), 0, 0, 0, 0)
     fault, workspace = arena + peek(table + TAIL), arena + peek(table + WORKSPACE)
     poke(args, fault)
-    clock, entry, step = peek(table + CLOCK), table + ENTRIES + peek(fault + 24), peek(fault + 32)
+    entry, step = table + ENTRIES + peek(fault + 8 * NEXT_ENTRY), peek(fault + 8 * NEXT_STEP)
+    clock = peek(table + CLOCK)
     owner, failed, spent = swap(pool + OWNED, 0, 1) if peek(table + WORK) else 0, 0, 0
     while step < peek(table + STEPS) and failed == 0:
         if clock:
@@ -141,7 +143,7 @@ def run(owner_of_table: int, arguments: int, _: int) -> int:
         step += 1
         if function < 0:
             if buffers == 0 or peek_byte(peek(args + 8)) == 0:
-                poke(fault + 40, step - 1)
+                poke(fault + 8 * LAST_JUMP, step - 1)
                 entry, step, spent = table + ENTRIES + tasks, shares, spent - function
                 failed = PAUSED if spent >= FUEL else 0
             continue
@@ -165,8 +167,8 @@ def run(owner_of_table: int, arguments: int, _: int) -> int:
             invoke(function, args, 0, tasks, workspace)
         if peek(fault):
             failed = step
-    poke(fault + 24, entry - table - ENTRIES if failed else 0)
-    poke(fault + 32, step if failed else 0)
+    poke(fault + 8 * NEXT_ENTRY, entry - table - ENTRIES if failed else 0)
+    poke(fault + 8 * NEXT_STEP, step if failed else 0)
     if clock:
         invoke(clock, -1, 0, 0, 0)
     if owner:

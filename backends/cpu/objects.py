@@ -1,21 +1,20 @@
 """Compiles functions to object code, through the disk cache, and loads it. A warm cache needs only llvmlite."""
 
 import ctypes
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache, lru_cache, partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
+import numpy as np
 
 from ..cache import cached, key_for
+from ..locks import using_compiler
 from .target import Target, describe, host
 
 METH_FASTCALL = 0x80  # part of Python's stable ABI
-
-_lock = threading.RLock()
-_addresses: dict[str, int] = {}
 
 
 class Object(NamedTuple):
@@ -25,7 +24,7 @@ class Object(NamedTuple):
     code: bytes
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=256)
 def compile_kernel(source: str, target: Target) -> Object:
     """For `kernel(args, begin, end, workspace)`."""
     return compile(source, target, partial(kernel_llvm, source))
@@ -47,19 +46,34 @@ def compile(source: str, target: Target, llvm_text: Callable[[str], str]) -> Obj
     """For the function that `source` identifies. `llvm_text(symbol)` is called if the cache lacks it."""
     key = key_for(source, target)
     symbol = f"cellc_{key}"
-    with _lock:
-        return Object(symbol, cached(key, lambda: machine(target).emit_object(optimized(llvm_text(symbol), target))))
+
+    def emit() -> bytes:
+        with optimized(llvm_text(symbol), target) as module:
+            return machine(target).emit_object(module)
+
+    return Object(symbol, cached(key, emit))
 
 
-def load(compiled: Object) -> int:
-    """The function's address. Equal objects load once."""
-    with _lock:
-        if compiled.symbol not in _addresses:
-            engine = _engine()
-            engine.add_object_file(llvm.ObjectFileRef.from_data(compiled.code))
+class Library:
+    """Objects in memory, ready to run for as long as this lives. `addresses` has their functions', by symbol."""
+
+    def __init__(self, compiled: Iterable[Object]) -> None:
+        codes = dict(compiled)
+        with using_compiler():
+            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()))
+            for code in codes.values():
+                engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
-            _addresses[compiled.symbol] = engine.get_function_address(compiled.symbol)
-        return _addresses[compiled.symbol]
+            self.addresses = {symbol: engine.get_function_address(symbol) for symbol in codes}
+        # The collector cannot see into an array, so it unloads no code that a `__del__` in the same cycle may call.
+        self._engine = np.array([engine], object)
+
+
+@cache
+def load(compiled: Object) -> int:
+    """The address of a function that stays for the life of the process."""
+    keep_forever(library := Library([compiled]))
+    return library.addresses[compiled.symbol]
 
 
 class _MethodDef(ctypes.Structure):
@@ -91,14 +105,23 @@ def kernel_llvm(source: str, symbol: str) -> str:
     return to_llvm(scope["kernel"], symbol)
 
 
-def optimized(llvm_text: str, target: Target) -> llvm.ModuleRef:
-    module = llvm.parse_assembly(llvm_text)
+@contextmanager
+def optimized(llvm_text: str, target: Target) -> Iterator[llvm.ModuleRef]:
+    """In a context of its own, since a context keeps every constant that it has seen."""
+    with llvm.create_context() as context, llvm.parse_assembly(llvm_text, context) as module:
+        _optimize(module, target)
+        yield module
+
+
+def _optimize(module: llvm.ModuleRef, target: Target) -> None:
     # The source is vectorized and unrolled already; more of either would only cost compile time.
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = options.loop_interleaving = False
-    passes = llvm.create_pass_builder(machine(target), options)
-    passes.getModulePassManager().run(module, passes)
-    return module
+    builder = llvm.create_pass_builder(machine(target), options)
+    passes = builder.getModulePassManager()
+    passes.run(module, builder)
+    llvm.NewPassManager._dispose(passes)  # `close` finds an empty method of this name first, and leaks 60 KB
+    passes.detach()
 
 
 def _new_machine(target: Target) -> llvm.TargetMachine:
@@ -109,13 +132,6 @@ def _new_machine(target: Target) -> llvm.TargetMachine:
 
 
 machine = cache(_new_machine)
-
-
-@cache
-def _engine() -> llvm.ExecutionEngine:
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()))
-    keep_forever(engine)
-    return engine
 
 
 def keep_forever(owner: object) -> None:

@@ -13,8 +13,8 @@ from ...ir.sizes import Size, typical
 from ..loops import Nest, Patches
 from ..writer import type_name
 from .code import Code
-from .executor import WORKSPACE_BYTES
 from .panels import PanelWriter
+from .pool import WORKSPACE_BYTES
 from .target import CACHE_LINE, MAX_TILE_ROWS, Target
 
 BLOCK_TILES = 10

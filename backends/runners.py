@@ -1,21 +1,44 @@
-"""Runs an Executable with run-time sizes. Its machine code serves all of them, and its numbers are worked out."""
+"""Gives an Executable room for its results, and launches it.
+
+With run-time sizes, its machine code serves all of them, and its numbers are worked out for each.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from operator import call
 from typing import Any, NamedTuple, cast
 
 from ..ir.conditions import check_all
 from ..ir.sizes import Values, is_measured, resolved, symbols_in
 from ..ir.types import sizes_given
 from .buffers import Array
+from .cpu.executor import Executor
+from .cuda.executor import Launcher
 from .steps import Clock, Executable, Launch, Measure
 
 REMEMBERED_SIZES = 128
 
 
-def varies(executable: Executable[Any]) -> bool:
-    return bool(symbols_in(executable.inputs)) or any(isinstance(step.action, Measure) for step in executable.steps)
+class Fixed(NamedTuple):
+    """For sizes that are numbers."""
+
+    launch: Launch
+    allocators: list[Callable[[], Array]]
+
+    def run(self, arrays: Sequence[Array], lasting: tuple[Array, ...], clock: Clock) -> list[Array]:
+        outputs = [*map(call, self.allocators)]
+        self.launch((*arrays, *outputs), lasting, clock)
+        return outputs
+
+
+def runner_for(executable: Executable[Any]) -> "Fixed | Varying":
+    measures = any(isinstance(step.action, Measure) for step in executable.steps)
+    varies = measures or bool(symbols_in(executable.inputs))
+    launcher = Executor(executable, varies) if executable.target.name == "cpu" else Launcher
+    if varies:
+        return Varying(executable, launcher)
+    return Fixed(launcher(executable), list(map(executable.target.memory.allocator, executable.outputs)))
 
 
 def with_sizes(executable: Executable[Any], sizes: Values) -> Executable[Any]:
@@ -26,11 +49,6 @@ def with_sizes(executable: Executable[Any], sizes: Values) -> Executable[Any]:
     return replace(executable, **{name: resolved(getattr(executable, name), values) for name in fields})
 
 
-class _Plan(NamedTuple):
-    launch: Launch
-    allocators: list[Callable[[], Array]]
-
-
 class Varying:
     def __init__(self, executable: Executable[Any], launcher: Callable[[Executable[Any]], Launch]) -> None:
         self.executable, self.types = executable, [type for _, type in executable.inputs]
@@ -38,11 +56,11 @@ class Varying:
         memory = executable.target.memory
 
         @lru_cache(REMEMBERED_SIZES)
-        def plan(*sizes: tuple[str, int]) -> _Plan:
+        def plan(*sizes: tuple[str, int]) -> Fixed:
             fixed = with_sizes(executable, dict(sizes))
             # A size that is not measured yet can make another negative.
             types = [type._replace(shape=tuple(max(n, 0) for n in type.shape)) for type in fixed.outputs]
-            return _Plan(launcher(fixed), [memory.allocator(type, recycles=False) for type in types])
+            return Fixed(launcher(fixed), [memory.allocator(type, recycles=False) for type in types])
 
         self.plan = plan
 
