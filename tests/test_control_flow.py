@@ -326,9 +326,17 @@ def test_a_long_loop_can_pause_and_be_interrupted():
     assert program(np.int64(3)) == 6
 
 
-def test_source_that_has_changed_or_is_missing_is_not_used(tmp_path):
-    code = "def function(x):\n    return x + 1 if x > 0 else x\n"
-    (path := tmp_path / "edited.py").write_text(code.replace("+ 1", "+ 2"))
+@pytest.mark.parametrize(
+    "edit", [("+ 1", "+ 2"), ("+ 1", "+ 1.0"), ("is not", "is"), ("not in", "in"), ("        y = 0", "    y = 0")]
+)
+def test_source_that_has_changed_or_is_missing_is_not_used(tmp_path, edit):
+    code = """def function(x, y=1):
+    if y not in (1, x):
+        x = -x
+        y = 0
+    return x * y + 1 if (y is not x) & (x > 0) else x
+"""
+    (path := tmp_path / "edited.py").write_text(code.replace(*edit))
     for name in (str(path), "<string>"):
         exec(compile(code, name, "exec"), scope := {"__name__": "edited"})
         assert ms.jit(scope["function"])(Tensor(1.0)).item() == 2

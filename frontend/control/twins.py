@@ -1,10 +1,13 @@
 """Finds a function's source, and compiles its rewritten twin."""
 
+import __future__
+
 import ast
 import copy
 import dis
 import linecache
 import warnings
+from bisect import bisect_left
 from collections.abc import Iterator
 from functools import lru_cache
 from importlib import import_module
@@ -14,7 +17,7 @@ from typing import Any
 from .jumps import HOOKS
 from .rewriting import GENERATED, Rewriter
 
-_NAMING = {*dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hasconst, *dis.hascompare, dis.opmap["BINARY_OP"]}
+_FILLERS = {"EXTENDED_ARG", "NOP", "PUSH_NULL"}
 _MARK = "<rewritten>"  # a constant of each twin
 
 
@@ -36,7 +39,7 @@ def twin_of(function: FunctionType) -> FunctionType | None:
 def _twin_code(code: CodeType, file: str) -> CodeType | None:
     source = "".join(linecache.getlines(file))
     try:
-        originals, twins = _compiled(source, file, code.co_firstlineno)
+        originals, twins = _compiled(source, file, code)
     except (SyntaxError, ValueError, RecursionError):
         return None
     pairs = zip(_like(code, originals), _like(code, twins), strict=False)  # lambdas may share a line
@@ -46,17 +49,14 @@ def _twin_code(code: CodeType, file: str) -> CodeType | None:
 
 def _like(code: CodeType, candidates: list[CodeType]) -> list[CodeType]:
     key = code.co_qualname, code.co_firstlineno
-    return [
-        each
-        for each in candidates
-        if (each.co_qualname, each.co_firstlineno) == key and GENERATED not in each.co_varnames
-    ]
+    written = [each for each in candidates if GENERATED not in each.co_varnames]
+    return [each for each in written if (each.co_qualname, each.co_firstlineno) == key]
 
 
-def _compiled(source: str, file: str, line: int) -> tuple[list[CodeType], list[CodeType]]:
-    """All code in the module's statement at this line, as it is and rewritten."""
-    statement = next((each for each in _statements(source) if line <= (each.end_lineno or 0)), None)
-    return _both(statement, file, "from __future__ import annotations" in source) if statement else ([], [])
+def _compiled(source: str, file: str, code: CodeType) -> tuple[list[CodeType], list[CodeType]]:
+    """All code in the module's statement that holds this code, as it is and rewritten."""
+    statement = next((each for each in _statements(source) if code.co_firstlineno <= (each.end_lineno or 0)), None)
+    return _both(statement, file, code.co_flags & __future__.annotations.compiler_flag) if statement else ([], [])
 
 
 @lru_cache(maxsize=64)
@@ -66,9 +66,8 @@ def _statements(source: str) -> list[ast.stmt]:
 
 
 @lru_cache(maxsize=512)
-def _both(statement: ast.stmt, file: str, lazy_annotations: bool) -> tuple[list[CodeType], list[CodeType]]:
+def _both(statement: ast.stmt, file: str, flags: int) -> tuple[list[CodeType], list[CodeType]]:
     def compiled(tree: ast.stmt) -> CodeType:
-        flags = import_module("__future__").annotations.compiler_flag * lazy_annotations
         with warnings.catch_warnings(action="ignore"):  # the user has seen them
             return compile(ast.fix_missing_locations(ast.Module([tree], [])), file, "exec", flags, dont_inherit=True)
 
@@ -94,12 +93,15 @@ def _linked(code: CodeType) -> CodeType:
 
 
 def _fingerprint(code: CodeType) -> list[Any]:
-    """Not the bytecode itself, which also depends on what else the module imports."""
-    found: list[Any] = []
-    for each in dis.get_instructions(code):
-        if each.opcode in _NAMING:
-            value = each.argval
-            found.append(_fingerprint(value) if isinstance(value, CodeType) else value if value == value else "nan")
-        elif "JUMP_" in each.opname or "UNARY" in each.opname:
-            found.append(each.opname)
-    return found
+    """Every instruction, but for how it calls a method: that depends on what else the module imports."""
+    kept = [each for each in dis.get_instructions(code) if each.opname not in _FILLERS]
+    offsets = [each.offset for each in kept]
+
+    def argument(instruction: dis.Instruction) -> Any:
+        if instruction.opcode in dis.hasjrel:
+            return bisect_left(offsets, instruction.argval)
+        if isinstance(value := instruction.argval, CodeType):
+            return _fingerprint(value)
+        return value if isinstance(value, frozenset) else repr(value)  # 1 is not 1.0, and NaN is NaN
+
+    return [(each.opname.replace("_METHOD", "_ATTR").replace("_BORROW", ""), argument(each)) for each in kept]
