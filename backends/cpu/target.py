@@ -1,11 +1,12 @@
 """What the generated code may assume about the CPU."""
 
+import sys
 from dataclasses import dataclass
 from functools import cache
 
 import llvmlite.binding as llvm
 
-from ...ir.errors import ArgumentError
+from ...ir.errors import ArgumentError, UnsupportedError
 from ...ir.types import DType
 from ..buffers import HOST
 
@@ -103,4 +104,10 @@ def describe(triple: str, arch: str, features: str) -> Target:
 
 @cache
 def host() -> Target:
-    return describe(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    triple = llvm.get_process_triple()
+    if sys.maxsize < 2**32 or sys.byteorder != "little":  # addresses are int64s, and files are mapped as they are
+        raise UnsupportedError(f"can compile only on a 64-bit, little-endian machine, but this is {triple}.")
+    try:
+        return describe(triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    except RuntimeError:  # on some systems LLVM cannot list the features, so none may be assumed
+        return describe(triple, "generic", "")
