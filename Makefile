@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check bench bench-eager bench-startup bench-variable gpu-check clean
+.PHONY: demo test check installs bench bench-eager bench-startup bench-variable gpu-check clean
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
@@ -14,6 +14,10 @@ check: .venv/dev-ready
 	$(BIN)/ruff format --check .
 	$(BIN)/basedpyright --pythonpath $(BIN)/python
 	$(BIN)/lint-imports
+
+# Not in CI: it downloads over a gigabyte. For example: make installs ARGS="--only newest --newest python3.14"
+installs:
+	$(PYTHON) tests/installs/run.py $(ARGS)
 
 # For example: make bench ARGS="--without inductor softmax mlp"
 bench: .venv/bench-ready .venv-peers/ready .venv-mindspore/ready

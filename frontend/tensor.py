@@ -189,7 +189,7 @@ class Tensor:
         return self.asnumpy().item()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self.asnumpy(), dtype, copy=copy)
+        return np.asarray(self.asnumpy(), dtype) if copy is None else np.array(self.asnumpy(), dtype, copy=copy)
 
     def __bool__(self) -> bool:
         return bool(self.item())

@@ -81,6 +81,8 @@ def _power(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         # A full exponent array keeps NumPy from taking `x ** 0.5` for a square root, which differs at -inf and -0.
         a, b = np.broadcast_arrays(a, b)
         return np.power(a.astype(F64).ravel(), b.astype(F64).ravel()).reshape(a.shape)
+    if a.dtype.kind == "u":  # NumPy 1 would take a 0-d uint64 and a Python int to float64
+        return a**b
     return np.where(b < 0, np.where(abs(a) == 1, a ** (b & 1), 0), a ** np.maximum(b, 0))
 
 

@@ -24,7 +24,7 @@ def _check_type(indices: TensorType, sizes: TensorType, *, from_end: bool) -> Te
 
 def _check(indices: np.ndarray, sizes: np.ndarray, *, from_end: bool) -> np.ndarray:
     indices, sizes = np.broadcast_arrays(indices.astype(I64), sizes)
-    positions = np.where(indices < 0, indices + sizes, indices) if from_end else indices
+    positions = np.where(indices < 0, indices + sizes, indices) if from_end else indices.copy()
     if (bad := (positions < 0) | (positions >= sizes)).any():
         raise out_of_range(indices[bad][0], sizes[bad][0])
     return positions
