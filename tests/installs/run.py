@@ -48,14 +48,14 @@ def run(*command, cwd=None):
 
 def check(environment, interpreter, wheel, folder):
     python = folder / "env" / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
-    run(interpreter, "-m", "venv", "--without-pip", folder / "env")
+    run(interpreter, "-m", "venv", folder / "env")
     url = wheel.as_uri() if environment.source == "wheel" else f"git+{ROOT.as_uri()}"
-    wanted = [f"cellc[{','.join(environment.extras)}] @ {url}"]
+    wanted = [f"cellc[{','.join(environment.extras)}] @ {url}" if environment.extras else url]
     if environment.dependencies == "oldest":
         wanted += lower_bounds(environment.extras)
     if environment.mindspore:
         wanted += ["-r", ROOT / "benchmarks" / "requirements-mindspore.txt"]
-    run(sys.executable, "-m", "pip", "--python", python, "install", "-q", "--no-compile", *wanted)
+    run(python, "-m", "pip", "install", "-q", "--no-compile", *wanted)
     (work := folder / "a user's café").mkdir()
     shutil.copy(Path(__file__).with_name("smoke.py"), work)
     run(python, "smoke.py", *environment.extras, *["mindspore"] * environment.mindspore, cwd=work)
