@@ -20,7 +20,10 @@ SPARES = 2  # for each result: a caller often holds one call's result during the
 
 
 def aligned_bytes(size: int, alignment: int = ALIGNMENT) -> np.ndarray:
-    block = np.empty(size + alignment, np.uint8)
+    try:
+        block = np.empty(size + alignment, np.uint8)
+    except MemoryError:  # NumPy's own message would name an array of bytes that the user has never seen
+        raise MemoryError(f"Unable to allocate {size:,} bytes for a compiled program's arrays.") from None
     start = -block.ctypes.data % alignment
     return block[start : start + size]
 

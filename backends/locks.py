@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from llvmlite.binding import ffi
@@ -44,15 +45,15 @@ def _interrupt_deferred() -> Iterator[None]:
             handler(*received[0])
 
 
-def _before_fork() -> None:
-    _compiler.acquire()
-    ffi.lib._lock.__enter__()  # which any thread takes as it frees a program's code
+def hold_across_fork(lock: Any) -> None:
+    """A child has only the thread that forked, so a lock that another one held would never be released there.
+
+    Locks that are named later are taken first.
+    """
+    if sys.platform != "win32":
+        release = partial(lock.__exit__, None, None, None)
+        os.register_at_fork(before=lock.__enter__, after_in_parent=release, after_in_child=release)
 
 
-def _after_fork() -> None:
-    ffi.lib._lock.__exit__()
-    _compiler.release()
-
-
-if sys.platform != "win32":
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+hold_across_fork(ffi.lib._lock)  # llvmlite's, which any thread takes as it frees a program's code
+hold_across_fork(_compiler)

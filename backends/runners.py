@@ -3,6 +3,7 @@
 With run-time sizes, its machine code serves all of them, and its numbers are worked out for each.
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -38,7 +39,15 @@ def runner_for(executable: Executable[Any]) -> "Fixed | Varying":
     launcher = Executor(executable, varies) if executable.target.name == "cpu" else Launcher
     if varies:
         return Varying(executable, launcher)
-    return Fixed(launcher(executable), list(map(executable.target.memory.allocator, executable.outputs)))
+    return _fixed(executable, launcher, recycles=True)
+
+
+def _fixed(executable: Executable[Any], launcher: Callable[[Executable[Any]], Launch], recycles: bool) -> Fixed:
+    # A size that is not measured yet can make another negative.
+    types = [type._replace(shape=tuple(max(n, 0) for n in type.shape)) for type in executable.outputs]
+    if (size := executable.arena_bytes + sum(type.nbytes for type in types)) > sys.maxsize // 2:
+        raise MemoryError(f"This call needs {size:,} bytes, which is more than a process can address.")
+    return Fixed(launcher(executable), [executable.target.memory.allocator(type, recycles) for type in types])
 
 
 def with_sizes(executable: Executable[Any], sizes: Values) -> Executable[Any]:
@@ -53,14 +62,10 @@ class Varying:
     def __init__(self, executable: Executable[Any], launcher: Callable[[Executable[Any]], Launch]) -> None:
         self.executable, self.types = executable, [type for _, type in executable.inputs]
         self.measured = [set(filter(is_measured, symbols_in(type))) for type in executable.outputs]
-        memory = executable.target.memory
 
         @lru_cache(REMEMBERED_SIZES)
         def plan(*sizes: tuple[str, int]) -> Fixed:
-            fixed = with_sizes(executable, dict(sizes))
-            # A size that is not measured yet can make another negative.
-            types = [type._replace(shape=tuple(max(n, 0) for n in type.shape)) for type in fixed.outputs]
-            return Fixed(launcher(fixed), [memory.allocator(type, recycles=False) for type in types])
+            return _fixed(with_sizes(executable, dict(sizes)), launcher, recycles=False)
 
         self.plan = plan
 

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..backends.locks import hold_across_fork
 from .guards import Guards
 from .parameter import ParameterTuple
 from .tensor import Tensor
@@ -30,6 +31,8 @@ _ATOMS = (int, float, complex, str, bytes, type(None), np.generic)
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _IMPLICIT = ("construct", "__call__", "__getattr__", "__getitem__", "__iter__", "__len__", "__bool__", "__contains__")
 _REFLECTION = {"getattr", "vars", "__dict__", "asdict", "astuple"}  # these read attributes that no code names
+
+hold_across_fork(np.random.get_bit_generator().lock)  # every trace reads that generator's state
 
 
 class Watcher:

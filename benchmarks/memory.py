@@ -1,0 +1,75 @@
+"""Resident memory over 100,000 calls, and over 1,000 Cells made and dropped. Each row is a process of its own."""
+
+import gc
+import os
+import subprocess
+import sys
+import tempfile
+
+import numpy as np
+
+import cellc
+from cellc import Tensor, nn
+
+
+def model(width=256):
+    return nn.SequentialCell(nn.Dense(64, width), nn.ReLU(), nn.Dense(width, 10))
+
+
+def batch(rows=8):
+    return np.ones((rows, 64), np.float32)
+
+
+def calls(mode):
+    cellc.set_context(mode=mode)
+    net = model()
+    return lambda _: net(Tensor(batch()))
+
+
+def varying_calls():
+    program = cellc.compile(model(), "f32[N,64]")
+    return lambda number: program(batch(1 + number % 500))
+
+
+def training_steps():
+    net = model(16)
+    step = nn.TrainOneStepCell(nn.WithLossCell(net, nn.MSELoss()), nn.Adam(net.trainable_params()))
+    return lambda _: step(Tensor(batch()), Tensor(np.ones((8, 10), np.float32)))
+
+
+ROWS = {
+    "calls of a Cell": (100_000, lambda: calls(cellc.GRAPH_MODE)),
+    "eager calls": (100_000, lambda: calls(cellc.PYNATIVE_MODE)),
+    "calls with 500 batch sizes": (100_000, varying_calls),
+    "training steps": (100_000, training_steps),
+    "Cells of one shape": (1000, lambda: lambda _: model()(Tensor(batch()))),
+    "Cells with a new kernel each": (1000, lambda: lambda n: nn.ReLU()(Tensor(np.ones(1 + n, np.float32)))),
+}
+
+
+def resident_mb():
+    gc.collect()
+    with open("/proc/self/statm") as file:
+        return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
+
+
+def measure(name):
+    cellc.set_context(mode=cellc.GRAPH_MODE)
+    count, prepare = ROWS[name]
+    action, sizes = prepare(), []
+    for number in range(count):
+        action(number)
+        if number + 1 in (count // 10, count // 2, count):
+            sizes.append(resident_mb())
+    print(f"| {count:,} {name} | {' | '.join(f'{size:.1f}' for size in sizes)} |")
+
+
+def main():
+    print("| MB after | a tenth | half | all |\n|---|---|---|---|", flush=True)
+    for name in ROWS:
+        with tempfile.TemporaryDirectory() as cache:
+            subprocess.run([sys.executable, __file__, name], env=os.environ | {"CELLC_CACHE_DIR": cache}, check=True)
+
+
+if __name__ == "__main__":
+    measure(sys.argv[1]) if sys.argv[1:] else main()

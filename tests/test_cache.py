@@ -1,0 +1,186 @@
+"""The kernel cache: its limit, its privacy, and what a damaged, full or shared one does."""
+
+import errno
+import os
+import stat
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from support import assert_same
+
+import cellc
+from cellc.backends import cache, files
+from cellc.backends.cpu import objects
+from cellc.cli.main import main
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs owners and modes")
+NOBODY = 65534
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("CELLC_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def key(number):
+    return f"{number:040x}"
+
+
+def present():
+    return sorted(int(path.stem, 16) for path in cache.entries())
+
+
+def test_the_least_recently_used_entries_go_first(folder, monkeypatch, capsys):
+    monkeypatch.setenv("CELLC_CACHE_MB", str(10 * cache.BLOCK / 1e6))
+    for number in range(10):
+        cache.write(key(number), b"code")
+        os.utime(folder / f"{key(number)}.o", (number, number))
+    (folder / "mine.o").write_bytes(bytes(1 << 20))
+    assert (present(), cache.read(key(0))) == (list(range(10)), b"code")
+    cache.write(key(10), b"code")
+    cache.write(key(11), bytes(10 * cache.BLOCK))  # it would push out all others
+    assert present() == [0, *range(4, 11)] and (folder / "mine.o").exists()
+    (folder / cache.TALLY).unlink()
+    for number in range(20, 50):
+        cache.write(key(number), b"code")
+        assert len(present()) <= 10
+    monkeypatch.setenv("CELLC_CACHE_MB", " 250 ")
+    main(["cache"])
+    assert "MB of at most 250.0 MB" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("text", ["1GB", "-1", "nan", "1,5"])
+def test_a_wrong_limit_is_named(folder, monkeypatch, text):
+    monkeypatch.setenv("CELLC_CACHE_MB", text)
+    with pytest.raises(ValueError, match="CELLC_CACHE_MB must be a number of megabytes"):
+        cache.write(key(1), b"code")
+
+
+def test_a_cache_that_keeps_nothing_compiles_each_source_once(folder, monkeypatch):
+    monkeypatch.setenv("CELLC_CACHE_MB", "0")
+    compiled, plain = [], objects.kernel_llvm
+    monkeypatch.setattr(objects, "kernel_llvm", lambda *args: compiled.append(args) or plain(*args))
+    x = np.ones((3, 41), np.float32)
+    assert_same(cellc.compile(lambda x: (x * 71.5).sum(1), x)(x), np.float32([41 * 71.5] * 3))
+    assert (len(compiled), list(folder.iterdir())) == (1, [])
+
+
+def test_a_damaged_entry_is_compiled_again(folder):
+    cache.write(key(2), b"other")
+    cache.write(key(1), b"code")
+    whole = (path := folder / f"{key(1)}.o").read_bytes()
+    for damaged in (b"", whole[:20], whole[:-1], whole + b"\n", bytes(36), (folder / f"{key(2)}.o").read_bytes()):
+        path.write_bytes(damaged)
+        assert cache.read(key(1)) is None
+        assert cache.cached(key(1), lambda: b"code") == cache.read(key(1)) == b"code"
+    path.unlink()
+    path.mkdir()
+    with pytest.warns(UserWarning, match="cannot write to its kernel cache"):
+        assert cache.cached(key(1), lambda: b"code") == b"code"
+
+
+@posix
+def test_the_cache_is_private_whatever_the_umask(folder):
+    before = os.umask(0)
+    try:
+        cache.write(key(1), b"code")
+    finally:
+        os.umask(before)
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, *cache.entries())] == [0o700, 0o600]
+
+
+@posix
+def test_code_that_others_could_have_written_is_not_read(folder, monkeypatch, capsys):
+    cache.write(key(1), b"planted")
+    (folder / f"{key(1)}.o").chmod(0o606)
+    assert cache.cached(key(1), lambda: b"own") == cache.read(key(1)) == b"own"
+    folder.chmod(0o770)
+    with pytest.warns(UserWarning, match="does not use its kernel cache.*other users can write to it") as caught:
+        assert [cache.cached(key(number), lambda: b"fresh") for number in (1, 2)] == [b"fresh"] * 2
+    assert (len(caught), present()) == (1, [1])
+    main(["cache"])
+    assert "It is not used: other users" in capsys.readouterr().out
+    folder.chmod(0o700)
+    monkeypatch.setattr(os, "geteuid", lambda: folder.stat().st_uid + 1)
+    with pytest.warns(UserWarning, match="another user owns it"):
+        assert cache.cached(key(1), lambda: b"fresh") == b"fresh"
+
+
+@contextmanager
+def as_its_owner(folder, monkeypatch):
+    """Modes do not bind root, so root hands the folder to nobody, and becomes nobody."""
+    if os.geteuid():
+        yield
+        return
+    for path in (folder, *folder.iterdir()):
+        os.chown(path, NOBODY, NOBODY)
+    monkeypatch.chdir(folder)  # nobody cannot go through the folders above it
+    monkeypatch.setenv("CELLC_CACHE_DIR", ".")
+    os.seteuid(NOBODY)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+
+
+@posix
+def test_a_read_only_cache_still_serves(folder, monkeypatch):
+    cache.write(key(1), b"kept")
+    folder.chmod(0o500)
+    with as_its_owner(folder, monkeypatch), pytest.warns(UserWarning, match=os.strerror(errno.EACCES)) as caught:
+        assert [cache.cached(key(number), lambda: b"fresh") for number in (1, 2, 3)] == [b"kept", b"fresh", b"fresh"]
+    assert (len(caught), present()) == (1, [1])
+
+
+@posix
+def test_a_full_disk_is_one_warning_and_leaves_nothing(folder):
+    import resource
+
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.warns(UserWarning, match=os.strerror(errno.EFBIG)) as caught:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, before[1]))
+        try:
+            results = [cache.cached(key(number), lambda: bytes(999)) for number in (1, 2)]
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert (results, len(caught), list(folder.iterdir())) == ([bytes(999)] * 2, 1, [])
+
+
+def test_a_trim_removes_what_a_killed_writer_left(folder):
+    for name in ("old", "new"):
+        (folder / f"{files.PARTIAL}{name}").mkdir(parents=True)
+    os.utime(folder / f"{files.PARTIAL}old", (time.time() - 2 * files.ABANDONED_SECONDS,) * 2)
+    cache.trim(0)
+    assert [path.name for path in folder.iterdir()] == [f"{files.PARTIAL}new"]
+
+
+FILL = """
+import random, sys
+from cellc.backends import cache
+print(flush=True)
+sys.stdin.read()
+for number in random.Random(sys.argv[1]).choices(range(60), k=150):
+    content = bytes([number]) * 100 * number
+    assert cache.cached(f"{number:040x}", lambda: content) == content
+"""
+
+
+def test_many_processes_fill_and_trim_one_cache(folder, monkeypatch):
+    monkeypatch.setenv("CELLC_CACHE_MB", "0.1")
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    processes = [subprocess.Popen([sys.executable, "-W", "error", "-c", FILL, str(n)], **pipes) for n in range(6)]
+    for process in processes:
+        process.stdout.readline()
+    for process in processes:  # they start together
+        process.stdin.close()
+    for process in processes:
+        with process:
+            assert (process.stderr.read(), process.wait()) == (b"", 0)
+    assert 0 < sum(cache.entries().values()) <= 2 * cache.limit()  # a trim may miss what is written meanwhile
+    assert all(cache.read(key(number)) == bytes([number]) * 100 * number for number in present())
+    assert not list(folder.glob(".partial*"))
