@@ -90,6 +90,7 @@ class CublasModel:
             matrices = np.ndarray((batch, rows, columns), dtype, memory, strides=strides * dtype.itemsize)
             return matrices.swapaxes(1, 2) if flip else matrices
 
+        @np.errstate(all="ignore")
         def multiply():
             view(*c, m, n)[...] = np.matmul(view(*a, m, k, flip_a), view(*b, k, n, flip_b), dtype=number)
 

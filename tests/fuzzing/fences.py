@@ -1,0 +1,85 @@
+"""Runs kernels on buffers that border on guard pages, so that a stray access ends the process."""
+
+import ctypes
+import itertools
+import mmap
+from collections import defaultdict
+from unittest import mock
+
+import numpy as np
+
+from cellc.backends.build import compile_kernel, write_kernels
+from cellc.backends.cpu import objects
+from cellc.ir import interpreter
+from cellc.ir.errors import out_of_range
+from cellc.ir.primitives import FUSED, fused_nodes
+from cellc.ir.sizes import resolved
+from cellc.passes.layout import memory_order
+
+POISON = 0xFF  # NaN in every float dtype
+_Kernel = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
+
+
+def fenced(array, at_end):
+    """A copy that starts right after, or ends right before, a page that cannot be touched."""
+    page = mmap.PAGESIZE
+    room = -(-array.nbytes // page) * page
+    block = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
+    for start in (0, page + room):
+        assert not _libc.mprotect(ctypes.c_void_p(block.ctypes.data + start), ctypes.c_size_t(page), 0)
+    block[page : page + room] = POISON
+    copy = np.ndarray(array.shape, array.dtype, block, page + (room - array.nbytes) * at_end)
+    copy[...] = array
+    return copy
+
+
+_libc = ctypes.CDLL(None)
+
+
+def _poisoned(shape, dtype, at_end):
+    return fenced(np.full(int(np.prod(shape)) * dtype.itemsize, POISON, np.uint8).view(dtype).reshape(shape), at_end)
+
+
+class FencedKernels:
+    """The interpreter, with each fused node run by its machine code.
+
+    In a Program, most buffers lie side by side in the arena. Here each has pages of its own, and results start as poison.
+    """
+
+    def __init__(self, graph, target):
+        self.graph, self.kernels, nodes = graph, defaultdict(list), fused_nodes(graph)
+        for kernel, code, buffers in write_kernels(graph, target):
+            self.kernels[nodes[kernel.node]].append((compile_kernel(kernel, code, target), buffers))
+
+    def __call__(self, arrays, threads, at_end):
+        """The tasks are divided between that many threads, whose turns come last to first."""
+        plain = interpreter.evaluate
+
+        def evaluate(node, operands):
+            return self._launch(node, operands, threads, at_end) if node.prim is FUSED else plain(node, operands)
+
+        with mock.patch.object(interpreter, "evaluate", evaluate):
+            return interpreter.interpret(self.graph, arrays)
+
+    def _launch(self, node, operands, threads, at_end):
+        sizes, given = interpreter._sizes.get(), dict(zip(node.operands, operands, strict=True))
+        stored = {value: fenced(array.transpose(memory_order(value)), at_end) for value, array in given.items()}
+        for value in node.results:
+            shape = resolved(value.shape, sizes)
+            stored[value] = _poisoned([shape[axis] for axis in memory_order(value)], value.dtype, at_end)
+        fault = np.zeros(3, np.int64)
+        for kernel, buffers in self.kernels[node]:
+            passed = [fault, *map(stored.get, buffers), np.array(resolved(tuple(kernel.sizes), sizes), np.int64)]
+            args = np.array([each.ctypes.data for each in passed], np.int64)
+            workspace = _poisoned([-(-resolved(kernel.workspace, sizes) // 64) * 64], np.dtype("u1"), at_end)
+            tasks = resolved(kernel.tasks, sizes)
+            for begin, end in reversed(list(itertools.pairwise(tasks * n // threads for n in range(threads + 1)))):
+                if begin < end:
+                    _Kernel(objects.load(kernel.binary))(args.ctypes.data, begin, end, workspace.ctypes.data)
+            if fault[0]:
+                raise out_of_range(*fault[1:])
+        for value, array in given.items():
+            assert stored[value].tobytes() == array.transpose(memory_order(value)).tobytes(), (
+                "a kernel changed an input"
+            )
+        return [stored[value].transpose(np.argsort(memory_order(value))) for value in node.results]

@@ -1,0 +1,59 @@
+"""From a seed to a Case. On the way, the traced graph is held against the program's eager run."""
+
+import itertools
+import random
+
+from cellc.frontend.compile import trace_whole
+from cellc.ir.errors import ChannelError, TraceError, UnsupportedError
+from cellc.ir.printer import to_text
+from cellc.ir.sizes import symbol
+from cellc.ir.types import TensorType, type_of
+from mindspore import Tensor
+
+from .bounds import Undecided, bounds
+from .checks import Case, Failure
+from .programs import generate
+
+
+def case_for(seed):
+    """The program, and its Case. Programs that are not one graph, or that no call decides, are passed over."""
+    for attempt in itertools.count():
+        program = generate((seed, attempt))
+        try:
+            if (case := _traced(program, random.Random(seed))).trials:
+                return program, case
+        except (TraceError, UnsupportedError, ChannelError):  # the last for channels that vary
+            pass
+        except Failure as failure:
+            raise Failure(failure.stage, f"{failure.args[1]}\n{program.source}") from None
+
+
+def _traced(program, choices):
+    function, parameters = program.load()
+    types = list(map(type_of, program.trials[0]))
+    if choices.random() < 0.1 and (size := max(types[0].shape[:2], default=0)):  # this size then varies
+        types = [TensorType(dtype, tuple(symbol("N") if n == size else n for n in shape)) for dtype, shape in types]
+    graph, slots, updates = trace_whole(function, types)[0]
+    # A Case passes all that is not a weight as an argument.
+    pairs = [*zip(graph.inputs[len(types) :], (slot.array for slot in slots), strict=True)]
+    pairs.sort(key=lambda pair: pair[0].node.attrs["weight"])
+    graph.set_inputs([*graph.inputs[: len(types)], *(value for value, _ in pairs)])
+    trials = [[*arguments, *(array for _, array in pairs)] for arguments in program.trials]
+    case = Case(to_text(graph, origins=False, constants=True), [each for each in trials if _is_decided(graph, each)])
+    updated = [[each.slot for each in parameters].index(slot) for slot in updates]
+
+    def eagerly(arrays, _):
+        function, parameters = program.load()
+        results = function(*(Tensor(each.copy()) for each in arrays[: len(types)]))
+        return [each.asnumpy() for each in (*results, *(parameters[place] for place in updated))]
+
+    case.compare("eager", eagerly)
+    return case
+
+
+def _is_decided(graph, arrays):
+    try:
+        bounds(graph, arrays)
+    except Undecided:
+        return False
+    return True
