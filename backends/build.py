@@ -2,15 +2,17 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import closing
 from typing import Any, TypeVar
 
+from ..ir.errors import Origin
 from ..ir.graph import Graph, Node, Value
 from ..ir.primitive import Kind
 from ..ir.primitives import CHECK_INDEX, CONST, fused_nodes
-from ..ir.printer import freeze, input_names
+from ..ir.printer import freeze, input_names, to_text
 from ..ir.verifier import assumptions
+from ..passes.layout import memory_order
 from ..passes.pipeline import Observer, Pass, run_passes
 from . import executables
 from .cpu import backend as cpu
@@ -70,12 +72,16 @@ def make_executable(graph: Graph, slots: int, target: Target, observe: Observer 
 def write_kernels(graph: Graph, target: Target) -> list[tuple[Kernel, Any, list[Value]]]:
     """For a graph that has been through the passes: each kernel, its code, and the values that it is passed."""
     written: list[tuple[Kernel, Any, list[Value]]] = []
+    known: dict[Hashable, list[tuple[str, Any, int, int]]] = {}  # a model's layers repeat
     for number, node in enumerate(fused_nodes(graph)):
         values = (*node.operands, *node.results)
-        for nest in lower(node):
-            code = _BACKENDS[target.name].write_kernel(nest, target)
-            name, work = f"k{len(written)}_{_summary(node)}_{code.style}", (flops(nest), traffic(nest, values))
-            kernel = Kernel(name, code.source, _blamed(node).origin, number, *work, tuple(code.sizes))
+        key = to_text(node.attrs["body"], origins=False), *map(memory_order, values)
+        if key not in known:
+            pairs = [(nest, _BACKENDS[target.name].write_kernel(nest, target)) for nest in lower(node)]
+            known[key] = [(_summary(node), code, flops(nest), traffic(nest, values)) for nest, code in pairs]
+        for summary, code, operations, moved in known[key]:
+            name = f"k{len(written)}_{summary}_{code.style}"
+            kernel = Kernel(name, code.source, _origin_of_faults(node), number, operations, moved, tuple(code.sizes))
             written.append((kernel, code, [values[buffer] for buffer in code.buffers]))
     return written
 
@@ -111,7 +117,6 @@ def _summary(kernel: Node) -> str:
     return "_".join(list(dict.fromkeys(node.prim.name for node in computing if node.prim is not CONST))[:4])
 
 
-def _blamed(kernel: Node) -> Node:
-    """The node that a fault in this kernel is reported for."""
+def _origin_of_faults(kernel: Node) -> Origin:
     root = kernel.attrs["body"].outputs[0].node
-    return root if root.prim is CHECK_INDEX else kernel
+    return (root if root.prim is CHECK_INDEX else kernel).origin

@@ -25,7 +25,7 @@ class Linker:
     def __init__(self, graph: Graph, slots: int, kernels: Iterable[tuple[Kernel, list[Value]]]) -> None:
         arguments, nodes = len(graph.inputs) - slots, fused_nodes(graph)
         self.steps: list[Step[Any]] = []
-        self.arena_ends: list[int] = []
+        self._ends: dict[int, None] = {}
         self.lasting = LastingArrays(graph, graph.inputs[arguments:])
         self._kernels: dict[Node, list[tuple[Kernel, list[Value]]]] = defaultdict(list)
         for kernel, buffers in kernels:
@@ -34,6 +34,7 @@ class Linker:
         self._places = {value: Place(False, 1 + number, 0) for number, value in enumerate(passed)}
         self._known = set(sizes_given([value.type for value in graph.inputs], [value.shape for value in graph.inputs]))
         self._link(graph, 0)
+        self.arena_ends = list(self._ends)
 
     def _place(self, value: Value) -> Place:
         return self._places.get(value) or Place(True, self.lasting.number(value), 0)
@@ -57,7 +58,7 @@ class Linker:
                 (self._branch if node.prim is COND else self._loop)(node, end)
 
     def _reach(self, end: int) -> None:
-        self.arena_ends += [end] * (end not in self.arena_ends)
+        self._ends[end] = None
 
     def _measure(self, node: Node, end: int) -> None:
         spare = Place(False, 0, end)

@@ -61,7 +61,7 @@ def layers(steps):
     return repeated(lambda x, w: ops.tanh(x @ w) * 0.01 + x, weights(steps, WIDTH, WIDTH))
 
 
-@shape(16)
+@shape(18)
 def training(steps):
     """All activations live until the backward pass, and every Parameter is updated."""
     parameters = weights(steps, WIDTH, WIDTH)
@@ -75,11 +75,11 @@ def training(steps):
     return step
 
 
-@shape(2)
+@shape(1)
 def results(steps):
     """One value with many readers, each of which is a result."""
-    parameters = weights(steps, WIDTH)
-    return lambda x: [abs(x * w) for w in parameters]
+    parameters = weights(steps, WIDTH, WIDTH)
+    return lambda x: [x @ w for w in parameters]
 
 
 @shape(2)
@@ -88,7 +88,7 @@ def concat(steps):
     return lambda x: ops.concat([abs(x * w) for w in parameters])
 
 
-@shape(5)
+@shape(7)
 def branches(steps):
     def step(x, w):
         if x.sum() > 0:

@@ -34,6 +34,8 @@ from .symbols import Symbols
 from .tensor import Tensor, active_trace, array_of, escaped, wrap
 from .watcher import Watcher
 
+MAX_NODES = 200_000  # of a graph that is to be compiled, which ends an endless loop too
+
 _print_lock = threading.Lock()
 _tracing = [0]  # how many traces are under way
 
@@ -81,6 +83,7 @@ class Trace:
         self.graph = Graph()
         self.known: dict[Value, Array] = {}  # what the parts that have run gave
         self._ran_until = 0
+        self._open: set[Node] = set()  # those that `is_open` has found, where its next search can stop
         self.inputs: dict[int, tuple[Tensor, Value]] = {}
         self.constants: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
         self.live: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
@@ -112,8 +115,12 @@ class Trace:
         return self.record_all(prim, operands, **attrs)[0]
 
     def record_all(self, prim: Primitive, operands: Sequence[Value], /, **attrs: Any) -> tuple[Value, ...]:
+        origin = user_origin(running_operator.get(), self.scope)
+        if self.stages and len(self.graph) >= MAX_NODES:
+            hint = "A Python loop unrolls. With a Tensor as its count or its test, it becomes one node."
+            raise TraceError(f"would make a graph of more than {MAX_NODES:,} nodes.", hint).at(origin)
         append = self.symbols.append if self.symbols.in_use else self.graph.append
-        return append(prim, operands, attrs, user_origin(running_operator.get(), self.scope)).results
+        return append(prim, operands, attrs, origin).results
 
     def placeholder(self, type: TensorType) -> Value:
         """For the input of a body that is being traced. Its maker removes it."""
@@ -161,9 +168,11 @@ class Trace:
         if isinstance(tensor._data, Array):
             return self.reusable and id(tensor) not in self.constants
         value = self.value_of(tensor)
-        return value not in self.known and (
-            even_if_constant or any(node.prim is INPUT or node.symbols for node in self._needed([value.node]))
-        )
+        if value in self.known or even_if_constant:
+            return value not in self.known
+        if any(node.prim is INPUT or node in self._open or node.symbols for node in self._needed([value.node])):
+            self._open.add(value.node)
+        return value.node in self._open
 
     def can_measure(self, tensor: Tensor) -> bool:
         """Whether a size that depends on this tensor belongs in the graph. Otherwise Python reads the tensor."""
@@ -275,7 +284,7 @@ class Trace:
             self.known.update(zip(wanted, results, strict=True))
         if counts:
             self.symbols.learn({name: int(np.asarray(self.known[value])) for name, value in counts.items()})
-        self._ran_until = self.graph.now()
+        self._ran_until, self._open = self.graph.now(), set()
         if last or not self.keeps_history:
             taken: set[Value] = set()
             for tensor, value in tensors:  # each gets memory of its own

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 import networkx as nx
@@ -76,7 +77,7 @@ class Node:
         return [name for name, attr in self.attrs.items() if isinstance(attr, Graph)]
 
     def bodies(self) -> list[Graph]:
-        return [self.attrs[name] for name in self.body_names()]
+        return [attr for attr in self.attrs.values() if isinstance(attr, Graph)]
 
     def infer(self) -> list[TensorType]:
         types = self.prim.infer(*(operand.type for operand in self.operands), **self.attrs)
@@ -116,10 +117,16 @@ class Graph(nx.DiGraph):
 
     def ordered(self, *prims: Primitive) -> list[Node]:
         """A snapshot of `operations`, or of those with these primitives: producers first, ties by rank."""
-        if prims and not any(node.prim in prims for node in self):
-            return []
+        chosen = [node for node in self if node.prim in prims] if prims else self.operations()
+        if len(chosen) < 2 or self._follows_ranks():
+            return sorted(chosen, key=attrgetter("rank"))
         order = nx.lexicographical_topological_sort(self, key=lambda node: (node.prim is not INPUT, node.rank))
-        return [node for node in order if (node.prim in prims if prims else node.prim not in (INPUT, RETURN))]
+        return list(filter(set(chosen).__contains__, order))
+
+    def _follows_ranks(self) -> bool:
+        """As it usually does, which is several times quicker to see than to sort."""
+        pairs = ((value.node, node) for node in self if node is not self.sink for value in node.operands)
+        return all(source.rank < node.rank or source.prim is INPUT for source, node in pairs)
 
     def now(self) -> int:
         return next(self._serial)
@@ -194,8 +201,9 @@ class Graph(nx.DiGraph):
         """Remove a node. Its users read `values` instead."""
         new = dict(zip(node.results, values, strict=True))
         for user in list(self.successors(node)):
-            self.add_edges_from((new[operand].node, user) for operand in user.operands if operand in new)
-            user.operands = tuple(new.get(operand, operand) for operand in user.operands)
+            # A return or a concat may have thousands of operands, so no loop over them runs in Python.
+            self.add_edges_from((new[operand].node, user) for operand in filter(new.__contains__, user.operands))
+            user.operands = tuple(map(new.get, user.operands, user.operands))
         self.remove_node(node)
 
     def rewrite(self, node: Node, prim: Primitive, operands: Iterable[Value], **attrs: Any) -> Value:

@@ -188,11 +188,16 @@ def _reduce(g: Term, y: Term, x: Term, *, op: str, axes: Shape) -> Gradients:
     kept = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
 
     def of_product() -> Term:
-        """The product of the others, also where there are zeros."""
+        """The product of the others. If one of them is 0, it stays a factor, for the second derivative's sake."""
+
+        def of_others(terms: Term) -> Term:
+            return terms.reduce(axes).reshape(kept) - terms
+
         is_zero = x.equals(0)
-        safe, zeros = x.constant(1).where(is_zero, x), is_zero.cast(I64)
-        alone = (zeros.reduce(axes).reshape(kept) - zeros).equals(0)
-        return (g.reshape(kept) * (safe.reduce(axes, "mul").reshape(kept) / safe)).where(alone, 0)
+        safe, zeros = x.constant(1).where(is_zero, x), of_others(is_zero.cast(I64))
+        rest = g.reshape(kept) * (safe.reduce(axes, "mul").reshape(kept) / safe)
+        with_one_zero = rest.where(zeros.equals(1) & (rest - rest).equals(0), 0) * of_others(x.where(is_zero, 0))
+        return rest.where(zeros.equals(0), with_one_zero)
 
     def of_extreme() -> Term:
         """Ties share it."""
@@ -209,12 +214,15 @@ def _scan(g: Term, y: Term, x: Term, *, op: str, axis: int) -> Gradients:
         return _flipped(_flipped(terms, [axis]).apply(prims.SCAN, op="add", axis=axis), [axis])
 
     def of_product() -> Term:
-        """The first zero gets the products without it, and what follows it gets nothing."""
+        """A zero cannot be divided out. The first gets the products without it; so does the second, whose gradient
+        is 0 but has a slope."""
         is_zero = x.equals(0)
         zeros = is_zero.cast(I64).apply(prims.SCAN, op="add", axis=axis)
-        is_first = is_zero & zeros.equals(1)
-        without = x.constant(1).where(is_first, x).apply(prims.SCAN, op=op, axis=axis)
-        return onward(g * without).where(is_first, onward(g * y) / x.constant(1).where(is_zero, x))
+        result = onward(g * y) / x.constant(1).where(is_zero, x)
+        for is_it in (is_zero & zeros.equals(1), is_zero & zeros.equals(2)):
+            without = x.constant(1).where(is_it, x).apply(prims.SCAN, op=op, axis=axis)
+            result = onward(g * without).where(is_it, result)
+        return result
 
     def of_extreme() -> Term:
         """Each result's goes to the latest element that equals it."""

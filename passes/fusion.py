@@ -59,13 +59,7 @@ def fuse(graph: Graph, parts: Parts) -> None:
         refusals = {group: _refusal(group, node, at, node in epilogues, parts) for group, at in readers.items()}
         why = next(filter(None, refusals.values()), "")
         if outside or not readers:
-            why = (
-                "it checks indices"
-                if not outside
-                else "it is a result"
-                if graph.sink in outside
-                else "a branch, a loop or a size needs it"
-            )
+            why = _outside_need(graph, outside)
         elif len(readers) > 1 and node.prim.kind is not Kind.VIEW:
             why = f"{len(readers)} kernels read it"
         if node.prim is CONST or not why:
@@ -82,6 +76,12 @@ def fuse(graph: Graph, parts: Parts) -> None:
             _join(group, node, {at: False}, reads)
         group.results[value] = why
     _outline(graph, groups[::-1])
+
+
+def _outside_need(graph: Graph, users: list[Node]) -> str:
+    if graph.sink in users:
+        return "it is a result"
+    return "a branch, a loop or a size needs it" if users else "it checks indices"
 
 
 def _passes_by(group: Group, value: Value, at: At) -> bool:

@@ -74,24 +74,33 @@ def room(value: Value) -> int:
 
 
 class _Region:
-    """Best fit over a sorted list of gaps. The last gap has no end."""
+    """Best fit. Its gaps are listed by start, by end and by length, and the last one has no end."""
 
     def __init__(self) -> None:
-        self.gaps, self.size = [(0, 1 << 80)], 0
+        self.size = 0
+        self._end_of: dict[int, int] = {}
+        self._start_of: dict[int, int] = {}
+        self._by_length: list[tuple[int, int]] = []
+        self._open(0, 1 << 80)
 
     def take(self, size: int) -> int:
-        _, i = min((end - start, i) for i, (start, end) in enumerate(self.gaps) if end - start >= size)
-        start, end = self.gaps[i]
-        self.gaps[i : i + 1] = [(start + size, end)] if start + size < end else []
+        _, start = self._by_length[bisect.bisect(self._by_length, (size,))]
+        if start + size < (end := self._close(start)):
+            self._open(start + size, end)
         self.size = max(self.size, start + size)
         return start
 
     def give_back(self, start: int, size: int) -> None:
-        end = start + size
-        i = bisect.bisect(self.gaps, (start, end))
-        if self.gaps[i][0] == end:
-            end = self.gaps.pop(i)[1]
-        if i and self.gaps[i - 1][1] == start:
-            i -= 1
-            start = self.gaps.pop(i)[0]
-        self.gaps.insert(i, (start, end))
+        end = self._close(start + size) if start + size in self._end_of else start + size
+        if start in self._start_of:
+            self._close(start := self._start_of[start])
+        self._open(start, end)
+
+    def _open(self, start: int, end: int) -> None:
+        self._end_of[start], self._start_of[end] = end, start
+        bisect.insort(self._by_length, (end - start, start))
+
+    def _close(self, start: int) -> int:
+        del self._start_of[end := self._end_of.pop(start)]
+        del self._by_length[bisect.bisect_left(self._by_length, (end - start, start))]
+        return end
