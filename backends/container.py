@@ -1,6 +1,7 @@
 """The envelope of a `.cellc` file: a checked header of JSON, and blocks of bytes that can be used where they lie."""
 
 import json
+import os
 import struct
 import zlib
 from collections.abc import Iterator
@@ -10,10 +11,12 @@ import numpy as np
 
 from ..ir.errors import FileError
 from ..ir.types import ALIGNMENT, DTYPES, short_name
+from .reading import Damage, crc32, stored_array, stored_type
 
 MAGIC, VERSION = b"\x89CELLC\r\n", 1
 _PREAMBLE = struct.Struct("<8sIIQQ")  # the magic, the version, a CRC-32 of all after it, the file's and header's size
 _CHECKED_FROM = 16
+MAX_HEADER = 1 << 26  # bytes: enough for a million weights
 
 
 class Blocks:
@@ -45,12 +48,23 @@ class StoredBlocks:
         self._data = data
         self._given: dict[tuple[Any, ...], Any] = {}
 
-    def array(self, entry: dict[str, Any]) -> np.ndarray:
-        offset, dtype, shape = key = entry["offset"], DTYPES[entry["dtype"]].newbyteorder("<"), tuple(entry["shape"])
-        return self._given.setdefault(key, np.ndarray(shape, dtype, self._data, offset))
+    def array(self, entry: Any) -> np.ndarray:
+        match entry:
+            case {"offset": int(offset), "dtype": str(name), "shape": list(shape)} if name in DTYPES and all(
+                isinstance(size, int) and not isinstance(size, bool) for size in shape
+            ):
+                type = stored_type(DTYPES[name].newbyteorder("<"), shape)
+            case _:
+                raise Damage("a block has no offset, dtype or shape")
+        if offset % ALIGNMENT or not 0 <= offset <= len(self._data) - type.nbytes:
+            raise Damage(f"no block of {type} can start at {offset:,}")
+        if (offset, type) not in self._given:
+            self._given[offset, type] = stored_array(type, self._data[offset : offset + type.nbytes])
+        return self._given[offset, type]
 
-    def bytes(self, entry: dict[str, Any]) -> bytes:
-        return self._given.setdefault((entry["offset"], *entry["shape"]), self.array(entry).tobytes())
+    def bytes(self, entry: Any) -> bytes:
+        array = self.array(entry)
+        return self._given.setdefault((id(array),), array.tobytes())
 
 
 def _padding(size: int) -> int:
@@ -76,15 +90,19 @@ def unpack(file: BinaryIO, name: str) -> tuple[Any, int]:
     if len(preamble) < _PREAMBLE.size:
         raise FileError(name, "is cut short")
     _, version, expected, size, header_size = _PREAMBLE.unpack(preamble)
-    if version != VERSION:
+    if not 1 <= version <= VERSION:
         raise FileError(name, f"has format {version}, but this cellc reads format {VERSION}: it is newer, or damaged")
-    # Read rather than mapped, so that what this process has no use for does not count toward its memory.
-    checksum, room = zlib.crc32(preamble[_CHECKED_FROM:]), memoryview(bytearray(1 << 18))
-    while count := file.readinto(room):  # pyright: ignore[reportAttributeAccessIssue]
-        checksum = zlib.crc32(room[:count], checksum)
-    if file.tell() != size:
-        raise FileError(name, f"is damaged: it has {file.tell():,} bytes, and should have {size:,}")
-    if checksum != expected:
+    if (found := file.seek(0, os.SEEK_END)) != size:
+        raise FileError(name, f"is damaged: it has {found:,} bytes, and should have {size:,}")
+    if (start := _PREAMBLE.size + header_size) > size or _padding(start):
+        raise FileError(name, f"is damaged: its header cannot have {header_size:,} bytes")
+    if header_size > MAX_HEADER:
+        raise FileError(name, f"has a header of {header_size:,} bytes, but the limit is {MAX_HEADER:,}")
+    if crc32(file, _CHECKED_FROM, size) != expected:
         raise FileError(name, "is damaged: its checksum is wrong")
     file.seek(_PREAMBLE.size)
-    return json.loads(file.read(header_size)), _PREAMBLE.size + header_size
+    try:
+        return json.loads(file.read(header_size)), start
+    except (ValueError, RecursionError) as error:
+        cause = "it nests too deep" if isinstance(error, RecursionError) else error
+        raise FileError(name, f"is damaged: its header is not JSON that can be read: {cause}") from None

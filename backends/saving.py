@@ -1,48 +1,39 @@
 """Programs as `.cellc` files. docs/programs.md has the format.
 
-The model is what every later release must read. The executable beside it is for this release alone, which is why it
-may be stored field by field, whatever its fields are.
+The model is what every later release must read. The executable beside it is for this release alone.
 """
 
-import dataclasses
 import io
 import json
 import mmap
 import os
 import warnings
-from functools import partial
-from pathlib import Path
-from typing import Any
+import zlib
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..ir.conditions import Condition
-from ..ir.errors import DeviceError, Origin
+from ..ir.errors import DeviceError, FileError, IRError
 from ..ir.frozen import FrozenGraph
-from ..ir.sizes import Size, parse_sizes
-from ..ir.types import TensorType
+from ..ir.types import type_of
 from .buffers import aligned_copies
 from .cache import release
 from .container import Blocks, StoredBlocks, pack, unpack
-from .cpu import executor as cpu_executor
-from .cpu import objects
-from .cpu import target as cpu
-from .cuda import binaries, cublas, device
-from .cuda import executor as cuda_executor
-from .cuda import target as cuda
+from .cuda import device
 from .files import replacing
 from .program import Model, Program
+from .reading import Damage, naming
+from .records import read_executable, store_executable
 from .slots import Slot
-from .steps import Copy, Executable, Jump, Measure, Place, Step, Target
 from .targets import find_target
 
-_RECORDS: dict[str, Any] = {
-    f"{kind.__module__}.{kind.__name__}": kind
-    for kind in (
-        *(Condition, Copy, FrozenGraph, Jump, Measure, Origin, Place, Step, TensorType),
-        *(cpu.Target, cpu_executor.CpuKernel, cpu_executor.Runtime, objects.Object),
-        *(cuda.Target, cuda_executor.CudaKernel, binaries.Binary, cublas.Gemm, cublas.Matrix),
-    )
+if TYPE_CHECKING:
+    from ..ir.graph import Graph
+
+# The keys of the header that describe the model, each with the type of its value.
+_MODEL_KEYS = {
+    **{"graph": dict, "constants": dict, "weights": list, "reads": list, "updates": list},
+    **{"single": bool, "target": str, "deterministic": bool},
 }
 
 
@@ -63,7 +54,9 @@ def load(path: str | os.PathLike[str], target: str | None, device_id: int) -> Pr
 def load_model(path: str | os.PathLike[str]) -> tuple[Model, str]:
     """Without the executable, but with the name of its target."""
     header, blocks = _open(path)
-    return _model(header, blocks), header["target"]
+    with naming(path):
+        _checked_graph(model := _model(header, blocks))
+    return model, header["target"]
 
 
 def _open(path: str | os.PathLike[str]) -> tuple[dict[str, Any], StoredBlocks]:
@@ -95,37 +88,73 @@ def _pieces(program: Program) -> list[Any]:
         "single": model.single,
         "target": program.target,
         "deterministic": getattr(executable.target, "deterministic", False),
-        "release": release(),
     }
-    fields = _encode(vars(executable) | {"lasting": lasting}, blocks)
-    return pack(header | {"executable": blocks.add(json.dumps(fields).encode())}, blocks)
+    header |= {"release": release(), "built_from": _fingerprint(header, model)}
+    return pack(header | {"executable": store_executable(executable, lasting, blocks)}, blocks)
 
 
-def _model(header: dict[str, Any], blocks: StoredBlocks) -> Model:
+def _fingerprint(header: dict[str, Any], model: Model) -> int:
+    """Machine code must not run on the arrays of a model that another tool has since rewritten."""
+    return zlib.crc32((json.dumps([header[key] for key in _MODEL_KEYS]) + model.graph.text).encode())
+
+
+def _model(header: Any, blocks: StoredBlocks) -> Model:
+    for key, kind in _MODEL_KEYS.items():
+        if not isinstance(header, dict) or not isinstance(header.get(key), kind):
+            raise Damage(f"its header has no {kind.__name__} {key!r}")
+    if header["target"] not in ("cpu", "cuda"):
+        raise Damage(f"there is no target {header['target']!r}")
     constants = {digest: blocks.array(entry) for digest, entry in header["constants"].items()}
-    graph = FrozenGraph(blocks.bytes(header["graph"]).decode(), constants)
     slots = [Slot(blocks.array(entry)) for entry in header["weights"]]
+    if not all(isinstance(each, int) and 0 <= each < len(slots) for each in header["reads"] + header["updates"]):
+        raise Damage(f"it reads or updates a weight that is none of its {len(slots)}")
     reads, updates = ([slots[number] for number in header[key]] for key in ("reads", "updates"))
+    graph = FrozenGraph(blocks.bytes(header["graph"]).decode(errors="replace"), constants)
     return Model(graph, reads, updates, header["single"])
 
 
-def _program(name: str, header: dict[str, Any], blocks: StoredBlocks, wanted: str | None, device_id: int) -> Program:
-    model, target = _model(header, blocks), wanted or header["target"]
-    if target != header["target"]:
-        reason = f"it was built for the target {header['target']!r}"
-    elif target == "cuda" and not wanted and (missing := _missing_gpu(device_id)):
-        target, reason = "cpu", f"it {missing}"
-    elif header["release"] != release():
-        reason = "another release of cellc, or of Python, built it"
-    else:
-        fields = _decode(json.loads(blocks.bytes(header["executable"])), blocks, device_id)
-        executable = Executable(**fields | {"lasting": lambda _: fields["lasting"]})
-        if not (reason := executable.target.obstacle()):
-            return Program.of(model, executable)
+def _checked_graph(model: Model) -> "Graph":
+    try:
+        graph = model.graph.thaw()
+    except IRError as error:
+        raise Damage(f"its graph is wrong in {error.message.removesuffix('.')}") from None
+    arguments, results = len(graph.inputs) - len(model.slots), len(graph.outputs) - len(model.updates)
+    stored = [type_of(np.asarray(slot.array)) for slot in (*model.slots, *model.updates)]
+    wanted = [value.type for value in (*graph.inputs[arguments:], *graph.outputs[results:])]
+    if min(arguments, results) < 0 or stored != wanted:
+        raise Damage("its weights do not fit the last inputs and outputs of its graph")
+    if any(value.node.attrs["weight"] for value in graph.inputs[:arguments]):
+        raise Damage("its graph has a weight for which it holds no value")
+    if model.single and results != 1:
+        raise Damage(f"it is said to have one result, but its graph has {results}")
+    return graph
+
+
+def _program(name: str, header: Any, blocks: StoredBlocks, wanted: str | None, device_id: int) -> Program:
+    with naming(name):
+        model, target = _model(header, blocks), wanted or header["target"]
+        if target != header["target"]:
+            reason = f"it was built for the target {header['target']!r}"
+        elif target == "cuda" and not wanted and (missing := _missing_gpu(device_id)):
+            target, reason = "cpu", f"it {missing}"
+        elif header.get("release") != release():
+            reason = "another release of cellc, or of Python, built it"
+        elif header.get("built_from") != _fingerprint(header, model):
+            reason = "its model was changed after it was built"
+        else:
+            executable, reason = read_executable(header.get("executable"), blocks, device_id)
+            if not reason:
+                return Program.of(model, executable)
+        graph = _checked_graph(model)
     chosen = find_target(target, None, device_id, header["deterministic"])
     message = f"{name} is compiled again for {chosen.memory}, because {reason}. Save it anew to skip this step."
     warnings.warn(message, stacklevel=4)
-    return _recompile(model, chosen)
+    from .build import build  # only now is the compiler needed
+
+    try:
+        return build(graph, model.slots, model.updates, single=model.single, target=chosen)
+    except IRError as error:
+        raise FileError(name, f"cannot be compiled: {error.message.removesuffix('.')}") from None
 
 
 def _missing_gpu(device_id: int) -> str:
@@ -136,53 +165,3 @@ def _missing_gpu(device_id: int) -> str:
             raise DeviceError(f"This program {error.message}", 'Load it with target="cpu".') from None
         return error.message.rstrip(".")
     return ""
-
-
-def _recompile(model: Model, target: Target) -> Program:
-    from .build import build  # only now is the compiler needed
-
-    return build(model.graph.thaw(), model.slots, model.updates, single=model.single, target=target)
-
-
-def _encode(value: Any, blocks: Blocks) -> Any:
-    """For JSON. All that it lacks becomes an object of one key."""
-    if isinstance(value, Origin):
-        value = value._replace(file=Path(value.file).name)  # the folders are this machine's business
-    if (kind := f"{type(value).__module__}.{type(value).__name__}") in _RECORDS:
-        fields = vars(value).values() if dataclasses.is_dataclass(value) else value
-        return {kind: [_encode(each, blocks) for each in fields]}
-    match value:
-        case np.ndarray() | bytes():
-            return {type(value).__name__: blocks.add(value)}
-        case np.dtype():
-            return {"dtype": value.name}
-        case Size():
-            return {"size": str(value)}
-        case device.Device():
-            return {"device": None}
-        case dict():
-            return {"dict": {key: _encode(each, blocks) for key, each in value.items()}}
-        case tuple() | list():
-            return [_encode(each, blocks) for each in value]
-    return value
-
-
-def _decode(value: Any, blocks: StoredBlocks, device_id: int) -> Any:
-    decode = partial(_decode, blocks=blocks, device_id=device_id)
-    if not isinstance(value, dict):
-        return tuple(map(decode, value)) if isinstance(value, list) else value
-    ((kind, content),) = value.items()
-    match kind:
-        case "ndarray":
-            return blocks.array(content)
-        case "bytes":
-            return blocks.bytes(content)
-        case "dtype":
-            return np.dtype(content)
-        case "size":
-            return parse_sizes(content)[0]
-        case "device":
-            return device.gpu(device_id)
-        case "dict":
-            return {key: decode(each) for key, each in content.items()}
-    return _RECORDS[kind](*map(decode, content))

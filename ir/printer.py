@@ -104,14 +104,17 @@ def _literal(attr: Any) -> str:
         case np.ndarray() if attr.dtype == BF16:
             return _literal(attr.astype(F32))
         case np.ndarray() if attr.ndim:
-            return f"[{', '.join(map(_literal, attr.flat))}]"
+            return f"[{', '.join(map(_literal, attr.ravel()))}]"
         case np.ndarray():
             return _literal(attr[()])
         case np.dtype():
             return short_name(attr)
         case np.floating():
-            sign = "-" * bool(np.signbit(attr))
-            return sign + ("nan" if math.isnan(attr) else repr(float(np.format_float_scientific(abs(attr)))))
+            if math.isnan(attr):
+                return "-nan" if np.signbit(attr) else "nan"
+            # The parser rounds twice, through float64, for which the shortest digits are not always enough.
+            short = float(np.format_float_scientific(attr))
+            return repr(short if type(attr)(short) == attr else float(attr))
         case tuple():
             return f"({', '.join(map(_literal, attr))}{',' * (len(attr) == 1)})"
         case Size():

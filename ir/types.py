@@ -1,20 +1,24 @@
 """Element types, dimensions and the type of a tensor."""
 
-import contextlib
 import math
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from contextlib import suppress
+from typing import Annotated, Any, NamedTuple, Self, TypeAlias
 
 import ml_dtypes
 import numpy as np
 
-from .errors import ArgumentError
+from .errors import ArgumentError, ShapeError, UnsupportedError
 from .sizes import Size, at_most, parse_sizes
 
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
+Fixed: TypeAlias = Annotated[int, "fixed"]  # such as an axis. Any other int may be a run-time size
+Axes: TypeAlias = tuple[Fixed, ...]
 
+# Both are NumPy's, so every array has a type and every type can be an array's.
+MAX_RANK, MAX_BYTES = 32 if np.__version__.startswith("1.") else 64, (1 << 63) - 1
 ALIGNMENT = 64  # bytes: of the arena, and of each value that is placed in it
 
 BOOL = np.dtype(np.bool_)
@@ -58,11 +62,20 @@ def extremes(dtype: DType) -> tuple[Any, Any]:
     return (False, True) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
-class TensorType(NamedTuple):
-    """A size that is known only at run time is a `Size`."""
-
+class _Fields(NamedTuple):
     dtype: DType
     shape: Shape
+
+
+class TensorType(_Fields):
+    """A size that is known only at run time is a `Size`."""
+
+    __slots__ = ()
+
+    def __new__(cls, dtype: DType, shape: Shape) -> Self:
+        if len(shape) > MAX_RANK:
+            raise ShapeError(f"needs a tensor of {len(shape)} axes, but the limit is {MAX_RANK}.")
+        return tuple.__new__(cls, (dtype, shape))
 
     @property
     def rank(self) -> int:
@@ -90,10 +103,34 @@ def sizes_given(types: Sequence[TensorType], shapes: Sequence[Shape]) -> dict[st
     return {size.text: value for size, value in pairs[::-1] if isinstance(size, Size) and size.text in size.symbols}
 
 
+def read_sizes(text: str) -> tuple[int, ...]:
+    """`parse_sizes` for text from outside, whose numbers must fit in a kernel's. Anything else is a ValueError."""
+    if not re.fullmatch(r"[\w\s,()*/+-]*", text, re.ASCII):
+        raise ValueError(text)
+    sizes = parse_sizes(text)
+    if any(int(digits) > MAX_BYTES for digits in re.findall(r"\b\d{19,}", str(sizes))):
+        raise ValueError(text)
+    return sizes
+
+
+def shape_fault(dtype: DType, shape: Sequence[int]) -> str:
+    """Why no array can have such a shape, or "" if one can."""
+    if len(shape) > MAX_RANK:
+        return f"it has {len(shape)} axes, but the limit is {MAX_RANK}"
+    if any(at_most(size, -1) for size in shape):
+        return "a size is negative"
+    # As in NumPy, an empty axis does not excuse the others.
+    is_vast = math.prod(size for size in shape if size and not isinstance(size, Size)) * dtype.itemsize > MAX_BYTES
+    return "it would take 2^63 bytes or more" * is_vast
+
+
 def parse_type(text: str) -> TensorType:
     """Read a type such as "f32[N,3,224,224]". Spaces, and the dtype's letter case, do not matter."""
-    match = re.fullmatch(r"\s*(\w+)\s*\[([\w\s,()*/+-]*)\]\s*", text, re.ASCII)
-    with contextlib.suppress(ValueError):
-        if match and match[1].lower() in DTYPES and not any(at_most(n, -1) for n in parse_sizes(match[2])):
-            return TensorType(DTYPES[match[1].lower()], parse_sizes(match[2]))
-    raise ArgumentError(f"{text!r} is not a tensor type.", f"Write f32[1,3,224,224]; dtypes: {' '.join(DTYPES)}.")
+    name, _, sizes = text.strip().partition("[")
+    dtype, fault = DTYPES.get(name.rstrip().lower()), ""
+    if dtype is not None and sizes.endswith("]"):
+        with suppress(ValueError, UnsupportedError):
+            if not (fault := shape_fault(dtype, shape := read_sizes(sizes[:-1]))):
+                return TensorType(dtype, shape)
+    hint = f"Write f32[1,3,224,224]; dtypes: {' '.join(DTYPES)}."
+    raise ArgumentError(f"{text!r} is not a tensor type{f': {fault}' * bool(fault)}.", hint)

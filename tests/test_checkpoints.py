@@ -84,7 +84,7 @@ def test_a_damaged_file_is_named(tmp_path, format):
 
 def test_content_that_does_not_fit_its_dims_is_refused(tmp_path):
     (tmp_path / "short.ckpt").write_bytes(record("w", [3], "Float32", bytes(8)))
-    with pytest.raises(ValueError, match=r"short.ckpt is damaged: 'w' is said to be 'Float32' of shape \(3,\)"):
+    with pytest.raises(ValueError, match=r"short.ckpt is damaged at 'w': f32\[3\] takes 12 bytes, but there are 8"):
         ms.load_checkpoint(tmp_path / "short.ckpt")
 
 

@@ -171,7 +171,7 @@ def test_a_damaged_file_is_named(tmp_path):
         (model := messages.Model.FromString(content)).MergeFrom(messages.Model(**change))
         with pytest.raises(ValueError, match=r"model\.mindir is "):
             loaded(model, tmp_path)
-    with pytest.raises(ValueError, match=r"model\.mindir is damaged.*at TupleGetItem"):
+    with pytest.raises(ValueError, match=r"model\.mindir is damaged at 'TupleGetItem'"):
         loaded(model_of(("y", "TupleGetItem", "x")), tmp_path)(numbers(2, 3))
 
 

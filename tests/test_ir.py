@@ -76,7 +76,7 @@ def test_any_name_stays_text():
     [
         ("mul(%x, %x)", "mul(%x, %y)", "line 2, column 28: %y is not defined"),
         ("mul(", "mull(", "line 2, column 20: there is no primitive 'mull'"),
-        ("mul(%x, %x)", "mul(%x)", "line 2, column 20: mul has wrong operands"),
+        ("mul(%x, %x)", "mul(%x)", "line 2, column 20: mul takes 2 operands, but got 1"),
         ("%1: f32[2]", "%1: f32[3]", r"line 3, column 18: reduce gives f32\[2\], not f32\[3\]"),
         ("%1: f32[2]", "%0: f32[2]", "line 3, column 5: %0 is defined twice"),
         ("axes=(1,)", "axes=(2,)", "line 3, column 18: reduce needs distinct axes"),

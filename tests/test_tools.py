@@ -102,7 +102,7 @@ def test_mistakes_with_files(cli, weights, tmp_path):
         (("compile", "fused.ir", "-o", "a"), "--after traced"),
         (("compile", *NET, "--arch", "pentium", "-o", "a"), "native"),
         (("predict", "net.cellc", "double.npy"), "x: f32[8,20], but got the dtype float64"),
-        (("predict", "net.cellc", "objects.npy"), "objects.npy is damaged, or no .npy"),
+        (("predict", "net.cellc", "objects.npy"), "objects.npy holds no plain arrays"),
         (("predict", "net.cellc"), "needs one array for each input"),
         (("predict", "net.cellc", "x.npy", "-o", "a", "-o", "b"), "has 1 results"),
         (("predict", "x.npy", "x.npy"), "x.npy is not a cellc program"),

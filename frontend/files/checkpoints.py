@@ -1,6 +1,7 @@
 """`save_checkpoint`, `load_checkpoint` and `load_param_into_net`."""
 
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
@@ -17,7 +18,7 @@ from ..parameter import Parameter
 from ..tensor import Tensor, converted, untracked
 
 Entries = dict[str, np.ndarray | str]
-FORMATS = ("ckpt", "safetensors")  # each has a module here, with `read` and `write`
+FORMATS = ("ckpt", "safetensors")  # each has a module here, whose `read` also tells whether it found a checksum
 
 
 def _codec(path: str, format: str) -> Any:
@@ -93,7 +94,9 @@ def load_checkpoint(
         if not os.path.isfile(path := os.fspath(ckpt_file_name)):
             raise ArgumentError(f"cannot find the file {path}.")
         dropped, kept = _prefixes(filter_prefix or ()), _prefixes(specify_prefix or "")
-        entries: Entries = _codec(path, format).read(path, crc_check)
+        entries, has_checksum = _codec(path, format).read(path)
+        if crc_check and not has_checksum:
+            warnings.warn(f"{path} has no checksum to check.", stacklevel=2)
         names = [name for name in entries if name.startswith(kept) and not name.startswith(dropped)]
         if not (names := list(filter(choice_func, names)) if choice_func else names):
             raise ArgumentError(f"chose none of the {len(entries)} entries of {path}.")
@@ -144,8 +147,10 @@ def match_names(names: list[str], keys: list[str], strict: bool) -> dict[str, st
     matched = {name: name for name in names if name in free}
     free -= matched.keys()
     missing, by_prefix = set(names) - matched.keys(), dict[str, list[str]]()
+    longest = max(map(len, missing), default=0)
     for key in [] if strict else filter(free.__contains__, keys):
-        for cut in (place + 1 for place, letter in enumerate(key) if letter == "." and key[place + 1 :] in missing):
+        cuts = range(max(len(key) - longest, 1), len(key) + 1)
+        for cut in (cut for cut in cuts if key[cut - 1] == "." and key[cut:] in missing):
             by_prefix.setdefault(key[:cut], []).append(key[cut:])
     # An optimizer's state, such as "moment1.fc.weight", comes after the weights, and so loses a tie.
     prefix = max(by_prefix, key=lambda prefix: len(by_prefix[prefix]), default="")

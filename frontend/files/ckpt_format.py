@@ -2,8 +2,7 @@
 
 import io
 import itertools
-import math
-import warnings
+import os
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,10 +12,11 @@ import numpy as np
 from google.protobuf import proto
 from google.protobuf.message import DecodeError
 
+from ...backends.reading import Damage, crc32, naming, stored_array, stored_type
 from ...ir.errors import FileError, UnsupportedError
 from ..dtype import TYPES
 from .checkpoints import Entries
-from .messages import Checkpoint, Entry
+from .messages import MAX_MESSAGE, Checkpoint, Entry
 
 RECORD_BYTES = 512 << 20  # longer content goes on in further records
 CRC_MARK, CRC_DIGITS = b"crc_num", 10
@@ -41,44 +41,60 @@ def write(path: Path, entries: Entries, crc_check: bool) -> None:
             file.write(CRC_MARK + checksum.to_bytes(CRC_DIGITS))
 
 
-def read(path: str, crc_check: bool) -> Entries:
-    content = Path(path).read_bytes()
-    end = len(content) - len(CRC_MARK) - CRC_DIGITS
-    if end < 0 or content[end:-CRC_DIGITS] != CRC_MARK:
-        end = len(content)
-        if crc_check:
-            warnings.warn(f"{path} has no checksum to check.", stacklevel=3)
-    elif zlib.crc32(memoryview(content)[:end]) != int.from_bytes(content[-CRC_DIGITS:]):
-        raise FileError(path, "is damaged: its checksum is wrong")
-    if not end:
-        raise FileError(path, "is empty")
-    records = itertools.groupby(_records(path, content, end), key=lambda entry: entry.tag)
-    return {name: _value(path, name, list(parts)) for name, parts in records}
+def read(path: str) -> tuple[Entries, bool]:
+    with _Records(io.FileIO(path)) as file:
+        end = max(file.size - len(CRC_MARK) - CRC_DIGITS, 0)
+        file.seek(end)
+        if not (has_checksum := file.read(len(CRC_MARK)) == CRC_MARK):
+            end = file.size
+        elif int.from_bytes(file.read(CRC_DIGITS)) != crc32(file, 0, end):
+            raise FileError(path, "is damaged: its checksum is wrong")
+        if not end:
+            raise FileError(path, "is empty")
+        entries: Entries = {}
+        for name, parts in itertools.groupby(file.entries(end), key=lambda entry: entry.tag):
+            if name in entries:
+                raise FileError(path, f"has two entries named {name!r}")
+            with naming(path, repr(name)):
+                entries[name] = _value(path, name, list(parts))
+    return entries, has_checksum
 
 
-def _records(path: str, content: bytes, end: int) -> Iterator[Any]:
-    """One at a time, since protobuf takes no message of 2 GiB."""
-    stream = io.BytesIO(content)
-    while (start := stream.tell()) < end:
-        try:
-            entry: Any = stream.read(1) == _ENTRY_TAG and proto.parse_length_prefixed(Entry, stream)
-        except (DecodeError, ValueError, OverflowError):
-            entry = None
-        if not entry or stream.tell() > end or not entry.HasField("tag") or not isinstance(entry.tag, str):
-            raise FileError(path, f"is damaged, cut short or no checkpoint: the record at byte {start} cannot be read")
-        yield entry
+class _Records(io.BufferedReader):
+    def __init__(self, raw: io.FileIO) -> None:
+        super().__init__(raw)
+        self.size = os.fstat(raw.fileno()).st_size
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        """Nothing where the file has less: a record's length may be any number, which `read` would allocate."""
+        return b"" if size and size > min(MAX_MESSAGE, self.size - self.tell()) else super().read(size)
+
+    def entries(self, end: int) -> Iterator[Any]:
+        """One at a time, since protobuf takes no message of 2 GiB."""
+        self.seek(0)
+        while (start := self.tell()) < end:
+            try:
+                entry: Any = self.read(1) == _ENTRY_TAG and proto.parse_length_prefixed(Entry, self)  # pyright: ignore
+            except (DecodeError, ValueError):
+                entry = None
+            if not entry or self.tell() > end or not entry.HasField("tag"):
+                problem = f"is damaged, cut short or no checkpoint: the record at byte {start} cannot be read"
+                raise FileError(self.name, problem)
+            yield entry
 
 
 def _value(path: str, name: str, parts: list[Any]) -> np.ndarray | str:
     dims, kind = tuple(parts[0].tensor.dims), parts[0].tensor.tensor_type
     if kind == "Int4" or parts[0].HasField("maptensor"):
         raise UnsupportedError(f"cannot read {name!r} from {path}: it is a {kind or 'MapParameter'}.")
-    content, shape = b"".join(part.tensor.tensor_content for part in parts), () if dims == (0,) else dims
+    if any((tuple(part.tensor.dims), part.tensor.tensor_type) != (dims, kind) for part in parts):
+        raise Damage("its records differ in their type or shape")
+    content = b"".join(part.tensor.tensor_content for part in parts)
+    if kind in _DTYPES:
+        return stored_array(stored_type(_DTYPES[kind], () if dims == (0,) else dims), content)
+    if kind != "str":
+        raise Damage(f"there is no type {kind!r}")
     try:
-        if kind == "str":
-            return content.decode("utf-32-le").rstrip("\0")
-        if min(shape, default=0) >= 0 and math.prod(shape) * _DTYPES[kind].itemsize == len(content):
-            return np.frombuffer(content, _DTYPES[kind]).reshape(shape)
-    except (KeyError, ValueError):
-        pass
-    raise FileError(path, f"is damaged: {name!r} is said to be {kind!r} of shape {shape}, but has {len(content)} bytes")
+        return content.decode("utf-32-le").rstrip("\0")
+    except UnicodeError:
+        raise Damage("the string is not UTF-32") from None

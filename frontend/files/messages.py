@@ -4,6 +4,8 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
+MAX_MESSAGE = (1 << 31) - 1  # bytes: protobuf's own limit
+
 _FIELDS = {
     "Checkpoint": "1 value Entry*",
     "Entry": "1 tag string, 2 tensor Array, 3 maptensor bytes",
@@ -25,7 +27,10 @@ _FIELDS = {
 
 
 def _classes() -> dict[str, Any]:
-    file: Any = descriptor_pb2.FileDescriptorProto(name="cellc.proto", syntax="proto2")
+    # On the wire this is protobuf 2, but a string that is not UTF-8 is refused rather than given as bytes.
+    options = {"features": {"repeated_field_encoding": "EXPANDED"}}
+    settings: Any = {"name": "cellc.proto", "syntax": "editions", "edition": "EDITION_2023", "options": options}
+    file: Any = descriptor_pb2.FileDescriptorProto(**settings)
     for name, fields in _FIELDS.items():
         message = file.message_type.add(name=name)
         for number, field, kind in map(str.split, fields.split(",")):

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ...backends.reading import Damage
 from ...ir.errors import UnsupportedError
 from ..control.staging import choose
 from ..dtype import TYPES
@@ -19,10 +20,10 @@ from ..ops.spellings import CLASSES
 from ..tensor import Tensor
 from .mindir_values import TYPE_IDS
 
-_ENUMS: dict[str, Any] = {
-    "data_format": ("NCHW", "NHWC"),
-    "pad_mode": ("pad", "same", "valid"),
-    "approximate": ("none", "tanh"),
+_ENUMS: dict[str, dict[int, Any]] = {
+    "data_format": {0: "NCHW", 1: "NHWC"},
+    "pad_mode": {0: "pad", 1: "same", 2: "valid"},
+    "approximate": {0: "none", 1: "tanh"},
     **{key: {number: TYPES[dtype] for number, dtype in TYPE_IDS.items()} for key in ("dtype", "output_type", "type")},
 }
 
@@ -127,7 +128,7 @@ def call(name: str, inputs: Sequence[Any], attributes: Callable[[str], Any]) -> 
         return function(*inputs)
     given = dict(zip((each.name for each in parameters), inputs, strict=False))
     if any(extra is not None for extra in inputs[len(parameters) :]):
-        raise TypeError(f"{name} has {len(inputs)} inputs, and cellc knows {len(parameters)}")
+        raise Damage(f"it has {len(inputs)} inputs, and cellc knows {len(parameters)}")
     for each in parameters[len(inputs) :]:
         if (value := attributes("format" if each.name == "data_format" else each.name)) is not None:
             given[each.name] = value
@@ -137,4 +138,8 @@ def call(name: str, inputs: Sequence[Any], attributes: Callable[[str], Any]) -> 
 def _setting(name: str, value: Any) -> Any:
     if isinstance(value, np.dtype):
         return TYPES[value]
-    return _ENUMS[name][value] if name in _ENUMS and isinstance(value, int) else value
+    if name not in _ENUMS or not isinstance(value, int):
+        return value
+    if value not in _ENUMS[name]:
+        raise Damage(f"there is no {name} with the number {value}")
+    return _ENUMS[name][value]

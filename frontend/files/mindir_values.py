@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ...backends.reading import Damage, stored_array, stored_type
 from ...ir import types
 from ...ir.errors import UnsupportedError
 from ...ir.types import DType, TensorType
@@ -22,17 +23,17 @@ PRIMITIVE, PRIMITIVE_FUNCTION = 1, 2
 
 
 def type_of(tensor: Any) -> TensorType:
+    """A size that may vary is -1."""
     if tensor.data_type not in DATA_TYPES:
         raise UnsupportedError(f"cannot read tensors of MINDIR's data type {tensor.data_type}.")
-    return TensorType(DATA_TYPES[tensor.data_type], tuple(max(size, -1) for size in tensor.dims))
+    dtype, _ = stored_type(DATA_TYPES[tensor.data_type], [max(size, 0) for size in tensor.dims])
+    return TensorType(dtype, tuple(max(size, -1) for size in tensor.dims))
 
 
 def as_array(tensor: Any, content: bytes) -> np.ndarray:
     if tensor.compression_type:
         raise UnsupportedError(f"cannot read {tensor.name!r}, which is compressed or quantized.")
-    if min(tensor.dims, default=0) < 0:
-        raise ValueError(f"{tensor.name!r} has a negative size")
-    return np.frombuffer(content, type_of(tensor).dtype).reshape(tuple(tensor.dims))
+    return stored_array(stored_type(*type_of(tensor)), content)
 
 
 def as_value(attribute: Any) -> Any:
@@ -41,12 +42,14 @@ def as_value(attribute: Any) -> Any:
     if kind in (TUPLE, LIST):
         return tuple(map(as_value, attribute.values))
     if kind in (TENSOR, TENSORS):
-        (tensor,) = attribute.tensors or [attribute.t]
+        tensor, *others = attribute.tensors or [attribute.t]
+        if others:
+            raise Damage(f"a constant holds {len(others) + 1} tensors")
         return as_array(tensor, tensor.raw_data) if tensor.HasField("raw_data") else type_of(tensor).dtype
     if kind in (STATE_TOKEN, IO_TOKEN, NONE):
         return None
     if kind == STRING:
-        return (attribute.strings or [attribute.s])[0].decode()
+        return (attribute.strings or [attribute.s])[0].decode(errors="replace")
     if kind in (FLOAT, DOUBLE):
         return (attribute.floats or attribute.doubles or [attribute.d if attribute.HasField("d") else attribute.f])[0]
     if kind not in DATA_TYPES:

@@ -1,8 +1,9 @@
 """`.safetensors` checkpoints, with MindSpore's checksum."""
 
-import warnings
 import zlib
 from collections.abc import Mapping
+from functools import cache, reduce
+from operator import xor
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from ...backends.reading import checked_booleans, naming
 from ...ir.errors import ArgumentTypeError, FileError, UnsupportedError
 from ..dtype import TYPES
 from .checkpoints import Entries
@@ -26,22 +28,23 @@ def write(path: Path, entries: Entries, crc_check: bool) -> None:
     save_file(arrays, path, {"format": "ms"} | ({"crc_num": str(_checksum(arrays))} if crc_check else {}))
 
 
-def read(path: str, crc_check: bool) -> Entries:
+def read(path: str) -> tuple[Entries, bool]:
     try:
         with safe_open(path, "numpy") as file:
             expected = (file.metadata() or {}).get("crc_num")
             arrays: dict[str, Any] = {name: file.get_tensor(name) for name in sorted(file.keys())}
-    except SafetensorError as error:
+    except (SafetensorError, ValueError, OverflowError) as error:
         raise FileError(path, f"is damaged, or no safetensors file: {error}") from None
     except (TypeError, AttributeError) as error:
         raise UnsupportedError(f"cannot read a dtype in {path}: {error}.") from None
-    if others := [name for name, array in arrays.items() if array.dtype not in TYPES]:
-        raise UnsupportedError(f"cannot read {others[0]!r} from {path}: it is {arrays[others[0]].dtype}.")
-    if crc_check and expected is None:
-        warnings.warn(f"{path} has no checksum to check.", stacklevel=3)
+    for name, array in arrays.items():
+        if array.dtype not in TYPES:
+            raise UnsupportedError(f"cannot read {name!r} from {path}: it is {array.dtype}.")
+        with naming(path, repr(name)):
+            checked_booleans(array)
     if expected is not None and expected != str(_checksum(arrays)):
         raise FileError(path, "is damaged: its checksum is wrong")
-    return arrays
+    return arrays, expected is not None
 
 
 def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
@@ -57,14 +60,19 @@ def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
 
 def _after_zeros(checksum: int, count: int) -> int:
     """`crc32(bytes(count), checksum)`, in time that grows with the digits of `count` alone."""
-
-    def times(columns: list[int], bits: int) -> int:
-        return int(np.bitwise_xor.reduce([column * (bits >> bit & 1) for bit, column in enumerate(columns)]))
-
-    # Zero bytes act linearly on the CRC's register, which is the checksum inverted.
-    columns = [zlib.crc32(b"\0", 1 << bit) ^ zlib.crc32(b"\0", 0) for bit in range(32)]
     register = checksum ^ 0xFFFFFFFF
-    while count:
-        register = times(columns, register) if count & 1 else register
-        columns, count = [times(columns, column) for column in columns], count >> 1
+    for power in range(count.bit_length()):
+        register = _times(_zeros_matrix(power), register) if count >> power & 1 else register
     return register ^ 0xFFFFFFFF
+
+
+@cache
+def _zeros_matrix(power: int) -> list[int]:
+    """Zero bytes act linearly on the CRC's register, which is the checksum inverted. This is for 2 ** power of them."""
+    if not power:
+        return [zlib.crc32(b"\0", 1 << bit) ^ zlib.crc32(b"\0", 0) for bit in range(32)]
+    return [_times(_zeros_matrix(power - 1), column) for column in _zeros_matrix(power - 1)]
+
+
+def _times(columns: list[int], bits: int) -> int:
+    return reduce(xor, (column for bit, column in enumerate(columns) if bits >> bit & 1), 0)

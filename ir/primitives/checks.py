@@ -12,6 +12,10 @@ def listed(types: Sequence[TensorType]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
+def in_brackets(types: Sequence[TensorType]) -> str:
+    return f"({', '.join(map(str, types))})"
+
+
 def common_dtype(types: Sequence[TensorType], allowed: Sequence[DType]) -> DType:
     dtype = types[0].dtype
     if any(other.dtype != dtype for other in types):

@@ -15,10 +15,10 @@ from ..errors import ChannelError, ShapeError
 from ..index import At
 from ..primitive import Kind, Primitive
 from ..scalar import Operand, Scalar
-from ..types import COMPLEX, FLOATS, NUMBERS, Shape, TensorType, computed_as
+from ..types import COMPLEX, FLOATS, NUMBERS, Fixed, Shape, TensorType, computed_as
 from .checks import broadcast_dims, common_dtype, window_counts
 from .movement import Padding, padded_shape
-from .reduction import window_position, windows
+from .reduction import check_window_rank, window_position, windows
 
 
 def _product(a: Scalar, b: Scalar) -> Scalar:
@@ -26,7 +26,13 @@ def _product(a: Scalar, b: Scalar) -> Scalar:
     return scalar.make("mul", wide, scalar.cast(a, wide), scalar.cast(b, wide))
 
 
-def _matmul_type(a: TensorType, b: TensorType, *, panel: int = 0) -> TensorType:
+def _check_panel(panel: int) -> None:
+    if panel < 0:
+        raise ShapeError(f"needs a panel of 0 or more columns, but got {panel}.")
+
+
+def _matmul_type(a: TensorType, b: TensorType, *, panel: Fixed = 0) -> TensorType:
+    _check_panel(panel)
     dtype = common_dtype([a, b], NUMBERS + COMPLEX)
     if min(a.rank, b.rank) < 2:
         raise ShapeError(f"cannot multiply {a} by {b}: each needs two axes or more.")
@@ -50,11 +56,13 @@ def _matmul_element(at: At, a: Operand, b: Operand, *, panel: int = 0) -> Scalar
 
 
 def _conv_type(
-    x: TensorType, w: TensorType, *, strides: Shape, padding: Padding, dilations: Shape, groups: int, panel: int = 0
+    x: TensorType, w: TensorType, *, strides: Shape, padding: Padding, dilations: Shape, groups: int, panel: Fixed = 0
 ) -> TensorType:
+    _check_panel(panel)
     dtype = common_dtype([x, w], FLOATS)
     if x.rank != w.rank or x.rank < 3:
         raise ShapeError(f"cannot convolve {x} with weights {w}: it needs an input of {max(w.rank, 3)} axes.")
+    check_window_rank(x)
     if groups < 1 or w.shape[0] % groups:
         raise ShapeError(f"cannot divide the {w.shape[0]} filters of {w} into {groups} groups.")
     if x.shape[1] != w.shape[1] * groups:
@@ -95,10 +103,12 @@ def _conv_element(
 _STEP_BY_STEP: dict[str, Any] = {"strides": (1, 1), "dilations": (1, 1), "groups": 1}
 
 
-def _winograd_type(x: TensorType, w: TensorType, transformed: TensorType, **attrs: Any) -> TensorType:
+def _winograd_type(
+    x: TensorType, w: TensorType, transformed: TensorType, *, padding: Padding, panel: Fixed = 0
+) -> TensorType:
     if w.shape[2:] != (3, 3) or transformed != TensorType(w.dtype, (*w.shape[:2], 16)):
         raise ShapeError(f"needs 3x3 weights and 16 numbers for each window of them, but got {w} and {transformed}.")
-    return _conv_type(x, w, **_STEP_BY_STEP, **attrs)
+    return _conv_type(x, w, **_STEP_BY_STEP, padding=padding, panel=panel)
 
 
 MATMUL = Primitive("matmul", Kind.CONTRACTION, _matmul_type, _matmul, _matmul_element, cost=1)

@@ -9,14 +9,11 @@ from ..errors import IRError
 from ..graph import Graph, Node
 from ..interpreter import interpret
 from ..primitive import Kind, Primitive
-from ..types import BOOL, TensorType
-from .structure import FUSED, body_types
+from ..types import BOOL, Fixed, TensorType
+from .checks import in_brackets
+from .structure import FUSED, Offsets, body_types, check_one_each
 
 TRUTH = TensorType(BOOL, ())
-
-
-def _listed(types: Any) -> str:
-    return f"({', '.join(map(str, types))})"
 
 
 def _check_test(test: TensorType) -> None:
@@ -24,10 +21,11 @@ def _check_test(test: TensorType) -> None:
         raise IRError(f"needs a {TRUTH} to decide by, but got {test}.")
 
 
-def _cond_type(test: TensorType, *operands: TensorType, then: Graph, otherwise: Graph, offsets: Any = ()) -> Any:
+def _cond_type(test: TensorType, *operands: TensorType, then: Graph, otherwise: Graph, offsets: Offsets = ()) -> Any:
     _check_test(test)
     if (results := body_types(operands, then)) != (others := body_types(operands, otherwise)):
-        raise IRError(f"has a branch that gives {_listed(results)} and one that gives {_listed(others)}.")
+        raise IRError(f"has a branch that gives {in_brackets(results)} and one that gives {in_brackets(others)}.")
+    check_one_each(results, offsets=offsets)
     return results
 
 
@@ -35,11 +33,12 @@ def _cond(test: np.ndarray, *operands: np.ndarray, then: Graph, otherwise: Graph
     return interpret(then if test else otherwise, operands)
 
 
-def _while_type(test: TensorType, *operands: TensorType, body: Graph, offsets: Any = ()) -> list[TensorType]:
+def _while_type(test: TensorType, *operands: TensorType, body: Graph, offsets: Offsets = ()) -> list[TensorType]:
     _check_test(test)
     results = body_types(operands, body)
     if not results or results != [test, *operands][: len(results)]:
-        raise IRError(f"needs a body that gives a {TRUTH} and then its first inputs anew, not {_listed(results)}.")
+        raise IRError(f"needs a body that gives a {TRUTH} and then its first inputs anew, not {in_brackets(results)}.")
+    check_one_each(results[1:], offsets=offsets)
     return results[1:]
 
 
@@ -50,7 +49,7 @@ def _while(test: np.ndarray, *operands: np.ndarray, body: Graph, offsets: Any = 
     return state
 
 
-def _marked(*operands: Any, count: int, rule: int | None) -> list[Any]:
+def _marked(*operands: Any, count: Fixed, rule: Fixed | None) -> list[Any]:
     if not 0 <= count <= len(operands):
         raise IRError(f"cannot give {count} of its {len(operands)} operands.")
     return list(operands[:count])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import scalar
+from ..errors import ArgumentTypeError
 from ..index import At
 from ..primitive import Kind, Primitive
 from ..scalar import Operand, Scalar
@@ -32,6 +33,7 @@ from ..types import (
     extremes,
 )
 from .checks import broadcast_dims, common_dtype
+from .movement import broadcast_pair
 
 
 def _arithmetic(
@@ -46,7 +48,7 @@ def _arithmetic(
 
     def infer(*operands: TensorType) -> TensorType:
         if len(operands) != arity:
-            raise TypeError(f"{name} takes {arity} operands")
+            raise ArgumentTypeError(f"takes {arity} operand{'s' * (arity > 1)}, but got {len(operands)}.")
         dtype = common_dtype(operands, dtypes)
         return TensorType(dtype if gives is None else gives, broadcast_dims(operands))
 
@@ -79,7 +81,7 @@ def _remainder(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def _power(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if a.dtype.kind == "f":
         # A full exponent array keeps NumPy from taking `x ** 0.5` for a square root, which differs at -inf and -0.
-        a, b = np.broadcast_arrays(a, b)
+        a, b = broadcast_pair(a, b)
         return np.power(a.astype(F64).ravel(), b.astype(F64).ravel()).reshape(a.shape)
     if a.dtype.kind == "u":  # NumPy 1 would take a 0-d uint64 and a Python int to float64
         return a**b

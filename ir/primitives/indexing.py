@@ -13,8 +13,9 @@ from ..errors import ArgumentError, out_of_range
 from ..index import At, span
 from ..primitive import Kind, Primitive
 from ..scalar import Operand, Scalar
-from ..types import ALL, BOOL, COMPLEX, I32, I64, NUMBERS, STORED, Shape, TensorType
+from ..types import ALL, BOOL, COMPLEX, I32, I64, NUMBERS, STORED, Fixed, Shape, TensorType
 from .checks import broadcast_dims, check_axes, common_dtype
+from .movement import broadcast_pair
 
 
 def _check_type(indices: TensorType, sizes: TensorType, *, from_end: bool) -> TensorType:
@@ -23,7 +24,7 @@ def _check_type(indices: TensorType, sizes: TensorType, *, from_end: bool) -> Te
 
 
 def _check(indices: np.ndarray, sizes: np.ndarray, *, from_end: bool) -> np.ndarray:
-    indices, sizes = np.broadcast_arrays(indices.astype(I64), sizes)
+    indices, sizes = broadcast_pair(indices.astype(I64), sizes)
     positions = np.where(indices < 0, indices + sizes, indices) if from_end else indices.copy()
     if (bad := (positions < 0) | (positions >= sizes)).any():
         raise out_of_range(indices[bad][0], sizes[bad][0])
@@ -38,7 +39,7 @@ def _check_element(at: At, indices: Operand, sizes: Operand, *, from_end: bool) 
     return scalar.make("checked", I64, position, size, index)
 
 
-def _gather_type(x: TensorType, indices: TensorType, *, axis: int) -> TensorType:
+def _gather_type(x: TensorType, indices: TensorType, *, axis: Fixed) -> TensorType:
     check_axes(x, [axis])
     common_dtype([indices], [I64])
     return TensorType(x.dtype, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
@@ -55,7 +56,7 @@ def _gather_element(at: At, x: Operand, indices: Operand, *, axis: int) -> Scala
     return x[*at[:axis], scalar.lookup(indices[at[axis:end]], x.shape[axis]), *at[end:]]
 
 
-def _scatter_type(base: TensorType, rows: TensorType, updates: TensorType, *, depth: int, op: str) -> TensorType:
+def _scatter_type(base: TensorType, rows: TensorType, updates: TensorType, *, depth: Fixed, op: str) -> TensorType:
     if op not in ("add", "maximum", "set"):
         raise ArgumentError(f"can 'add', 'set' or take the 'maximum', but got {op!r}.")
     common_dtype([rows], [I64])
@@ -67,9 +68,10 @@ def _scatter_type(base: TensorType, rows: TensorType, updates: TensorType, *, de
 
 
 def _scatter(base: np.ndarray, rows: np.ndarray, updates: np.ndarray, *, depth: int, op: str) -> np.ndarray:
-    result = base.reshape(math.prod(base.shape[:depth]), *base.shape[depth:]).copy()
+    row = math.prod(base.shape[depth:])
+    result = base.reshape(math.prod(base.shape[:depth]), *[row] * (row != 1)).copy()  # `at` is fastest on one axis
     if result.size:
-        rows = rows.clip(0, len(result) - 1)
+        rows, updates = rows.clip(0, len(result) - 1), updates.reshape(len(rows), *result.shape[1:])
         if op == "set":
             result[rows] = updates
         else:

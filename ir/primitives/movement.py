@@ -13,7 +13,7 @@ from ..index import At, flatten, unflatten
 from ..primitive import Kind, Primitive
 from ..scalar import Operand, Scalar
 from ..sizes import at_most, maximum
-from ..types import I64, STORED, Shape, TensorType
+from ..types import I64, STORED, Axes, Fixed, Shape, TensorType, type_of
 from .checks import at_least, broadcast_dims, check_axes, common_dtype, listed
 
 Padding = tuple[tuple[int, int], ...]
@@ -25,7 +25,7 @@ def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
     return TensorType(x.dtype, shape)
 
 
-def _transpose_type(x: TensorType, *, axes: tuple[int, ...]) -> TensorType:
+def _transpose_type(x: TensorType, *, axes: Axes) -> TensorType:
     if sorted(axes) != list(range(x.rank)):
         raise ShapeError(f"needs a permutation of the axes of {x}, but got {axes}.")
     return TensorType(x.dtype, tuple(x.shape[axis] for axis in axes))
@@ -38,6 +38,12 @@ def _broadcast_type(x: TensorType, *, shape: Shape) -> TensorType:
     return result
 
 
+def broadcast_pair(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`np.broadcast_arrays` stops at 32 axes."""
+    shape = broadcast_dims([type_of(a), type_of(b)])
+    return np.broadcast_to(a, shape), np.broadcast_to(b, shape)
+
+
 def _tile_type(x: TensorType, *, multiples: tuple[int, ...]) -> TensorType:
     if len(multiples) != x.rank or not at_least(0, *multiples):
         raise ShapeError(f"cannot repeat {x} by {multiples}: each axis needs a multiple of 0 or more.")
@@ -47,7 +53,7 @@ def _tile_type(x: TensorType, *, multiples: tuple[int, ...]) -> TensorType:
 def _slice_type(x: TensorType, *, starts: Shape, sizes: Shape, steps: Shape) -> TensorType:
     def fits(size: int, start: int, count: int, step: int) -> bool:
         low, high = (start, start + (count - 1) * step)[:: 1 if step > 0 else -1]
-        return step != 0 and (count == 0 or at_least(0, count, low, size - 1 - high))
+        return assume(step, "!=", 0) and (count == 0 or at_least(0, count, low, size - 1 - high))
 
     if not x.rank == len(starts) == len(sizes) == len(steps) or not all(map(fits, x.shape, starts, sizes, steps)):
         raise ShapeError(f"cannot take {sizes} elements of {x} from {starts} in steps of {steps}.")
@@ -80,10 +86,10 @@ def with_item(items: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
     return (*items[:axis], item, *items[axis + 1 :])
 
 
-def _concat_type(*parts: TensorType, axis: int) -> TensorType:
-    first = parts[0]
+def _concat_type(first: TensorType, *rest: TensorType, axis: Fixed) -> TensorType:
+    parts = first, *rest
     check_axes(first, [axis])
-    for part in parts:
+    for part in rest:
         if part.rank != first.rank or with_item(part.shape, axis, 0) != with_item(first.shape, axis, 0):
             others = (with_item(each.shape, axis, 0) for each in (first, part))
             raise sizes_differ(f"cannot join {listed(parts)} along axis {axis}: the other axes differ.", *others)
@@ -101,6 +107,14 @@ def _concat_element(at: At, *parts: Operand, axis: int) -> Scalar:
             result = value if result is None else scalar.where(scalar.inside([index], [size]), value, result)
         index -= size
     return scalar.const(0, parts[0].dtype) if result is None else result
+
+
+def _iota_type(*, size: int) -> TensorType:
+    return TensorType(I64, (maximum(size, 0),))
+
+
+def _size_type(*, value: int) -> TensorType:
+    return TensorType(I64, ())
 
 
 RESHAPE = Primitive(
@@ -165,7 +179,7 @@ CONCAT = Primitive(
 IOTA = Primitive(
     "iota",
     Kind.VIEW,
-    infer=lambda *, size: TensorType(I64, (maximum(size, 0),)),
+    infer=_iota_type,
     eager=lambda *, size: np.arange(size, dtype=I64),
     element=lambda at, *, size: scalar.make("position", I64, index=at[0]),
 )
@@ -173,7 +187,7 @@ IOTA = Primitive(
 SIZE = Primitive(
     "size",
     Kind.VIEW,
-    infer=lambda *, value: TensorType(I64, ()),
+    infer=_size_type,
     eager=lambda *, value: np.array(value, I64),
     element=lambda at, *, value: scalar.number(value),
 )

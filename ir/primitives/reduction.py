@@ -10,7 +10,21 @@ from ..errors import ArgumentError, ShapeError
 from ..index import At
 from ..primitive import Kind, Primitive
 from ..scalar import Operand, Scalar
-from ..types import ALL, COMPLEX, F64, FLOATS, I64, NUMBERS, DType, Shape, TensorType, computed_as
+from ..types import (
+    ALL,
+    COMPLEX,
+    F64,
+    FLOATS,
+    I64,
+    MAX_RANK,
+    NUMBERS,
+    Axes,
+    DType,
+    Fixed,
+    Shape,
+    TensorType,
+    computed_as,
+)
 from .checks import at_least, check_axes, common_dtype, window_counts
 from .movement import with_item
 
@@ -23,7 +37,7 @@ def _check_op(x: TensorType, op: str) -> None:
     common_dtype([x], {"add": NUMBERS + COMPLEX, "mul": NUMBERS}.get(op, ALL))
 
 
-def _reduce_type(x: TensorType, *, op: str, axes: tuple[int, ...]) -> TensorType:
+def _reduce_type(x: TensorType, *, op: str, axes: Axes) -> TensorType:
     _check_op(x, op)
     check_axes(x, axes)
     if op in ("maximum", "minimum") and not at_least(1, *(x.shape[axis] for axis in axes)):
@@ -56,8 +70,15 @@ def _reduce_element(at: At, x: Operand, *, op: str, axes: tuple[int, ...]) -> Sc
     return scalar.reduction(op, x.dtype, at, [x.shape[axis] for axis in axes], term)
 
 
+def check_window_rank(x: TensorType) -> None:
+    most = MAX_RANK // 2 + 1  # `windows` has each axis of space twice
+    if not 3 <= x.rank <= most:
+        raise ShapeError(f"needs a batch, channels and 1 to {most - 2} axes to slide along, but got {x}.")
+
+
 def _pool_type(x: TensorType, *, op: str, window: Shape, strides: Shape, dilations: Shape) -> TensorType:
     _check_op(x, op)
+    check_window_rank(x)
     return TensorType(x.dtype, x.shape[:2] + window_counts(x, x.shape[2:], window, strides, dilations))
 
 
@@ -84,7 +105,7 @@ def _pool_element(at: At, x: Operand, *, op: str, window: Shape, strides: Shape,
     )
 
 
-def _scan_type(x: TensorType, *, op: str, axis: int) -> TensorType:
+def _scan_type(x: TensorType, *, op: str, axis: Fixed) -> TensorType:
     _check_op(x, op)
     check_axes(x, [axis])
     return x
@@ -94,7 +115,7 @@ def _scan(x: np.ndarray, *, op: str, axis: int) -> np.ndarray:
     return _UFUNCS[op].accumulate(_widened(x), axis, _total_dtype(x, op)).astype(computed_as(x.dtype)).astype(x.dtype)
 
 
-def _argsort_type(x: TensorType, *, axis: int, count: int = 0) -> TensorType:
+def _argsort_type(x: TensorType, *, axis: Fixed, count: Fixed = 0) -> TensorType:
     common_dtype([x], ALL)
     check_axes(x, [axis])
     if count and not at_least(max(2, abs(count)), x.shape[axis]):

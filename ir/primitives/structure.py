@@ -12,29 +12,67 @@ from ..graph import Graph
 from ..interpreter import interpret
 from ..primitive import Kind, Primitive
 from ..sizes import is_measured
-from ..types import I64, TensorType, type_of
+from ..types import COMPLEX, I64, Axes, TensorType, type_of
+from .checks import in_brackets
+from .complex_numbers import AS_COMPLEX, AS_REAL
+
+Offsets = tuple[int | None, ...]
 
 
 def body_types(operands: Sequence[TensorType], body: Graph) -> list[TensorType]:
-    expected = [value.type for value in body.inputs]
-    if list(operands) != expected:
-        raise IRError(
-            f"passes ({', '.join(map(str, operands))}) to a body that takes ({', '.join(map(str, expected))})."
-        )
+    if list(operands) != (expected := [value.type for value in body.inputs]):
+        raise IRError(f"passes {in_brackets(operands)} to a body that takes {in_brackets(expected)}.")
     return [value.type for value in body.outputs]
 
 
+def check_one_each(results: Sequence[TensorType], **attrs: Sequence[Any]) -> None:
+    for name, items in attrs.items():
+        if items and len(items) != len(results):
+            raise IRError(f"has {len(results)} results, but {len(items)} items in {name}.")
+
+
 def _fused_type(
-    *operands: TensorType,
-    body: Graph,
-    why: tuple[str, ...] = (),
-    orders: tuple[Any, ...] = (),
-    offsets: tuple[Any, ...] = (),
+    *operands: TensorType, body: Graph, why: tuple[str, ...] = (), orders: tuple[Axes, ...] = (), offsets: Offsets = ()
 ) -> list[TensorType]:
     results = body_types(operands, body)
+    check_one_each(results, why=why, offsets=offsets)
     if orders and [sorted(order) for order in orders] != [list(range(result.rank)) for result in results]:
         raise IRError(f"needs a permutation of each result's axes, but got {orders}.")
+    if fault := _kernel_fault(body):
+        raise IRError(f"cannot be one kernel: {fault}.")
     return results
+
+
+def _kernel_fault(body: Graph) -> str:
+    """Loop generation checks the rest: that the first result reads each of the others exactly once."""
+    if not body.outputs:
+        return "it has no result"
+    first, *others = body.outputs
+    if others and (first.node.prim.kind is Kind.ORDERED or first in others):
+        return f"it stores more than its {first.node.prim}"
+    if 0 in first.shape and not all(0 in each.shape for each in others):
+        return "its first result, which its loops run over, is empty"
+    if any(each.dtype in COMPLEX and each.node.prim is not AS_COMPLEX for each in body.outputs):
+        return "only as_complex stores complex numbers"
+    for node in body.operations():
+        if (kind := node.prim.kind) is Kind.STRUCTURE:
+            return f"it holds a {node.prim}"
+        if kind in (Kind.ORDERED, Kind.BARRIER) and (node is not first.node or len(body.users(first)) > 1):
+            return f"a {node.prim} must be its first result, and have no reader in it"
+        if node.prim is CONST and node.result.type.size != 1:
+            return f"the constant {node.result.type} must be passed to it"
+        values = node.operands if node.prim is AS_COMPLEX else (*node.operands, *node.results)
+        if node.prim is not AS_REAL and any(each.dtype.kind == "c" for each in values):
+            return f"its {node.prim} has complex numbers"
+    return ""
+
+
+def _prepare_type(*operands: TensorType, body: Graph) -> list[TensorType]:
+    return body_types(operands, body)
+
+
+def _const_type(*, value: np.ndarray) -> TensorType:
+    return type_of(value)
 
 
 def _run_body(*operands: np.ndarray, body: Graph, **_: Any) -> list[np.ndarray]:
@@ -63,7 +101,7 @@ REQUIRE = Primitive("require", Kind.STRUCTURE, _require_type, lambda **attrs: _r
 CONST = Primitive(
     "const",
     Kind.VIEW,
-    infer=lambda *, value: type_of(value),
+    infer=_const_type,
     eager=lambda *, value: value,
     element=lambda at, *, value: scalar.const(value.reshape(()), value.dtype),
 )
@@ -75,4 +113,4 @@ CONST = Primitive(
 FUSED = Primitive("fused", Kind.STRUCTURE, _fused_type, _run_body)
 
 # Work on weights alone, such as packing. It runs when a weight has changed, not on every call.
-PREPARE = Primitive("prepare", Kind.STRUCTURE, lambda *operands, body: body_types(operands, body), _run_body)
+PREPARE = Primitive("prepare", Kind.STRUCTURE, _prepare_type, _run_body)
