@@ -1,6 +1,5 @@
 """The `cellc` command. Each subcommand imports what it needs, so that `--help` and `predict` start quickly."""
 
-import argparse
 import sys
 import traceback
 import warnings
@@ -8,109 +7,15 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-from .. import __version__
+from .arguments import make_parser
 
 
 class UsageError(Exception):
     """A mistake in the command itself, which needs no traceback."""
 
 
-def _add_target(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--target", type=str.lower, choices=["cpu", "cuda"], help="default: cpu, or a .cellc file's own"
-    )
-    parser.add_argument("--arch", help="such as x86-64-v3 or sm_90 (default: this machine's)")
-
-
-def _add_model(parser: argparse.ArgumentParser) -> None:
-    sources = "FILE.py:NAME, where NAME is a Cell, a Cell class or a function; a .mindir or .cellc file; or IR text"
-    parser.add_argument("model", help=sources)
-    inputs = "one for each argument: a type such as 'f32[1,784]', or a .npy file"
-    parser.add_argument("-i", "--input", action="append", default=[], metavar="TYPE", help=inputs)
-    parser.add_argument("--checkpoint", metavar="FILE", help="a .ckpt or .safetensors file with the weights")
-    _add_target(parser)
-
-
-def _add_conform(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("paths", nargs="*", metavar="PATH", help="a folder, a file or FILE::TEST (default: the operators' samples)")
-    add("-k", "--keyword", default="", metavar="TEXT", help="as pytest's -k; with no PATH, part of an operator's name")
-    add("--mode", type=str.lower, choices=["graph", "pynative"], help="default: what each test sets")
-    add("--target", type=str.lower, choices=["cpu", "cuda", "emulate"], help="default: what each test sets")
-    add("--all-dtypes", action="store_true", help="with no PATH, compile each sample in all its dtypes")
-    add("-j", "--jobs", type=int, metavar="N", help="processes (default: one for each CPU)")
-    add("--timeout", type=float, default=300, metavar="SECONDS", help="for one test (default: 300)")
-    add("-v", "--verbose", action="count", default=0, help="list every cause and test; twice, with tracebacks")
-    add("--json", metavar="FILE", help="also write the results as JSON")
-    add("--junit", dest="xml", metavar="FILE", help="as JUnit XML")
-    add("--html", metavar="FILE", help="as a page")
-    add("--baseline", metavar="FILE", help="the known failures; only others make the exit status 1")
-    add("--update-baseline", action="store_true", help="write this run's failures to the baseline")
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="cellc", description="Compile, inspect and run MindSpore programs.")
-    parser.add_argument("--version", action="version", version=f"cellc {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def command(name: str, help: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=help, description=f"{help[0].upper()}{help[1:]}.")
-
-    run = command("run", "run a script, with cellc as `mindspore`")
-    run.add_argument("script")
-    run.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the script")
-
-    _add_model(compile := command("compile", "compile a model ahead of time, to one .cellc file"))
-    compile.add_argument("-o", "--output", required=True, metavar="FILE")
-
-    predict = command("predict", "run a compiled model on arrays from files")
-    predict.add_argument("program", help="a .cellc or .mindir file")
-    predict.add_argument("arrays", nargs="*", help="a .npy file for each argument, or one .npz with them all")
-    outputs = "a .npy file for each result, or one .npz for all (default: print them)"
-    predict.add_argument("-o", "--output", action="append", default=[], metavar="FILE", help=outputs)
-    predict.add_argument("--target", type=str.lower, choices=["cpu", "cuda"], help="default: the program's own")
-
-    _add_model(dump := command("dump", "print a model's IR, schedule or kernels"))
-    shown = dump.add_mutually_exclusive_group()
-    shown.add_argument("--after", metavar="STAGE", help="'traced', the name of a pass, or 'all' (default: the last)")
-    shown.add_argument("--diff", metavar="PASS", help="what that pass changed, or 'all'")
-    shown.add_argument("--schedule", action="store_true", help="the kernels in order, with the memory plan")
-    words = "why values are stored rather than fused; only for operators, Cells or FILE:LINE with these words"
-    shown.add_argument("--why", nargs="*", metavar="WORD", help=words)
-    forms = {"--kernels": ("source", "Python"), "--llvm": ("llvm", "LLVM IR"), "--asm": ("assembly", "assembly")}
-    for flag, (form, what) in (forms | {"--ptx": ("ptx", "PTX")}).items():
-        shown.add_argument(flag, dest="form", action="store_const", const=form, help=f"each kernel's {what}")
-    dump.add_argument("-k", "--kernel", metavar="NAME", help="one kernel only, by its name or number")
-
-    opt = command("opt", "parse and verify IR text, run passes on it, and print it")
-    opt.add_argument("file", help="or - for standard input")
-    opt.add_argument("--passes", default="", metavar="A,B", help="names of passes, or FILE.py:FUNCTION (default: none)")
-    _add_target(opt)
-    for each in (dump, opt):
-        each.add_argument("--constants", action="store_true", help="write out long constants, so that the text parses")
-
-    _add_model(view := command("view", "draw a model's graph"))
-    drawings = "a .html page of all stages, or a .svg or .dot picture of one (default: NAME.html)"
-    view.add_argument("-o", "--output", metavar="FILE", help=drawings)
-    view.add_argument(
-        "--after", metavar="STAGE", help="the stage of a picture, or that a page opens at (default: the last)"
-    )
-
-    _add_model(profile := command("profile", "time each kernel of a model"))
-    profile.add_argument("--runs", type=int, default=20, help="calls to time (default: 20)")
-    profile.add_argument("--trace", metavar="FILE", help="also write a Chrome trace, for Perfetto or chrome://tracing")
-
-    _add_conform(command("conform", "run MindSpore-style pytest files under cellc, or check every operator"))
-
-    command("supported", "list every operator, layer and other name that cellc provides, as Markdown")
-
-    cache = command("cache", "show or clear the kernel cache")
-    cache.add_argument("action", nargs="?", choices=["show", "clear"], default="show")
-    return parser
-
-
 def main(argv: Sequence[str] | None = None) -> int:
-    options, rest = (parser := _parser()).parse_known_args(argv)
+    options, rest = (parser := make_parser()).parse_known_args(argv)
     files = getattr(options, "arrays", getattr(options, "paths", None))
     if rest and (files is None or any(each.startswith("-") for each in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")

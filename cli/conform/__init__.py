@@ -17,9 +17,10 @@ from ...ir.errors import DeviceError
 from ..main import UsageError
 from ..paths import check_outputs
 from . import baseline, reports
+from .operators import OperatorJob
 from .pool import run_jobs
 from .results import Result
-from .worker import Job, OperatorJob, Setup
+from .worker import Job, Setup
 
 
 def main(options: Namespace) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 from ..control.calls import callee
 from ..control.staging import repeat
 from ..dtype import to_numpy
-from ..ops.shapes import mirror_pad
+from ..ops.slices import mirror_pad
 from ..tensor import Tensor
 from ..transforms.mapping import HyperMap
 from ..trees import map_leaves

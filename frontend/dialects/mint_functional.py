@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ..dtype import int64
-from ..ops.arguments import one_of
+from ..ops.channels import class_axis, on_batch
+from ..ops.windows import mode_and_widths
 from ..tensor import Tensor
 from .dialect import Dialect, as_type, ops, overwritten
 from .mint import MINT, SPECIAL
@@ -19,11 +20,6 @@ FUNCTIONAL = Dialect(
 )
 
 
-def _class_axis(x: Tensor, dim: Any) -> Any:
-    """By default, a vector or an image of three axes is taken to have no batch."""
-    return (0 if x.ndim in (0, 1, 3) else 1) if dim is None else dim
-
-
 FUNCTIONAL.add(
     binary_cross_entropy=lambda input, target, weight=None, reduction="mean": ops.binary_cross_entropy(
         input, target, weight, reduction
@@ -31,14 +27,14 @@ FUNCTIONAL.add(
     binary_cross_entropy_with_logits=lambda input, target, weight=None, reduction="mean", pos_weight=None: (
         ops.binary_cross_entropy_with_logits(input, target, weight, pos_weight, reduction)
     ),
-    log_softmax=lambda input, dim=None, *, dtype=None: ops.log_softmax(as_type(input, dtype), _class_axis(input, dim)),
+    log_softmax=lambda input, dim=None, *, dtype=None: ops.log_softmax(as_type(input, dtype), class_axis(input, dim)),
     nll_loss=lambda input, target, weight=None, ignore_index=-100, reduction="mean": ops.nll_loss(
         input, target, weight, ignore_index, reduction
     ),
     normalize=lambda input, p=2.0, dim=1, eps=1e-12: input / ops.vector_norm(input, p, dim, True).clamp(eps),
     pad=lambda input, pad, mode="constant", value=None: ops.pad(input, pad, mode, value),
     smooth_l1_loss=lambda input, target, reduction="mean", beta=1.0: ops.smooth_l1_loss(input, target, beta, reduction),
-    softmax=lambda input, dim=None, dtype=None: ops.softmax(as_type(input, dtype), _class_axis(input, dim)),
+    softmax=lambda input, dim=None, dtype=None: ops.softmax(as_type(input, dtype), class_axis(input, dim)),
 )
 SPECIAL["log_softmax"] = FUNCTIONAL["log_softmax"]
 
@@ -66,11 +62,6 @@ def max_pool2d(
     return ops.max_pool2d(input, kernel_size, stride, padding, dilation, return_indices, ceil_mode)
 
 
-def _batched(function: Callable[..., Tensor], x: Tensor, rank: int, *args: Any) -> Tensor:
-    """The input may lack the batch's axis."""
-    return function(x[None], *args)[0] if x.ndim == rank + 1 else function(x, *args)
-
-
 def _define_windows(rank: int) -> None:
     def convolve(
         input: Tensor,
@@ -81,10 +72,8 @@ def _define_windows(rank: int) -> None:
         dilation: Any = 1,
         groups: int = 1,
     ) -> Tensor:
-        mode, widths = (
-            (one_of(padding, ("same", "valid"), "padding"), 0) if isinstance(padding, str) else ("pad", padding)
-        )
-        return _batched(getattr(ops, f"conv{rank}d"), input, rank, weight, bias, stride, mode, widths, dilation, groups)
+        options = stride, *mode_and_widths(padding), dilation, groups
+        return on_batch(lambda batch: getattr(ops, f"conv{rank}d")(batch, weight, bias, *options), input, rank)
 
     def average(
         input: Tensor,
@@ -96,7 +85,7 @@ def _define_windows(rank: int) -> None:
         divisor_override: Any = None,
     ) -> Tensor:
         options = kernel_size, stride or kernel_size, padding, ceil_mode, count_include_pad, divisor_override or 0
-        return _batched(getattr(ops, f"avg_pool{rank}d"), input, rank, *options)
+        return getattr(ops, f"avg_pool{rank}d")(input, *options)
 
     FUNCTIONAL.add(**{f"conv{rank}d": convolve, f"avg_pool{rank}d": average})
 

@@ -13,7 +13,7 @@ from ..dtype import TYPES, float32, float64, int32, int64
 from ..ops.arguments import as_axes, as_axis, as_ints, need_rank, one_of
 from ..ops.calling import promote_all
 from ..ops.diagonals import offsets
-from ..ops.shapes import padded
+from ..ops.slices import padded
 from ..tensor import Tensor
 from ..trees import leaves
 from .dialect import Dialect, ops

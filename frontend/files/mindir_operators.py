@@ -14,7 +14,7 @@ from ...backends.reading import Damage
 from ...ir.errors import UnsupportedError
 from ..control.staging import choose
 from ..dtype import TYPES
-from ..ops import activations, arithmetic, normalization, products, reductions, shapes, windows
+from ..ops import activations, arithmetic, creation, normalization, products, reductions, slices, windows
 from ..ops.arguments import only_default
 from ..ops.spellings import CLASSES
 from ..tensor import Tensor
@@ -51,7 +51,7 @@ def _conv3d(x: Tensor, w: Tensor, *, pad_mode: str, pad: Any, strides: Any, dila
 
 def _layer_norm(x: Tensor, shape: Any, weight: Any, bias: Any, eps: float) -> tuple[Tensor, ...]:
     weight, bias = (
-        shapes.fill(x.dtype, shape, 1 - n) if each is None else each for n, each in enumerate([weight, bias])
+        creation.fill(x.dtype, shape, 1 - n) if each is None else each for n, each in enumerate([weight, bias])
     )
     y, mean, variance = normalization.layer_norm(x, weight, bias, -len(shape), -len(shape), eps)
     return y, mean, arithmetic.rsqrt(variance + eps)
@@ -74,7 +74,7 @@ def _pad(
     x: Tensor, widths: Any, value: Any = None, *, mode: str = "constant", paddings_contiguous: bool = True
 ) -> Tensor:
     only_default(paddings_contiguous=(paddings_contiguous, True))
-    return shapes.pad(x, widths, {"edge": "replicate"}.get(mode, mode), None if value is None else value.item())
+    return slices.pad(x, widths, {"edge": "replicate"}.get(mode, mode), None if value is None else value.item())
 
 
 _OWN: dict[str, Callable[..., Any]] = {

@@ -9,10 +9,9 @@ from ..cell import Cell
 from ..dtype import Type, bool_, float32
 from ..forward_hooks import followed
 from ..initializer import XavierNormal, XavierUniform, initializer
-from ..ops import activations, products, sampling, shapes
-from ..ops.arguments import need_rank, one_of, positive
+from ..ops import activations, products, sampling, shapes, slices
+from ..ops.arguments import need_rank, need_shape, one_of, positive, require
 from ..ops.arithmetic import select
-from ..ops.neural.common import need_shape, require
 from ..origins import blaming
 from ..parameter import Parameter
 from ..tensor import Tensor
@@ -84,15 +83,15 @@ class MultiheadAttention(Layer):
         """The projections, as [batch, head, position, feature]."""
         joint, heads = self.in_proj_weight, []
         weights = (
-            (self.q_proj_weight, self.k_proj_weight, self.v_proj_weight) if joint is None else shapes.chunk(joint, 3)
+            (self.q_proj_weight, self.k_proj_weight, self.v_proj_weight) if joint is None else slices.chunk(joint, 3)
         )
-        biases = [None] * 3 if self.in_proj_bias is None else shapes.chunk(self.in_proj_bias, 3)
+        biases = [None] * 3 if self.in_proj_bias is None else slices.chunk(self.in_proj_bias, 3)
         for x, weight, bias, extra in zip(inputs, weights, biases, (None, self.bias_k, self.bias_v), strict=True):
             x = products.dense(x, weight, bias)
             if extra is not None:
                 x = shapes.concat([x, shapes.broadcast_to(extra, (x.shape[0], 1, self.embed_dim))], 1)
             if self.add_zero_attn and heads:
-                x = shapes.pad(x, (0, 0, 0, 1))
+                x = slices.pad(x, (0, 0, 0, 1))
             heads.append(shapes.swapaxes(x.reshape(*x.shape[:2], self.num_heads, self.head_dim), 1, 2))
         return heads
 
@@ -107,7 +106,7 @@ class MultiheadAttention(Layer):
             need_shape(pairs, (batch * heads,) * (pairs.ndim != 2) + (queries, keys - added), "an attn_mask")
             masks.append(pairs if pairs.ndim == 2 else pairs.reshape(batch, heads, *pairs.shape[1:]))
         require(all(each.ir_type.dtype in (BOOL, *FLOATS) for each in masks), "masks of bools or floats")
-        return [shapes.pad(mask, (0, added)) if added else mask for mask in masks]
+        return [slices.pad(mask, (0, added)) if added else mask for mask in masks]
 
 
 class _Block(Layer):

@@ -7,11 +7,10 @@ from ...ir.types import Shape
 from ..dtype import Type, float32
 from ..forward_hooks import followed
 from ..initializer import Uniform, initializer
-from ..ops import indexing, products, sampling, shapes
-from ..ops.arguments import as_axis, one_of, positive
+from ..ops import indexing, products, sampling, shapes, slices
+from ..ops.arguments import as_axis, one_of, positive, require
 from ..ops.neural import embeddings
 from ..ops.neural import sampling as channel_sampling
-from ..ops.neural.common import require
 from ..origins import blaming
 from ..parameter import Parameter
 from ..tensor import Tensor
@@ -208,7 +207,7 @@ class TimeDistributed(Layer):
             batch = None if self.reshape_with_axis is None else as_axis(inputs, self.reshape_with_axis)
             require(inputs.ndim >= 3 and batch != time, "3 axes or more, and a reshape_with_axis that is not time's")
         if batch is None:
-            return shapes.stack([followed(self.layer)(step) for step in shapes.unstack(inputs, axis=time)], axis=time)
+            return shapes.stack([followed(self.layer)(step) for step in slices.unstack(inputs, axis=time)], axis=time)
         others = [axis for axis in range(inputs.ndim) if axis != time]
         place = others.index(batch)
         paired = shapes.transpose(inputs, (*others[: place + 1], time, *others[place + 1 :]))

@@ -4,9 +4,9 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from ..dtype import Type, float32
-from ..ops import shapes, windows
-from ..ops.arguments import per_axis, positive
-from ..ops.neural.common import channels_first, in_format, is_channels_last, require
+from ..ops import shapes, slices, windows
+from ..ops.arguments import per_axis, positive, require
+from ..ops.channels import channels_first, in_format, is_channels_last
 from ..ops.neural.convolutions import conv_transpose
 from ..ops.spellings import CLASSES, Primitive
 from ..origins import blaming
@@ -122,7 +122,7 @@ class Conv2dTranspose(_Convolution):
     def construct(self, x: Tensor) -> Tensor:
         with blaming("Conv2dTranspose"):
             (_, rows), (_, columns) = windows.explicit_padding(self.pad_mode, self.output_padding, 2)
-        return shapes.pad(super().construct(x), (0, columns, 0, rows))
+        return slices.pad(super().construct(x), (0, columns, 0, rows))
 
 
 class Conv3dTranspose(_Convolution):

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..ops import shapes, windows
+from ..ops import shapes, slices, windows
 from ..ops.activations import relu
-from ..ops.arguments import need_rank, positive
+from ..ops.arguments import need_rank, need_shape, positive, require
 from ..ops.arithmetic import log, square
 from ..ops.neural import patches, resizing
-from ..ops.neural.common import need_shape, require
 from ..origins import blaming
 from ..tensor import Tensor, constant
 from .layer import Applied, Layer, check_rank
@@ -72,7 +71,7 @@ class CentralCrop(Layer):
 class ImageGradients(Layer):
     def construct(self, images: Tensor) -> tuple[Tensor, Tensor]:
         x = check_rank(self, images, 4)
-        return shapes.pad(x[:, :, 1:] - x[:, :, :-1], (0, 0, 0, 1)), shapes.pad(x[..., 1:] - x[..., :-1], (0, 1))
+        return slices.pad(x[:, :, 1:] - x[:, :, :-1], (0, 0, 0, 1)), slices.pad(x[..., 1:] - x[..., :-1], (0, 1))
 
 
 class _Comparison(Layer):

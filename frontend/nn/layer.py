@@ -1,7 +1,6 @@
 """How cellc's own layers are declared: like dataclasses, with their settings as annotated class attributes."""
 
 import inspect
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, get_origin
 
 import numpy as np
@@ -11,7 +10,6 @@ from ..cell import Cell
 from ..ops.arguments import need_rank
 from ..origins import blaming
 from ..tensor import Tensor
-from ..trees import map_leaves
 
 _ACCEPTED = {
     int: ("whole numbers", (int, np.integer)),
@@ -86,13 +84,6 @@ class Applied(Layer):
 
     def construct(self, x: Tensor) -> Any:
         return self.function(x, *(getattr(self, name) for name in self._settings))
-
-
-def on_batch(function: Callable[[Tensor], Any], x: Tensor, rank: int) -> Any:
-    """For a layer over `rank` spatial axes that also takes one sample alone."""
-    if isinstance(x, Tensor) and x.ndim == rank + 1:
-        return map_leaves(lambda each: each[0], function(x[None]))
-    return function(x)
 
 
 def check_rank(layer: Cell, x: Tensor, *ranks: int) -> Tensor:

@@ -6,11 +6,10 @@ from typing import Any, ClassVar
 from ...ir.errors import ArgumentTypeError
 from ..forward_hooks import followed
 from ..ops import activations, losses, shapes
-from ..ops.arguments import one_of, positive
+from ..ops.arguments import need_shape, one_of, positive, require
 from ..ops.arithmetic import exp, log, select, square
 from ..ops.indexing import gather
 from ..ops.neural import ctc, margins, sampling
-from ..ops.neural.common import need_shape, require
 from ..origins import blaming
 from ..tensor import Tensor
 from .activations import get_activation

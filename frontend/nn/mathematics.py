@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from ..ops import diagonals, products, reductions, shapes, special
+from ..ops import creation, diagonals, products, reductions, shapes, slices, special
+from ..ops.arguments import need_shape, require
 from ..ops.arithmetic import maximum, select, sqrt, square
 from ..ops.indexing import gather
-from ..ops.neural.common import need_shape, require
 from ..ops.scatters import scatter_nd
 from ..origins import blaming
 from ..tensor import Tensor
@@ -67,7 +67,7 @@ class Range(Layer):
     delta: float = 1
 
     def construct(self) -> Tensor:
-        steps = shapes.arange(self.start, self.limit, self.delta)
+        steps = creation.arange(self.start, self.limit, self.delta)
         return steps if steps.dtype.numpy.kind not in "biu" else steps.int()
 
 
@@ -112,7 +112,7 @@ class SparseTensorDenseMatmul(Layer):
         with blaming("SparseTensorDenseMatmul"):
             need_shape(indices, (values.size, 2), "indices")
             need_shape(dense, (depth, None), "a dense factor")
-        rows, columns = shapes.unstack(indices, axis=1)[::way]
+        rows, columns = slices.unstack(indices, axis=1)[::way]
         return scatter_nd(rows[:, None], values[:, None] * gather(dense, columns, 0), (height, dense.shape[1]))
 
 

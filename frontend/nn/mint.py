@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 from ..ops import activations as functions
 from ..ops import sampling
 from ..ops.arithmetic import exp
+from ..ops.channels import class_axis
 from ..ops.neural import patches, pools, resizing
 from ..tensor import Tensor
 from . import activations, basic, images, losses, padding, pooling
@@ -94,13 +95,11 @@ class GLU(Applied):
 
 
 class Softmax(Layer):
-    """Without a `dim`, it follows PyTorch's old guess at where the channels are."""
-
     function = functions.softmax
     dim: Any = None
 
     def construct(self, input: Tensor) -> Tensor:
-        return self.function(input, int(input.ndim not in (0, 1, 3)) if self.dim is None else self.dim)
+        return self.function(input, class_axis(input, self.dim))
 
 
 class LogSoftmax(Softmax):

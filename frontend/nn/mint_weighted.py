@@ -8,16 +8,16 @@ from ...ir.types import I64
 from ..dtype import float32
 from ..initializer import Normal, initializer
 from ..ops import activations as functions
-from ..ops import normalization, products, shapes, windows
-from ..ops.arguments import as_ints, one_of, per_axis, positive
+from ..ops import creation, normalization, products, slices, windows
+from ..ops.arguments import as_ints, one_of, per_axis, positive, require
+from ..ops.channels import on_batch
 from ..ops.neural import embeddings
-from ..ops.neural.common import require
 from ..ops.neural.convolutions import conv_transpose
 from ..parameter import Parameter
 from ..tensor import Tensor
 from . import basic
 from .convolution import weight_shape
-from .layer import Layer, check_rank, on_batch
+from .layer import Layer, check_rank
 
 
 class PReLU(Layer):
@@ -97,10 +97,10 @@ class Conv1d(Layer):
         return on_batch(self._convolve, input, self.dimensions)
 
     def _convolve(self, x: Tensor) -> Tensor:
-        mode, widths = (self.padding, 0) if isinstance(self.padding, str) else ("pad", self.padding)
+        mode, widths = windows.mode_and_widths(self.padding)
         if self.padding_mode != "zeros":
             pairs = windows.window_padding(x, mode, widths, self.kernel_size, self.stride, self.dilation)
-            x, mode, widths = shapes.pad(x, sum(reversed(pairs), ()), self.padding_mode), "valid", 0
+            x, mode, widths = slices.pad(x, sum(reversed(pairs), ()), self.padding_mode), "valid", 0
         convolve = (windows.conv1d, windows.conv2d, windows.conv3d)[self.dimensions - 1]
         return convolve(x, self.weight, self.bias, self.stride, mode, widths, self.dilation, self.groups)
 
@@ -162,7 +162,7 @@ class BatchNorm1d(Layer):
         x, count, blank = (
             check_rank(self, input, *self.ranks),
             self.num_batches_tracked,
-            shapes.zeros(self.num_features),
+            creation.zeros(self.num_features),
         )
         if count is None:
             return normalization.batch_norm_function(x, blank, blank, self.weight, self.bias, True, 0, self.eps)

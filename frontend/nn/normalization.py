@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 from ..dtype import Type, float32
 from ..initializer import initializer
 from ..ops import normalization
-from ..ops.arguments import as_ints, positive
-from ..ops.neural.common import is_channels_last, require
+from ..ops.arguments import as_ints, positive, require
+from ..ops.channels import is_channels_last
 from ..ops.spellings import CLASSES, Primitive
 from ..parameter import Parameter
 from ..tensor import Tensor

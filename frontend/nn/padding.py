@@ -5,9 +5,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ...ir.errors import ArgumentTypeError
-from ..ops import shapes
-from ..ops.arguments import as_ints, one_of
-from ..ops.neural.common import require
+from ..ops import slices
+from ..ops.arguments import as_ints, one_of, require
 from ..tensor import Tensor
 from .layer import Layer
 
@@ -24,8 +23,8 @@ class Pad(Layer):
 
     def construct(self, x: Tensor) -> Tensor:
         if self.mode == "CONSTANT":
-            return shapes.pad_with_zeros(x, paddings=self.paddings)
-        return shapes.mirror_pad(x, self.paddings, mode=self.mode)
+            return slices.pad_with_zeros(x, paddings=self.paddings)
+        return slices.mirror_pad(x, self.paddings, mode=self.mode)
 
 
 class _Pad(Layer):
@@ -39,7 +38,7 @@ class _Pad(Layer):
         require(len(self.padding) in range(2, 2 * self.rank + 1, 2), f"up to {self.rank} pairs of widths, not {widths}")
 
     def construct(self, x: Tensor) -> Tensor:
-        return shapes.pad(x, self.padding, self.mode, self.value)
+        return slices.pad(x, self.padding, self.mode, self.value)
 
 
 class ConstantPad1d(_Pad):

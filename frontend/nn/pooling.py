@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 from ..ops import windows
 from ..ops.arguments import per_axis
+from ..ops.channels import channels_first, in_format, is_channels_last, on_batch
 from ..ops.neural import pools, sampling
-from ..ops.neural.common import channels_first, in_format, is_channels_last
 from ..tensor import Tensor
 from ..trees import map_leaves
-from .layer import Applied, Layer, on_batch
+from .layer import Applied, Layer
 
 
 class _Pool(Layer):

@@ -6,13 +6,13 @@ from ...ir.errors import ArgumentTypeError
 from ...ir.types import FLOATS
 from ..dtype import Type, float32
 from ..initializer import Uniform, initializer
-from ..ops import sampling, shapes
+from ..ops import creation, sampling, shapes, slices
 from ..ops.activations import relu, sigmoid
-from ..ops.arguments import one_of, positive
+from ..ops.arguments import need_shape, one_of, positive, require
 from ..ops.arithmetic import select, tanh
-from ..ops.neural.common import in_turn, need_shape, require, stored
 from ..ops.neural.recurrent import lstm
 from ..ops.products import dense
+from ..ops.unrolling import in_turn, stored
 from ..origins import blaming
 from ..parameter import Parameter, ParameterTuple
 from ..tensor import Tensor
@@ -27,13 +27,13 @@ def _plain_step(x: Tensor, h: Tensor, state: State, nonlinearity: str) -> State:
 
 
 def _gru_step(x: Tensor, h: Tensor, state: State, _: str) -> State:
-    (x_reset, x_keep, x_new), (h_reset, h_keep, h_new) = shapes.chunk(x, 3, 1), shapes.chunk(h, 3, 1)
+    (x_reset, x_keep, x_new), (h_reset, h_keep, h_new) = slices.chunk(x, 3, 1), slices.chunk(h, 3, 1)
     new = tanh(x_new + sigmoid(x_reset + h_reset) * h_new)
     return (new + sigmoid(x_keep + h_keep) * (state[0] - new),)
 
 
 def _lstm_step(x: Tensor, h: Tensor, state: State, _: str) -> State:
-    admit, keep, new, show = shapes.chunk(x + h, 4, 1)
+    admit, keep, new, show = slices.chunk(x + h, 4, 1)
     cell = sigmoid(keep) * state[1] + sigmoid(admit) * tanh(new)
     return sigmoid(show) * tanh(cell), cell
 
@@ -145,7 +145,7 @@ class _Sequence(_Recurrent):
             need_shape(x, (None, None, self.input_size), "an input")
             require(x.ir_type.dtype in FLOATS, f"an input of floats, but got {x.ir_type}")
             x = shapes.swapaxes(x, 0, 1) if self.batch_first else x
-            blank = (shapes.zeros((passes, x.shape[1], self.hidden_size), x.dtype),) * self.parts
+            blank = (creation.zeros((passes, x.shape[1], self.hidden_size), x.dtype),) * self.parts
             starts = self._state(blank if hx is None else hx, passes, x.shape[1])
             if seq_length is not None:
                 need_shape(seq_length, x.shape[1:2], "a seq_length")
@@ -168,7 +168,7 @@ class _Sequence(_Recurrent):
             state = tuple(map(stored, new))
             outputs.append(state[0])
         y = shapes.stack(outputs[::way])
-        return y if lengths is None else select(lengths[:, None] > shapes.positions(len(x), 0, 3), y, 0), state
+        return y if lengths is None else select(lengths[:, None] > creation.positions(len(x), 0, 3), y, 0), state
 
 
 class RNN(_Sequence):

@@ -7,7 +7,8 @@ import numpy as np
 from ...ir.types import F32, I32
 from ..cell import Cell
 from ..ops.arithmetic import maximum, select
-from ..ops.shapes import ones_like, stack
+from ..ops.creation import ones_like
+from ..ops.shapes import stack
 from ..ops.state import assign
 from ..parameter import Parameter, ParameterTuple
 from ..tensor import Tensor

@@ -7,13 +7,13 @@ import numpy as np
 
 from ...ir.types import FLOATS, NUMBERS
 from ..tensor import Tensor, as_dtype, with_gradient_of
-from .arguments import one_of
+from .arguments import one_of, require
 from .arithmetic import as_float, cast, clamp, erf, exp, expm1, log, log1p, maximum, minimum, select, tanh
-from .neural.common import require
+from .channels import per_channel
+from .creation import zeros_like
 from .operator import Random, Sample, operator
-from .products import per_channel
 from .reductions import reduce
-from .shapes import split_evenly, zeros_like
+from .slices import split_evenly
 
 ONE = Sample(Random(3, 37))
 ROWS = Sample(Random(5, 37)), Sample(Random(3, 4, 20), axis=1)

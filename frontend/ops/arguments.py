@@ -88,3 +88,15 @@ def only_default(**options: tuple[Any, Any]) -> None:
 def need_rank(x: Tensor, *ranks: int) -> None:
     if x.ndim not in ranks:
         raise ShapeError(f"needs an input of {' or '.join(map(str, ranks))} axes, but got {x.ir_type}.")
+
+
+def require(condition: bool, wanted: str) -> None:
+    if not condition:
+        raise ArgumentError(f"needs {wanted}.")
+
+
+def need_shape(x: Tensor, shape: tuple[int | None, ...], what: str) -> None:
+    """None stands for any size."""
+    if x.ndim != len(shape) or any(size not in (None, own) for size, own in zip(shape, x.shape, strict=True)):
+        sizes = ", ".join("any" if size is None else str(size) for size in shape)
+        raise ShapeError(f"needs {what} of shape [{sizes}], but got {x.ir_type}.")

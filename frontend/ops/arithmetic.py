@@ -8,7 +8,7 @@ from ...ir import primitives as prims
 from ...ir.errors import ArgumentError, ShapeError
 from ...ir.primitive import Primitive
 from ...ir.primitives.checks import listed
-from ...ir.types import ALL, BITS, BOOL, F16, F32, F64, FLOATS, I16, I32, I64, NUMBERS, U8, DType
+from ...ir.types import ALL, BITS, BOOL, F16, F32, F64, FLOATS, I16, I32, I64, NUMBERS, U8, DType, computed_as
 from ..dtype import TYPES, pytype_to_dtype, to_numpy
 from ..tensor import Tensor, apply, as_dtype, with_gradient_of
 from ..trees import map_leaves
@@ -23,6 +23,11 @@ TWO = Sample(Random(5, 1, 19), Random(4, 1))
 
 def as_float(x: Tensor) -> Tensor:
     return as_dtype(x, F32) if x.dtype.numpy in BITS else x
+
+
+def widened(x: Tensor) -> Tensor:
+    """For an operator that cannot be `wide`, because some of its results are, or its operands are Parameters."""
+    return as_dtype(x, computed_as(x.dtype.numpy))
 
 
 def _unary(spellings: str, prim: Primitive, dtypes: Sequence[DType], sample: Sample = ONE) -> Operator:

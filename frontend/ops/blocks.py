@@ -8,7 +8,8 @@ from ...ir.errors import ArgumentError, ShapeError
 from ..tensor import Tensor
 from .arguments import as_ints, need_rank, positive
 from .operator import Random, Sample, operator
-from .shapes import padded, reshape, take_slices, transpose
+from .shapes import reshape, transpose
+from .slices import padded, take_slices
 
 X = Random(2, 4, 6)
 

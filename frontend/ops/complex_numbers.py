@@ -16,9 +16,10 @@ from ..tensor import Tensor, apply, as_dtype
 from . import arithmetic, cumulative, products, reductions
 from .arithmetic import as_float, cos, equal, exp, log, select, sin, sqrt
 from .calling import Matching
+from .creation import zeros_like
 from .elementary import atan2, copysign, cosh, hypot, sinh
 from .operator import Operator, Random, Sample, operator
-from .shapes import stack, zeros_like
+from .shapes import stack
 
 ONE = Sample(Random(3, 37))
 

@@ -12,10 +12,12 @@ from ..dtype import to_numpy
 from ..tensor import Tensor, apply, as_dtype
 from .arguments import as_axis, as_int
 from .arithmetic import as_float, equal, isnan, not_equal, select
+from .creation import positions
 from .elementary import logaddexp
 from .operator import Operator, Random, Sample, operator
 from .reductions import accumulated, reduce
-from .shapes import concat, flip, padded, positions, reshape, take_slice
+from .shapes import concat, reshape
+from .slices import flip, padded, take_slice
 
 X = Random(3, 5, 7, low=-2, high=3)
 

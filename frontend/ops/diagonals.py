@@ -12,10 +12,12 @@ from ..tensor import Tensor, apply, as_dtype, constant
 from .arguments import as_int, as_ints, need_rank, one_of
 from .arithmetic import cast, equal, power, select
 from .calling import Matching, promote_all
+from .creation import positions, zeros
 from .operator import Operator, Random, Sample, operator
 from .rearranging import moveaxis
 from .reductions import accumulated, reduce
-from .shapes import concat, expand_dims, padded, positions, reshape, zeros
+from .shapes import concat, expand_dims, reshape
+from .slices import padded
 
 X, LINE = Random(2, 4, 5), Random(4)
 

@@ -12,7 +12,8 @@ from ..tensor import Tensor, as_dtype, constant
 from .arguments import as_axis, as_ints, one_of, positive
 from .complex_numbers import conj, real
 from .operator import operator
-from .shapes import concat, flip, pad, reshape, swapaxes
+from .shapes import concat, reshape, swapaxes
+from .slices import flip, pad
 
 DIRECT = 32  # the longest transform that is always one product
 LARGEST_PRIME = 2048

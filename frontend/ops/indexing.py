@@ -12,8 +12,9 @@ from ..tensor import Tensor, apply, as_dtype, constant
 from .arguments import as_axis, as_ints, need_rank, one_of, positive
 from .arithmetic import clamp, equal, floor_mod, select
 from .calling import Promoted
+from .creation import positions, zeros
 from .operator import Random, Sample, operator
-from .shapes import broadcast_to, expand_dims, positions, reshape, stack, zeros
+from .shapes import broadcast_to, expand_dims, reshape, stack
 
 X = Random(5, 4, 19)
 
@@ -40,6 +41,17 @@ def _flattened(x: Tensor, places: Tensor, axis: int) -> Tensor:
     along = with_item([positions(size, each, places.ndim) for each, size in enumerate(places.shape)], axis, places)
     offsets: list[Tensor] = [place * math.prod(x.shape[each + 1 :]) for each, place in enumerate(along)]
     return sum(offsets[1:], offsets[0])
+
+
+def row_starts(rows: int, width: int, rank: int) -> Tensor:
+    """Where each row of a matrix starts when that is flattened, along the first of `rank` axes."""
+    return positions(rows, 0, rank) * width
+
+
+def from_rows(matrix: Tensor, columns: Tensor) -> Tensor:
+    """`matrix[i, columns[i, ...]]`, for int64 columns that are known to be in range."""
+    rows, width = matrix.shape
+    return apply(prims.GATHER, reshape(matrix, matrix.size), columns + row_starts(rows, width, columns.ndim), axis=0)
 
 
 def element_positions(x: Tensor, axis: Any, index: Tensor) -> Tensor:

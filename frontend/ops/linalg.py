@@ -17,6 +17,7 @@ from ..tensor import Tensor, active_trace, apply, as_dtype, constant
 from .arguments import as_int
 from .arithmetic import equal, isnan, log, not_equal, select, sign, sqrt
 from .calling import Matching
+from .creation import positions, zeros
 from .diagonals import diagonal, eye, matrix_sizes, tril, triu
 from .indexing import checked
 from .operator import Random, Sample, operator
@@ -24,7 +25,8 @@ from .products import matmul
 from .rearranging import adjoint
 from .reductions import reduce
 from .series import in_float64
-from .shapes import broadcast_to, expand_dims, flip, positions, zeros
+from .shapes import broadcast_to, expand_dims
+from .slices import flip
 
 State = TypeVar("State")
 UNROLLED = 8  # steps. More become a loop, unless that would have to be differentiated or mapped

@@ -8,14 +8,15 @@ from ...ir.types import FLOATS, I32, I64
 from ..tensor import Tensor, apply, as_dtype, without_gradient
 from ..trees import leaves, map_leaves
 from .activations import log_softmax, softmax, softplus
-from .arguments import need_rank, one_of
-from .arithmetic import equal, log, maximum, not_equal, select, sqrt, square
+from .arguments import need_rank, need_shape, one_of
+from .arithmetic import equal, log, maximum, not_equal, select, sqrt, square, widened
 from .calling import Matching, Promoted
+from .creation import positions
 from .indexing import checked
-from .neural.common import need_shape, pulled_back, widened
 from .operator import Random, Sample, operator
+from .pullbacks import pulled_back
 from .reductions import reduce, reduce_mean, reduce_sum
-from .shapes import expand_dims, positions, reshape
+from .shapes import expand_dims, reshape
 
 PAIR = Random(4, 7), Random(4, 7)
 CHANCES = Random(4, 7, low=0.1, high=0.9)

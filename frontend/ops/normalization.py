@@ -8,13 +8,14 @@ from ...ir.errors import ShapeError
 from ...ir.types import FLOATS
 from ..parameter import Parameter
 from ..tensor import Tensor, apply, as_dtype
-from .arguments import as_axis, as_ints, need_rank, one_of, positive
-from .arithmetic import maximum, rsqrt, sqrt, square
-from .neural.common import affine, channels_first, in_format, require, widened
+from .arguments import as_axis, as_ints, need_rank, one_of, positive, require
+from .arithmetic import maximum, rsqrt, sqrt, square, widened
+from .channels import affine, channels_first, in_format, per_channel
+from .creation import ones_like, zeros_like
 from .operator import Random, Sample, operator
-from .products import per_channel
 from .reductions import reduce_mean, reduce_sum
-from .shapes import ones_like, padded, reshape, swapaxes, zeros_like
+from .shapes import reshape, swapaxes
+from .slices import padded
 
 IMAGE, CHANNELS, VARIANCES = Random(3, 6, 4, 5), Random(6), Random(6, low=0.5)
 

@@ -12,6 +12,7 @@ from ..tensor import Tensor, apply, constant, without_gradient
 from .arguments import one_of
 from .arithmetic import equal, maximum, rsqrt, select, sqrt, square
 from .calling import Matching
+from .creation import zeros
 from .diagonals import diagonal, eye, matrix_sizes, triu
 from .indexing import take_along
 from .linalg import column, numbering, row, sweep
@@ -20,7 +21,8 @@ from .products import matmul
 from .rearranging import adjoint
 from .reductions import reduce
 from .series import in_float64
-from .shapes import broadcast_to, concat, expand_dims, padded, zeros
+from .shapes import broadcast_to, concat, expand_dims
+from .slices import padded
 from .sorting import order
 
 TALL = Random(2, 3, 2)

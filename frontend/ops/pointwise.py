@@ -28,9 +28,10 @@ from .arithmetic import (
     trunc,
 )
 from .calling import Matching, Promoted
+from .creation import full
 from .operator import Random, Sample, operator
 from .reductions import reduce
-from .shapes import expand_dims, full, reshape
+from .shapes import expand_dims, reshape
 
 THREE = Sample(Random(5, 19), Random(19), Random(5, 1, low=1), 2)
 SHIFTS = Sample(Random(5, 19), Random(19, low=0))

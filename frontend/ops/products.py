@@ -9,8 +9,9 @@ from ...ir.types import COMPLEX, NUMBERS
 from ..tensor import Tensor, apply
 from .arguments import need_rank, only_default
 from .calling import Matching
+from .channels import per_channel
 from .operator import Random, Sample, operator
-from .shapes import expand_dims, reshape, squeeze, swapaxes
+from .shapes import expand_dims, squeeze, swapaxes
 
 
 def _multiply(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, name: str) -> Tensor:
@@ -65,13 +66,6 @@ def dense(input: Tensor, weight: Matching, bias: Any = None) -> Tensor:
         )
     result = matmul(input, swapaxes(weight, 0, 1))
     return result if bias is None else result + bias
-
-
-def per_channel(x: Tensor, values: Tensor) -> Tensor:
-    """One value for each channel of x, shaped to broadcast against it."""
-    if x.ndim < 2 or values.shape != x.shape[1:2]:
-        raise ShapeError(f"needs one value for each channel of {x.ir_type}, but got {values.ir_type}.")
-    return reshape(values, values.shape + (1,) * (x.ndim - 2))
 
 
 @operator("BiasAdd bias_add", Sample(Random(2, 5, 3, 7), Random(5)), dtypes=NUMBERS)

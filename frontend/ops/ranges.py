@@ -11,11 +11,12 @@ from .arguments import as_axes, as_int, positive
 from .arithmetic import cast, cos, power, select, sqrt
 from .bessel import BESSEL
 from .calling import Positive
+from .creation import arange, fill, ones, positions
 from .operator import Random, Sample, operator
 from .pointwise import lerp
 from .rearranging import roll
 from .reductions import reduce
-from .shapes import arange, expand_dims, fill, ones, positions
+from .shapes import expand_dims
 
 
 class RangeError(ArgumentError, RuntimeError):

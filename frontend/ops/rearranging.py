@@ -15,18 +15,8 @@ from .arguments import as_axis, as_int, as_ints, need_rank, one_of, positive, un
 from .calling import Tensors, promote_all
 from .operator import Operator, Random, Sample, operator
 from .reductions import reduce
-from .shapes import (
-    broadcast_to,
-    concat,
-    expand_dims,
-    flip,
-    pad,
-    reshape,
-    stack,
-    swapaxes,
-    take_slice,
-    transpose,
-)
+from .shapes import broadcast_to, concat, expand_dims, reshape, stack, swapaxes, transpose
+from .slices import flip, pad, take_slice
 
 X, LINE = Random(2, 4, 6), Random(4)
 

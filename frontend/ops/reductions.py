@@ -14,8 +14,9 @@ from ..dtype import TYPES, to_numpy
 from ..tensor import Tensor, apply, as_dtype, with_gradient_of
 from .arguments import as_axes, as_axis
 from .arithmetic import cast, equal, isnan, maximum, minimum, real_div, select, sqrt, square
+from .creation import positions
 from .operator import Operator, Random, Sample, operator
-from .shapes import positions, reshape
+from .shapes import reshape
 
 X = Random(3, 4, 37)
 SAMPLES = Sample(X), Sample(X, -1), Sample(X, (0, 1))

@@ -14,12 +14,12 @@ from ..control.staging import repeat
 from ..dtype import TYPES, to_numpy
 from ..streams import stream
 from ..tensor import Tensor, apply, as_dtype, constant
-from .arguments import as_int, as_ints, unpacked
+from .arguments import as_int, as_ints, require, unpacked
 from .arithmetic import as_float, cos, exp, floor, log, real_div, select, sin, sqrt
 from .calling import promote_all
-from .neural.common import require
+from .creation import positions, zeros
 from .operator import operator
-from .shapes import positions, reshape, zeros
+from .shapes import reshape
 
 
 def _scrambled(x: Tensor, *rounds: tuple[int, int]) -> Tensor:

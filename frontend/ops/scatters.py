@@ -15,11 +15,13 @@ from ..tensor import Tensor, apply, as_dtype, constant
 from .arguments import as_axis, as_int, as_ints, need_rank, one_of
 from .arithmetic import cast, equal, maximum, minimum, mul, real_div, select
 from .calling import Matching
+from .creation import fill, positions, zeros
 from .cumulative import doublings, scan, shifted
 from .indexing import checked, element_positions, gather, row_positions
 from .operator import Operator, Random, Sample, operator
 from .rearranging import moveaxis
-from .shapes import broadcast_to, fill, padded, positions, reshape, take_slices, zeros
+from .shapes import broadcast_to, reshape
+from .slices import padded, take_slices
 from .sorting import order
 from .subscripts import getitem
 from .subscripts import with_item as with_subscript

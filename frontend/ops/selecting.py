@@ -9,7 +9,8 @@ from ...ir.types import BOOL, I32, I64
 from ..tensor import Tensor, active_trace, apply, as_dtype, constant
 from .arguments import as_axis, need_rank
 from .operator import Random, Sample, operator
-from .shapes import broadcast_to, reshape, stack, take_slices
+from .shapes import broadcast_to, reshape, stack
+from .slices import take_slices
 
 X = Random(4, 9, low=-1, high=2)
 

@@ -12,12 +12,14 @@ from ..tensor import Tensor, apply, as_dtype, constant
 from .arguments import as_axis, as_int, need_rank, one_of
 from .arithmetic import ceil, equal, floor, isfinite, isnan, maximum, minimum, select
 from .calling import Positive, Promoted
+from .creation import zeros
 from .cumulative import doublings
 from .indexing import checked, take_along
 from .operator import Operator, Random, Sample, operator
 from .pointwise import lerp
 from .reductions import reduce
-from .shapes import broadcast_to, expand_dims, flip, identity, reshape, squeeze, take_slice, zeros
+from .shapes import broadcast_to, expand_dims, identity, reshape, squeeze
+from .slices import flip, take_slice
 
 X = Random(3, 6, 5)
 

@@ -10,12 +10,13 @@ from ..tensor import Tensor, as_dtype, without_gradient
 from .arguments import as_int, need_rank, positive
 from .arithmetic import as_float, cast, equal, exp, isfinite, isnan, log, maximum, minimum, not_equal, select, square
 from .calling import Matching
+from .creation import ones, zeros
 from .operator import Random, Sample, operator
 from .products import matmul
 from .rearranging import ravel
 from .reductions import reduce, reduce_mean, std, var
 from .scatters import segment_sum
-from .shapes import ones, reshape, squeeze, zeros
+from .shapes import reshape, squeeze
 
 X = Random(3, 4, 9)
 

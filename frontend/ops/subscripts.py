@@ -18,7 +18,8 @@ from .arithmetic import cast, select
 from .indexing import checked
 from .operator import Random, Sample, operator
 from .selecting import true_positions
-from .shapes import Run, broadcast_to, reshape, take_ranges, transpose
+from .shapes import broadcast_to, reshape, transpose
+from .slices import Run, take_ranges
 
 X = Random(5, 4, 19)
 PICKS = Random(3, dtype=I32, high=4)

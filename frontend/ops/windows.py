@@ -10,14 +10,16 @@ from ...ir.errors import ArgumentError
 from ...ir.primitives.movement import Padding
 from ...ir.types import BOOL, FLOATS, I64, NUMBERS, Shape, extremes
 from ..tensor import Tensor, apply, constant
-from .arguments import as_ints, need_rank, one_of, per_axis, positive
+from .arguments import as_ints, need_rank, one_of, per_axis, positive, require
 from .arithmetic import select
 from .calling import Matching
-from .neural.common import require, stored
+from .channels import per_channel
+from .creation import ones
 from .operator import Random, Sample, operator
-from .products import per_channel
 from .reductions import reduce_mean, reduce_sum
-from .shapes import ones, padded, reshape
+from .shapes import reshape
+from .slices import padded
+from .unrolling import stored
 
 IMAGE = Random(2, 6, 9, 10)
 
@@ -33,6 +35,11 @@ def explicit_padding(pad_mode: str, padding: Any, rank: int) -> Padding:
         )
     widths = tuple(width for width in widths for _ in range(2 * rank // len(widths)))
     return tuple(zip(widths[::2], widths[1::2], strict=True))
+
+
+def mode_and_widths(padding: Any) -> tuple[str, Any]:
+    """PyTorch's one argument for both."""
+    return (one_of(padding, ("same", "valid"), "padding"), 0) if isinstance(padding, str) else ("pad", padding)
 
 
 def window_padding(x: Tensor, pad_mode: str, padding: Any, window: Shape, strides: Shape, dilations: Shape) -> Padding:

@@ -7,13 +7,13 @@ from ....ir import primitives as prims
 from ....ir.types import FLOATS, I32, NUMBERS
 from ...control.staging import repeat
 from ...tensor import Tensor, apply, as_dtype, constant
-from ..arguments import as_ints, one_of
+from ..arguments import as_ints, need_shape, one_of, require
 from ..arithmetic import clamp, exp, log, maximum, minimum
 from ..calling import Matching
+from ..creation import positions
 from ..operator import Random, Sample, operator
 from ..reductions import reduce_all, reduce_any
-from ..shapes import concat, positions
-from .common import need_shape, require
+from ..shapes import concat
 
 BOXES = Random(5, 4, low=1, high=1.5)
 UNROLLED = 4

@@ -4,11 +4,12 @@ from typing import Any
 
 from ....ir.types import FLOATS
 from ...tensor import Tensor
+from ..arguments import require
 from ..arithmetic import clamp, equal, floor_mod, minimum, select
+from ..creation import positions
 from ..operator import Random, Sample, operator
 from ..reductions import reduce_max, reduce_min
-from ..shapes import positions, split_evenly
-from .common import require
+from ..slices import split_evenly
 
 IMAGE = Random(2, 4, 3, low=0.1, high=0.9)
 

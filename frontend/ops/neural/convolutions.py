@@ -9,12 +9,15 @@ from ....ir.errors import ShapeError
 from ....ir.primitives.movement import Padding
 from ....ir.types import FLOATS, Shape
 from ...tensor import Tensor
-from ..arguments import as_ints, need_rank, one_of, only_default, per_axis, positive
+from ..arguments import as_ints, need_rank, one_of, only_default, per_axis, positive, require
 from ..calling import Matching, Positive
+from ..channels import affine, channels_first, in_format, is_channels_last, on_batch
+from ..creation import zeros
 from ..operator import Operator, Random, Sample, operator
-from ..shapes import flip, padded, reshape, swapaxes, transpose, zeros
+from ..pullbacks import pulled_back
+from ..shapes import reshape, swapaxes, transpose
+from ..slices import flip, padded
 from ..windows import convolve, explicit_padding, window_padding
-from .common import affine, channels_first, in_format, is_channels_last, pulled_back, require
 
 IMAGE, FILTERS, RESULT = Random(2, 4, 7, 8), Random(6, 4, 3, 3), Random(2, 6, 5, 6)
 VOLUME, CUBES = Random(1, 2, 3, 4, 5), Random(2, 2, 2, 2, 2)
@@ -131,9 +134,8 @@ def conv_transpose(
     widths = explicit_padding(pad_mode, padding, rank)
     extras = [after for _, after in explicit_padding(pad_mode, as_ints(output_padding, "padding")[-rank:], rank)]
     sizes, overhang = [], [(0, 0), (0, 0)]
-    for size, taps, step, gap, pair, extra in zip(
-        x.shape[2:], weight.shape[2:], strides, dilations, widths, extras, strict=True
-    ):
+    axes = zip(x.shape[2:], weight.shape[2:], strides, dilations, widths, extras, strict=True)
+    for size, taps, step, gap, pair, extra in axes:
         require(extra < max(step, gap), f"an output_padding below the stride or the dilation, but got {output_padding}")
         whole = (size - 1) * step + (taps - 1) * gap + 1
         sizes.append({"same": size * step, "valid": max(whole, size * step)}.get(mode, whole - sum(pair) + extra))
@@ -146,9 +148,8 @@ def conv_transpose(
         cuts = window_padding(blank, mode, padding, weight.shape[2:], strides, dilations)
         return affine(_by_phases(x, weight, strides, groups, cuts, sizes), None, bias)
     x = padded(x, overhang) if any(map(any, overhang)) else x
-    (result,) = pulled_back(
-        lambda image: convolve(image, weight, None, strides, mode, padding, dilations, groups), x, blank
-    )
+    options = strides, mode, padding, dilations, groups
+    (result,) = pulled_back(lambda image: convolve(image, weight, None, *options), x, blank)
     return affine(result, None, bias)
 
 
@@ -164,9 +165,8 @@ def conv_transpose2d(
     dilation: Any = 1,
 ) -> Tensor:
     need_rank(input, 3, 4)
-    batch = input if input.ndim == 4 else input[None]
-    result = conv_transpose(batch, weight, bias, stride, "pad", padding, dilation, groups, output_padding)
-    return result if input.ndim == 4 else result[0]
+    options = stride, "pad", padding, dilation, groups, output_padding
+    return on_batch(lambda batch: conv_transpose(batch, weight, bias, *options), input, 2)
 
 
 @operator("conv3d_transpose", Sample(VOLUME, CUBES), dtypes=FLOATS)

@@ -8,14 +8,18 @@ from ....ir import primitives as prims
 from ....ir.types import F32, FLOATS, I32, I64
 from ...tensor import Tensor, apply, as_dtype, constant, without_gradient
 from ..activations import log_softmax
-from ..arguments import as_ints, need_rank, one_of
+from ..arguments import as_ints, need_rank, need_shape, one_of, require
 from ..arithmetic import equal, exp, log, maximum, not_equal, select
-from ..indexing import checked
+from ..creation import ones_like, positions, zeros
+from ..cumulative import shifted
+from ..indexing import checked, from_rows
 from ..losses import REDUCTIONS, reduced
 from ..operator import Random, Sample, operator
+from ..pullbacks import pulled_back
 from ..selecting import true_positions
-from ..shapes import ones_like, padded, positions, reshape, stack, swapaxes, zeros
-from .common import from_rows, in_turn, need_shape, pulled_back, require, stored
+from ..shapes import reshape, stack, swapaxes
+from ..slices import padded
+from ..unrolling import in_turn, stored
 
 NEVER = -1e30  # stands for log(0), whose sums would have a gradient of NaN
 # float32 keeps finite differences away from the table, which holds -inf.
@@ -27,10 +31,6 @@ def _log_of_sum(*logs: Tensor) -> Tensor:
     return largest + log(sum(exp(each - largest) for each in logs))
 
 
-def _shifted(x: Tensor, by: int, fill: float) -> Tensor:
-    return padded(x, ((0, 0), (by, 0)), value=fill)[:, : x.shape[1]]
-
-
 def _paths(logs: Tensor, labels: Tensor, steps: Tensor, lengths: Tensor, blank: int, merges: bool) -> tuple[Any, Any]:
     """The loss of each sequence, and for each time the log chance of being in each state.
 
@@ -40,16 +40,16 @@ def _paths(logs: Tensor, labels: Tensor, steps: Tensor, lengths: Tensor, blank: 
     is_label, is_used = equal(states & 1, 1), states <= 2 * lengths[:, None]
     listed = apply(prims.GATHER, padded(labels, ((0, 0), (0, 1))), states[0] // 2, axis=1)
     symbols = checked(select(is_label & is_used, as_dtype(listed, I64), blank), classes, from_end=False)
-    skips = is_label & (symbols != _shifted(symbols, 2, -1)) if merges else is_label
+    skips = is_label & (symbols != shifted(symbols, 1, 2, -1)) if merges else is_label
     places = symbols + positions(batch, 0, 2) * classes
     emitted = maximum(apply(prims.GATHER, reshape(logs, (times, batch * classes)), places, axis=1), NEVER)
     alpha, history = select(equal(states, 0), zeros(symbols.shape, logs.dtype), NEVER), []
     for time, emission in in_turn(emitted):
         stays = alpha if merges else select(is_label, NEVER, alpha)
-        arrived = _log_of_sum(stays, _shifted(alpha, 1, NEVER), select(skips, _shifted(alpha, 2, NEVER), NEVER))
+        arrived = _log_of_sum(stays, shifted(alpha, 1, 1, NEVER), select(skips, shifted(alpha, 1, 2, NEVER), NEVER))
         alpha = select(time < steps[:, None], select(is_used, maximum(arrived + emission, NEVER), NEVER), alpha)
         history.append(alpha := stored(alpha))
-    total = _log_of_sum(from_rows(alpha, 2 * lengths), from_rows(_shifted(alpha, 1, NEVER), 2 * lengths))
+    total = _log_of_sum(from_rows(alpha, 2 * lengths), from_rows(shifted(alpha, 1, 1, NEVER), 2 * lengths))
     table = stack(history, axis=1)
     is_reached = (table > NEVER / 2) & (positions(times, 1, 3) < steps[:, None, None])
     return select(total <= NEVER / 2, math.inf, -total), select(is_reached, table, -math.inf)
@@ -128,7 +128,7 @@ def sparse_ctc_loss(
     owners, counts = checked(labels_indices[:, 0], batch, from_end=False), as_dtype(ones_like(labels), I64)
     if preprocess_collapse_repeated:
         keys = (owners * classes + labels)[None]
-        counts = as_dtype(not_equal(keys, _shifted(keys, 1, -1)), I64)[0]
+        counts = as_dtype(not_equal(keys, shifted(keys, 1, 1, -1)), I64)[0]
         labels = apply(
             prims.SCATTER, labels, apply(prims.SCAN, counts, op="add", axis=0) - 1, labels, depth=1, op="set"
         )
@@ -154,7 +154,7 @@ def ctc_greedy_decoder(inputs: Tensor, sequence_length: Any, *, merge_repeated: 
     is_running = positions(times, 1, 2) < _lengths(sequence_length, batch, times)[:, None]
     best = scores.argmax(2)
     is_label = is_running & (best < classes - 1)
-    is_label = is_label & not_equal(best, _shifted(best, 1, -1)) if merge_repeated else is_label
+    is_label = is_label & not_equal(best, shifted(best, 1, 1, -1)) if merge_repeated else is_label
     counts, found = apply(prims.SCAN, as_dtype(is_label, I64), op="add", axis=1), true_positions(is_label)
     places, labels = (apply(prims.GATHER, reshape(each, -1), found, axis=0) for each in (counts - 1, best))
     shape, cost = (

@@ -5,16 +5,16 @@ from typing import Any
 from ....ir import primitives as prims
 from ....ir.types import FLOATS, I32, NUMBERS
 from ...tensor import Tensor, apply, with_gradient_of
-from ..arguments import need_rank
+from ..arguments import need_rank, need_shape, require
 from ..arithmetic import maximum, select, sqrt, square
 from ..calling import Matching, Promoted
+from ..creation import ones_like, zeros
 from ..indexing import checked
 from ..operator import Random, Sample, operator
 from ..products import dense
 from ..reductions import reduce_sum
-from ..shapes import ones_like, reshape, zeros
+from ..shapes import reshape
 from ..state import assign
-from .common import need_shape, require
 
 TABLE, ROWS = Random(5, 7), Random(5, dtype=I32, low=0)
 

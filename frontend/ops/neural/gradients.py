@@ -6,13 +6,13 @@ from typing import Any
 
 from ....ir.types import BOOL, FLOATS, I32
 from ...tensor import Tensor, as_dtype
-from .. import activations, losses, normalization, shapes, subscripts
+from .. import activations, losses, normalization, shapes, slices, subscripts
 from ..arguments import as_ints
+from ..creation import zeros
 from ..indexing import gather_elements
 from ..operator import Operator, Random, Sample, operator
-from ..shapes import zeros
+from ..pullbacks import pulled_back
 from . import pools, resizing, warping
-from .common import pulled_back
 
 _KNOWN_WHILE_TRACING = {"shape", "size", "begin", "end", "strides", "paddings", "dim", "weight", "scales"}
 
@@ -119,7 +119,7 @@ _define(
 )
 _define(
     "SliceGrad",
-    shapes.slice_of,
+    slices.slice_of,
     lambda f, dy, x, begin, size: _linear(f, dy, x.shape, begin, size),
     Sample(Random(2, 3), X, (1, 2), (2, 3)),
 )

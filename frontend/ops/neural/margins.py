@@ -7,15 +7,15 @@ from ....ir import primitives as prims
 from ....ir.types import FLOATS, I32
 from ...tensor import Tensor, apply, as_dtype, with_gradient_of
 from ..activations import relu, softplus
-from ..arguments import need_rank
+from ..arguments import need_rank, need_shape, require
 from ..arithmetic import equal, log, maximum, minimum, select, sqrt, square
 from ..calling import Matching, Promoted
-from ..indexing import checked
+from ..creation import positions
+from ..indexing import checked, from_rows
 from ..losses import CHANCES, CLASSES, binary_cross_entropy_with_logits, picked, reduced
 from ..operator import Random, Sample, operator
 from ..reductions import reduce_any, reduce_max, reduce_mean, reduce_sum
-from ..shapes import positions, reshape
-from .common import from_rows, need_shape, require
+from ..shapes import reshape
 
 X, SIGNS = Random(4, 7), Random(4, 7, dtype=I32, low=-1, high=2)
 

@@ -8,13 +8,16 @@ from ....ir.errors import ShapeError
 from ....ir.primitives.checks import window_counts
 from ....ir.types import FLOATS, NUMBERS
 from ...tensor import Tensor, apply
-from ..arguments import need_rank, one_of, per_axis, positive
+from ..arguments import need_rank, need_shape, one_of, per_axis, positive
 from ..calling import Matching
+from ..channels import channels_first, in_format, is_channels_last
+from ..creation import positions, zeros
 from ..operator import Random, Sample, operator
+from ..pullbacks import pulled_back
 from ..reductions import reduce_max
-from ..shapes import padded, positions, reshape, swapaxes, transpose, zeros
+from ..shapes import reshape, swapaxes, transpose
+from ..slices import padded
 from ..windows import window_padding
-from .common import channels_first, in_format, is_channels_last, need_shape, pulled_back
 
 IMAGE = Random(2, 4, 6, 6)
 

@@ -13,14 +13,15 @@ from ....ir.primitives.movement import padded_shape
 from ....ir.types import FLOATS, I32, I64, NUMBERS
 from ...dtype import int64, to_numpy
 from ...tensor import Tensor, apply, as_dtype, constant
-from ..arguments import as_ints, need_rank, one_of, per_axis
+from ..arguments import as_ints, need_rank, need_shape, one_of, per_axis, require
 from ..arithmetic import equal, isnan, select
-from ..indexing import checked
+from ..channels import channels_first, in_format, on_batch
+from ..creation import positions, zeros
+from ..indexing import checked, from_rows, row_starts
 from ..operator import Operator, Random, Sample, operator
 from ..reductions import reduce
-from ..shapes import positions, reshape, zeros
+from ..shapes import reshape
 from ..windows import adaptive_bins, avg_pool, explicit_padding, max_pool, rounded_up, window_padding
-from .common import channels_first, from_rows, in_format, need_shape, require, row_starts
 
 INPUTS = {1: Random(2, 3, 11), 2: Random(2, 3, 6, 7), 3: Random(1, 2, 4, 5, 6)}
 
@@ -59,16 +60,6 @@ def max_pool_with_indices(
     return maxima(x, windows)
 
 
-def _batched(x: Tensor, rank: int) -> Tensor:
-    need_rank(x, rank + 1, rank + 2)
-    return x if x.ndim == rank + 2 else x[None]
-
-
-def _like(result: Tensor, x: Tensor) -> Tensor:
-    """Undoes `_batched`."""
-    return result if result.ndim == x.ndim else result[0]
-
-
 def _define_functions(rank: int) -> tuple[Operator, ...]:
     x = INPUTS[rank]
 
@@ -82,8 +73,9 @@ def _define_functions(rank: int) -> tuple[Operator, ...]:
         count_include_pad: bool = True,
         divisor_override: Any = 0,
     ) -> Tensor:
+        need_rank(input_x, rank + 1, rank + 2)
         window, options = per_axis(kernel_size, rank, "kernel_size"), (ceil_mode, count_include_pad, divisor_override)
-        return _like(avg_pool(_batched(input_x, rank), window, stride or window, "pad", padding, *options), input_x)
+        return on_batch(lambda x: avg_pool(x, window, stride or window, "pad", padding, *options), input_x, rank)
 
     @operator(f"adaptive_max_pool{rank}d", Sample(x, 3, True), dtypes=NUMBERS)
     def adaptive(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
@@ -121,11 +113,9 @@ avg_pool3d, adaptive_max_pool3d, max_unpool3d = _define_functions(3)
 
 
 def _max_pool(x: Tensor, rank: int, kernel_size: Any, stride: Any, *options: Any, with_indices: bool) -> Any:
-    window = per_axis(kernel_size, rank, "kernel_size")
-    arguments = _batched(x, rank), window, stride or window, "pad", *options
-    if with_indices:
-        return tuple(_like(each, x) for each in max_pool_with_indices(*arguments))
-    return _like(max_pool(*arguments), x)
+    need_rank(x, rank + 1, rank + 2)
+    window, pool = per_axis(kernel_size, rank, "kernel_size"), max_pool_with_indices if with_indices else max_pool
+    return on_batch(lambda batch: pool(batch, window, stride or window, "pad", *options), x, rank)
 
 
 @operator("max_pool2d", Sample(INPUTS[2], 3, 2, 1, 1, True), dtypes=NUMBERS)
@@ -160,9 +150,10 @@ def _define_power_pool(rank: int) -> Operator:
         require(norm_type != 0, "a norm_type other than 0")
         if norm_type == math.inf:
             return _max_pool(x, rank, kernel_size, stride, 0, 1, ceil_mode, with_indices=False)
+        need_rank(x, rank + 1, rank + 2)
         window = per_axis(kernel_size, rank, "kernel_size")
-        means = avg_pool(_batched(x, rank) ** norm_type, window, stride or window, "valid", 0, ceil_mode)
-        return _like((means * math.prod(window)) ** (1 / norm_type), x)
+        means = on_batch(lambda x: avg_pool(x**norm_type, window, stride or window, "valid", 0, ceil_mode), x, rank)
+        return (means * math.prod(window)) ** (1 / norm_type)
 
     return body
 

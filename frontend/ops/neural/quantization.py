@@ -6,14 +6,14 @@ from ....ir.primitives.movement import with_item
 from ....ir.types import F32, FLOATS, I32
 from ...parameter import Parameter
 from ...tensor import Tensor, with_gradient_of
-from ..arguments import as_axis, only_default
+from ..arguments import as_axis, need_shape, only_default, require
 from ..arithmetic import clamp, floor, maximum, minimum, select, sqrt, square
 from ..calling import Matching
+from ..channels import per_channel
 from ..operator import Random, Sample, operator
-from ..products import per_channel
+from ..pullbacks import pulled_back
 from ..reductions import reduce_max, reduce_mean, reduce_min
 from ..shapes import reshape
-from .common import need_shape, pulled_back, require
 
 # Rounding passes gradients straight through, which finite differences would not confirm. They skip float32.
 ROUNDED, X, CHANNELS, STEP = Random(3, 3, 5, dtype=F32), Random(4, 3, 5), Random(3, low=0.5), Random(1, dtype=I32)

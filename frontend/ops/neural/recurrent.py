@@ -6,14 +6,16 @@ from ....ir.errors import ShapeError
 from ....ir.types import FLOATS
 from ...tensor import Tensor
 from ..activations import sigmoid
-from ..arguments import only_default
+from ..arguments import need_shape, only_default
 from ..arithmetic import tanh
 from ..calling import Matching, Positive
+from ..creation import zeros
 from ..operator import Random, Sample, operator
 from ..products import dense
 from ..sampling import dropout as dropped
-from ..shapes import concat, reshape, split, split_evenly, stack, unstack, zeros
-from .common import in_turn, need_shape, stored
+from ..shapes import concat, reshape, stack
+from ..slices import split, split_evenly, unstack
+from ..unrolling import in_turn, stored
 
 Weights = tuple[Tensor, Tensor, Tensor | None]  # for the input, for the state, and the bias
 

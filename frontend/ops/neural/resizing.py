@@ -8,12 +8,13 @@ from ....ir import primitives as prims
 from ....ir.primitives.movement import with_item
 from ....ir.types import F32, F64, FLOATS, I64, NUMBERS, DType
 from ...tensor import Tensor, apply, as_dtype
-from ..arguments import as_ints, need_rank, one_of, per_axis
-from ..arithmetic import clamp, floor
+from ..arguments import as_ints, need_rank, one_of, per_axis, require
+from ..arithmetic import clamp, floor, widened
+from ..creation import positions
 from ..operator import Operator, Random, Sample, operator
-from ..shapes import broadcast_to, expand_dims, positions, reshape
+from ..shapes import broadcast_to, expand_dims, reshape
+from ..unrolling import stored
 from ..windows import adaptive_avg_pool
-from .common import require, stored, widened
 
 IMAGE, VOLUME = Random(2, 3, 4, 5), Random(1, 2, 2, 3, 4)
 

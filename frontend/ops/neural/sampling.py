@@ -10,15 +10,17 @@ from ....ir.types import BOOL, F32, FLOATS, I32, I64, NUMBERS, U8
 from ...dtype import float64, int32, int64, to_numpy
 from ...tensor import Tensor, apply, as_dtype, constant, with_gradient_of
 from ..activations import softmax
-from ..arguments import as_axis, as_int, as_ints, need_rank, per_axis, positive
+from ..arguments import as_axis, as_int, as_ints, need_rank, need_shape, per_axis, positive, require
 from ..arithmetic import equal, expm1, floor, log, log1p, select
 from ..calling import Positive
+from ..channels import channels_first, in_format
+from ..creation import positions
 from ..indexing import checked
 from ..operator import Operator, operator
 from ..reductions import reduce_any, reduce_sum
 from ..sampling import own_seed, rand
-from ..shapes import broadcast_to, expand_dims, identity, padded, positions, reshape, stack
-from .common import channels_first, in_format, need_shape, require
+from ..shapes import broadcast_to, expand_dims, identity, reshape, stack
+from ..slices import padded
 from .pools import maxima
 
 

@@ -5,15 +5,16 @@ from typing import Any
 
 from ....ir.types import FLOATS, NUMBERS
 from ...tensor import Tensor
-from ..arguments import as_axis, need_rank
-from ..arithmetic import exp, rsqrt, select, sign, sqrt
+from ..arguments import as_axis, need_rank, need_shape, require
+from ..arithmetic import exp, rsqrt, select, sign, sqrt, widened
 from ..calling import Promoted
+from ..channels import channels_first, in_format, per_channel
+from ..creation import zeros_like
 from ..normalization import CHANNELS, IMAGE, VARIANCES, standardize
 from ..operator import Random, Sample, operator
-from ..products import per_channel
+from ..pullbacks import pulled_back
 from ..reductions import reduce_mean, reduce_sum
-from ..shapes import reshape, zeros_like
-from .common import channels_first, in_format, need_shape, pulled_back, require, widened
+from ..shapes import reshape
 
 X, FRACTIONS = Random(4, 7), Random(4, 7, low=0.1, high=0.9)
 

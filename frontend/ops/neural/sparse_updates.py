@@ -5,11 +5,11 @@ from typing import Any
 
 from ....ir import primitives as prims
 from ...tensor import Tensor, apply
+from ..arguments import need_shape, require
 from ..arithmetic import clamp, select, sqrt, square
+from ..creation import zeros_like
 from ..indexing import checked
-from ..shapes import zeros_like
 from . import updates
-from .common import need_shape, require
 from .updates import Setting, State, States, over_root, update
 
 

@@ -9,11 +9,11 @@ from ....ir.errors import ArgumentTypeError
 from ....ir.types import FLOATS, I32, computed_as
 from ...parameter import Parameter
 from ...tensor import Tensor, as_dtype, constant
+from ..arguments import need_shape, require
 from ..arithmetic import exp, maximum, select, sign, sqrt, square
 from ..operator import Operator, Random, Sample, operator
 from ..shapes import reshape
 from ..state import assign
-from .common import need_shape, require
 
 State: TypeAlias = Annotated[Tensor, "what a rule updates"]
 Setting: TypeAlias = Annotated[Tensor, "one number, or a Tensor of one"]

@@ -12,15 +12,17 @@ from ....ir.primitives.checks import window_counts
 from ....ir.primitives.movement import padded_shape
 from ....ir.types import F32, FLOATS, I32, I64, NUMBERS
 from ...tensor import Tensor, apply, as_dtype, constant
-from ..arguments import as_ints, need_rank, one_of, only_default, per_axis, positive
+from ..arguments import as_ints, need_rank, need_shape, one_of, only_default, per_axis, positive, require
 from ..arithmetic import add, ceil, clamp, floor, floor_mod, maximum, mul, rint, select
 from ..calling import Matching, Positive
+from ..channels import channels_first, in_format
+from ..creation import positions
 from ..indexing import checked
 from ..operator import Random, Sample, operator
 from ..reductions import reduce_sum
-from ..shapes import positions, reshape, swapaxes, transpose, unstack
+from ..shapes import reshape, swapaxes, transpose
+from ..slices import unstack
 from ..windows import convolve, explicit_padding
-from .common import channels_first, in_format, need_shape, require
 from .resizing import cubic_weights
 
 IMAGE, GRID = Random(2, 3, 4, 5), Random(2, 3, 2, 2, low=-1.2, high=1.2)
