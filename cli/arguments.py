@@ -6,9 +6,8 @@ from .. import __version__
 
 
 def _add_target(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--target", type=str.lower, choices=["cpu", "cuda"], help="default: cpu, or a .cellc file's own"
-    )
+    default = "default: cpu, or a .cellc file's own"
+    parser.add_argument("--target", type=str.lower, choices=["cpu", "cuda"], help=default)
     parser.add_argument("--arch", help="such as x86-64-v3 or sm_90 (default: this machine's)")
 
 
@@ -82,9 +81,8 @@ def make_parser() -> argparse.ArgumentParser:
     _add_model(view := command("view", "draw a model's graph"))
     drawings = "a .html page of all stages, or a .svg or .dot picture of one (default: NAME.html)"
     view.add_argument("-o", "--output", metavar="FILE", help=drawings)
-    view.add_argument(
-        "--after", metavar="STAGE", help="the stage of a picture, or that a page opens at (default: the last)"
-    )
+    stage = "the stage of a picture, or that a page opens at (default: the last)"
+    view.add_argument("--after", metavar="STAGE", help=stage)
 
     _add_model(profile := command("profile", "time each kernel of a model"))
     profile.add_argument("--runs", type=int, default=20, help="calls to time (default: 20)")

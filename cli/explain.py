@@ -74,15 +74,13 @@ def refusals(graph: Graph, words: Sequence[str]) -> str:
             maker, readers = mention(inner.node.origin, inner.node.prim), _mentions(list(_readers(region, value)))
             entry = [f"{maker}\n  is not fused into {', '.join(readers)}\n  because {why}."] * bool(readers)
             direct += entry * has_all([maker, *readers])
-            nearby += entry * has_all(
-                each for kernel in (node, *region.users(value)) for each in members.get(kernel, ())
-            )
+            sides = node, *region.users(value)
+            nearby += entry * has_all(each for kernel in sides for each in members.get(kernel, ()))
     inside = [
         f"These are fused into one kernel: {', '.join(each)}." for each in members.values() if words and has_all(each)
     ]
-    nothing = (
-        "These are in kernels that are not next to each other." if words else "No kernel's result is read by another."
-    )
+    apart = "These are in kernels that are not next to each other."
+    nothing = apart if words else "No kernel's result is read by another."
     return "\n\n".join(direct + inside or nearby) or nothing
 
 

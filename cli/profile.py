@@ -94,10 +94,8 @@ def _chrome_trace(kernels: Sequence[Kernel], runs: list[list[Span]]) -> dict[str
     spans = [span for each in runs for span in each]
 
     def event(span: Span) -> dict[str, Any]:
-        kernel, times = (
-            kernels[span.kernel],
-            {"ts": (span.start - spans[0].start) / 1e3, "dur": (span.end - span.start) / 1e3},
-        )
+        kernel = kernels[span.kernel]
+        times = {"ts": (span.start - spans[0].start) / 1e3, "dur": (span.end - span.start) / 1e3}
         details = {"source": mention(kernel.origin), "flops": kernel.flops, "bytes": kernel.traffic}
         return {"name": kernel.name, "cat": "kernel", "ph": "X", "pid": 0, "tid": 0, **times, "args": details}
 

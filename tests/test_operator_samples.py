@@ -15,7 +15,7 @@ from mindspore import Parameter, Tensor
 
 __all__ = ["assert_close", "calls", "depends_on_data", "each_operator", "is_checked_fully", "of_tensors"]
 
-BASIC_FAMILIES = ("arithmetic", "indexing", "products", "reductions", "selecting", "shapes", "subscripts", "windows")
+BASIC_FAMILIES = "arithmetic creation indexing products reductions selecting shapes slices subscripts windows"
 each_operator = pytest.mark.parametrize("operator", [each for each in OPERATORS if each.samples], ids=lambda o: o.name)
 
 
@@ -25,7 +25,7 @@ def calls(operator, request, dtypes=None):
 
 def is_checked_fully(operator, request):
     """The others are compositions of these. For time, they get the costliest checks only with `--all-dtypes`."""
-    is_basic = operator.body.__module__.rpartition(".")[2] in BASIC_FAMILIES
+    is_basic = operator.body.__module__.rpartition(".")[2] in BASIC_FAMILIES.split()
     return is_basic or request.config.getoption("--all-dtypes")
 
 

@@ -22,19 +22,7 @@ _HARMLESS = {
     *(id(getattr(builtins, name)) for name in f"{_BUILTINS} reversed round slice str sum super tuple type zip".split()),
     *(id(getattr(np, name)) for name in _NUMPY.split()),
 }
-_READING_METHODS = {
-    "astype",
-    "copy",
-    "count",
-    "get",
-    "index",
-    "items",
-    "keys",
-    "reshape",
-    "tolist",
-    "values",
-    "construct",
-}
+_READING_METHODS = "astype construct copy count get index items keys reshape tolist values"
 _IN_THE_CALLERS_FRAME = set(map(id, (eval, exec, globals, locals, vars)))
 _OWN = tuple(f"cellc.frontend.{name}" for name in ("control", "jit", "nn", "ops", "tensor", "transforms"))
 
@@ -61,16 +49,17 @@ def callee(function: Any) -> Any:
         reason = f"it calls {getattr(function, '__name__', type(function).__name__)}, which may have an effect"
     if trace.trials:
         raise CannotStage(reason)
-    return (
-        _with_plain_numbers(function) if trace.has_numbers and id(function) not in _IN_THE_CALLERS_FRAME else function
-    )
+    needs_numbers = trace.has_numbers and id(function) not in _IN_THE_CALLERS_FRAME
+    return _with_plain_numbers(function) if needs_numbers else function
 
 
 def _with_plain_numbers(function: Any) -> Any:
     """Code that knows nothing of tensors gets the number that it expects."""
-    return lambda *args, **kwargs: function(
-        *map(numbers.plain, args), **{k: numbers.plain(v) for k, v in kwargs.items()}
-    )
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*map(numbers.plain, args), **{name: numbers.plain(value) for name, value in kwargs.items()})
+
+    return call
 
 
 def _takes_tensors(function: Any, plain: Any) -> bool:
@@ -81,16 +70,11 @@ def _takes_tensors(function: Any, plain: Any) -> bool:
 def _is_harmless(function: Any, plain: Any) -> bool:
     if isinstance(function, MethodType | BuiltinFunctionType) and id(function) not in _HARMLESS:
         owner = function.__self__
-        reads = (
-            isinstance(owner, dict | list | np.ndarray | np.generic | Versioned)
-            and function.__name__ in _READING_METHODS
-        )
+        is_container = isinstance(owner, dict | list | np.ndarray | np.generic | Versioned)
+        reads = is_container and function.__name__ in _READING_METHODS.split()
         return reads or owner is math or isinstance(owner, Tensor | str | tuple | int | float)
     if isinstance(function, np.ufunc) or (isinstance(function, type) and issubclass(function, np.generic | Exception)):
         return True
     module = getattr(plain, "__module__", None) or ""
-    return (
-        id(function) in _HARMLESS
-        or module.startswith(_OWN)
-        or (module == "cellc.frontend.cell" and plain is not function)
-    )
+    is_a_cell = module == "cellc.frontend.cell" and plain is not function
+    return id(function) in _HARMLESS or module.startswith(_OWN) or is_a_cell

@@ -117,14 +117,16 @@ class _Counting:
         return self.start + count * self.step
 
 
+def _is_traced_integer(value: Any) -> bool:
+    return is_traced(value) and value.size == 1 and value.dtype.numpy.kind in "iu"
+
+
 def counting(function: Any, *args: Any) -> Any:
     """For `function(*args)`, where that is spelled `range`."""
     if function is not range:
         return Items(callee(function)(*args))
     args = tuple(map(as_number, args))
-    range(
-        *(1 if is_traced(each) and each.size == 1 and each.dtype.numpy.kind in "iu" else each for each in args)
-    )  # to raise
+    range(*(1 if _is_traced_integer(each) else each for each in args))  # raises what Python would
     return _Counting(*args)
 
 
@@ -141,7 +143,7 @@ class _Indexed:
         self.items = items
 
     def __getitem__(self, index: Any) -> Any:
-        if not is_traced(index) or index.size != 1 or index.dtype.numpy.kind not in "iu" or not len(self.items):
+        if not _is_traced_integer(index) or not len(self.items):
             return self.items[plain(index)]
         items = list(self.items)
         if all(map(callable, items)):

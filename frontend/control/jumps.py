@@ -96,10 +96,9 @@ class _Lowering:
                 statement.orelse, rest = statement.orelse + rest, []
             lowered += placed(self.statement(statement, loop), statement)
             if flags:
-                guarded = rest and not _never_ends([statement])
-                return lowered + (
-                    placed([ast.If(_none_of(flags), self.block(rest, loop), [])], statement) if guarded else []
-                )
+                if rest and not _never_ends([statement]):
+                    lowered += placed([ast.If(_none_of(flags), self.block(rest, loop), [])], statement)
+                break
         return lowered
 
     def statement(self, node: ast.stmt, loop: tuple[str, str]) -> list[ast.stmt]:

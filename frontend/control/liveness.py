@@ -25,9 +25,8 @@ def assigned_in(*roots: ast.AST) -> set[str]:
 
 def _read_in(*roots: ast.AST) -> set[str]:
     nodes = [node for root in roots for node in ast.walk(root)]
-    updated = {
-        node.target.id for node in nodes if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name)
-    }
+    targets = [node.target for node in nodes if isinstance(node, ast.AugAssign)]
+    updated = {target.id for target in targets if isinstance(target, ast.Name)}
     return updated | {node.id for node in nodes if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store)}
 
 

@@ -8,7 +8,7 @@ import ast
 import copy
 from typing import Any
 
-from .jumps import RETURNED, assign, can_lower, hook, hook_value, load, lower_jumps, own_nodes, placed
+from .jumps import HOOKS, RETURNED, assign, can_lower, hook, hook_value, load, lower_jumps, own_nodes, placed
 from .liveness import assigned_in, live_after
 
 GENERATED = ".generated"  # a parameter of each lambda that is made here
@@ -16,12 +16,8 @@ DEEPEST = 8  # branches and loops. Each takes two of the 20 blocks that Python c
 _READS_THE_FRAME = {"locals", "vars", "eval", "exec"}
 
 
-def _constant(value: Any) -> ast.expr:
-    return ast.Constant(value)
-
-
 def _later(value: ast.expr) -> ast.expr:
-    return ast.Lambda(ast.arguments([], [], None, [ast.arg(GENERATED)], [_constant(None)], None, []), value)
+    return ast.Lambda(ast.arguments([], [], None, [ast.arg(GENERATED)], [ast.Constant(None)], None, []), value)
 
 
 def _can_wait(*values: ast.expr) -> bool:
@@ -58,12 +54,10 @@ class Rewriter(ast.NodeTransformer):
     def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
         inner, nodes = Rewriter(), list(own_nodes(*node.body))
         inner.in_function = True
-        inner.outer_names = {
-            name for each in nodes if isinstance(each, ast.Global | ast.Nonlocal) for name in each.names
-        }
+        declarations = [each for each in nodes if isinstance(each, ast.Global | ast.Nonlocal)]
+        inner.outer_names = {name for each in declarations for name in each.names}
         names = {each.id for each in nodes if isinstance(each, ast.Name)}
         is_generator = any(isinstance(each, ast.Yield | ast.YieldFrom) for each in nodes)
-        declarations = [each for each in nodes if isinstance(each, ast.Global | ast.Nonlocal)]
         if not is_generator and not names & _READS_THE_FRAME and can_lower(node.body):
             node.body = lower_jumps(node.body)
             inner.live = live_after(node.body)
@@ -92,16 +86,15 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> Any:
         self.generic_visit(node)
-        is_ours = isinstance(node.func, ast.Attribute) and ast.unparse(node.func.value).startswith(
-            (".", "'<the module")
-        )
+        owner = ast.unparse(node.func.value) if isinstance(node.func, ast.Attribute) else ""
+        is_ours = owner.startswith((".", repr(HOOKS)))
         node.func = node.func if is_ours else ast.copy_location(hook("callee", node.func), node.func)
         return node
 
     def visit_Attribute(self, node: ast.Attribute) -> Any:
         self.generic_visit(node)
         if not isinstance(node.ctx, ast.Load):
-            node.value = ast.copy_location(hook("owner", node.value, _constant(node.attr)), node.value)
+            node.value = ast.copy_location(hook("owner", node.value, ast.Constant(node.attr)), node.value)
         return node
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
@@ -113,9 +106,7 @@ class Rewriter(ast.NodeTransformer):
         return node
 
     def _assignment(self, node: ast.stmt) -> Any:
-        checks: list[ast.expr] = [
-            hook("changes", _constant(repr(name))) for name in assigned_in(node) & self.outer_names
-        ]
+        checks = [hook("changes", ast.Constant(repr(name))) for name in assigned_in(node) & self.outer_names]
         if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
             checks.append(hook("updated", load(node.target.id)))
         return [*map(ast.Expr, checks), self.generic_visit(node)]
@@ -123,7 +114,7 @@ class Rewriter(ast.NodeTransformer):
     visit_Assign = visit_AugAssign = visit_AnnAssign = visit_Delete = _assignment
 
     def visit_With(self, node: ast.With) -> Any:
-        return [ast.Expr(hook("changes", _constant("what a `with` statement manages"))), self.generic_visit(node)]
+        return [ast.Expr(hook("changes", ast.Constant("what a `with` statement manages"))), self.generic_visit(node)]
 
     # Decisions.
 
@@ -135,7 +126,9 @@ class Rewriter(ast.NodeTransformer):
     def visit_BoolOp(self, node: ast.BoolOp) -> Any:
         can_wait = _can_wait(*node.values[1:])
         first, *others = self.generic_visit(node).values  # pyright: ignore[reportAttributeAccessIssue]
-        return hook("logic", _constant(isinstance(node.op, ast.And)), first, *map(_later, others)) if can_wait else node
+        return (
+            hook("logic", ast.Constant(isinstance(node.op, ast.And)), first, *map(_later, others)) if can_wait else node
+        )
 
     def visit_IfExp(self, node: ast.IfExp) -> Any:
         can_wait, node.test = _can_wait(node.body, node.orelse), _as_truth(node.test)
@@ -146,22 +139,23 @@ class Rewriter(ast.NodeTransformer):
         match node:
             case ast.Compare(left, [ast.Is() | ast.IsNot()], [ast.Constant(bool())]):
                 node.left = ast.copy_location(hook("plain", left), left)
-        if len(node.ops) == 1 or any(
-            isinstance(each, ast.Call | ast.NamedExpr) for x in node.comparators[:-1] for each in ast.walk(x)
-        ):
+        read_twice = (each for middle in node.comparators[:-1] for each in ast.walk(middle))
+        if len(node.ops) == 1 or any(isinstance(each, ast.Call | ast.NamedExpr) for each in read_twice):
             return self.generic_visit(node)
         lefts = [node.left, *copy.deepcopy(node.comparators[:-1])]
         links = [ast.Compare(a, [op], [b]) for a, op, b in zip(lefts, node.ops, node.comparators, strict=True)]
-        return self.visit(
-            ast.copy_location(ast.BoolOp(ast.And(), [ast.copy_location(each, node) for each in links]), node)
-        )
+        chain = ast.BoolOp(ast.And(), [ast.copy_location(each, node) for each in links])
+        return self.visit(ast.copy_location(chain, node))
 
     def _decision(self, node: ast.If | ast.While) -> Any:
         """See `staging.Turn`, which the loop that is written here takes."""
         if node not in self.live or self.depth >= DEEPEST:
             return self.generic_visit(node)
         names = assigned_in(*node.body, *node.orelse, *[node.test] * isinstance(node, ast.While)) - self.outer_names
-        variables = _constant(tuple(sorted(names))), _constant(tuple(sorted(names & (self.live[node] | {RETURNED}))))
+        variables = (
+            ast.Constant(tuple(sorted(names))),
+            ast.Constant(tuple(sorted(names & (self.live[node] | {RETURNED})))),
+        )
         turn = f".turn{self.depth}"
 
         def field(name: str, context: Any = ast.Load) -> Any:
@@ -179,7 +173,7 @@ class Rewriter(ast.NodeTransformer):
         restore: list[ast.stmt] = [ast.Pass()]
         for name in sorted(names):
             is_unbound = ast.Compare(load(name), [ast.Is()], [hook_value("UNBOUND")])
-            restore.append(assign(name, ast.Subscript(field("variables"), _constant(name), ast.Load())))
+            restore.append(assign(name, ast.Subscript(field("variables"), ast.Constant(name), ast.Load())))
             restore.append(ast.If(is_unbound, [ast.Delete([ast.Name(name, ast.Del())])], []))
         parts: list[ast.stmt] = [ast.If(field("first"), body, []), ast.If(field("second"), second, [])]
         steps = [ast.If(field("variables"), restore, []), ast.With([ast.withitem(load(turn))], parts)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ...ir.errors import ShapeError
@@ -79,9 +80,8 @@ def truth(value: Any) -> Any:
     if isinstance(value, Number) and value.ir_type == TRUTH:
         return value
     if value.size != 1:
-        raise ShapeError(f"Only a tensor of one element is true or false, but this is {value.ir_type}.").at(
-            user_origin()
-        )
+        message = f"Only a tensor of one element is true or false, but this is {value.ir_type}."
+        raise ShapeError(message).at(user_origin())
     return Number.of(apply(RESHAPE, as_dtype(value, BOOL), shape=()))
 
 
@@ -151,7 +151,7 @@ def branch(test: Any, statement: Statement) -> Iterator[Turn]:
     if is_traced(test):
         trace, test = active_trace(), truth(test)
         assert trace
-        if (yield from _attempt(trace, statement, lambda entry: _stage_branch(trace, test, statement, entry))):
+        if (yield from _attempt(trace, statement, partial(_stage_branch, trace, test, statement))):
             return
         trace.unstaged.add(statement.site)
     yield Turn(taken := bool(test), not taken)
@@ -182,9 +182,8 @@ def _stage_branch(
                 values.append(as_value(trace, leaf, kind.type, side.held))
                 side.nodes += trace.graph.since(start)
     (then, otherwise), captured = outline(trace.graph, [(yes.nodes, results[0]), (no.nodes, results[1])])
-    merged = map(
-        Kind.tensor, kinds, trace.record_all(COND, (trace.value_of(test), *captured), then=then, otherwise=otherwise)
-    )
+    chosen = trace.record_all(COND, (trace.value_of(test), *captured), then=then, otherwise=otherwise)
+    merged = map(Kind.tensor, kinds, chosen)
     variables = {
         key: _rebuilt(structure, [next(merged) if isinstance(item, Kind) else item for item in items])
         for key, (structure, items) in pending.items()
@@ -211,11 +210,7 @@ def loop(statement: Statement) -> Iterator[Turn]:
         test = turn.test
         if trace and attempts and is_traced(test, even_if_constant=True):
             attempts -= 1
-            if (
-                yield from _attempt(
-                    trace, statement, lambda entry, test=test: _stage_loop(trace, test, statement, entry)
-                )
-            ):
+            if (yield from _attempt(trace, statement, partial(_stage_loop, trace, test, statement))):
                 return
         if not test:
             return

@@ -77,9 +77,11 @@ def _define_rounding(name: str) -> None:
 
 def _define_spread(name: str) -> None:
     function = getattr(ops, name)
-    MINT.add(
-        **{name: lambda input, dim=None, *, correction=1, keepdim=False: function(input, dim, correction, keepdim)}
-    )
+
+    def spread(input: Tensor, dim: Any = None, *, correction: Any = 1, keepdim: Any = False) -> Any:
+        return function(input, dim, correction, keepdim)
+
+    MINT.add(**{name: spread})
 
 
 def _define_extreme(name: str) -> None:

@@ -155,10 +155,8 @@ def logspace(
 @NUMPY
 def geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0) -> Tensor:
     first, last = asarray(start, float64), asarray(stop, float64)
-    return asarray(
-        (first * (last / first) ** linspace(0 * first, 0 * last + 1, num, endpoint, False, float64)).moveaxis(0, axis),
-        dtype or float32,
-    )
+    shares = linspace(0 * first, 0 * last + 1, num, endpoint, False, float64)
+    return asarray((first * (last / first) ** shares).moveaxis(0, axis), dtype or float32)
 
 
 @NUMPY

@@ -161,11 +161,9 @@ NUMPY.add(
 def _edge(a: Tensor, axis: int, value: Any) -> Tensor | None:
     """A number stands for a whole slice."""
     x = value if value is None else asarray(value, a.dtype)
-    return (
-        x
-        if x is None or x.ndim
-        else x.broadcast_to([1 if n == as_axis(a, axis) else size for n, size in enumerate(a.shape)])
-    )
+    if x is None or x.ndim:
+        return x
+    return x.broadcast_to([1 if n == as_axis(a, axis) else size for n, size in enumerate(a.shape)])
 
 
 @NUMPY
@@ -177,9 +175,8 @@ def sum_(a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, in
 def nanvar(a: Any, axis: Any = None, dtype: Any = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
     a = as_float(asarray(a))
     squares = ops.where(ops.isnan(a), 0, ops.square(a - ops.nanmean(a, axis, True)))
-    return asarray(
-        squares.sum(axis, None, keepdims) / (ops.count_nonzero(~ops.isnan(a), axis, keepdims) - ddof).clamp(0), dtype
-    )
+    freedom = (ops.count_nonzero(~ops.isnan(a), axis, keepdims) - ddof).clamp(0)
+    return asarray(squares.sum(axis, None, keepdims) / freedom, dtype)
 
 
 @NUMPY
@@ -270,6 +267,5 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Ten
     after = ops.searchsorted(xp, x, right=True)
     low, high = (after - 1).clamp(0), after.clamp(None, len(xp) - 1)
     inside = ops.lerp(fp[low], fp[high], (x - xp[low]) / ops.where(low == high, math.inf, xp[high] - xp[low]))
-    return ops.where(
-        x < xp[0], fp[0] if left is None else left, ops.where(x > xp[-1], fp[-1] if right is None else right, inside)
-    )
+    below, above = fp[0] if left is None else left, fp[-1] if right is None else right
+    return ops.where(x < xp[0], below, ops.where(x > xp[-1], above, inside))

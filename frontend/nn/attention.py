@@ -82,9 +82,10 @@ class MultiheadAttention(Layer):
     def _heads(self, *inputs: Tensor) -> list[Tensor]:
         """The projections, as [batch, head, position, feature]."""
         joint, heads = self.in_proj_weight, []
-        weights = (
-            (self.q_proj_weight, self.k_proj_weight, self.v_proj_weight) if joint is None else slices.chunk(joint, 3)
-        )
+        if joint is None:
+            weights = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
+        else:
+            weights = slices.chunk(joint, 3)
         biases = [None] * 3 if self.in_proj_bias is None else slices.chunk(self.in_proj_bias, 3)
         for x, weight, bias, extra in zip(inputs, weights, biases, (None, self.bias_k, self.bias_v), strict=True):
             x = products.dense(x, weight, bias)
@@ -127,9 +128,8 @@ class _Block(Layer):
     def __post_init__(self, dropout: float, activation: Any) -> None:
         width, dtype = self.d_model, self.dtype
         for name in self.attentions:
-            setattr(
-                self, name, MultiheadAttention(width, self.nhead, dropout, batch_first=self.batch_first, dtype=dtype)
-            )
+            attention = MultiheadAttention(width, self.nhead, dropout, batch_first=self.batch_first, dtype=dtype)
+            setattr(self, name, attention)
         self.dense1 = Dense(width, self.dim_feedforward, dtype=dtype)
         self.dense2 = Dense(self.dim_feedforward, width, dtype=dtype)
         for number in range(1, len(self.attentions) + 2):

@@ -61,13 +61,8 @@ class _Convolution(Layer):
     def construct(self, x: Tensor) -> Tensor:
         x, weight = channels_first(x, self.data_format), channels_first(self.weight, self.data_format)
         weight = shapes.squeeze(weight, axis=2) if self.dimensions == 1 else weight
-        options = (
-            self.stride[-self.dimensions :],
-            self.pad_mode,
-            self.padding,
-            self.dilation[-self.dimensions :],
-            self.group,
-        )
+        stride, dilation = self.stride[-self.dimensions :], self.dilation[-self.dimensions :]
+        options = stride, self.pad_mode, self.padding, dilation, self.group
         return in_format(self.function(x, weight, self.bias, *options, *self._more_options()), self.data_format)
 
     def _more_options(self) -> tuple[Any, ...]:
@@ -150,10 +145,9 @@ class Conv3dTranspose(_Convolution):
 class _WithNormAndActivation(Layer):
     def _add_steps(self, batchnorm: Layer | None, activation: Any, alpha: float) -> None:
         self.batchnorm = batchnorm
-        named = isinstance(activation, str)
-        self.activation = (
-            LeakyReLU(alpha) if activation == "leakyrelu" else get_activation(activation) if named else activation
-        )
+        if isinstance(activation, str):
+            activation = LeakyReLU(alpha) if activation == "leakyrelu" else get_activation(activation)
+        self.activation = activation
 
     def _finish(self, x: Tensor) -> Tensor:
         x = x if self.batchnorm is None else self.batchnorm(x)

@@ -59,9 +59,8 @@ class Distribution(Cell):
     def sample(self, shape: tuple[int, ...] = (), *args: Any, **named: Any) -> Tensor:
         parameters = self._parameters(args, named)
         whole, dtype = (*shape, *parameters[0].shape), parameters[0].dtype
-        return cast(
-            self.formulas["sample"](lambda draw: draw(whole, dtype=dtype, seed=self.seed), *parameters), self.dtype
-        )
+        drawn = self.formulas["sample"](lambda draw: draw(whole, dtype=dtype, seed=self.seed), *parameters)
+        return cast(drawn, self.dtype)
 
     def kl_loss(self, dist: str, *args: Any, **named: Any) -> Tensor:
         """From this distribution to another of its kind, whose parameters come first."""
@@ -73,9 +72,8 @@ class Distribution(Cell):
         return self._formula("kl_loss", [*args[:count]], args[count:], named)
 
     def cross_entropy(self, dist: str, *args: Any, **named: Any) -> Tensor:
-        return self.kl_loss(dist, *args, **named) + self._formula(
-            "entropy", [], args[len(self.parameter_names) :], named
-        )
+        divergence = self.kl_loss(dist, *args, **named)
+        return divergence + self._formula("entropy", [], args[len(self.parameter_names) :], named)
 
 
 def _define(name: str, formula: str, own: int, finish: Callable[[Tensor], Tensor] = lambda x: x) -> None:

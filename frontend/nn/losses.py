@@ -232,11 +232,8 @@ class MultiClassDiceLoss(DiceLoss):
         self.activation = get_activation(self.activation) if isinstance(self.activation, str) else self.activation
 
     def construct(self, logits: Tensor, label: Tensor) -> Tensor:
-        chances, classes, dice = (
-            self.activation(logits) if self.activation else logits,
-            label.shape[1],
-            super().construct,
-        )
+        chances = self.activation(logits) if self.activation else logits
+        classes, dice = label.shape[1], super().construct
         weights = [1] * classes if self.weights is None else self.weights
         each = [dice(chances[:, n], label[:, n]) * weights[n] for n in range(classes) if n != self.ignore_indiex]
         return shapes.stack(each).sum(0) / classes

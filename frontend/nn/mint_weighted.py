@@ -159,12 +159,9 @@ class BatchNorm1d(Layer):
         self.num_batches_tracked = Parameter(np.zeros((), I64), requires_grad=False) if tracks else None
 
     def construct(self, input: Tensor) -> Tensor:
-        x, count, blank = (
-            check_rank(self, input, *self.ranks),
-            self.num_batches_tracked,
-            creation.zeros(self.num_features),
-        )
+        x, count = check_rank(self, input, *self.ranks), self.num_batches_tracked
         if count is None:
+            blank = creation.zeros(self.num_features)
             return normalization.batch_norm_function(x, blank, blank, self.weight, self.bias, True, 0, self.eps)
         if self.training:
             count.set_data(count + 1)

@@ -73,9 +73,8 @@ class Optimizer(Cell):
                 settings[parameter] = rate, decay
         for group in groups:
             order = list(group.get("order_params", settings))
-            require(
-                sorted(map(id, order)) == sorted(map(id, settings)), "order_params to list the Parameters of all groups"
-            )
+            is_complete = sorted(map(id, order)) == sorted(map(id, settings))
+            require(is_complete, "order_params to list the Parameters of all groups")
             settings = {parameter: settings[parameter] for parameter in order}
         return settings
 
@@ -101,9 +100,8 @@ class Optimizer(Cell):
             count = len(self.parameters)
             require(isinstance(gradients, tuple | list) and len(gradients) == count, f"a tuple of {count} gradients")
             for parameter, gradient in zip(self.parameters, gradients, strict=True):
-                require(
-                    gradient.shape == parameter.shape, f"a gradient of shape {parameter.shape} for {parameter.name}"
-                )
+                shape = parameter.shape
+                require(gradient.shape == shape, f"a gradient of shape {shape} for {parameter.name}")
         rates = {id(rate): self._now(rate) for rate in dict.fromkeys(self._rates)}
         for number, gradient in enumerate(self.prepared(gradients)):
             self.update(number, self.parameters[number], gradient, rates[id(self._rates[number])])

@@ -68,10 +68,8 @@ class _Recurrent(Layer):
 class _Step(_Recurrent):
     def __post_init__(self) -> None:
         self._check_sizes()
-        self.weight_ih, self.weight_hh = (
-            self._new("weight_ih", self.input_size),
-            self._new("weight_hh", self.hidden_size),
-        )
+        self.weight_ih = self._new("weight_ih", self.input_size)
+        self.weight_hh = self._new("weight_hh", self.hidden_size)
         self.bias_ih, self.bias_hh = (self._new(name) if self.has_bias else None for name in ("bias_ih", "bias_hh"))
 
     def construct(self, x: Tensor, hx: Any) -> Any:

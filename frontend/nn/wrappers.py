@@ -59,11 +59,9 @@ class TrainOneStepCell(Cell):
         loss, gradients = value_and_grad(self.network, None, self.weights)(*inputs)
         gradients = self.grad_reducer(tuple(each * self.sens for each in gradients) if self.sens != 1 else gradients)
         self.optimizer(gradients)
-        return (
-            (loss, {each.name: g for each, g in zip(self.weights, gradients, strict=True)})
-            if self.return_grad
-            else loss
-        )
+        if self.return_grad:
+            return loss, {each.name: gradient for each, gradient in zip(self.weights, gradients, strict=True)}
+        return loss
 
 
 def all_finite(inputs: Any) -> Tensor:

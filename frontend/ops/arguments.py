@@ -57,9 +57,10 @@ def as_axes(x: Tensor, axes: Any) -> tuple[int, ...]:
 def per_axis(value: Any, count: int, what: str) -> tuple[int, ...]:
     """A window's size, stride or dilation: one number, one for each spatial axis, or those after two ones."""
     sizes = as_ints(value, what)
-    sizes = (
-        sizes * count if len(sizes) == 1 else sizes[2:] if len(sizes) == count + 2 and sizes[:2] == (1, 1) else sizes
-    )
+    if len(sizes) == 1:
+        sizes *= count
+    elif len(sizes) == count + 2 and sizes[:2] == (1, 1):
+        sizes = sizes[2:]
     if len(sizes) != count or min(sizes) < 1:
         raise ArgumentError(f"needs one positive number, or {count}, as its {what}, but got {value!r}.")
     return sizes

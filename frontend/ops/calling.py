@@ -87,9 +87,8 @@ class Convention:
             bound = self.signature.bind(*args[:count], *args[count + len(extra) :], **extra, **named)
         except TypeError as error:
             raise ArgumentTypeError(f"was called wrongly: {error}.") from None
-        bound.arguments.update(
-            {each.name: plain(bound.arguments[each.name]) for each in self.attributes if each.name in bound.arguments}
-        )
+        given = [each.name for each in self.attributes if each.name in bound.arguments]
+        bound.arguments.update({name: plain(bound.arguments[name]) for name in given})
         bound.apply_defaults()
         self.check_attributes(bound.kwargs)
         return list(bound.args), bound.kwargs

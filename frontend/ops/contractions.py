@@ -96,9 +96,8 @@ def einsum_of(operands: Any, *, equation: str) -> Tensor:
 
 @operator("einsum", Sample("ij,kj", MATRIX, MATRIX), dtypes=NUMBERS)
 def einsum(equation: str, *operands: Any) -> Tensor:
-    return einsum_of(
-        operands[0] if len(operands) == 1 and isinstance(operands[0], tuple | list) else operands, equation
-    )
+    is_packed = len(operands) == 1 and isinstance(operands[0], tuple | list)
+    return einsum_of(operands[0] if is_packed else operands, equation)
 
 
 def _paired(a: Tensor, b: Tensor, axes_a: Any, axes_b: Any, batch: int = 0) -> Tensor:
@@ -164,9 +163,8 @@ def mv(mat: Tensor, vec: Tensor) -> Tensor:
 def kron(input: Promoted, other: Promoted) -> Tensor:
     rank = max(input.ndim, other.ndim)
     a, b = ((1,) * (rank - each.ndim) + each.shape for each in (input, other))
-    product = reshape(input, [n for size in a for n in (size, 1)]) * reshape(
-        other, [n for size in b for n in (1, size)]
-    )
+    blocks = reshape(input, [n for size in a for n in (size, 1)])
+    product = blocks * reshape(other, [n for size in b for n in (1, size)])
     return reshape(product, [m * n for m, n in zip(a, b, strict=True)])
 
 

@@ -188,9 +188,8 @@ def _band_positions(k: Any, rows: int, columns: int, align: str) -> np.ndarray:
 def _picked(x: Tensor, rank: int, places: np.ndarray, others: Tensor) -> Tensor:
     """From the last `rank` axes of x, flattened. Where the place is -1, from the others."""
     flat = reshape(x, (*x.shape[:-rank], int(np.prod(x.shape[-rank:]))))
-    return select(
-        constant(places, I64) >= 0, apply(prims.GATHER, flat, constant(places, I64), axis=flat.ndim - 1), others
-    )
+    index = constant(places, I64)
+    return select(index >= 0, apply(prims.GATHER, flat, index, axis=flat.ndim - 1), others)
 
 
 @operator("MatrixDiagPartV3 matrix_diag_part", Sample(X, (-1, 2), 1))

@@ -70,9 +70,8 @@ def atan2(input: Promoted, other: Promoted) -> Tensor:
     y, x = as_float(input), as_float(other)
     steep = abs(y) > abs(x)
     rise, run = select(steep, x, y), select(steep, y, x)
-    slope = select(isinf(rise), sign(rise), rise) / select(
-        equal(run, 0), 1, select(isinf(rise) & isinf(run), sign(run), run)
-    )
+    run = select(equal(run, 0), 1, select(isinf(rise) & isinf(run), sign(run), run))
+    slope = select(isinf(rise), sign(rise), rise) / run
     angle, right_angle = slope * _atan_ratio(slope * slope), copysign(math.pi / 2, y)
     return select(steep, right_angle - angle, select(signbit(x), angle + 2 * right_angle, angle))
 

@@ -181,9 +181,8 @@ def det(input: Tensor) -> Tensor:
 @in_float64
 def slogdet(input: Tensor) -> tuple[Tensor, Tensor]:
     factors = _signed_diagonal(input)
-    return reduce("mul", select(isnan(factors), math.nan, sign(factors)), -1, False), reduce(
-        "add", log(abs(factors)), -1, False
-    )
+    signs = select(isnan(factors), math.nan, sign(factors))
+    return reduce("mul", signs, -1, False), reduce("add", log(abs(factors)), -1, False)
 
 
 @operator("logdet .logdet", Sample(SQUARE), dtypes=FLOATS)

@@ -79,9 +79,8 @@ def nll_loss(
     losses = select(counts, losses, 0)
     if reduction != "mean":
         return reduced(losses, reduction)
-    shares = as_dtype(counts, inputs.dtype.numpy) * (
-        1 if weight is None else apply(prims.GATHER, weight, classes, axis=0)
-    )
+    weights = 1 if weight is None else apply(prims.GATHER, weight, classes, axis=0)
+    shares = as_dtype(counts, inputs.dtype.numpy) * weights
     return reduce_sum(losses) / reduce_sum(shares)
 
 
@@ -116,9 +115,8 @@ def cross_entropy(
             f"needs integer classes, or chances of the shape of {input.ir_type}, but got {target.ir_type}."
         )
     chances = target * (1 - label_smoothing) + label_smoothing / input.shape[axis] if label_smoothing else target
-    return reduced(
-        -reduce_sum(logs * chances * (1 if weight is None else _along(weight, input, axis)), axis), reduction
-    )
+    weights = 1 if weight is None else _along(weight, input, axis)
+    return reduced(-reduce_sum(logs * chances * weights, axis), reduction)
 
 
 @operator("binary_cross_entropy", Sample(CHANCES, CHANCES, Random(7)), dtypes=FLOATS, wide=True)

@@ -106,7 +106,6 @@ def cdist(x1: Promoted, x2: Promoted, *, p: float = 2.0) -> Tensor:
 def pdist(input: Tensor, *, p: float = 2.0) -> Tensor:
     """The distance of each row from each later one."""
     need_rank(input, 2)
-    first, second = (
-        apply(prims.GATHER, input, rows, axis=0) for rows in triu_indices(input.shape[0], input.shape[0], 1)
-    )
+    pairs = triu_indices(input.shape[0], input.shape[0], 1)
+    first, second = (apply(prims.GATHER, input, rows, axis=0) for rows in pairs)
     return vector_norm(first - second, p, -1)

@@ -131,9 +131,8 @@ def svd(input: Tensor, *, full_matrices: bool = False, compute_uv: bool = True) 
     rows = _orthogonal_rows(concat([adjoint(input / scale), identity], -1), m)
     squares = reduce("add", square(rows[..., :m]), -1, keep_dims=True)
     places = order(squares, -2, descending=True)
-    values = take_along(
-        select(equal(squares, 0), 0, sqrt(select(equal(squares, 0), 1, squares))), places, rows.ndim - 2
-    )
+    lengths = select(equal(squares, 0), 0, sqrt(select(equal(squares, 0), 1, squares)))  # no infinite slope at 0
+    values = take_along(lengths, places, rows.ndim - 2)
     if not compute_uv:
         return (values * scale)[..., 0]
     columns = adjoint(take_along(rows, broadcast_to(places, rows.shape), rows.ndim - 2))

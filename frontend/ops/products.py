@@ -20,9 +20,8 @@ def _multiply(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, name: 
     common_dtype([a.ir_type, b.ir_type], NUMBERS + COMPLEX)
     inner_a, (inner_b, outer_b) = a.shape[-1 - transpose_a], b.shape[-2:][:: -1 if transpose_b else 1]
     if inner_a != inner_b:
-        hint = (
-            f"The sizes would match with {name}(transpose_b={not transpose_b})." if name and inner_a == outer_b else ""
-        )
+        would_match = name and inner_a == outer_b
+        hint = f"The sizes would match with {name}(transpose_b={not transpose_b})." if would_match else ""
         raise ShapeError(
             f"cannot multiply {a.ir_type} by {b.ir_type}: inner sizes {inner_a} and {inner_b} differ.", hint
         )

@@ -116,9 +116,11 @@ def hann_window(window_length: Any, periodic: bool = True, *, dtype: Any = None)
 @operator("kaiser_window", Sample(6))
 def kaiser_window(window_length: Any, periodic: bool = True, beta: float = 12.0, *, dtype: Any = None) -> Tensor:
     i0 = BESSEL["I0"]
-    return _window(
-        window_length, periodic, dtype or TYPES[F64], lambda x: i0(beta * sqrt(1 - x * x)) / i0(constant(beta, F64))
-    )
+
+    def shape(x: Tensor) -> Tensor:
+        return i0(beta * sqrt(1 - x * x)) / i0(constant(beta, F64))
+
+    return _window(window_length, periodic, dtype or TYPES[F64], shape)
 
 
 @operator("fftfreq", Sample(6, 0.5))

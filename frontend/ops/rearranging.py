@@ -165,9 +165,8 @@ def repeat_interleave(input: Tensor, repeats: Any, axis: Any = None, *, output_s
     if len(counts) != 1:
         return apply(prims.GATHER, input, constant(np.repeat(np.arange(size), counts), I64), axis=axis)
     apart = expand_dims(input, axis + 1)
-    return reshape(
-        broadcast_to(apart, with_item(apart.shape, axis + 1, counts[0])), with_item(input.shape, axis, total)
-    )
+    repeated = broadcast_to(apart, with_item(apart.shape, axis + 1, counts[0]))
+    return reshape(repeated, with_item(input.shape, axis, total))
 
 
 @operator("repeat_elements", Sample(X, 3, 1))

@@ -89,9 +89,8 @@ def sum_method(x: Tensor, axis: Any = None, dtype: Any = None, keepdims: bool = 
 @operator("var", Sample(X, -1, 1), dtypes=FLOATS, wide=True)
 def var(input: Tensor, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
     count = math.prod(input.shape[each] for each in as_axes(input, axis))
-    return reduce("add", square(input - reduce_mean(input, axis, keep_dims=True)), axis, keepdims) / max(
-        count - ddof, 0
-    )
+    squares = square(input - reduce_mean(input, axis, keep_dims=True))
+    return reduce("add", squares, axis, keepdims) / max(count - ddof, 0)
 
 
 @operator("std", Sample(X, 0), dtypes=FLOATS, wide=True)

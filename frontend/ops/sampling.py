@@ -49,11 +49,9 @@ def _fractions(shape: Any, seed: Any, dtype: DType) -> Tensor:
     bits = min(ml_dtypes.finfo(dtype).nmant + 1, 32)
     words = _words(shape, seed)
     fractions = as_dtype(real_div(words, 1 << 32 - bits) if bits < 32 else words, computed_as(dtype)) * 2.0**-bits
-    return (
-        fractions + _fractions(shape, seed, F32).astype(F64) // 2.0**-21 * 2.0**-53
-        if dtype == F64
-        else as_dtype(fractions, dtype)
-    )
+    if dtype == F64:
+        return fractions + _fractions(shape, seed, F32).astype(F64) // 2.0**-21 * 2.0**-53
+    return as_dtype(fractions, dtype)
 
 
 def _float(dtype: Any) -> DType:

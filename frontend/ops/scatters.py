@@ -220,11 +220,9 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Matching) -> Tensor:
         raise ArgumentTypeError(f"needs a boolean mask, but got {mask.ir_type}.")
     mask = broadcast_to(mask, input.shape)
     turns = maximum(scan("add", as_dtype(reshape(mask, mask.size), I64), 0) - 1, 0)
-    return (
-        select(mask, gather(reshape(source, source.size), reshape(turns, mask.shape), 0), input)
-        if source.size
-        else input
-    )
+    if not source.size:
+        return input
+    return select(mask, gather(reshape(source, source.size), reshape(turns, mask.shape), 0), input)
 
 
 def _with_spare_row(how: str, base: Tensor, ids: Tensor, updates: Tensor) -> Tensor:

@@ -55,10 +55,8 @@ class Run(NamedTuple):
 
 def take_ranges(x: Tensor, ranges: Sequence[range | Run]) -> Tensor:
     runs = [Run(each.start, len(each), each.step) if isinstance(each, range) else each for each in ranges]
-    starts, steps = (
-        tuple(r.start if r.length != 0 else 0 for r in runs),
-        tuple(1 if r.length in (0, 1) else r.step for r in runs),
-    )
+    starts = tuple(run.start if run.length != 0 else 0 for run in runs)
+    steps = tuple(1 if run.length in (0, 1) else run.step for run in runs)
     return apply(prims.SLICE, x, starts=starts, sizes=tuple(run.length for run in runs), steps=steps)
 
 
@@ -78,9 +76,8 @@ def take_slice(x: Tensor, axis: int, *bounds: Any) -> Tensor:
 @operator("Slice slice", Sample(X, (0, 1, 2), (-1, 2, 17)))
 def slice_of(input_x: Tensor, begin: Any, size: Any) -> Tensor:
     starts, sizes = as_ints(begin, "begin"), as_ints(size, "size")
-    sizes = tuple(
-        whole - start if n == -1 else n for whole, start, n in zip(input_x.shape, starts, sizes, strict=False)
-    )
+    axes = zip(input_x.shape, starts, sizes, strict=False)
+    sizes = tuple(whole - start if n == -1 else n for whole, start, n in axes)
     return apply(prims.SLICE, input_x, starts=starts, sizes=sizes, steps=(1,) * len(as_ints(size, "size")))
 
 

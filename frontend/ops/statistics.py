@@ -87,18 +87,16 @@ def cov(input: Tensor, *, correction: int = 1, fweights: Any = None, aweights: A
     """Each row is a variable. `fweights` count the observations, and `aweights` weigh them."""
     need_rank(input, 0, 1, 2)
     x = as_float(input if input.ndim == 2 else reshape(input, (1, input.size)))
-    counts, trust = (
-        ones(x.shape[1], x.dtype) if each is None else cast(each, x.dtype) for each in (fweights, aweights)
-    )
+    counts = ones(x.shape[1], x.dtype) if fweights is None else cast(fweights, x.dtype)
+    trust = ones(x.shape[1], x.dtype) if aweights is None else cast(aweights, x.dtype)
     if not counts.shape == trust.shape == x.shape[1:]:
         raise ShapeError(
             f"needs a weight for each column of {x.ir_type}, but got {counts.ir_type} and {trust.ir_type}."
         )
     total = (weights := counts * trust).sum()
     centred = x - (x * weights).sum(1, keepdims=True) / total
-    return squeeze(
-        matmul(centred * weights, centred.T) / maximum(total - correction * (weights * trust).sum() / total, 0)
-    )
+    freedom = maximum(total - correction * (weights * trust).sum() / total, 0)
+    return squeeze(matmul(centred * weights, centred.T) / freedom)
 
 
 @operator("Histogram histc .histc", Sample(X, bins=5, min=-2, max=3.1), dtypes=NUMBERS)

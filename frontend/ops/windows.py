@@ -164,9 +164,8 @@ def adaptive_avg_pool(x: Tensor, output_size: Any, rank: int) -> Tensor:
         taps, later = starts[:, None] + np.arange(max(ends - starts)), (1,) * (x.ndim - axis - 1)
         inside = constant((taps < ends[:, None]).reshape(taps.shape + later), BOOL)
         taken = apply(prims.GATHER, x, constant(taps.clip(max=x.shape[axis] - 1), I64), axis=axis)
-        x = reduce_sum(select(inside, taken, 0), axis + 1) / constant(
-            (ends - starts).reshape(-1, *later), x.dtype.numpy
-        )
+        counts = constant((ends - starts).reshape(-1, *later), x.dtype.numpy)
+        x = reduce_sum(select(inside, taken, 0), axis + 1) / counts
     return x
 
 

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 import time
 from collections import defaultdict, deque
 from dataclasses import dataclass
@@ -143,9 +142,8 @@ class CheckpointConfig:
             self.format = one_of(self.format, FORMATS, "format")
             if not self.save_checkpoint_steps and not self.save_checkpoint_seconds:
                 raise ArgumentError("needs save_checkpoint_steps or save_checkpoint_seconds.")
-            if any(
-                not isinstance(each, dict) and each not in ("epoch_num", "step_num") for each in self.append_info or ()
-            ):
+            names = [each for each in self.append_info or () if not isinstance(each, dict)]
+            if any(name not in ("epoch_num", "step_num") for name in names):
                 raise ArgumentError(f"can append 'epoch_num', 'step_num' and dicts, but got {self.append_info}.")
 
 
@@ -153,10 +151,7 @@ class ModelCheckpoint(Callback):
     """Saves the network with its optimizer as `PREFIX-EPOCH_STEP.ckpt`. It removes no file of an earlier run."""
 
     def __init__(self, prefix: str = "CKP", directory: Any = None, config: CheckpointConfig | None = None) -> None:
-        self.config, self.folder = (
-            config or CheckpointConfig(),
-            Path(os.getcwd() if directory is None else directory).absolute(),
-        )
+        self.config, self.folder = config or CheckpointConfig(), Path(directory or ".").absolute()
         if not prefix or Path(prefix).name != prefix:
             with blaming("ModelCheckpoint"):
                 raise ArgumentError(f"needs a prefix without a folder in it, but got {prefix!r}.")

@@ -17,17 +17,13 @@ from ..tensor import Tensor
 Row = tuple[np.ndarray, ...]
 
 
-def _listed(given: Any) -> list[Any]:
+def as_list(given: Any) -> list[Any]:
     return list(given) if isinstance(given, list | tuple) else [given]
 
 
 def _row(values: Any, names: Sequence[str], what: str) -> Row:
-    row = tuple(
-        map(
-            np.asarray,
-            values if isinstance(values, tuple) or (isinstance(values, list) and len(names) > 1) else [values],
-        )
-    )
+    has_columns = isinstance(values, tuple) or (isinstance(values, list) and len(names) > 1)
+    row = tuple(map(np.asarray, values if has_columns else [values]))
     if len(row) != len(names):
         raise ArgumentError(f"got {len(row)} values, for the columns {', '.join(names)}.").at(user_origin(what))
     return row
@@ -76,11 +72,10 @@ class Dataset:
     __len__ = get_dataset_size
 
     def _places(self, columns: Any, what: str) -> list[int]:
-        if unknown := [name for name in _listed(columns) if name not in self.names]:
-            raise ArgumentError(f"got the column {unknown[0]!r}, but there are {', '.join(self.names)}.").at(
-                user_origin(what)
-            )
-        return list(map(self.names.index, _listed(columns)))
+        if unknown := [name for name in as_list(columns) if name not in self.names]:
+            with blaming(what):
+                raise ArgumentError(f"got the column {unknown[0]!r}, but there are {', '.join(self.names)}.")
+        return list(map(self.names.index, as_list(columns)))
 
     def shuffle(self, buffer_size: int) -> Dataset:
         with blaming("shuffle"):
@@ -101,14 +96,14 @@ class Dataset:
     ) -> Dataset:
         """By default on the first column. Results with other names, or another number, come first in each row."""
         places = self._places(input_columns or self.names[0], "map")
-        outputs = _listed(output_columns) if output_columns else [self.names[place] for place in places]
+        outputs = as_list(output_columns) if output_columns else [self.names[place] for place in places]
         others = [place for place in range(len(self.names)) if place not in places]
         positions = [*places, *others] if len(outputs) == len(places) else range(len(outputs) + len(others))
         order = np.argsort(positions).tolist()
 
         def apply(row: Row) -> Row:
             values: Any = tuple(row[place] for place in places)
-            for operation in _listed(operations):
+            for operation in as_list(operations):
                 values = operation(*values) if isinstance(values, tuple) else operation(values)
             joined = *_row(values, outputs, "map"), *(row[place] for place in others)
             return tuple(joined[place] for place in order)
@@ -123,9 +118,8 @@ class Dataset:
 
         def stack(name: str, column: Sequence[np.ndarray]) -> np.ndarray:
             if len(shapes := {each.shape for each in column}) > 1:
-                raise ShapeError(f"needs rows of one shape in {name!r}, but got {sorted(shapes)}.").at(
-                    user_origin("batch")
-                )
+                with blaming("batch"):
+                    raise ShapeError(f"needs rows of one shape in {name!r}, but got {sorted(shapes)}.")
             return np.stack(column)
 
         def batches(rows: Iterator[Row]) -> Iterator[Row]:
@@ -142,25 +136,20 @@ class Dataset:
         return self._then(lambda _: (row for _ in range(times) for row in self.rows()), lambda size: size * times)
 
     def take(self, count: int = -1) -> Dataset:
-        return (
-            self
-            if count == -1
-            else self._then(lambda rows: itertools.islice(rows, count), lambda size: min(size, count))
-        )
+        if count == -1:
+            return self
+        return self._then(lambda rows: itertools.islice(rows, count), lambda size: min(size, count))
 
     def create_tuple_iterator(
         self, columns: Any = None, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = True
     ) -> _Epochs:
-        places, convert = (
-            self._places(columns or self.names, "create_tuple_iterator"),
-            np.array if output_numpy else Tensor,
-        )
+        places = self._places(columns or self.names, "create_tuple_iterator")
+        convert = np.array if output_numpy else Tensor
         return _Epochs(self, lambda row: [convert(row[place]) for place in places])
 
     def create_dict_iterator(self, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = True) -> _Epochs:
-        return _Epochs(
-            self, lambda row: dict(zip(self.names, map(np.array if output_numpy else Tensor, row), strict=True))
-        )
+        convert = np.array if output_numpy else Tensor
+        return _Epochs(self, lambda row: dict(zip(self.names, map(convert, row), strict=True)))
 
     def __iter__(self) -> _Epochs:
         return self.create_tuple_iterator()
@@ -190,7 +179,7 @@ class GeneratorDataset(Dataset):
             only_default(num_shards=(num_shards, None), shard_id=(shard_id, None))
             if not column_names or (shuffle and not indexed):
                 raise ArgumentError("needs column_names, and to shuffle, a source with __getitem__ and __len__.")
-            limit, names = num_samples and positive(num_samples, "num_samples"), _listed(column_names)
+            limit, names = num_samples and positive(num_samples, "num_samples"), as_list(column_names)
         once = isinstance(source, GeneratorType)  # it could serve one epoch only
         data: Any = list(source) if once else source
 
@@ -230,12 +219,9 @@ class NumpySlicesDataset(GeneratorDataset):
         num_shards: Any = None,
         shard_id: Any = None,
     ) -> None:
-        columns = list(
-            map(np.asarray, data.values() if isinstance(data, Mapping) else data if isinstance(data, tuple) else [data])
-        )
-        names = column_names or (
-            list(data) if isinstance(data, Mapping) else [f"column_{n}" for n in range(len(columns))]
-        )
+        if not isinstance(data, Mapping):
+            data = {f"column_{n}": each for n, each in enumerate(data if isinstance(data, tuple) else [data])}
+        names, columns = column_names or list(data), list(map(np.asarray, data.values()))
         if len({each.shape[:1] for each in columns}) != 1 or not columns[0].ndim:
             shapes = ", ".join(str(each.shape) for each in columns)
             raise ShapeError(f"needs columns of one length, but got {shapes}.").at(user_origin("NumpySlicesDataset"))

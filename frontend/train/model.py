@@ -10,7 +10,7 @@ from ..nn.wrappers import WithEvalCell
 from ..ops.arguments import one_of, only_default, positive
 from ..origins import blaming
 from .callbacks import Arguments, RunContext, notify
-from .datasets import Dataset
+from .datasets import Dataset, as_list
 from .metrics import BY_NAME, Loss
 from .precision import build_train_network
 
@@ -31,11 +31,9 @@ class Model:
         **options: Any,
     ) -> None:
         with blaming("Model"):
-            named = (
-                {name: BY_NAME[one_of(name, list(BY_NAME), "metric")]() for name in metrics or ()}
-                if not isinstance(metrics, dict)
-                else metrics
-            )
+            named = metrics
+            if not isinstance(named, dict):
+                named = {name: BY_NAME[one_of(name, list(BY_NAME), "metric")]() for name in metrics or ()}
             if named and eval_network is None and loss_fn is None:
                 raise ArgumentError("needs a loss_fn or an eval_network for its metrics.")
         self.predict_network = network
@@ -53,7 +51,7 @@ class Model:
     def _running(
         self, mode: str, dataset: Dataset, callbacks: Any, **arguments: Any
     ) -> Iterator[tuple[RunContext, Callable[[str], None]]]:
-        listed = list(callbacks) if isinstance(callbacks, list | tuple) else [] if callbacks is None else [callbacks]
+        listed = [] if callbacks is None else as_list(callbacks)
         arguments |= {
             "mode": mode,
             "batch_num": dataset.get_dataset_size(),
@@ -63,9 +61,8 @@ class Model:
         if not arguments["batch_num"]:
             with blaming(f"Model.{mode}"):
                 raise ArgumentError("got a dataset without rows.")
-        context = RunContext(
-            Arguments(self._shared | {"cur_step_num": 0, "cur_epoch_num": 0, "net_outputs": None} | arguments)
-        )
+        start = {"cur_step_num": 0, "cur_epoch_num": 0, "net_outputs": None}
+        context = RunContext(Arguments(self._shared | start | arguments))
         with ExitStack() as stack:
             for callback in listed:
                 stack.enter_context(callback)
@@ -101,13 +98,11 @@ class Model:
             only_default(sink_size=(sink_size, -1))
             if not 0 <= initial_epoch < positive(epoch, "epoch"):
                 raise ArgumentError(f"needs an initial_epoch from 0 to below {epoch}, but got {initial_epoch}.")
-        checked = (
-            range(valid_frequency, epoch + 1, valid_frequency) if isinstance(valid_frequency, int) else valid_frequency
-        )
-        with self._running("train", train_dataset, callbacks, epoch_num=epoch, train_dataset=train_dataset) as (
-            context,
-            tell,
-        ):
+        checked = valid_frequency
+        if isinstance(valid_frequency, int):
+            checked = range(valid_frequency, epoch + 1, valid_frequency)
+        running = self._running("train", train_dataset, callbacks, epoch_num=epoch, train_dataset=train_dataset)
+        with running as (context, tell):
             arguments = context.original_args()
             for number in range(initial_epoch + 1, epoch + 1):
                 arguments.cur_epoch_num = number
@@ -134,10 +129,8 @@ class Model:
         self.eval_network.set_train(False)
         for metric in self._metrics.values():
             metric.clear()
-        with self._running("eval", valid_dataset, callbacks, eval_network=self.eval_network, cur_epoch_num=1) as (
-            context,
-            tell,
-        ):
+        running = self._running("eval", valid_dataset, callbacks, eval_network=self.eval_network, cur_epoch_num=1)
+        with running as (context, tell):
             arguments = context.original_args()
             tell("epoch_begin")
             for row in valid_dataset:

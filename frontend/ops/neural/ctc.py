@@ -129,9 +129,8 @@ def sparse_ctc_loss(
     if preprocess_collapse_repeated:
         keys = (owners * classes + labels)[None]
         counts = as_dtype(not_equal(keys, shifted(keys, 1, 1, -1)), I64)[0]
-        labels = apply(
-            prims.SCATTER, labels, apply(prims.SCAN, counts, op="add", axis=0) - 1, labels, depth=1, op="set"
-        )
+        places = apply(prims.SCAN, counts, op="add", axis=0) - 1
+        labels = apply(prims.SCATTER, labels, places, labels, depth=1, op="set")
     lengths = apply(prims.SCATTER, zeros(batch, counts.dtype), owners, counts, depth=1, op="add")
     width, steps = min(labels.size, times + 1), _lengths(sequence_length, batch, times)  # longer ones are as hopeless
     rows = _in_rows(labels, lengths, width)
@@ -157,8 +156,6 @@ def ctc_greedy_decoder(inputs: Tensor, sequence_length: Any, *, merge_repeated: 
     is_label = is_label & not_equal(best, shifted(best, 1, 1, -1)) if merge_repeated else is_label
     counts, found = apply(prims.SCAN, as_dtype(is_label, I64), op="add", axis=1), true_positions(is_label)
     places, labels = (apply(prims.GATHER, reshape(each, -1), found, axis=0) for each in (counts - 1, best))
-    shape, cost = (
-        stack([constant(batch, I64), counts.amax()]),
-        -select(is_running, scores.amax(2), 0).sum(1, None, True),
-    )
+    shape = stack([constant(batch, I64), counts.amax()])
+    cost = -select(is_running, scores.amax(2), 0).sum(1, None, True)
     return stack([found // times, places], axis=1), labels, shape, cost

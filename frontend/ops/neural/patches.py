@@ -83,10 +83,8 @@ def dilation2d(
 ) -> Tensor:
     """The morphological dilation: a convolution of each channel with maximum for sum, and sum for product."""
     need_rank(x, 4)
-    x, filter = (
-        channels_first(x, data_format),
-        transpose(filter, (2, 0, 1)) if is_channels_last(data_format) else filter,
-    )
+    x = channels_first(x, data_format)
+    filter = transpose(filter, (2, 0, 1)) if is_channels_last(data_format) else filter
     need_shape(filter, (x.shape[1], None, None), "a filter")
     cut = patches(x, filter.shape[1:], stride, dilation, one_of(pad_mode, ("same", "valid"), "pad_mode"), 0, -math.inf)
     return in_format(reduce_max(cut + filter[..., None, None], (2, 3)), data_format)

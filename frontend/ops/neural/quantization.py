@@ -62,9 +62,8 @@ def _define_fake_quantization(kind: str, default_axis: int | None, gradient_axis
     ) -> Tensor:
         """`ema` and `ema_decay` have no effect: MinMaxUpdate is what moves the range."""
         only_default(quant_delay=(quant_delay * training, 0))
-        return _quantized(
-            x, _along(min, x, channel_axis), _along(max, x, channel_axis), num_bits, symmetric, narrow_range
-        )
+        low, high = _along(min, x, channel_axis), _along(max, x, channel_axis)
+        return _quantized(x, low, high, num_bits, symmetric, narrow_range)
 
     @operator(f"FakeQuantPer{kind}Grad", Sample(ROUNDED, ROUNDED, *bounds), dtypes=FLOATS, wide=True)
     def gradient(
@@ -160,9 +159,8 @@ def batch_norm_fold_grad(
     """`epsilon` has no effect: it is part of `batch_std`."""
     d_mean, d_std, mean, std = (per_channel(x, each) for each in (d_batch_mean, d_batch_std, batch_mean, batch_std))
     count = x.size // mean.size
-    return select(
-        _is_learning(global_step, freeze_bn) & is_training, d_mean / count + d_std * (x - mean) / std / count, 0
-    )
+    gradient = d_mean / count + d_std * (x - mean) / std / count
+    return select(_is_learning(global_step, freeze_bn) & is_training, gradient, 0)
 
 
 @operator("BatchNormFold2", Sample(X, *[CHANNELS] * 6, STEP, freeze_bn=9), dtypes=FLOATS, wide=True)

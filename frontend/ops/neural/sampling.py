@@ -189,9 +189,8 @@ def uniform_candidate_sampler(
     allowed = ~reduce_any(classes == reshape(true_classes, (-1, 1)), 0) if remove_accidental_hits else classes >= 0
     candidates = multinomial(as_dtype(allowed, F32), num_sampled, not unique, seed or None)
     expected = constant(num_sampled / range_max, F32)
-    return candidates.astype(true_classes.dtype), *(
-        broadcast_to(expected, s) for s in (true_classes.shape, num_sampled)
-    )
+    counts = broadcast_to(expected, true_classes.shape), broadcast_to(expected, num_sampled)
+    return candidates.astype(true_classes.dtype), *counts
 
 
 @operator("LogUniformCandidateSampler log_uniform_candidate_sampler", dtypes=(I32, I64))

@@ -84,9 +84,8 @@ def _in_rows(rule: Callable[..., States], states: Sequence[Tensor], rows: Tensor
     """The rule takes the listed rows of the states and of the gradient. All other rows stay as they are."""
     gradient, places = _whole_gradient(states[0], rows, indices)
     new = rule(*(apply(prims.GATHER, each, places, axis=0) for each in (*states, gradient)))
-    return tuple(
-        apply(prims.SCATTER, old, places, each, depth=1, op="set") for old, each in zip(states, new, strict=True)
-    )
+    pairs = zip(states, new, strict=True)
+    return tuple(apply(prims.SCATTER, old, places, each, depth=1, op="set") for old, each in pairs)
 
 
 FTRL: dict[str, Any] = {"lr": 0.1, "l1": 0.1, "l2": 0.1, "lr_power": -0.5}

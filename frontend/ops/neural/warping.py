@@ -251,7 +251,6 @@ def deformable_conv2d(
     modulated: bool = True,
 ) -> Tensor:
     need_shape(weight, (None, None, *per_axis(kernel_size, 2, "kernel_size")), "weights")
-    windows = deformable_offsets(
-        x, offsets, strides, padding, kernel_size, dilations, "NCHW", deformable_groups, modulated
-    )
+    geometry = strides, padding, kernel_size, dilations
+    windows = deformable_offsets(x, offsets, *geometry, "NCHW", deformable_groups, modulated)
     return convolve(windows, weight, bias, kernel_size, "valid", 0, 1, groups)
