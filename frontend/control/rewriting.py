@@ -16,6 +16,10 @@ DEEPEST = 8  # branches and loops. Each takes two of the 20 blocks that Python c
 _READS_THE_FRAME = {"locals", "vars", "eval", "exec"}
 
 
+def _strings(names: set[str]) -> ast.expr:
+    return ast.Tuple([ast.Constant(name) for name in sorted(names)], ast.Load())
+
+
 def _later(value: ast.expr) -> ast.expr:
     return ast.Lambda(ast.arguments([], [], None, [ast.arg(GENERATED)], [ast.Constant(None)], None, []), value)
 
@@ -126,9 +130,8 @@ class Rewriter(ast.NodeTransformer):
     def visit_BoolOp(self, node: ast.BoolOp) -> Any:
         can_wait = _can_wait(*node.values[1:])
         first, *others = self.generic_visit(node).values  # pyright: ignore[reportAttributeAccessIssue]
-        return (
-            hook("logic", ast.Constant(isinstance(node.op, ast.And)), first, *map(_later, others)) if can_wait else node
-        )
+        is_and = ast.Constant(isinstance(node.op, ast.And))
+        return hook("logic", is_and, first, *map(_later, others)) if can_wait else node
 
     def visit_IfExp(self, node: ast.IfExp) -> Any:
         can_wait, node.test = _can_wait(node.body, node.orelse), _as_truth(node.test)
@@ -152,10 +155,7 @@ class Rewriter(ast.NodeTransformer):
         if node not in self.live or self.depth >= DEEPEST:
             return self.generic_visit(node)
         names = assigned_in(*node.body, *node.orelse, *[node.test] * isinstance(node, ast.While)) - self.outer_names
-        variables = (
-            ast.Constant(tuple(sorted(names))),
-            ast.Constant(tuple(sorted(names & (self.live[node] | {RETURNED})))),
-        )
+        variables = _strings(names), _strings(names & (self.live[node] | {RETURNED}))
         turn = f".turn{self.depth}"
 
         def field(name: str, context: Any = ast.Load) -> Any:
