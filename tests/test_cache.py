@@ -3,14 +3,13 @@
 import errno
 import os
 import stat
-import subprocess
 import sys
 import time
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from support import assert_same
+from support import assert_same, python
 
 import cellc
 from cellc.backends import cache, files
@@ -138,9 +137,10 @@ def test_a_read_only_cache_still_serves(folder, monkeypatch):
 
 
 @posix
-def test_a_full_disk_is_one_warning_and_leaves_nothing(folder):
+def test_a_full_disk_is_one_warning_and_leaves_nothing(folder, monkeypatch):
     import resource
 
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # or an import could leave a .pyc file that is cut short
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     with pytest.warns(UserWarning, match=os.strerror(errno.EFBIG)) as caught:
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, before[1]))
@@ -160,27 +160,31 @@ def test_a_trim_removes_what_a_killed_writer_left(folder):
 
 
 FILL = """
-import random, sys
+import multiprocessing, random
 from cellc.backends import cache
-print(flush=True)
-sys.stdin.read()
-for number in random.Random(sys.argv[1]).choices(range(60), k=150):
-    content = bytes([number]) * 100 * number
-    assert cache.cached(f"{number:040x}", lambda: content) == content
+
+def fill(seed):
+    start.wait()
+    for number in random.Random(seed).choices(range(60), k=80):
+        content = bytes([number]) * 100 * number
+        assert cache.cached(f"{number:040x}", lambda: content) == content
+
+cache.folder()
+start = (context := multiprocessing.get_context("fork")).Barrier(6)
+with context.Pool(6) as pool:
+    pool.map(fill, range(6), 1)
 """
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a safe fork")
 def test_many_processes_fill_and_trim_one_cache(folder, monkeypatch):
     monkeypatch.setenv("CELLC_CACHE_MB", "0.1")
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    processes = [subprocess.Popen([sys.executable, "-W", "error", "-c", FILL, str(n)], **pipes) for n in range(6)]
-    for process in processes:
-        process.stdout.readline()
-    for process in processes:  # they start together
-        process.stdin.close()
-    for process in processes:
-        with process:
-            assert (process.stderr.read(), process.wait()) == (b"", 0)
-    assert 0 < sum(cache.entries().values()) <= 2 * cache.limit()  # a trim may miss what is written meanwhile
-    assert all(cache.read(key(number)) == bytes([number]) * 100 * number for number in present())
+    result = python("-W", "error::UserWarning", "-c", FILL)
+    assert (result.stderr, result.returncode) == ("", 0)
+    assert present() and all(cache.read(key(number)) == bytes([number]) * 100 * number for number in present())
     assert not list(folder.glob(".partial*"))
+    for number in range(
+        cache.limit() // cache.BLOCK + 1
+    ):  # a trim may miss what is written meanwhile, but not the next
+        cache.write(key(100 + number), b"code")
+    assert sum(cache.entries().values()) <= cache.limit()

@@ -320,8 +320,8 @@ def test_a_long_loop_can_pause_and_be_interrupted():
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
     program = cellc.compile(count_down, "i64[]")
     assert program(np.int64(5_000_000)) == 10_000_000
-    threading.Timer(0.2, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.2, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]).start()
         program(np.int64(-1))
     assert program(np.int64(3)) == 6
 

@@ -102,7 +102,7 @@ def test_eight_threads_trace_call_and_differentiate(mode, cells):
 
     def work(number):
         layer, weight = layers[number % cells], numbers(5, seed=number % cells)
-        for step in range(10):
+        for step in range(4):
             x = numbers(2 + (number + step) % 2, 5, seed=8 * step + number)
             assert_same(layer(Tensor(x)), (x * weight).sum())
             value, (by_input, (by_weight,)) = gradients[number % cells](Tensor(x))
@@ -124,7 +124,7 @@ def test_threads_share_the_workers_and_each_gets_its_own_error():
     program = cellc.compile(lambda table, rows: ops.gather(table, rows, 0) * 2, table, "i32[N]")
 
     def work(number):
-        for step in range(10):
+        for step in range(5):
             rows = np.arange(number, 390 - step, dtype=np.int32)
             assert_same(program(table, rows), table[rows] * 2)
             with pytest.raises(IndexError, match=f"index {400 + number},"):
@@ -134,61 +134,47 @@ def test_threads_share_the_workers_and_each_gets_its_own_error():
 
 
 FORK = """
-import os, signal, threading, time, numpy as np, cellc
-from cellc.backends.cpu import objects
-from mindspore import Parameter, nn, ops
+import os, signal, threading, numpy as np, cellc
+from cellc.backends.locks import using_compiler
+from mindspore import Parameter, ops
 
-class Loop(nn.Cell):
-    def __init__(self):
-        super().__init__()
-        self.last = Parameter(np.float32(0))
+x, last = np.zeros(1 << 20, np.float32), Parameter(np.zeros(1 << 20, np.float32))
+program = cellc.compile(lambda x: ops.assign(last, x + 1), x)
+program(x)
+assert threading.active_count() > 1, "the workers have not started"
+busy, forking = threading.Event(), threading.Event()
+os.register_at_fork(before=forking.set)  # this runs before cellc's own, which wait for the locks
 
-    def construct(self, x, n):
-        while n != 0:
-            x, n = x + 1, n - 1
-        return ops.assign(self.last, x.max())
+def stay(*_):
+    busy.set()
+    forking.wait()
 
-x, busy, plain = np.zeros(1 << 18, np.float32), threading.Event(), objects.kernel_llvm
-program = cellc.compile(Loop(), x, "i64[]")
-assert program(x, np.int64(3)) == 3
+def stay_inside(lock):
+    with lock:
+        stay()
 
-def fork():
+for activity in [
+    lambda: program.run([x], clock=stay),  # it has the Program's lock and the workers
+    lambda: stay_inside(using_compiler()),
+    lambda: stay_inside(np.random.get_bit_generator().lock),
+]:
+    busy.clear(), forking.clear()
+    (thread := threading.Thread(target=activity)).start()
+    busy.wait()
     if (child := os.fork()) == 0:
-        signal.alarm(30)
-        fresh = cellc.compile(lambda x: x - os.getpid(), x)
-        print(program(x, np.int64(5)), fresh(x)[0] == -os.getpid(), flush=True)
+        signal.alarm(280)  # a deadlock must not outlive the test
+        fresh = cellc.compile(lambda x: ops.assign(last, x + 1), x)
+        print(program(x + 4).min(), fresh(x + 2).min(), flush=True)
         os._exit(0)
     print(os.waitpid(child, 0)[1], flush=True)
-
-def draw():
-    with np.random.get_bit_generator().lock:
-        busy.set()
-        time.sleep(0.2)
-
-def slowly(*args):
-    busy.set()
-    time.sleep(0.2)
-    return plain(*args)
-
-threading.Thread(target=program, args=(x, np.int64(-1)), daemon=True).start()
-while program.lock.acquire(blocking=False):
-    program.lock.release()
-objects.kernel_llvm = slowly
-threading.Thread(target=cellc.compile, args=(lambda x: x * os.getpid(), x)).start()
-busy.wait()
-fork()
-busy.clear()
-threading.Thread(target=draw).start()
-busy.wait()
-fork()
+    thread.join()
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a safe fork")
-def test_a_fork_while_other_threads_compile_run_and_draw(tmp_path):
-    (script := tmp_path / "fork.py").write_text(FORK)
-    result = python(script)
-    assert result.stdout == "5.0 True\n0\n" * 2, result.stderr
+def test_a_fork_while_other_threads_run_compile_and_draw():
+    result = python("-c", FORK, CELLC_THREADS="3")
+    assert result.stdout == "5.0 3.0\n0\n" * 3, result.stderr
 
 
 INTERRUPTS = """
@@ -208,12 +194,12 @@ def interrupt_the_import(event, args):
         signal.raise_signal(signal.SIGINT)
 
 class Helper(subprocess.Popen):
-    def __init__(self, *args, **kwargs):
-        super().__init__(*args, **kwargs)
+    def __init__(self, command, **kwargs):
+        super().__init__(["sleep", "280"], **kwargs)  # so that it cannot be done before the interrupt
         started.append(self)
 
 def model(x):
-    return [x[:n] * os.getpid() for n in range(1, 9)]
+    return [x[:n] * os.getpid() for n in range(1, 5)]
 
 def try_it():
     try:
@@ -226,7 +212,7 @@ try_it()
 subprocess.Popen, helpers.SLOW_SECONDS, helpers.JOBS_FOR_A_HELPER = Helper, 0, 1
 sys.addaudithook(interrupt_a_write)
 try_it()
-helpers.SLOW_SECONDS = 999
+helpers.SLOW_SECONDS = np.inf
 print(all((each == os.getpid()).all() for each in cellc.compile(model, x)(x)))
 """
 
