@@ -23,6 +23,8 @@ BLOCK = 4096  # an entry counts as whole ones, as on the disk
 KEPT = 0.8  # of the limit, by a trim, so that the next one is a while off
 TALLY = "cellc.tally"  # a file with a byte for each block in use. Any process can append to it without a lock
 
+_warn_once = cache(warnings.warn)
+
 
 def folder() -> Path:
     import platformdirs
@@ -151,11 +153,6 @@ def _collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-@cache
-def _warn_once(message: str) -> None:
-    warnings.warn(message, stacklevel=1)
 
 
 def _checksum(key: str, content: bytes) -> bytes:

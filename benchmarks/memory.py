@@ -28,7 +28,7 @@ def calls(mode):
 
 def varying_calls():
     program = cellc.compile(model(), "f32[N,64]")
-    return lambda number: program(batch(1 + number % 500))
+    return lambda number: program(batch(1 + number // 25 % 500))  # more sizes than a Program keeps plans for
 
 
 def training_steps():

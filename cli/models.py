@@ -18,8 +18,8 @@ from ..backends.steps import Target
 from ..backends.targets import find_target
 from ..frontend.cell import Cell
 from ..frontend.compile import trace_whole
+from ..frontend.entering import construct_of
 from ..frontend.files.checkpoints import fitted, load_checkpoint, match_names
-from ..frontend.signature import construct_of
 from ..frontend.tensor import Tensor, untracked
 from ..frontend.trace import Traced
 from ..ir.errors import IRError

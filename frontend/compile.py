@@ -15,10 +15,10 @@ from ..ir.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ..ir.sizes import is_measured, symbol, symbols_in, typical
 from ..ir.types import TensorType, parse_type, sizes_given
 from ..passes.pipeline import Observer, Pass, named
+from .building import graph_saver
 from .context import settings
-from .jit import graph_saver, trace_call
+from .entering import argument_names, trace_call
 from .origins import blaming
-from .signature import argument_names
 from .tensor import Tensor, untracked
 from .trace import Trace, Traced
 from .trees import leaves

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from ..backends.buffers import HOST, Memory
@@ -52,6 +52,7 @@ _CHOICES = {
 }
 _TYPES = {"save_graphs": int, "save_graphs_path": str | os.PathLike}
 _pinned: dict[str, Any] = {}
+_warn_once = cache(partial(warnings.warn, stacklevel=3))
 
 
 class Placement:
@@ -106,11 +107,6 @@ def _find_gpu(wanted: dict[str, Any]) -> target.Target | None:
             raise
         _warn_once(f"device_target='GPU' {error.message} Everything runs on the CPU. {error.hint}".strip())
         return None
-
-
-@cache
-def _warn_once(message: str) -> None:
-    warnings.warn(message, stacklevel=4)
 
 
 def get_context(attr_key: str) -> Any:

@@ -4,38 +4,29 @@ from __future__ import annotations
 
 import functools
 import itertools
-import re
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from types import MethodType
 from typing import Any
 
-import numpy as np
-
 from ..backends.buffers import Array
-from ..backends.build import build
-from ..backends.files import write_atomically
 from ..backends.program import Program
-from ..ir.errors import ArgumentError, ArgumentTypeError, SizeError, UnsupportedError
-from ..ir.graph import Graph
-from ..ir.interpreter import interpret
-from ..ir.printer import to_file_text
-from ..passes.pipeline import Observer
-from .context import GRAPH_MODE, Placement, settings
+from ..ir.errors import SizeError
+from .building import Programs, function_name, remember
+from .context import Placement
 from .control.calls import callee
+from .entering import StandIns, trace_call
 from .guards import Guards
 from .logs import log
 from .numbers import Number
+from .once import finish_by_parts, run_once
 from .origins import user_origin
-from .signature import PLAIN_VALUES, StandIns, Types, in_words, signature_of, variable_types
-from .symbols import as_number
+from .signature import PLAIN_VALUES, Types, in_words, signature_of, variable_types
 from .tensor import Tensor, active_trace, untracked
-from .trace import Trace, Traced
+from .trace import Trace
 from .trees import leaves, map_leaves
 from .writes import Writes, writes_of
 
-MAX_SIGNATURES = 256  # of one function; beyond that, the oldest is compiled again when it is next needed
 MAX_VARIANTS = 4  # of a program for variable sizes, each for other outcomes of its decisions on them
 _REFUSED = object()
 
@@ -73,7 +64,7 @@ class Compiled:
         self._entries: dict[Hashable, _Entry] = {}
         self._last_traced: Hashable = None  # the signature, for the log
         self._likely: _Entry | None = None  # the last call's, if that had only distinct Tensors and wrote to none
-        self._programs: dict[Hashable, Program] = {}  # a new trace often gives a graph that is compiled already
+        self._programs = Programs(function, general)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Compiled:
         """Each instance keeps its own compiled methods, so that they go when it does."""
@@ -122,8 +113,8 @@ class Compiled:
                 self._needs_numbers = True
                 signature, _ = signature_of(args, kwargs, (id(Placement.gpu), 0), not self.general, {})
             if not trace.reusable:
-                return _finish_by_parts(trace, result)
-            entry = _remember(self._entries, signature, self._entry(trace, result))
+                return finish_by_parts(trace, result)
+            entry = remember(self._entries, signature, self._entry(trace, result))
             self._last_traced = signature
         tensors, program = [*found.values()], entry.program
         if entry.writes:
@@ -139,7 +130,7 @@ class Compiled:
         return entry.results(outputs)
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], types: Types) -> tuple[Trace, Any]:
-        trace = Trace(self.run_part)
+        trace = Trace(self._programs.run_part)
         arguments = StandIns(trace, self.function, args, kwargs, not self.general, types)
         result = trace_call(trace, self.function, arguments.args, arguments.kwargs)
         if arguments.write_back() or not trace.guards.hold():
@@ -157,18 +148,7 @@ class Compiled:
         tensors = [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)]
         traced = trace.finish(tensors + [trace.arguments[number] for number in written])
         template = map_leaves(lambda leaf: type(leaf) if isinstance(leaf, Tensor) else leaf, result)
-        return _Entry(trace.guards, self._compile(traced), template, writes_of(traced, written))
-
-    def run_part(self, traced: Traced, arrays: list[Array]) -> list[Array]:
-        return self._compile(traced).run(arrays)
-
-    def _compile(self, traced: Traced) -> Program:
-        sources = [slot.identity for slot in traced.slots + traced.updates]
-        target = Placement.gpu and replace(Placement.gpu, general=self.general)
-        key = (target, str(traced.graph), len(traced.slots), *sources)
-        if (program := self._programs.get(key)) is None:
-            program = _remember(self._programs, key, build(*traced, observe=graph_saver(self.function), target=target))
-        return program
+        return _Entry(trace.guards, self._programs.compiled(traced), template, writes_of(traced, written))
 
 
 class _Uncopied(dict[Any, Any]):
@@ -176,23 +156,6 @@ class _Uncopied(dict[Any, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Uncopied, ()
-
-
-def trace_call(trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    trace.watcher.watch_call(function)
-    with trace.active():
-        return map_leaves(
-            lambda leaf: leaf.snapshot() if isinstance(leaf, Tensor) else as_number(leaf),
-            callee(function)(*args, **kwargs),
-        )
-
-
-def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
-    """Of threads that made a value at once, all get the first one's. Calls of one Program lose no update."""
-    value = cache.setdefault(key, value)
-    for oldest in list(cache)[:-MAX_SIGNATURES]:
-        cache.pop(oldest, None)
-    return value
 
 
 def _why_again(entry: _Entry | None, signature: Any, latest: Any) -> str:
@@ -203,80 +166,6 @@ def _why_again(entry: _Entry | None, signature: Any, latest: Any) -> str:
     if signature[0] != latest[0]:
         return "the device changed" if signature[0][0] != latest[0][0] else "it had decided otherwise on a size"
     return f"its arguments went from ({in_words(latest[1:])}) to ({in_words(signature[1:])})"
-
-
-def _finish_by_parts(trace: Trace, result: Any) -> Any:
-    trace.finish_by_parts()
-    has_numbers = any(isinstance(leaf, Number) for leaf in leaves(result))
-    return map_leaves(lambda leaf: leaf.item() if isinstance(leaf, Number) else leaf, result) if has_numbers else result
-
-
-def _interpret(traced: Traced, arrays: list[Array]) -> list[Array]:
-    inputs = [*arrays, *(slot.array for slot in traced.slots)]
-    return [np.array(each, order="C") for each in interpret(traced.graph, list(map(np.asarray, inputs)))]
-
-
-def run_once(function: Callable[[], Any], earlier: Trace | None = None) -> Any:
-    """Trace a function that needs a graph, for this call alone, or go on with an earlier such trace.
-
-    PYNATIVE_MODE on the CPU runs the graph with NumPy.
-    """
-    if trace := active_trace():
-        if earlier not in (None, trace):
-            raise UnsupportedError("A function from vjp cannot be traced apart from that call.").at(user_origin())
-        return function()
-    compiles = settings["mode"] == GRAPH_MODE or Placement.gpu
-    trace = earlier or Trace(_ONCE.run_part if compiles else _interpret, reusable=False)
-    return _finish_by_parts(trace, trace_call(trace, function, (), {}))
-
-
-_ONCE = Compiled(run_once)  # which keeps the programs of such traces
-
-
-class Transformed:
-    """A function that is made from another's graph. A subclass defines `trace`, which runs in a Trace."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        if not callable(function):
-            raise ArgumentTypeError(f"needs a Cell or a function, but got {type(function).__name__}.")
-        self.function, self.__name__ = function, function_name(function)
-        self._compiled = _Uncopied()
-
-    def trace(self, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if trace := active_trace():
-            trace.watcher.watch_call(self.function)
-            return self.trace(*args, **kwargs)
-        if settings["mode"] == GRAPH_MODE or isinstance(self.function, Compiled):
-            compiled = self._compiled.get("call") or self._compiled.setdefault("call", Compiled(self))
-            return compiled.run(args, kwargs)
-        return run_once(lambda: self.trace(*args, **kwargs))
-
-
-def function_name(function: Callable[..., Any]) -> str:
-    owner = getattr(function, "__self__", function)
-    return getattr(owner, "__name__", type(owner).__name__)
-
-
-def graph_saver(function: Callable[..., Any]) -> Observer | None:
-    """If the context asks for it, writes each stage to a file such as `Net_0.05_fold_tiles.ir`."""
-    if not settings["save_graphs"]:
-        return None
-    folder, name = Path(settings["save_graphs_path"]), re.sub(r"\W", "_", function_name(function))[:80]
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ArgumentError(f"The save_graphs_path {str(folder)!r} cannot be a folder: {error.strerror}.") from None
-    number = next(n for n in itertools.count() if not (folder / f"{name}_{n}.00_traced.ir").exists())
-    stages = itertools.count()
-
-    def save(stage: str, graph: Graph) -> None:
-        text = to_file_text(graph, constants=True)
-        write_atomically(folder / f"{name}_{number}.{next(stages):02}_{stage}.ir", text.encode())
-
-    return save
 
 
 def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:

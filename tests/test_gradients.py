@@ -188,7 +188,7 @@ def test_an_assigned_parameter_is_still_the_same_variable(mode):
 
 
 def test_pynative_mode_compiles_nothing(monkeypatch):
-    monkeypatch.setattr(cellc.frontend.jit, "build", None)
+    monkeypatch.setattr(cellc.frontend.building, "build", None)
     assert ms.grad(ops.square)(vector(3)).item() == 6
 
 

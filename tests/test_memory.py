@@ -3,6 +3,8 @@
 import gc
 import sys
 import tracemalloc
+import weakref
+from array import array
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -14,45 +16,55 @@ import mindspore as ms
 from mindspore import Tensor, nn, ops
 
 
-def growth(action, rounds):
-    """In bytes of Python's and NumPy's, over these rounds, after as many to fill the caches."""
-    tracemalloc.start()
-    try:
-        sizes = []
-        for _ in range(2):
-            for _ in range(rounds):
-                action()
-            gc.collect()
-            sys._clear_type_cache()  # it keeps the last 4,096 names that were looked up
-            sizes.append(tracemalloc.get_traced_memory()[0])
-    finally:
-        tracemalloc.stop()
-    return sizes[1] - sizes[0]
+@pytest.fixture(autouse=True)
+def only_new_objects():
+    """The collector skips what earlier tests have left, which is most of its work."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
-def test_calls_leave_nothing_behind(mode):
-    net, x, large = nn.Dense(4, 4), Tensor(numbers(2, 4)), numbers(1 << 15)
-    program = cellc.compile(lambda x: x + 1, large)
+def test_calls_leave_nothing_behind():
+    layer, x, large = nn.ReLU(), Tensor(numbers(3)), numbers(1 << 15)
+    compiled, program = ms.jit(layer), cellc.compile(lambda x: x + 1, large)
     varying = cellc.compile(lambda x, i: ops.gather(x, i, 0), "f32[N]", "i32[]")
 
-    def calls():
-        net(x), program(large), varying(large, np.int32(0))
-        with pytest.raises(IndexError):
-            varying(large, np.int32(1 << 20))
+    def call_often():
+        for _ in range(50):
+            layer(x), compiled(x), program(large), varying(large, np.int32(0))
+            with pytest.raises(IndexError):
+                varying(large, np.int32(1 << 20))
 
-    calls()
-    assert growth(calls, 500) < 500 * 8  # less than a pointer for each
+    call_often()
+    tracemalloc.start()
+    try:
+        sizes = array("q", [0] * 5)
+        for number in range(len(sizes)):
+            call_often()
+            gc.collect()
+            getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()  # of the last names that were looked up
+            sizes[number] = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert np.diff(sizes).min() < 50 * 8  # a pointer for each call. A leak shows in every round, and noise does not
 
 
-def test_dropped_cells_leave_nothing_behind(mode):
-    x = Tensor(numbers(2, 200))
+USES = {
+    "call": lambda net, x: net(x),
+    "grad": lambda net, x: ms.grad(net, None, net.trainable_params())(x),
+    "vjp": lambda net, x: ms.vjp(net, x),
+}
 
-    def use_a_cell():
-        net = nn.Dense(200, 200)
-        net(x), ms.grad(net, None, net.trainable_params())(x)
 
-    use_a_cell()
-    assert growth(use_a_cell, 3) < 4 * 200 * 200  # less than one of the weights
+@pytest.mark.parametrize("use", USES)
+def test_a_dropped_cell_takes_its_weights_along(mode, use):
+    net = nn.Dense(4, 4, has_bias=False)
+    USES[use](net, Tensor(numbers(2, 4)))
+    cell, weight = weakref.ref(net), weakref.ref(net.weight.slot.array)
+    del net
+    gc.collect()
+    assert cell() is None
+    assert weight() is None
 
 
 def engines():

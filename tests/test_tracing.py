@@ -16,7 +16,7 @@ import pytest
 from support import Call, assert_same, run
 
 import mindspore as ms
-from cellc.frontend import jit as jit_module
+from cellc.frontend import building, jit, once
 from cellc.ir.errors import TraceError, UnsupportedError
 from cellc.ir.parser import parse
 from mindspore import Parameter, Tensor, nn, ops
@@ -34,8 +34,8 @@ def counts(monkeypatch):
         counts[name] += 1
         return original(*args, **kwargs)
 
-    for name in counts:
-        monkeypatch.setattr(jit_module, name, functools.partial(counted, name, getattr(jit_module, name)))
+    for module, name in [(jit, "trace_call"), (once, "trace_call"), (building, "build")]:
+        monkeypatch.setattr(module, name, functools.partial(counted, name, getattr(module, name)))
     return lambda: tuple(counts.values())
 
 

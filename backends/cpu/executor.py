@@ -17,11 +17,9 @@ from ..buffers import Array, working_bytes
 from ..locks import using_compiler
 from ..steps import Clock, Copy, Executable, Kernel, Launch, Measure, Pause
 from . import objects
-from .pool import Native, shared_pool, thread_count
+from .pool import Native, shared_pool
 from .table import AXIS_SIZE, BAD_INDEX, LAST_JUMP, NEXT_ENTRY, NEXT_STEP, PAUSED, make_table
 from .target import Target
-
-__all__ = ["CpuKernel", "Executor", "Runtime", "thread_count"]
 
 MOST_SHARES = 1 << 20
 EVEN_ENOUGH = 8  # shares for each thread, beyond which one more hardly matters

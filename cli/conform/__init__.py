@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ...backends.cpu.executor import thread_count
+from ...backends.cpu.pool import thread_count
 from ...backends.cuda.device import Device
 from ...backends.cuda.target import on_device
 from ...backends.files import write_atomically

@@ -16,7 +16,8 @@ from ...backends.build import passes_for
 from ...backends.cpu.target import host
 from ...backends.cuda.device import gpu
 from ...frontend.context import get_context, set_context
-from ...frontend.jit import jit, run_once
+from ...frontend.jit import jit
+from ...frontend.once import run_once
 from ...frontend.ops.operator import Operator, Random
 from ...frontend.tensor import Tensor
 from ...frontend.trace import Trace, Traced

@@ -17,7 +17,8 @@ from ...ir.errors import CellcError
 from ...ir.graph import Graph
 from ...ir.primitive import Kind
 from ...ir.primitives import CONST
-from ..signature import StandIns, is_plain, signature_of
+from ..entering import StandIns
+from ..signature import is_plain, signature_of
 from ..tensor import Tensor, untracked
 from ..trace import Trace
 from ..trees import leaves, map_leaves

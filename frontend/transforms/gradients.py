@@ -5,12 +5,13 @@ from typing import Any
 
 from ...ir.errors import ArgumentError, ArgumentTypeError
 from ...passes.gradients import pull_back, zeros_like
-from ..jit import Transformed, run_once
+from ..once import run_once
 from ..ops.arguments import as_ints
 from ..origins import blaming
 from ..tensor import Tensor, active_trace, wrap
 from ..trees import leaves, map_leaves
 from .linearizing import Linearized, as_weights, fitted
+from .transformed import Transformed
 
 
 def _main_outputs(linearized: Linearized, has_aux: bool) -> Any:

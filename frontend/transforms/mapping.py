@@ -10,12 +10,12 @@ from ...ir.terms import Term
 from ...ir.types import TensorType
 from ...passes.batching import inline_batched
 from ..control.calls import callee
-from ..jit import Transformed
 from ..ops.arguments import as_axis
 from ..origins import blaming, user_origin
 from ..tensor import Tensor, active_trace, wrap
 from ..trace import CannotStage
 from ..trees import is_sequence, leaves, map_leaves
+from .transformed import Transformed
 
 
 def _axes_of_leaves(axes: Any, tree: Any, what: str) -> list[Any]:
