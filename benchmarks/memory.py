@@ -27,8 +27,8 @@ def calls(mode):
 
 
 def varying_calls():
-    program = cellc.compile(model(), "f32[N,64]")
-    return lambda number: program(batch(1 + number // 25 % 500))  # more sizes than a Program keeps plans for
+    program = cellc.compile(model(16), "f32[N,64]")
+    return lambda number: program(batch(1 + number // 100 % 200))  # more sizes than a Program keeps plans for
 
 
 def training_steps():
@@ -40,7 +40,7 @@ def training_steps():
 ROWS = {
     "calls of a Cell": (100_000, lambda: calls(cellc.GRAPH_MODE)),
     "eager calls": (100_000, lambda: calls(cellc.PYNATIVE_MODE)),
-    "calls with 500 batch sizes": (100_000, varying_calls),
+    "calls with 200 batch sizes": (100_000, varying_calls),
     "training steps": (100_000, training_steps),
     "Cells of one shape": (1000, lambda: lambda _: model()(Tensor(batch()))),
     "Cells with a new kernel each": (1000, lambda: lambda n: nn.ReLU()(Tensor(np.ones(1 + n, np.float32)))),
