@@ -7,6 +7,7 @@ from ..ir.primitives import FUSED, PREPARE
 from .main import UsageError
 from .models import read_model
 from .paths import check_outputs
+from .terminal import counted
 
 
 def main(options: Namespace) -> None:
@@ -19,4 +20,4 @@ def main(options: Namespace) -> None:
     inputs = ", ".join(f"{name}: {type}" for name, type in program.inputs.items())
     print(f"{options.output}: ({inputs}) -> {', '.join(map(str, program.outputs))}")
     size = os.path.getsize(options.output)
-    print(f"{len(program.kernels)} kernels for {program.target} ({program.arch}), {size:,} bytes")
+    print(f"{counted(len(program.kernels), 'kernel')} for {program.target} ({program.arch}), {size:,} bytes")

@@ -20,7 +20,7 @@ from .explain import mention
 from .main import UsageError
 from .models import read_model, with_slots
 from .paths import check_outputs
-from .terminal import table
+from .terminal import counted, table
 
 EXAMPLE_SIZE = 8  # for a symbol, where no array gives it
 
@@ -86,7 +86,7 @@ def _table(kernels: Sequence[Kernel], runs: list[list[Span]], where: str) -> str
         kernel, spent = kernels[step], max(times[step], 1)
         rates = ("-" if symbols_in(n) else f"{n * counts[step] / spent:,.1f}" for n in (kernel.flops, kernel.traffic))
         rows.append([kernel.name, f"{spent / 1e3:,.1f}", f"{spent / times.sum():.1%}", *rates, mention(kernel.origin)])
-    summary = f"{times.sum() / 1e6:,.3f} ms in {len(kernels)} kernels {where}: medians of {len(runs)} calls."
+    summary = f"{times.sum() / 1e6:,.3f} ms in {counted(len(kernels), 'kernel')} {where}: medians of {len(runs)} calls."
     return f"{table(['Kernel', 'us', 'Share', 'GFLOP/s', 'GB/s', 'Source'], rows, range(1, 5))}\n\n{summary}"
 
 

@@ -32,6 +32,10 @@ def show(text: str, language: str) -> None:
     print(text.rstrip("\n"))
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: Sequence[int] = ()) -> str:
     """The `numeric` columns are aligned on the right."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]

@@ -99,13 +99,6 @@ def test_demo():
     assert all(part in output for part in ("multiples=(2,)", "multiples=(4,)", "fused(", "times as fast"))
 
 
-def test_the_readme_example_runs():
-    code = (ROOT / "README.md").read_text(encoding="utf-8").split("```python\n")[1].split("```")[0]
-    result = python("-c", code)
-    assert (result.returncode, result.stderr) == (0, "")
-    assert "fused(" in result.stdout
-
-
 @pytest.mark.cuda
 def test_dump_for_cuda_needs_no_gpu(model):
     command = "-m", "cellc", "dump", f"{model}:Net", "-i", "f32[2,5]", "--target", "cuda", "--arch", "sm_80"

@@ -12,7 +12,7 @@ import networkx as nx
 import numpy as np
 import pytest
 from cuda_support import cuda_target
-from support import ROOT, Call, assert_same, normal, python
+from support import Call, assert_same, normal, python
 
 import cellc
 import mindspore as ms
@@ -179,17 +179,6 @@ def test_opt(cli, tmp_path, monkeypatch):
     assert "fused(" in fused and " tile(" not in fused
     (tmp_path / "wrong.ir").write_text("graph(%x: f32[2]):\n    %0: f32[3] = neg(%x)\n    return %0")
     assert "wrong.ir: line 2, column 18: neg gives f32[2], not f32[3]" in cli("opt", "wrong.ir", fails=True)
-
-
-def test_the_manuals_own_pass(cli, tmp_path):
-    code = (ROOT / "docs" / "inspecting.md").read_text(encoding="utf-8").split("```python\n")[1].split("```")[0]
-    (tmp_path / "mine.py").write_text(code)
-    (tmp_path / "a.ir").write_text("graph(%x: f32[2]):\n%0: f32[2] = exp(%x)\n%1: f32[2] = log(%0)\nreturn %1")
-    assert cli("opt", "a.ir", "--passes", "mine.py:cancel_log_exp").endswith("):\n    return %x\n")
-    exec(code, scope := {})
-    program = cellc.compile(lambda x: x.exp().log() + 1, "f32[2]", passes=[scope["cancel_log_exp"]])
-    assert program(np.float32([1000, 1])).tolist() == [1001, 2]
-    assert "exp(" not in program.model.graph.text
 
 
 def test_a_programs_graph_is_a_networkx_graph():

@@ -8,6 +8,7 @@ from html import escape
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ...ir.drawing.svg import printable
+from ..terminal import counted
 from .results import ERROR, OUTCOMES, PASSED, SKIPPED, UNSUPPORTED, WRONG, Result
 
 SHOWN = 15  # causes of one outcome, in a short report
@@ -30,7 +31,8 @@ def _headline(results: Sequence[Result]) -> list[str]:
     counts = Counter(each.outcome for each in results)
     places = ", ".join(f"{place} ({count:,})" for place, count in _back_ends(results).items())
     share = counts[PASSED] * 1000 // len(results) / 10  # rounded down, so that 100% means all
-    return [f"{len(results):,} tests: {tally(counts)}. {share:g}% passed.", f"Back ends that ran kernels: {places}."]
+    total = counted(len(results), "test")
+    return [f"{total}: {tally(counts)}. {share:g}% passed.", f"Back ends that ran kernels: {places}."]
 
 
 def _back_ends(results: Sequence[Result]) -> dict[str, int]:
