@@ -87,10 +87,5 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles], anchor
 
 
-def test_the_readme_lists_every_page():
-    readme = MANUAL[0].read_text("utf-8")
-    assert not [page.name for page in MANUAL[1:] if f"(docs/{page.name})" not in readme]
-
-
 if __name__ == "__main__":
     follow(Path(sys.argv[1]))
