@@ -4,6 +4,7 @@ import argparse
 import gc
 import multiprocessing
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -17,12 +18,13 @@ from pathlib import Path
 os.environ.setdefault("CELLC_CUDA", "emulate")
 
 from cellc.backends.cpu import objects
+from cellc.backends.cuda import binaries, nvvm
 
 from .checks import THREADS, Failure, ways_for
 from .shrinking import load, save, shrink
 from .tracing import case_for
 
-BATCH = 250  # programs in one process
+BATCH = 100  # programs in one process
 SECONDS = 300  # for one program, after which it counts as a crash
 
 # Children start from a process that has imported the compiler.
@@ -39,8 +41,17 @@ def apart(function, *args):
             return None
 
 
-def share_lowering():
-    """Small loops have the same source at each vector width, and what Numba makes of it does not depend on the CPU."""
+def save_time(assemble):
+    """Leave out work that changes nothing that runs. Unless told to `assemble`, that includes NVIDIA's compiler."""
+
+    def for_the_emulator(source, arch):
+        threads = re.search(r"THREADS = (\d+)", source)[1]
+        return binaries.Binary(nvvm._to_nvvm(source), f".maxntid {threads},", source.encode(), 0, 0)
+
+    if not assemble:
+        nvvm.compile_kernel = for_the_emulator
+    objects.cached = binaries.cached = lambda key, compile: compile()
+    # Small loops have the same source at each vector width, and what Numba makes of it does not depend on the CPU.
     lowered = lru_cache(64)(partial(objects.kernel_llvm, symbol="SYMBOL"))
     objects.kernel_llvm = lambda source, symbol: lowered(source).replace("SYMBOL", symbol)
 
@@ -48,7 +59,7 @@ def share_lowering():
 def run_batch(seeds, ways, progress):
     """Counts, and the failures. The file `progress` names the seed and the way that are running, in case of a crash."""
     gc.set_threshold(100_000)
-    share_lowering()
+    save_time(assemble=seeds[0] // BATCH % 9 == 0)
     os.environ["CELLC_THREADS"] = str(THREADS[seeds[0] // BATCH % len(THREADS)])
     counts, failures = Counter(), []
     for seed in seeds:
@@ -111,7 +122,7 @@ def main():
     parser = argparse.ArgumentParser("python -m fuzzing", description=__doc__)
     parser.add_argument("file", nargs="?", type=Path, help="run a failure's IR file again, in this process")
     parser.add_argument("--seeds", default="0:20000", help="as START:STOP (default: %(default)s)")
-    parser.add_argument("--ways", nargs="+", help="only these, such as cpu32 or cuda")
+    parser.add_argument("--ways", nargs="+", help="only these, such as cpu32, cuda or cpu16-passes")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--out", type=Path, default=Path("build/fuzz"), help="for failures (default: %(default)s)")
     options = parser.parse_args()

@@ -2,7 +2,7 @@
 
 Almost all primitives are exact, and must agree to the bit. The room that docs/semantics.md leaves (the order of sums,
 fused multiply-add, the inline functions' last places) is carried through the graph as an interval round each element.
-A fixed tolerance would raise false alarms where such a value is compared, rounded or cancelled, and hide faults elsewhere.
+A fixed tolerance would raise false alarms where such a value is compared or cancelled, and hide faults elsewhere.
 """
 
 import itertools

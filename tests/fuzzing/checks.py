@@ -4,11 +4,12 @@ import traceback
 from collections import Counter
 from dataclasses import replace
 from functools import cached_property
+from unittest import mock
 
 import numpy as np
 from cuda_support import cuda_target, with_cublas
 
-from cellc.backends.build import make_executable
+from cellc.backends import build
 from cellc.backends.cpu.executor import CpuKernel
 from cellc.backends.cpu.target import LEVELS, for_arch, host
 from cellc.backends.program import Model, Program
@@ -18,6 +19,7 @@ from cellc.ir.graph import Graph, inline
 from cellc.ir.interpreter import interpret
 from cellc.ir.parser import parse
 from cellc.ir.printer import freeze
+from cellc.passes.pipeline import run_passes
 
 from .bounds import bounds
 from .fences import FencedKernels, fenced
@@ -99,7 +101,10 @@ class Case:
                     raise Failure(stage, f"in call {number}, result {place} {fault}")
 
     def check(self, way, seen=None):
-        """Raises a Failure. Stages that are in `seen` have been interpreted already."""
+        """Raises a Failure. Stages that are in `seen` have been interpreted already.
+
+        A way that ends in `-passes` stops before any kernel is compiled, and is far quicker.
+        """
         try:
             self._check(way, set() if seen is None else seen)
         except Failure:
@@ -108,15 +113,20 @@ class Case:
             raise Failure(f"{way} {type(error).__name__}", traceback.format_exc(-4)) from None
 
     def _check(self, way, seen):
-        graph, target = self.graph(), target_for(way)
+        graph, target = self.graph(), target_for(way.removesuffix("-passes"))
 
         def observe(stage, graph):
             if (nodes := _summary(graph)) not in seen:
                 seen.add(nodes)
                 self.compare(f"{way} pass {stage}", lambda arrays, _: interpret(graph, arrays))
 
+        if way.endswith("-passes"):
+            run_passes(graph, build.passes_for(target), observe)
+            build.write_kernels(graph, target)
+            return
         slots = [Slot(None) for value in graph.inputs if value.node.attrs["weight"]]
-        executable = _eager_to_share(make_executable(graph, len(slots), target, observe))
+        with mock.patch.object(build, "_compile_all", wraps=build._compile_all) as compile_all:
+            executable = _eager_to_share(build.make_executable(graph, len(slots), target, observe))
         if freeze(executable.graph.thaw()).text != executable.graph.text:
             raise Failure(f"{way} text", "the last stage's text reads as another graph")
         program = Program.of(Model(executable.graph, slots, (), False), executable)
@@ -128,8 +138,8 @@ class Case:
             return program(*(_disguised(array, number + place) for place, array in enumerate(arrays[:arguments])))
 
         if target.name == "cpu":
-            kernels = FencedKernels(graph, target)
-            for place, threads in enumerate(THREADS):
+            kernels = FencedKernels(graph, *compile_all.call_args.args)
+            for place, threads in enumerate(THREADS if kernels.can_share else THREADS[:2]):
                 self.compare(f"{way} kernels", lambda arrays, _, n=threads, at=place % 2: kernels(arrays, n, at))
         self.compare(f"{way} program", call)
 

@@ -8,7 +8,7 @@ from unittest import mock
 
 import numpy as np
 
-from cellc.backends.build import compile_kernel, write_kernels
+from cellc.backends.build import compile_kernel
 from cellc.backends.cpu import objects
 from cellc.ir import interpreter
 from cellc.ir.errors import out_of_range
@@ -43,13 +43,16 @@ def _poisoned(shape, dtype, at_end):
 class FencedKernels:
     """The interpreter, with each fused node run by its machine code.
 
-    In a Program, most buffers lie side by side in the arena. Here each has pages of its own, and results start as poison.
+    In a Program, most buffers lie side by side in the arena. Here each has its own pages, and results start as poison.
     """
 
-    def __init__(self, graph, target):
+    def __init__(self, graph, written, target):
         self.graph, self.kernels, nodes = graph, defaultdict(list), fused_nodes(graph)
-        for kernel, code, buffers in write_kernels(graph, target):
-            self.kernels[nodes[kernel.node]].append((compile_kernel(kernel, code, target), buffers))
+        compiled = [(compile_kernel(kernel, code, target), buffers) for kernel, code, buffers in written]
+        for kernel, buffers in compiled:
+            self.kernels[nodes[kernel.node]].append((kernel, buffers))
+        self.library = objects.Library(kernel.binary for kernel, _ in compiled)
+        self.can_share = any(kernel.tasks != 1 for kernel, _ in compiled)
 
     def __call__(self, arrays, threads, at_end):
         """The tasks are divided between that many threads, whose turns come last to first."""
@@ -72,14 +75,12 @@ class FencedKernels:
             passed = [fault, *map(stored.get, buffers), np.array(resolved(tuple(kernel.sizes), sizes), np.int64)]
             args = np.array([each.ctypes.data for each in passed], np.int64)
             workspace = _poisoned([-(-resolved(kernel.workspace, sizes) // 64) * 64], np.dtype("u1"), at_end)
-            tasks = resolved(kernel.tasks, sizes)
+            tasks, run = resolved(kernel.tasks, sizes), _Kernel(self.library.addresses[kernel.binary.symbol])
             for begin, end in reversed(list(itertools.pairwise(tasks * n // threads for n in range(threads + 1)))):
                 if begin < end:
-                    _Kernel(objects.load(kernel.binary))(args.ctypes.data, begin, end, workspace.ctypes.data)
+                    run(args.ctypes.data, begin, end, workspace.ctypes.data)
             if fault[0]:
                 raise out_of_range(*fault[1:])
         for value, array in given.items():
-            assert stored[value].tobytes() == array.transpose(memory_order(value)).tobytes(), (
-                "a kernel changed an input"
-            )
+            assert stored[value].tobytes() == array.transpose(memory_order(value)).tobytes(), "an input has changed"
         return [stored[value].transpose(np.argsort(memory_order(value))) for value in node.results]
