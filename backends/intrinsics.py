@@ -30,9 +30,9 @@ def _divide(a: Lanes, b: Lanes) -> Lanes:
     if a.dtype.kind == "f":
         return a / b
     lowest, highest = extremes(a.dtype)
-    quotient = a / _safe_divisor(b)
-    quotient = select(b.equals(-1), -a, quotient) if a.dtype.kind == "i" else quotient
-    return select(b.equals(0), select(a > 0, highest, select(a < 0, lowest, a)), quotient)
+    result = a / _safe_divisor(b)
+    result = select(b.equals(-1), -a, result) if a.dtype.kind == "i" else result
+    return select(b.equals(0), select(a > 0, highest, select(a < 0, lowest, a)), result)
 
 
 def _remainder(a: Lanes, b: Lanes) -> Lanes:
@@ -70,8 +70,14 @@ def _ramp(start: Lanes, count: int, stride: int) -> Lanes:
     return start + Lanes.lane_numbers(I64, count) * stride
 
 
-def _quotient(index: Lanes, by: Lanes) -> Lanes:
-    return select(index < 0, index - (by - 1), index) / select(by.equals(0), 1, by)
+def quotient(index: Lanes, by: Lanes) -> Lanes:
+    """Rounded down, by a size. Where that is 0, nothing uses the result."""
+    sign = index >> 63
+    return ((index ^ sign).view(U64) / select(by.equals(0), 1, by).view(U64)).view(I64) ^ sign
+
+
+def modulo(index: Lanes, by: Lanes) -> Lanes:
+    return index - quotient(index, by) * by
 
 
 def within(index: Lanes, size: Lanes) -> Lanes:
@@ -117,8 +123,8 @@ INTRINSICS: dict[str, Callable[..., Any]] = {
     "splat": _splat,
     "first": Lanes.first,
     "ramp": _ramp,
-    "quotient": _quotient,
-    "modulo": lambda index, by: index - _quotient(index, by) * by,
+    "quotient": quotient,
+    "modulo": modulo,
     "within": within,
     **{type_name(dtype): partial(lambda dtype, x: convert(x, dtype), dtype) for dtype in ALL},
 }

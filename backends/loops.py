@@ -70,8 +70,8 @@ class Nest:
 
     Iterations are independent, except in a scatter: there `loops[0]` walks the updates in order, and each goes to
     the row that `destination` gives, out of `rows`. `along` names a scan or an argsort, which works on whole
-    lines along `loops[-1]`. A scan's step reads the one before, and an argsort's store has the key as its value;
-    its `rows` are its `count`.
+    lines along `loops[-1]`. A scan's step reads the one before, and an argsort's store has the key as its value.
+    `count` is the argsort's own.
     """
 
     loops: tuple[Var, ...]
@@ -80,6 +80,7 @@ class Nest:
     destination: Scalar | None = None
     rows: int = 0
     along: Primitive | None = None
+    count: int = 0
 
     def substitute(self, values: dict[Var, Index]) -> "Nest":
         extra = [self.product.total] if self.product else [self.destination] if self.destination else []
@@ -205,9 +206,8 @@ def _line_nest(body: _Body, node: Node, at: At) -> Nest:
         combined = scalar.compute(node.attrs["op"], value.dtype, body.load(len(body.numbers), before), value)
         value = scalar.where(scalar.inside(before, node.result.shape), combined, value)
     others = listed_vars(with_item(at, axis, Index()))
-    return Nest(
-        (*others, *at[axis].vars), (body.store(0, at, value),), rows=node.attrs.get("count", 0), along=node.prim
-    )
+    stores = (body.store(0, at, value),)
+    return Nest((*others, *at[axis].vars), stores, along=node.prim, count=node.attrs.get("count", 0))
 
 
 def _around_product(body: _Body, nest: Nest, product: Value, at: At) -> Nest | None:

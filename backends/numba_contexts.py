@@ -19,9 +19,10 @@ from numba.core.typing.context import BaseContext
 from numba.cpython import iterators, numbers, rangeobj, tupleobj  # noqa: F401
 from numba.extending import models, register_model
 
-from ..ir.types import I64, U64, DType, short_name
+from ..ir.types import I64, DType, short_name
 from .conversions import convert
-from .lanes import INT64, Lanes, building, element_type, select, vector_type
+from .intrinsics import modulo, quotient
+from .lanes import INT64, Lanes, building, element_type, vector_type
 from .pointers import Buffer, stored_as
 
 
@@ -109,12 +110,6 @@ def expose(emit: Callable[..., Any]) -> Any:
     return _Exposed(_Intrinsic(emit))
 
 
-def _floor_divide(a: Lanes, b: Lanes) -> Lanes:
-    """By a size. Where that is 0, nothing uses the result."""
-    sign = a >> 63
-    return ((a ^ sign).view(U64) / select(b.equals(0), 1, b).view(U64)).view(I64) ^ sign
-
-
 def _on_integers(combine: Callable[[Lanes, Lanes], Lanes]) -> _Intrinsic:
     return _Intrinsic(lambda a, b: combine(convert(a, I64), convert(b, I64)).first())
 
@@ -126,8 +121,8 @@ _BINARY: dict[Any, Callable[[Lanes, Lanes], Lanes]] = {
     operator.isub: operator.sub,
     operator.eq: Lanes.equals,
     operator.ne: lambda a, b: ~a.equals(b),
-    operator.floordiv: _floor_divide,
-    operator.mod: lambda a, b: a - _floor_divide(a, b) * b,
+    operator.floordiv: quotient,
+    operator.mod: modulo,
 }
 _OPERATORS = {function: _on_integers(combine) for function, combine in _BINARY.items()}
 _OPERATORS[bool] = _Intrinsic(lambda x: (~x.equals(0)).first())

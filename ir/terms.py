@@ -65,11 +65,14 @@ class Term:
     def broadcast(self, shape: Sequence[int]) -> Term:
         return self if tuple(shape) == self.shape else self.apply(prims.BROADCAST, shape=tuple(shape))
 
+    def transpose(self, axes: Sequence[int]) -> Term:
+        return self if list(axes) == sorted(axes) else self.apply(prims.TRANSPOSE, axes=tuple(axes))
+
     def move_axes(self, source: int, target: int, count: int = 1) -> Term:
         """The run of axes that starts at `source` then starts at `target`."""
         axes = [axis for axis in range(len(self.shape)) if not source <= axis < source + count]
         axes[target:target] = range(source, source + count)
-        return self if source == target else self.apply(prims.TRANSPOSE, axes=tuple(axes))
+        return self.transpose(axes)
 
     def slice(self, starts: Sequence[int], sizes: Sequence[int], steps: Sequence[int] = ()) -> Term:
         return self.apply(prims.SLICE, starts=tuple(starts), sizes=tuple(sizes), steps=tuple(steps or [1] * len(sizes)))

@@ -3,12 +3,9 @@
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from ..ir.graph import Graph, Node
 from ..ir.primitive import PRIMITIVES
-from ..ir.primitives import ARGSORT, CAST, CONCAT, CONST, COPY, PAD, REDUCE, RESHAPE, SCAN
-from ..ir.primitives.movement import with_item
+from ..ir.primitives import ARGSORT, CONCAT, COPY, REDUCE, SCAN
 from ..ir.scalar import identity
 from ..ir.sizes import Size, at_most, divides, typical
 from ..ir.terms import Term
@@ -26,18 +23,18 @@ It is given the number of rows, their length, and whether they lie along the inn
 
 def split_long_nodes(graph: Graph, parts: Parts) -> None:
     for node in graph.ordered(REDUCE, CONCAT, SCAN, ARGSORT):
+        x = Term(graph, node, node.operands[0])
         if node.prim is CONCAT:
             _nest_concat(graph, node)
         elif node.prim is ARGSORT:
-            graph.set_operands(node, [graph.add(COPY, *node.operands, like=node)])  # it reads each key many times
+            graph.set_operands(node, [x.apply(COPY).value])  # it reads each key many times
         elif node.prim is SCAN:
-            x = Term(graph, node, node.operands[0])
             graph.replace(node, _scan_in_runs(x.cast(computed_as(x.dtype)), **node.attrs).cast(x.dtype).value)
         elif rows := node.result.type.size:
-            x = node.operands[0].type
             length = math.prod(typical(x.shape[axis]) for axis in node.attrs["axes"])
-            if (wanted := parts(typical(rows), length, x.rank - 1 in node.attrs["axes"])) > 1:
-                _reduce_in_two_steps(graph, node, wanted)
+            if (wanted := parts(typical(rows), length, len(x.shape) - 1 in node.attrs["axes"])) > 1:
+                total = _reduce_in_two_steps(x.cast(computed_as(x.dtype)), wanted, **node.attrs)
+                graph.replace(node, total.cast(x.dtype).value)
 
 
 def _nest_concat(graph: Graph, node: Node) -> None:
@@ -61,21 +58,13 @@ def _scan_in_runs(x: Term, op: str, axis: int, is_totals: bool = False) -> Term:
     return earlier.apply(PRIMITIVES[op], runs).reshape(whole.shape).along(axis, 0, size)
 
 
-def _reduce_in_two_steps(graph: Graph, node: Node, wanted: int) -> None:
+def _reduce_in_two_steps(x: Term, wanted: int, op: str, axes: tuple[int, ...]) -> Term:
     """Threads share a kernel's results, so a long reduction with few results first gives partial ones."""
-    (x,), op, axes = node.operands, node.attrs["op"], node.attrs["axes"]
     usual = list(map(typical, x.shape))
     axis = next((a for a in sorted(axes) if usual[a] >= wanted), max(axes, key=usual.__getitem__))
-    size, wide = x.shape[axis], computed_as(x.dtype)
-    x = graph.add(CAST, x, like=node, dtype=wide) if x.dtype != wide else x
+    size = x.shape[axis]
     parts = next((n for n in range(wanted, max(1, wanted // 4 - 1), -1) if divides(n, size)), min(usual[axis], wanted))
-    if size % parts:
-        fill = graph.add(CONST, like=node, value=np.array(identity(op, wide), wide))
-        x = graph.add(PAD, x, fill, like=node, padding=with_item([(0, 0)] * x.type.rank, axis, (0, -size % parts)))
-    x = graph.add(RESHAPE, x, like=node, shape=(*x.shape[:axis], parts, x.shape[axis] // parts, *x.shape[axis + 1 :]))
-    partial = graph.add(REDUCE, x, like=node, op=op, axes=tuple(a + (a >= axis) for a in axes))
-    place = axis - sum(a < axis for a in axes)
-    result = graph.add(REDUCE, graph.add(COPY, partial, like=node), like=node, op=op, axes=(place,))
-    graph.replace(
-        node, result if wide == node.result.dtype else graph.add(CAST, result, like=node, dtype=node.result.dtype)
-    )
+    x = x.pad_along(axis, (0, -size % parts), identity(op, x.dtype))
+    x = x.reshape((*x.shape[:axis], parts, x.shape[axis] // parts, *x.shape[axis + 1 :]))
+    partial = x.reduce([a + (a >= axis) for a in axes], op).apply(COPY)
+    return partial.reduce([axis - sum(a < axis for a in axes)], op)

@@ -202,19 +202,17 @@ class LoopWriter(Writer):
         return f"load_where({buffer}, {self.index(each.index)}, {lanes}, {stride}, {mask or 'boolean(1)'})"
 
     def store(self, each: Scalar, value: str) -> str:
-        var = self.vector_var(each.vars)
-        if var and (stride := each.index.stride(var)) != 1:
-            if is_short(stride):
-                return (
-                    f"store_every({self.buffer(each)}, {self.index(each.index)}, {self.lanes[var]}, {stride}, {value})"
-                )
-            return f"scatter({self.buffer(each)}, {self.vector(each.index)}, {value})"
-        lanes = self.lanes[var] if var else 1
-        if not (is_streamed := each in self.streamed and not lanes * each.dtype.itemsize % CACHE_LINE):
-            self._fetch_ahead(each, var)
-        return (
-            f"{'stream' if is_streamed else 'store'}({self.buffer(each)}, {self.index(each.index)}, {lanes}, {value})"
-        )
+        buffer, var = self.buffer(each), self.vector_var(each.vars)
+        lanes, stride = (self.lanes[var], each.index.stride(var)) if var else (1, 1)
+        if not is_short(stride):
+            return f"scatter({buffer}, {self.vector(each.index)}, {value})"
+        place = f"{buffer}, {self.index(each.index)}, {lanes}"
+        if stride != 1:
+            return f"store_every({place}, {stride}, {value})"
+        if each in self.streamed and not lanes * each.dtype.itemsize % CACHE_LINE:
+            return f"stream({place}, {value})"
+        self._fetch_ahead(each, var)
+        return f"store({place}, {value})"
 
     def _fetch_ahead(self, each: Scalar, var: Var | None) -> None:
         if var and (ahead := self.fetched.get(each)):

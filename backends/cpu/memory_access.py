@@ -7,18 +7,7 @@ from numba.core import cgutils
 
 from ...ir.types import I64
 from ..intrinsics import within
-from ..lanes import (
-    INT32,
-    INT64,
-    Lanes,
-    align,
-    builder,
-    call,
-    element_type,
-    mangled,
-    resize,
-    shuffle,
-)
+from ..lanes import INT32, INT64, Lanes, align, builder, call, element_type, mangled, resize, shuffle
 from ..pointers import Buffer, stored_as
 from .target import CACHE_LINE
 
@@ -49,12 +38,8 @@ def fetch(buffer: Buffer, offset: Lanes, count: int) -> None:
 
 def list_lines(lines: Buffer, place: Lanes, count: int, buffer: Buffer, offset: Lanes) -> None:
     """The addresses of that many cache lines from an element onward, the last one first."""
-    store(
-        lines,
-        place,
-        count,
-        address_of(buffer, offset) + (count - 1) * CACHE_LINE - Lanes.lane_numbers(I64, count) * CACHE_LINE,
-    )
+    last = address_of(buffer, offset) + (count - 1) * CACHE_LINE
+    store(lines, place, count, last - Lanes.lane_numbers(I64, count) * CACHE_LINE)
 
 
 def load(buffer: Buffer, offset: Lanes, count: int) -> Lanes:

@@ -49,7 +49,7 @@ def write_sort(writer: LoopWriter, nest: Nest) -> Code:
     For the last keys, all is mirrored.
     """
     (*lines, along), (store,) = nest.loops, nest.stores
-    (key,), count, is_mirrored = store.args, abs(nest.rows) or along.extent, nest.rows < 0
+    (key,), count, is_mirrored = store.args, abs(nest.count) or along.extent, nest.count < 0
     places = store.index.substitute({along: index_of(along) * -1 + (count - 1)}) if is_mirrored else store.index
 
     def body() -> None:

@@ -20,6 +20,7 @@ from mindspore import Parameter, Tensor, ops
 SIZES = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 12, 16, 17, 24, 31, 33, 48, 65]
 LONG_SIZES = [130, 257, 600, 1100, 4099]
 LENGTHS = {1: 30, 2: 40, 3: 20, 4: 6, 6: 3, 10: 1}  # statements, and how often. Compiling is what a run costs
+LONG_FROM = 10**6  # seeds from here on give programs of 6 to 14 statements
 LARGEST, HIGHEST_RANK = 12_000, 5
 
 ELEMENTARY = "exp expm1 log log1p tanh erf sin cos sqrt rsqrt sigmoid gelu softsign"
@@ -73,8 +74,8 @@ def _weight(name, values):
     return Parameter(Tensor(values.copy()), name) if name.startswith("p") else Tensor(values.copy())
 
 
-def generate(seed):
-    return _Writer(seed).program()
+def generate(seed, attempt):
+    return _Writer((seed, attempt)).program(is_long=seed >= LONG_FROM)
 
 
 def _dtype_text(dtype):
@@ -97,14 +98,15 @@ class _Writer(random.Random):
         self.weights, self.visible, self.count, self.depth = {}, [], 0, 0
         self.is_pure = self.is_differentiated = False
 
-    def program(self):
+    def program(self, is_long):
         dtype, shape = self.dtype(), self.shape()
         types = [(shape, dtype)]
         for _ in range(self.randrange(3)):
             types.append((self.choice([shape, self.shape()]), self.choice([dtype, self.dtype()])))
         trials = [[array(self.rng, *each, wild) for each in types] for wild in (False, True)]
         self.visible = arguments = [self.define("x", Tensor(each.copy())) for each in trials[0]]
-        lines, last = self.block(self.choices(*zip(*LENGTHS.items(), strict=True))[0])
+        length = self.randint(6, 14) if is_long else self.choices(*zip(*LENGTHS.items(), strict=True))[0]
+        lines, last = self.block(length)
         results = [last, *self.sample(self.visible, min(len(self.visible), self.choice([0, 0, 0, 1, 2])))]
         body = _indented([*lines, f"return {', '.join(results)},"])
         return Program(f"def program({', '.join(arguments)}):\n{body}\n", self.weights, trials)

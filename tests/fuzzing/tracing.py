@@ -18,7 +18,7 @@ from .programs import generate
 def case_for(seed):
     """The program, and its Case. Programs that are not one graph, or that no call decides, are passed over."""
     for attempt in itertools.count():
-        program = generate((seed, attempt))
+        program = generate(seed, attempt)
         try:
             if (case := _traced(program, random.Random(seed))).trials:
                 return program, case
