@@ -98,16 +98,23 @@ def branches(steps):
     return repeated(step, weights(steps, WIDTH, WIDTH))
 
 
+def argument():
+    return np.random.default_rng(1).standard_normal((WIDTH, WIDTH)).astype(np.float32)
+
+
+def check(actual, function, x):
+    np.testing.assert_allclose(actual, np.array(function(Tensor(x))), rtol=1e-2, atol=1e-3)
+
+
 def measure(name, nodes):
-    x = np.random.default_rng(1).standard_normal((WIDTH, WIDTH)).astype(np.float32)
+    x = argument()
     cellc.compile(ops.sqrt, x)(x)  # imports the compiler
     function = SHAPES[name](nodes)
     before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
     program = cellc.compile(function, x)
     actual = program(x)
     seconds, grown = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-    expected = SHAPES[name](nodes)(Tensor(x))
-    np.testing.assert_allclose(actual, np.array(expected), rtol=1e-2, atol=1e-3)
+    check(actual, SHAPES[name](nodes), x)
     count = program.model.graph.text.count(" = ")
     return {"nodes": count, "seconds": seconds, "megabytes": grown / (1 << (20 if sys.platform == "darwin" else 10))}
 

@@ -93,6 +93,14 @@ def test_at_corners(function, x, expected):
     assert_same(ms.grad(function)(vector(*x)), vector(*expected))
 
 
+@pytest.mark.parametrize(
+    "product", [ops.prod, lambda x: (ops.cumprod(x, 0) * Tensor([1.0, 2, 3, 4], ms.float64)).sum()]
+)
+@pytest.mark.parametrize("x", [[2, 0, 3, 5], [0, 2, 0, 5], [2, 0, 0, 0], [0, 0, 0, 0]])
+def test_the_second_derivative_of_a_product_with_zeros(product, x):
+    check_against_differences(product, [Tensor(x, ms.float64)], order=2)
+
+
 def test_the_forms_of_results(mode):
     p, x, y = Parameter(vector(2), "p"), vector(3), vector(4)
 

@@ -1,13 +1,12 @@
 """Random sizes for the CPU's tiled kernels, at each vector width. Buffers end at pages that must not be touched."""
 
-import ctypes
 import math
-import mmap
 import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from fuzzing.fences import fenced
 from support import assert_same
 
 from cellc.backends.build import build
@@ -17,19 +16,6 @@ from mindspore import Parameter, Tensor, ops
 
 SEEDS = "0:24"
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
-
-
-def guarded(array, at_end):
-    """A copy that starts right after, or ends right before, a page that cannot be read."""
-    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    block = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
-    for start in (0, mmap.PAGESIZE + size):
-        assert not ctypes.CDLL(None).mprotect(
-            ctypes.c_void_p(block.ctypes.data + start), ctypes.c_size_t(mmap.PAGESIZE), 0
-        )
-    copy = np.ndarray(array.shape, array.dtype, block, mmap.PAGESIZE + (size - array.nbytes) * at_end)
-    copy[...] = array
-    return copy
 
 
 def size(rng, most):
@@ -82,4 +68,4 @@ def test_random_kernel(program_seed):
     program = build(*trace_whole(function, arrays)[0], single=True, target=target)
     expected = function(*map(Tensor, arrays))
     for at_end in (False, True):
-        assert_same(program(*(guarded(array, at_end) for array in arrays)), expected)
+        assert_same(program(*(fenced(array, at_end) for array in arrays)), expected)

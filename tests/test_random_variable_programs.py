@@ -3,8 +3,8 @@
 import random
 
 import pytest
+from fuzzing.fences import fenced
 from support import assert_same, numbers
-from test_random_programs import fenced
 
 import cellc
 from mindspore import Tensor, ops

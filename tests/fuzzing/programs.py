@@ -50,7 +50,7 @@ def _oddities(dtype):
     if dtype in INTEGERS:
         return [high, low, high - 1, low + 1, high // 2 + 1, 100]
     info = finfo(dtype)
-    return [math.nan, high, low, -0.0, 2.5, 300, float(info.smallest_subnormal), float(info.max), -float(info.max)]
+    return [math.nan, -0.0, high, low, 2.5, 300, float(info.smallest_subnormal), float(info.max), -float(info.max)]
 
 
 class Program(NamedTuple):
@@ -207,12 +207,13 @@ class _Writer(random.Random):
 
     def block(self, count, first=None):
         """The lines, and the name of the last value. It starts from `first`, or from any value."""
-        lines, last = [], first or self.choice(self.visible)
+        lines, last, kind = [], first or self.choice(self.visible), None
         for _ in range(8 * count):
             x = last if self.chance(0.9 if self.scope[last].size > 1 else 0.6) else self.choice(self.visible)
             state = self.visible, self.depth, self.is_pure, self.is_differentiated, dict(self.weights)
+            kind = kind if lines and self.chance(0.2) else self.choice(STEPS)  # many rules merge two of a kind
             try:
-                text = self.choice(STEPS)(self, x)
+                text = kind(self, x)
                 *statements, expression = text if isinstance(text, list) else [text]
                 exec("\n".join(statements := [*statements, f"{(name := self.define('v'))} = {expression}"]), self.scope)
                 is_kept = isinstance(y := self.scope[name], Tensor) and y.size <= LARGEST and y.ndim <= HIGHEST_RANK
@@ -301,6 +302,11 @@ class _Writer(random.Random):
     def binary(self, x):
         operands = self.sample([x, self.partner(x)], 2)
         return f"ops.{self.choice((BINARY if self.chance(0.8) else LOGICAL).split())}({', '.join(operands)})"
+
+    @step(4)
+    def with_a_number(self, x):
+        number, sign = self.choice(["0", "1", "2", *NUMBERS]), self.choice(["+", "-", "*", "/", "**"])
+        return f"{x} {sign} {number}" if self.chance(0.7) else f"({number}) {sign} {x}"
 
     @step(2)
     def choose(self, x):

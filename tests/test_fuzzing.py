@@ -1,0 +1,135 @@
+"""A quick run of the program fuzzer, and proof that it finds faults. `make fuzz` is the long run."""
+
+import inspect
+import subprocess
+import sys
+import textwrap
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from fuzzing.checks import Failure, ways_for
+from fuzzing.programs import LONG_FROM
+from fuzzing.shrinking import load, save, shrink
+from fuzzing.tracing import case_for
+
+from cellc.backends.cpu import loop_writer, scatters
+from cellc.backends.cuda import thread_writer
+from cellc.passes import algebra, cse, memory, packing, splitting
+
+SEEDS = "0:16"
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+
+
+def test_a_program_agrees_everywhere(program_seed):
+    case = case_for(program_seed)[1]
+    for way in ways_for(program_seed)[:3]:
+        case.check(way)
+
+
+@pytest.mark.cuda
+def test_a_program_agrees_on_cuda(program_seed):
+    case_for(program_seed)[1].check(ways_for(program_seed)[3])
+
+
+def test_a_long_program_agrees_after_each_pass(program_seed):
+    case_for(LONG_FROM + program_seed)[1].check(f"{ways_for(program_seed)[program_seed % 4]}-passes")
+
+
+@contextmanager
+def planted(function, right, wrong):
+    """While this lasts, the function has a slip in its source."""
+    source, original = textwrap.dedent(inspect.getsource(function)), function.__code__
+    assert source.count(right) == 1, f"{function.__name__} has changed"
+    module = compile(source.replace(right, wrong), original.co_filename, "exec")
+    (function.__code__,) = [each for each in module.co_consts if getattr(each, "co_name", "") == function.__name__]
+    try:
+        yield
+    finally:
+        function.__code__ = original
+
+
+def failure_of(case, way):
+    try:
+        case.check(way)
+    except Failure as failure:
+        return failure.stage
+    return ""
+
+
+# The function, its slip, the stage that must get the blame, and the first seed that shows it.
+FAULTS = {
+    "x + 0.0 is x": (algebra.by_zero, "math.copysign(1, zero) == sign", "True", "cpu32 pass simplify", 0),
+    "transposes compose backward": (
+        algebra.compose_transposes,
+        'x.node.attrs["axes"][axis] for axis in axes',
+        'axes[axis] for axis in x.node.attrs["axes"]',
+        "cpu32 pass simplify",
+        0,
+    ),
+    "a reversal does nothing": (algebra.slice_of_everything, "> 0", "!= 0", "cpu32 pass simplify", 0),
+    "all constants are alike": (cse._identity, ", attr.tobytes())", ")", "cpu32 pass cse", 0),
+    "a scan's runs do not add up": (splitting._scan_in_runs, "axis, 1, start", "axis, 0, start", "cpu32 pass split", 0),
+    "panels are padded in front": (
+        packing._in_panels,
+        "(0, -x.shape[axis] % width)",
+        "(-x.shape[axis] % width, 0)",
+        "cpu32 pass pack",
+        0,
+    ),
+    "room is used again too soon": (
+        memory.lifetimes,
+        "dying[step].append",
+        "dying[step - 1].append",
+        "cpu32 program",
+        0,
+    ),
+    "a loop's rest is skipped": (
+        loop_writer.widths,
+        "[rest] * bool(rest)",
+        "[rest] * (extent == rest)",
+        "cpu32 kernels",
+        0,
+    ),
+    "threads share a scatter's rows": (scatters.write_scatter, "end - begin", "end", "cpu32 kernels", 0),
+    "a team forgets a warp": (thread_writer.ThreadWriter._combine, "span > WARP", "span > 2 * WARP", "cuda program", 0),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_planted_fault_is_found_and_blamed_on_its_stage(name):
+    *slip, stage, first = FAULTS[name]
+    way = stage.split()[0] + "-passes" * (" pass " in stage)
+    with planted(*slip):  # a change to the generator moves the seed
+        stages = (failure_of(case_for(seed)[1], way) for seed in range(first, first + 300))
+        assert next(filter(None, stages), "").replace("-passes", "") == stage
+
+
+def test_a_failure_shrinks_to_a_small_file_that_fails_again(tmp_path):
+    way = "cpu32-passes"
+    with planted(*FAULTS["a reversal does nothing"][:3]):
+        case = next(case for seed in range(200) if failure_of(case := case_for(LONG_FROM + seed)[1], way))
+        small = shrink(case, lambda smaller: failure_of(smaller, way))
+        save(small, tmp_path / "small.ir", "A note\nof two lines")
+        assert small.text.count(" = ") == 1 < case.text.count(" = ") // 10
+        assert "simplify" in failure_of(load(tmp_path / "small.ir"), way)
+    assert not failure_of(load(tmp_path / "small.ir"), way)
+
+
+def test_a_load_past_a_buffer_that_changes_no_result_hits_a_guard_page():
+    script = """
+        import numpy as np, test_fuzzing
+        from fuzzing.checks import Case
+
+        text = '''graph(%x: f32[3], %fill: f32[]):
+            %0: f32[40] = pad(%x, %fill, padding=((0, 37),))
+            return %0'''
+        case = Case(text, [[np.ones(3, "f4"), np.zeros((), "f4")]])
+        case.check("cpu32")
+        print("sound", flush=True)
+        with test_fuzzing.planted(test_fuzzing.loops._Body.load, "*filter(None, [mask]), ", ""):
+            case.check("cpu32")
+    """
+    command = [sys.executable, "-c", textwrap.dedent(script)]
+    ended = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True, check=False)
+    assert (ended.stdout, ended.returncode < 0) == ("sound\n", True), ended.stderr
