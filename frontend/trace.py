@@ -18,6 +18,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ..backends.buffers import Array
+from ..backends.locks import hold_across_fork
 from ..backends.slots import SharedSlot, Slot
 from ..ir.errors import TraceError
 from ..ir.graph import INPUT, Graph, Node, Value, extract
@@ -36,7 +37,7 @@ from .watcher import Watcher
 
 MAX_NODES = 200_000  # of a graph that is to be compiled, which ends an endless loop too
 
-_print_lock = threading.Lock()
+hold_across_fork(_print_lock := threading.Lock())
 _tracing = [0]  # how many traces are under way
 
 

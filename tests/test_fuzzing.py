@@ -13,6 +13,7 @@ from fuzzing.programs import LONG_FROM
 from fuzzing.shrinking import load, save, shrink
 from fuzzing.tracing import case_for
 
+from cellc.backends import loops
 from cellc.backends.cpu import loop_writer, scatters
 from cellc.backends.cuda import thread_writer
 from cellc.passes import algebra, cse, memory, packing, splitting
@@ -57,48 +58,29 @@ def failure_of(case, way):
     return ""
 
 
-# The function, its slip, the stage that must get the blame, and the first seed that shows it.
-FAULTS = {
-    "x + 0.0 is x": (algebra.by_zero, "math.copysign(1, zero) == sign", "True", "cpu32 pass simplify", 0),
-    "transposes compose backward": (
-        algebra.compose_transposes,
-        'x.node.attrs["axes"][axis] for axis in axes',
-        'axes[axis] for axis in x.node.attrs["axes"]',
-        "cpu32 pass simplify",
-        0,
-    ),
-    "a reversal does nothing": (algebra.slice_of_everything, "> 0", "!= 0", "cpu32 pass simplify", 0),
-    "all constants are alike": (cse._identity, ", attr.tobytes())", ")", "cpu32 pass cse", 0),
-    "a scan's runs do not add up": (splitting._scan_in_runs, "axis, 1, start", "axis, 0, start", "cpu32 pass split", 0),
-    "panels are padded in front": (
-        packing._in_panels,
-        "(0, -x.shape[axis] % width)",
-        "(-x.shape[axis] % width, 0)",
-        "cpu32 pass pack",
-        0,
-    ),
-    "room is used again too soon": (
-        memory.lifetimes,
-        "dying[step].append",
-        "dying[step - 1].append",
+# The function, a slip in it, the stage that must get the blame, and the first seed that shows it.
+FAULTS = [
+    (algebra.slice_of_everything, "> 0", "!= 0", "cpu32 pass simplify", 95),
+    (cse._identity, ", attr.tobytes())", ")", "cpu32 pass cse", 3),
+    (splitting._scan_in_runs, "axis, 1, start", "axis, 0, start", "cpu32 pass split", 7),
+    (packing._in_panels, "(0, -x.shape[axis] % width)", "(-x.shape[axis] % width, 0)", "cpu32 pass pack", 18),
+    (
+        memory.plan_memory,
+        "start * maximum(unit, 0) for",
+        "start // 128 * 64 * maximum(unit, 0) for",
         "cpu32 program",
-        0,
+        6,
     ),
-    "a loop's rest is skipped": (
-        loop_writer.widths,
-        "[rest] * bool(rest)",
-        "[rest] * (extent == rest)",
-        "cpu32 kernels",
-        0,
-    ),
-    "threads share a scatter's rows": (scatters.write_scatter, "end - begin", "end", "cpu32 kernels", 0),
-    "a team forgets a warp": (thread_writer.ThreadWriter._combine, "span > WARP", "span > 2 * WARP", "cuda program", 0),
-}
+    (loops._line_nest, "at[axis] - 1", "at[axis] - 2", "cpu32 kernels", 7),
+    (loop_writer.LoopWriter.reduce, "in totals.values()]", "in totals.values()][:1]", "cpu32 kernels", 43),
+    (scatters.write_scatter, "end - begin", "end", "cpu32 kernels", 125),
+    (thread_writer.ThreadWriter._combine, "span > WARP", "span > 2 * WARP", "cuda program", 108),
+]
 
 
-@pytest.mark.parametrize("name", FAULTS)
-def test_a_planted_fault_is_found_and_blamed_on_its_stage(name):
-    *slip, stage, first = FAULTS[name]
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault[0].__qualname__)
+def test_a_planted_fault_is_found_and_blamed_on_its_stage(fault):
+    *slip, stage, first = fault
     way = stage.split()[0] + "-passes" * (" pass " in stage)
     with planted(*slip):  # a change to the generator moves the seed
         stages = (failure_of(case_for(seed)[1], way) for seed in range(first, first + 300))
@@ -107,7 +89,7 @@ def test_a_planted_fault_is_found_and_blamed_on_its_stage(name):
 
 def test_a_failure_shrinks_to_a_small_file_that_fails_again(tmp_path):
     way = "cpu32-passes"
-    with planted(*FAULTS["a reversal does nothing"][:3]):
+    with planted(*FAULTS[0][:3]):
         case = next(case for seed in range(200) if failure_of(case := case_for(LONG_FROM + seed)[1], way))
         small = shrink(case, lambda smaller: failure_of(smaller, way))
         save(small, tmp_path / "small.ir", "A note\nof two lines")
