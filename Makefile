@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check installs bench bench-eager bench-startup bench-variable gpu-check clean
+.PHONY: demo test check fuzz installs bench bench-eager bench-startup bench-variable gpu-check clean
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
@@ -14,6 +14,11 @@ check: .venv/dev-ready
 	$(BIN)/ruff format --check .
 	$(BIN)/basedpyright --pythonpath $(BIN)/python
 	$(BIN)/lint-imports
+
+# Takes hours. For a part of it: make fuzz ARGS="--seeds 0:500"
+fuzz: .venv/dev-ready
+	PYTHONPATH=tests $(BIN)/python -m fuzzing.readers
+	PYTHONPATH=tests $(BIN)/python -m fuzzing $(ARGS)
 
 # Not in CI: it downloads over a gigabyte. For example: make installs ARGS="--only newest --newest python3.14"
 installs:
