@@ -21,7 +21,6 @@ from .cpu import target as cpu
 from .cuda import binaries, cublas, device
 from .cuda import executor as cuda_executor
 from .cuda import target as cuda
-from .reading import Damage
 from .steps import Copy, Executable, Jump, Measure, Place, Step
 
 _RECORDS: dict[str, Any] = {
@@ -34,19 +33,15 @@ _RECORDS: dict[str, Any] = {
 }
 
 
-def store_executable(executable: Executable[Any], lasting: Sequence[Any], blocks: Blocks) -> Any:
-    """`lasting` is what its function of that name gives now. Returns an entry for the header."""
-    return blocks.add(json.dumps(_encode(vars(executable) | {"lasting": lasting}, blocks)).encode())
+def describe(executable: Executable[Any], lasting: Sequence[Any], blocks: Blocks) -> bytes:
+    """`lasting` is what its function of that name gives now."""
+    return json.dumps(_encode(vars(executable) | {"lasting": lasting}, blocks)).encode()
 
 
-def read_executable(entry: Any, blocks: StoredBlocks, device_id: int) -> tuple[Executable[Any], str]:
-    """With what keeps this machine from running it, if anything does."""
-    try:
-        fields = _decode(json.loads(blocks.bytes(entry)), blocks, device_id)
-        executable = Executable(**fields | {"lasting": lambda _: fields["lasting"]})
-        return executable, executable.target.obstacle()
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
-        raise Damage("the description of its machine code cannot be read") from None
+def restore(description: bytes, blocks: StoredBlocks, device_id: int) -> Executable[Any]:
+    """Nothing is checked: it must be just what `describe` gave in this release."""
+    fields = _decode(json.loads(description), blocks, device_id)
+    return Executable(**fields | {"lasting": lambda _: fields["lasting"]})
 
 
 def _encode(value: Any, blocks: Blocks) -> Any:

@@ -23,7 +23,7 @@ from .cuda import device
 from .files import replacing
 from .program import Model, Program
 from .reading import Damage, naming
-from .records import read_executable, store_executable
+from .records import describe, restore
 from .slots import Slot
 from .targets import find_target
 
@@ -89,13 +89,14 @@ def _pieces(program: Program) -> list[Any]:
         "target": program.target,
         "deterministic": getattr(executable.target, "deterministic", False),
     }
-    header |= {"release": release(), "built_from": _fingerprint(header, model)}
-    return pack(header | {"executable": store_executable(executable, lasting, blocks)}, blocks)
+    description = describe(executable, lasting, blocks)
+    header |= {"release": release(), "built_from": _fingerprint(header, model, description)}
+    return pack(header | {"executable": blocks.add(description)}, blocks)
 
 
-def _fingerprint(header: dict[str, Any], model: Model) -> int:
-    """Machine code must not run on the arrays of a model that another tool has since rewritten."""
-    return zlib.crc32((json.dumps([header[key] for key in _MODEL_KEYS]) + model.graph.text).encode())
+def _fingerprint(header: dict[str, Any], model: Model, description: bytes) -> int:
+    """Machine code must not run on a model, or by a schedule, that another tool has since rewritten."""
+    return zlib.crc32((json.dumps([header[key] for key in _MODEL_KEYS]) + model.graph.text).encode() + description)
 
 
 def _model(header: Any, blocks: StoredBlocks) -> Model:
@@ -139,11 +140,11 @@ def _program(name: str, header: Any, blocks: StoredBlocks, wanted: str | None, d
             target, reason = "cpu", f"it {missing}"
         elif header.get("release") != release():
             reason = "another release of cellc, or of Python, built it"
-        elif header.get("built_from") != _fingerprint(header, model):
-            reason = "its model was changed after it was built"
+        elif header.get("built_from") != _fingerprint(header, model, built := blocks.bytes(header.get("executable"))):
+            reason = "it was changed after it was built"
         else:
-            executable, reason = read_executable(header.get("executable"), blocks, device_id)
-            if not reason:
+            executable = restore(built, blocks, device_id)
+            if not (reason := executable.target.obstacle()):
                 return Program.of(model, executable)
         graph = _checked_graph(model)
     chosen = find_target(target, None, device_id, header["deterministic"])

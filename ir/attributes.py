@@ -15,7 +15,7 @@ from .types import Fixed
 
 
 class Form(NamedTuple):
-    """Of an attribute's value. `text` is how docs/ir.md and errors write it."""
+    """Of an attribute's value. `text` is how an error writes it."""
 
     text: str
     fits: Callable[[Any], bool]

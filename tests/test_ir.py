@@ -1,15 +1,19 @@
 """The graph, its verifier and its text."""
 
+import re
+
 import numpy as np
 import pytest
-from support import assert_same
+from support import ROOT, assert_same
 
 from cellc.ir import primitives as prims
+from cellc.ir.attributes import signature
 from cellc.ir.errors import IRError, Origin
 from cellc.ir.graph import Graph
 from cellc.ir.interpreter import interpret
 from cellc.ir.parser import parse
-from cellc.ir.printer import to_file_text, to_text
+from cellc.ir.primitive import PRIMITIVES
+from cellc.ir.printer import VERSION, to_file_text, to_text
 from cellc.ir.sizes import symbol
 from cellc.ir.types import F32, TensorType, parse_type
 from cellc.ir.verifier import verify
@@ -26,6 +30,22 @@ def test_text_round_trips_and_runs():
     assert str(graph) == SQUARE
     assert graph.ordered()[0].origin == Origin("Mul", "head.0", "model.py", 7)
     assert_same(interpret(graph, [np.ones((2, 3), np.float32) * 2])[0], np.float32([12, 12]))
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_a_file_of_each_version_opens(version):
+    verify(graph := parse((ROOT / "tests" / "fixtures" / f"version{version}.ir").read_text()))
+    picked, counted = interpret(graph, [np.eye(3, dtype=F32), np.int32([-1, 0]), np.float32([[1, 2], [3, 4], [5, 6]])])
+    assert_same(picked, np.float32([np.inf, 27, -21]))
+    assert_same(counted, np.arange(12, dtype=np.float16))
+
+
+def test_the_manual_has_each_primitive_with_its_attributes():
+    section = (ROOT / "docs" / "ir.md").read_text().split("## Primitives")[1].split("\n#")[0]
+    written = re.findall(r"`(\w+)(\(.*?\))?`", "".join(re.findall(r"(?m)^\|.*?\|", section)))
+    assert {name: re.findall(r"(\w+)=", arguments) for name, arguments in written} == {
+        name: list(signature(prim).forms) for name, prim in PRIMITIVES.items() if name not in ("input", "return")
+    }
 
 
 def test_text_as_editors_save_it():

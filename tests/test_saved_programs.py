@@ -12,7 +12,7 @@ from cuda_support import on_cuda, with_cublas
 from support import ROOT, assert_same, normal, numbers, python
 
 import cellc
-from cellc.backends import saving
+from cellc.backends import container, saving
 from cellc.backends.cpu import target as cpu
 from cellc.ir.errors import BoundsError, DeviceError
 from mindspore import Parameter, Tensor, nn, ops
@@ -127,9 +127,10 @@ def test_another_release_compiles_it_again_and_says_so(saved, monkeypatch):
         assert_all_same(cellc.load(saved[0])(*INPUTS), saved[1])
 
 
-def test_a_file_of_format_1_opens():
+@pytest.mark.parametrize("version", range(1, container.VERSION + 1))
+def test_a_file_of_each_format_opens(version):
     with pytest.warns(UserWarning, match="another release"):
-        program = cellc.load(ROOT / "tests" / "fixtures" / "format1.cellc")
+        program = cellc.load(ROOT / "tests" / "fixtures" / f"format{version}.cellc")
     x = np.float32([[1, 2]])
     for calls in (1, 2):
         y, count = program(x)

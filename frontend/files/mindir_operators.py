@@ -77,7 +77,7 @@ def _pad(
     return slices.pad(x, widths, {"edge": "replicate"}.get(mode, mode), None if value is None else value.item())
 
 
-_OWN: dict[str, Callable[..., Any]] = {
+OWN: dict[str, Callable[..., Any]] = {
     "MakeTuple": lambda *items: items,
     "make_list": lambda *items: items,
     "TupleGetItem": lambda items, index: items[index],
@@ -117,12 +117,12 @@ _OWN: dict[str, Callable[..., Any]] = {
 
 
 def is_supported(name: str) -> bool:
-    return name in _OWN or name in CLASSES
+    return name in OWN or name in CLASSES
 
 
 def call(name: str, inputs: Sequence[Any], attributes: Callable[[str], Any]) -> Any:
     """`attributes` gives one by its name, or None."""
-    function = _OWN.get(name) or CLASSES[name].operator
+    function = OWN.get(name) or CLASSES[name].operator
     parameters = [] if function is partial else list(inspect.signature(function).parameters.values())
     if not parameters or any(each.kind is each.VAR_POSITIONAL for each in parameters):
         return function(*inputs)
