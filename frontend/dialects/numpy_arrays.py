@@ -13,6 +13,7 @@ from ..dtype import TYPES, float32, float64, int32, int64
 from ..ops.arguments import as_axes, as_axis, as_ints, need_rank, one_of
 from ..ops.calling import promote_all
 from ..ops.diagonals import offsets
+from ..ops.shapes import laid_along
 from ..ops.slices import padded
 from ..tensor import Tensor
 from ..trees import leaves
@@ -164,7 +165,7 @@ def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Tens
     axes = list(range(len(xi)))
     if one_of(indexing, ("xy", "ij"), "indexing") == "xy":
         axes[:2] = axes[1::-1]
-    lines = [asarray(x).reshape(with_item([1] * len(xi), axis, -1)) for x, axis in zip(xi, axes, strict=True)]
+    lines = [laid_along(asarray(x), axis, len(xi)) for x, axis in zip(xi, axes, strict=True)]
     return tuple(lines if sparse else broadcast_together(*lines))
 
 

@@ -7,7 +7,7 @@ from ...ir.errors import ShapeError
 from ..tensor import Tensor
 from ..trees import map_leaves
 from .arguments import require
-from .shapes import reshape, transpose
+from .shapes import laid_along, transpose
 
 _CHANNELS_LAST = {"NCW": False, "NCHW": False, "NCDHW": False, "NWC": True, "NHWC": True, "NDHWC": True}
 
@@ -42,7 +42,7 @@ def per_channel(x: Tensor, values: Tensor) -> Tensor:
     """One value for each channel of x, shaped to broadcast against it."""
     if x.ndim < 2 or values.shape != x.shape[1:2]:
         raise ShapeError(f"needs one value for each channel of {x.ir_type}, but got {values.ir_type}.")
-    return reshape(values, values.shape + (1,) * (x.ndim - 2))
+    return laid_along(values, 0, x.ndim - 1)
 
 
 def affine(x: Tensor, scale: Tensor | None, shift: Tensor | None) -> Tensor:

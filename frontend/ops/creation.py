@@ -7,7 +7,6 @@ import numpy as np
 
 from ...ir import primitives as prims
 from ...ir.errors import ArgumentError
-from ...ir.primitives.movement import with_item
 from ...ir.types import F32, F64, I64
 from ..dtype import TYPES, to_numpy
 from ..symbols import is_whole
@@ -15,7 +14,7 @@ from ..tensor import Tensor, apply, as_dtype
 from .arguments import as_int, as_ints
 from .arithmetic import cast
 from .operator import Sample, operator
-from .shapes import X, reshape
+from .shapes import X, laid_along
 
 
 @operator("Fill fill", Sample(TYPES[F32], (2, 3), 1.5))
@@ -62,4 +61,4 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None)
 
 def positions(size: Any, axis: int, rank: int) -> Tensor:
     """0, 1, ... along one axis of a tensor whose other axes have size 1."""
-    return reshape(apply(prims.IOTA, size=as_int(size, "size")), with_item([1] * rank, axis, size))
+    return laid_along(apply(prims.IOTA, size=as_int(size, "size")), axis, rank)

@@ -16,7 +16,7 @@ from .creation import positions
 from .elementary import logaddexp
 from .operator import Operator, Random, Sample, operator
 from .reductions import accumulated, reduce
-from .shapes import concat, reshape
+from .shapes import concat, laid_along, reshape
 from .slices import flip, padded, take_slice
 
 X = Random(3, 5, 7, low=-2, high=3)
@@ -58,8 +58,8 @@ def _running(spellings: str, run: Callable[[Tensor, int], Tensor], empty: float,
     return body
 
 
-running_sum = _running("CumSum", lambda x, axis: scan("add", x, axis), 0)
-running_product = _running("CumProd", lambda x, axis: scan("mul", x, axis), 1)
+_running("CumSum", lambda x, axis: scan("add", x, axis), 0)
+_running("CumProd", lambda x, axis: scan("mul", x, axis), 1)
 _running("CumulativeLogsumexp logcumsumexp .logcumsumexp", _log_scan, -math.inf, FLOATS)
 
 
@@ -115,6 +115,6 @@ def trapz(y: Tensor, x: Any = None, *, dx: float = 1.0, dim: int = -1) -> Tensor
     """The area under y. `x` has the positions, along that axis alone or for all of y."""
     axis = as_axis(y, dim)
     if isinstance(x, Tensor) and x.ndim == 1:
-        x = reshape(x, with_item([1] * y.ndim, axis, x.size))
+        x = laid_along(x, axis, y.ndim)
     before, after = _neighbours(as_float(y), axis)
     return reduce("add", (before + after) * (dx if x is None else diff(x, 1, axis - y.ndim)), axis, False) / 2

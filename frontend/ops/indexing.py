@@ -14,7 +14,7 @@ from .arithmetic import clamp, equal, floor_mod, select
 from .calling import Promoted
 from .creation import positions, zeros
 from .operator import Random, Sample, operator
-from .shapes import broadcast_to, expand_dims, reshape, stack
+from .shapes import broadcast_to, expand_dims, laid_along, reshape, stack
 
 X = Random(5, 4, 19)
 
@@ -146,7 +146,7 @@ def reverse_sequence(x: Tensor, seq_lengths: Tensor, *, seq_dim: int = 0, batch_
         raise ShapeError(
             f"needs two axes of {x.ir_type} and a length for each sequence, but got {seq_lengths.ir_type}."
         )
-    lengths = reshape(checked(seq_lengths, x.shape[axis] + 1, False), with_item([1] * x.ndim, batch, x.shape[batch]))
+    lengths = laid_along(checked(seq_lengths, x.shape[axis] + 1, False), batch, x.ndim)
     steps = positions(x.shape[axis], axis, x.ndim)
     return take_along(x, broadcast_to(select(steps < lengths, lengths - 1 - steps, steps), x.shape), axis)
 

@@ -1,22 +1,21 @@
-"""Losses, and the clipping of gradients."""
+"""Losses, as functions and as classes."""
 
 from typing import Any
 
 from ...ir import primitives as prims
 from ...ir.errors import ArgumentError, ShapeError
 from ...ir.types import FLOATS, I32, I64
-from ..tensor import Tensor, apply, as_dtype, without_gradient
-from ..trees import leaves, map_leaves
+from ..tensor import Tensor, apply, as_dtype
 from .activations import log_softmax, softmax, softplus
 from .arguments import need_rank, need_shape, one_of
-from .arithmetic import equal, log, maximum, not_equal, select, sqrt, square, widened
+from .arithmetic import equal, log, not_equal, select, square, widened
 from .calling import Matching, Promoted
 from .creation import positions
 from .indexing import checked
 from .operator import Random, Sample, operator
 from .pullbacks import pulled_back
 from .reductions import reduce, reduce_mean, reduce_sum
-from .shapes import expand_dims, reshape
+from .shapes import expand_dims, laid_along
 
 PAIR = Random(4, 7), Random(4, 7)
 CHANCES = Random(4, 7, low=0.1, high=0.9)
@@ -87,7 +86,7 @@ def nll_loss(
 def _along(weight: Tensor, x: Tensor, axis: int) -> Tensor:
     if weight.shape != (x.shape[axis],):
         raise ShapeError(f"needs one weight for each of {x.shape[axis]} classes, but got {weight.ir_type}.")
-    return reshape(weight, weight.shape + (1,) * (x.ndim - axis - 1))
+    return laid_along(weight, 0, x.ndim - axis)
 
 
 @operator(
@@ -140,29 +139,6 @@ def binary_cross_entropy_with_logits(
 def kl_div(logits: Promoted, labels: Promoted, reduction: Any = "mean") -> Tensor:
     losses = select(labels > 0, labels * (log(select(labels > 0, labels, 1)) - logits), 0)
     return reduce_sum(losses) / losses.shape[0] if reduction == "batchmean" else reduced(losses, reduction)
-
-
-def _scaled(tensors: Any, factor: Tensor) -> Any:
-    return map_leaves(lambda each: as_dtype(widened(each) * without_gradient(factor), each.dtype.numpy), tensors)
-
-
-@operator("clip_by_global_norm", dtypes=FLOATS)
-def clip_by_global_norm(x: Any, clip_norm: Any = 1.0, use_norm: Any = None) -> Any:
-    norm = sqrt(sum(reduce_sum(square(widened(each))) for each in leaves(x))) if use_norm is None else use_norm
-    return _scaled(tuple(x) if isinstance(x, list) else x, clip_norm / maximum(norm, clip_norm))
-
-
-@operator("clip_by_norm", dtypes=FLOATS)
-def clip_by_norm(x: Any, max_norm: Any, norm_type: float = 2.0, error_if_nonfinite: bool = False) -> Any:
-    """Also by the norm of all the tensors together."""
-    sizes = [abs(widened(each)) for each in leaves(x)]
-    if norm_type == float("inf"):
-        norm = reduce("maximum", apply(prims.CONCAT, *(reshape(each, -1) for each in sizes), axis=0), None, False)
-    else:
-        norm = sum(reduce_sum(each**norm_type) for each in sizes) ** (1 / norm_type)
-    if error_if_nonfinite and not norm.isfinite():
-        raise ArgumentError(f"found a norm of {norm.item()}, and error_if_nonfinite is True.")
-    return _scaled(x, (max_norm / (norm + 1e-6)).clamp(None, 1))
 
 
 @operator("BinaryCrossEntropy", Sample(CHANCES, CHANCES, reduction="sum"), dtypes=FLOATS)

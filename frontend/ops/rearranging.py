@@ -15,7 +15,7 @@ from .arguments import as_axis, as_int, as_ints, need_rank, one_of, positive, un
 from .calling import Tensors, promote_all
 from .operator import Operator, Random, Sample, operator
 from .reductions import reduce
-from .shapes import broadcast_to, concat, expand_dims, reshape, stack, swapaxes, transpose
+from .shapes import broadcast_to, concat, expand_dims, laid_along, reshape, stack, swapaxes, transpose
 from .slices import flip, pad, take_slice
 
 X, LINE = Random(2, 4, 6), Random(4)
@@ -192,7 +192,7 @@ def grids(inputs: Tensors, *, indexing: str = "xy") -> tuple[Tensor, ...]:
     for each in inputs:
         need_rank(each, 0, 1)
     shape = [inputs[axis].size for axis in axes]
-    lines = (reshape(x, with_item([1] * len(axes), axis, x.size)) for x, axis in zip(inputs, axes, strict=True))
+    lines = (laid_along(x, axis, len(axes)) for x, axis in zip(inputs, axes, strict=True))
     return tuple(broadcast_to(line, shape) for line in lines)
 
 

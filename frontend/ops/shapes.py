@@ -6,6 +6,7 @@ from typing import Any
 from ...ir import primitives as prims
 from ...ir.conditions import assume
 from ...ir.errors import ArgumentError, ArgumentTypeError
+from ...ir.primitives.movement import with_item
 from ...ir.types import I64
 from ..tensor import Tensor, apply, constant
 from .arguments import as_axis, as_ints, as_size, one_of, unpacked
@@ -68,6 +69,11 @@ def reshape_method(input: Tensor, *shape: Any) -> Tensor:
 def expand_dims(input: Tensor, axis: Any) -> Tensor:
     axis = as_axis(input, axis, added=1)
     return reshape(input, (*input.shape[:axis], 1, *input.shape[axis:]))
+
+
+def laid_along(values: Tensor, axis: int, rank: int) -> Tensor:
+    """All the values along one of `rank` axes, so that they broadcast over the others."""
+    return reshape(values, with_item([1] * rank, axis, values.size))
 
 
 @operator("Squeeze squeeze .squeeze", Sample(Random(1, 3, 1)), Sample(Random(1, 3, 1), axis=-1))

@@ -61,7 +61,7 @@ def _define_class(rank: int, layout: str, *samples: Sample) -> Operator:
 conv2d_class = _define_class(
     2, "NCHW", Sample(Random(2, 7, 8, 3), Random(6, 3, 3, 3), out_channel=6, kernel_size=3, data_format="NHWC")
 )
-conv3d_class = _define_class(3, "NCDHW", Sample(VOLUME, CUBES, out_channel=2, kernel_size=2))
+_define_class(3, "NCDHW", Sample(VOLUME, CUBES, out_channel=2, kernel_size=2))
 
 
 @operator(

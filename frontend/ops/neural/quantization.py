@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from ....ir.primitives.movement import with_item
 from ....ir.types import F32, FLOATS, I32
 from ...parameter import Parameter
 from ...tensor import Tensor, with_gradient_of
@@ -13,7 +12,7 @@ from ..channels import per_channel
 from ..operator import Random, Sample, operator
 from ..pullbacks import pulled_back
 from ..reductions import reduce_max, reduce_mean, reduce_min
-from ..shapes import reshape
+from ..shapes import laid_along, reshape
 
 # Rounding passes gradients straight through, which finite differences would not confirm. They skip float32.
 ROUNDED, X, CHANNELS, STEP = Random(3, 3, 5, dtype=F32), Random(4, 3, 5), Random(3, low=0.5), Random(1, dtype=I32)
@@ -25,7 +24,7 @@ def _along(values: Tensor, x: Tensor, axis: int | None) -> Tensor:
         return reshape(values, ())
     axis = as_axis(x, axis) if x.ndim > 1 else 0
     need_shape(values, (x.shape[axis],), "one value for each channel")
-    return reshape(values, with_item([1] * x.ndim, axis, values.size))
+    return laid_along(values, axis, x.ndim)
 
 
 def _quantized(x: Tensor, low: Tensor, high: Tensor, bits: int, symmetric: bool, narrow_range: bool) -> Tensor:

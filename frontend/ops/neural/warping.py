@@ -107,7 +107,7 @@ def _define_grid_sampler(rank: int, sample: Sample) -> Any:
 
 
 grid_sampler2d = _define_grid_sampler(2, Sample(IMAGE, GRID))
-grid_sampler3d = _define_grid_sampler(3, Sample(Random(1, 2, 3, 3, 3), Random(1, 2, 2, 2, 3, low=-1, high=1)))
+_define_grid_sampler(3, Sample(Random(1, 2, 3, 3, 3), Random(1, 2, 2, 2, 3, low=-1, high=1)))
 
 
 @operator("AffineGrid affine_grid", Sample(Random(2, 2, 3), (2, 1, 3, 4)), dtypes=FLOATS, wide=True)
