@@ -40,7 +40,8 @@ def main(options: Namespace) -> None:
         if options.diff:
             texts.append(printer.text(graph).splitlines())
             if wanted in (stage, "all") and stage != "traced":
-                lines = difflib.unified_diff(*texts[-2:], f"before {stage}", f"after {stage}", lineterm="", n=2)
+                before, after = texts[-2:]
+                lines = difflib.unified_diff(before, after, f"before {stage}", f"after {stage}", lineterm="", n=2)
                 show("\n".join(lines) or f"# {stage} changed nothing", "diff")
         elif wanted in (stage, "all") and as_text:
             show(f"# {stage}\n{to_file_text(graph, constants=options.constants)}", "ir")
