@@ -1,18 +1,19 @@
 """Rewrites a graph with the primitives, and in the dtypes, that other frameworks have too."""
 
 import itertools
+import math
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from ..ir import primitives as prims
 from ..ir.errors import UnsupportedError
-from ..ir.graph import Graph, Node, Value
+from ..ir.graph import Graph, Node
 from ..ir.primitive import Kind, Primitive
 from ..ir.scalar import identity
-from ..ir.terms import Term
-from ..ir.types import BOOL, COMPLEX, FLOATS, I32, I64, DType, computed_as, extremes
+from ..ir.terms import Term, terms
+from ..ir.types import BOOL, COMPLEX, FLOATS, I32, I64, Shape, computed_as, extremes
 from .algebra import simplify
 from .constants import constant, fold_constants
 from .cse import merge_duplicates
@@ -42,86 +43,71 @@ def _refusal(node: Node, what: str) -> UnsupportedError:
 
 
 def _expand(graph: Graph) -> None:
+    """A rule gets the node's present result, then its operands. It gives None for a node that may stay."""
     for node in itertools.chain.from_iterable(graph.ordered(prim) for prim in _EXPANSIONS):  # later ones may be new
-        if (value := _EXPANSIONS[node.prim](_Builder(graph, node), *node.operands, **node.attrs)) is not None:
-            graph.replace(node, value)
+        if new := _EXPANSIONS[node.prim](*terms(graph, node, [node.result, *node.operands]), **node.attrs):
+            graph.replace(node, new.value)
 
 
-class _Builder:
-    def __init__(self, graph: Graph, node: Node) -> None:
-        self.graph, self.node = graph, node
-
-    def __call__(self, prim: Primitive, *operands: Value, **attrs: object) -> Value:
-        return self.graph.add(prim, *operands, like=self.node, **attrs)
-
-    def number(self, value: object, dtype: DType) -> Value:
-        return self(prims.CONST, value=np.array(value, dtype))
+def _check_index(old: Term, indices: Term, sizes: Term, *, from_end: bool) -> Term:
+    index = indices.cast(I64).broadcast(old.shape)
+    return (index + sizes).where(index < 0, index) if from_end else index
 
 
-def _check_index(add: _Builder, indices: Value, sizes: Value, *, from_end: bool) -> Value:
-    index = add(prims.BROADCAST, add(prims.CAST, indices, dtype=I64), shape=add.node.result.shape)
-    negative = add(prims.LESS, index, add.number(0, I64))
-    return add(prims.SELECT, negative, add(prims.ADD, index, sizes), index) if from_end else index
-
-
-def _divide(add: _Builder, a: Value, b: Value) -> Value | None:
+def _divide(old: Term, a: Term, b: Term) -> Term | None:
     """Other frameworks stop at an integer division by zero, even where its result goes unused."""
-    if a.dtype in FLOATS or ((known := constant(b)) is not None and known.all()):
+    if a.dtype in FLOATS or ((known := constant(b.value)) is not None and known.all()):
         return None
-    zero, one, lowest, highest = (add.number(each, a.dtype) for each in (0, 1, *extremes(a.dtype)))
-    by_zero = add(prims.EQUAL, b, zero)
-    result = add(add.node.prim, a, add(prims.SELECT, by_zero, one, b))
-    if add.node.prim is prims.REM:
+    by_zero, prim = b.equals(0), old.value.node.prim
+    result = a.apply(prim, b.constant(1).where(by_zero, b))
+    if prim is prims.REM:
         return result
-    saturated = add(
-        prims.SELECT, add(prims.LESS, zero, a), highest, add(prims.SELECT, add(prims.LESS, a, zero), lowest, a)
-    )
-    return add(prims.SELECT, by_zero, saturated, result)
+    lowest, highest = map(a.constant, extremes(a.dtype))
+    return highest.where(a > 0, lowest.where(a < 0, a)).where(by_zero, result)
 
 
-def _pool(add: _Builder, x: Value, *, op: str, window: tuple[int, ...], **steps: tuple[int, ...]) -> Value | None:
+def _pool(old: Term, x: Term, *, op: str, window: Shape, strides: Shape, dilations: Shape) -> Term | None:
     """All but the plain kinds of image pooling become one slice for each tap."""
-    if x.type.rank == 4 and x.dtype in FLOATS and op in ("add", "maximum") and max(steps["dilations"]) == 1:
+    if len(x.shape) == 4 and x.dtype in FLOATS and op in ("add", "maximum") and max(dilations) == 1:
         return None
-    sizes, strides = add.node.result.shape, (1, 1, *steps["strides"])
-    taps = itertools.product(*(range(0, n * gap, gap) for n, gap in zip(window, steps["dilations"], strict=True)))
-    slices = [add(prims.SLICE, x, starts=(0, 0, *tap), sizes=sizes, steps=strides) for tap in taps]
-    return reduce(lambda a, b: add(_COMBINERS[op], a, b), slices)
+    taps = itertools.product(*(range(0, n * gap, gap) for n, gap in zip(window, dilations, strict=True)))
+    slices = [x.slice((0, 0, *tap), old.shape, (1, 1, *strides)) for tap in taps]
+    return reduce(lambda a, b: a.apply(_COMBINERS[op], b), slices)
 
 
-def _conv(add: _Builder, x: Value, w: Value, *, groups: int, **geometry: tuple[object, ...]) -> Value | None:
-    if x.type.rank != 3:
+def _conv(old: Term, x: Term, w: Term, *, groups: int, **geometry: tuple[object, ...]) -> Term | None:
+    if len(x.shape) != 3:
         return None
-    x, w = (add(prims.RESHAPE, each, shape=(*each.shape[:2], 1, each.shape[2])) for each in (x, w))
+    x, w = (each.reshape((*each.shape[:2], 1, each.shape[2])) for each in (x, w))
     attrs = {name: ((0, 0) if name == "padding" else 1, *value) for name, value in geometry.items()}
-    return add(prims.RESHAPE, add(prims.CONV, x, w, groups=groups, **attrs), shape=add.node.result.shape)
+    return x.apply(prims.CONV, w, groups=groups, **attrs).reshape(old.shape)
 
 
-def _scatter(add: _Builder, base: Value, rows: Value, updates: Value, *, depth: int, op: str) -> Value:
-    flat = add(prims.RESHAPE, base, shape=(int(np.prod(base.shape[:depth])), *base.shape[depth:]))
-    return add(prims.RESHAPE, add(prims.SCATTER, flat, rows, updates, depth=1, op=op), shape=base.shape)
+def _scatter(old: Term, base: Term, rows: Term, updates: Term, *, depth: int, op: str) -> Term:
+    flat = base.reshape((math.prod(base.shape[:depth]), *base.shape[depth:]))
+    return flat.apply(prims.SCATTER, rows, updates, depth=1, op=op).reshape(old.shape)
 
 
-def _scan(add: _Builder, x: Value, *, op: str, axis: int) -> Value:
+def _scan(old: Term, x: Term, *, op: str, axis: int) -> Term:
     """Each round doubles how far back an element reaches."""
-    total = Term(add.graph, add.node, x).cast(computed_as(x.dtype))
+    total = x.cast(computed_as(x.dtype))
     for level in range((x.shape[axis] - 1).bit_length()):
         total = total.shifted(axis, 1 << level, identity(op, total.dtype)).apply(_COMBINERS[op], total)
-    return total.cast(x.dtype).value
+    return total.cast(old.dtype)
 
 
-_EXPANSIONS: dict[Primitive, Callable[..., Value | None]] = {
-    prims.ARGSORT: lambda add, x, axis: sort_unrolled(Term(add.graph, add.node, x), axis).value,
+_EXPANSIONS: dict[Primitive, Callable[..., Term | None]] = {
+    prims.ARGSORT: lambda old, x, axis: sort_unrolled(x, axis),
     prims.CHECK_INDEX: _check_index,
     prims.CONV: _conv,
-    prims.COPY: lambda add, x: x,
+    prims.COPY: lambda old, x: x,
     prims.DIV: _divide,
     prims.REM: _divide,
-    prims.IOTA: lambda add, size: add.number(np.arange(size), I64),
-    prims.NOT: lambda add, x: None if x.dtype == BOOL else add(prims.XOR, x, add.number(~x.dtype.type(0), x.dtype)),
+    prims.IOTA: lambda old, size: old.constant(np.arange(size)),
+    prims.NOT: lambda old, x: None if x.dtype == BOOL else x ^ ~x.dtype.type(0),
     prims.POOL: _pool,
-    prims.REDUCE: lambda add, x, op, axes: None if axes else x,
-    prims.SCALE_SHIFT: lambda add, x, scale, shift: add(prims.ADD, add(prims.MUL, x, scale), shift),
+    prims.REDUCE: lambda old, x, op, axes: None if axes else x,
+    prims.SCALE_SHIFT: lambda old, x, scale, shift: x * scale + shift,
     prims.SCAN: _scan,
     prims.SCATTER: _scatter,
 }
@@ -133,7 +119,7 @@ def _widen(graph: Graph) -> None:
         moves = node.prim.kind is Kind.VIEW and node.prim is not prims.PAD
         if moves or node.prim.kind is Kind.STRUCTURE or node.prim in (prims.CAST, prims.CONCAT, prims.GATHER, *_LOGIC):
             continue
-        add, operands = _Builder(graph, node), list(node.operands)
+        add, operands = partial(graph.add, like=node), list(node.operands)
         for place, operand in list(enumerate(operands))[node.prim is prims.SELECT :]:
             if operand.dtype.kind in "biu" and operand.dtype not in (I32, I64) and operand.dtype.itemsize < 8:
                 operands[place] = add(prims.CAST, operand, dtype=I32 if operand.dtype.itemsize < 4 else I64)
