@@ -62,6 +62,15 @@ def extremes(dtype: DType) -> tuple[Any, Any]:
     return (False, True) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
+def _is_vast(dtype: DType, shape: Sequence[int]) -> bool:
+    """As in NumPy, an empty axis does not excuse the others."""
+    count = dtype.itemsize
+    for size in shape:
+        if type(size) is int and size:
+            count *= size
+    return count > MAX_BYTES
+
+
 class _Fields(NamedTuple):
     dtype: DType
     shape: Shape
@@ -75,6 +84,8 @@ class TensorType(_Fields):
     def __new__(cls, dtype: DType, shape: Shape) -> Self:
         if len(shape) > MAX_RANK:
             raise ShapeError(f"needs a tensor of {len(shape)} axes, but the limit is {MAX_RANK}.")
+        if _is_vast(dtype, shape):  # even one that is never stored would overflow a kernel's indices
+            raise ShapeError(f"needs a tensor of shape {shape}, which would take 2^63 bytes or more.")
         return tuple.__new__(cls, (dtype, shape))
 
     @property
@@ -119,9 +130,7 @@ def shape_fault(dtype: DType, shape: Sequence[int]) -> str:
         return f"it has {len(shape)} axes, but the limit is {MAX_RANK}"
     if any(at_most(size, -1) for size in shape):
         return "a size is negative"
-    # As in NumPy, an empty axis does not excuse the others.
-    is_vast = math.prod(size for size in shape if size and not isinstance(size, Size)) * dtype.itemsize > MAX_BYTES
-    return "it would take 2^63 bytes or more" * is_vast
+    return "it would take 2^63 bytes or more" * _is_vast(dtype, shape)
 
 
 def parse_type(text: str) -> TensorType:

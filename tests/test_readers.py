@@ -123,6 +123,13 @@ def test_rank_has_a_limit_in_programs(mode):
         function(ms.Tensor([1, 2]), MAX_RANK + 1)
 
 
+def test_no_value_has_more_bytes_than_a_kernel_can_count(tmp_path):
+    with pytest.raises(ShapeError, match=r"2\^63 bytes or more"):
+        ms.jit(lambda x: ops.tile(x, (2**62,))[-2:])(ms.Tensor([1, 2]))
+    with pytest.raises(ShapeError, match=r"(?s)2\^63 bytes or more.*model\.mindir"):
+        loaded(model_of(("often", (2**62, 1)), ("y", "Tile", "x", "often")), tmp_path).network.trace()
+
+
 def rewritten(source, path, change):
     """With a right checksum. `change` edits the header, and gets the blocks as they were and as they will be."""
     header, start = container.unpack(io.BytesIO(content := source.read_bytes()), "")
