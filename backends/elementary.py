@@ -1,6 +1,6 @@
 """Elementary functions, inline, so that they work on whole vectors.
 
-tests/test_elementary.py holds each to its bound in units of the last place.
+docs/semantics.md has their bounds. After a change, sweep the function with benchmarks/accuracy.py.
 """
 
 import math
