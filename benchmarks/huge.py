@@ -24,6 +24,10 @@ def _flat(x):
     return x.reshape(-1) if isinstance(x, Tensor) else x.flat  # NumPy would copy it all
 
 
+def _highest(x, axis):
+    return x.amax(axis) if isinstance(x, Tensor) else x.max(axis)
+
+
 def _scattered(x):
     x = x.copy()
     x[Tensor(FAR_ROWS[::-1].copy()) if isinstance(x, Tensor) else FAR_ROWS[::-1]] = x[:6] + 1
@@ -42,8 +46,8 @@ WHOLE = {
     "elementwise": lambda x: x * 3 + 1,
     "reverse": lambda x: x[::-1, ::-1],
     "transpose": lambda x: x.T,
-    "maximum of each row": lambda x: x.max(1),
-    "maximum of each column": lambda x: x.max(0),
+    "maximum of each row": lambda x: _highest(x, 1),
+    "maximum of each column": lambda x: _highest(x, 0),
     "argmax of all": lambda x: x.reshape(-1).argmax(),
     "scatter": _scattered,
 }

@@ -130,19 +130,20 @@ def main():
         for way in options.ways or ways_for(0):
             load(options.file).check(way)
         return 0
-    seeds, total, failed = range(*map(int, options.seeds.split(":"))), Counter(), 0
+    seeds, total, failed = range(*map(int, options.seeds.split(":"))), Counter(), []
     batches = [seeds[start : start + BATCH] for start in range(0, len(seeds), BATCH)]
     with ThreadPoolExecutor(options.jobs) as pool:
-        for batch, (counts, failures) in zip(
-            batches, pool.map(run_seeds, batches, [options.ways] * len(batches)), strict=True
-        ):
-            total, failed = total + counts, failed + len(failures)
-            for seed, way, message in failures:
-                kept = "" if way == "eager" else f"\n  shrunk to {keep_failure(seed, way, options.out)}"
-                print(f"seed {seed}, {message}{kept}")
-            print(f"up to seed {batch.stop}: {total['programs']} agree, {failed} fail", flush=True)
-    print("\n".join(f"{count:>12,}  {what}" for what, count in total.items()))
-    return int(failed > 0)
+        results = pool.map(partial(run_seeds, ways=options.ways), batches)
+        for batch, (counts, failures) in zip(batches, results, strict=True):
+            total, failed = total + counts, failed + failures
+            for seed, _, message in failures:
+                print(f"seed {seed}, {message}")
+            print(f"up to seed {batch.stop}: {total['programs']} agree, {len(failed)} fail", flush=True)
+    print("\n".join(f"{count:>12,}  {what}" for what, count in total.items()), flush=True)
+    for seed, way, _ in failed:
+        if way != "eager":
+            print(f"seed {seed} is shrunk to {keep_failure(seed, way, options.out)}", flush=True)
+    return int(bool(failed))
 
 
 if __name__ == "__main__":

@@ -60,6 +60,9 @@ class Case:
     def __init__(self, text, trials):
         self.text, self.trials = text, trials
 
+    def __reduce__(self):
+        return Case, (self.text, self.trials)
+
     @cached_property
     def _graph(self):
         return parse(self.text)
