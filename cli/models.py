@@ -12,6 +12,7 @@ import numpy as np
 from .. import load
 from ..backends.build import build, passes_for
 from ..backends.program import Program
+from ..backends.reading import check_size
 from ..backends.saving import load_model
 from ..backends.slots import Slot
 from ..backends.steps import Target
@@ -24,9 +25,10 @@ from ..frontend.tensor import Tensor, untracked
 from ..frontend.trace import Traced
 from ..ir.errors import IRError
 from ..ir.graph import Graph
-from ..ir.parser import parse
+from ..ir.parser import MAX_TEXT, parse
 from ..ir.printer import input_names
 from ..ir.types import parse_type
+from ..ir.verifier import verify
 from .arrays import read_array
 from .main import UsageError
 from .run import run_script
@@ -77,8 +79,12 @@ def read_model(options: Namespace) -> Source:
 
 
 def read_ir(path: str) -> Graph:
+    if path != "-":
+        check_size(path, MAX_TEXT, "IR text")
     try:
-        return parse((sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()).decode("utf-8-sig"))
+        content = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        verify(graph := parse(content.decode("utf-8-sig")))
+        return graph
     except UnicodeError:
         raise UsageError(f"{path} is not IR text in UTF-8.") from None
     except IRError as error:

@@ -5,7 +5,6 @@ from argparse import Namespace
 from ..backends.build import passes_for
 from ..backends.targets import find_target
 from ..ir.printer import to_file_text
-from ..ir.verifier import verify
 from ..passes.pipeline import Pass, run_passes
 from .main import UsageError
 from .models import find_in_script, read_ir
@@ -15,7 +14,7 @@ from .terminal import show
 def main(options: Namespace) -> None:
     known = passes_for(find_target(options.target or "cpu", options.arch))
     passes = [(name, _find(name, known)) for name in map(str.strip, options.passes.split(",")) if name]
-    verify(graph := read_ir(options.file))
+    graph = read_ir(options.file)
     for name, run in passes:
         run_passes(graph, {name: run})
     show(to_file_text(graph, constants=options.constants), "ir")

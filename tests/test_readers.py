@@ -16,6 +16,7 @@ from test_export import loaded, model_of
 import mindspore as ms
 from cellc.backends import container
 from cellc.cli.arrays import read_arrays
+from cellc.cli.models import read_ir
 from cellc.frontend.files import messages
 from cellc.frontend.files.mindir_values import TUPLE
 from cellc.ir import parser
@@ -114,6 +115,20 @@ def test_the_length_of_text_has_a_limit(monkeypatch):
     parse(graph_of().ljust(1000))
     with pytest.raises(IRError, match="1,001 characters, but the limit is 1,000"):
         parse(graph_of().ljust(1001))
+
+
+def test_a_file_of_text_is_measured_before_it_is_read(tmp_path):
+    with (tmp_path / "vast.ir").open("wb") as file:
+        file.truncate(parser.MAX_TEXT + 1)
+    with pytest.raises(FileError, match="the limit for IR text is 268,435,456"):
+        read_ir(str(tmp_path / "vast.ir"))
+
+
+@pytest.mark.parametrize("panel", [3, 2**31])
+def test_a_product_that_is_packed_for_another_target_is_refused(panel, tmp_path):
+    (tmp_path / "a.ir").write_text(f"graph(%x: f32[3,3]):\n%0: f32[3,3] = matmul(%x, %x, panel={panel})\nreturn %0")
+    with pytest.raises(IRError, match="packed for another target"):
+        readers.read_ir(tmp_path / "a.ir")
 
 
 def test_rank_has_a_limit_in_programs(mode):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...ir import scalar
+from ...ir.errors import IRError
 from ...ir.index import LARGE, Index, Lookup, Var, index_of, listed_vars, split_vars, trips, typical_trips, unflatten
 from ...ir.scalar import Scalar, substitute, walk
 from ...ir.sizes import Size, maximum, typical
@@ -28,6 +29,10 @@ class PanelWriter(LoopWriter):
 
     def __init__(self, product: Product, rows: int, most_tiles: int, target: Target) -> None:
         super().__init__(target)
+        vectors, rest = divmod(product.panel, target.lanes(product.total.dtype))
+        if rest or vectors > target.registers // 8:  # only IR text can have such a panel
+            message = f"A product is packed for another target, in panels of {product.panel} columns."
+            raise IRError(message, "Dump the graph with --after traced.")
         self.product, self.dtype, self.rows = product, product.total.dtype, rows
         self.height = _tile_height(product, rows, target)
         tiles = -(-rows // self.height)
