@@ -32,7 +32,8 @@ _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purel
 _IMPLICIT = ("construct", "__call__", "__getattr__", "__getitem__", "__iter__", "__len__", "__bool__", "__contains__")
 _REFLECTION = {"getattr", "vars", "__dict__", "asdict", "astuple"}  # these read attributes that no code names
 
-hold_across_fork(np.random.get_bit_generator().lock)  # every trace reads that generator's state
+# Every trace reads that generator's state. NumPy's stubs lack the function.
+hold_across_fork(np.random.get_bit_generator().lock)  # pyright: ignore[reportAttributeAccessIssue]
 
 
 class Watcher:

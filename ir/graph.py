@@ -202,7 +202,7 @@ class Graph(nx.DiGraph):
         new = dict(zip(node.results, values, strict=True))
         for user in list(self.successors(node)):
             # A return or a concat may have thousands of operands, so no loop over them runs in Python.
-            self.add_edges_from((new[operand].node, user) for operand in filter(new.__contains__, user.operands))
+            self.add_edges_from((value.node, user) for value in filter(None, map(new.get, user.operands)))
             user.operands = tuple(map(new.get, user.operands, user.operands))
         self.remove_node(node)
 

@@ -1,5 +1,7 @@
 """MINDIR in both directions, and ONNX, which ONNX Runtime checks."""
 
+from unittest import mock
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -173,6 +175,19 @@ def test_a_damaged_file_is_named(tmp_path):
             loaded(model, tmp_path)
     with pytest.raises(ValueError, match=r"model\.mindir is damaged at 'TupleGetItem'"):
         loaded(model_of(("y", "TupleGetItem", "x")), tmp_path)(numbers(2, 3))
+
+
+def test_a_large_export_that_stops_between_its_files_leaves_the_old_model(tmp_path, monkeypatch):
+    monkeypatch.setattr(mindir_writer, "EXTERNAL_FROM", 0)
+    old, new, x = nn.Dense(2, 5), nn.Dense(2, 5), Tensor(numbers(1, 2))
+    ms.export(old, x, file_name=tmp_path / "big", file_format="MINDIR")
+    stop = mock.patch.object(mindir_writer, "write_atomically", side_effect=KeyboardInterrupt)
+    with stop, pytest.raises(KeyboardInterrupt):
+        ms.export(new, x, file_name=tmp_path / "big", file_format="MINDIR")
+    assert_same(ms.load(tmp_path / "big_graph.mindir")(x), old(x), 1e-6)
+    ms.export(new, x, file_name=tmp_path / "big", file_format="MINDIR")
+    assert_same(ms.load(tmp_path / "big_graph.mindir")(x), new(x), 1e-6)
+    assert len(list((tmp_path / "big_variables").iterdir())) == 1
 
 
 def test_external_weights_stay_in_the_models_folder(tmp_path, monkeypatch):

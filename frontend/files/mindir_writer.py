@@ -1,6 +1,8 @@
 """Writes a graph as a MINDIR model, with one or a few of MindSpore's operators for each primitive."""
 
+import itertools
 import math
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -175,13 +177,18 @@ def _store(path: Path, model: Any, weights: Sequence[np.ndarray]) -> None:
     if sum(array.nbytes for array in weights) <= EXTERNAL_FROM:
         for tensor, array in pairs:
             tensor.raw_data = array.tobytes()
-        return write_atomically(path, model.SerializeToString())
-    location = f"{path.stem}_variables/data_0"
-    (path.parent / location).parent.mkdir(exist_ok=True)
+        write_atomically(path, model.SerializeToString())
+        return
+    (folder := path.with_name(f"{path.stem}_variables")).mkdir(exist_ok=True)
+    # The weights get a name that the old graph does not use, so that it stays whole until the new one replaces it.
+    old = [file for file in folder.iterdir() if re.fullmatch(r"data_\d+", file.name)]
+    location = next(f"{folder.name}/data_{n}" for n in itertools.count() if folder / f"data_{n}" not in old)
     with replacing(path.parent / location) as partial, partial.open("wb") as file:
         file.write(b"\1".ljust(ALIGNMENT, b"\0"))  # little-endian
         for tensor, array in pairs:
             where = tensor.external_data
             where.location, where.offset, where.length = location, file.tell(), array.nbytes
             file.writelines([array.tobytes(), bytes(-array.nbytes % ALIGNMENT)])
-    return write_atomically(path.with_stem(f"{path.stem}_graph"), model.SerializeToString())
+    write_atomically(path.with_stem(f"{path.stem}_graph"), model.SerializeToString())
+    for file in old:
+        file.unlink(missing_ok=True)
