@@ -47,7 +47,7 @@ class Node:
     """Read freely; only Graph's methods edit a node."""
 
     prim: Primitive
-    operands: tuple[Value, ...]
+    operands: list[Value]
     attrs: dict[str, Any]
     origin: Origin
     rank: tuple[int, int]  # breaks ties in the order of nodes
@@ -88,13 +88,17 @@ class Node:
 
 
 class Graph(nx.DiGraph):
-    """Any of networkx's algorithms can read it. Only the methods here keep operands and edges in step."""
+    """Any of networkx's algorithms can read it. Only the methods here keep operands and edges in step.
+
+    An edge has the `places` among its target's operands that come from its source. A return or a concat may have
+    thousands of operands, so replacing one must not search or copy them.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.inputs: list[Value] = []
         self._serial = itertools.count()
-        self.sink = Node(RETURN, (), {}, NOWHERE, (0, 0))  # joins the graph when the outputs are set
+        self.sink = Node(RETURN, [], {}, NOWHERE, (0, 0))  # joins the graph when the outputs are set
 
     def __str__(self) -> str:
         from .printer import to_text  # the printer reads graphs
@@ -108,7 +112,7 @@ class Graph(nx.DiGraph):
         return to_svg(self)
 
     @property
-    def outputs(self) -> tuple[Value, ...]:
+    def outputs(self) -> Sequence[Value]:
         return self.sink.operands
 
     def operations(self) -> list[Node]:
@@ -145,13 +149,21 @@ class Graph(nx.DiGraph):
         """Add a node. Given another node in place of an origin, it takes that one's origin and place in the order."""
         serial = next(self._serial)
         if isinstance(origin, Node):
-            node = Node(prim, tuple(operands), dict(attrs), origin.origin, (origin.rank[0], serial))
+            node = Node(prim, list(operands), dict(attrs), origin.origin, (origin.rank[0], serial))
         else:
-            node = Node(prim, tuple(operands), dict(attrs), origin, (serial, serial))
+            node = Node(prim, list(operands), dict(attrs), origin, (serial, serial))
         node.results = tuple(Value(node, position, type) for position, type in enumerate(node.infer()))
         self.add_node(node)
-        self.add_edges_from((operand.node, node) for operand in node.operands)
+        self._connect(node, range(len(node.operands)))
         return node
+
+    def _connect(self, node: Node, places: Iterable[int]) -> None:
+        for place in places:
+            source = node.operands[place].node
+            if edge := self.get_edge_data(source, node):
+                edge["places"].append(place)
+            else:
+                self.add_edge(source, node, places=[place])
 
     def add(self, prim: Primitive, /, *operands: Value, like: Origin | Node = NOWHERE, **attrs: Any) -> Value:
         """`append` for a primitive with one result."""
@@ -176,8 +188,8 @@ class Graph(nx.DiGraph):
 
     def set_operands(self, node: Node, operands: Iterable[Value]) -> None:
         self.remove_edges_from([(operand.node, node) for operand in node.operands])
-        node.operands = tuple(operands)
-        self.add_edges_from((operand.node, node) for operand in node.operands)
+        node.operands = list(operands)
+        self._connect(node, range(len(node.operands)))
 
     def set_attrs(self, node: Node, **attrs: Any) -> None:
         """Change attributes that leave the node's types as they are."""
@@ -200,11 +212,12 @@ class Graph(nx.DiGraph):
     def replace(self, node: Node, *values: Value) -> None:
         """Remove a node. Its users read `values` instead."""
         new = dict(zip(node.results, values, strict=True))
-        for user in list(self.successors(node)):
-            # A return or a concat may have thousands of operands, so no loop over them runs in Python.
-            self.add_edges_from((value.node, user) for value in filter(None, map(new.get, user.operands)))
-            user.operands = tuple(map(new.get, user.operands, user.operands))
+        reads = [(user, self.get_edge_data(node, user)["places"]) for user in self.successors(node)]
         self.remove_node(node)
+        for user, places in reads:
+            for place in places:
+                user.operands[place] = new[user.operands[place]]
+            self._connect(user, places)
 
     def rewrite(self, node: Node, prim: Primitive, operands: Iterable[Value], **attrs: Any) -> Value:
         """Replace a node by another computation of the same result, keeping its origin."""

@@ -12,7 +12,7 @@ def merge_duplicates(graph: Graph) -> None:
     first: dict[Hashable, Node] = {}
     for node in graph.ordered():
         attrs = frozenset((name, _identity(attr)) for name, attr in node.attrs.items())
-        if (twin := first.setdefault((node.prim, node.operands, attrs), node)) is not node:
+        if (twin := first.setdefault((node.prim, attrs, *node.operands), node)) is not node:
             graph.replace(node, *twin.results)
 
 

@@ -123,5 +123,5 @@ def _widen(graph: Graph) -> None:
         for place, operand in list(enumerate(operands))[node.prim is prims.SELECT :]:
             if operand.dtype.kind in "biu" and operand.dtype not in (I32, I64) and operand.dtype.itemsize < 8:
                 operands[place] = add(prims.CAST, operand, dtype=I32 if operand.dtype.itemsize < 4 else I64)
-        if operands != list(node.operands):
+        if operands != node.operands:
             graph.rewrite(node, prims.CAST, [add(node.prim, *operands, **node.attrs)], dtype=node.result.dtype)

@@ -128,6 +128,21 @@ def test_replacing_an_operand_that_is_used_twice():
     assert str(graph) == SQUARE
 
 
+def test_replacing_one_of_many_operands_visits_no_other():
+    class Unsearchable(list):
+        __iter__ = __contains__ = index = None
+
+    graph = parse(SQUARE)
+    (x,) = graph.inputs
+    a, b, c = (graph.add(prims.NEG, x) for _ in range(3))
+    graph.set_outputs([a, x, b, a, c])
+    graph.sink.operands = Unsearchable(graph.outputs)
+    graph.replace(a.node, b)
+    graph.replace(b.node, c)  # also where it has just taken the place of `a`
+    assert graph.outputs == [c, x, c, c, c]
+    assert set(graph.predecessors(graph.sink)) == {c.node, x.node}
+
+
 def wrong_type(graph):
     graph.replace(graph.ordered(prims.MUL)[0], graph.add(prims.CONST, value=np.zeros((5, 3), np.float32)))
 
@@ -138,7 +153,7 @@ def cycle(graph):
 
 
 def stale_edge(graph):
-    graph.ordered(prims.REDUCE)[0].operands = (graph.inputs[0],)
+    graph.ordered(prims.REDUCE)[0].operands = [graph.inputs[0]]
 
 
 @pytest.mark.parametrize(("broken", "message"), [(wrong_type, "gives f32"), (cycle, "cycle"), (stale_edge, "edges")])
