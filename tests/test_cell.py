@@ -154,6 +154,8 @@ def test_containers(mode):
     assert net(x).item() == -4
     holder = nn.CellDict({"blocks": nn.CellList([nn.ReLU(), nn.Dense(1, 1)])})
     holder["blocks"].insert(0, nn.Tanh())
+    with pytest.raises(TypeError, match="holds Cells only"):
+        holder["blocks"].insert(0, nn.Tanh)  # which loses none of the others
     assert [path for path, _ in holder.parameters_and_names()] == ["blocks.2.weight", "blocks.2.bias"]
 
 

@@ -83,6 +83,7 @@ CASES = {
     "resize": (lambda: v.resize(2, 3), [V[:3], [*V[3:], 0]]),
     "flatten": (lambda: x.flatten("F"), X.flatten("F")),
     "transposes": (lambda: (x.mT, m.H), (X.mT, M.T)),
+    "complex transposes": (lambda: ((z := ops.Complex()(m, m)).mT.imag(), z.mH.imag(), z.H.imag()), (M.T, -M.T, -M.T)),
     "normalize": (lambda: F.normalize(m), M / np.linalg.norm(M, axis=1, keepdims=True)),
     "leaky_relu": (lambda: F.leaky_relu(m), np.maximum(M, M / 100)),
     "one_hot": (lambda: F.one_hot(Tensor(ROWS)), np.eye(3)[ROWS]),

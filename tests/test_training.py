@@ -1,5 +1,6 @@
 """Losses, optimizers, random operators, datasets and `Model`."""
 
+import itertools
 import re
 
 import numpy as np
@@ -155,6 +156,12 @@ def test_datasets():
     assert epochs[0] != epochs[1] and sorted(epochs[0]) == sorted(epochs[1]) == [(n, -n) for n in range(50)]
     with pytest.raises(ValueError, match=r"rows of one shape in 'a'"):
         list(dataset.GeneratorDataset([np.ones(1), np.ones(2)], "a").batch(2))
+
+
+@pytest.mark.parametrize("once", [iter, zip, reversed, itertools.chain, lambda items: (each for each in items)])
+def test_a_source_that_runs_out_serves_every_epoch(once):
+    rows = dataset.GeneratorDataset(once([5, 5, 5]), "a")
+    assert (len(rows), *([int(a) for (a,) in rows] for _ in range(2))) == (3, [5, 5, 5], [5, 5, 5])
 
 
 def classifier():

@@ -229,7 +229,7 @@ _QUESTIONS: dict[str, Callable[..., Any]] = {
 _PROPERTIES: dict[str, Callable[[Tensor], Any]] = {
     "H": lambda x: x.t().conj(),
     "mH": lambda x: x.adjoint(),
-    "mT": lambda x: x.adjoint(),
+    "mT": lambda x: x.swapaxes(-2, -1),
     "data": lambda x: x,
     "has_init": lambda x: False,
     "strides": lambda x: tuple(step * x.itemsize for step in _strides(x)),

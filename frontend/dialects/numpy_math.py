@@ -19,28 +19,10 @@ _UNARY = """abs arccos arccosh arcsin arcsinh arctan arctanh ceil cos cosh exp e
 isnan isneginf log log10 log1p log2 logical_not negative reciprocal sign sin sinh sqrt square tan tanh trunc"""
 _BINARY = """arctan2 bitwise_and bitwise_or bitwise_xor divide floor_divide fmod gcd greater greater_equal less
 less_equal logaddexp logaddexp2 logical_and logical_or logical_xor maximum minimum not_equal remainder"""
+_AS_IN_OPS = """absolute add copysign deg2rad equal heaviside hypot invert isposinf lcm multiply positive rad2deg
+signbit subtract true_divide"""
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {name: MINT[name] for name in f"{_UNARY} {_BINARY}".split()}
-_ELEMENTWISE |= {
-    name: getattr(ops, name)
-    for name in [
-        "absolute",
-        "add",
-        "copysign",
-        "deg2rad",
-        "equal",
-        "heaviside",
-        "hypot",
-        "invert",
-        "isposinf",
-        "lcm",
-        "multiply",
-        "positive",
-        "rad2deg",
-        "signbit",
-        "subtract",
-        "true_divide",
-    ]
-}
+_ELEMENTWISE |= {name: getattr(ops, name) for name in _AS_IN_OPS.split()}
 _ELEMENTWISE |= {
     "bitwise_not": ops.invert,
     "cbrt": lambda x: ops.copysign(abs(as_float(x)) ** (1 / 3), x),

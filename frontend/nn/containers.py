@@ -16,10 +16,13 @@ class _Container(Cell):
         """Unlike `name_cells`, with every place of a Cell that is held twice."""
         return {name: value for name, value in vars(self).items() if isinstance(value, Cell)}
 
-    def _put(self, name: str, cell: Any) -> None:
+    def _checked(self, cell: Any) -> Cell:
         if not isinstance(cell, Cell):
             raise ArgumentTypeError(f"holds Cells only, but got {cell!r}.").at(user_origin(type(self).__name__))
-        setattr(self, name, cell)
+        return cell
+
+    def _put(self, name: str, cell: Any) -> None:
+        setattr(self, name, self._checked(cell))
 
     def __len__(self) -> int:
         return len(self._children())
@@ -61,7 +64,7 @@ class _Sequence(_Container):
 
     def insert(self, index: int, cell: Cell) -> None:
         cells = list(self)
-        cells.insert(index, cell)
+        cells.insert(index, self._checked(cell))
         self._renumber(cells)
 
     def _renumber(self, cells: list[Cell]) -> None:

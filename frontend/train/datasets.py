@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -180,7 +179,8 @@ class GeneratorDataset(Dataset):
             if not column_names or (shuffle and not indexed):
                 raise ArgumentError("needs column_names, and to shuffle, a source with __getitem__ and __len__.")
             limit, names = num_samples and positive(num_samples, "num_samples"), as_list(column_names)
-        once = isinstance(source, GeneratorType)  # it could serve one epoch only
+        # A generator, a `zip` or the like could serve one epoch only. A user's own class rewinds in `__iter__`.
+        once = isinstance(source, Iterator) and type(source).__module__ in ("builtins", "itertools")
         data: Any = list(source) if once else source
 
         def rows() -> Iterator[Row]:

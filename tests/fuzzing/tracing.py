@@ -4,7 +4,7 @@ import itertools
 import random
 
 from cellc.frontend.compile import trace_whole
-from cellc.ir.errors import ChannelError, TraceError, UnsupportedError
+from cellc.ir.errors import ChannelError, ShapeError, TraceError, UnsupportedError
 from cellc.ir.printer import to_text
 from cellc.ir.sizes import symbol
 from cellc.ir.types import TensorType, type_of
@@ -30,10 +30,15 @@ def case_for(seed):
 
 def _traced(program, choices):
     function, parameters = program.load()
-    types = list(map(type_of, program.trials[0]))
+    types, size = list(map(type_of, program.trials[0])), 0
     if choices.random() < 0.1 and (size := max(types[0].shape[:2], default=0)):  # this size then varies
         types = [TensorType(dtype, tuple(symbol("N") if n == size else n for n in shape)) for dtype, shape in types]
-    graph, slots, updates = trace_whole(function, types)[0]
+    try:
+        graph, slots, updates = trace_whole(function, types)[0]
+    except ShapeError as error:
+        if size == 1:
+            raise UnsupportedError("A variable size is taken not to be 1.") from error
+        raise
     # A Case passes all that is not a weight as an argument.
     pairs = [*zip(graph.inputs[len(types) :], (slot.array for slot in slots), strict=True)]
     pairs.sort(key=lambda pair: pair[0].node.attrs["weight"])
