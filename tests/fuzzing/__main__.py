@@ -17,6 +17,7 @@ from pathlib import Path
 
 os.environ.setdefault("CELLC_CUDA", "emulate")
 
+from cellc.backends import helpers
 from cellc.backends.cpu import objects
 from cellc.backends.cuda import binaries, nvvm
 
@@ -51,6 +52,7 @@ def save_time(assemble):
     if not assemble:
         nvvm.compile_kernel = for_the_emulator
     objects.cached = binaries.cached = lambda key, compile: compile()
+    helpers.MOST_HELPERS = 0  # they only fill the cache
     # Small loops have the same source at each vector width, and what Numba makes of it does not depend on the CPU.
     lowered = lru_cache(64)(partial(objects.kernel_llvm, symbol="SYMBOL"))
     objects.kernel_llvm = lambda source, symbol: lowered(source).replace("SYMBOL", symbol)
