@@ -66,6 +66,28 @@ def test_default_dtypes():
     assert {each.dtype for each in positions} == {ms.int64}
 
 
+def test_numpy_gives_a_number_32_bits_beside_narrow_integers():
+    small = Tensor([200], ms.uint8)
+    results = mnp.add(small, 300), mnp.power(small, 2), mnp.where(small < 5, small, 300), mnp.where(small, 1, 0)
+    assert [(each.item(), each.dtype) for each in results] == [(n, ms.int32) for n in (500, 40_000, 300, 1)]
+    assert {mnp.argmin(small).dtype, mnp.cumprod(small).dtype} == {ms.int32}
+    assert mnp.add(small.half(), 1).dtype == ms.float16
+
+
+def test_statistics_of_narrow_dtypes_do_not_overflow_on_the_way():
+    halves, small = Tensor(np.tile(np.float16([0, 2]), 70_000)), Tensor([100, 200], ms.uint8)
+    for result in mnp.average(halves), mnp.nanvar(halves), mnp.nanstd(halves):
+        assert (result.item(), result.dtype) == (1, ms.float16)
+    assert mnp.average(small, weights=Tensor([3, 2], ms.uint8)).item() == 140
+
+
+def test_what_has_no_meaning_is_refused():
+    with pytest.raises(TypeError, match="ceil does not take c"):
+        mnp.ceil(Tensor([0.5j]))
+    with pytest.raises(ValueError, match="resize needs sizes of 0 or more"):
+        v.resize(-1)
+
+
 CASES = {
     "var": (lambda: (mint.var(m, 1), m.var(1), m.var(dim=1)), (M.var(1, ddof=1), M.var(1), M.var(1, ddof=1))),
     "max": (lambda: (mint.max(m), mint.max(m, v), *mint.max(m, 0)), (M.max(), np.maximum(M, V), M.max(0), M.argmax(0))),

@@ -71,3 +71,17 @@ def test_only_operators_with_tests_of_their_own_lack_samples():
     families = (".sampling", ".complex_numbers", ".fourier")  # whose results are random, or complex
     lacking = {each.name for each in OPERATORS if not each.samples and not each.body.__module__.endswith(families)}
     assert lacking == {"Print", "bincount", "clip_by_global_norm", "clip_by_norm"}
+
+
+def test_no_function_that_gives_floats_wraps_a_number_round():
+    small, checked = Tensor(np.uint8([3, 200])), set()
+    for operator in (each for each in OPERATORS if each.convention._promoted):
+        for number in 300, -2:
+            try:
+                result, expected = operator(small, number), operator(small.float(), number)
+            except CellcError:
+                break
+            if result.dtype == expected.dtype:
+                assert np.array_equal(result.asnumpy(), expected.asnumpy(), equal_nan=True), operator.name
+                checked.add(operator.name)
+    assert {"Div", "Atan2", "Xlogy", "Less"} <= checked

@@ -7,7 +7,7 @@ from typing import Any
 from ...ir.errors import ArgumentError, ArgumentTypeError
 from ...ir.primitives.checks import broadcast_dims
 from ..dtype import bfloat16, int32, is_narrowing
-from ..ops.arguments import as_axis, as_int, as_ints, need_rank, one_of, only_default, unpacked
+from ..ops.arguments import as_axis, as_int, as_ints, need_rank, one_of, only_default, require, unpacked
 from ..ops.calling import promote_all
 from ..ops.indexing import brought_in_range
 from ..ops.linalg import solve_triangular
@@ -164,6 +164,7 @@ def itemset(x: Tensor, *args: Any) -> Tensor:
 def resize(x: Tensor, *new_shape: Any) -> Tensor:
     """The flattened tensor, cut or filled with zeros."""
     shape = as_ints(unpacked(new_shape), "shape") if new_shape else x.shape
+    require(min(shape, default=0) >= 0, f"sizes of 0 or more, but got {shape}")
     return ops.pad(x.ravel(), (0, math.prod(shape) - x.size)).reshape(shape)
 
 

@@ -6,6 +6,7 @@ Three arguments have no effect: every sort is `stable`, `device_target` decides 
 
 from typing import Any
 
+from ...ir.types import BITS
 from ..dtype import int64
 from ..ops.arguments import need_rank, unpacked
 from ..ops.arithmetic import add_scaled, as_float
@@ -72,7 +73,7 @@ def _define_of_floats(name: str) -> None:
 
 
 def _define_rounding(name: str) -> None:
-    MINT.add(**{name: lambda input: getattr(ops, name)(input) if input.is_floating_point() else input})
+    MINT.add(**{name: lambda input: getattr(ops, name)(input) if input.dtype.numpy not in BITS else input})
 
 
 def _define_spread(name: str) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from numbers import Complex
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,12 @@ def asarray(a: Any, dtype: Any = None) -> Tensor:
         own = TYPES.get(np.asarray(a).dtype)
         a = Tensor(a, as_dtype(dtype) or {int64: int32, float64: float32}.get(own, own))  # pyright: ignore
     return a if dtype is None or a.dtype is as_dtype(dtype) else a.to(as_dtype(dtype))
+
+
+def as_operands(*operands: Any) -> list[Any]:
+    """A number follows the dtype of a tensor beside it. But beside narrow integers, it has 32 bits."""
+    follows = any(isinstance(each, Tensor) and (each.itemsize >= 4 or each.is_floating_point()) for each in operands)
+    return [each if follows and isinstance(each, Complex) else asarray(each) for each in operands]
 
 
 def array(obj: Any, dtype: Any = None, copy: bool = True, ndmin: int = 0) -> Tensor:
@@ -231,7 +238,7 @@ def take_along_axis(arr: Tensor, indices: Tensor, axis: Any) -> Tensor:
 
 @NUMPY
 def where(condition: Any, x: Any = None, y: Any = None) -> Tensor:
-    return ops.where(asarray(condition).bool(), *(each if np.isscalar(each) else asarray(each) for each in (x, y)))
+    return ops.where(asarray(condition).bool(), *as_operands(x, y))
 
 
 @NUMPY

@@ -7,13 +7,13 @@ from typing import Any
 
 from ..dtype import TYPES, Type, promote
 from ..ops.arguments import as_axis, need_rank, one_of
-from ..ops.arithmetic import as_float
+from ..ops.arithmetic import as_float, widened
 from ..ops.calling import promote_all
 from ..tensor import Tensor
 from .dialect import ops
 from .methods import broadcast_together
 from .mint import MINT
-from .numpy_arrays import NUMPY, as_dtype, asarray, concatenate, pad
+from .numpy_arrays import NUMPY, as_dtype, as_operands, asarray, concatenate, pad
 
 _UNARY = """abs arccos arccosh arcsin arcsinh arctan arctanh ceil cos cosh exp exp2 expm1 fix floor isfinite isinf
 isnan isneginf log log10 log1p log2 logical_not negative reciprocal sign sin sinh sqrt square tan tanh trunc"""
@@ -38,12 +38,9 @@ _ELEMENTWISE |= {
 
 def _define_elementwise(name: str, function: Callable[..., Any]) -> None:
     def body(*operands: Any, dtype: Any = None) -> Tensor:
-        """With a tensor beside it, a number follows that one's dtype."""
         if operands and isinstance(operands[-1], Type):
             operands, dtype = operands[:-1], operands[-1]
-        numbers_stay = any(isinstance(each, Tensor) for each in operands)
-        given = (each if numbers_stay and isinstance(each, int | float) else asarray(each) for each in operands)
-        return asarray(function(*given), dtype)
+        return asarray(function(*as_operands(*operands)), dtype)
 
     NUMPY.add(**{name: body})
 
@@ -78,7 +75,7 @@ def _define_extremes(name: str, worst: float) -> None:
         return asarray(ops.where(empty, math.nan, result) if result.is_floating_point() else result, dtype)
 
     def position(a: Any, axis: Any = None) -> Tensor:
-        return MINT[f"arg{name}"](asarray(a), axis)
+        return getattr(ops, f"arg{name}")(asarray(a), axis)
 
     NUMPY.add(**{name: plain, f"a{name}": plain, f"nan{name}": skipping_nan, f"arg{name}": position})
 
@@ -97,7 +94,7 @@ NUMPY.add(
     bincount=lambda x, weights=None, minlength=0, length=None: ops.bincount(x, weights, length or minlength)[:length],
     clip=lambda x, xmin, xmax, dtype=None: asarray(ops.clamp(x, xmin, xmax), dtype),
     count_nonzero=lambda x, axis=None, keepdims=False: ops.count_nonzero(x, axis, keepdims),
-    cumprod=lambda a, axis=None, dtype=None: ops.cumprod(*_line(_summable(a, dtype), axis)),
+    cumprod=lambda a, axis=None, dtype=None: ops.cumprod(*_line(x := _summable(a, dtype), axis), x.dtype),
     cumsum=lambda a, axis=None, dtype=None: ops.cumsum(*_line(_summable(a, dtype), axis)),
     diff=lambda a, n=1, axis=-1, prepend=None, append=None: ops.diff(
         a, n, axis, *(_edge(a, axis, each) for each in (prepend, append))
@@ -155,10 +152,10 @@ def sum_(a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, in
 
 @NUMPY
 def nanvar(a: Any, axis: Any = None, dtype: Any = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
-    a = as_float(asarray(a))
+    a = widened(given := as_float(asarray(a)))
     squares = ops.where(ops.isnan(a), 0, ops.square(a - ops.nanmean(a, axis, True)))
     freedom = (ops.count_nonzero(~ops.isnan(a), axis, keepdims) - ddof).clamp(0)
-    return asarray(squares.sum(axis, None, keepdims) / freedom, dtype)
+    return asarray(squares.sum(axis, None, keepdims) / freedom, dtype or given.dtype)
 
 
 @NUMPY
@@ -167,8 +164,10 @@ def average(x: Tensor, axis: Any = None, weights: Any = None, returned: bool = F
     if weights.shape != x.shape:
         need_rank(weights, 1)
         weights = weights.reshape([-1 if each == as_axis(x, axis) else 1 for each in range(x.ndim)])
-    total = as_float(weights.broadcast_to(x.shape)).sum(axis)
-    return ((x * weights).sum(axis) / total, total) if returned else (x * weights).sum(axis) / total
+    x, weights = map(as_float, promote_all([x, weights]))
+    total = widened(weights).broadcast_to(x.shape).sum(axis)
+    mean = ((widened(x) * weights).sum(axis) / total).to(x.dtype)
+    return (mean, total.to(x.dtype)) if returned else mean
 
 
 @NUMPY

@@ -13,7 +13,7 @@ from ..dtype import TYPES, pytype_to_dtype, to_numpy
 from ..tensor import Tensor, apply, as_dtype, with_gradient_of
 from ..trees import map_leaves
 from .arguments import one_of
-from .calling import Compared, Promoted, Tensors
+from .calling import Compared, Promoted, Tensors, Unwrapped
 from .operator import Operator, Random, Sample, operator
 
 ONE = Sample(Random(3, 37))
@@ -56,7 +56,7 @@ def _comparison(spellings: str, prim: Primitive, swapped: bool = False) -> Opera
 
 def _logical(spellings: str, prim: Primitive) -> Operator:
     @operator(spellings, TWO)
-    def body(input: Promoted, other: Promoted) -> Tensor:
+    def body(input: Compared, other: Compared) -> Tensor:
         return apply(prim, as_dtype(input, BOOL), as_dtype(other, BOOL))
 
     return body
@@ -123,7 +123,7 @@ def mul(input: Promoted, other: Promoted) -> Tensor:
 
 
 @operator("Div true_divide .true_divide .__truediv__", TWO)
-def true_divide(input: Promoted, other: Promoted) -> Tensor:
+def true_divide(input: Unwrapped, other: Unwrapped) -> Tensor:
     return apply(prims.DIV, as_float(input), as_float(other))
 
 
@@ -137,10 +137,10 @@ def div_no_nan(input: Promoted, other: Promoted) -> Tensor:
     return select(equal(other, 0), 0, real_div(input, other))
 
 
-@operator("div divide .div .divide", TWO, Sample(Random(9), 2, rounding_mode="trunc"), dtypes=NUMBERS)
-def div(input: Promoted, other: Promoted, *, rounding_mode: str | None = None) -> Tensor:
+@operator("div divide .div .divide", TWO, Sample(Random(9), 2, rounding_mode="trunc"))
+def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode is None:
-        return input / other
+        return true_divide(input, other)
     rounded = {"floor": floor_div, "trunc": truncate_div}
     return rounded[one_of(rounding_mode, list(rounded), "rounding_mode")](input, other)
 

@@ -21,6 +21,7 @@ Tensors: TypeAlias = Annotated[Sequence[Tensor], "a tuple or list of one or more
 Matching: TypeAlias = Annotated[Tensor, "a Tensor of the first operand's dtype"]
 Promoted: TypeAlias = Annotated[Tensor, "a Tensor or a number; all of these are brought to one dtype"]
 Compared: TypeAlias = Annotated[Tensor, "like Promoted, but a number that does not fit stays out of range"]
+Unwrapped: TypeAlias = Annotated[Tensor, "like Promoted, but a number that does not fit makes them all float32"]
 
 Positive: TypeAlias = Annotated[int, "an attribute that is 1 or more"]
 
@@ -61,8 +62,7 @@ class Convention:
         self._names |= {name: name for name in parameters}
         numbered = list(enumerate(self._operands))
         self._checked = [(n, each) for n, each in numbered if each.annotation in (Tensor, Tensors, Matching)]
-        self._promoted = [n for n, each in numbered if each.annotation in (Promoted, Compared)]
-        self._exact = any(each.annotation is Compared for each in self._operands)
+        self._promoted = [n for n, each in numbered if each.annotation in (Promoted, Compared, Unwrapped)]
 
     def prepare(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         operands = list(args)
@@ -71,7 +71,8 @@ class Convention:
         for position, parameter in self._checked:
             _check(parameter, operands[position], operands[0])
         if self._promoted:
-            promoted = promote_all([operands[position] for position in self._promoted], self._exact)
+            manner = self._operands[self._promoted[0]].annotation
+            promoted = promote_all([operands[position] for position in self._promoted], manner)
             for position, tensor in zip(self._promoted, promoted, strict=True):
                 operands[position] = tensor
         return operands, keywords
@@ -121,7 +122,7 @@ def _not_a_tensor(wanted: str, value: Any) -> ArgumentTypeError:
     return ArgumentTypeError(f"needs {wanted}, but got {type(value).__name__}.", hint)
 
 
-def promote_all(operands: Sequence[Any], exact: bool = False) -> list[Tensor]:
+def promote_all(operands: Sequence[Any], manner: Any = Promoted) -> list[Tensor]:
     values = [each.item() if isinstance(each, np.generic) else as_number(each) for each in operands]
     numbers = [value for value in values if not isinstance(value, Tensor)]
     for number in numbers:
@@ -133,10 +134,12 @@ def promote_all(operands: Sequence[Any], exact: bool = False) -> list[Tensor]:
         dtypes = varying + [F64 for number in numbers if isinstance(number, float)]
     like = numbers + [dtype.type(0).item() for dtype in varying]
     dtype = reduce(promote_with_scalar, like, reduce(promote, dtypes or [of_scalar(numbers[0])]))
+    exact = manner is not Promoted
     dtype = I64 if exact and varying and dtype.kind in "iu" and dtype.itemsize < 8 else dtype
     if exact and numbers and dtype.kind != "c":
         lowest, highest = extremes(dtype)
         if any(number < lowest or number > highest for number in numbers):
             dtype = F32
-            values = [each if isinstance(each, Tensor) else math.copysign(math.inf, each) for each in values]
+            if manner is Compared:  # rounding could make it equal to an element
+                values = [each if isinstance(each, Tensor) else math.copysign(math.inf, each) for each in values]
     return [as_dtype(value, dtype) if isinstance(value, Tensor) else constant(value, dtype) for value in values]

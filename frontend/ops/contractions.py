@@ -14,7 +14,7 @@ from .diagonals import diagonal
 from .operator import Operator, Random, Sample, operator
 from .products import batch_product, matmul, matrix_product
 from .rearranging import roll
-from .reductions import reduce
+from .reductions import accumulated, reduce
 from .shapes import broadcast_to, expand_dims, reshape, transpose
 
 Labelled = tuple[Tensor, list[Hashable]]  # a label for each axis
@@ -149,7 +149,7 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 
 @operator("vecdot", Sample(X, VECTOR), dtypes=NUMBERS, wide=True)
 def vecdot(x: Promoted, y: Promoted, *, axis: int = -1) -> Tensor:
-    return reduce("add", x * y, axis, keep_dims=False)
+    return reduce("add", accumulated(x * y, None), axis, keep_dims=False)
 
 
 @operator("mv", Sample(MATRIX, VECTOR), dtypes=NUMBERS)

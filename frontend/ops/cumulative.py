@@ -117,4 +117,5 @@ def trapz(y: Tensor, x: Any = None, *, dx: float = 1.0, dim: int = -1) -> Tensor
     if isinstance(x, Tensor) and x.ndim == 1:
         x = laid_along(x, axis, y.ndim)
     before, after = _neighbours(as_float(y), axis)
-    return reduce("add", (before + after) * (dx if x is None else diff(x, 1, axis - y.ndim)), axis, False) / 2
+    widths = dx if x is None else diff(accumulated(x, None), 1, axis - y.ndim)
+    return reduce("add", (before + after) * widths, axis, False) / 2

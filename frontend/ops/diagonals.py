@@ -58,7 +58,7 @@ def triu(input: Tensor, *, diagonal: int = 0) -> Tensor:
 def matrix_band_part(x: Tensor, lower: Any, upper: Any) -> Tensor:
     """A negative width keeps that whole triangle."""
     above = offsets(*matrix_sizes(x))
-    return _where(((above >= -lower) | (lower < 0)) & ((above <= upper) | (upper < 0)), x)
+    return _where(((-above <= lower) | (lower < 0)) & ((above <= upper) | (upper < 0)), x)
 
 
 def _define_indices(name: str) -> Operator:
@@ -158,6 +158,7 @@ def block_diag(*inputs: Any) -> Tensor:
 def vander(x: Tensor, N: Any = None) -> Tensor:
     need_rank(x, 1)
     count = x.size if N is None else as_int(N, "number of columns")
+    x = accumulated(x, None)
     return power(x[:, None], as_dtype(count - 1 - positions(count, 1, 2), x.dtype.numpy))
 
 

@@ -30,7 +30,7 @@ from .arithmetic import (
     sqrt,
     tanh,
 )
-from .calling import Promoted
+from .calling import Unwrapped
 from .operator import Random, Sample, operator
 from .series import fitted
 
@@ -44,7 +44,7 @@ def signbit(input: Tensor) -> Tensor:
 
 
 @operator("copysign .copysign", TWO, dtypes=NUMBERS)
-def copysign(input: Promoted, other: Promoted) -> Tensor:
+def copysign(input: Unwrapped, other: Unwrapped) -> Tensor:
     size = abs(as_float(input))
     return select(signbit(other), -size, size)
 
@@ -66,7 +66,7 @@ _atan_ratio = fitted(lambda square: np.arctan(np.sqrt(square)) / np.sqrt(square)
 
 
 @operator("Atan2 atan2 arctan2 .atan2 .arctan2", TWO, wide=True)
-def atan2(input: Promoted, other: Promoted) -> Tensor:
+def atan2(input: Unwrapped, other: Unwrapped) -> Tensor:
     y, x = as_float(input), as_float(other)
     steep = abs(y) > abs(x)
     rise, run = select(steep, x, y), select(steep, y, x)
@@ -139,7 +139,7 @@ def rad2deg(input: Tensor) -> Tensor:
 
 
 @operator("Hypot hypot .hypot", TWO, wide=True)
-def hypot(input: Promoted, other: Promoted) -> Tensor:
+def hypot(input: Unwrapped, other: Unwrapped) -> Tensor:
     x, y = as_float(input), as_float(other)
     scale = without_gradient(maximum(abs(x), abs(y)))
     scale = select(scale > 0, scale, 1)
@@ -169,7 +169,7 @@ def exp2(input: Tensor) -> Tensor:
 
 
 @operator("ldexp .ldexp", Sample(Random(40), Random(40, dtype=BOOL)), wide=True)
-def ldexp(input: Promoted, other: Promoted) -> Tensor:
+def ldexp(input: Unwrapped, other: Unwrapped) -> Tensor:
     return as_float(input) * exp2(other)
 
 
@@ -179,14 +179,14 @@ def float_power(input: object, other: object) -> Tensor:
 
 
 @operator("logaddexp .logaddexp", TWO, wide=True)
-def logaddexp(input: Promoted, other: Promoted) -> Tensor:
+def logaddexp(input: Unwrapped, other: Unwrapped) -> Tensor:
     x, y = as_float(input), as_float(other)
     high, low = select(x > y, x, y), select(x > y, y, x)
     return high + log1p(exp(select(equal(x, y) & ~isfinite(x), 0, low - high)))
 
 
 @operator("logaddexp2 .logaddexp2", TWO, wide=True)
-def logaddexp2(input: Promoted, other: Promoted) -> Tensor:
+def logaddexp2(input: Unwrapped, other: Unwrapped) -> Tensor:
     return logaddexp(input * math.log(2), other * math.log(2)) / math.log(2)
 
 
@@ -199,7 +199,7 @@ def logit(input: Tensor, *, eps: float | None = None) -> Tensor:
 
 
 @operator("Xlogy xlogy .xlogy", Sample(Random(5, 19), Random(19, low=0.25)), wide=True)
-def xlogy(input: Promoted, other: Promoted) -> Tensor:
+def xlogy(input: Unwrapped, other: Unwrapped) -> Tensor:
     """0 where the input is 0, unless the other is NaN."""
     x, y = as_float(input), as_float(other)
     return x * log(select(equal(x, 0) & ((y <= 0) | isinf(y)), 1, y))

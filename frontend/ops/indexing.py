@@ -119,8 +119,13 @@ def take(input: Tensor, indices: Tensor, axis: Any = None, mode: str = "clip") -
     return gather(input, brought_in_range(indices, input.shape[axis], mode), axis)
 
 
+def _roomy(indices: Tensor) -> Tensor:
+    """For arithmetic with a size, which narrow integers may not hold."""
+    return as_dtype(indices, I64) if indices.dtype.numpy in INTEGERS and indices.itemsize < 8 else indices
+
+
 def brought_in_range(indices: Tensor, size: int, mode: str) -> Tensor:
-    mode = one_of(mode, ("clip", "wrap", "raise"), "mode")
+    indices, mode = _roomy(indices), one_of(mode, ("clip", "wrap", "raise"), "mode")
     return indices if mode == "raise" else floor_mod(indices, size) if mode == "wrap" else clamp(indices, 0, size - 1)
 
 
@@ -136,7 +141,7 @@ def gather_or_zeros(input_params: Tensor, input_indices: Tensor, axis: Any) -> T
 @operator("EmbeddingLookup", Sample(X, Random(2, 3, dtype=I32), 1))
 def embedding_lookup(input_params: Tensor, input_indices: Tensor, offset: Any) -> Tensor:
     """For a table that is a part of a longer one, from row `offset` on. The other rows are zeros."""
-    return gather_or_zeros(input_params, input_indices - offset, 0)
+    return gather_or_zeros(input_params, _roomy(input_indices) - offset, 0)
 
 
 @operator("ReverseSequence reverse_sequence .reverse_sequence", Sample(X, Random(5, dtype=I32, low=0), seq_dim=1))

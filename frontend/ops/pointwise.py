@@ -27,7 +27,7 @@ from .arithmetic import (
     select,
     trunc,
 )
-from .calling import Matching, Promoted
+from .calling import Matching, Promoted, Unwrapped
 from .creation import full
 from .operator import Random, Sample, operator
 from .reductions import reduce
@@ -54,7 +54,7 @@ def lerp(input: Promoted, end: Promoted, weight: Promoted) -> Tensor:
 
 
 @operator("Xdivy xdivy .xdivy", TWO, wide=True)
-def xdivy(input: Promoted, other: Promoted) -> Tensor:
+def xdivy(input: Unwrapped, other: Unwrapped) -> Tensor:
     return input / select(equal(input, 0) & equal(other, 0), 1, other)
 
 
@@ -110,7 +110,7 @@ def float_status(x: Tensor) -> Tensor:
 
 @operator("IsClose isclose .isclose", Sample(Random(5, 19), Random(19), rtol=0.4), wide=True)
 def isclose(
-    input: Promoted, other: Promoted, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+    input: Unwrapped, other: Unwrapped, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
     x, y = (each if each.dtype.numpy in FLOATS else as_dtype(each, F64) for each in (input, other))
     close = equal(x, y) | (isfinite(y) & (abs(x - y) <= atol + rtol * abs(y)))

@@ -14,7 +14,7 @@ from ..tensor import Tensor, apply, constant
 from .arguments import as_axis, as_int, as_ints, need_rank, one_of, positive, unpacked
 from .calling import Tensors, promote_all
 from .operator import Operator, Random, Sample, operator
-from .reductions import reduce
+from .reductions import accumulated, reduce
 from .shapes import broadcast_to, concat, expand_dims, laid_along, reshape, stack, swapaxes, transpose
 from .slices import flip, pad, take_slice
 
@@ -181,7 +181,7 @@ def sum_to_size(input: Tensor, *size: Any) -> Tensor:
     if len(shape) > input.ndim or any(a not in (1, b) for a, b in zip(aligned, input.shape, strict=True)):
         raise ShapeError(f"needs a size that broadcasts to {input.ir_type}, but got {shape}.")
     axes = [axis for axis, own in enumerate(input.shape) if aligned[axis] != own]
-    return reshape(reduce("add", input, axes, False) if axes else input, shape)
+    return reshape(reduce("add", accumulated(input, None), axes, False) if axes else input, shape)
 
 
 @operator("Meshgrid", Sample([LINE, Random(3), Random(2)]))

@@ -11,7 +11,7 @@ from ..dtype import TYPES, to_numpy
 from ..tensor import Tensor, apply, as_dtype, constant
 from .arguments import as_axis, as_int, need_rank, one_of
 from .arithmetic import ceil, equal, floor, isfinite, isnan, maximum, minimum, select
-from .calling import Positive, Promoted
+from .calling import Compared, Positive
 from .creation import zeros
 from .cumulative import doublings
 from .indexing import checked, take_along
@@ -170,8 +170,8 @@ def _bisect(sequence: Tensor, values: Tensor, right: bool) -> Tensor:
 
 @operator("searchsorted", Sample(Random(3, 9), Random(3, 4), side="right"), dtypes=NUMBERS)
 def searchsorted(
-    sorted_sequence: Promoted,
-    values: Promoted,
+    sorted_sequence: Compared,
+    values: Compared,
     *,
     out_int32: bool = False,
     right: bool = False,

@@ -27,7 +27,7 @@ from .arithmetic import (
     sin,
     sqrt,
 )
-from .calling import Promoted
+from .calling import Unwrapped
 from .elementary import BELOW_ONE, copysign, tan
 from .operator import Random, Sample, operator
 from .series import fitted, in_float64, integral, polynomial, summed
@@ -114,7 +114,7 @@ def _hurwitz(s: Tensor, q: Tensor) -> Tensor:
 
 @operator("Zeta zeta", TWO_POSITIVE)
 @in_float64
-def zeta(input: Promoted, other: Promoted) -> Tensor:
+def zeta(input: Unwrapped, other: Unwrapped) -> Tensor:
     """Hurwitz's: the sum of (other + k) ** -input over k from 0 on."""
     s, q = input, other
     fraction = select(q > 0, 0.5, q - floor(q))
@@ -153,11 +153,11 @@ def _incomplete_gamma(a: Tensor, x: Tensor, upper: bool) -> Tensor:
 
 @operator("Igamma igamma .igamma", TWO_POSITIVE)
 @in_float64
-def igamma(input: Promoted, other: Promoted) -> Tensor:
+def igamma(input: Unwrapped, other: Unwrapped) -> Tensor:
     return _incomplete_gamma(input, other, upper=False)
 
 
 @operator("Igammac igammac .igammac", TWO_POSITIVE)
 @in_float64
-def igammac(input: Promoted, other: Promoted) -> Tensor:
+def igammac(input: Unwrapped, other: Unwrapped) -> Tensor:
     return _incomplete_gamma(input, other, upper=True)

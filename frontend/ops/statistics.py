@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ...ir.errors import ArgumentError, ShapeError
-from ...ir.types import F32, F64, FLOATS, I32, I64, INTEGERS, NUMBERS
+from ...ir.types import BOOL, F32, F64, FLOATS, I32, I64, INTEGERS, NUMBERS
 from ..dtype import TYPES
 from ..tensor import Tensor, as_dtype, without_gradient
 from .arguments import as_int, need_rank, positive
@@ -14,7 +14,7 @@ from .creation import ones, zeros
 from .operator import Random, Sample, operator
 from .products import matmul
 from .rearranging import ravel
-from .reductions import reduce, reduce_mean, std, var
+from .reductions import accumulated, reduce, reduce_mean, std, var
 from .scatters import segment_sum
 from .shapes import reshape, squeeze
 
@@ -42,7 +42,8 @@ def logsumexp(input: Tensor, dim: Any, keepdim: bool = False) -> Tensor:
 
 @operator("nansum .nansum", Sample(X, 1))
 def nansum(input: Tensor, axis: Any = None, keepdims: bool = False, *, dtype: Any = None) -> Tensor:
-    return reduce("add", cast(select(isnan(input), 0, input), dtype or input.dtype), axis, keepdims)
+    numbers = as_dtype(input, I64) if input.dtype.numpy == BOOL else select(isnan(input), 0, input)
+    return reduce("add", cast(numbers, dtype or numbers.dtype), axis, keepdims)
 
 
 @operator("nanmean .nanmean", Sample(X, -1), dtypes=FLOATS, wide=True)
@@ -126,5 +127,6 @@ def bincount(input: Tensor, weights: Any = None, minlength: int = 0) -> Tensor:
     if min(lowest, as_int(minlength, "minlength")) < 0:
         raise ArgumentError(f"needs values and a minlength of 0 or more, but got {lowest} and {minlength}.")
     size = max(highest + 1, minlength)
-    counts = count_in_bins(input, size, zeros(0, TYPES[I64]) if weights is None else weights) if size else zeros(0)
+    summed = zeros(0, TYPES[I64]) if weights is None else accumulated(weights, None)
+    counts = count_in_bins(input, size, summed) if size else zeros(0)
     return as_dtype(counts, F32) if weights is None else counts
