@@ -180,8 +180,8 @@ class GeneratorDataset(Dataset):
                 raise ArgumentError("needs column_names, and to shuffle, a source with __getitem__ and __len__.")
             limit, names = num_samples and positive(num_samples, "num_samples"), as_list(column_names)
         # A generator, a `zip` or the like could serve one epoch only. A user's own class rewinds in `__iter__`.
-        once = isinstance(source, Iterator) and type(source).__module__ in ("builtins", "itertools")
-        data: Any = list(source) if once else source
+        is_built_in = type(source).__module__ in ("builtins", "itertools")
+        data: Any = list(source) if is_built_in and isinstance(source, Iterator) else source
 
         def rows() -> Iterator[Row]:
             if indexed:
