@@ -11,8 +11,9 @@ from ..ir.conditions import Condition, check_all, noting_assumptions
 from ..ir.errors import Origin, ShapeError, TraceError
 from ..ir.graph import Node, Value
 from ..ir.primitive import Primitive
-from ..ir.primitives import MEASURE, REQUIRE, SIZE, SLICE
+from ..ir.primitives import BROADCAST, MEASURE, REQUIRE, SIZE, SLICE
 from ..ir.sizes import Size, is_measured, resolve, symbols_in
+from ..ir.types import Shape
 from .numbers import Number
 from .origins import running_operator, user_origin
 from .tensor import Tensor, Variable, active_trace, apply
@@ -60,29 +61,34 @@ class Symbols:
                 with noting_assumptions() as assumed:
                     node = self.trace.graph.append(prim, operands, attrs, origin)
             except ShapeError as error:
-                operands = self._equated(operands, error, origin)
+                operands = self._equated(operands, attrs["shape"] if prim is BROADCAST else (), error, origin)
                 continue
             if all(each.verdict(self.examples) is not False for each in assumed):
                 return node
             self.trace.graph.remove([node])
             self.fix_inputs("they do not fit")  # so that the error is the usual one
 
-    def _equated(self, operands: list[Value], error: ShapeError, origin: Origin) -> list[Value]:
+    def _equated(self, operands: list[Value], wanted: Shape, error: ShapeError, origin: Origin) -> list[Value]:
+        """The operands, with one difference fewer among their sizes, or from the shape that a broadcast wants."""
         if not error.pairs or (condition := Condition(error.pairs[0][0], "==", error.pairs[0][1])).verdict() is False:
             raise error
         if condition.verdict(self.examples) is False:  # one of them may be 1, which broadcasts
             self.fix_inputs("two of them differ")
             return operands
-        present = {size for each in operands for size in each.shape}
-        old = max(present.intersection(error.pairs[0]), key=lambda size: (isinstance(size, Size), len(str(size))))
-        new = sum(error.pairs[0]) - old
         self.required.setdefault(condition, origin)
+        pair = error.pairs[0]
+        new, old = sorted(pair, key=lambda size: (isinstance(size, Size), len(str(size))))
 
         def renamed(value: Value) -> Value:
             shape, rank = tuple(new if size == old else size for size in value.shape), value.type.rank
+            if wanted:  # another axis may have the same size, and be right as it is
+                axes = zip(value.shape, ((1,) * rank + wanted)[-rank:], strict=True)
+                shape = tuple(asked if (own, asked) == pair else own for own, asked in axes)
+            if shape == value.shape:
+                return value
             return self.trace.graph.add(SLICE, value, like=origin, starts=(0,) * rank, sizes=shape, steps=(1,) * rank)
 
-        return [renamed(each) if old in each.shape else each for each in operands]
+        return list(map(renamed, operands))
 
     def decide(self, condition: Condition) -> bool:
         """The user's code gets the truth about a measured size, even if the graph so far must run for that."""

@@ -85,8 +85,10 @@ def _outside_need(graph: Graph, users: list[Node]) -> str:
 
 
 def _passes_by(group: Group, value: Value, at: At) -> bool:
-    """Whether the group can store a value as it reads it. Another of its loops must not turn out to be empty."""
-    return covers(at, value.shape) and all(at_most(1, var.extent) for var in set(group.loops) - free_vars(at))
+    """Whether the group can store a value as it reads it. Another of its axes must not turn out to be empty."""
+    others = [var.extent for var in set(group.loops) - free_vars(at)]
+    is_skipped = 0 in group.root.result.shape and 0 not in value.shape  # an axis of size 0 has no loop
+    return covers(at, value.shape) and not is_skipped and all(at_most(1, extent) for extent in others)
 
 
 def _is_fusible(node: Node) -> bool:

@@ -251,3 +251,25 @@ def test_the_arena_holds_values_that_are_empty_at_most_sizes(compile):
     for length in (3, 1, 4, 40):
         x = numbers(length, 16)
         assert_same(program(x), function(Tensor(x)))
+
+
+@pytest.mark.parametrize(("own", "asked"), [("2,2", "N,2"), ("N,N", "2,N"), ("2,N", "N,N"), ("N,2", "3,2,N")])
+def test_a_broadcast_equates_sizes_on_one_axis_and_leaves_the_others(own, asked):
+    program = cellc.compile(lambda x, y: ops.broadcast_to(x, y.shape), f"f32[{own}]", f"f32[{asked}]")
+    x, y = draw(f"f32[{own}]", N=2), draw(f"f32[{asked}]", N=2)
+    assert_same(program(x, y), np.broadcast_to(x, y.shape))
+    with pytest.raises(ShapeError, match="N is 3"):
+        program(draw(f"f32[{own}]", N=3), draw(f"f32[{asked}]", N=3))
+
+
+@pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_what_an_empty_result_reads_is_still_stored(target):
+    def function(x, empty):
+        doubled = x * 2
+        return doubled * empty, (doubled * empty).sum(1), doubled, ops.argsort(empty, 2)
+
+    x, empty = numbers(3, 1, 5), np.zeros((3, 0, 5), "f4")
+    results = cellc.compile(function, "f32[N,1,5]", "f32[N,0,5]", target=target)(x, empty)
+    assert [each.shape for each in results] == [(3, 0, 5), (3, 5), (3, 1, 5), (3, 0, 5)]
+    assert_same(results[1], np.zeros((3, 5), "f4"))
+    assert_same(results[2], x * 2)
