@@ -174,3 +174,10 @@ def test_the_runtime_works_through_real_c_calls(monkeypatch):
     assert through_c.counts["replays"]
     with pytest.raises(MemoryError):
         through_c.empty((1 << 40,), x.dtype)
+
+
+def test_kernels_with_one_cubin_each_run_their_own_text():
+    """NVIDIA's compiler reads only the half of an int64 that a cast keeps, so the cast is the same code as a copy."""
+    wide, narrow = np.array(7), np.array(9, np.int32)
+    assert on_cuda(lambda x: x.astype("int32"), wide)(wide) == 7
+    assert on_cuda(lambda x: x, narrow)(narrow) == 9

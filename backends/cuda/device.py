@@ -53,7 +53,7 @@ class Device:
         self.emulated, self.number = emulated, number
         self.counts: Counter[str] = Counter()  # of "kernels" that have run, graph "replays", "uploads" and "downloads"
         self.lock = threading.RLock()  # held while a program's kernels are queued
-        self._functions: dict[bytes, int] = {}
+        self._functions: dict[tuple[bytes, int], int] = {}
 
     def __str__(self) -> str:
         return "emulated " * self.emulated + f"GPU:{self.number}"
@@ -108,12 +108,12 @@ class Device:
             functions.cuStreamSynchronize(LEGACY_STREAM)
 
     def function(self, binary: Binary) -> int:
-        """Equal kernels are loaded once."""
-        if binary.cubin not in self._functions:
+        """Equal kernels are loaded once. One cubin may come from two LLVM texts, and the emulator runs the text."""
+        if (key := (binary.cubin, hash(binary.llvm))) not in self._functions:
             with self as functions:
                 module = functions.cuModuleLoadData(binary)
-                self._functions[binary.cubin] = functions.cuModuleGetFunction(module, binary.ENTRY.encode())
-        return self._functions[binary.cubin]
+                self._functions[key] = functions.cuModuleGetFunction(module, binary.ENTRY.encode())
+        return self._functions[key]
 
     def empty(self, shape: Shape, dtype: DType) -> DeviceArray:
         if not (size := math.prod(shape) * dtype.itemsize):
