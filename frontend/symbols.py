@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..ir import sizes
 from ..ir.conditions import Condition, check_all, noting_assumptions
-from ..ir.errors import Origin, ShapeError, TraceError
+from ..ir.errors import ArgumentError, Origin, ShapeError, TraceError
 from ..ir.graph import Node, Value
 from ..ir.primitive import Primitive
 from ..ir.primitives import BROADCAST, MEASURE, REQUIRE, SIZE, SLICE
@@ -22,6 +22,8 @@ from .trees import map_leaves
 if TYPE_CHECKING:
     from .trace import Trace
 
+MOST_GUESSES = 8  # for one operator, which may refuse every size
+
 
 class Symbols:
     """A trace's. `examples` has the inputs' sizes in the call that is being traced, if there is such a call."""
@@ -33,6 +35,8 @@ class Symbols:
         self.measured: dict[str, Value] = {}
         self.local: set[str] = set()  # measured inside a branch or loop
         self.required: dict[Condition, Origin] = {}
+        self._typical = sizes.TYPICAL  # what comparisons are decided for, where there is no example
+        self._guess: tuple[Condition, int] | None = None  # the latest, and how many nodes the graph then had
 
     def outer(self, size: int) -> Any:
         size = resolve(size, self.fixed)
@@ -94,10 +98,37 @@ class Symbols:
         """The user's code gets the truth about a measured size, even if the graph so far must run for that."""
         if not running_operator.get() and any(map(is_measured, symbols_in(self.inner(condition)))):
             self.fix(symbols_in(condition))
-        if (verdict := (condition := self.inner(condition)).verdict()) is None:
-            verdict = _likely(condition) if (known := condition.verdict(self.examples)) is None else known
-            self.required.setdefault(condition if verdict else condition.negated(), user_origin(running_operator.get()))
+        if (verdict := (condition := self.inner(condition)).verdict()) is not None:
+            return verdict
+        verdict = _likely(condition, self._typical) if (known := condition.verdict(self.examples)) is None else known
+        if (taken := condition if verdict else condition.negated()) not in self.required:
+            self.required[taken] = user_origin(running_operator.get())
+            self._guess = (taken, len(self.trace.graph)) if known is None and taken.relation == "<=" else None
         return verdict
+
+    def accommodate(self, run: Callable[[], Any]) -> Any:
+        """Run an operator. Where a guess at an inequality makes it refuse at once, it gets another guess."""
+        writes = self.trace.write_count
+        for retries_left in reversed(range(MOST_GUESSES)):
+            self._guess = None
+            try:
+                return run()
+            except ArgumentError:
+                if not retries_left or writes != self.trace.write_count or not self._guess_again():
+                    raise
+
+    def _guess_again(self) -> bool:
+        """Find another typical size, which overturns the latest guess and keeps those before it."""
+        if not self._guess or self._guess[1] != len(self.trace.graph):
+            return False
+        guess = self._guess[0]
+        wanted = [guess.negated(), *(each for each in self.required if each.relation == "<=" and each != guess)]
+        for size in (1 << power for power in (*range(6, 32), 4, 3, 2, 1)):
+            if all(_likely(each, size) for each in wanted):
+                self._typical = size
+                del self.required[guess]
+                return True
+        return False
 
     def fix(self, names: Iterable[str]) -> None:
         """Python needs these as numbers."""
@@ -130,10 +161,10 @@ class Symbols:
                 self.trace.graph.append(REQUIRE, [], condition._asdict(), origin)
 
 
-def _likely(condition: Condition) -> bool:
+def _likely(condition: Condition, typical: int) -> bool:
     """As for typical sizes. Those seldom equal each other, but an operator compares them to check that they do."""
     if condition.relation == "<=" or {0, 1} & {condition.left, condition.right}:
-        return bool(condition.verdict(dict.fromkeys(symbols_in(condition), sizes.TYPICAL)))
+        return bool(condition.verdict(dict.fromkeys(symbols_in(condition), typical)))
     return (condition.relation == "==") == bool(running_operator.get())
 
 

@@ -78,6 +78,7 @@ class Trace:
         self.scopes: dict[int, str] = {}  # the attribute path of each Cell, by id
         self.arguments: list[Tensor] = []
         self.writes: dict[int, tuple[Tensor, Tensor]] = {}  # each target, with its new value
+        self.write_count = 0
         self._begin_graph()
 
     def _begin_graph(self) -> None:
@@ -132,6 +133,7 @@ class Trace:
         if self.differentiating and isinstance(target, Parameter):  # as in MindSpore, it stays the same variable
             (new,) = self.record_all(WITH_GRADIENT, (new, self.value_of(target)), count=1, rule=None)
         self.writes[id(target)] = target, wrap(new)
+        self.write_count += 1
 
     def watch_writes(self) -> Callable[[], dict[int, tuple[Tensor, Tensor]]]:
         """Returns a function that gives the writes from now on, to the tensors that exist now."""

@@ -273,3 +273,23 @@ def test_what_an_empty_result_reads_is_still_stored(target):
     assert [each.shape for each in results] == [(3, 0, 5), (3, 5), (3, 1, 5), (3, 0, 5)]
     assert_same(results[1], np.zeros((3, 5), "f4"))
     assert_same(results[2], x * 2)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: ops.topk(x, 50)[0],
+        lambda x: x.narrow(1, 40, 10),
+        lambda x: ops.gather_elements(x, 0, Tensor(np.arange(50).reshape(1, 50) % 2)),
+    ],
+)
+def test_an_operator_that_needs_a_large_size_requires_it(function):
+    program, x = cellc.compile(function, "f32[2,N]"), draw("f32[2,60]")
+    assert_same(program(x), function(Tensor(x)))
+    with pytest.raises(ShapeError, match="N is 49"):
+        program(x[:, :49])
+
+
+def test_an_operator_that_refuses_every_size_is_an_error():
+    with pytest.raises(ShapeError, match="cannot take"):
+        cellc.compile(lambda x: x.narrow(0, 1, x.shape[0]), "f32[N]")

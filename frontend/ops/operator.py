@@ -11,7 +11,7 @@ from ...ir.types import ALL, COMPLEX, F32, HALVES, DType
 from ..context import GRAPH_MODE, Placement, settings
 from ..jit import Compiled
 from ..origins import running_operator, user_origin
-from ..tensor import Tensor, apply, as_dtype
+from ..tensor import Tensor, active_trace, apply, as_dtype
 from ..trees import leaves, map_leaves
 from .calling import Convention
 from .replays import Replays
@@ -63,7 +63,9 @@ class Operator:
 
     def run(self, *args: Any, **attrs: Any) -> Any:
         """At once, or into the active trace. On a GPU there is no NumPy, so "at once" is a graph of its own."""
-        if recorder.get():
+        if trace := active_trace():
+            if not running_operator.get() and trace.symbols.in_use:
+                return trace.symbols.accommodate(lambda: self._run_checked(*args, **attrs))
             return self._run_checked(*args, **attrs)
         if Placement.gpu:
             return self._run_compiled(args, attrs)
