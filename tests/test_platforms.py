@@ -42,7 +42,10 @@ def test_kernels_and_the_executor_compile_for_other_machines_without_a_compilers
     texts = [objects.kernel_llvm(code.source, "entry") for _, code, _ in write_kernels(graph, there)]
     texts += [to_llvm(getattr(native_executor, name), "entry") for name in Runtime._fields]
     texts = [f'target triple = "{triple}"\n' + re.sub(r"(?m)^target .*", "", text) for text in texts]
-    assembly = "".join(objects.machine(there).emit_assembly(objects.optimized(text, there)) for text in texts)
+    assembly = ""
+    for text in texts:
+        with objects.optimized(text, there) as module:
+            assembly += objects.machine(there).emit_assembly(module)
     assert assembly.count("entry:") == len(texts) and "fmodf" in assembly
     assert not re.findall(r"__(?:gnu_\w+|[a-z]+[23]\b)", assembly)  # such as __truncsfhf2, which a process may lack
 

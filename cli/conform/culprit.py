@@ -12,6 +12,7 @@ from ...ir.graph import Graph, Node, Value
 from ...ir.interpreter import evaluate, interpret
 from ...ir.primitives import CONTROL, FUSED, fused_nodes
 from ...passes.layout import memory_order
+from ...passes.memory import plan_memory
 from ...passes.pipeline import run_passes
 from ..explain import mention
 
@@ -42,9 +43,10 @@ def _first_bad_kernel(program: Program, inputs: Sequence[np.ndarray]) -> str:
     """Runs the same kernels with all that they store as results, and repeats each with NumPy on what it really read."""
 
     def keep_everything(stage: str, graph: Graph) -> None:
-        if stage == "schedule":  # the last before memory is planned
+        if stage == "plan_memory":  # the last: the verifier would refuse results that are not row-major
             stored = [value for node in graph.ordered(FUSED, *CONTROL) for value in node.results]
             graph.set_outputs(dict.fromkeys([*graph.outputs, *stored]))
+            plan_memory(graph)
 
     graph, model = program.model.graph.thaw(), program.model._replace(updates=())
     probe = Program.of(model, make_executable(graph, len(model.slots), program.executable.target, keep_everything))
