@@ -282,10 +282,13 @@ def _extreme(builtin: Callable[..., Any], exact: Callable[[int, int], int]) -> C
     return extreme
 
 
+# For an operator's sizes: a formula, where `min` and `max` would require one of the two to be the smaller.
+smaller, larger = _extreme(min, sizes.minimum), _extreme(max, sizes.maximum)
+
 # What a traced function gets for these built-ins, which would otherwise need the number.
 BUILTINS: dict[Any, Callable[..., Any]] = {
     len: lambda x: x.shape[0] if isinstance(x, Tensor) and x.ndim else len(x),
     int: lambda *args, **options: args[0] if [*map(type, args)] == [TracedSize] else int(*args, **options),
-    min: _extreme(min, sizes.minimum),
-    max: _extreme(max, sizes.maximum),
+    min: smaller,
+    max: larger,
 }

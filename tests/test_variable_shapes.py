@@ -293,3 +293,19 @@ def test_an_operator_that_needs_a_large_size_requires_it(function):
 def test_an_operator_that_refuses_every_size_is_an_error():
     with pytest.raises(ShapeError, match="cannot take"):
         cellc.compile(lambda x: x.narrow(0, 1, x.shape[0]), "f32[N]")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        ops.diagonal,
+        lambda x: ops.diagonal(x, -2),
+        lambda x: ops.tensor_split(x, 3, 1)[1],
+        lambda x: ops.var(x, 1, ddof=2),
+    ],
+)
+def test_an_operator_that_takes_the_smaller_of_two_sizes_serves_both_orders(function):
+    program = cellc.compile(function, "f32[40,N]")
+    for n in (1, 3, 32, 70):
+        x = draw("f32[40,N]", N=n)
+        np.testing.assert_allclose(program(x), function(Tensor(x)).asnumpy(), rtol=1e-4, strict=True)

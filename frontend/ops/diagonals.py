@@ -8,6 +8,7 @@ from ...ir import primitives as prims
 from ...ir.errors import ArgumentError, ShapeError
 from ...ir.types import F32, I64, NUMBERS
 from ..dtype import TYPES, to_numpy
+from ..symbols import larger, smaller
 from ..tensor import Tensor, apply, as_dtype, constant
 from .arguments import as_int, as_ints, need_rank, one_of
 from .arithmetic import cast, equal, power, select
@@ -78,9 +79,9 @@ tril_indices, triu_indices = map(_define_indices, ("tril", "triu"))
 def diagonal(input: Tensor, offset: Any = 0, dim1: Any = 0, dim2: Any = 1) -> Tensor:
     x, offset = moveaxis(input, (dim1, dim2), (-2, -1)), as_int(offset, "offset")
     *batch, rows, columns = x.shape
-    count, start = min(rows + min(offset, 0), columns - max(offset, 0)), max(offset, -offset * columns)
+    count, start = smaller(rows + min(offset, 0), columns - max(offset, 0)), larger(offset, -offset * columns)
     flat = reshape(x, (*batch, rows * columns))
-    return apply(prims.GATHER, flat, start + positions(max(count, 0), 0, 1) * (columns + 1), axis=len(batch))
+    return apply(prims.GATHER, flat, start + positions(larger(count, 0), 0, 1) * (columns + 1), axis=len(batch))
 
 
 def _on_diagonal(values: Tensor, offset: int, rows: int, columns: int, others: Tensor) -> Tensor:

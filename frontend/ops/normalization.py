@@ -7,6 +7,7 @@ from ...ir import primitives as prims
 from ...ir.errors import ShapeError
 from ...ir.types import FLOATS
 from ..parameter import Parameter
+from ..symbols import larger
 from ..tensor import Tensor, apply, as_dtype
 from .arguments import as_axis, as_ints, need_rank, one_of, positive, require
 from .arithmetic import maximum, rsqrt, sqrt, square, widened
@@ -30,7 +31,7 @@ def standardize(x: Tensor, axes: Any, epsilon: float) -> tuple[Tensor, Tensor, T
 
 def _track(mean: Any, variance: Any, centre: Tensor, spread: Tensor, count: int, momentum: float) -> None:
     """Moves those that are Parameters toward the statistics of `count` values; the variance, toward the unbiased."""
-    for moving, batch in ((mean, centre), (variance, spread * (count / max(count - 1, 1)))):
+    for moving, batch in ((mean, centre), (variance, spread * (count / larger(count - 1, 1)))):
         if isinstance(moving, Parameter):
             moving.set_data(moving * (1 - momentum) + reshape(batch, -1) * momentum)
 

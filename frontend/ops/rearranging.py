@@ -10,6 +10,7 @@ from ...ir import primitives as prims
 from ...ir.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ...ir.primitives.movement import with_item
 from ...ir.types import I64
+from ..symbols import smaller
 from ..tensor import Tensor, apply, constant
 from .arguments import as_axis, as_int, as_ints, need_rank, one_of, positive, unpacked
 from .calling import Tensors, promote_all
@@ -132,7 +133,7 @@ def tensor_split(input: Tensor, indices_or_sections: Any, axis: Any = 0) -> tupl
         cuts = as_ints(indices_or_sections, "indices")
     else:
         size, longer = divmod(input.shape[axis], count := positive(indices_or_sections, "number of sections"))
-        cuts = [part * size + min(part, longer) for part in range(1, count)]
+        cuts = [part * size + smaller(part, longer) for part in range(1, count)]
     return tuple(take_slice(input, axis, *bounds) for bounds in itertools.pairwise([None, *cuts, None]))
 
 

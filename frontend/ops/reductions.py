@@ -11,6 +11,7 @@ from ...ir.errors import ArgumentError
 from ...ir.sizes import at_most
 from ...ir.types import ALL, BITS, BOOL, FLOATS, I32, I64, NUMBERS, DType
 from ..dtype import TYPES, to_numpy
+from ..symbols import larger
 from ..tensor import Tensor, apply, as_dtype, with_gradient_of
 from .arguments import as_axes, as_axis
 from .arithmetic import cast, equal, isnan, maximum, minimum, real_div, select, sqrt, square
@@ -90,7 +91,7 @@ def sum_method(x: Tensor, axis: Any = None, dtype: Any = None, keepdims: bool = 
 def var(input: Tensor, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
     count = math.prod(input.shape[each] for each in as_axes(input, axis))
     squares = square(input - reduce_mean(input, axis, keep_dims=True))
-    return reduce("add", squares, axis, keepdims) / max(count - ddof, 0)
+    return reduce("add", squares, axis, keepdims) / larger(count - ddof, 0)
 
 
 @operator("std", Sample(X, 0), dtypes=FLOATS, wide=True)

@@ -4,10 +4,12 @@ import itertools
 import random
 
 from cellc.frontend.compile import trace_whole
-from cellc.ir.errors import ChannelError, ShapeError, TraceError, UnsupportedError
+from cellc.ir.conditions import check_all
+from cellc.ir.errors import ChannelError, ShapeError, SizeError, TraceError, UnsupportedError
 from cellc.ir.printer import to_text
 from cellc.ir.sizes import symbol
 from cellc.ir.types import TensorType, type_of
+from cellc.ir.verifier import assumptions
 from mindspore import Tensor
 
 from .bounds import Undecided, bounds
@@ -39,6 +41,10 @@ def _traced(program, choices):
         if size == 1:
             raise UnsupportedError("A variable size is taken not to be 1.") from error
         raise
+    try:
+        check_all(assumptions(graph), {"N": size})
+    except SizeError as error:
+        raise UnsupportedError("The program refuses this size, having been traced as for another.") from error
     # A Case passes all that is not a weight as an argument.
     pairs = [*zip(graph.inputs[len(types) :], (slot.array for slot in slots), strict=True)]
     pairs.sort(key=lambda pair: pair[0].node.attrs["weight"])
