@@ -100,6 +100,8 @@ class Index:
         return Index(self.const * factor, {atom: c * factor for atom, c in self.terms.items()})
 
     def __floordiv__(self, n: int) -> Index:
+        if n == 0:  # a position in an empty tensor, which is never read
+            return Index()
         whole, rest = self._separate(n)
         if (quotient := rest.low // n) == rest.high // n:
             return whole + quotient
@@ -114,6 +116,8 @@ class Index:
         return whole + Index(0, {Div(rest, n): 1})
 
     def __mod__(self, n: int) -> Index:
+        if n == 0:
+            return Index()
         _, rest = self._separate(n)
         if rest.low // n == rest.high // n:
             return rest - rest.low // n * n

@@ -172,10 +172,12 @@ def content(size: int) -> int:
 
 
 def common_factor(a: int, b: int) -> int:
+    """`b` is never negative, and neither is the factor. A formula's first term does not tell its sign."""
     factor = math.gcd(content(a), content(b))
     if isinstance(a, Size) and isinstance(b, Size):
-        parts = [each // content(each) * (1 if next(iter(each.terms.values())) > 0 else -1) for each in (a, b)]
-        factor *= next((part for part in parts if divides(part, a) and divides(part, b)), 1)
+        parts = a // content(a), -a // content(a), b // content(b)
+        shared = (part for part in parts if divides(part, a) and divides(part, b))
+        factor *= next((part for part in shared if at_most(0, part) or at_most(0, b // part)), 1)
     return factor
 
 

@@ -61,3 +61,9 @@ def test_what_loops_need_is_proved():
 def test_other_text_is_no_size(text):
     with pytest.raises(ValueError):
         parse_sizes(text)
+
+
+def test_a_common_factor_is_never_negative():
+    rest = 3 - minimum(N, 3)  # its first term is negative
+    for coefficient in (rest, -rest, -6 * rest * L):
+        assert common_factor(coefficient, 2 * rest) in (rest, 2 * rest)

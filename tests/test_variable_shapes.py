@@ -309,3 +309,9 @@ def test_an_operator_that_takes_the_smaller_of_two_sizes_serves_both_orders(func
     for n in (1, 3, 32, 70):
         x = draw("f32[40,N]", N=n)
         np.testing.assert_allclose(program(x), function(Tensor(x)).asnumpy(), rtol=1e-4, strict=True)
+
+
+def test_a_variable_size_beside_an_axis_of_size_zero(compile):
+    program = compile(lambda x: (x, x.repeat_interleave(3, 0), x.tile((2, 2)).T, x.flatten().sum() + 1), "f32[N,0]")
+    results = program(np.zeros((5, 0), "f4"))
+    assert [each.shape for each in results] == [(5, 0), (15, 0), (0, 10), ()] and results[-1] == 1
