@@ -315,3 +315,13 @@ def test_a_variable_size_beside_an_axis_of_size_zero(compile):
     program = compile(lambda x: (x, x.repeat_interleave(3, 0), x.tile((2, 2)).T, x.flatten().sum() + 1), "f32[N,0]")
     results = program(np.zeros((5, 0), "f4"))
     assert [each.shape for each in results] == [(5, 0), (15, 0), (0, 10), ()] and results[-1] == 1
+
+
+def test_a_row_of_a_bounded_variable_length_is_cached(compile):
+    def function(x):
+        return ops.softmax(x[:, :20]), ops.diagonal(x.reshape(3, -1, 1) + Tensor(numbers(65)))
+
+    program = compile(function, "f32[3,N]")
+    for n in (2, 20, 33):
+        for result, expected in zip(program(x := draw("f32[3,N]", N=n)), function(Tensor(x)), strict=True):
+            np.testing.assert_allclose(result, expected.asnumpy(), rtol=1e-5, strict=True)

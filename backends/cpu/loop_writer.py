@@ -188,6 +188,8 @@ class LoopWriter(Writer):
         return "i64_buffer(args, 0)"
 
     def scratch(self, dtype: DType, size: int, prefix: str) -> str:
+        if isinstance(size, Size):  # one with a bound, such as min(N, 4): the stack frame has a fixed size
+            size = next(1 << power for power in range(32) if at_most(size, 1 << power))
         self.prologue.append(f"{(name := self.fresh(prefix))} = {type_name(dtype)}_scratch({size})")
         return name
 
