@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from fuzzing.checks import Failure, ways_for
-from fuzzing.programs import LONG_FROM
+from fuzzing.programs import LONG_FROM, VARIABLE_FROM
 from fuzzing.shrinking import load, save, shrink
 from fuzzing.tracing import case_for
 
@@ -33,8 +33,9 @@ def test_a_program_agrees_on_cuda(program_seed):
     case_for(program_seed)[1].check(ways_for(program_seed)[3])
 
 
-def test_a_long_program_agrees_after_each_pass(program_seed):
-    case_for(LONG_FROM + program_seed)[1].check(f"{ways_for(program_seed)[program_seed % 4]}-passes")
+@pytest.mark.parametrize("first", [LONG_FROM, VARIABLE_FROM], ids=["long", "variable"])
+def test_other_kinds_of_program_agree_after_each_pass(program_seed, first):
+    case_for(first + program_seed)[1].check(f"{ways_for(program_seed)[program_seed % 4]}-passes")
 
 
 @contextmanager

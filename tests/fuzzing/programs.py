@@ -21,6 +21,7 @@ SIZES = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 12, 16, 17, 24, 31, 33, 48, 65]
 LONG_SIZES = [130, 257, 600, 1100, 4099]
 LENGTHS = {1: 30, 2: 40, 3: 20, 4: 6, 6: 3, 10: 1}  # statements, and how often. Compiling is what a run costs
 LONG_FROM = 10**6  # seeds from here on give programs of 6 to 14 statements
+VARIABLE_FROM = 2_000_000  # and these, short ones that all have a variable size
 LARGEST, HIGHEST_RANK = 12_000, 5
 
 ELEMENTARY = "exp expm1 log log1p tanh erf sin cos sqrt rsqrt sigmoid gelu softsign"
@@ -75,7 +76,7 @@ def _weight(name, values):
 
 
 def generate(seed, attempt):
-    return _Writer((seed, attempt)).program(is_long=seed >= LONG_FROM)
+    return _Writer((seed, attempt)).program(is_long=LONG_FROM <= seed < VARIABLE_FROM)
 
 
 def _dtype_text(dtype):

@@ -14,15 +14,16 @@ from mindspore import Tensor
 
 from .bounds import Undecided, bounds
 from .checks import Case, Failure
-from .programs import generate
+from .programs import VARIABLE_FROM, generate
 
 
 def case_for(seed):
     """The program, and its Case. Programs that are not one graph, or that no call decides, are passed over."""
+    varies = seed >= VARIABLE_FROM or random.Random(seed).random() < 0.1
     for attempt in itertools.count():
         program = generate(seed, attempt)
         try:
-            if (case := _traced(program, random.Random(seed))).trials:
+            if (case := _traced(program, varies)).trials:
                 return program, case
         except (TraceError, UnsupportedError, ChannelError):  # the last for channels that vary
             pass
@@ -30,10 +31,10 @@ def case_for(seed):
             raise Failure(failure.stage, f"{failure.args[1]}\n{program.source}") from None
 
 
-def _traced(program, choices):
+def _traced(program, varies):
     function, parameters = program.load()
     types, size = list(map(type_of, program.trials[0])), 0
-    if choices.random() < 0.1 and (size := max(types[0].shape[:2], default=0)):  # this size then varies
+    if varies and (size := max(types[0].shape[:2], default=0)):  # this size then varies
         types = [TensorType(dtype, tuple(symbol("N") if n == size else n for n in shape)) for dtype, shape in types]
     try:
         graph, slots, updates = trace_whole(function, types)[0]
