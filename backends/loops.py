@@ -53,13 +53,15 @@ class Product:
         return self.total.args[0].args
 
     def is_packed(self, load: Scalar) -> bool:
-        return self._in_panels(load, 2).stride(Var("lane", self.panel)) == 1
+        """Whether the columns of every panel follow each other in memory."""
+        return self._in_panels(load).stride(Var("lane", self.panel)) == 1
 
     def is_padded(self, load: Scalar) -> bool:
         """Whether the last panel may be read whole, although it has fewer columns."""
-        return self._in_panels(load, -(-self.column.extent // self.panel)).within(self.room[load.detail])
+        return self._in_panels(load).within(self.room[load.detail])
 
-    def _in_panels(self, load: Scalar, count: int) -> Index:
+    def _in_panels(self, load: Scalar) -> Index:
+        count = -(-self.column.extent // self.panel)
         column = index_of(Var("panel", count)) * self.panel + index_of(Var("lane", self.panel))
         return load.index.substitute({self.column: column})
 

@@ -97,3 +97,14 @@ def test_every_convolution_of_a_gradient_is_tiled():
     gradients = ms.grad(lambda x: (net(x) ** 2).mean(), None, net.trainable_params())
     program = compile_and_check(gradients, normal(2, 3, 11, 12), tolerance=1e-4)
     assert {kernel.name.rpartition("_")[2] for kernel in program.kernels if "conv" in kernel.name} == {"panels"}
+
+
+@pytest.mark.parametrize("filters", [19, 35, 67, 131])
+def test_groups_that_all_read_one_value_and_end_inside_a_panel(filters):
+    """The input does not tell the groups apart, so their filters are one run of columns, with gaps in its packing."""
+    w, x = Parameter(Tensor(numbers(2 * filters, 12, 1, 1))), np.float32([3])
+
+    def function(x):
+        return ops.conv2d(x.broadcast_to((2, 24, 3, 6)), w, groups=2)
+
+    check(cellc.compile(function, x), function, x)
