@@ -123,8 +123,9 @@ class Symbols:
             return False
         guess = self._guess[0]
         wanted = [guess.negated(), *(each for each in self.required if each.relation == "<=" and each != guess)]
-        for size in (1 << power for power in (*range(6, 32), 4, 3, 2, 1)):
-            if all(_likely(each, size) for each in wanted):
+        limits = [abs(resolve(each.right - each.left, dict.fromkeys(symbols_in(each), 0))) for each in wanted]
+        for size in (*(1 << power for power in (*range(6, 32), 4, 3, 2)), *limits):
+            if size > 1 and all(_likely(each, size) for each in wanted):
                 self._typical = size
                 del self.required[guess]
                 return True

@@ -280,6 +280,7 @@ def test_what_an_empty_result_reads_is_still_stored(target):
     [
         lambda x: ops.topk(x, 50)[0],
         lambda x: x.narrow(1, 40, 10),
+        lambda x: ops.gather_elements(Tensor(numbers(2, 60)), 0, (x > x.narrow(1, 40, 10).sum()).int()),
         lambda x: ops.gather_elements(x, 0, Tensor(np.arange(50).reshape(1, 50) % 2)),
     ],
 )
