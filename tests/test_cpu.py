@@ -71,6 +71,21 @@ def test_each_cpu_keeps_a_full_tile_in_registers_of_its_own_width(cpu, features,
     assert "call" not in assembly
 
 
+PADS = """
+import numpy as np, cellc
+from mindspore import ops
+for dtype, width, left, right in [("f4", 16, 9, 0), ("f4", 3, 9, 2), ("i4", 3, 4, 9), ("f8", 5, 4, 4), ("i8", 7, 9, 1)]:
+    x = np.arange(300 * width, dtype=dtype).reshape(300, width)[20:277]
+    program = cellc.compile(lambda x: ops.pad(x, [left, right, 9, 1], value=-1), x, arch="x86-64-v3")
+    print(np.array_equal(program(x), np.pad(x, [(9, 1), (left, right)], constant_values=-1)))
+"""
+
+
+@pytest.mark.skipif("+avx2" not in host().features, reason="runs AVX2")
+def test_a_register_that_is_all_padding_is_not_loaded():
+    assert python("-c", PADS).stdout.split() == ["True"] * 5  # in another process, since LLVM may abort
+
+
 def test_a_scatter_adds_in_order_on_many_threads():
     rows, updates = np.random.default_rng(0).integers(0, 301, (20000, 1)), normal(20000, 33)
     expected = np.zeros((301, 33), np.float32)

@@ -201,7 +201,8 @@ class LoopWriter(Writer):
         self._fetch_ahead(each, var)
         if stride == 1 and not mask:
             return f"load({buffer}, {self.index(each.index)}, {lanes})"
-        return f"load_where({buffer}, {self.index(each.index)}, {lanes}, {stride}, {mask or 'boolean(1)'})"
+        name = "load_where_by_avx" if mask and self.target.masks_with_vectors(each.dtype) else "load_where"
+        return f"{name}({buffer}, {self.index(each.index)}, {lanes}, {stride}, {mask or 'boolean(1)'})"
 
     def store(self, each: Scalar, value: str) -> str:
         buffer, var = self.buffer(each), self.vector_var(each.vars)

@@ -1,7 +1,9 @@
 """Loads and stores of vectors, and hints to the caches. Each touches exactly the elements that it names."""
 
+from itertools import zip_longest
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
@@ -10,6 +12,8 @@ from ..intrinsics import within
 from ..lanes import INT32, INT64, Lanes, align, builder, call, element_type, mangled, resize, shuffle
 from ..pointers import Buffer, stored_as
 from .target import CACHE_LINE
+
+AVX_BYTES = 32
 
 
 def _addresses(buffer: Buffer, offsets: Lanes) -> Any:
@@ -56,14 +60,43 @@ def _strided(buffer: Buffer, offset: Lanes, count: int, stride: int) -> tuple[An
 def load_where(buffer: Buffer, offset: Lanes, count: int, stride: int, mask: Lanes) -> Lanes:
     """Every `stride`th element, from one wide load. Lanes that the mask leaves out are zero."""
     address, reach, picks = _strided(buffer, offset, count, stride)
-    vector = address.type.pointee
     if mask.count > 1:
-        gap = mask.value.type.count
-        wide_mask = shuffle(mask.value, [picks.index(i) if i in picks else gap for i in range(reach)])
-        wide = call(f"llvm.masked.load.{mangled(vector)}.p0", vector, address, INT32(1), wide_mask, vector(None))
-        return buffer.unpack(shuffle(wide, picks), count)
-    source = builder().select(mask.first(), address, _zeros(vector))  # which costs less than a branch
+        return buffer.unpack(shuffle(_masked_load(address, _spread(mask, picks, reach)), picks), count)
+    source = builder().select(mask.first(), address, _zeros(address.type.pointee))  # which costs less than a branch
     return buffer.unpack(shuffle(builder().load(source, align=1), picks), count)
+
+
+def load_where_by_avx(buffer: Buffer, offset: Lanes, count: int, stride: int, mask: Lanes) -> Lanes:
+    """`load_where`, a register at a time. AVX's mask is a register too, and the sign of each lane counts.
+
+    LLVM 22 loads the whole register if its code generator proves that no lane is wanted. So a mask that is not a
+    constant goes through a fence, which costs no instruction and hides what it holds.
+    """
+    if mask.count == 1:
+        return load_where(buffer, offset, count, stride, mask)
+    address, reach, picks = _strided(buffer, offset, count, stride)
+    size, parts = buffer.dtype.itemsize, []
+    signs, width = mask.apply("sext", np.dtype(f"i{size}")), AVX_BYTES // size
+    registers = builder().bitcast(address, ir.VectorType(address.type.pointee.element, width).as_pointer())
+    for number, start in enumerate(range(0, reach, width)):
+        part = Lanes(_spread(signs, [pick - start for pick in picks], width), signs.dtype, width)
+        hidden = part.view(np.dtype(f"f{size}")).intrinsic("arithmetic.fence").bits()
+        is_constant = call(f"llvm.is.constant.{mangled(part.value.type)}", ir.IntType(1), part.value)
+        wanted = part.like(builder().select(is_constant, part.value, hidden.value)) < 0
+        parts.append(_masked_load(builder().gep(registers, [INT64(number)]), wanted.value))
+    while len(parts) > 1:
+        parts = [shuffle(low, range(2 * low.type.count), high) for low, high in zip_longest(parts[::2], parts[1::2])]
+    return buffer.unpack(shuffle(parts[0], picks), count)
+
+
+def _spread(mask: Lanes, places: list[int], width: int) -> Any:
+    """A vector with each lane of the mask at its place, and zero between them."""
+    return shuffle(mask.value, [places.index(i) if i in places else mask.value.type.count for i in range(width)])
+
+
+def _masked_load(address: Any, mask: Any) -> Any:
+    vector = address.type.pointee
+    return call(f"llvm.masked.load.{mangled(vector)}.p0", vector, address, INT32(1), mask, vector(None))
 
 
 def _zeros(vector: Any) -> Any:
@@ -139,4 +172,5 @@ def scatter(buffer: Buffer, offsets: Lanes, value: Lanes) -> None:
 
 
 _HINTS = fence, fetch, list_lines
-ACCESSES = load, load_where, gather, turn, store, store_every, stream, scatter, advance, address_of, *_HINTS
+_LOADS = load, load_where, load_where_by_avx, gather, turn
+ACCESSES = *_LOADS, store, store_every, stream, scatter, advance, address_of, *_HINTS

@@ -55,6 +55,10 @@ class Target:
         """In one register. Narrow dtypes count as 32 bits, which they are often widened to."""
         return self.vector_bytes // max(dtype.itemsize, 4)
 
+    def masks_with_vectors(self, dtype: DType) -> bool:
+        """Whether a masked load is AVX's. AVX-512 has registers for masks, and others load lane by lane."""
+        return dtype.itemsize >= 4 and "+avx" in self.features.split(",") and "+avx512f" not in self.features.split(",")
+
     @property
     def slab_bytes(self) -> int:
         """Of the first-level cache, which tends to be larger where registers are wider."""
