@@ -94,6 +94,17 @@ class Symbols:
 
         return list(map(renamed, operands))
 
+    def are_equal(self, a: Shape, b: Shape) -> bool:
+        """Whether the sizes are the same on each axis, or have been required to be."""
+        return len(a) == len(b) and all(
+            x == y or Condition(x, "==", y) in self.required or Condition(y, "==", x) in self.required
+            for x, y in zip(a, b, strict=True)
+        )
+
+    def with_shape(self, value: Value, shape: Shape) -> Value:
+        """The value, under other names for its sizes."""
+        return value if value.shape == shape else self.trace.record(BROADCAST, (value,), {"shape": shape})
+
     def decide(self, condition: Condition) -> bool:
         """The user's code gets the truth about a measured size, even if the graph so far must run for that."""
         if not running_operator.get() and any(map(is_measured, symbols_in(self.inner(condition)))):

@@ -130,6 +130,8 @@ class Trace:
 
     def write(self, target: Tensor, value: Tensor) -> None:
         new = self.value_of(value)
+        if self.symbols.in_use:
+            new = self.symbols.with_shape(new, target.ir_type.shape)
         if self.differentiating and isinstance(target, Parameter):  # as in MindSpore, it stays the same variable
             (new,) = self.record_all(WITH_GRADIENT, (new, self.value_of(target)), count=1, rule=None)
         self.writes[id(target)] = target, wrap(new)

@@ -10,7 +10,7 @@ from support import assert_same, numbers
 
 import cellc
 import mindspore as ms
-from cellc.ir.errors import ShapeError, TraceError, UnsupportedError
+from cellc.ir.errors import ShapeError, SizeError, TraceError, UnsupportedError
 from cellc.ir.interpreter import interpret
 from cellc.ir.parser import parse
 from cellc.ir.sizes import resolved
@@ -326,3 +326,39 @@ def test_a_row_of_a_bounded_variable_length_is_cached(compile):
     for n in (2, 20, 33):
         for result, expected in zip(program(x := draw("f32[3,N]", N=n)), function(Tensor(x)), strict=True):
             np.testing.assert_allclose(result, expected.asnumpy(), rtol=1e-5, strict=True)
+
+
+def assigned_in_a_branch(x, z):
+    y = x.copy()
+    if x[0] > 0:
+        y[y > z] = 7
+    return y
+
+
+def assigned_in_a_loop(x, z):
+    y = x.copy()
+    for _ in range((x[0] > 0).astype("int32") + 1):
+        y[y > z] = -y.max()
+    return y
+
+
+def replaced_in_a_branch(x, z):
+    return x + z if x[0] > 0 else x
+
+
+def replaced_in_a_loop(x, z):
+    while x.sum() < 50:
+        x = z.abs() + x + 1
+    return x
+
+
+@pytest.mark.parametrize("types", [("f32[N]", "f32[9]"), ("f32[N]", "f32[M]"), ("f32[LONG]", "f32[M]")], ids=str)
+@pytest.mark.parametrize(
+    "function", [assigned_in_a_branch, assigned_in_a_loop, replaced_in_a_branch, replaced_in_a_loop]
+)
+def test_sizes_that_one_path_requires_to_be_equal_are_one_size_after_it(function, types):
+    program, z = cellc.compile(function, *types), numbers(9, seed=1)
+    for x in (numbers(9), -numbers(9)):
+        assert_same(program(x, z), function(Tensor(x), Tensor(z)).asnumpy(), 1e-6)
+    with pytest.raises(SizeError):
+        program(numbers(8), z)

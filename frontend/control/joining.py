@@ -65,9 +65,14 @@ def join(name: str, a: Any, b: Any, copies_parameters: bool) -> Kind:
     if len(kinds) == len(given):
         wide, other = kinds[0], kinds[-1]
         widens = other.is_number and not wide.type.shape and not is_narrowing(other.type.dtype, wide.type.dtype)
-        if wide.type == other.type or (widens and BOOL not in (wide.type.dtype, other.type.dtype)):
+        if _is_one_type(wide.type, other.type) or (widens and BOOL not in (wide.type.dtype, other.type.dtype)):
             return wide
     raise CannotStage(f"{name} is {_described(a)} on one path and {_described(b)} on another")
+
+
+def _is_one_type(a: TensorType, b: TensorType) -> bool:
+    trace = active_trace()
+    return a == b or bool(trace and a.dtype == b.dtype and trace.symbols.are_equal(a.shape, b.shape))
 
 
 def _described(leaf: Any) -> str:
@@ -79,5 +84,5 @@ def as_value(trace: Trace, leaf: Any, type: TensorType, held: dict[int, Value]) 
     if not isinstance(leaf := as_number(leaf), Tensor):
         number = trace.record(CONST, (), {"value": np.array(0 if leaf is UNSET else leaf).astype(type.dtype)})
         return trace.record(BROADCAST, (number,), {"shape": type.shape}) if type.shape else number
-    value = held.get(id(leaf)) or trace.value_of(leaf)
+    value = trace.symbols.with_shape(held.get(id(leaf)) or trace.value_of(leaf), type.shape)
     return value if value.dtype == type.dtype else trace.record(CAST, (value,), {"dtype": type.dtype})
