@@ -50,7 +50,11 @@ class Term:
         return self.constant(number).broadcast(self.shape if shape is None else shape)
 
     def iota(self, size: int) -> Term:
-        return self.of(self.graph.add(prims.IOTA, like=self.like, size=size))
+        """Of just that size. The primitive's is `max(size, 0)` where a formula might be negative."""
+        numbers = self.of(self.graph.add(prims.IOTA, like=self.like, size=size))
+        if numbers.shape == (size,):
+            return numbers
+        return numbers.apply(prims.SLICE, starts=(0,), sizes=(size,), steps=(1,))
 
     def where(self, mask: Term, otherwise: Any) -> Term:
         """This where the mask holds."""

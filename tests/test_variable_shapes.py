@@ -362,3 +362,18 @@ def test_sizes_that_one_path_requires_to_be_equal_are_one_size_after_it(function
         assert_same(program(x, z), function(Tensor(x), Tensor(z)).asnumpy(), 1e-6)
     with pytest.raises(SizeError):
         program(numbers(8), z)
+
+
+def test_a_scatter_whose_count_is_a_product_of_clamped_sizes(compile):
+    def assign(x):
+        y = x.copy()
+        y[10:, 10::3] = x[10:, 10::3] * x[10:, 10::3]
+        return y
+
+    def function(x):
+        return assign(x), ms.grad(assign)(x)
+
+    program = compile(function, "f32[N,N]")
+    for n in (4, 11, 31):
+        for result, expected in zip(program(x := draw("f32[N,N]", N=n)), function(Tensor(x)), strict=True):
+            assert_same(result, expected.asnumpy(), 1e-6)
