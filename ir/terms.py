@@ -52,9 +52,7 @@ class Term:
     def iota(self, size: int) -> Term:
         """Of just that size. The primitive's is `max(size, 0)` where a formula might be negative."""
         numbers = self.of(self.graph.add(prims.IOTA, like=self.like, size=size))
-        if numbers.shape == (size,):
-            return numbers
-        return numbers.apply(prims.SLICE, starts=(0,), sizes=(size,), steps=(1,))
+        return numbers if numbers.shape == (size,) else numbers.slice([0], [size])
 
     def where(self, mask: Term, otherwise: Any) -> Term:
         """This where the mask holds."""
