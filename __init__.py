@@ -20,7 +20,11 @@ def load(file_name: str | os.PathLike[str], *, target: str | None = None, device
 
     A `.cellc` file holds native code, so trust it as you would a shared library.
     """
-    reader = "frontend.files.mindir_reader" if os.fspath(file_name).lower().endswith(".mindir") else "backends.saving"
+    reader = (
+        "frontend.files.mindir.reader"
+        if os.fspath(file_name).lower().endswith(".mindir")
+        else "backends.formats.program_file"
+    )
     return import_module(f"cellc.{reader}").load(file_name, target, device_id)
 
 
@@ -29,5 +33,5 @@ def __getattr__(name: str) -> Any:
         return import_module(f"cellc.{name}")
     if name.startswith("_") and name != "__all__":
         raise AttributeError(f"module 'cellc' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module("cellc.frontend.modules").MODULES["mindspore"], name)
+    value = globals()[name] = getattr(import_module("cellc.frontend.api.modules").MODULES["mindspore"], name)
     return value

@@ -12,19 +12,19 @@ from ..ir.primitive import Kind
 from ..ir.primitives import CHECK_INDEX, CONST, fused_nodes
 from ..ir.printer import freeze, input_names, to_text
 from ..ir.verifier import assumptions
-from ..passes.layout import memory_order
 from ..passes.pipeline import Observer, Pass, run_passes
-from . import executables
+from ..passes.planning.layout import memory_order
+from .cache import programs
+from .cache.compile_pool import with_help
+from .codegen.cost import flops, traffic
+from .codegen.linking import Linker
+from .codegen.loop_nests import lower
 from .cpu import backend as cpu
 from .cpu.target import host
 from .cuda import backend as cuda
-from .helpers import with_help
-from .linking import Linker
-from .loops import lower
 from .program import Model, Program
-from .slots import Slot
-from .steps import Executable, Kernel, Target
-from .work import flops, traffic
+from .runtime.executable import Executable, Kernel, Target
+from .runtime.slots import Slot
 
 # Each is a module with `passes`, `write_kernel`, `compiler`, `compile_kernel` and `runtime`.
 _BACKENDS: dict[str, Any] = {"cpu": cpu, "cuda": cuda}
@@ -50,12 +50,12 @@ def build(
         observe("traced", graph)
     run_passes(graph, first or {}, observe)
     model, target = Model(freeze(graph), slots, updates, single), target or host()
-    key = None if observe else executables.key_for(graph, model.graph, len(slots), target)
-    if key and (executable := executables.recall(key)):
+    key = None if observe else programs.key_for(graph, model.graph, len(slots), target)
+    if key and (executable := programs.recall(key)):
         return Program.of(model, executable)
     executable = make_executable(graph, len(slots), target, observe)
     if key:
-        executables.keep(key, executable)
+        programs.keep(key, executable)
     return Program.of(model, executable, graph)
 
 
@@ -66,7 +66,7 @@ def make_executable(graph: Graph, slots: int, target: Target, observe: Observer 
     inputs = [(name, value.type) for value, name in input_names(graph).items()]
     outputs, runtime = [value.type for value in graph.outputs], _BACKENDS[target.name].runtime()
     plan = linked.steps, linked.arena_ends, needs
-    return Executable(target, freeze(graph), inputs, outputs, *plan, runtime, linked.lasting)
+    return Executable(target, freeze(graph), inputs, outputs, *plan, runtime, linked.persistent)
 
 
 def write_kernels(graph: Graph, target: Target) -> list[tuple[Kernel, Any, list[Value]]]:

@@ -16,11 +16,11 @@ from ..ir.errors import ArgumentError, ArgumentTypeError, DeviceError, ShapeErro
 from ..ir.frozen import FrozenGraph
 from ..ir.sizes import Values, resolved, symbols_in
 from ..ir.types import TensorType, sizes_given
-from .buffers import HOST, Array
-from .runners import Fixed, runner_for
-from .sharing import as_array
-from .slots import Slot, write_all
-from .steps import Clock, Executable, Kernel, Target
+from .runtime.buffers import HOST, Array
+from .runtime.dlpack import as_array
+from .runtime.executable import Clock, Executable, Kernel, Target
+from .runtime.runners import Fixed, runner_for
+from .runtime.slots import Slot, write_all
 
 if TYPE_CHECKING:
     from ..ir.graph import Graph
@@ -49,7 +49,7 @@ class _Binding(NamedTuple):
 
     seen: object
     runner: Any
-    lasting: tuple[Array, ...]
+    persistent: tuple[Array, ...]
     exact_types: list[tuple[Any, ...]] | None
 
 
@@ -85,7 +85,9 @@ class Program:
     @property
     def graph(self) -> Graph:
         if self._graph is None:
-            self._graph = self.executable.graph.thaw()
+            from ..ir.parser import thaw  # it needs networkx, which a saved program does without
+
+            self._graph = thaw(self.executable.graph)
         return self._graph
 
     @property
@@ -116,7 +118,7 @@ class Program:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one `.cellc` file, with the Parameters' present values. `cellc.load` reads it."""
-        from .saving import save
+        from .formats.program_file import save
 
         if os.fspath(path).lower().endswith((".mindir", ".onnx")):
             raise ArgumentError(
@@ -125,7 +127,7 @@ class Program:
         save(self, path)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from .saving import from_bytes, to_bytes
+        from .formats.program_file import from_bytes, to_bytes
 
         return from_bytes, (to_bytes(self), getattr(self.memory, "number", 0))
 
@@ -142,14 +144,14 @@ class Program:
 
         For any other call it returns None. The arrays must be contiguous and aligned.
         """
-        seen, runner, lasting, types = self._binding
+        seen, runner, persistent, types = self._binding
         if seen is not Slot.latest_change or types is None or len(arrays) != len(types):
             return None
         for number, array in enumerate(arrays):
             if type(array) is not np.ndarray or (array.dtype, array.shape) != types[number]:
                 return None
         outputs = [*map(call, runner.allocators)]
-        runner.launch((*arrays, *outputs), lasting, None)
+        runner.launch((*arrays, *outputs), persistent, None)
         return outputs
 
     def check(self, arrays: Sequence[Any]) -> list[Array]:
@@ -178,7 +180,7 @@ class Program:
         binding = self._binding
         if binding.seen is not Slot.latest_change:
             binding = self._bind()
-        return binding.runner.run([*map(self.memory.put, arrays)], binding.lasting, clock)
+        return binding.runner.run([*map(self.memory.put, arrays)], binding.persistent, clock)
 
     def _bind(self) -> _Binding:
         executable, slots = self.executable, self.model.slots  # before the lock: a subclass may compile only now
@@ -192,16 +194,16 @@ class Program:
                     types = [*map(tuple, self.inputs.values())]
             for (name, expected), slot in zip(executable.inputs[len(self.inputs) :], slots, strict=True):
                 _check_type(name, expected, slot.array, {})
-            sources = executable.lasting([slot.array for slot in slots])
+            sources = executable.persistent([slot.array for slot in slots])
             self._placed = placed = {
                 id(each): self._placed.get(id(each)) or (each, self.memory.put(each))
                 for each in sources
                 if not isinstance(each, int)
             }
-            lasting = tuple(
+            persistent = tuple(
                 slots[each].read(self.memory) if isinstance(each, int) else placed[id(each)][1] for each in sources
             )
-            self._binding = _Binding(seen, runner, lasting, types)
+            self._binding = _Binding(seen, runner, persistent, types)
             return self._binding
 
 

@@ -3,8 +3,8 @@
 from ..ir.errors import ArgumentError
 from .cpu import target as cpu
 from .cuda import target as cuda
-from .cuda.device import gpu
-from .steps import Target
+from .cuda.runtime.device import gpu
+from .runtime.executable import Target
 
 
 def find_target(name: str, arch: str | None = None, device_id: int = 0, deterministic: bool = False) -> Target:

@@ -20,9 +20,9 @@ import numpy as np
 import scipy.special
 
 from cellc.backends.build import build
-from cellc.backends.cpu.loop_writer import LoopWriter
+from cellc.backends.cpu.codegen.loop_writer import LoopWriter
 from cellc.backends.cpu.target import Target, for_arch, host
-from cellc.frontend.compile import trace_whole
+from cellc.frontend.api.compile import trace_whole
 from mindspore import ops
 
 RUN = 1 << 15  # floats at a time, so that all arrays stay in the cache

@@ -53,7 +53,7 @@ def flops(net, args):
 
 def device_copy(size):
     """The driver's own copy, which reads and writes `size` bytes in all."""
-    from cellc.backends.cuda.device import gpu
+    from cellc.backends.cuda.runtime.device import gpu
 
     return Runner(gpu(0).empty((size // 2,), np.dtype("u1")).copy, wait=lambda _: gpu(0).synchronize())
 

@@ -35,12 +35,21 @@ def stages(options, emulated):
     """Each stage's seconds and command. What one leaves unused goes to the race."""
     pytest = [sys.executable, "-m", "pytest", "-q", "-rs", "--tb=short", "-p", "no:cacheprovider", "-m", "cuda"]
     parallel, special = [*pytest, "-n", "auto", "--dist", "worksteal"], "test_cublas or replayed"
-    sanitized = [*pytest, "tests/test_kernels.py", "-k", "scatter or assignments or one_kernel or other_dtypes"]
+    sanitized = [
+        *pytest,
+        "tests/backends/test_kernels.py",
+        "-k",
+        "scatter or assignments or one_kernel or other_dtypes",
+    ]
     sanitizer = ["compute-sanitizer", "--error-exitcode", "1", "--tool"]
     yield "first kernel", 30, [sys.executable, "-c", FIRST_KERNEL]
-    yield "operators", 170, [*parallel, "tests/test_operator_samples.py"]
+    yield "operators", 170, [*parallel, "tests/frontend/ops/test_operator_samples.py"]
     yield "cuBLAS and graphs", 40, [*parallel, "-k", special]
-    rest = "--ignore=tests/test_operator_samples.py", "-k", f"not ({special} or race_workloads or cuda_emulator)"
+    rest = (
+        "--ignore=tests/frontend/ops/test_operator_samples.py",
+        "-k",
+        f"not ({special} or race_workloads or cuda_emulator)",
+    )
     yield "kernels and runtime", 150, [*parallel, *rest]
     for tool in ("memcheck", "racecheck"):
         # The emulator checks every access itself.

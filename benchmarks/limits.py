@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from cellc.backends.cpu import objects
-from cellc.backends.cpu.pool import thread_count
+from cellc.backends.cpu.runtime import objects
+from cellc.backends.cpu.runtime.pool import thread_count
 from cellc.backends.cpu.target import host
 
 CHAINS, STEPS = 12, 20_000_000  # enough independent totals to hide an FMA's latency

@@ -10,7 +10,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from ..backends.reading import Damage, check_bytes, checked_booleans, naming, stored_type
+from ..backends.formats.reading import Damage, check_bytes, checked_booleans, naming, stored_type
 from ..ir.errors import FileError
 from ..ir.types import BF16, STORED
 from .main import UsageError

@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from ..backends.build import compile_kernel, passes_for, write_kernels
-from ..backends.steps import Kernel
+from ..backends.runtime.executable import Kernel
 from ..ir.graph import Graph
 from ..ir.printer import Printer, to_file_text
 from ..passes.pipeline import run_passes

@@ -4,14 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..backends.steps import Kernel
+from ..backends.runtime.executable import Kernel
 from ..ir.drawing.svg import printable
 from ..ir.errors import Origin
 from ..ir.graph import Graph, Node, Value
 from ..ir.primitive import Kind, Primitive
 from ..ir.primitives import CONST, FUSED, PREPARE, fused_nodes, regions
 from ..ir.printer import Printer
-from ..passes.memory import STEPS, arena_offset, arena_size, lifetimes
+from ..passes.planning.memory import STEPS, arena_offset, arena_size, lifetimes
 from .terminal import table
 
 

@@ -11,21 +11,21 @@ import numpy as np
 
 from .. import load
 from ..backends.build import build, passes_for
+from ..backends.formats.program_file import load_model
+from ..backends.formats.reading import check_size
 from ..backends.program import Program
-from ..backends.reading import check_size
-from ..backends.saving import load_model
-from ..backends.slots import Slot
-from ..backends.steps import Target
+from ..backends.runtime.executable import Target
+from ..backends.runtime.slots import Slot
 from ..backends.targets import find_target
+from ..frontend.api.compile import trace_whole
 from ..frontend.cell import Cell
-from ..frontend.compile import trace_whole
-from ..frontend.entering import construct_of
 from ..frontend.files.checkpoints import fitted, load_checkpoint, match_names
+from ..frontend.jit.arguments import construct_of
 from ..frontend.tensor import Tensor, untracked
-from ..frontend.trace import Traced
+from ..frontend.tracing.trace import Traced
 from ..ir.errors import IRError
 from ..ir.graph import Graph
-from ..ir.parser import MAX_TEXT, parse
+from ..ir.parser import MAX_TEXT, parse, thaw
 from ..ir.printer import input_names
 from ..ir.types import parse_type
 from ..ir.verifier import verify
@@ -69,7 +69,7 @@ def read_model(options: Namespace) -> Source:
         raise UsageError(f"{path} states the types of its own inputs, so --input takes only .npy files.")
     elif suffix == ".cellc":
         (frozen, slots, updates, single), stored = load_model(path)
-        traced, target = Traced(frozen.thaw(), list(slots), list(updates)), target or stored
+        traced, target = Traced(thaw(frozen), list(slots), list(updates)), target or stored
     else:
         traced = Traced(graph := read_ir(path), [], [])
         single = len(graph.outputs) == 1

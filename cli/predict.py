@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import load
-from ..backends.files import replacing
+from ..backends.formats.atomic import replacing
 from ..backends.program import Program
 from .arrays import read_array, read_arrays
 from .main import UsageError

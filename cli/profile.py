@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import load
-from ..backends.files import write_atomically
+from ..backends.formats.atomic import write_atomically
 from ..backends.program import Program
-from ..backends.steps import Kernel
+from ..backends.runtime.executable import Kernel
 from ..ir.sizes import resolved, symbols_in
 from ..ir.types import BITS, TensorType, sizes_given
 from .arrays import read_array

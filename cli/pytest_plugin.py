@@ -23,7 +23,7 @@ def pytest_addoption(parser: Any) -> None:
 def pytest_runtest_call(item: Any) -> Generator[None, Any, Any]:
     if not item.config.getoption("--on-gpu"):
         return (yield)
-    from ..backends.cuda.device import gpu
+    from ..backends.cuda.runtime.device import gpu
     from ..frontend.context import get_context, set_context
 
     set_context(device_target="GPU")

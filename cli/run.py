@@ -6,7 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from ..frontend.modules import install
+from ..frontend.api.modules import install
 from .main import UsageError
 
 

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ..frontend.api.modules import MODULES
 from ..frontend.cell import Cell
-from ..frontend.modules import MODULES
 from ..frontend.ops.operator import OPERATORS, Operator
 from ..frontend.tensor import Tensor
 from ..ir.types import COMPLEX, FLOATS, INTEGERS, DType
@@ -43,7 +43,9 @@ def page() -> str:
 
     families = defaultdict[str, list[str]](list)
     for record, names in spellings.items():
-        families[record.body.__module__.rpartition("ops.")[2]].append(_row(names, record.dtypes))
+        families[record.body.__module__.removeprefix("cellc.frontend.").removeprefix("ops.")].append(
+            _row(names, record.dtypes)
+        )
     tables = [_table(family, rows) for family, rows in sorted(families.items())]
     return "\n\n".join([_INTRODUCTION, *tables, "## Other names", *others]) + "\n"
 

@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from ..backends.build import passes_for, write_kernels
-from ..backends.files import write_atomically
+from ..backends.formats.atomic import write_atomically
 from ..ir.drawing.dot import to_dot
 from ..ir.drawing.svg import to_svg
 from ..ir.graph import Graph

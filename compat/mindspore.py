@@ -1,5 +1,5 @@
 """`import mindspore` gives cellc's frontend. A real MindSpore, being a package, is found before this file."""
 
-from cellc.frontend.modules import install
+from cellc.frontend.api.modules import install
 
 install()

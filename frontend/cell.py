@@ -14,7 +14,7 @@ from .context import GRAPH_MODE, settings
 from .control.calls import callee
 from .dtype import Type, bfloat16, float16, float32
 from .forward_hooks import Cast, Hook
-from .jit import Compiled
+from .jit.compiled import Compiled
 from .origins import blaming, user_origin
 from .parameter import UNNAMED, Parameter, ParameterTuple
 from .tensor import Tensor, active_trace
@@ -62,7 +62,7 @@ class Cell(Versioned):
     def _traced_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         trace = active_trace()
         assert trace
-        trace.watcher.watch(self)
+        trace.guard_builder.watch(self)
         if id(self) not in trace.scopes:
             for path, cell in self.cells_and_names(name_prefix=trace.scope):
                 trace.scopes.setdefault(id(cell), path)
@@ -70,7 +70,7 @@ class Cell(Versioned):
         try:
             result = _without_parameters(callee(self.construct)(*args, **kwargs))
             if trace.differentiating and (bprop := getattr(self, "bprop", None)):
-                trace.watcher.watch_call(bprop)
+                trace.guard_builder.watch_call(bprop)
                 return with_bprop(trace, bprop, args, result)
             return result
         finally:

@@ -5,8 +5,9 @@ import warnings
 from functools import cache, partial
 from typing import Any
 
-from ..backends.buffers import HOST, Memory
-from ..backends.cuda import device, target
+from ..backends.cuda import target
+from ..backends.cuda.runtime import device
+from ..backends.runtime.buffers import HOST, Memory
 from ..ir.errors import ArgumentError, ArgumentTypeError, DeviceError
 from .origins import blaming
 

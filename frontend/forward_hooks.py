@@ -18,7 +18,7 @@ from .trees import map_leaves
 def followed(function: Callable[..., Any]) -> Callable[..., Any]:
     """For calling a function of the user's from cellc's own code: a trace then sees its state and its control flow."""
     if trace := active_trace():
-        trace.watcher.watch_call(function)
+        trace.guard_builder.watch_call(function)
     return callee(function)
 
 

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..backends.buffers import Array, Memory
-from ..backends.slots import Slot
+from ..backends.runtime.buffers import Array, Memory
+from ..backends.runtime.slots import Slot
 from ..ir.errors import ArgumentTypeError, UnsupportedError
 from ..ir.types import I32
 from .initializer import initializer

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from ..backends import sharing
-from ..backends.buffers import HOST, Array, Memory
-from ..backends.cuda.device import DeviceArray
+from ..backends.cuda.runtime.device import DeviceArray
+from ..backends.runtime import dlpack
+from ..backends.runtime.buffers import HOST, Array, Memory
 from ..ir.errors import ArgumentTypeError, ShapeError, TraceError
 from ..ir.primitive import Primitive, bind, recorder
 from ..ir.primitives import CAST, CONCAT, RESHAPE, WITH_GRADIENT
@@ -23,7 +23,7 @@ from .trees import leaves
 
 if TYPE_CHECKING:
     from ..ir.graph import Value
-    from .trace import Trace
+    from .tracing.trace import Trace
 
 
 def active_trace() -> Trace | None:
@@ -76,7 +76,7 @@ class Tensor:
     def from_dlpack(source: Any) -> Tensor:
         """Shares the memory of another library's contiguous array, on the host or on a GPU."""
         with blaming("from_dlpack"):
-            array = sharing.share(source)
+            array = dlpack.share(source)
             _check_dtype(array, array)
             return wrap(array)
 

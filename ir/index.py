@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
-from .sizes import Size, at_most, common_factor, divide, divides, maximum, minimum, typical
+from .sizes import Size, at_most, common_factor, divide, divides, maximum, minimum, size_hint
 from .types import Shape
 
 if TYPE_CHECKING:
@@ -138,7 +138,7 @@ class Index:
     def _factor(self, n: int) -> tuple[int, Index, Index] | None:
         """A factor of n such that self is `coarse * factor + fine`, where `fine` never carries."""
         factors = {common_factor(c, n) for c in self.terms.values()}
-        for factor in sorted(factors - {1}, key=lambda each: (typical(each), str(each)), reverse=True):
+        for factor in sorted(factors - {1}, key=lambda each: (size_hint(each), str(each)), reverse=True):
             coarse, fine = self._separate(factor)
             if fine.within(factor):
                 return factor, coarse, fine
@@ -157,7 +157,7 @@ class Index:
         """How far the first step of `var` moves this index. Infinite where it does not, or where data decides."""
         origin = dict.fromkeys(self.vars, Index())
         step = self.substitute(origin | {var: Index(1)}).const - self.substitute(origin).const
-        return abs(typical(step)) or math.inf
+        return abs(size_hint(step)) or math.inf
 
     def atoms(self) -> Iterator[Atom]:
         """Every atom at any depth, inner ones first."""
@@ -196,7 +196,7 @@ class Index:
             sign, factor = signed(c)
             return f"{sign} {text}" + f" * {factor}" * (factor != "1")
 
-        parts = [term(atom, c) for atom, c in sorted(self.terms.items(), key=lambda item: -typical(item[1]))]
+        parts = [term(atom, c) for atom, c in sorted(self.terms.items(), key=lambda item: -size_hint(item[1]))]
         if parts and parts[0][0] == "+":
             parts += [" ".join(signed(self.const))] * bool(self.const)
             return " ".join(parts)[2:]
@@ -237,7 +237,7 @@ def trips(variables: Iterable[Var]) -> int:
 
 
 def typical_trips(variables: Iterable[Var]) -> int:
-    return math.prod(typical(var.extent) for var in variables)
+    return math.prod(size_hint(var.extent) for var in variables)
 
 
 def index_of(var: Var) -> Index:
@@ -322,7 +322,7 @@ def invert(at: At, shape: Shape, position: At) -> dict[Var, Index] | None:
     offset, target = offset.substitute(splits), flatten(position, shape)
     digits: dict[Var, Index] = {}
     stride = 1
-    for var, c in sorted(offset.terms.items(), key=lambda item: typical(item[1], LARGE)):
+    for var, c in sorted(offset.terms.items(), key=lambda item: size_hint(item[1], LARGE)):
         if not isinstance(var, Var) or c != stride:
             return None
         digits[var] = target // stride % var.extent

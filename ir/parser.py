@@ -11,6 +11,7 @@ import numpy as np
 from . import primitives
 from .attributes import signature
 from .errors import CellcError, IRError, Origin
+from .frozen import FrozenGraph
 from .graph import INPUT, NOWHERE, RETURN, Graph, Node, Value
 from .primitive import PRIMITIVES, Primitive
 from .printer import PLAIN_NAME, VERSION
@@ -61,6 +62,10 @@ class _Scope(NamedTuple):
     values: dict[str, Value]
     symbols: set[str]
     depth: int
+
+
+def thaw(frozen: FrozenGraph) -> Graph:
+    return parse(frozen.text, frozen.constants)
 
 
 def parse(text: str, constants: Mapping[str, np.ndarray] | None = None) -> Graph:

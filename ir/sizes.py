@@ -1,7 +1,7 @@
 """Sizes that are known only at run time: polynomials in symbols, their quotients and their minima.
 
 A Size does arithmetic like an int, and annotations call it one. `==` compares the written form, so unequal Sizes may
-have equal values. `<` answers only what holds for all values; `at_most` and `typical` serve where that is open.
+have equal values. `<` answers only what holds for all values; `at_most` and `size_hint` serve where that is open.
 """
 
 from __future__ import annotations
@@ -287,7 +287,7 @@ def resolved(tree: Any, values: Values) -> Any:
     return tree
 
 
-def typical(size: int, inputs: int = TYPICAL) -> int:
+def size_hint(size: int, inputs: int = TYPICAL) -> int:
     """A stand-in for choices that change speed and never results. `inputs` is taken for each size of an input."""
     if not isinstance(size, Size):
         return size

@@ -7,19 +7,19 @@ from ..ir.errors import ArgumentTypeError, IRError
 from ..ir.graph import Graph, extract
 from ..ir.primitives import CONTROL, regions
 from ..ir.verifier import verify
-from .algebra import simplify
-from .batch_norm import fold_batch_norm
-from .complex_numbers import split_complex
-from .constants import fold_constants
-from .cse import merge_duplicates
-from .fusion import fuse
-from .inlining import inline_structure
-from .layout import choose_layouts
-from .memory import plan_memory
-from .schedule import schedule
-from .splitting import Parts, split_long_nodes
-from .tiles import fold_tiles
-from .weights import prepare_weights
+from .lowering.hoist_weights import prepare_weights
+from .lowering.splitting import Parts, split_long_nodes
+from .planning.fusion import fuse
+from .planning.layout import choose_layouts
+from .planning.memory import plan_memory
+from .planning.schedule import schedule
+from .simplify.algebra import simplify
+from .simplify.batch_norm import fold_batch_norm
+from .simplify.complex_numbers import split_complex
+from .simplify.constant_folding import fold_constants
+from .simplify.cse import merge_duplicates
+from .simplify.inlining import inline_structure
+from .simplify.tiles import fold_tiles
 
 Pass = Callable[[Graph], None]
 Observer = Callable[[str, Graph], None]

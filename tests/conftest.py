@@ -10,10 +10,10 @@ os.environ["CELLC_CACHE_DIR"] = _cache.name
 os.environ.setdefault("CELLC_THREADS", "3")
 os.environ.setdefault("CELLC_CUDA", "emulate")  # `make gpu-check` runs the same tests on a device
 
-from cuda_support import on_cuda  # noqa: E402
+from support.cuda import on_cuda  # noqa: E402
 
 import cellc  # noqa: E402
-from cellc.backends.cuda import device  # noqa: E402
+from cellc.backends.cuda.runtime import device  # noqa: E402
 from mindspore import context  # noqa: E402
 
 gc.set_threshold(100_000)  # Numba makes many objects, and the default would scan the whole heap again and again

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 
-from ...passes.packing import pack_operands
+from ...passes.lowering.packing import pack_operands
+from ...passes.lowering.top_k import shorten_sorts
 from ...passes.pipeline import Pass, pipeline
-from ...passes.selection import shorten_sorts
-from ..steps import Kernel
-from . import objects
-from .code import Code
-from .executor import CpuKernel, Runtime
-from .kernels import write_kernel
+from ..runtime.executable import Kernel
+from .codegen.code import Code
+from .codegen.kernels import write_kernel
+from .runtime import objects
+from .runtime.executor import CpuKernel, Runtime
 from .target import Target
 
 __all__ = ["compile_kernel", "compiler", "passes", "runtime", "write_kernel"]
@@ -37,4 +37,6 @@ def compile_kernel(kernel: Kernel, code: Code, target: Target) -> CpuKernel:
 
 
 def runtime() -> Runtime:
-    return Runtime(*(objects.compile_native(f"{__package__}.native_executor", name) for name in Runtime._fields))
+    return Runtime(
+        *(objects.compile_native(f"{__package__}.codegen.native_executor", name) for name in Runtime._fields)
+    )

@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 
 from ...ir.errors import ArgumentError, UnsupportedError
 from ...ir.types import DType
-from ..buffers import HOST
+from ..runtime.buffers import HOST
 
 MAX_TILE_ROWS = 8  # each row holds an address register
 WORTH_SHARING = 1 << 17  # elements

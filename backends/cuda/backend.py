@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from functools import partial
 
-from ...passes.packing import mark_products
+from ...passes.lowering.atomic_scatter import make_scatters_atomic
+from ...passes.lowering.bitonic_sort import sort_in_loops
+from ...passes.lowering.packing import mark_products
 from ...passes.pipeline import Pass, pipeline
-from ...passes.scatters import make_scatters_atomic
-from ...passes.sorting import sort_in_loops
-from ..loops import Nest
-from ..steps import Kernel
-from . import kernels
-from .binaries import binary_for
-from .code import Code
-from .executor import CudaKernel
-from .gemms import GemmCode, as_gemm
+from ..codegen.loop_nests import Nest
+from ..runtime.executable import Kernel
+from .codegen import kernels
+from .codegen.code import Code
+from .codegen.cublas_matching import GemmCode, as_gemm
+from .runtime.binaries import binary_for
+from .runtime.executor import CudaKernel
 from .target import Target
 
 

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 from ...ir.errors import ArgumentError, DeviceError
 from ...ir.sizes import at_most
-from .device import Device
+from .runtime.device import Device
 
 DEFAULT_ARCH = "sm_90"
 BUSY_BLOCKS = 128  # about one for each multiprocessor of a large GPU

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ...backends.files import write_atomically
+from ...backends.formats.atomic import write_atomically
 from ...ir.drawing.svg import printable
 from ..main import UsageError
 from .results import PASSED, Result

@@ -4,16 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...backends.buffers import Array
 from ...backends.build import make_executable, passes_for
 from ...backends.program import Program
-from ...backends.steps import Target
+from ...backends.runtime.buffers import Array
+from ...backends.runtime.executable import Target
 from ...ir.graph import Graph, Node, Value
 from ...ir.interpreter import evaluate, interpret
+from ...ir.parser import thaw
 from ...ir.primitives import CONTROL, FUSED, fused_nodes
-from ...passes.layout import memory_order
-from ...passes.memory import plan_memory
 from ...passes.pipeline import run_passes
+from ...passes.planning.layout import memory_order
+from ...passes.planning.memory import plan_memory
 from ..explain import mention
 
 # By a float's bytes, and relative to the largest element: loose enough for a sum in another order.
@@ -25,7 +26,7 @@ def first_difference(program: Program, arguments: Sequence[Array]) -> str:
     inputs = [np.asarray(each) for each in (*arguments, *(slot.array for slot in program.model.slots))]
     target = program.executable.target
     try:
-        return first_bad_pass(program.model.graph.thaw(), inputs, target) or _first_bad_kernel(program, inputs)
+        return first_bad_pass(thaw(program.model.graph), inputs, target) or _first_bad_kernel(program, inputs)
     except Exception:  # the call itself raised, as for an index out of range; a search must not cost the result
         return ""
 
@@ -48,7 +49,7 @@ def _first_bad_kernel(program: Program, inputs: Sequence[np.ndarray]) -> str:
             graph.set_outputs(dict.fromkeys([*graph.outputs, *stored]))
             plan_memory(graph)
 
-    graph, model = program.model.graph.thaw(), program.model._replace(updates=())
+    graph, model = thaw(program.model.graph), program.model._replace(updates=())
     probe = Program.of(model, make_executable(graph, len(model.slots), program.executable.target, keep_everything))
     results = probe.run([np.array(each, order="C") for each in inputs[: len(inputs) - len(model.slots)]])
     values = dict(zip(graph.inputs, inputs, strict=True))

@@ -12,7 +12,7 @@ from .results import ERROR, Result
 from .worker import Job, Setup, serve
 
 # A server that has imported these forks a worker in milliseconds, where a new interpreter needs a second.
-_PRELOADED = [f"{__package__}.operators", f"{__package__}.files", "cellc.backends.toolchain"]
+_PRELOADED = [f"{__package__}.operators", f"{__package__}.files", "cellc.backends.llvm.toolchain"]
 STARTUP_SECONDS = 30  # beyond the timeout, for the imports before a worker's first test
 
 

@@ -11,19 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from ...backends.buffers import Array
 from ...backends.build import passes_for
 from ...backends.cpu.target import host
-from ...backends.cuda.device import gpu
+from ...backends.cuda.runtime.device import gpu
+from ...backends.runtime.buffers import Array
 from ...frontend.context import get_context, set_context
-from ...frontend.jit import jit
-from ...frontend.once import run_once
+from ...frontend.jit.compiled import jit
+from ...frontend.jit.graph_breaks import run_once
 from ...frontend.ops.operator import Operator, Random
 from ...frontend.tensor import Tensor
-from ...frontend.trace import Trace, Traced
+from ...frontend.tracing.trace import Trace, Traced
 from ...frontend.transforms.gradients import grad
 from ...frontend.trees import leaves, map_leaves
 from ...ir.interpreter import interpret
+from ...ir.parser import thaw
 from ...ir.printer import freeze
 from ...ir.types import ALL, F16, F32, F64, FLOATS, DType, computed_as
 from ...passes.pipeline import run_passes
@@ -110,7 +111,7 @@ def _check_passes(call: Callable[[], Any]) -> None:
     try:
         assert_close(run_once(call, Trace(run_part, reusable=False)), call())
     except AssertionError as error:
-        for culprit in filter(None, (first_bad_pass(graph.thaw(), inputs, host()) for graph, inputs in parts)):
+        for culprit in filter(None, (first_bad_pass(thaw(graph), inputs, host()) for graph, inputs in parts)):
             error.add_note(culprit)
         raise
 

@@ -11,9 +11,9 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
-from ...backends.buffers import Array
 from ...backends.program import Program
-from ...frontend.modules import install
+from ...backends.runtime.buffers import Array
+from ...frontend.api.modules import install
 from .culprit import first_difference
 from .results import WRONG, Result, of_error
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
 
-from ...backends.steps import Kernel
+from ...backends.runtime.executable import Kernel
 from ...ir.drawing.boxes import Box, as_boxes
 from ...ir.drawing.placement import place
 from ...ir.drawing.svg import FILLS

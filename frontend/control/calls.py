@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import numbers
-from ..symbols import BUILTINS
 from ..tensor import Tensor, active_trace
-from ..trace import CannotStage
+from ..tracing import traced_number
+from ..tracing.symbolic_sizes import BUILTINS
+from ..tracing.trace import CannotStage
 from ..versioned import Versioned
-from .twins import twin_of
+from .conversion import converted_function
 
 _BUILTINS = "abs all any bool dict divmod enumerate float getattr hasattr int isinstance len list max min pow range"
 _NUMPY = "arange array asarray eye full linspace ones prod zeros"
@@ -24,7 +24,9 @@ _HARMLESS = {
 }
 _READING_METHODS = "astype construct copy count get index items keys reshape tolist values"
 _IN_THE_CALLERS_FRAME = set(map(id, (eval, exec, globals, locals, vars)))
-_OWN = tuple(f"cellc.frontend.{name}" for name in ("control", "jit", "nn", "ops", "tensor", "transforms"))
+_OWN = tuple(
+    f"cellc.frontend.{name}" for name in ("control", "jit.compiled", "nn", "ops", "tensor", "transforms", "v1")
+)
 
 
 def callee(function: Any) -> Any:
@@ -38,8 +40,8 @@ def callee(function: Any) -> Any:
     plain, owner = (function.__func__, function.__self__) if isinstance(function, MethodType) else (function, None)
     if not isinstance(plain, FunctionType | type) and owner is None:
         plain, owner = inspect.getattr_static(type(function), "__call__", None), function
-    if isinstance(plain, FunctionType) and trace.watcher.is_users(plain):
-        if twin := twin_of(plain):
+    if isinstance(plain, FunctionType) and trace.guard_builder.is_users(plain):
+        if twin := converted_function(plain):
             return twin if owner is None else MethodType(twin, owner)
         reason = f"Python cannot find the source of {plain.__qualname__} as it is running"
         trace.obstacle = reason
@@ -47,7 +49,7 @@ def callee(function: Any) -> Any:
         return _with_plain_numbers(function) if trace.has_numbers and not _takes_tensors(function, plain) else function
     else:
         reason = f"it calls {getattr(function, '__name__', type(function).__name__)}, which may have an effect"
-    if trace.trials:
+    if trace.speculating:
         raise CannotStage(reason)
     needs_numbers = trace.has_numbers and id(function) not in _IN_THE_CALLERS_FRAME
     return _with_plain_numbers(function) if needs_numbers else function
@@ -57,7 +59,9 @@ def _with_plain_numbers(function: Any) -> Any:
     """Code that knows nothing of tensors gets the number that it expects."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return function(*map(numbers.plain, args), **{name: numbers.plain(value) for name, value in kwargs.items()})
+        return function(
+            *map(traced_number.plain, args), **{name: traced_number.plain(value) for name, value in kwargs.items()}
+        )
 
     return call
 

@@ -9,12 +9,12 @@ from typing import Any
 from ...ir.primitives import NOT
 from ...ir.types import I64
 from ..cell import Cell
-from ..numbers import Number, plain
-from ..ops.indexing import checked
+from ..ops.index.gathers import checked
 from ..parameter import Parameter
-from ..symbols import as_number
 from ..tensor import Tensor, active_trace, apply, as_dtype
-from ..trace import CannotStage
+from ..tracing.symbolic_sizes import as_number
+from ..tracing.trace import CannotStage
+from ..tracing.traced_number import Number, plain
 from . import staging
 from .calls import callee
 from .joining import UNBOUND, UNSET
@@ -60,7 +60,7 @@ def logic(is_and: bool, value: Any, *others: Callable[[], Any]) -> Any:
 
 
 def changes(what: str) -> None:
-    if (trace := active_trace()) and trace.trials:
+    if (trace := active_trace()) and trace.speculating:
         raise CannotStage(f"it changes {what}")
 
 

@@ -9,12 +9,12 @@ from ...ir.primitives import BROADCAST, CAST, CONST
 from ...ir.sizes import symbols_in
 from ...ir.types import BOOL, F64, I64, TensorType
 from ..dtype import is_narrowing
-from ..numbers import Number
+from ..jit.signature import PLAIN_VALUES
 from ..parameter import Parameter
-from ..signature import PLAIN_VALUES
-from ..symbols import TracedSize, as_number
 from ..tensor import Tensor, active_trace, wrap
-from ..trace import CannotStage, Trace
+from ..tracing.symbolic_sizes import TracedSize, as_number
+from ..tracing.trace import CannotStage, Trace
+from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
 
 UNBOUND, UNSET = object(), object()  # a variable without a value; one whose value will not be read

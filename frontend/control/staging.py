@@ -9,11 +9,11 @@ from ...ir.errors import ShapeError
 from ...ir.graph import Node, Value, outline
 from ...ir.primitives import COND, RESHAPE, TRUTH, WHILE
 from ...ir.types import BOOL
-from ..numbers import Number
 from ..origins import user_origin
 from ..parameter import Parameter
 from ..tensor import Tensor, active_trace, apply, as_dtype
-from ..trace import CannotStage, Trace
+from ..tracing.trace import CannotStage, Trace
+from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
 from .joining import UNBOUND, UNSET, Kind, as_value, is_same, join, kind_of, paired
 from .jumps import RESULT, RETURNED
@@ -34,7 +34,7 @@ class Turn:
     first: bool = False
     second: bool = False
     variables: Variables | None = None
-    is_trial: bool = False
+    is_speculative: bool = False
     test: Any = None
     failure: BaseException | None = None
 
@@ -43,7 +43,7 @@ class Turn:
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
         """The path may never be taken, so what a trial raises means only that it cannot be staged."""
-        if self.is_trial and isinstance(error, Exception | CannotStage):
+        if self.is_speculative and isinstance(error, Exception | CannotStage):
             self.failure = error
         return self.failure is not None
 
@@ -87,10 +87,10 @@ def truth(value: Any) -> Any:
 
 def _trial(trace: Trace, statement: Statement, turn: Turn) -> Generator[Turn, None, _Outcome]:
     """Writes to tensors are undone afterwards; the nodes stay."""
-    if trace.trials.count(statement.site) >= RECURSION or len(trace.trials) >= DEEPEST:
+    if trace.speculating.count(statement.site) >= RECURSION or len(trace.speculating) >= DEEPEST:
         raise CannotStage(f"it recurs, or nests more than {DEEPEST} deep")
     start, writes, new_writes = trace.graph.now(), dict(trace.writes), trace.watch_writes()
-    trace.trials.append(statement.site)
+    trace.speculating.append(statement.site)
     try:
         yield turn
         if isinstance(failure := turn.failure, Exception):
@@ -105,7 +105,7 @@ def _trial(trace: Trace, statement: Statement, turn: Turn) -> Generator[Turn, No
         held = {id(leaf): trace.value_of(leaf) for leaf in leaves([variables, turn.test]) if isinstance(leaf, Tensor)}
         return _Outcome(variables, written, held, trace.graph.since(start))
     finally:
-        trace.trials.pop()
+        trace.speculating.pop()
         trace.writes = writes
 
 
@@ -115,13 +115,13 @@ def _attempt(
     """If staging fails, all is as it was before."""
     entry, start, writes = statement.read(), trace.graph.now(), dict(trace.writes)
     try:
-        if statement.site in trace.unstaged and not trace.trials:
+        if statement.site in trace.unstaged and not trace.speculating:
             return False
         results = yield from stage(entry)
     except CannotStage as reason:
         trace.graph.remove(trace.graph.since(start))
         trace.writes, trace.obstacle = writes, str(reason)
-        if trace.trials:
+        if trace.speculating:
             raise
         yield Turn(variables=entry)
         return False
@@ -160,8 +160,8 @@ def branch(test: Any, statement: Statement) -> Iterator[Turn]:
 def _stage_branch(
     trace: Trace, test: Tensor, statement: Statement, entry: Variables
 ) -> Generator[Turn, None, Variables]:
-    yes = yield from _trial(trace, statement, Turn(first=True, is_trial=True))
-    no = yield from _trial(trace, statement, Turn(second=True, variables=entry, is_trial=True))
+    yes = yield from _trial(trace, statement, Turn(first=True, is_speculative=True))
+    no = yield from _trial(trace, statement, Turn(second=True, variables=entry, is_speculative=True))
     written, pending, kinds, results = yes.written | no.written, {}, list[Kind](), (list[Value](), list[Value]())
     for key in (*statement.live, *written):
         a, b = (_ending(side, key, written) for side in (yes, no))
@@ -245,7 +245,7 @@ def _stage_loop(trace: Trace, test: Tensor, statement: Statement, entry: Variabl
         state = [trace.placeholder(kind.type) for kind in carried.values()]
         try:
             given = with_state(state)
-            turn = Turn(True, True, entry | _after(trace, dict(given), written), is_trial=True)
+            turn = Turn(True, True, entry | _after(trace, dict(given), written), is_speculative=True)
             outcome = yield from _trial(trace, statement, turn)
             trace.writes = writes
             if any(target._data in state for target in outcome.written.values() if isinstance(target._data, Value)):

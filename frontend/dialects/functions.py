@@ -8,9 +8,9 @@ from typing import Any
 from ..control.calls import callee
 from ..control.staging import repeat
 from ..dtype import to_numpy
-from ..ops.slices import mirror_pad
+from ..ops.shape.slices import mirror_pad
 from ..tensor import Tensor
-from ..transforms.mapping import HyperMap
+from ..transforms.vmap import HyperMap
 from ..trees import map_leaves
 from .dialect import Dialect, ops
 from .methods import method

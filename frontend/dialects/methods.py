@@ -9,8 +9,8 @@ from ...ir.primitives.checks import broadcast_dims
 from ..dtype import bfloat16, int32, is_narrowing
 from ..ops.arguments import as_axis, as_int, as_ints, need_rank, one_of, only_default, require, unpacked
 from ..ops.calling import promote_all
-from ..ops.indexing import brought_in_range
-from ..ops.linalg import solve_triangular
+from ..ops.index.gathers import brought_in_range
+from ..ops.linalg.factorizations import solve_triangular
 from ..ops.spellings import publish
 from ..origins import blaming
 from ..tensor import Tensor

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...backends.files import replacing
+from ...backends.formats.atomic import replacing
 from ...ir.errors import ArgumentError, ArgumentTypeError, MismatchError
 from ...ir.types import BF16
 from ..cell import Cell

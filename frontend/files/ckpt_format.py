@@ -12,7 +12,7 @@ import numpy as np
 from google.protobuf import proto
 from google.protobuf.message import DecodeError
 
-from ...backends.reading import Damage, crc32, naming, stored_array, stored_type
+from ...backends.formats.reading import Damage, crc32, naming, stored_array, stored_type
 from ...ir.errors import FileError, UnsupportedError
 from ..dtype import TYPES
 from .checkpoints import Entries

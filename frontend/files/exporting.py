@@ -11,11 +11,11 @@ import numpy as np
 
 from ...ir.errors import UnsupportedError
 from ...ir.types import type_of
-from ..compile import trace_whole
+from ..api.compile import trace_whole
 from ..ops.arguments import one_of
 from ..origins import blaming
 
-_WRITERS = {"mindir": ".mindir_writer", "onnx": "...backends.onnx_writer"}
+_WRITERS = {"mindir": ".mindir.writer", "onnx": ".onnx.writer"}
 
 
 def export(

@@ -11,7 +11,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from ...backends.reading import checked_booleans, naming
+from ...backends.formats.reading import checked_booleans, naming
 from ...ir.errors import ArgumentTypeError, FileError, UnsupportedError
 from ..dtype import TYPES
 from .checkpoints import Entries

@@ -5,6 +5,7 @@ from types import ModuleType
 from ..cell import Cell
 from . import (
     activations,
+    adaptive_optimizers,
     attention,
     basic,
     containers,
@@ -19,7 +20,6 @@ from . import (
     optimizers,
     padding,
     pooling,
-    rarer_optimizers,
     recurrent,
     schedules,
     wrappers,
@@ -34,7 +34,7 @@ def _layers(module: ModuleType) -> dict[str, type[Cell]]:
 
 _FAMILIES = (
     *(activations, attention, basic, containers, convolution, images, imported, losses, mathematics, normalization),
-    *(optimizers, padding, pooling, rarer_optimizers, recurrent, schedules, wrappers),
+    *(optimizers, padding, pooling, adaptive_optimizers, recurrent, schedules, wrappers),
 )
 _EXTENDED = "AvgPool1d AvgPool2d AvgPool3d Dropout Dropout2d Embedding L1Loss LayerNorm LogSoftmax MaxPool2d PReLU"
 

@@ -6,8 +6,9 @@ from ...ir.errors import ArgumentError
 from ..cell import Cell
 from ..dtype import Type, float32
 from ..initializer import initializer
-from ..ops import activations, arithmetic
-from ..ops.neural import sampling
+from ..ops import arithmetic
+from ..ops.nn import activations
+from ..ops.random import sampling
 from ..origins import user_origin
 from ..parameter import Parameter
 from ..tensor import Tensor

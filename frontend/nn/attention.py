@@ -9,9 +9,12 @@ from ..cell import Cell
 from ..dtype import Type, bool_, float32
 from ..forward_hooks import followed
 from ..initializer import XavierNormal, XavierUniform, initializer
-from ..ops import activations, products, sampling, shapes, slices
 from ..ops.arguments import need_rank, need_shape, one_of, positive, require
 from ..ops.arithmetic import select
+from ..ops.linalg import products
+from ..ops.nn import activations
+from ..ops.random import distributions
+from ..ops.shape import shapes, slices
 from ..origins import blaming
 from ..parameter import Parameter
 from ..tensor import Tensor
@@ -68,7 +71,7 @@ class MultiheadAttention(Layer):
             for mask in self._masks(scores, key_padding_mask, attn_mask):
                 scores = select(mask, -math.inf, scores) if mask.dtype == bool_ else scores + mask.astype(scores.dtype)
         weights = activations.softmax(scores)
-        weights = sampling.dropout(weights, self.dropout) if self.training and self.dropout else weights
+        weights = distributions.dropout(weights, self.dropout) if self.training and self.dropout else weights
         result = self.out_proj(shapes.swapaxes(products.matmul(weights, v), 1, 2).flatten(start_dim=2))
         result = result[0] if query.ndim == 2 else self._batch_first(result)
         if not need_weights:

@@ -7,10 +7,13 @@ from ...ir.types import Shape
 from ..dtype import Type, float32
 from ..forward_hooks import followed
 from ..initializer import Uniform, initializer
-from ..ops import indexing, products, sampling, shapes, slices
 from ..ops.arguments import as_axis, one_of, positive, require
-from ..ops.neural import embeddings
-from ..ops.neural import sampling as channel_sampling
+from ..ops.index import gathers
+from ..ops.linalg import products
+from ..ops.nn import embeddings
+from ..ops.random import distributions
+from ..ops.random import sampling as channel_sampling
+from ..ops.shape import shapes, slices
 from ..origins import blaming
 from ..parameter import Parameter
 from ..tensor import Tensor
@@ -89,7 +92,7 @@ class Embedding(Layer):
         self.embedding_table = Parameter(table, "embedding_table")
 
     def construct(self, ids: Tensor) -> Tensor:
-        return indexing.gather(self.embedding_table, ids, 0)
+        return gathers.gather(self.embedding_table, ids, 0)
 
 
 class EmbeddingLookup(Layer):
@@ -111,7 +114,7 @@ class EmbeddingLookup(Layer):
         self.embedding_table = Parameter(table, "embedding_table")
 
     def construct(self, indices: Tensor) -> Tensor:
-        rows = indexing.embedding_lookup(self.embedding_table, indices, 0)
+        rows = gathers.embedding_lookup(self.embedding_table, indices, 0)
         return rows if self.max_norm is None else limited_norm(rows, self.max_norm, -1)
 
 
@@ -131,7 +134,7 @@ class Dropout(Layer):
     def construct(self, x: Tensor) -> Tensor:
         if not self.training or (fraction := self._kept_fraction()) == 1:
             return x
-        return sampling.dropout(x, 1 - fraction)
+        return distributions.dropout(x, 1 - fraction)
 
 
 class Dropout1d(Layer):
@@ -191,7 +194,7 @@ class OneHot(Layer):
 
     def construct(self, indices: Tensor) -> Tensor:
         values = Tensor(self.on_value, self.dtype), Tensor(self.off_value, self.dtype)
-        return indexing.one_hot(indices, self.depth, *values, axis=self.axis)
+        return gathers.one_hot(indices, self.depth, *values, axis=self.axis)
 
 
 class TimeDistributed(Layer):

@@ -4,10 +4,11 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from ..dtype import Type, float32
-from ..ops import shapes, slices, windows
 from ..ops.arguments import per_axis, positive, require
-from ..ops.channels import channels_first, in_format, is_channels_last
-from ..ops.neural.convolutions import conv_transpose
+from ..ops.nn import windows
+from ..ops.nn.channels import channels_first, in_format, is_channels_last
+from ..ops.nn.convolutions import conv_transpose
+from ..ops.shape import shapes, slices
 from ..ops.spellings import CLASSES, Primitive
 from ..origins import blaming
 from ..tensor import Tensor

@@ -9,7 +9,7 @@ from ...ir.types import FLOATS
 from ..cell import Cell
 from ..dtype import Type, float32, int32
 from ..ops.arithmetic import cast, equal, exp, log, select
-from ..ops.sampling import rand, randn
+from ..ops.random.distributions import rand, randn
 from ..origins import blaming
 from ..tensor import Tensor
 

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..ops import shapes, slices, windows
-from ..ops.activations import relu
 from ..ops.arguments import need_rank, need_shape, positive, require
 from ..ops.arithmetic import log, square
-from ..ops.neural import patches, resizing
+from ..ops.nn import windows
+from ..ops.nn.activations import relu
+from ..ops.shape import shapes, slices
+from ..ops.vision import patches, resizing
 from ..origins import blaming
 from ..tensor import Tensor, constant
 from .layer import Applied, Layer, check_rank

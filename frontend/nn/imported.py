@@ -6,6 +6,7 @@ from typing import Any
 from ...backends.program import Model, Program
 from ...ir.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ...ir.graph import Graph, Node, Value
+from ...ir.parser import thaw
 from ...ir.primitives import COND, CONST, MEASURE, REQUIRE, WHILE, WITH_GRADIENT
 from ...ir.printer import input_names
 from ...ir.sizes import resolved
@@ -49,7 +50,7 @@ class _Replay:
     """A Model's graph, as a function of Tensors."""
 
     def __init__(self, model: Model) -> None:
-        self.graph, self.single = model.graph.thaw(), model.single
+        self.graph, self.single = thaw(model.graph), model.single
         slots = {slot.identity: slot for slot in (*model.slots, *model.updates)}
         numbers = {identity: number for number, identity in enumerate(slots)}
         self.reads, self.updates = ([numbers[slot.identity] for slot in each] for each in (model.slots, model.updates))

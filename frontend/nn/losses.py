@@ -5,11 +5,12 @@ from typing import Any, ClassVar
 
 from ...ir.errors import ArgumentTypeError
 from ..forward_hooks import followed
-from ..ops import activations, losses, shapes
 from ..ops.arguments import need_shape, one_of, positive, require
 from ..ops.arithmetic import exp, log, select, square
-from ..ops.indexing import gather
-from ..ops.neural import ctc, margins, sampling
+from ..ops.index.gathers import gather
+from ..ops.nn import activations, ctc, losses, margins
+from ..ops.random import sampling
+from ..ops.shape import shapes
 from ..origins import blaming
 from ..tensor import Tensor
 from .activations import get_activation

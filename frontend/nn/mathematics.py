@@ -3,11 +3,14 @@
 import math
 from typing import Any
 
-from ..ops import creation, diagonals, products, reductions, shapes, slices, special
 from ..ops.arguments import need_shape, require
 from ..ops.arithmetic import maximum, select, sqrt, square
-from ..ops.indexing import gather
-from ..ops.scatters import scatter_nd
+from ..ops.index.gathers import gather
+from ..ops.index.scatters import scatter_nd
+from ..ops.linalg import products
+from ..ops.math import special
+from ..ops.reduce import reductions
+from ..ops.shape import creation, diagonals, shapes, slices
 from ..origins import blaming
 from ..tensor import Tensor
 from .layer import Applied, Layer

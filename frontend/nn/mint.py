@@ -2,11 +2,12 @@
 
 from typing import Any, ClassVar
 
-from ..ops import activations as functions
-from ..ops import sampling
 from ..ops.arithmetic import exp
-from ..ops.channels import class_axis
-from ..ops.neural import patches, pools, resizing
+from ..ops.nn import activations as functions
+from ..ops.nn import pools
+from ..ops.nn.channels import class_axis
+from ..ops.random import distributions
+from ..ops.vision import patches, resizing
 from ..tensor import Tensor
 from . import activations, basic, images, losses, padding, pooling
 from .layer import Applied, Layer, check_rank
@@ -72,7 +73,7 @@ class Threshold(_InPlace):
 
 
 class Dropout(_InPlace):
-    function = sampling.dropout
+    function = distributions.dropout
     p: float = 0.5
     inplace: bool = False
 

@@ -7,12 +7,13 @@ import numpy as np
 from ...ir.types import I64
 from ..dtype import float32
 from ..initializer import Normal, initializer
-from ..ops import activations as functions
-from ..ops import creation, normalization, products, slices, windows
 from ..ops.arguments import as_ints, one_of, per_axis, positive, require
-from ..ops.channels import on_batch
-from ..ops.neural import embeddings
-from ..ops.neural.convolutions import conv_transpose
+from ..ops.linalg import products
+from ..ops.nn import activations as functions
+from ..ops.nn import embeddings, normalization, windows
+from ..ops.nn.channels import on_batch
+from ..ops.nn.convolutions import conv_transpose
+from ..ops.shape import creation, slices
 from ..parameter import Parameter
 from ..tensor import Tensor
 from . import basic

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 from ..dtype import Type, float32
 from ..initializer import initializer
-from ..ops import normalization
 from ..ops.arguments import as_ints, positive, require
-from ..ops.channels import is_channels_last
+from ..ops.nn import normalization
+from ..ops.nn.channels import is_channels_last
 from ..ops.spellings import CLASSES, Primitive
 from ..parameter import Parameter
 from ..tensor import Tensor

@@ -9,7 +9,7 @@ from ...ir.errors import ArgumentError, ArgumentTypeError
 from ...ir.types import F32, I32
 from ..cell import Cell
 from ..ops.arguments import require
-from ..ops.neural import updates
+from ..ops.optim import updates
 from ..ops.state import assign
 from ..origins import blaming
 from ..parameter import Parameter, ParameterTuple

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ...ir.errors import ArgumentTypeError
-from ..ops import slices
 from ..ops.arguments import as_ints, one_of, require
+from ..ops.shape import slices
 from ..tensor import Tensor
 from .layer import Layer
 

@@ -3,10 +3,10 @@
 import math
 from typing import Any, ClassVar
 
-from ..ops import windows
 from ..ops.arguments import per_axis
-from ..ops.channels import channels_first, in_format, is_channels_last, on_batch
-from ..ops.neural import pools, sampling
+from ..ops.nn import pools, windows
+from ..ops.nn.channels import channels_first, in_format, is_channels_last, on_batch
+from ..ops.random import sampling
 from ..tensor import Tensor
 from ..trees import map_leaves
 from .layer import Applied, Layer

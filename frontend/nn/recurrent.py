@@ -6,13 +6,14 @@ from ...ir.errors import ArgumentTypeError
 from ...ir.types import FLOATS
 from ..dtype import Type, float32
 from ..initializer import Uniform, initializer
-from ..ops import creation, sampling, shapes, slices
-from ..ops.activations import relu, sigmoid
 from ..ops.arguments import need_shape, one_of, positive, require
 from ..ops.arithmetic import select, tanh
-from ..ops.neural.recurrent import lstm
-from ..ops.products import dense
-from ..ops.unrolling import in_turn, stored
+from ..ops.linalg.products import dense
+from ..ops.nn.activations import relu, sigmoid
+from ..ops.nn.recurrent import lstm
+from ..ops.nn.unrolling import in_turn, stored
+from ..ops.random import distributions
+from ..ops.shape import creation, shapes, slices
 from ..origins import blaming
 from ..parameter import Parameter, ParameterTuple
 from ..tensor import Tensor
@@ -148,7 +149,7 @@ class _Sequence(_Recurrent):
             if seq_length is not None:
                 need_shape(seq_length, x.shape[1:2], "a seq_length")
         for first in range(0, passes, ways):
-            x = sampling.dropout(x, self.dropout) if first and self.training and self.dropout else x
+            x = distributions.dropout(x, self.dropout) if first and self.training and self.dropout else x
             runs = [self._run(n, x, tuple(each[n] for each in starts), seq_length) for n in range(first, first + ways)]
             x, ends = shapes.concat([outputs for outputs, _ in runs], 2), ends + [end for _, end in runs]
         final = tuple(shapes.stack(each) for each in zip(*ends, strict=True))

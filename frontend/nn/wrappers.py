@@ -7,8 +7,8 @@ import numpy as np
 from ...ir.types import F32, I32
 from ..cell import Cell
 from ..ops.arithmetic import maximum, select
-from ..ops.creation import ones_like
-from ..ops.shapes import stack
+from ..ops.shape.creation import ones_like
+from ..ops.shape.shapes import stack
 from ..ops.state import assign
 from ..parameter import Parameter, ParameterTuple
 from ..tensor import Tensor

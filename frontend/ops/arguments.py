@@ -8,8 +8,8 @@ import numpy as np
 
 from ...ir.errors import ArgumentError, ArgumentTypeError, ShapeError, UnsupportedError
 from ...ir.sizes import Size
-from ..symbols import TracedSize
 from ..tensor import Tensor, active_trace
+from ..tracing.symbolic_sizes import TracedSize
 
 
 def as_int(value: Any, what: str) -> int:

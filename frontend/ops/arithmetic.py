@@ -14,7 +14,7 @@ from ..tensor import Tensor, apply, as_dtype, with_gradient_of
 from ..trees import map_leaves
 from .arguments import one_of
 from .calling import Compared, Promoted, Tensors, Unwrapped
-from .operator import Operator, Random, Sample, operator
+from .operator import Operator, Random, Sample, basic_operator
 
 ONE = Sample(Random(3, 37))
 POSITIVE = Sample(Random(3, 37, low=0.25))
@@ -31,7 +31,7 @@ def widened(x: Tensor) -> Tensor:
 
 
 def _unary(spellings: str, prim: Primitive, dtypes: Sequence[DType], sample: Sample = ONE) -> Operator:
-    @operator(spellings, sample, dtypes=dtypes)
+    @basic_operator(spellings, sample, dtypes=dtypes)
     def body(input: Tensor) -> Tensor:
         return apply(prim, input)
 
@@ -39,7 +39,7 @@ def _unary(spellings: str, prim: Primitive, dtypes: Sequence[DType], sample: Sam
 
 
 def _binary(spellings: str, prim: Primitive, dtypes: Sequence[DType]) -> Operator:
-    @operator(spellings, TWO, Sample(Random(40), 3), dtypes=dtypes)
+    @basic_operator(spellings, TWO, Sample(Random(40), 3), dtypes=dtypes)
     def body(input: Promoted, other: Promoted) -> Tensor:
         return apply(prim, input, other)
 
@@ -47,7 +47,7 @@ def _binary(spellings: str, prim: Primitive, dtypes: Sequence[DType]) -> Operato
 
 
 def _comparison(spellings: str, prim: Primitive, swapped: bool = False) -> Operator:
-    @operator(spellings, TWO, Sample(Random(40), 300))
+    @basic_operator(spellings, TWO, Sample(Random(40), 300))
     def body(input: Compared, other: Compared) -> Tensor:
         return apply(prim, other, input) if swapped else apply(prim, input, other)
 
@@ -55,7 +55,7 @@ def _comparison(spellings: str, prim: Primitive, swapped: bool = False) -> Opera
 
 
 def _logical(spellings: str, prim: Primitive) -> Operator:
-    @operator(spellings, TWO)
+    @basic_operator(spellings, TWO)
     def body(input: Compared, other: Compared) -> Tensor:
         return apply(prim, as_dtype(input, BOOL), as_dtype(other, BOOL))
 
@@ -101,43 +101,43 @@ logical_or = _logical("LogicalOr logical_or .logical_or", prims.OR)
 logical_xor = _logical("LogicalXor logical_xor .logical_xor", prims.XOR)
 
 
-@operator("Add! .__add__", TWO)
+@basic_operator("Add! .__add__", TWO)
 def plus(input: Promoted, other: Promoted) -> Tensor:
     """Unlike `Add`, `+` takes booleans."""
     return apply(prims.OR if input.dtype.numpy == BOOL else prims.ADD, input, other)
 
 
-@operator("Add! .add", Sample(Random(40), Random(40), alpha=2))
+@basic_operator("Add! .add", Sample(Random(40), Random(40), alpha=2))
 def add_scaled(input: Promoted, other: Promoted, *, alpha: float = 1) -> Tensor:
     return input + (other if alpha == 1 else other * alpha)
 
 
-@operator("Sub! subtract .sub .subtract", Sample(Random(40), Random(40), alpha=2), dtypes=NUMBERS)
+@basic_operator("Sub! subtract .sub .subtract", Sample(Random(40), Random(40), alpha=2), dtypes=NUMBERS)
 def sub_scaled(input: Promoted, other: Promoted, *, alpha: float = 1) -> Tensor:
     return input - (other if alpha == 1 else other * alpha)
 
 
-@operator("Mul mul multiply tensor_mul .multiply .mul .__mul__", TWO)
+@basic_operator("Mul mul multiply tensor_mul .multiply .mul .__mul__", TWO)
 def mul(input: Promoted, other: Promoted) -> Tensor:
     return apply(prims.AND if input.dtype.numpy == BOOL else prims.MUL, input, other)
 
 
-@operator("Div true_divide .true_divide .__truediv__", TWO)
+@basic_operator("Div true_divide .true_divide .__truediv__", TWO)
 def true_divide(input: Unwrapped, other: Unwrapped) -> Tensor:
     return apply(prims.DIV, as_float(input), as_float(other))
 
 
-@operator("TruncateDiv truncate_div", TWO, dtypes=NUMBERS, wide=True)
+@basic_operator("TruncateDiv truncate_div", TWO, dtypes=NUMBERS, wide=True)
 def truncate_div(input: Promoted, other: Promoted) -> Tensor:
     return trunc(input / other) if input.dtype.numpy in FLOATS else real_div(input, other)
 
 
-@operator("DivNoNan", TWO, dtypes=NUMBERS)
+@basic_operator("DivNoNan", TWO, dtypes=NUMBERS)
 def div_no_nan(input: Promoted, other: Promoted) -> Tensor:
     return select(equal(other, 0), 0, real_div(input, other))
 
 
-@operator("div divide .div .divide", TWO, Sample(Random(9), 2, rounding_mode="trunc"))
+@basic_operator("div divide .div .divide", TWO, Sample(Random(9), 2, rounding_mode="trunc"))
 def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode is None:
         return true_divide(input, other)
@@ -150,13 +150,15 @@ def _rounds_wrongly(remainder: Tensor, divisor: Tensor) -> Tensor:
     return not_equal(remainder, 0) & not_equal(remainder < 0, divisor < 0)
 
 
-@operator("FloorMod floor_mod remainder tensor_mod .remainder .__mod__", TWO, dtypes=NUMBERS, wide=True)
+@basic_operator("FloorMod floor_mod remainder tensor_mod .remainder .__mod__", TWO, dtypes=NUMBERS, wide=True)
 def floor_mod(input: Promoted, other: Promoted) -> Tensor:
     remainder = mod(input, other)
     return select(_rounds_wrongly(remainder, other), remainder + other, remainder)
 
 
-@operator("FloorDiv floor_div floor_divide tensor_floordiv .floor_divide .__floordiv__", TWO, dtypes=NUMBERS, wide=True)
+@basic_operator(
+    "FloorDiv floor_div floor_divide tensor_floordiv .floor_divide .__floordiv__", TWO, dtypes=NUMBERS, wide=True
+)
 def floor_div(input: Promoted, other: Promoted) -> Tensor:
     remainder = mod(input, other)
     step = as_dtype(_rounds_wrongly(remainder, other), input.dtype.numpy)
@@ -166,12 +168,12 @@ def floor_div(input: Promoted, other: Promoted) -> Tensor:
     return select(isnan(remainder), input / other, rint((input - remainder) / other) - step)
 
 
-@operator("Round Rint", ONE, dtypes=NUMBERS)
+@basic_operator("Round Rint", ONE, dtypes=NUMBERS)
 def rint(input: Tensor) -> Tensor:
     return apply(prims.RINT, input) if input.dtype.numpy in FLOATS else input
 
 
-@operator("Round! round .round .__round__", Sample(Random(40), decimals=1), dtypes=NUMBERS, wide=True)
+@basic_operator("Round! round .round .__round__", Sample(Random(40), decimals=1), dtypes=NUMBERS, wide=True)
 def round_to(input: Tensor, *, decimals: int = 0) -> Tensor:
     if decimals < 0:
         return as_dtype(rint(as_dtype(input, F64) / 10.0**-decimals) * 10.0**-decimals, input.dtype.numpy)
@@ -180,62 +182,62 @@ def round_to(input: Tensor, *, decimals: int = 0) -> Tensor:
     return select(isinf(scaled := input * 10.0**decimals), input, rint(scaled) / 10.0**decimals)
 
 
-@operator("Sqrt sqrt .sqrt", POSITIVE)
+@basic_operator("Sqrt sqrt .sqrt", POSITIVE)
 def sqrt(input: Tensor) -> Tensor:
     return apply(prims.SQRT, as_float(input))
 
 
-@operator("Rsqrt rsqrt .rsqrt", POSITIVE, dtypes=FLOATS, wide=True)
+@basic_operator("Rsqrt rsqrt .rsqrt", POSITIVE, dtypes=FLOATS, wide=True)
 def rsqrt(input: Tensor) -> Tensor:
     return 1 / sqrt(input)
 
 
-@operator("Reciprocal Inv reciprocal inv .reciprocal .inv", ONE)
+@basic_operator("Reciprocal Inv reciprocal inv .reciprocal .inv", ONE)
 def reciprocal(input: Tensor) -> Tensor:
     return 1 / as_float(input)
 
 
-@operator("Square square .square", ONE, dtypes=NUMBERS)
+@basic_operator("Square square .square", ONE, dtypes=NUMBERS)
 def square(input: Tensor) -> Tensor:
     return input * input
 
 
-@operator("SquaredDifference", TWO, dtypes=NUMBERS)
+@basic_operator("SquaredDifference", TWO, dtypes=NUMBERS)
 def squared_difference(input: Promoted, other: Promoted) -> Tensor:
     return square(input - other)
 
 
-@operator("Sign sign sgn .sign .sgn", ONE, dtypes=NUMBERS)
+@basic_operator("Sign sign sgn .sign .sgn", ONE, dtypes=NUMBERS)
 def sign(input: Tensor) -> Tensor:
     return as_dtype(input > 0, input.dtype.numpy) - as_dtype(input < 0, input.dtype.numpy)
 
 
-@operator("IsNan isnan .isnan", ONE)
+@basic_operator("IsNan isnan .isnan", ONE)
 def isnan(input: Tensor) -> Tensor:
     return not_equal(input, input)
 
 
-@operator("IsInf isinf .isinf", ONE)
+@basic_operator("IsInf isinf .isinf", ONE)
 def isinf(input: Tensor) -> Tensor:
     return equal(abs(as_float(input)), float("inf"))
 
 
-@operator("IsFinite isfinite .isfinite", ONE)
+@basic_operator("IsFinite isfinite .isfinite", ONE)
 def isfinite(input: Tensor) -> Tensor:
     return abs(as_float(input)) < float("inf")
 
 
-@operator("LogicalNot logical_not .logical_not .__invert__", ONE)
+@basic_operator("LogicalNot logical_not .logical_not .__invert__", ONE)
 def logical_not(input: Tensor) -> Tensor:
     return apply(prims.NOT, as_dtype(input, BOOL))
 
 
-@operator("Select select where", Sample(Random(5, 1, dtype=BOOL), Random(5, 19), Random(19)))
+@basic_operator("Select select where", Sample(Random(5, 1, dtype=BOOL), Random(5, 19), Random(19)))
 def select(condition: Tensor, input: Promoted, other: Promoted) -> Tensor:
     return apply(prims.SELECT, condition, input, other)
 
 
-@operator("masked_fill .masked_fill", Sample(Random(5, 19), Random(19, dtype=BOOL), 1))
+@basic_operator("masked_fill .masked_fill", Sample(Random(5, 19), Random(19, dtype=BOOL), 1))
 def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
     return select(mask, cast(value, input.dtype), input)
 
@@ -246,7 +248,7 @@ def _clamped_by_choice(x: Tensor, low: Any, high: Any) -> Tensor:
     return x if high is None else select(x > high, high, x)
 
 
-@operator("clamp clip .clamp .clip", Sample(Random(40), 1, 3), dtypes=NUMBERS)
+@basic_operator("clamp clip .clamp .clip", Sample(Random(40), 1, 3), dtypes=NUMBERS)
 def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
     if min is None and max is None:
         raise ArgumentError("needs a lower bound, an upper bound or both.")
@@ -256,18 +258,18 @@ def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
     return as_dtype(result, input.dtype.numpy) if input.dtype.numpy in FLOATS else result
 
 
-@operator("clip_by_value", Sample([Random(9), Random(2, 3)], 1, 3), dtypes=NUMBERS)
+@basic_operator("clip_by_value", Sample([Random(9), Random(2, 3)], 1, 3), dtypes=NUMBERS)
 def clip_by_value(x: Any, clip_value_min: Any = None, clip_value_max: Any = None) -> Any:
     """Also takes a tuple or list of tensors. Each keeps its dtype."""
     return map_leaves(lambda each: cast(clamp(each, clip_value_min, clip_value_max), each.dtype), x)
 
 
-@operator("Cast cast", Sample(Random(40), TYPES[F32]), dtypes=tuple(TYPES))
+@basic_operator("Cast cast", Sample(Random(40), TYPES[F32]), dtypes=tuple(TYPES))
 def cast(input: Any, dtype: Any) -> Tensor:
     return as_dtype(input, to_numpy(dtype)) if isinstance(input, Tensor) else Tensor(input, dtype)
 
 
-@operator(".astype", Sample(Random(40), "int32"), dtypes=tuple(TYPES))
+@basic_operator(".astype", Sample(Random(40), "int32"), dtypes=tuple(TYPES))
 def astype(input: Tensor, dtype: Any, copy: bool = True) -> Tensor:
     """Also takes NumPy's dtypes and their names. The result is always a copy."""
     return cast(input, pytype_to_dtype(dtype))
@@ -278,7 +280,9 @@ for _name, _dtype in _CASTS.items():
     setattr(Tensor, _name, lambda self, dtype=TYPES[_dtype]: cast.run(self, dtype))
 
 
-@operator("AddN AccumulateNV2 addn accumulate_n", Sample([Random(3, 37), Random(3, 37), Random(3, 37)]), wide=True)
+@basic_operator(
+    "AddN AccumulateNV2 addn accumulate_n", Sample([Random(3, 37), Random(3, 37), Random(3, 37)]), wide=True
+)
 def addn(x: Tensors) -> Tensor:
     shapes = {each.ir_type.shape for each in x}
     if any(each.shape != x[0].shape for each in x) and shapes != {(), (1,)}:

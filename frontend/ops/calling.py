@@ -12,9 +12,9 @@ from ...ir.errors import ArgumentError, ArgumentTypeError
 from ...ir.primitives.checks import common_dtype
 from ...ir.types import F32, F64, I64, STORED, extremes
 from ..dtype import of_scalar, promote, promote_with_scalar
-from ..numbers import Number, plain
-from ..symbols import TracedSize, as_number
 from ..tensor import Tensor, as_dtype, constant
+from ..tracing.symbolic_sizes import TracedSize, as_number
+from ..tracing.traced_number import Number, plain
 
 # A parameter annotated `Tensor` must be one. These ask for more:
 Tensors: TypeAlias = Annotated[Sequence[Tensor], "a tuple or list of one or more Tensors, of one dtype"]

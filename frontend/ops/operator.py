@@ -1,6 +1,7 @@
 """The record that defines an operator. Its class, its function and its Tensor method all come from it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from ...ir.errors import CellcError
@@ -9,7 +10,7 @@ from ...ir.primitives import RESHAPE
 from ...ir.primitives.checks import common_dtype
 from ...ir.types import ALL, COMPLEX, F32, HALVES, DType
 from ..context import GRAPH_MODE, Placement, settings
-from ..jit import Compiled
+from ..jit.compiled import Compiled
 from ..origins import running_operator, user_origin
 from ..tensor import Tensor, active_trace, apply, as_dtype
 from ..trees import leaves, map_leaves
@@ -36,8 +37,15 @@ class Operator:
     """A composition of primitives. See `operator`."""
 
     def __init__(
-        self, name: str, body: Callable[..., Any], samples: Sequence[Sample], dtypes: Sequence[DType], wide: bool
+        self,
+        name: str,
+        body: Callable[..., Any],
+        samples: Sequence[Sample],
+        dtypes: Sequence[DType],
+        wide: bool,
+        basic: bool = False,
     ) -> None:
+        self.basic = basic
         self.name, self.body, self.samples, self.dtypes, self.wide = name, body, samples, dtypes, wide
         self.complex_body: Callable[..., Any] | None = None  # see `complex_numbers`
         self.convention = Convention(body)
@@ -107,7 +115,7 @@ OPERATORS: list[Operator] = []
 
 
 def operator(
-    spellings: str, *samples: Sample, dtypes: Sequence[DType] = ALL, wide: bool = False
+    spellings: str, *samples: Sample, dtypes: Sequence[DType] = ALL, wide: bool = False, basic: bool = False
 ) -> Callable[[Callable[..., Any]], Operator]:
     """Define an operator. The body's keyword-only parameters are those of its class's constructor.
 
@@ -115,14 +123,18 @@ def operator(
                `!`, it is used for nothing else
     dtypes     those of the first operand that it accepts
     wide       whether 16-bit floats are widened, so that only the result is rounded
+    basic      whether other operators are built on it. The tests spend their costliest checks on those
     """
 
     def define(body: Callable[..., Any]) -> Operator:
         names = spellings.split()
-        OPERATORS.append(record := Operator(names[0].strip(".!"), body, samples, dtypes, wide))
+        OPERATORS.append(record := Operator(names[0].strip(".!"), body, samples, dtypes, wide, basic))
         for name in names:
             if not name.endswith("!"):
                 publish(name, record)
         return record
 
     return define
+
+
+basic_operator = partial(operator, basic=True)

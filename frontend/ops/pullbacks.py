@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..once import run_once
+from ..jit.graph_breaks import run_once
 from ..tensor import Tensor
 from ..transforms.linearizing import Linearized
 

@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...backends.buffers import HOST
+from ...backends.runtime.buffers import HOST
 from ...ir.errors import CellcError
 from ...ir.graph import Graph
 from ...ir.primitive import Kind
 from ...ir.primitives import CONST
-from ..entering import StandIns
-from ..signature import is_plain, signature_of
+from ..jit.arguments import StandIns
+from ..jit.signature import is_plain, signature_of
 from ..tensor import Tensor, untracked
-from ..trace import Trace
+from ..tracing.trace import Trace
 from ..trees import leaves, map_leaves
 
 CALLS_BEFORE = 16  # they cost about as much as tracing does
@@ -86,7 +86,7 @@ class Replays:
             graph, slots, _ = trace.finish(results)
         except Exception:  # such as when Python needs a value. The call itself has succeeded
             return None
-        if slots or not trace.guards.are_empty() or trace.watcher.used_up_something() or not _is_simple(graph):
+        if slots or not trace.guards.are_empty() or trace.guard_builder.used_up_something() or not _is_simple(graph):
             return None
         constants, nodes = graph.ordered(CONST), [node for node in graph.ordered() if node.prim is not CONST]
         numbers = {value: n for n, value in enumerate([*graph.inputs, *(node.result for node in constants + nodes)])}

@@ -11,7 +11,7 @@ from ..tensor import Tensor, as_dtype, without_gradient
 from ..trees import map_leaves
 from .calling import promote_all
 from .operator import Operator, Random, Sample, operator
-from .shapes import identity, reshape
+from .shape.shapes import identity, reshape
 
 
 def _assignment(spellings: str, dtypes: Sequence[DType], combine: Callable[[Tensor, Tensor], Tensor]) -> Operator:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ...ir.errors import ArgumentError, ArgumentTypeError
-from ...passes.gradients import pull_back, zeros_like
-from ..once import run_once
+from ...passes.transforms.autodiff import pull_back, zeros_like
+from ..jit.graph_breaks import run_once
 from ..ops.arguments import as_ints
 from ..origins import blaming
 from ..tensor import Tensor, active_trace, wrap
@@ -159,9 +159,9 @@ def jvp(fn: Any, inputs: Any, v: Any, has_aux: bool = False) -> tuple[Any, ...]:
             if len(given := leaves(tangents)) != len(sources):
                 raise ArgumentError(f"needs a tangent for each of {len(sources)} inputs, but got {len(given)}.")
             seeds = [(value, zeros_like(trace.graph, value)) for value in filter(None, leaves(outputs))]
-            pulled = pull_back(trace.graph, seeds, sources, trace.own_rules)
+            pulled = pull_back(trace.graph, seeds, sources, trace.custom_vjps)
             pairs = [(each, fitted(trace, tangent, each)) for each, tangent in zip(pulled, given, strict=True)]
-            pushed = map(wrap, pull_back(trace.graph, pairs, [seed for _, seed in seeds], trace.own_rules))
+            pushed = map(wrap, pull_back(trace.graph, pairs, [seed for _, seed in seeds], trace.custom_vjps))
         changes, result = map_leaves(lambda value: next(pushed) if value else (), outputs), linearized.result
         return (result[0], changes, result[1] if len(result) == 2 else result[1:]) if has_aux else (result, changes)
 

@@ -6,11 +6,11 @@ from typing import Any
 from ...ir.errors import ArgumentError, UnsupportedError
 from ..control.calls import callee
 from ..ops.arguments import as_ints
-from ..ops.diagonals import eye
+from ..ops.shape.diagonals import eye
 from ..origins import blaming
 from ..tensor import Tensor
 from .gradients import jvp, vjp
-from .mapping import vmap
+from .vmap import vmap
 
 
 def _basis(x: Tensor) -> Tensor:

@@ -7,11 +7,11 @@ from ...ir.conditions import assume
 from ...ir.errors import ArgumentTypeError, ShapeError
 from ...ir.graph import Value
 from ...ir.primitives import BROADCAST, WITH_GRADIENT
-from ...passes.gradients import pull_back
+from ...passes.transforms.autodiff import pull_back
 from ..control.calls import callee
 from ..parameter import Parameter
 from ..tensor import Tensor, active_trace, apply, as_dtype, constant, wrap
-from ..trace import Trace
+from ..tracing.trace import Trace
 from ..trees import leaves, map_leaves
 
 
@@ -60,7 +60,7 @@ class Linearized:
             raise ArgumentTypeError(f"needs a gradient for each of {len(values)} results, but got {len(given)}.")
         seeds = [(value, fitted(self.trace, each, value)) for value, each in zip(values, given, strict=True) if value]
         wanted = list(dict.fromkeys(filter(None, leaves([self.args, self.weights]))))
-        found = dict(zip(wanted, pull_back(self.trace.graph, seeds, wanted, self.trace.own_rules), strict=True))
+        found = dict(zip(wanted, pull_back(self.trace.graph, seeds, wanted, self.trace.custom_vjps), strict=True))
         return map_leaves(lambda value: wrap(found[value]) if value else (), (self.args, self.weights))
 
 
@@ -109,7 +109,7 @@ def with_bprop(trace: Trace, bprop: Callable[..., Any], args: Sequence[Any], res
     results, sources = (
         [trace.value_of(leaf) for leaf in leaves(tree) if isinstance(leaf, Tensor)] for tree in (result, tuple(args))
     )
-    trace.own_rules[number := len(trace.own_rules) + 1] = rule
+    trace.custom_vjps[number := len(trace.custom_vjps) + 1] = rule
     return with_values(outputs, trace.record_all(WITH_GRADIENT, (*results, *sources), count=len(results), rule=number))
 
 
@@ -122,7 +122,7 @@ class InsertGradientOf:
     def __call__(self, x: Any) -> Any:
         if not (trace := active_trace()) or not trace.differentiating:
             return x
-        trace.watcher.watch_call(self.f)
+        trace.guard_builder.watch_call(self.f)
         return with_bprop(trace, lambda x, result, gradient: (self._changed(gradient),), [x], x)
 
     def _changed(self, gradient: Any) -> Any:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from ...ir.errors import ArgumentTypeError
-from ..building import function_name
 from ..context import GRAPH_MODE, settings
-from ..jit import Compiled
-from ..once import run_once
+from ..jit.compiled import Compiled
+from ..jit.graph_breaks import run_once
+from ..jit.program_cache import function_name
 from ..tensor import active_trace
 
 
@@ -27,7 +27,7 @@ class Transformed:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if trace := active_trace():
-            trace.watcher.watch_call(self.function)
+            trace.guard_builder.watch_call(self.function)
             return self.trace(*args, **kwargs)
         if settings["mode"] == GRAPH_MODE or isinstance(self.function, Compiled):
             compiled = vars(self).get("_compiled") or vars(self).setdefault("_compiled", Compiled(self))

@@ -17,9 +17,10 @@ from pathlib import Path
 
 os.environ.setdefault("CELLC_CUDA", "emulate")
 
-from cellc.backends import helpers
-from cellc.backends.cpu import objects
-from cellc.backends.cuda import binaries, nvvm
+from cellc.backends.cache import compile_pool
+from cellc.backends.cpu.runtime import objects
+from cellc.backends.cuda.codegen import nvvm
+from cellc.backends.cuda.runtime import binaries
 
 from .checks import THREADS, Failure, ways_for
 from .shrinking import load, save, shrink
@@ -30,7 +31,7 @@ SECONDS = 300  # for one program, after which it counts as a crash
 
 # Children start from a process that has imported the compiler.
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["fuzzing.tracing", "cellc.backends.cpu.intrinsics"])
+_context.set_forkserver_preload(["fuzzing.tracing", "cellc.backends.cpu.codegen.intrinsics"])
 
 
 def apart(function, *args):
@@ -52,7 +53,7 @@ def save_time(assemble):
     if not assemble:
         nvvm.compile_kernel = for_the_emulator
     objects.cached = binaries.cached = lambda key, compile: compile()
-    helpers.MOST_HELPERS = 0  # they only fill the cache
+    compile_pool.MOST_HELPERS = 0  # they only fill the cache
     # Small loops have the same source at each vector width, and what Numba makes of it does not depend on the CPU.
     lowered = lru_cache(64)(partial(objects.kernel_llvm, symbol="SYMBOL"))
     objects.kernel_llvm = lambda source, symbol: lowered(source).replace("SYMBOL", symbol)

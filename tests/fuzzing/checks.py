@@ -7,17 +7,17 @@ from functools import cached_property
 from unittest import mock
 
 import numpy as np
-from cuda_support import cuda_target, with_cublas
+from support.cuda import cuda_target, with_cublas
 
 from cellc.backends import build
-from cellc.backends.cpu.executor import CpuKernel
+from cellc.backends.cpu.runtime.executor import CpuKernel
 from cellc.backends.cpu.target import LEVELS, for_arch, host
 from cellc.backends.program import Model, Program
-from cellc.backends.slots import Slot
+from cellc.backends.runtime.slots import Slot
 from cellc.ir.errors import BoundsError
 from cellc.ir.graph import Graph, inline
 from cellc.ir.interpreter import interpret
-from cellc.ir.parser import parse
+from cellc.ir.parser import parse, thaw
 from cellc.ir.printer import freeze
 from cellc.passes.pipeline import run_passes
 
@@ -130,7 +130,7 @@ class Case:
         slots = [Slot(None) for value in graph.inputs if value.node.attrs["weight"]]
         with mock.patch.object(build, "_compile_all", wraps=build._compile_all) as compile_all:
             executable = _eager_to_share(build.make_executable(graph, len(slots), target, observe))
-        if freeze(executable.graph.thaw()).text != executable.graph.text:
+        if freeze(thaw(executable.graph)).text != executable.graph.text:
             raise Failure(f"{way} text", "the last stage's text reads as another graph")
         program = Program.of(Model(executable.graph, slots, (), False), executable)
 

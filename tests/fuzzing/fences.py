@@ -9,12 +9,12 @@ from unittest import mock
 import numpy as np
 
 from cellc.backends.build import compile_kernel
-from cellc.backends.cpu import objects
+from cellc.backends.cpu.runtime import objects
 from cellc.ir import interpreter
 from cellc.ir.errors import out_of_range
 from cellc.ir.primitives import FUSED, fused_nodes
 from cellc.ir.sizes import resolved
-from cellc.passes.layout import memory_order
+from cellc.passes.planning.layout import memory_order
 
 POISON = 0xFF  # NaN in every float dtype
 _Kernel = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)

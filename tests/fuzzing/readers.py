@@ -31,14 +31,16 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 import mindspore as ms
-from cellc.backends import build, container
+from cellc.backends import build
 from cellc.backends.cpu.target import host
+from cellc.backends.formats import container
 from cellc.cli.arrays import read_arrays
 from cellc.frontend.dtype import TYPES
-from cellc.frontend.files import messages, mindir_operators
+from cellc.frontend.files import messages
+from cellc.frontend.files.mindir import operators as mindir_operators
 from cellc.ir.errors import CellcError, IRError
 from cellc.ir.interpreter import interpret
-from cellc.ir.parser import parse
+from cellc.ir.parser import parse, thaw
 from cellc.ir.primitives import MEASURE, WHILE, regions
 from cellc.ir.printer import to_file_text
 from cellc.ir.sizes import resolved, symbols_in
@@ -211,7 +213,7 @@ def read_mindir(path):
     with _naming(path):
         frozen = ms.load(path).model.graph
     with _never_refused():
-        verify(frozen.thaw())
+        verify(thaw(frozen))
 
 
 def read_array_file(path):

@@ -3,7 +3,7 @@
 import itertools
 import random
 
-from cellc.frontend.compile import trace_whole
+from cellc.frontend.api.compile import trace_whole
 from cellc.ir.conditions import check_all
 from cellc.ir.errors import ChannelError, ShapeError, SizeError, TraceError, UnsupportedError
 from cellc.ir.printer import to_text

@@ -1,0 +1,1 @@
+"""Keeps compiled code on disk, and compiles what is missing on several cores."""

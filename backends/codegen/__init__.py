@@ -1,0 +1,1 @@
+"""The part of code generation that all devices share."""

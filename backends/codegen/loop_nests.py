@@ -1,0 +1,275 @@
+"""Turns the body of a fused node into loop nests over scalar expressions. A device decides how to run them."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+from ...ir import scalar
+from ...ir.errors import IRError
+from ...ir.graph import INPUT, Graph, Node, Value
+from ...ir.index import At, Index, Var, covers, flatten, index_of, invert, listed_vars, span, split_vars, unflatten
+from ...ir.primitive import Primitive
+from ...ir.primitives import ARGSORT, AS_REAL, MATMUL, SCAN, SCATTER, WINOGRAD
+from ...ir.primitives.indexing import scatter_positions
+from ...ir.primitives.movement import with_item
+from ...ir.scalar import Operand, Scalar, substitute, walk
+from ...ir.sizes import size_hint
+from ...ir.types import COMPLEX, I64
+from ...passes.planning.layout import memory_order
+
+
+@dataclass(frozen=True)
+class Patches:
+    """What a `winograd` has beyond a convolution: loads of a `pixel` at a `place`, and of a transformed `weight`.
+
+    Those go by `channel` and by the variable "position", and by the nest's own for the image and the column.
+    """
+
+    pixel: Scalar
+    weight: Scalar
+    channel: Var
+    place: tuple[Var, ...]
+    padding: tuple[int, ...]  # before each axis
+
+
+@dataclass(frozen=True)
+class Product:
+    """A sum of products inside a nest, whose second factor is packed in panels along `column`.
+
+    `room` has the size of each buffer.
+    """
+
+    total: Scalar
+    column: Var
+    panel: int
+    room: tuple[int, ...]
+    patches: Patches | None
+
+    @property
+    def factors(self) -> tuple[Scalar, ...]:
+        return self.total.args[0].args
+
+    def is_packed(self, load: Scalar) -> bool:
+        """Whether the columns of every panel follow each other in memory."""
+        return self._in_panels(load).stride(Var("lane", self.panel)) == 1
+
+    def is_padded(self, load: Scalar) -> bool:
+        """Whether the last panel may be read whole, although it has fewer columns."""
+        return self._in_panels(load).within(self.room[load.detail])
+
+    def _in_panels(self, load: Scalar) -> Index:
+        count = -(-self.column.extent // self.panel)
+        column = index_of(Var("panel", count)) * self.panel + index_of(Var("lane", self.panel))
+        return load.index.substitute({self.column: column})
+
+
+@dataclass(frozen=True)
+class Nest:
+    """Loops, outermost first, around stores. Loads and stores number the node's operands, then its results.
+
+    Iterations are independent, except in a scatter: there `loops[0]` walks the updates in order, and each goes to
+    the row that `destination` gives, out of `rows`. `along` names a scan or an argsort, which works on whole
+    lines along `loops[-1]`. A scan's step reads the one before, and an argsort's store has the key as its value.
+    `count` is the argsort's own.
+    """
+
+    loops: tuple[Var, ...]
+    stores: tuple[Scalar, ...]
+    product: Product | None = None
+    destination: Scalar | None = None
+    rows: int = 0
+    along: Primitive | None = None
+    count: int = 0
+
+    def substitute(self, values: dict[Var, Index]) -> "Nest":
+        extra = [self.product.total] if self.product else [self.destination] if self.destination else []
+        new = substitute([*self.stores, *extra], values)
+        loops = listed_vars(values.get(var, index_of(var)) for var in self.loops)
+        product = self.product and replace(self.product, total=new[-1])
+        stores, destination = tuple(new[: len(self.stores)]), self.destination and new[-1]
+        return replace(self, loops=loops, stores=stores, product=product, destination=destination)
+
+
+def lower(kernel: Node) -> list[Nest]:
+    """The nests that compute a fused node, to be run one after another."""
+    body = _Body(kernel)
+    root = body.graph.outputs[0]
+    if not root.type.size:
+        return []
+    at = span("i", root.shape)
+    if root.node.prim is SCATTER:
+        return _scatter_nests(body, root.node, at)
+    if root.node.prim in (SCAN, ARGSORT):
+        return [_line_nest(body, root.node, span("i", root.node.operands[0].shape))]
+    element = body.element(root, at)
+    parts = (
+        [((*at, Index(n)), part) for n, part in enumerate(element.args)] if element.op == "pair" else [(at, element)]
+    )
+    stores = [body.store(0, *part) for part in parts]
+    for position, output in enumerate(body.graph.outputs[1:], 1):
+        where = next((where for where in body.computed[output] if covers(where, output.shape)), None)
+        if where is None:
+            raise IRError(f"A fused node cannot store its result {position}: the first does not read all of it once.")
+        stores.append(body.store(position, where, body.computed[output][where]))
+    nest = Nest(listed_vars(at), tuple(stores))
+    sums = [
+        (value, where)
+        for value, seen in body.computed.items()
+        if value.node.prim.kind.has_inner_loops
+        for where in seen
+    ]
+    if len(sums) == 1 and (tiled := _around_product(body, nest, *sums[0])):
+        return [_merge_loops(tiled)]
+    return [_arrange(nest, first=[index for _, where in sums for index in where])]
+
+
+class _NotComputed(Exception):
+    pass
+
+
+class _Body:
+    """Computes elements of a body's values on demand, each once."""
+
+    def __init__(self, kernel: Node) -> None:
+        self.graph: Graph = kernel.attrs["body"]
+        values = (*kernel.operands, *kernel.results)
+        self.buffers: list[Any] = [AS_REAL.infer(each.type) if each.dtype in COMPLEX else each.type for each in values]
+        self.orders = [
+            (*memory_order(each), each.type.rank)[: type.rank] for each, type in zip(values, self.buffers, strict=True)
+        ]
+        self.numbers = {value: number for number, value in enumerate(self.graph.inputs)}
+        self.computed: dict[Value, dict[At, Scalar]] = defaultdict(dict)
+
+    def offset(self, number: int, at: At) -> Index:
+        buffer, order = self.buffers[number], self.orders[number]
+        return flatten([at[axis] for axis in order], [buffer.shape[axis] for axis in order])
+
+    def load(self, number: int, at: At) -> Scalar:
+        """Masked wherever the position may be outside the buffer, so that no load depends on its reader for safety."""
+        buffer = self.buffers[number]
+        mask = scalar.inside(at, buffer.shape)
+        return scalar.make("load", buffer.dtype, *filter(None, [mask]), index=self.offset(number, at), detail=number)
+
+    def store(self, result: int, at: At, value: Scalar) -> Scalar:
+        number = len(self.numbers) + result
+        return scalar.make("store", value.dtype, value, index=self.offset(number, at), detail=number)
+
+    def element(self, value: Value, at: At) -> Scalar:
+        """A rule that reads an element not yet computed is tried again after it: recursion would go too deep."""
+        pending = [(value, at)]
+        while pending:
+            wanted, where = pending[-1]
+            try:
+                self.computed[wanted][where] = self._apply_rule(wanted, where)
+                pending.pop()
+            except _NotComputed as missing:
+                pending.append(missing.args)
+        return self.computed[value][at]
+
+    def _apply_rule(self, value: Value, at: At) -> Scalar:
+        node = value.node
+        if node.prim in (INPUT, AS_REAL):
+            return self.load(self.numbers[value if node.prim is INPUT else node.operands[0]], at)
+        if node.prim.element is None:
+            raise IRError(f"A fused node cannot compute a {node.prim} on the way to its result.")
+        operands = [Operand(each.dtype, each.shape, partial(self._known, each)) for each in node.operands]
+        return node.prim.element(at, *operands, **node.attrs)
+
+    def _known(self, value: Value, at: At) -> Scalar:
+        if at not in self.computed[value]:
+            raise _NotComputed(value, at)
+        return self.computed[value][at]
+
+
+def _scatter_nests(body: _Body, node: Node, at: At) -> list[Nest]:
+    base, rows, updates = node.operands
+    fill = _arrange(Nest(listed_vars(at), (body.store(0, at, body.element(base, at)),)))
+    row_at, update_at = scatter_positions(updates.shape)
+    row_shape = base.shape[: node.attrs["depth"]]
+    count = math.prod(row_shape)
+    row = scalar.lookup(body.element(rows, row_at), count)
+    target, value = (*unflatten(row, row_shape), *update_at[1:]), body.element(updates, update_at)
+    if (op := node.attrs["op"]) != "set":
+        value = scalar.compute(op, value.dtype, body.load(len(body.numbers), target), value)
+    inner = _arrange(Nest(listed_vars(update_at[1:]), (body.store(0, target, value),)), keep=row_at[0].vars)
+    loops = (Var("u0", updates.shape[0]), *inner.loops)
+    return [fill, Nest(loops, inner.stores, destination=scalar.make("position", rows.dtype, index=row), rows=count)]
+
+
+def _line_nest(body: _Body, node: Node, at: At) -> Nest:
+    axis, value = node.attrs["axis"], body.element(node.result, at)
+    if not at[axis].vars:
+        return Nest(listed_vars(at), (body.store(0, at, value if node.prim is SCAN else scalar.const(0, I64)),))
+    if node.prim is SCAN:
+        before = with_item(at, axis, at[axis] - 1)
+        combined = scalar.compute(node.attrs["op"], value.dtype, body.load(len(body.numbers), before), value)
+        value = scalar.where(scalar.inside(before, node.result.shape), combined, value)
+    others = listed_vars(with_item(at, axis, Index()))
+    stores = (body.store(0, at, value),)
+    return Nest((*others, *at[axis].vars), stores, along=node.prim, count=node.attrs.get("count", 0))
+
+
+def _around_product(body: _Body, nest: Nest, product: Value, at: At) -> Nest | None:
+    """The same stores, from loops over the elements of a packed product rather than over those of the result."""
+    panel, own = product.node.attrs.get("panel"), span("m", product.shape)
+    values = invert(at, product.shape, own) if panel else None
+    if not panel or values is None or values.keys() != set(nest.loops):
+        return None
+    element = body.element(product, own)
+    total = element.args[0] if element.op == "cast" else element  # float16 is totalled in float32
+    if total.op != "reduce":
+        return None
+    stores = substitute(nest.stores, values, {body.computed[product][at]: element})
+    # A grouped convolution's first factor depends on the group of a column, which this split sets apart.
+    splits = split_vars(factor.index for factor in total.args[0].args[:1])
+    splits = {var: value for var, value in splits.items() if not var.depth}
+    column = listed_vars([own[-1 if product.node.prim is MATMUL else 1].substitute(splits)])[-1]
+    patches = _patches(body, product.node, own) if product.node.prim is WINOGRAD else None
+    room = tuple(buffer.size for buffer in body.buffers)
+    return Nest(listed_vars(own), tuple(stores), Product(total, column, panel, room, patches)).substitute(splits)
+
+
+def _patches(body: _Body, node: Node, own: At) -> Patches | None:
+    x, _, transformed = node.operands
+    at = span("p", x.shape)
+    if not all(index.vars for index in (*at[1:], *own[1:])):
+        return None
+    pixel = body.element(x, (own[0], *at[1:]))
+    weight = body.element(transformed, (own[1], at[1], index_of(Var("position", 16))))
+    padding = tuple(before for before, _ in node.attrs["padding"])
+    return Patches(pixel, weight, listed_vars(at[1:])[0], listed_vars(at[2:]), padding)
+
+
+def _arrange(nest: Nest, first: list[Index] | None = None, keep: frozenset[Var] = frozenset()) -> Nest:
+    """Split loops until the indices are plain, order them by memory, and merge those that run on as one.
+
+    The indices in `first` have the first say in how loops are split, and the variables in `keep` stay whole.
+    """
+    splits = split_vars([*(first or []), *(each.index for each in walk(nest.stores))])
+    nest = nest.substitute({var: value for var, value in splits.items() if var not in keep})
+    reductions = [each for each in walk(nest.stores) if each.op == "reduce"]
+
+    def priority(var: Var) -> tuple[int, int]:
+        """The loops that a reduction depends on go outside all others, so that it is computed once."""
+        return sum(var in reduction.vars for reduction in reductions), size_hint(nest.stores[0].index.stride(var) or 0)
+
+    return _merge_loops(replace(nest, loops=tuple(sorted(nest.loops, key=priority, reverse=True))))
+
+
+def _merge_loops(nest: Nest) -> Nest:
+    scalars = walk(nest.stores)
+    loop_lists = [each.over for each in scalars if each.over] + ([] if nest.product else [nest.loops])
+
+    def runs_on(outer: Var, inner: Var) -> bool:
+        strides = [(each.index.stride(outer), each.index.stride(inner)) for each in scalars if each.index.terms]
+        together = all((outer in loops) == (inner in loops) for loops in loop_lists)
+        return together and all(step is not None and jump == step * inner.extent for jump, step in strides)
+
+    for outer, inner in (pair for loops in loop_lists for pair in pairwise(loops)):
+        if runs_on(outer, inner):
+            merged = Var(f"{outer.name}_{inner.name}", outer.extent * inner.extent, outer.depth)
+            return _merge_loops(nest.substitute({outer: Index(), inner: index_of(merged)}))
+    return nest

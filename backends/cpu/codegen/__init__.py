@@ -1,0 +1,1 @@
+"""Writes the CPU's loop kernels."""

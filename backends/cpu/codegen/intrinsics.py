@@ -1,0 +1,81 @@
+"""The vocabulary of CPU kernels: the shared one, with memory, faults and faster forms."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from numba.core import cgutils
+
+from ....ir.types import ALL, I32, I64, U64, DType
+from ...codegen.writer import type_name
+from ...llvm import math as elementary
+from ...llvm.conversions import convert
+from ...llvm.intrinsics import INTRINSICS
+from ...llvm.pointers import Buffer, stored_as
+from ...llvm.toolchain import vocabulary
+from ...llvm.vectors import Lanes, align, builder, call, element_type
+from ..gemm.microkernel import register_tile
+from ..gemm.winograd_transforms import transform_patch, transform_sums
+from .memory_access import ACCESSES, load, store
+
+
+def _run_within(start: Lanes, count: int, size: Lanes) -> Lanes:
+    """`within` for consecutive indices, which needs only narrow lanes."""
+    lanes = Lanes.lane_numbers(I32, count)
+    low, high = (convert(edge.intrinsic("smax", 0).intrinsic("smin", count), I32) for edge in (-start, size - start))
+    return (lanes >= low) & (lanes < high)
+
+
+def _checked(fault: Buffer, position: Lanes, size: Lanes, index: Lanes) -> Lanes:
+    """Record the first position that is out of range, as (1, index, size). The executor stops after this kernel."""
+    position, size, index = align(position, size, index)
+    bad = position.view(U64) >= size.view(U64)
+    with builder().if_then(bad.any(), likely=False):
+        words = [Lanes.constant(word, I64) for word in range(3)]
+        with builder().if_then(load(fault, words[0], 1).equals(0).first()):
+            bits = bad.as_integer()
+            lane = call(f"llvm.cttz.{bits.type.intrinsic_name}", bits.type, bits, cgutils.false_bit)
+            found = [Lanes.of_scalar(builder().extract_element(each.value, lane), I64) for each in (index, size)]
+            for word, value in zip(words, [words[1], *found], strict=True):
+                store(fault, word, 1, value)
+    return position
+
+
+def _sorts_before(a: Lanes, i: Lanes, b: Lanes, j: Lanes) -> Any:
+    """1 or 0. NaN comes last, and equal keys go by their places."""
+
+    def less(x: Lanes, y: Lanes) -> Lanes:
+        return (x < y) | (~x.is_nan() & y.is_nan()) if x.dtype.kind == "f" else x < y
+
+    return convert(less(a, b) | (~less(b, a) & (i < j)), I64).first()
+
+
+def _argument(dtype: DType, args: Lanes, number: int) -> Buffer:
+    return _at(dtype, load(_at(I64, args), Lanes.constant(number, I64), 1))
+
+
+def _at(dtype: DType, address: Lanes) -> Buffer:
+    return Buffer(builder().inttoptr(address.first(), element_type(stored_as(dtype)).as_pointer()), dtype)
+
+
+def _scratch(dtype: DType, size: int) -> Buffer:
+    pointer = cgutils.alloca_once(builder(), element_type(stored_as(dtype)), size)
+    pointer.align = 64
+    return Buffer(pointer, dtype)
+
+
+_OWN: dict[str, Callable[..., Any]] = {
+    "whole_power": elementary.whole_power,
+    "exp_by_scaling": lambda x: elementary.exp(x, scales=True),
+    "run_within": _run_within,
+    "checked": _checked,
+    "smaller": lambda a, b: a.intrinsic("smin", b).first(),
+    "larger": lambda a, b: a.intrinsic("smax", b).first(),
+    "sorts_before": _sorts_before,
+    "sorts_after": lambda a, i, b, j: _sorts_before(b, j, a, i),
+    **{function.__name__: function for function in (*ACCESSES, transform_patch, transform_sums)},
+    **{f"{type_name(dtype)}_buffer": partial(_argument, dtype) for dtype in ALL},
+    **{f"{type_name(dtype)}_at": partial(_at, dtype) for dtype in ALL},
+    **{f"{type_name(dtype)}_scratch": partial(_scratch, dtype) for dtype in ALL},
+}
+VOCABULARY = vocabulary(INTRINSICS | _OWN) | {"register_tile": register_tile}

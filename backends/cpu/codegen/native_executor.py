@@ -1,0 +1,177 @@
+"""The executor's compiled side. Numba compiles `run` and `work`; all their values are integers and addresses.
+
+A step is cut into shares, and each thread gets a range of them: it stays with the same data from one step to the
+next, and goes through that in order. It takes half of what is left at a time, and then helps the others from the back
+of their ranges, so nobody waits for a worker that is slow or asleep.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from ...llvm.numba_contexts import expose
+from ...llvm.vectors import INT64, Lanes, builder, call
+from ..runtime.pool import POOL_BYTES, RANGE_BYTES
+from ..runtime.table import FUEL, LAST_JUMP, MAX_BUFFERS, NEXT_ENTRY, NEXT_STEP, PAUSED
+from ..target import host
+
+# The pool's state. What threads write at different times lies on different cache lines.
+# After it, each thread's range is a word: `front << 32 | back`.
+THREADS, FUNCTION, ARGS, TASKS, SHARES = 0, 8, 16, 24, 32
+FINISHED = 64
+OWNED = 128
+
+# The table's header.
+POOL, WORK, STEPS, TAIL, CLOCK, WORKSPACE = range(0, 48, 8)  # WORK is 0 if no step is shared
+RELEASE, ACQUIRE, TO_INT, ENTRIES = range(48, 80, 8)  # functions of Python's
+
+# Addresses are read from the objects, because asking NumPy for one costs more than a small kernel.
+TUPLE_ITEMS = tuple.__basicsize__
+ARRAY_DATA = object.__basicsize__  # the first field of PyArrayObject, which NumPy's ABI fixes
+
+
+def _word(address: Lanes) -> Any:
+    return builder().inttoptr(address.first(), INT64.as_pointer())
+
+
+@expose
+def peek(address: Lanes) -> Any:
+    return builder().load_atomic(_word(address), "acquire", 8)
+
+
+@expose
+def poke(address: Lanes, value: Lanes) -> None:
+    builder().store_atomic(value.first(), _word(address), "release", 8)
+
+
+@expose
+def swap(address: Lanes, expected: Lanes, value: Lanes) -> Any:
+    """1 if the word was as expected and has been replaced."""
+    outcome = builder().cmpxchg(_word(address), expected.first(), value.first(), "seq_cst")
+    return builder().zext(builder().extract_value(outcome, 1), INT64)
+
+
+@expose
+def increase(address: Lanes, amount: Lanes) -> None:
+    builder().atomic_rmw("add", _word(address), amount.first(), "seq_cst")
+
+
+@expose
+def invoke(function: Lanes, a: Lanes, b: Lanes, c: Lanes, d: Lanes) -> Any:
+    pointer = builder().inttoptr(function.first(), ir.FunctionType(INT64, [INT64] * 4).as_pointer())
+    return builder().call(pointer, [a.first(), b.first(), c.first(), d.first()])
+
+
+@expose
+def peek_byte(address: Lanes) -> Any:
+    return builder().zext(builder().load(builder().inttoptr(address.first(), ir.IntType(8).as_pointer())), INT64)
+
+
+@expose
+def copy_bytes(target: Lanes, source: Lanes, size: Lanes) -> None:
+    to, start = (builder().inttoptr(each.first(), ir.IntType(8).as_pointer()) for each in (target, source))
+    cgutils.raw_memcpy(builder(), to, start, size.first(), 1)
+
+
+@expose
+def pause() -> None:
+    if host().triple.startswith("x86_64"):
+        call("llvm.x86.sse2.pause", ir.VoidType())
+    elif host().triple.startswith(("aarch64", "arm64")):
+        call("llvm.aarch64.isb", ir.VoidType(), ir.IntType(32)(15))
+
+
+@expose
+def argument_room() -> Any:
+    return builder().ptrtoint(cgutils.alloca_once(builder(), INT64, MAX_BUFFERS + 1), INT64)
+
+
+def work(pool: int, spins: int, thread: int, workspace: int) -> None:
+    """Run shares until none has come for `spins` rounds. A worker stays for as long as a call owns the pool."""
+    idle, helped, threads = 0, 0, peek(pool + THREADS)
+    is_busy = thread == 0
+    while idle <= spins:
+        word = pool + POOL_BYTES + RANGE_BYTES * (thread + helped - (threads if thread + helped >= threads else 0))
+        unclaimed = peek(word)
+        front, back = unclaimed >> 32, unclaimed & 0xFFFFFFFF
+        count = (back - front + 1) >> 1
+        if count > 0:
+            if swap(word, unclaimed, unclaimed - count if helped else unclaimed + (count << 32)):
+                # The step cannot end before these shares have, so its description is safe to read only now.
+                share, tasks, shares = back - count if helped else front, peek(pool + TASKS), peek(pool + SHARES)
+                begin, end = tasks * share // shares, tasks * (share + count) // shares
+                invoke(peek(pool + FUNCTION), peek(pool + ARGS), begin, end, workspace)
+                increase(pool + FINISHED, count)
+                # A worker looks at its own range again, which the next step may have filled by now.
+                idle, helped, is_busy = 0, 0, True
+        elif is_busy and helped + 1 < threads:
+            helped += 1
+        else:
+            pause()
+            idle, helped, is_busy = 0 if thread and peek(pool + OWNED) else idle + 1, 0, False
+
+
+def copy(args: int, _: int, size: int, workspace: int) -> None:
+    copy_bytes(peek(args + 16), peek(args + 8), size)
+
+
+def run(owner_of_table: int, arguments: int, _: int) -> int:
+    """A builtin function, bound to the table's array. It takes the arena, and the tuples `passed` and `persistent`.
+
+    See `table` for its entries. While another caller owns the pool, this one works alone.
+    """
+    table, arena = peek(owner_of_table + ARRAY_DATA), peek(peek(arguments) + ARRAY_DATA)
+    passed, persistent, pool, args = peek(arguments + 8), peek(arguments + 16), peek(table + POOL), argument_room()
+    state = invoke(peek(table + RELEASE), 0, 0, 0, 0)
+    fault, workspace = arena + peek(table + TAIL), arena + peek(table + WORKSPACE)
+    poke(args, fault)
+    entry, step = table + ENTRIES + peek(fault + 8 * NEXT_ENTRY), peek(fault + 8 * NEXT_STEP)
+    clock = peek(table + CLOCK)
+    owner, failed, spent = swap(pool + OWNED, 0, 1) if peek(table + WORK) else 0, 0, 0
+    while step < peek(table + STEPS) and failed == 0:
+        if clock:
+            invoke(clock, step, 0, 0, 0)
+        function, tasks, shares, buffers = peek(entry), peek(entry + 8), peek(entry + 16), peek(entry + 24)
+        entry += 32
+        for number in range(buffers):
+            start, item = arena, TUPLE_ITEMS + 8 * peek(entry + 8)
+            if peek(entry) or item > TUPLE_ITEMS:
+                start = peek(peek(persistent + item if peek(entry) else passed + item - 8) + ARRAY_DATA)
+            poke(args + 8 + 8 * number, start + peek(entry + 16))
+            entry += 24
+        step += 1
+        if function < 0:
+            if buffers == 0 or peek_byte(peek(args + 8)) == 0:
+                poke(fault + 8 * LAST_JUMP, step - 1)
+                entry, step, spent = table + ENTRIES + tasks, shares, spent - function
+                failed = PAUSED if spent >= FUEL else 0
+            continue
+        if shares > 1 and owner:
+            poke(pool + FUNCTION, function)
+            poke(pool + ARGS, args)
+            poke(pool + TASKS, tasks)
+            poke(pool + SHARES, shares)
+            poke(pool + FINISHED, 0)
+            threads = peek(pool + THREADS)
+            for thread in range(threads):
+                front, back = (
+                    (shares * thread + threads - 1) // threads,
+                    (shares * (thread + 1) + threads - 1) // threads,
+                )
+                poke(pool + POOL_BYTES + RANGE_BYTES * thread, front << 32 | back)
+            invoke(peek(table + WORK), pool, 0, 0, workspace)
+            while peek(pool + FINISHED) < shares:
+                pause()
+        else:
+            invoke(function, args, 0, tasks, workspace)
+        if peek(fault):
+            failed = step
+    poke(fault + 8 * NEXT_ENTRY, entry - table - ENTRIES if failed else 0)
+    poke(fault + 8 * NEXT_STEP, step if failed else 0)
+    if clock:
+        invoke(clock, -1, 0, 0, 0)
+    if owner:
+        poke(pool + OWNED, 0)
+    invoke(peek(table + ACQUIRE), state, 0, 0, 0)
+    return invoke(peek(table + TO_INT), failed, 0, 0, 0)

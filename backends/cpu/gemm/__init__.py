@@ -1,0 +1,1 @@
+"""Matmul and convolution on the CPU, round one microkernel."""

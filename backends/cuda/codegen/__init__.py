@@ -1,0 +1,1 @@
+"""Writes CUDA kernels and compiles them to cubins."""

@@ -1,0 +1,1 @@
+"""Runs CUDA kernels on the host, for machines without a GPU."""

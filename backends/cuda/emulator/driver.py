@@ -1,0 +1,284 @@
+"""Stands in for NVIDIA's driver, with the functions in `driver.SIGNATURES`. Kernels run on the host, at once.
+
+It refuses what the driver would, and more: memory starts out as NaN, and has guard bytes on both sides.
+"""
+
+import bisect
+import ctypes
+import functools
+import itertools
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ...cpu.runtime import objects
+from ..runtime import driver
+from ..runtime.binaries import Binary
+from . import host_kernel, host_threads
+
+DEVICES = 2
+CAPABILITY = {driver.COMPUTE_CAPABILITY_MAJOR: 9, driver.COMPUTE_CAPABILITY_MINOR: 0}
+MEMORY_BYTES = 8 << 30  # of each device
+POOLED_BYTES = 256 << 20
+GUARD_BYTES, GUARD, POISON = 256, 0xA5, 0xFF
+MAX_THREADS, MAX_SHARED_BYTES = 1024, 48 << 10
+
+INVALID_VALUE, INVALID_CONTEXT, ILLEGAL_ADDRESS, MISALIGNED, LAUNCH_FAILED, CAPTURE_STATE = 1, 201, 700, 716, 719, 401
+_FAULTS = {
+    host_threads.OUT_OF_BOUNDS: (ILLEGAL_ADDRESS, "a kernel reached outside its buffers"),
+    host_threads.MISALIGNED: (MISALIGNED, "a kernel used a misaligned address"),
+    host_threads.DIVERGED: (LAUNCH_FAILED, "threads waited at different barriers"),
+    host_threads.FRAME_TOO_LARGE: (LAUNCH_FAILED, "a thread holds too much to be emulated"),
+}
+
+
+def _refuse(status: int, text: str) -> NoReturn:
+    raise driver.failure("the emulator", status, text)
+
+
+def _aligned(size: int) -> np.ndarray:
+    block = np.empty(size + 256, np.uint8)
+    return block[-block.ctypes.data % 256 :][:size]
+
+
+class _Allocation:
+    def __init__(self, size: int, device: int) -> None:
+        self.block, self.size, self.device = _aligned(size + 2 * GUARD_BYTES), size, device
+        self.start = self.block.ctypes.data + GUARD_BYTES
+        self.block[:GUARD_BYTES] = self.block[-GUARD_BYTES:] = GUARD
+
+    def check_guards(self) -> None:
+        if {*self.block[:GUARD_BYTES].tobytes(), *self.block[-GUARD_BYTES:].tobytes()} != {GUARD}:
+            _refuse(ILLEGAL_ADDRESS, f"the guard bytes round a buffer of {self.size} bytes were overwritten")
+
+
+@dataclass(frozen=True)
+class _Function:
+    address: int
+    parameters: list[str]
+    max_threads: int
+    device: int
+
+
+class _Contexts(threading.local):
+    def __init__(self) -> None:
+        self.stack: list[int] = []
+
+
+def _in_context(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def checked(self: "Emulator", *args: Any) -> Any:
+        if not self.contexts.stack:
+            _refuse(INVALID_CONTEXT, f"{method.__name__} needs a current context")
+        with self.lock:
+            self.release_freed()
+            return method(self, *args)
+
+    return checked
+
+
+class Emulator:
+    """A context is its device's number plus one. Other handles are keys of `self.handles`."""
+
+    def __init__(self) -> None:
+        self.lock, self.contexts = threading.RLock(), _Contexts()
+        self.starts: list[int] = []
+        self.live: dict[int, _Allocation] = {}
+        self.freed: deque[int] = deque()
+        self.used: dict[int, int] = defaultdict(int)
+        self.pool: dict[tuple[int, int], list[_Allocation]] = defaultdict(list)
+        self.pooled = 0
+        self.handles: dict[int, Any] = {}
+        self.captures: dict[int, list[Callable[[], None]]] = {}
+        self.serial = itertools.count(16)
+        self.records = _aligned(MAX_THREADS * host_threads.RECORD_BYTES)
+        self.shared, self.spare = _aligned(MAX_SHARED_BYTES), _aligned(256)
+        natives = [objects.load(objects.compile_native(host_threads.__name__, name)) for name in ("check", "run_grid")]
+        self.check, self.run_grid = natives[0], ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(natives[1])
+
+    def _handle(self, value: Any) -> int:
+        self.handles[handle := next(self.serial)] = value
+        return handle
+
+    @property
+    def _device(self) -> int:
+        return self.contexts.stack[-1] - 1
+
+    def _find(self, address: int) -> _Allocation:
+        found = self.live[self.starts[place - 1]] if (place := bisect.bisect(self.starts, address)) else None
+        if found is None or address >= found.start + found.size:
+            _refuse(INVALID_VALUE, f"{address:#x} is not an address on a GPU")
+        return found
+
+    def memory(self, address: int, size: int) -> np.ndarray:
+        found = self._find(address)
+        if found.device != self._device or address + size > found.start + found.size:
+            _refuse(ILLEGAL_ADDRESS, f"{size} bytes at {address:#x} are not in one buffer of the current device")
+        found.check_guards()
+        return found.block[GUARD_BYTES + address - found.start :][:size]
+
+    def queue(self, stream: int | None, work: Callable[[], None]) -> None:
+        self.captures[stream].append(work) if stream in self.captures else work()
+
+    def release_freed(self) -> None:
+        while self.freed:
+            found = self.live.pop(self.freed.popleft())
+            self.starts.pop(bisect.bisect_left(self.starts, found.start))
+            self.used[found.device] -= found.size
+            if self.pooled > POOLED_BYTES:
+                self.pool.clear()
+                self.pooled = 0
+            self.pool[found.device, found.size].append(found)
+            self.pooled += found.block.size
+
+    # Devices and contexts.
+
+    def cuInit(self, flags: int) -> None:
+        pass
+
+    def cuDriverGetVersion(self) -> int:
+        return 13000
+
+    def cuDeviceGetCount(self) -> int:
+        return DEVICES
+
+    def cuDeviceGet(self, number: int) -> int:
+        return number
+
+    def cuDeviceGetAttribute(self, attribute: int, device: int) -> int:
+        return CAPABILITY[attribute]
+
+    def cuDevicePrimaryCtxRetain(self, device: int) -> int:
+        return device + 1
+
+    def cuCtxPushCurrent_v2(self, context: int) -> None:
+        self.contexts.stack.append(context)
+
+    def cuCtxPopCurrent_v2(self) -> int:
+        return self.contexts.stack.pop()
+
+    # Memory.
+
+    def cuDeviceGetDefaultMemPool(self, device: int) -> int:
+        return device + 1
+
+    def cuMemPoolSetAttribute(self, pool: int, attribute: int, value: int) -> None:
+        pass
+
+    @_in_context
+    def cuMemAllocAsync(self, size: int, stream: int | None) -> int:
+        if self.used[self._device] + size > MEMORY_BYTES:
+            _refuse(driver.OUT_OF_MEMORY, "out of memory")
+        if spares := self.pool.get((self._device, size)):
+            self.pooled -= (found := spares.pop()).block.size
+        else:
+            found = _Allocation(size, self._device)
+        found.block[GUARD_BYTES:-GUARD_BYTES] = POISON
+        self.used[self._device] += size
+        self.live[found.start] = found
+        bisect.insort(self.starts, found.start)
+        return found.start
+
+    def cuMemFreeAsync(self, address: int, stream: int | None) -> None:
+        self.freed.append(address)  # the garbage collector may call this from inside any other function
+
+    @_in_context
+    def cuMemcpyHtoD_v2(self, target: int, source: int, size: int) -> None:
+        ctypes.memmove(self.memory(target, size).ctypes.data, source, size)
+
+    @_in_context
+    def cuMemcpyDtoH_v2(self, target: int, source: int, size: int) -> None:
+        ctypes.memmove(target, self.memory(source, size).ctypes.data, size)
+
+    @_in_context
+    def cuMemcpyDtoDAsync_v2(self, target: int, source: int, size: int, stream: int | None) -> None:
+        self.queue(stream, lambda: np.copyto(self.memory(target, size), self.memory(source, size)))
+
+    @_in_context
+    def cuMemsetD8Async(self, target: int, value: int, size: int, stream: int | None) -> None:
+        self.queue(stream, lambda: self.memory(target, size).fill(value))
+
+    def cuPointerGetAttribute(self, attribute: int, address: int) -> int:
+        with self.lock:
+            return {driver.POINTER_DEVICE_ORDINAL: self._find(address).device}[attribute]
+
+    # Kernels.
+
+    @_in_context
+    def cuModuleLoadData(self, image: Binary) -> int:
+        max_threads = int(image.ptx.partition(".maxntid")[2].split(",")[0])
+        function = _Function(
+            host_kernel.load(image.llvm), host_kernel.parameters_of(image.llvm), max_threads, self._device
+        )
+        return self._handle({image.ENTRY.encode(): self._handle(function)})
+
+    @_in_context
+    def cuModuleGetFunction(self, module: int, name: bytes) -> int:
+        return self.handles[module][name]
+
+    @_in_context
+    def cuLaunchKernel(self, handle: int, *rest: Any) -> None:
+        blocks, y, z, threads, height, depth, shared_bytes, stream, pointers, extra = rest
+        function: _Function = self.handles[handle]
+        fits = 0 < blocks < 2**31 and 0 < threads <= function.max_threads and shared_bytes <= MAX_SHARED_BYTES
+        if not fits or threads % host_threads.WARP or (y, z, height, depth, extra) != (1, 1, 1, 1, None):
+            _refuse(INVALID_VALUE, f"{blocks} blocks of {threads} threads and {shared_bytes} shared bytes do not fit")
+        if function.device != self._device:
+            _refuse(INVALID_CONTEXT, "the kernel was loaded on another device")
+        places = (ctypes.c_uint64 * len(function.parameters)).from_address(pointers)
+        arguments = [ctypes.c_uint64.from_address(place).value for place in places]
+        self.queue(stream, lambda: self._run(function, arguments, blocks, threads, shared_bytes))
+
+    def _run(self, function: _Function, arguments: list[int], blocks: int, threads: int, shared_bytes: int) -> None:
+        buffers = [self._find(each) for each, kind in zip(arguments, function.parameters, strict=True) if kind == "ptr"]
+        ranges = [(self.shared.ctypes.data, shared_bytes), *dict.fromkeys((each.start, each.size) for each in buffers)]
+        values = np.array(arguments, np.uint64)
+        head = [function.address, self.check, values.ctypes.data, blocks, threads, self.records.ctypes.data]
+        bounds = [edge for start, size in ranges for edge in (start, start + size)]
+        launch = np.array([*head, self.spare.ctypes.data, 0, 0, len(ranges), *bounds], np.uint64)
+        for each in buffers:
+            self.memory(each.start, each.size)
+        self.run_grid(launch.ctypes.data, 0, 0)
+        if error := launch[host_threads.ERROR // 8]:
+            _refuse(*_FAULTS[int(error)])
+        for each in buffers:
+            each.check_guards()
+
+    # Streams and graphs.
+
+    @_in_context
+    def cuStreamCreate(self, flags: int) -> int:
+        return next(self.serial)
+
+    @_in_context
+    def cuStreamSynchronize(self, stream: int | None) -> None:
+        if stream in self.captures:
+            _refuse(CAPTURE_STATE, "a stream cannot be synchronized while it is captured")
+
+    @_in_context
+    def cuStreamBeginCapture_v2(self, stream: int | None, mode: int) -> None:
+        if not stream or stream in self.captures:
+            _refuse(CAPTURE_STATE, "this stream cannot be captured")
+        self.captures[stream] = []
+
+    @_in_context
+    def cuStreamEndCapture(self, stream: int) -> int:
+        return self._handle(self.captures.pop(stream))
+
+    @_in_context
+    def cuGraphInstantiateWithFlags(self, graph: int, flags: int) -> int:
+        return self._handle(tuple(self.handles[graph]))
+
+    @_in_context
+    def cuGraphLaunch(self, graph: int, stream: int | None) -> None:
+        for work in self.handles[graph]:
+            self.queue(stream, work)
+
+    def cuGraphDestroy(self, graph: int) -> None:
+        del self.handles[graph]
+
+    cuGraphExecDestroy = cuGraphDestroy

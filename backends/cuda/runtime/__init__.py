@@ -1,0 +1,1 @@
+"""Devices, their memory and launches, through NVIDIA's driver."""

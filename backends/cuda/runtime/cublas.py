@@ -1,0 +1,92 @@
+"""Matrix products by cuBLAS."""
+
+import ctypes
+from collections.abc import Sequence
+from ctypes import c_int, c_longlong, c_size_t, c_void_p
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....ir.errors import DeviceError, DeviceMemoryError, UnsupportedError
+from ....ir.types import F16, F32, F64, U8, DType, computed_as
+from .device import Device
+from .driver import Out, declare
+
+DATA_TYPES = {F32: 0, F64: 1, F16: 2}
+COMPUTE_TYPES = {F32: 68, F64: 70}  # neither allows TF32
+DEFAULT_ALGORITHM = -1
+NO_NARROW_SUMS = 16  # CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
+ALLOCATION_FAILED = 3
+WORKSPACE_BYTES = 32 << 20
+
+_MATRIX = [c_void_p, c_int, c_int, c_longlong]
+SIGNATURES = {
+    "cublasCreate_v2": [Out(c_void_p)],
+    "cublasSetMathMode": [c_void_p, c_int],
+    "cublasSetStream_v2": [c_void_p, c_void_p],
+    "cublasSetWorkspace_v2": [c_void_p, c_void_p, c_size_t],
+    "cublasGemmStridedBatchedEx": [c_void_p, *[c_int] * 5, c_void_p, *_MATRIX * 2, c_void_p, *_MATRIX, *[c_int] * 3],
+}
+
+
+class Matrix(NamedTuple):
+    """In column-major order, as cuBLAS counts. All sizes are in elements."""
+
+    start: int
+    transposed: bool
+    leading: int
+    batch_stride: int
+
+
+class Gemm(NamedTuple):
+    """c[m, n] = a[m, k] @ b[k, n], for each of a batch."""
+
+    dtype: DType
+    sizes: tuple[int, int, int]
+    batch: int
+    matrices: Sequence[Matrix]
+
+
+class Cublas:
+    """One handle. Callers hold the device's lock, and have made it current."""
+
+    def __init__(self, device: Device, library: Any) -> None:
+        self.functions = declare(library, SIGNATURES, _failure)
+        with device:
+            self.handle = self.functions.cublasCreate_v2()
+            self.functions.cublasSetMathMode(self.handle, NO_NARROW_SUMS)
+        self.workspace = device.empty((WORKSPACE_BYTES,), U8)  # cuBLAS would otherwise allocate during a capture
+        self.stream: object = object()
+        self.factors = {dtype: np.array([1, 0], dtype) for dtype in COMPUTE_TYPES}
+
+    def multiply(self, gemm: Gemm, addresses: list[int], stream: int | None) -> None:
+        if max(*gemm.sizes, gemm.batch, *(each.leading for each in gemm.matrices)) >= 2**31:
+            raise UnsupportedError(f"cannot pass the sizes {gemm.sizes} to cuBLAS, which counts in 32 bits.")
+        if stream != self.stream:
+            self.functions.cublasSetStream_v2(self.handle, stream)  # this forgets the workspace
+            self.functions.cublasSetWorkspace_v2(self.handle, self.workspace.address, WORKSPACE_BYTES)
+            self.stream = stream
+        a, b, c = (
+            (address + each.start * gemm.dtype.itemsize, DATA_TYPES[gemm.dtype], each.leading, each.batch_stride)
+            for address, each in zip(addresses, gemm.matrices, strict=True)
+        )
+        wide, transposes = computed_as(gemm.dtype), [int(each.transposed) for each in gemm.matrices[:2]]
+        one = self.factors[wide].ctypes.data
+        method = gemm.batch, COMPUTE_TYPES[wide], DEFAULT_ALGORITHM
+        self.functions.cublasGemmStridedBatchedEx(
+            self.handle, *transposes, *gemm.sizes, one, *a, *b, one + wide.itemsize, *c, *method
+        )
+
+
+def _failure(function: str, status: int) -> DeviceError:
+    kind = DeviceMemoryError if status == ALLOCATION_FAILED else DeviceError
+    return kind(f"failed on the GPU: {function} returned {status}.")
+
+
+def load(device: Device) -> Cublas | None:
+    from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
+
+    try:
+        return Cublas(device, ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path))
+    except (DynamicLibNotFoundError, DeviceError):
+        return None

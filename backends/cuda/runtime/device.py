@@ -1,0 +1,218 @@
+"""A GPU, and arrays in its memory. All work goes to one stream, so it happens in the order of the calls."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable
+from functools import cache, cached_property, partial
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ....ir.errors import ArgumentError, DeviceError, DeviceMemoryError
+from ....ir.types import DType, Shape, TensorType
+from . import driver
+from .driver import LEGACY_STREAM
+
+if TYPE_CHECKING:
+    from .binaries import Binary
+    from .cublas import Cublas
+
+WIDEST_ACCESS = 16  # bytes. Kernels take every buffer to start at a multiple of this
+SETTINGS = ("auto", "require", "emulate")
+
+
+def setting() -> str:
+    text = os.environ.get("CELLC_CUDA", "")
+    if (choice := text.strip().lower() or "auto") not in SETTINGS:
+        raise ArgumentError(f"needs CELLC_CUDA to be one of {', '.join(SETTINGS)}, but it is {text!r}.")
+    return choice
+
+
+def gpu(number: int) -> Device:
+    """The driver is not loaded until the device is used."""
+    return _device(setting() == "emulate", number)
+
+
+@cache
+def _driver(emulated: bool) -> Any:
+    functions = import_module("..emulator.driver", __package__).Emulator() if emulated else driver.load()
+    functions.cuInit(0)
+    return functions
+
+
+class Device:
+    """`with device as driver:` makes it this thread's current one, and afterwards restores any other library's."""
+
+    def __init__(self, emulated: bool, number: int) -> None:
+        self.emulated, self.number = emulated, number
+        self.counts: Counter[str] = Counter()  # of "kernels" that have run, graph "replays", "uploads" and "downloads"
+        self.lock = threading.RLock()  # held while a program's kernels are queued
+        self._functions: dict[tuple[bytes, int], int] = {}
+
+    def __str__(self) -> str:
+        return "emulated " * self.emulated + f"GPU:{self.number}"
+
+    @cached_property
+    def driver(self) -> Any:
+        return _driver(self.emulated)
+
+    @cached_property
+    def _handle(self) -> int:
+        if self.number not in range(count := self.driver.cuDeviceGetCount()):
+            raise ArgumentError(f"cannot use the device_id {self.number}: the number of GPUs is {count}.")
+        return self.driver.cuDeviceGet(self.number)
+
+    @cached_property
+    def _context(self) -> int:
+        context = self.driver.cuDevicePrimaryCtxRetain(self._handle)
+        # Otherwise the pool gives its memory back at each synchronization, and the next call must map it again.
+        self.driver.cuCtxPushCurrent_v2(context)
+        try:
+            pool, everything = self.driver.cuDeviceGetDefaultMemPool(self._handle), ctypes.c_uint64(2**64 - 1)
+            self.driver.cuMemPoolSetAttribute(pool, driver.POOL_RELEASE_THRESHOLD, ctypes.addressof(everything))
+        finally:
+            self.driver.cuCtxPopCurrent_v2()
+        return context
+
+    @cached_property
+    def arch(self) -> str:
+        attributes = driver.COMPUTE_CAPABILITY_MAJOR, driver.COMPUTE_CAPABILITY_MINOR
+        return "sm_" + "".join(str(self.driver.cuDeviceGetAttribute(each, self._handle)) for each in attributes)
+
+    @cached_property
+    def cublas(self) -> Cublas | None:
+        """None where it does not load."""
+        return None if self.emulated else import_module(".cublas", __package__).load(self)
+
+    @cached_property
+    def capture_stream(self) -> int:
+        """The legacy stream cannot be captured."""
+        with self as functions:
+            return functions.cuStreamCreate(driver.STREAM_NON_BLOCKING)
+
+    def __enter__(self) -> Any:
+        self.driver.cuCtxPushCurrent_v2(self._context)
+        return self.driver
+
+    def __exit__(self, *_: object) -> None:
+        self.driver.cuCtxPopCurrent_v2()
+
+    def synchronize(self) -> None:
+        with self as functions:
+            functions.cuStreamSynchronize(LEGACY_STREAM)
+
+    def function(self, binary: Binary) -> int:
+        """Equal kernels are loaded once. One cubin may come from two LLVM texts, and the emulator runs the text."""
+        if (key := (binary.cubin, hash(binary.llvm))) not in self._functions:
+            with self as functions:
+                module = functions.cuModuleLoadData(binary)
+                self._functions[key] = functions.cuModuleGetFunction(module, binary.ENTRY.encode())
+        return self._functions[key]
+
+    def empty(self, shape: Shape, dtype: DType) -> DeviceArray:
+        if not (size := math.prod(shape) * dtype.itemsize):
+            return DeviceArray(self, 0, shape, dtype, None)
+        try:
+            with self as functions:
+                address = functions.cuMemAllocAsync(size, LEGACY_STREAM)
+        except DeviceMemoryError:
+            raise DeviceMemoryError(f"ran out of memory on {self}, asking for {size:,} bytes.") from None
+        return DeviceArray(self, address, shape, dtype, Resource(self, "cuMemFreeAsync", address, LEGACY_STREAM))
+
+    def allocator(self, type: TensorType, recycles: bool = True) -> Callable[[], DeviceArray]:
+        """The driver's pool does the recycling."""
+        return partial(self.empty, type.shape, type.dtype)
+
+    def put(self, array: np.ndarray | DeviceArray) -> DeviceArray:
+        if isinstance(array, DeviceArray) and array.device is self and not array.address % WIDEST_ACCESS:
+            return array
+        copy = self.empty(array.shape, array.dtype)
+        copy[...] = array
+        return copy
+
+
+_device = cache(Device)
+
+
+class Resource:
+    """Calls a function of the driver once nothing refers to this, and only then lets go of what it `keeps`."""
+
+    def __init__(self, device: Device, release: str, *args: Any, keeps: object = None) -> None:
+        self.device, self.release, self.args, self.keeps = device, release, args, keeps
+
+    def __del__(self, failure: type[Exception] = DeviceError) -> None:  # at exit, globals may be gone
+        try:
+            with self.device as functions:
+                getattr(functions, self.release)(*self.args)
+        except failure:  # the context is lost, after a fault or a fork, and all that it held is too
+            pass
+
+
+class DeviceArray:
+    """A contiguous array on a GPU. `numpy.asarray` copies it back; DLPack and `__cuda_array_interface__` share it."""
+
+    __slots__ = ("address", "device", "dtype", "owner", "shape")
+
+    def __init__(self, device: Device, address: int, shape: Shape, dtype: DType, owner: object) -> None:
+        self.device, self.address, self.shape, self.dtype, self.owner = device, address, shape, dtype, owner
+
+    def __repr__(self) -> str:
+        return f"<{TensorType(self.dtype, self.shape)} on {self.device}>"
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError(f"An array on {self.device} must be copied to become a NumPy array.")
+        array = np.empty(self.shape, self.dtype)
+        if array.size:
+            with self.device as functions:
+                functions.cuMemcpyDtoH_v2(array.ctypes.data, self.address, array.nbytes)
+            self.device.counts["downloads"] += 1
+        return np.asarray(array, dtype)
+
+    def __setitem__(self, index: Any, source: np.ndarray | DeviceArray) -> None:
+        """Only `array[...] = source`, for a source of the same type."""
+        if index is not ... or (source.shape, source.dtype) != (self.shape, self.dtype):
+            raise ArgumentError(f"{self!r} can only be assigned as a whole, from an array of the same type.")
+        if not (size := self.nbytes):
+            return
+        with self.device as functions:
+            if isinstance(source, DeviceArray) and source.device is self.device:
+                functions.cuMemcpyDtoDAsync_v2(self.address, source.address, size, LEGACY_STREAM)
+            else:
+                staged = np.asarray(source, order="C")
+                functions.cuMemcpyHtoD_v2(self.address, staged.ctypes.data, size)
+                self.device.counts["uploads"] += 1
+
+    def copy(self) -> DeviceArray:
+        copy = self.device.empty(self.shape, self.dtype)
+        copy[...] = self
+        return copy
+
+    def tobytes(self) -> bytes:
+        return np.asarray(self).tobytes()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle, or a deep copy, holds the values on the host."""
+        return np.asarray, (np.asarray(self),)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        # Some readers ignore the stream that this could name, so the values are made ready for all.
+        self.device.synchronize()
+        return {"shape": self.shape, "typestr": self.dtype.str, "data": (self.address, False), "version": 3}
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return import_module("...runtime.dlpack", __package__).CUDA, self.device.number
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return import_module("...runtime.dlpack", __package__).export(self, **options)

@@ -1,0 +1,180 @@
+"""Queues a program's kernels. Once a call's addresses have come up before, it is replayed as one CUDA graph."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+
+from ....ir.errors import out_of_range
+from ....ir.types import ALIGNMENT, I64, U8, U64
+from ...runtime.executable import Copy, Executable, Jump, Kernel, Measure, Pause
+from .binaries import Binary
+from .cublas import Gemm
+from .device import Device, DeviceArray, Resource
+from .driver import CAPTURE_RELAXED, LEGACY_STREAM
+
+# Each kernel that checks indices has a record after the arena: the low and the high half of a bad index, then those
+# of its axis's size. Above each half stands a rank, which is higher for an earlier place and never 0.
+FAULT_WORDS = 4
+WORTH_A_GRAPH = 3  # kernels
+REMEMBERED_CALLS = 16
+
+
+@dataclass(frozen=True, repr=False)
+class CudaKernel(Kernel):
+    """`spills` and `shared_bytes` are in bytes. A call of cuBLAS has a `gemm`, and no code or blocks of its own.
+
+    Its arguments are its buffers, then a fault record if it `checks` indices, then its `numbers` and its `sizes`.
+    """
+
+    binary: Binary = Binary("", "", b"", 0, 0)  # noqa: RUF009  (it is frozen)
+    gemm: Gemm | None = None
+    numbers: Sequence[int] = ()
+    checks: bool = False
+    blocks: int = 0
+    threads: int = 0
+    shared_bytes: int = 0
+
+    llvm = property(lambda self: self.binary.llvm)
+    ptx = assembly = property(lambda self: self.binary.ptx)
+    cubin = property(lambda self: self.binary.cubin)
+    registers = property(lambda self: self.binary.registers)
+    spills = property(lambda self: self.binary.spills)
+
+    def __str__(self) -> str:
+        shape = f"{self.blocks} x {self.threads} threads, {self.shared_bytes} bytes shared"
+        return self.name + f": {shape}, {self.registers} registers, {self.spills} bytes spilled" * bool(self.blocks)
+
+
+class Launcher:
+    def __init__(self, executable: Executable[CudaKernel]) -> None:
+        steps, arena_bytes = executable.steps, executable.arena_bytes
+        self.steps, self.device = steps, cast(Device, executable.target.memory)
+        self.checking = [action for action, _ in steps if isinstance(action, CudaKernel) and action.checks]
+        self.kernels = sum(isinstance(action, CudaKernel) for action, _ in steps)
+        self.replays = self.kernels >= WORTH_A_GRAPH and not any(
+            isinstance(action, Jump | Measure) for action, _ in steps
+        )
+        self.faults_at, self.arena_bytes = arena_bytes, arena_bytes + 8 * FAULT_WORDS * len(self.checking)
+        # A masked load reads its buffer's start. An array that turns out to be empty gets a start in the arena.
+        self.arena_bytes += ALIGNMENT * any(isinstance(action, Kernel) and bool(action.sizes) for action, _ in steps)
+        assert arena_bytes % ALIGNMENT == 0
+        self.graphs: dict[tuple[int, ...], Resource | None] = {}  # None for addresses that have come up once
+
+        # Every argument of every kernel is one of a call's addresses, or zero, plus a number that is known now.
+        sources, offsets, starts = [], [], []
+        fault = arena_bytes
+        for action, places in steps:
+            checks, numbers = (
+                (action.checks, [*action.numbers, *(size % 2**64 for size in action.sizes)])
+                if isinstance(action, CudaKernel)
+                else (False, ())
+            )
+            starts.append(len(sources))
+            sources += [-1 - place.number if place.persistent else 1 + place.number for place in places]
+            sources += [1] * checks + [0] * len(numbers)
+            offsets += [*(place.offset % 2**64 for place in places), *[fault] * checks, *numbers]
+            fault += 8 * FAULT_WORDS * checks
+        self.sources, self.offsets = np.array(sources, np.intp), np.array(offsets, U64)
+        self.arguments = np.zeros(len(sources), U64)
+        self.pointers = self.arguments.ctypes.data + 8 * np.arange(len(sources), dtype=U64)
+        self._starts = starts
+        self._launches = [self._prepare(step.action, start) for step, start in zip(steps, starts, strict=True)]
+
+    def _prepare(self, kernel: CudaKernel | Copy | Jump | Measure, start: int) -> Callable[[int | None], None]:
+        if isinstance(kernel, Jump | Measure) or not (
+            kernel.size if isinstance(kernel, Copy) else kernel.gemm or kernel.blocks
+        ):
+            return lambda stream: None
+        if isinstance(kernel, Copy):
+            ends, copy = self.arguments[start : start + 2], self.device.driver.cuMemcpyDtoDAsync_v2
+            return lambda stream: copy(*ends[::-1].tolist(), kernel.size, stream)
+        if gemm := kernel.gemm:
+            cublas, addresses = self.device.cublas, self.arguments[start : start + 3]
+            assert cublas
+            return lambda stream: cublas.multiply(gemm, addresses.tolist(), stream)
+        function, arguments = self.device.function(kernel.binary), self.pointers.ctypes.data
+        shape = kernel.blocks, 1, 1, kernel.threads, 1, 1, kernel.shared_bytes
+        launch = partial(self.device.driver.cuLaunchKernel, function, *shape)
+        return lambda stream: launch(stream, arguments + 8 * start, None)
+
+    def __call__(
+        self, passed: tuple[Any, ...], persistent: tuple[Any, ...], clock: Any, pause: Pause | None = None
+    ) -> Pause | None:
+        device, stop = self.device, len(self.steps)
+        arena = device.empty((self.arena_bytes,), U8)  # from the driver's pool, which all programs share
+        addresses = (0, arena.address, *[each.address or arena.address for each in (*passed, *persistent[::-1])])
+        with device.lock, device as driver:
+            if pause and (kept := min(pause.arena.nbytes, self.faults_at)):
+                driver.cuMemcpyDtoDAsync_v2(arena.address, pause.arena.address, kept, LEGACY_STREAM)
+            if self.checking:
+                driver.cuMemsetD8Async(arena.address + self.faults_at, 0, arena.nbytes - self.faults_at, LEGACY_STREAM)
+            if self.replays and not clock and (graph := self._graph(addresses)):
+                driver.cuGraphLaunch(*graph.args, LEGACY_STREAM)
+                device.counts.update(replays=1, kernels=self.kernels)
+            else:
+                stop = self._queue(addresses, LEGACY_STREAM, arena, clock, pause.step + 1 if pause else 0)
+        if self.checking:
+            self._raise_first_fault(arena)
+        if stop == len(self.steps):
+            return None
+        count = DeviceArray(device, arena.address + self.steps[stop].places[0].offset, (), I64, arena)
+        return Pause(stop, int(np.asarray(count)), arena)
+
+    def _queue(
+        self, addresses: tuple[int, ...], stream: int | None, arena: Any = None, clock: Any = None, number: int = 0
+    ) -> int:
+        """From this step to the end or to a Measure, whose number it returns."""
+        # The driver copies a kernel's arguments as it is launched.
+        np.add(np.array(addresses, U64)[self.sources], self.offsets, out=self.arguments)
+        while number < len(self.steps) and not isinstance(self.steps[number].action, Measure):
+            action, places = self.steps[number]
+            if clock:
+                self.device.synchronize()
+                clock(number)
+            if isinstance(action, Jump):
+                number = number + 1 if places and self._holds(number, arena) else action.target
+            else:
+                self._launches[number](stream)
+                self.device.counts["kernels"] += isinstance(action, CudaKernel) and arena is not None
+                number += 1
+        if clock:
+            self.device.synchronize()
+            clock(-1)
+        return number
+
+    def _holds(self, jump: int, arena: Any) -> bool:
+        """The host decides, so it waits for the GPU. A loop must not go on after a bad index."""
+        if self.checking:
+            self._raise_first_fault(arena)
+        return bool(np.asarray(DeviceArray(self.device, int(self.arguments[self._starts[jump]]), (), U8, None)))
+
+    def _graph(self, addresses: tuple[int, ...]) -> Resource | None:
+        """A graph fixes its addresses. Those of a loop's calls repeat, since the pool gives back what was freed."""
+        graph = None
+        if addresses in self.graphs:
+            graph = self.graphs.pop(addresses) or self._capture(addresses)
+        elif len(self.graphs) >= REMEMBERED_CALLS:
+            del self.graphs[next(iter(self.graphs))]
+        self.graphs[addresses] = graph
+        return graph
+
+    def _capture(self, addresses: tuple[int, ...]) -> Resource:
+        driver, stream = self.device.driver, self.device.capture_stream
+        driver.cuStreamBeginCapture_v2(stream, CAPTURE_RELAXED)  # the garbage collector may free arrays meanwhile
+        try:
+            self._queue(addresses, stream)
+        finally:
+            recorded = Resource(self.device, "cuGraphDestroy", driver.cuStreamEndCapture(stream))
+        return Resource(self.device, "cuGraphExecDestroy", driver.cuGraphInstantiateWithFlags(*recorded.args, 0))
+
+    def _raise_first_fault(self, arena: DeviceArray) -> None:
+        """This waits for the GPU. Kernels after a bad index have run too, which is safe because they clamp it."""
+        shape = len(self.checking), FAULT_WORDS
+        records = np.asarray(DeviceArray(self.device, arena.address + self.faults_at, shape, U64, arena))
+        for kernel, record in zip(self.checking, records, strict=True):
+            if record[0]:
+                index, size = record.astype(np.uint32).view(np.int64)
+                raise out_of_range(index, size).at(kernel.origin)

@@ -1,0 +1,1 @@
+"""The `.cellc` file, and what the readers and writers of all formats share."""

@@ -1,0 +1,108 @@
+"""The envelope of a `.cellc` file: a checked header of JSON, and blocks of bytes that can be used where they lie."""
+
+import json
+import os
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from ...ir.errors import FileError
+from ...ir.types import ALIGNMENT, DTYPES, short_name
+from .reading import Damage, crc32, stored_array, stored_type
+
+MAGIC, VERSION = b"\x89CELLC\r\n", 1
+_PREAMBLE = struct.Struct("<8sIIQQ")  # the magic, the version, a CRC-32 of all after it, the file's and header's size
+_CHECKED_FROM = 16
+MAX_HEADER = 1 << 26  # bytes: enough for a million weights
+
+
+class Blocks:
+    """Collects arrays for a file. What `add` returns goes into the header."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._held: dict[int, tuple[Any, int, np.ndarray]] = {}
+
+    def add(self, source: Any) -> dict[str, Any]:
+        """For bytes too. An object is stored once."""
+        if id(source) not in self._held:
+            array = np.frombuffer(source, np.uint8) if isinstance(source, bytes) else np.asarray(source, order="C")
+            self._held[id(source)] = source, self.size, array
+            self.size += array.nbytes + _padding(array.nbytes)
+        _, offset, array = self._held[id(source)]
+        return {"offset": offset, "dtype": short_name(array.dtype), "shape": array.shape}
+
+    def pieces(self) -> Iterator[Any]:
+        for _, _, array in self._held.values():
+            yield array.astype(array.dtype.newbyteorder("<"), copy=False).reshape(-1).view(np.uint8).data
+            yield bytes(_padding(array.nbytes))
+
+
+class StoredBlocks:
+    """Takes what `Blocks.add` returned. What was one object is one again, and an array is a view of the file."""
+
+    def __init__(self, data: np.ndarray) -> None:
+        self._data = data
+        self._given: dict[tuple[Any, ...], Any] = {}
+
+    def array(self, entry: Any) -> np.ndarray:
+        match entry:
+            case {"offset": int(offset), "dtype": str(name), "shape": list(shape)} if name in DTYPES and all(
+                isinstance(size, int) and not isinstance(size, bool) for size in shape
+            ):
+                type = stored_type(DTYPES[name].newbyteorder("<"), shape)
+            case _:
+                raise Damage("a block has no offset, dtype or shape")
+        if offset % ALIGNMENT or not 0 <= offset <= len(self._data) - type.nbytes:
+            raise Damage(f"no block of {type} can start at {offset:,}")
+        if (offset, type) not in self._given:
+            self._given[offset, type] = stored_array(type, self._data[offset : offset + type.nbytes])
+        return self._given[offset, type]
+
+    def bytes(self, entry: Any) -> bytes:
+        array = self.array(entry)
+        return self._given.setdefault((id(array),), array.tobytes())
+
+
+def _padding(size: int) -> int:
+    return -size % ALIGNMENT
+
+
+def pack(header: Any, blocks: Blocks) -> list[Any]:
+    """The file, in pieces."""
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * _padding(_PREAMBLE.size + len(text))
+    sizes = _PREAMBLE.size + len(text) + blocks.size, len(text)
+    pieces, checksum = [_PREAMBLE.pack(MAGIC, VERSION, 0, *sizes)[_CHECKED_FROM:], text, *blocks.pieces()], 0
+    for piece in pieces:
+        checksum = zlib.crc32(piece, checksum)
+    return [_PREAMBLE.pack(MAGIC, VERSION, checksum, *sizes)[:_CHECKED_FROM], *pieces]
+
+
+def unpack(file: BinaryIO, name: str) -> tuple[Any, int]:
+    """Check the whole file. Returns its header, and where its blocks start."""
+    preamble = file.read(_PREAMBLE.size)
+    if not preamble.startswith(MAGIC):
+        raise FileError(name, "is not a cellc program", "`cellc compile` and `program.save` write those.")
+    if len(preamble) < _PREAMBLE.size:
+        raise FileError(name, "is cut short")
+    _, version, expected, size, header_size = _PREAMBLE.unpack(preamble)
+    if not 1 <= version <= VERSION:
+        raise FileError(name, f"has format {version}, but this cellc reads format {VERSION}: it is newer, or damaged")
+    if (found := file.seek(0, os.SEEK_END)) != size:
+        raise FileError(name, f"is damaged: it has {found:,} bytes, and should have {size:,}")
+    if (start := _PREAMBLE.size + header_size) > size or _padding(start):
+        raise FileError(name, f"is damaged: its header cannot have {header_size:,} bytes")
+    if header_size > MAX_HEADER:
+        raise FileError(name, f"has a header of {header_size:,} bytes, but the limit is {MAX_HEADER:,}")
+    if crc32(file, _CHECKED_FROM, size) != expected:
+        raise FileError(name, "is damaged: its checksum is wrong")
+    file.seek(_PREAMBLE.size)
+    try:
+        return json.loads(file.read(header_size)), start
+    except (ValueError, RecursionError) as error:
+        cause = "it nests too deep" if isinstance(error, RecursionError) else error
+        raise FileError(name, f"is damaged: its header is not JSON that can be read: {cause}") from None

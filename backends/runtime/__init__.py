@@ -1,0 +1,1 @@
+"""All that a saved program needs. Nothing here imports Numba or networkx."""

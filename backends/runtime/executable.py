@@ -1,0 +1,138 @@
+"""What a back end makes of a graph, and its executor runs. All of it is plain data, which a file can hold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+
+from ...ir.conditions import Condition
+from ...ir.errors import Origin
+from ...ir.frozen import FrozenGraph
+from ...ir.types import TensorType
+from .buffers import Array, Memory
+
+
+class Target(Protocol):
+    """A kind of device, and what code for it may assume."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def arch(self) -> str: ...
+
+    @property
+    def memory(self) -> Memory: ...
+
+    def obstacle(self) -> str:
+        """Why this machine cannot run such code, or "" if it can."""
+        ...
+
+
+@dataclass(frozen=True, repr=False)
+class Kernel:
+    """`node` counts the graph's fused nodes. `flops` and `traffic`, in bytes, are those of one launch.
+
+    `sizes` are passed to it: those that its source does not have as literals.
+    """
+
+    name: str
+    source: str
+    origin: Origin
+    node: int
+    flops: int
+    traffic: int
+    sizes: Sequence[int]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"<{self}>"
+
+
+K = TypeVar("K", bound=Kernel, covariant=True)
+
+
+class Place(NamedTuple):
+    """A buffer, as an offset in an array: a persistent one, or one of (the arena, *the arrays that a call passes)."""
+
+    persistent: bool
+    number: int
+    offset: int
+
+
+class Copy(NamedTuple):
+    """Copies this many bytes from its first place to its second."""
+
+    size: int
+
+
+class Jump(NamedTuple):
+    """Goes on at another step. If it has a place, then only when the byte there is zero."""
+
+    target: int
+
+
+class Measure(NamedTuple):
+    """Pauses the call. The int64 at its place, which is in the arena, becomes the value of this symbol."""
+
+    name: str
+
+
+class Step(NamedTuple, Generic[K]):
+    action: K | Copy | Jump | Measure
+    places: Sequence[Place]
+
+
+@dataclass(frozen=True)
+class Executable(Generic[K]):
+    """
+    inputs      the graph's: the arguments, then the slots
+    outputs     the graph's: the results, then the slots' new values
+    arena_ends  of the parts of the arena. Which is the last may depend on run-time sizes
+    needs       what the graph takes for granted about its run-time sizes, and where
+    runtime     the executor's own machine code, if it has any
+    persistent     given the slots' arrays, each that outlives a call: a slot's number, a constant or a packed weight
+    """
+
+    target: Target
+    graph: FrozenGraph
+    inputs: Sequence[tuple[str, TensorType]]
+    outputs: Sequence[TensorType]
+    steps: Sequence[Step[K]]
+    arena_ends: Sequence[int]
+    needs: Sequence[tuple[Condition, Origin]]
+    runtime: Any
+    persistent: Callable[[Sequence[Array]], Sequence[int | np.ndarray]] = field(repr=False)
+
+    @property
+    def arena_bytes(self) -> int:
+        return max(self.arena_ends)
+
+
+class Pause(NamedTuple):
+    """A call that has run up to a Measure, and found `value`."""
+
+    step: int
+    value: int
+    arena: Any
+
+
+Clock: TypeAlias = Callable[[int], object] | None
+
+
+class Launch(Protocol):
+    """For an Executable whose sizes are numbers."""
+
+    def __call__(
+        self, passed: tuple[Array, ...], persistent: tuple[Array, ...], clock: Clock, pause: Pause | None = None, /
+    ) -> Pause | None:
+        """Run every step on (*arguments, *outputs) and the arrays that outlive a call. It raises for a bad index.
+
+        `clock` is called with each step's number once all before it have finished, and with -1 at the end.
+        Given the `pause` of a launch for other sizes, it takes over that arena's contents and goes on after that step.
+        """

@@ -1,0 +1,87 @@
+"""Gives an Executable room for its results, and launches it.
+
+With run-time sizes, its machine code serves all of them, and its numbers are worked out for each.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from operator import call
+from typing import Any, NamedTuple, cast
+
+from ...ir.conditions import check_all
+from ...ir.sizes import Values, is_measured, resolved, symbols_in
+from ...ir.types import sizes_given
+from ..cpu.runtime.executor import Executor
+from ..cuda.runtime.executor import Launcher
+from .buffers import Array
+from .executable import Clock, Executable, Launch, Measure
+
+REMEMBERED_SIZES = 128
+
+
+class Fixed(NamedTuple):
+    """For sizes that are numbers."""
+
+    launch: Launch
+    allocators: list[Callable[[], Array]]
+
+    def run(self, arrays: Sequence[Array], persistent: tuple[Array, ...], clock: Clock) -> list[Array]:
+        outputs = [*map(call, self.allocators)]
+        self.launch((*arrays, *outputs), persistent, clock)
+        return outputs
+
+
+def runner_for(executable: Executable[Any]) -> "Fixed | Varying":
+    measures = any(isinstance(step.action, Measure) for step in executable.steps)
+    varies = measures or bool(symbols_in(executable.inputs))
+    launcher = Executor(executable, varies) if executable.target.name == "cpu" else Launcher
+    if varies:
+        return Varying(executable, launcher)
+    return _fixed(executable, launcher, recycles=True)
+
+
+def _fixed(executable: Executable[Any], launcher: Callable[[Executable[Any]], Launch], recycles: bool) -> Fixed:
+    # A size that is not measured yet can make another negative.
+    types = [type._replace(shape=tuple(max(n, 0) for n in type.shape)) for type in executable.outputs]
+    if (size := executable.arena_bytes + sum(type.nbytes for type in types)) > sys.maxsize // 2:
+        raise MemoryError(f"This call needs {size:,} bytes, which is more than a process can address.")
+    return Fixed(launcher(executable), [executable.target.memory.allocator(type, recycles) for type in types])
+
+
+def with_sizes(executable: Executable[Any], sizes: Values) -> Executable[Any]:
+    """A size that is still to be measured counts as 0: no step before its Measure depends on it."""
+    check_all(executable.needs, sizes)
+    values = {action.name: 0 for action, _ in executable.steps if isinstance(action, Measure)} | {**sizes}
+    fields = ("outputs", "steps", "arena_ends")
+    return replace(executable, **{name: resolved(getattr(executable, name), values) for name in fields})
+
+
+class Varying:
+    def __init__(self, executable: Executable[Any], launcher: Callable[[Executable[Any]], Launch]) -> None:
+        self.executable, self.types = executable, [type for _, type in executable.inputs]
+        self.measured = [set(filter(is_measured, symbols_in(type))) for type in executable.outputs]
+
+        @lru_cache(REMEMBERED_SIZES)
+        def plan(*sizes: tuple[str, int]) -> Fixed:
+            return _fixed(with_sizes(executable, dict(sizes)), launcher, recycles=False)
+
+        self.plan = plan
+
+    def run(self, arrays: Sequence[Array], persistent: tuple[Array, ...], clock: Clock) -> list[Array]:
+        sizes = sizes_given(self.types[: len(arrays)], [array.shape for array in arrays])
+        launch, allocators = self.plan(*sizes.items())
+        outputs, pause = [allocate() for allocate in allocators], None
+        found: dict[int, tuple[str, int]] = {}
+        while pause := launch((*arrays, *outputs), persistent, clock, pause):
+            name = cast(Measure, self.executable.steps[pause.step].action).name
+            # A loop has come round, if there are any from later steps.
+            found = {step: each for step, each in found.items() if step < pause.step}
+            found[pause.step] = name, max(pause.value, 0)
+            launch, allocators = self.plan(*sizes.items(), *found.values())
+            outputs = [
+                allocate() if name in measured else output
+                for output, allocate, measured in zip(outputs, allocators, self.measured, strict=True)
+            ]
+        return outputs

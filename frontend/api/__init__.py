@@ -1,0 +1,1 @@
+"""The public names: MindSpore's module paths, and `cellc.compile`."""

@@ -1,0 +1,93 @@
+"""`cellc.compile`: a Cell or a function, as one Program."""
+
+import inspect
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...backends.build import build
+from ...backends.program import Program
+from ...backends.runtime.dlpack import is_on_gpu
+from ...backends.targets import find_target
+from ...ir.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from ...ir.sizes import is_measured, size_hint, symbol, symbols_in
+from ...ir.types import TensorType, parse_type, sizes_given
+from ...passes.pipeline import Observer, Pass, named
+from ..context import settings
+from ..jit.arguments import argument_names, trace_call
+from ..jit.program_cache import graph_saver
+from ..origins import blaming
+from ..tensor import Tensor, untracked
+from ..tracing.trace import Trace, Traced
+from ..trees import leaves
+
+
+def compile(
+    cell_or_function: Callable[..., Any],
+    *example_inputs: Any,
+    target: str = "cpu",
+    arch: str | None = None,
+    passes: Sequence[Pass] = (),
+    observe: Observer | None = None,
+) -> Program:
+    """Trace for inputs like these: arrays, Tensors or types such as "f32[N,3,224,224]", where N may vary.
+
+    The Program follows later changes to Parameters' values. All other Python state is fixed as it is now.
+    `target` is "cpu" or "cuda", and `arch` a kind of it, such as "x86-64-v3" or "sm_90": by default, this machine's.
+    `passes` are functions that edit the traced graph, before cellc's own.
+    `observe(stage, graph)` is called with the traced graph and after each pass.
+    """
+    with blaming("cellc.compile"):
+        chosen = find_target(target, arch, settings["device_id"], settings["deterministic"] == "ON")
+        traced, single = trace_whole(cell_or_function, example_inputs)
+        observe = observe or graph_saver(cell_or_function)
+        return build(*traced, single=single, observe=observe, target=chosen, first=named(passes))
+
+
+def trace_whole(function: Callable[..., Any], example_inputs: Sequence[Any]) -> tuple[Traced, bool]:
+    """The function as one graph, and whether it returns one bare tensor."""
+    if not callable(function) or inspect.isclass(function):
+        raise ArgumentTypeError(f"needs a Cell instance or a function, but got {function!r}.")
+    trace = Trace(run_part=None)
+    types = _with_symbols(list(map(_input_type, example_inputs or getattr(function, "get_inputs", tuple)() or ())))
+    # Only the type of an argument is ever read.
+    blanks = [np.broadcast_to(np.zeros((), type.dtype), list(map(size_hint, type.shape))) for type in types]
+    arguments = list(map(trace.add_argument, map(untracked, blanks), argument_names(function, len(blanks)), types))
+    result = trace_call(trace, function, arguments, {})
+    with trace.active():
+        outputs = [_output(leaf) for leaf in leaves(result) if leaf is not None]
+    return trace.finish(outputs), len(outputs) == 1 and not isinstance(result, tuple | list | dict)
+
+
+def _with_symbols(types: list[TensorType]) -> list[TensorType]:
+    """Each size that a placeholder leaves open gets a symbol of its own."""
+    given = sizes_given(types, [type.shape for type in types]).keys()
+    if wrong := [name for name in sorted(symbols_in(types)) if name not in given or is_measured(name)]:
+        hint = "A symbol is a whole dimension of some input, and does not start with an underscore."
+        raise ArgumentError(f"cannot tell the size {wrong[0]} from the inputs.", hint)
+    fresh = (symbol(f"N{number}") for number in itertools.count() if f"N{number}" not in given)
+    return [type._replace(shape=tuple(next(fresh) if size == -1 else size for size in type.shape)) for type in types]
+
+
+def _input_type(example: Any) -> TensorType:
+    if isinstance(example, TensorType):
+        return example
+    if isinstance(example, str):
+        try:
+            return parse_type(example)
+        except ArgumentError as error:
+            raise ArgumentError(f"cannot read an input: {error.message}", error.hint) from None
+    if not isinstance(example, Tensor) and is_on_gpu(example):
+        return Tensor.from_dlpack(example).ir_type
+    if not isinstance(example, Tensor | np.ndarray | np.generic):
+        hint = "Fix other arguments beforehand, with functools.partial or a lambda."
+        raise ArgumentTypeError(f"needs arrays, Tensors or types as inputs, but got {type(example).__name__}.", hint)
+    return (example if isinstance(example, Tensor) else Tensor.from_numpy(np.asarray(example))).ir_type
+
+
+def _output(leaf: Any) -> Tensor:
+    if not isinstance(leaf, Tensor | int | float):
+        raise UnsupportedError(f"returns tensors and numbers only, but the function returned a {type(leaf).__name__}.")
+    return leaf if isinstance(leaf, Tensor) else Tensor(leaf)

@@ -1,0 +1,1 @@
+"""Reads and writes MINDIR, MindSpore's model format."""

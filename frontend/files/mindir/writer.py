@@ -1,0 +1,194 @@
+"""Writes a graph as a MINDIR model, with one or a few of MindSpore's operators for each primitive."""
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ....backends.formats.atomic import replacing, write_atomically
+from ....ir.errors import UnsupportedError
+from ....ir.graph import Graph, Node, Value
+from ....ir.primitives.movement import with_item
+from ....ir.printer import input_names
+from ....ir.types import ALIGNMENT, BOOL
+from ....passes.lowering.portable import make_portable
+from ....passes.simplify.constant_folding import constant
+from .. import messages
+from .values import PRIMITIVE, PRIMITIVE_FUNCTION, TYPE_IDS, as_attribute, as_tensor
+
+EXTERNAL_FROM = 1 << 30  # bytes of weights, from which they go into a file of their own
+_TYPE_IDS = {dtype: number for number, dtype in TYPE_IDS.items()}
+# MindSpore has two kinds of operator. These are of the older one.
+_PLAIN = {"MakeTuple", "Load", "UpdateState", "Depend", "Conv2D", "Conv3D", "MaxPool", "Pad", "TensorScatterUpdate"}
+_PLAIN |= {"Mod", "BitwiseAnd", "BitwiseOr", "BitwiseXor"}
+_SAME = "Neg Floor Ceil Trunc Sqrt Exp Expm1 Log Log1p Tanh Erf Sin Cos Add Sub Mul Minimum Maximum Equal Less Select"
+_ELEMENTWISE = {name.lower(): name for name in _SAME.split()} | {
+    **{"absolute": "Abs", "div": "RealDiv", "rem": "Mod", "power": "Pow"},
+    **{"not_equal": "NotEqual", "less_equal": "LessEqual", "logical_not": "LogicalNot"},
+}
+
+
+class _Writer:
+    """A value is known by its name in the file. Any other input of an operator becomes a constant."""
+
+    def __init__(self) -> None:
+        self.model = messages.Model(ir_version="1.1", producer_name="cellc", model_version="2.10.0")
+        self.model.MergeFrom(messages.Model(little_endian=True, mind_ir_version=3, graph={"name": "main"}))
+        self.names: dict[Value, str] = {}
+        self.primitives: dict[Any, str] = {}
+        self.domain = ""
+
+    def node(self, op_type: str, inputs: Sequence[str] = (), **fields: Any) -> str:
+        name = f"main:CNode_{len(self.model.graph.node)}"
+        self.model.graph.node.add(input=inputs, output=[name], name=name, op_type=op_type, **fields)
+        return name
+
+    def name(self, value: Any) -> str:
+        if isinstance(value, Value | str):
+            return value if isinstance(value, str) else self.names[value]
+        return self.node("Constant", attribute=[as_attribute(value, "value")])
+
+    def __call__(self, op_type: str, *inputs: Any, **attrs: Any) -> str:
+        if (key := (op_type, *attrs.items())) not in self.primitives:
+            self.primitives[key] = f"{op_type}:{len(self.primitives)}"
+            attributes = [as_attribute(value, name) for name, value in attrs.items()]
+            kind = PRIMITIVE if op_type in _PLAIN else PRIMITIVE_FUNCTION
+            self.model.primitives.add(name=self.primitives[key], op_type=op_type, attribute=attributes, prim_type=kind)
+        domain = f"Default/{self.domain}{op_type}-op{len(self.model.graph.node)}"
+        return self.node(f"REF::{self.primitives[key]}", list(map(self.name, inputs)), domain=domain)
+
+
+def _slice(op: _Writer, node: Node, x: Value, *, starts: Any, sizes: Any, steps: Any) -> str:
+    ends = tuple(
+        start + (size - 1) * step + (step > 0 or -1) for start, size, step in zip(starts, sizes, steps, strict=True)
+    )
+    to_the_front = sum(1 << axis for axis, end in enumerate(ends) if end < 0)
+    return op("StridedSlice", x, starts, ends, steps, 0, to_the_front, 0, 0, 0)
+
+
+def _pad(op: _Writer, node: Node, x: Value, fill: Value, *, padding: Any) -> str:
+    if (known := constant(fill)) is not None and not any(known.tobytes()):
+        return op("Pad", x, paddings=padding)
+    name, shape = op.name(x), x.shape
+    for axis, widths in enumerate(padding):
+        before, after = ([op("BroadcastTo", fill, with_item(shape, axis, n))] if n else [] for n in widths)
+        name = op("Concat", op("MakeTuple", *before, name, *after), axis) if any(widths) else name
+        shape = with_item(shape, axis, node.result.shape[axis])
+    return name
+
+
+def _pool(write: _Writer, node: Node, x: Value, *, op: str, window: Any, strides: Any, dilations: Any) -> str:
+    if op == "add":
+        return write("Mul", write("AvgPool", x, window, strides, 2, 0), np.array(math.prod(window), x.dtype))
+    return write("MaxPool", x, kernel_size=(1, 1, *window), strides=(1, 1, *strides), pad_mode="VALID", format="NCHW")
+
+
+def _conv(
+    op: _Writer, node: Node, x: Value, w: Value, *, strides: Any, padding: Any, dilations: Any, groups: int
+) -> str:
+    pads = tuple(width for pair in padding for width in pair)
+    attrs = {"kernel_size": w.shape[2:], "out_channel": w.shape[0], "group": groups, "groups": groups, "mode": 1}
+    attrs |= {"pad_mode": "pad", "pad": pads, "pad_list": pads}
+    if x.type.rank == 4:
+        return op("Conv2D", x, w, stride=(1, 1, *strides), dilation=(1, 1, *dilations), format="NCHW", **attrs)
+    return op("Conv3D", x, w, strides=(1, 1, *strides), dilations=(1, 1, *dilations), format="NCDHW", **attrs)
+
+
+def _matmul(op: _Writer, node: Node, a: Value, b: Value) -> str:
+    if b.type.rank == 2:
+        rows = op("Reshape", a, (math.prod(a.shape[:-1]), a.shape[-1])) if a.type.rank > 2 else a
+        product = op("MatMul", rows, b, False, False)
+        return op("Reshape", product, node.result.shape) if a.type.rank > 2 else product
+    shapes = [node.result.shape[:-2] + each.shape[-2:] for each in (a, b)]
+    whole = [
+        each if each.shape == shape else op("BroadcastTo", each, shape)
+        for each, shape in zip((a, b), shapes, strict=True)
+    ]
+    return op("BatchMatMul", *whole, False, False)
+
+
+def _reduce(write: _Writer, node: Node, x: Value, *, op: str, axes: Any) -> str:
+    name = {"add": "ReduceSum", "mul": "ReduceProd", "maximum": "ReduceMax", "minimum": "ReduceMin"}[op]
+    return write(name, x, axes, False, *[False] * (op == "add"))
+
+
+def _scatter(write: _Writer, node: Node, base: Value, rows: Value, updates: Value, *, depth: int, op: str) -> str:
+    name = {"add": "TensorScatterAdd", "set": "TensorScatterUpdate"}[op]
+    return write(name, base, write("Reshape", rows, (*rows.shape, 1)), updates)
+
+
+def _logic(name: str) -> Callable[..., str]:
+    return lambda op, node, a, b: op(("Logical" if a.dtype == BOOL else "Bitwise") + name, a, b)
+
+
+_RULES: dict[str, Callable[..., str]] = {
+    "const": lambda op, node, value: op.name(value),
+    "rint": lambda op, node, x: op("Round", x, 0),
+    "cast": lambda op, node, x, dtype: op("Cast", x, _TYPE_IDS[dtype]),
+    "reshape": lambda op, node, x, shape: op("Reshape", x, shape),
+    "transpose": lambda op, node, x, axes: op("Transpose", x, axes),
+    "broadcast": lambda op, node, x, shape: op("BroadcastTo", x, shape),
+    "tile": lambda op, node, x, multiples: op("Tile", x, multiples),
+    "concat": lambda op, node, *parts, axis: op("Concat", op("MakeTuple", *parts), axis),
+    "gather": lambda op, node, x, indices, axis: op("Gather", x, indices, axis, 0),
+    **{f"logical_{name.lower()}": _logic(name) for name in ("And", "Or", "Xor")},
+    **{rule.__name__[1:]: rule for rule in (_slice, _pad, _pool, _conv, _matmul, _reduce, _scatter)},
+}
+
+
+def write(path: Path, graph: Graph, weights: Sequence[np.ndarray], updated: Sequence[int], single: bool) -> None:
+    """The graph's last inputs are the `weights`, and its last outputs the new values of those that are `updated`."""
+    make_portable(graph)
+    op, names = _Writer(), input_names(graph)
+    main, arguments = op.model.graph, len(graph.inputs) - len(weights)
+    for value in graph.inputs[:arguments]:
+        op.names[value] = main.input.add(name=f"main:{names[value]}", tensor=[as_tensor(value.type)]).name
+    token = op.name(None)
+    for value in graph.inputs[arguments:]:
+        main.parameter.append(as_tensor(value.type, name=f"main:{names[value]}", ref_key=names[value]))
+        op.names[value] = op("Load", main.parameter[-1].name, token)
+    for node in graph.ordered():
+        op.domain = "".join(f"{part}-Cell/" for part in node.origin.scope.split(".") if part)
+        if node.prim.name in _ELEMENTWISE:
+            op.names[node.result] = op(_ELEMENTWISE[node.prim.name], *node.operands)
+        elif node.prim.name in _RULES:
+            op.names[node.result] = _RULES[node.prim.name](op, node, *node.operands, **node.attrs)
+        else:
+            raise UnsupportedError(f"cannot be written to MINDIR, because it needs a {node.prim}.").at(node.origin)
+    op.domain, results = "", graph.outputs[: len(graph.outputs) - len(updated)]
+    result = op.name(results[0]) if single else op("MakeTuple", *results)
+    if weights:  # all reads come before the first write
+        token = op("UpdateState", token, op("MakeTuple", *graph.inputs[arguments:], *graph.outputs))
+        for number, value in zip(updated, graph.outputs[len(results) :], strict=True):
+            token = op(
+                "UpdateState", token, op("Assign", main.parameter[number].name, value, token, side_effect_mem=True)
+            )
+        result = op("Depend", result, token)
+    main.output.add(name=result)
+    _store(path, op.model, weights)
+
+
+def _store(path: Path, model: Any, weights: Sequence[np.ndarray]) -> None:
+    pairs = sorted(zip(model.graph.parameter, weights, strict=True), key=lambda pair: pair[0].name)
+    if sum(array.nbytes for array in weights) <= EXTERNAL_FROM:
+        for tensor, array in pairs:
+            tensor.raw_data = array.tobytes()
+        write_atomically(path, model.SerializeToString())
+        return
+    (folder := path.with_name(f"{path.stem}_variables")).mkdir(exist_ok=True)
+    # The weights get a name that the old graph does not use, so that it stays whole until the new one replaces it.
+    old = [file for file in folder.iterdir() if re.fullmatch(r"data_\d+", file.name)]
+    location = next(f"{folder.name}/data_{n}" for n in itertools.count() if folder / f"data_{n}" not in old)
+    with replacing(path.parent / location) as partial, partial.open("wb") as file:
+        file.write(b"\1".ljust(ALIGNMENT, b"\0"))  # little-endian
+        for tensor, array in pairs:
+            where = tensor.external_data
+            where.location, where.offset, where.length = location, file.tell(), array.nbytes
+            file.writelines([array.tobytes(), bytes(-array.nbytes % ALIGNMENT)])
+    write_atomically(path.with_stem(f"{path.stem}_graph"), model.SerializeToString())
+    for file in old:
+        file.unlink(missing_ok=True)

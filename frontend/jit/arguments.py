@@ -1,0 +1,83 @@
+"""How a call enters a trace: its tensors become the graph's inputs, and the function runs on stand-ins for them."""
+
+import inspect
+from collections.abc import Callable
+from copy import copy as shallow_copy
+from functools import partial
+from typing import Any
+
+from ...ir.types import sizes_given
+from ..control.calls import callee
+from ..parameter import Parameter
+from ..tensor import Tensor, array_of, untracked
+from ..tracing.symbolic_sizes import as_number
+from ..tracing.trace import Trace
+from ..trees import is_mapping, is_sequence, map_items, map_leaves
+from .guards import items_of, same_items
+from .signature import Types, is_argument
+
+
+def trace_call(trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    trace.guard_builder.watch_call(function)
+    with trace.active():
+        return map_leaves(
+            lambda leaf: leaf.snapshot() if isinstance(leaf, Tensor) else as_number(leaf),
+            callee(function)(*args, **kwargs),
+        )
+
+
+def _stand_in(tensor: Tensor) -> Tensor:
+    """Another object with the same memory, or the same slot."""
+    return shallow_copy(tensor) if isinstance(tensor, Parameter) else untracked(array_of(tensor))
+
+
+class StandIns:
+    """The arguments, with the tensors that `signature_of` collects made inputs of the graph, in its order."""
+
+    def __init__(
+        self, trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any, weights: bool, types: Types
+    ) -> None:
+        self._trace, self._weights, self._types = trace, weights, types
+        self._entered: dict[int, Any] = {}  # by the id of the caller's object
+        self._originals: dict[int, Any] = {}  # by the id of its stand-in
+        self._copies: list[tuple[Any, tuple[Any, ...]]] = []  # each container's, with the items that it started with
+        self.args = tuple(map(self._enter, argument_names(function, len(args)), args))
+        self.kwargs = {name: self._enter(name, value) for name, value in kwargs.items()}
+
+    def _enter(self, name: str, value: Any) -> Any:
+        if id(value) in self._entered:
+            return self._entered[id(value)]
+        if is_mapping(value) or is_sequence(value):
+            entered = map_items(partial(self._enter, name), value)
+            self._copies.append((entered, items_of(entered)))
+        elif is_argument(value, self._weights):
+            entered = self._trace.add_argument(_stand_in(value), name, type := self._types.get(id(value)))
+            self._trace.symbols.examples |= sizes_given([type], [value.shape]) if type else {}
+        else:
+            self._trace.guard_builder.watch(entered := value)
+        self._entered[id(value)], self._originals[id(entered)] = entered, value
+        return entered
+
+    def write_back(self) -> bool:
+        """Repeat on the caller's lists and dicts what the function did to their copies. False if it did nothing."""
+        changed = [copy for copy, before in self._copies if not same_items(items_of(copy), before)]
+        for copy in changed:
+            original = self._originals[id(copy)]
+            items = map_items(lambda item: self._originals.get(id(item), item), copy)
+            original.clear()
+            original.update(items) if is_mapping(copy) else original.extend(items)
+        return bool(changed)
+
+
+def construct_of(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a Cell or its `__call__`, the method that names its arguments."""
+    if getattr(function, "__name__", "__call__") != "__call__":
+        return function
+    return getattr(getattr(function, "__self__", function), "construct", function)
+
+
+def argument_names(function: Callable[..., Any], count: int) -> list[str]:
+    parameters = inspect.signature(construct_of(function)).parameters.values()
+    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    rest = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), "input")
+    return (names + [f"{rest}{number}" for number in range(count)])[:count]

@@ -1,0 +1,46 @@
+"""Traces that serve one call, and run in parts as Python needs their values."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...backends.runtime.buffers import Array
+from ...ir.errors import UnsupportedError
+from ...ir.interpreter import interpret
+from ..context import GRAPH_MODE, Placement, settings
+from ..origins import user_origin
+from ..tensor import active_trace
+from ..tracing.trace import Trace, Traced
+from ..tracing.traced_number import Number
+from ..trees import leaves, map_leaves
+from .arguments import trace_call
+from .program_cache import Programs
+
+
+def finish_by_parts(trace: Trace, result: Any) -> Any:
+    trace.finish_by_parts()
+    has_numbers = any(isinstance(leaf, Number) for leaf in leaves(result))
+    return map_leaves(lambda leaf: leaf.item() if isinstance(leaf, Number) else leaf, result) if has_numbers else result
+
+
+def _interpret(traced: Traced, arrays: list[Array]) -> list[Array]:
+    inputs = [*arrays, *(slot.array for slot in traced.slots)]
+    return [np.array(each, order="C") for each in interpret(traced.graph, list(map(np.asarray, inputs)))]
+
+
+def run_once(function: Callable[[], Any], earlier: Trace | None = None) -> Any:
+    """Trace a function that needs a graph, for this call alone, or go on with an earlier such trace.
+
+    PYNATIVE_MODE on the CPU runs the graph with NumPy.
+    """
+    if trace := active_trace():
+        if earlier not in (None, trace):
+            raise UnsupportedError("A function from vjp cannot be traced apart from that call.").at(user_origin())
+        return function()
+    compiles = settings["mode"] == GRAPH_MODE or Placement.gpu
+    trace = earlier or Trace(_programs.run_part if compiles else _interpret, reusable=False)
+    return finish_by_parts(trace, trace_call(trace, function, (), {}))
+
+
+_programs = Programs(run_once)

@@ -1,0 +1,128 @@
+"""What makes two calls able to share a compiled graph."""
+
+import zlib
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...ir.errors import ArgumentError, ArgumentTypeError, ShapeError
+from ...ir.sizes import symbol
+from ...ir.types import TensorType
+from ..dtype import Type
+from ..origins import user_origin
+from ..parameter import Parameter
+from ..tensor import Tensor
+from ..trees import is_mapping, is_sequence, leaves
+
+Types = Mapping[int, TensorType]
+"""Those of the arguments whose sizes may vary, by id."""
+
+SHORT_KEY = 256
+PLAIN_VALUES = (bool, int, float, complex, str, bytes, type(None), type(...), np.generic, Type)
+
+
+@dataclass(frozen=True, eq=False)
+class _Identity:
+    """Keeps the object alive, so that its id is not given to another."""
+
+    target: Any
+
+    def __hash__(self) -> int:
+        return id(self.target)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.target is self.target
+
+
+def signature_of(
+    args: tuple[Any, ...], kwargs: dict[str, Any], head: Hashable, weights: bool, types: Types
+) -> tuple[tuple[Hashable, ...], dict[int, Tensor]]:
+    """A key that starts with `head`, and by their ids the distinct tensors that become the graph's arguments.
+
+    With `weights`, a Parameter is not among them: the graph is compiled for that very one.
+    """
+    key, tensors = [head, *kwargs], {}
+    _describe((*args, *kwargs.values()) if kwargs else args, key, tensors, weights, types)
+    return tuple(key), tensors
+
+
+def _describe(values: Any, key: list[Hashable], tensors: dict[int, Tensor], weights: bool, types: Types) -> None:
+    for value in values:
+        if type(value) is int:  # the commonest plain value
+            key += (int, value)
+        elif type(value) is Tensor or is_argument(value, weights):
+            if (identity := id(value)) in tensors:
+                key.append(list(tensors).index(identity))
+            else:
+                tensors[identity], data = value, value._data
+                key += (type(value), data.dtype, (types.get(identity, data) if types else data).shape)
+        elif isinstance(value, PLAIN_VALUES):  # 1, 1.0 and True differ, as do 0.0 and -0.0
+            key += (type(value), repr(value) if isinstance(value, float | complex | np.generic) else value)
+        elif is_sequence(value):
+            key += (type(value), len(value))
+            _describe(value, key, tensors, weights, types)
+        elif is_mapping(value):
+            key += (type(value), tuple(value))
+            _describe(value.values(), key, tensors, weights, types)
+        elif isinstance(value, np.ndarray):
+            key += (np.ndarray, value.dtype, value.shape, value.tobytes())
+        elif isinstance(value, slice):
+            key += (slice, repr(value))
+        else:
+            key.append(_Identity(value))
+
+
+def is_plain(key: Sequence[Hashable]) -> bool:
+    """Whether a signature is short, and has only tensors and plain values."""
+    return len(key) <= SHORT_KEY and not any(isinstance(item, _Identity | bytes) for item in key)
+
+
+def variable_types(declared: Sequence[Any], args: Sequence[Any]) -> Types:
+    """For what `set_inputs` was given. Open sizes on one axis that are equal in this call get one symbol."""
+    names: dict[tuple[int, int], int] = {}
+    types = {}
+    if len(declared) != len(args):
+        raise ArgumentError(f"set_inputs declared {len(declared)} inputs, but the call has {len(args)}.").at(
+            user_origin()
+        )
+    for wanted, given in zip(leaves(declared), leaves(args), strict=False):
+        if not isinstance(wanted, Tensor) or not isinstance(given, Tensor):
+            continue
+        axes = list(enumerate(zip(wanted.shape, given.shape, strict=False)))
+        if (
+            wanted.dtype != given.dtype
+            or wanted.ndim != given.ndim
+            or any(n not in (-1, size) for _, (n, size) in axes)
+        ):
+            kind = ShapeError if wanted.dtype == given.dtype else ArgumentTypeError
+            raise kind(f"set_inputs declared {wanted.ir_type}, but the call has {given.ir_type}.").at(user_origin())
+        if -1 in wanted.shape and type(given) is Tensor:
+            shape = [
+                names.setdefault((axis, size), symbol(f"N{len(names)}")) if n == -1 and size else size
+                for axis, (n, size) in axes
+            ]
+            types[id(given)] = TensorType(given.ir_type.dtype, tuple(shape))
+    return types
+
+
+def in_words(key: Sequence[Any]) -> str:
+    """What `signature_of` put in a key."""
+    words, items = [], iter(key)
+    for item in items:
+        if isinstance(item, _Identity):
+            words.append(f"{type(item.target).__name__} {id(item.target):#x}")
+        elif not isinstance(item, type):
+            words.append(f"{item}=" if isinstance(item, str) else "an earlier tensor again")
+        elif issubclass(item, Tensor):
+            words.append(str(TensorType(next(items), next(items))))
+        elif item is np.ndarray:
+            words.append(f"array {TensorType(next(items), next(items))} with the checksum {zlib.crc32(next(items)):x}")
+        else:
+            words.append(f"{item.__name__} {next(items)}")
+    return ", ".join(words)
+
+
+def is_argument(value: Any, weights: bool) -> bool:
+    return isinstance(value, Tensor) and not (weights and isinstance(value, Parameter))

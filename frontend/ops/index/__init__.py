@@ -1,0 +1,1 @@
+"""Operators that read and write at positions, which may come from data."""

@@ -1,0 +1,256 @@
+"""Operators that write at positions from data. Of two updates at one position, the later wins; other ways combine."""
+
+import math
+from typing import Any
+
+from ml_dtypes import finfo
+
+from ....ir import primitives as prims
+from ....ir.errors import ArgumentTypeError, ShapeError
+from ....ir.primitives.checks import common_dtype
+from ....ir.primitives.movement import with_item
+from ....ir.types import ALL, BOOL, FLOATS, I32, I64, NUMBERS, extremes
+from ...parameter import Parameter
+from ...tensor import Tensor, apply, as_dtype, constant
+from ..arguments import as_axis, as_int, as_ints, need_rank, one_of
+from ..arithmetic import cast, equal, maximum, minimum, mul, real_div, select
+from ..calling import Matching
+from ..operator import Operator, Random, Sample, operator
+from ..reduce.cumulative import doublings, scan, shifted
+from ..reduce.sorting import order
+from ..shape.creation import fill, positions, zeros
+from ..shape.rearranging import moveaxis
+from ..shape.shapes import broadcast_to, reshape
+from ..shape.slices import padded, take_slices
+from .gathers import checked, element_positions, gather, row_positions
+from .subscripts import getitem
+from .subscripts import with_item as with_subscript
+
+X = Random(5, 4, 3)
+PICKS, PAIRS = Random(4, dtype=I32, low=0, high=3), Random(4, 2, dtype=I32, low=0, high=2)
+
+
+def scattered(how: str, base: Tensor, rows: Tensor, updates: Tensor, depth: int = 1) -> Tensor:
+    """`rows` are checked positions in the first `depth` axes of the base, flattened."""
+    dtype = common_dtype([base.ir_type, updates.ir_type], ALL if how in ("update", "add") else NUMBERS)
+    if updates.shape != (expected := rows.shape + base.shape[depth:]):
+        raise ShapeError(f"needs updates of shape {expected} for these indices, but got {updates.ir_type}.")
+    if dtype == BOOL and how == "add":
+        return scattered(how, as_dtype(base, I32), rows, as_dtype(updates, I32), depth) > 0
+    rows, updates = reshape(rows, rows.size), reshape(updates, (rows.size, *base.shape[depth:]))
+    if how in ("add", "sub"):
+        return apply(prims.SCATTER, base, rows, updates if how == "add" else -updates, depth=depth, op="add")
+    if how != "update":
+        table = reshape(base, (math.prod(base.shape[:depth]), *base.shape[depth:]))
+        rows, updates = _combined(how, table, rows, updates)
+    return apply(prims.SCATTER, base, rows, updates, depth=depth, op="set")
+
+
+def _combined(how: str, table: Tensor, rows: Tensor, updates: Tensor) -> tuple[Tensor, Tensor]:
+    """Sorts the updates by row and scans each run of them, so that a row's last update is its result."""
+    places, dtype = order(rows, 0), table.dtype.numpy
+    rows, totals = (apply(prims.GATHER, each, places, axis=0) for each in (rows, updates))
+    if how == "div" and dtype.itemsize < 8 and dtype not in FLOATS:  # the product of the divisors must not wrap
+        totals = as_dtype(totals, I64)
+    combine = {"max": maximum, "min": minimum}.get(how, mul)
+    for distance in doublings(rows.size):
+        same = reshape(equal(rows, shifted(rows, 0, distance, -1)), rows.shape + (1,) * (totals.ndim - 1))
+        totals = select(same, combine(shifted(totals, 0, distance, 1), totals), totals)
+    old = as_dtype(apply(prims.GATHER, table, rows, axis=0), totals.dtype.numpy)
+    return rows, as_dtype((real_div if how == "div" else combine)(old, totals), dtype)
+
+
+def _at_points(how: str, base: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    if indices.ndim < 2:
+        raise ShapeError(f"needs indices of two axes or more, but got {indices.ir_type}.")
+    return scattered(how, base, row_positions(indices, base.shape), updates, indices.shape[-1])
+
+
+def _along(how: str, base: Tensor, axis: Any, indices: Tensor, updates: Tensor) -> Tensor:
+    axis = as_axis(base, axis)
+    need_rank(indices, 0, 1)
+    if updates.shape != (expected := with_item(base.shape, axis, indices.size)):
+        raise ShapeError(f"needs updates of shape {expected} for these indices, but got {updates.ir_type}.")
+    rows = checked(reshape(indices, indices.size), base.shape[axis], from_end=True)
+    return moveaxis(scattered(how, moveaxis(base, axis, 0), rows, moveaxis(updates, axis, 0)), 0, axis)
+
+
+def _stored(variable: Tensor, result: Tensor) -> Tensor:
+    if isinstance(variable, Parameter):
+        variable.assign(result)
+    return result
+
+
+def _define(how: str) -> Operator:
+    name, dtypes = how.title(), ALL if how in ("update", "add") else NUMBERS
+    by_points, method = Sample(X, PAIRS, Random(4, 3, low=1)), f" .scatter_{how}" * (how not in ("update", "add"))
+
+    @operator(f"Scatter{name} scatter_{how}", Sample(X, PICKS, Random(4, 4, 3, low=1)), dtypes=dtypes)
+    def by_row(input_x: Tensor, indices: Tensor, updates: Tensor, *, use_locking: bool = False) -> Tensor:
+        """Returns the new value, which a Parameter takes on. `use_locking` has no effect: no update is ever lost."""
+        indices, updates = (indices, updates) if indices.ndim else (indices[None], updates[None])
+        return _stored(input_x, of_a_copy(input_x, indices[..., None], updates))
+
+    @operator(f"ScatterNd{name} scatter_nd_{how}", by_points, dtypes=dtypes)
+    def by_point(input_x: Tensor, indices: Tensor, updates: Tensor, *, use_locking: bool = False) -> Tensor:
+        """Returns the new value, which a Parameter takes on. `use_locking` has no effect: no update is ever lost."""
+        return _stored(input_x, of_a_copy(input_x, indices, updates))
+
+    @operator(f"TensorScatter{name} tensor_scatter_{how}{method}", by_points, dtypes=dtypes, wide=True)
+    def of_a_copy(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return _at_points(how, input_x, indices, updates)
+
+    return of_a_copy
+
+
+TENSOR_SCATTERS = {how: _define(how) for how in ("update", "add", "sub", "mul", "div", "max", "min")}
+
+
+@operator("ScatterNd scatter_nd", Sample(PAIRS, Random(4), (4, 5)), Sample(PAIRS, Random(4, 19), (5, 4, 19)))
+def scatter_nd(indices: Tensor, updates: Tensor, shape: Any) -> Tensor:
+    """Zeros, with each update added at its index."""
+    sizes = as_ints(shape, "shape")
+    if min(sizes, default=0) < 1:
+        raise ShapeError(f"needs a shape of positive sizes, but got {sizes}.")
+    return TENSOR_SCATTERS["add"](zeros(sizes, updates.dtype), indices, updates)
+
+
+@operator("SparseToDense", Sample(PAIRS, Random(4), (4, 5)))
+def sparse_to_dense(indices: Tensor, values: Tensor, sparse_shape: Any) -> Tensor:
+    return _at_points("update", zeros(sparse_shape, values.dtype), indices, values)
+
+
+@operator("TensorScatterElements tensor_scatter_elements", Sample(X, Random(5, 2, 3, dtype=I32, high=4), X, axis=1))
+def scatter_elements(
+    input_x: Tensor, indices: Tensor, updates: Matching, *, axis: int = 0, reduction: str = "none"
+) -> Tensor:
+    """The inverse of `gather_elements`. Updates beyond the shape of the indices are left out."""
+    how = one_of(reduction, ("none", "add", "mul", "max", "min"), "reduction").replace("none", "update")
+    if updates.ndim != indices.ndim or any(a < b for a, b in zip(updates.shape, indices.shape, strict=True)):
+        raise ShapeError(f"needs an update for each of the indices {indices.ir_type}, but got {updates.ir_type}.")
+    places = element_positions(input_x, axis, indices)
+    return scattered(how, input_x, places, take_slices(updates, list(map(slice, indices.shape))), input_x.ndim)
+
+
+@operator("scatter .scatter", Sample(X, 0, Random(2, 4, 3, dtype=I64, high=4), 1))
+def scatter(input: Tensor, axis: Any, index: Tensor, src: Any, *, reduce: str = "none") -> Tensor:
+    src = src if isinstance(src, Tensor) else fill(input.dtype, index.shape, src)
+    return scatter_elements(input, index, src, axis, "mul" if reduce == "multiply" else reduce)
+
+
+@operator("IndexAdd index_add", Sample(X, PICKS, X, axis=1), dtypes=NUMBERS)
+def index_add(
+    x: Tensor, indices: Tensor, y: Tensor, *, axis: int, use_lock: bool = True, check_index_bound: bool = True
+) -> Tensor:
+    """Returns the new value, which a Parameter takes on. No update is ever lost, and indices are always checked."""
+    return _stored(x, _along("add", x, axis, indices, y))
+
+
+@operator("InplaceIndexAdd inplace_index_add", Sample(X, PICKS, X, axis=1), dtypes=NUMBERS)
+def inplace_index_add(var: Tensor, indices: Tensor, updates: Tensor, *, axis: int) -> Tensor:
+    return index_add(var, indices, updates, axis)
+
+
+@operator("index_copy! .index_copy", Sample(X, 1, PICKS, X))
+def index_copy(input: Tensor, dim: Any, index: Tensor, tensor: Tensor) -> Tensor:
+    return _along("update", input, dim, index, tensor)
+
+
+@operator("IndexFill index_fill .index_fill", Sample(X, 1, PICKS, 1))
+def index_fill(x: Tensor, axis: Any, index: Tensor, value: Any) -> Tensor:
+    return index_copy(x, axis, index, fill(x.dtype, with_item(x.shape, as_axis(x, axis), index.size), value))
+
+
+def _define_for_rows(how: str) -> Operator:
+    @operator(
+        f"Inplace{how.title()} inplace_{how}" + " .inplace_update" * (how == "update"),
+        Sample(X, Random(2, 4, 3), indices=(3, 0)),
+        dtypes=NUMBERS,
+    )
+    def body(x: Tensor, v: Tensor, *, indices: Any) -> Tensor:
+        """Despite its name, it leaves x alone."""
+        return _along(how, x, 0, indices if isinstance(indices, Tensor) else constant(as_ints(indices, "rows"), I64), v)
+
+    return body
+
+
+inplace_update, _, _ = map(_define_for_rows, ("update", "add", "sub"))
+
+
+@operator("InplaceUpdateV2", Sample(X, PICKS, Random(4, 4, 3)), dtypes=NUMBERS)
+def update_rows(x: Tensor, indices: Any, v: Tensor) -> Tensor:
+    return inplace_update(x, v, indices)
+
+
+@operator("UpdateCache", Sample(X, Random(4, dtype=I32), Random(4, 4, 3), 4), dtypes=NUMBERS)
+def update_cache(input_x: Tensor, indices: Tensor, updates: Tensor, max_num: Any) -> Tensor:
+    """Sets the rows of a Parameter whose indices lie in [0, max_num), and returns [0]."""
+    ids = reshape(indices, indices.size)
+    _stored(input_x, _with_spare_row("update", input_x, select(ids < max_num, ids, -1), updates))
+    return zeros(1, input_x.dtype)
+
+
+@operator("IndexPut", Sample(X, Random(3), [PICKS, PICKS], accumulate=1))
+def index_put(x1: Tensor, x2: Matching, indices: Any, *, accumulate: int = 0) -> Tensor:
+    if not accumulate:
+        return with_subscript(x1, tuple(indices), x2)
+    targets = getitem(reshape(positions(x1.size, 0, 1), x1.shape), tuple(indices))
+    return scattered("add", x1, targets, broadcast_to(x2, targets.shape), x1.ndim)
+
+
+@operator("slice_scatter .slice_scatter", Sample(X, Random(5, 2, 3), 1, 1, None, 2))
+def slice_scatter(
+    input: Tensor, src: Tensor, axis: Any = 0, start: Any = None, end: Any = None, step: Any = 1
+) -> Tensor:
+    index = (slice(None),) * as_axis(input, axis) + (slice(start, end, step),)
+    if src.shape != (expected := getitem(input, index).shape):
+        raise ShapeError(f"needs a source of the slice's shape {expected}, but got {src.ir_type}.")
+    return with_subscript(input, index, src)
+
+
+@operator("select_scatter .select_scatter", Sample(X, Random(5, 3), 1, -2))
+def select_scatter(input: Tensor, src: Tensor, axis: Any, index: Any) -> Tensor:
+    return index_copy(input, axis, constant([as_int(index, "index")], I64), cast(src, input.dtype).unsqueeze(axis))
+
+
+@operator("MaskedScatter .masked_scatter", Sample(X, Random(4, 3, dtype=BOOL), Random(60)))
+def masked_scatter(input: Tensor, mask: Tensor, source: Matching) -> Tensor:
+    """The source's elements, in order, go where the mask is true."""
+    if mask.dtype.numpy != BOOL:
+        raise ArgumentTypeError(f"needs a boolean mask, but got {mask.ir_type}.")
+    mask = broadcast_to(mask, input.shape)
+    turns = maximum(scan("add", as_dtype(reshape(mask, mask.size), I64), 0) - 1, 0)
+    if not source.size:
+        return input
+    return select(mask, gather(reshape(source, source.size), reshape(turns, mask.shape), 0), input)
+
+
+def _with_spare_row(how: str, base: Tensor, ids: Tensor, updates: Tensor) -> Tensor:
+    """Updates with a negative id go to a row that is then dropped."""
+    rows = select(ids < 0, 0, checked(maximum(ids, 0), base.shape[0], from_end=False) + 1)
+    grown = padded(base, with_item([(0, 0)] * base.ndim, 0, (1, 0)))
+    return scattered(how, grown, rows, updates)[1:]
+
+
+def _define_segments(name: str, how: str) -> Operator:
+    spellings = f"UnsortedSegment{name.title()} unsorted_segment_{name} .unsorted_segment_{name}"
+
+    @operator(
+        spellings, Sample(X, Random(5, 4, dtype=I32, low=-1, high=3), 3), dtypes=NUMBERS, wide=how in ("add", "mul")
+    )
+    def body(input_x: Tensor, segment_ids: Tensor, num_segments: Any) -> Tensor:
+        """A negative id belongs to no segment. An empty segment's extreme is the dtype's opposite finite one."""
+        dtype, (count,) = input_x.dtype.numpy, as_ints(num_segments, "number of segments")
+        if count < 1 or segment_ids.shape != input_x.shape[: segment_ids.ndim]:
+            raise ShapeError(f"cannot put {input_x.ir_type} into {count} segments by the ids {segment_ids.ir_type}.")
+        lowest, highest = (finfo(dtype).min, finfo(dtype).max) if dtype in FLOATS else extremes(dtype)
+        shape = (count, *input_x.shape[segment_ids.ndim :])
+        base = broadcast_to(constant({"add": 0, "mul": 1, "max": lowest, "min": highest}[how], dtype), shape)
+        if how in ("max", "min"):  # an infinity beats that, so a segment starts from one of its own elements
+            base = _with_spare_row("update", base, segment_ids, input_x)
+        return _with_spare_row(how, base, segment_ids, input_x)
+
+    return body
+
+
+segment_sum, *_ = map(_define_segments, ("sum", "prod", "max", "min"), ("add", "mul", "max", "min"))

@@ -1,0 +1,1 @@
+"""Elementwise functions beyond arithmetic, complex numbers and Fourier transforms."""

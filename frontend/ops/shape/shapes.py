@@ -1,0 +1,165 @@
+"""Operators that rearrange a tensor's axes, join tensors, or ask for a shape."""
+
+import math
+from typing import Any
+
+from ....ir import primitives as prims
+from ....ir.conditions import assume
+from ....ir.errors import ArgumentError, ArgumentTypeError
+from ....ir.primitives.movement import with_item
+from ....ir.types import I64
+from ...tensor import Tensor, apply, constant
+from ..arguments import as_axis, as_ints, as_size, one_of, unpacked
+from ..calling import Tensors
+from ..operator import Random, Sample, basic_operator
+
+X = Random(2, 3, 20)
+
+
+@basic_operator("Shape shape", Sample(X))
+def shape_of(input: Tensor) -> tuple[int, ...]:
+    return input.shape
+
+
+@basic_operator("TensorShape DynamicShape dyn_shape", Sample(X))
+def tensor_shape(input: Tensor) -> Tensor:
+    return constant(input.shape, I64)
+
+
+@basic_operator("Rank rank", Sample(X))
+def rank(input: Tensor) -> int:
+    return input.ndim
+
+
+@basic_operator("Size size numel", Sample(X))
+def size_of(input: Tensor) -> int:
+    return input.size
+
+
+@basic_operator("DType dtype", Sample(X))
+def dtype_of(input: Tensor) -> Any:
+    return input.dtype
+
+
+@basic_operator("Identity identity .copy .contiguous .__pos__", Sample(X))
+def identity(input: Tensor) -> Tensor:
+    return input
+
+
+@basic_operator("IdentityN", Sample([X, X]))
+def identities(x: Any) -> tuple[Tensor, ...]:
+    return tuple(map(identity, x))
+
+
+@basic_operator("Reshape reshape", Sample(X, (4, -1)))
+def reshape(input: Tensor, shape: Any) -> Tensor:
+    sizes, whole = tuple(as_size(each, "shape") for each in as_ints(shape, "shape")), input.ir_type.size
+    known = math.prod(size for size in sizes if size != -1)
+    if sizes.count(-1) == 1 and assume(1, "<=", known) and assume(whole % known, "==", 0):
+        sizes = tuple(whole // known if size == -1 else size for size in sizes)
+    return apply(prims.RESHAPE, input, shape=sizes)
+
+
+@basic_operator("Reshape! .reshape .view", Sample(X, 6, 20))
+def reshape_method(input: Tensor, *shape: Any) -> Tensor:
+    return reshape(input, unpacked(shape))
+
+
+@basic_operator("ExpandDims expand_dims unsqueeze .expand_dims .unsqueeze", Sample(X, -2))
+def expand_dims(input: Tensor, axis: Any) -> Tensor:
+    axis = as_axis(input, axis, added=1)
+    return reshape(input, (*input.shape[:axis], 1, *input.shape[axis:]))
+
+
+def laid_along(values: Tensor, axis: int, rank: int) -> Tensor:
+    """All the values along one of `rank` axes, so that they broadcast over the others."""
+    return reshape(values, with_item([1] * rank, axis, values.size))
+
+
+@basic_operator("Squeeze squeeze .squeeze", Sample(Random(1, 3, 1)), Sample(Random(1, 3, 1), axis=-1))
+def squeeze(input: Tensor, *, axis: Any = ()) -> Tensor:
+    """Axes of another size than 1 stay."""
+    axes = {as_axis(input, each) for each in as_ints(() if axis is None else axis, "axes")} or range(input.ndim)
+    return reshape(input, [size for each, size in enumerate(input.shape) if each not in axes or size != 1])
+
+
+@basic_operator("Flatten", Sample(X))
+def flatten_class(input: Tensor) -> Tensor:
+    return reshape(input, (*(input.shape[:1] or [1]), math.prod(input.shape[1:])))
+
+
+@basic_operator("Flatten! flatten", Sample(X))
+def flatten(input: Tensor, order: str = "C", *, start_dim: int = 1, end_dim: int = -1) -> Tensor:
+    return flatten_method(input, 0 if input.ndim <= 1 and start_dim == 1 else start_dim, end_dim, order)
+
+
+@basic_operator("Flatten! .flatten .ravel", Sample(X), Sample(X, 1))
+def flatten_method(input: Tensor, start_dim: Any = 0, end_dim: int = -1, *, order: str = "C") -> Tensor:
+    """The order may also come first. With "F", the first axis changes fastest."""
+    order, start_dim = (start_dim, 0) if isinstance(start_dim, str) else (order, start_dim)
+    input = permute(input, range(input.ndim)[::-1]) if one_of(order, ("c", "f"), "order") == "f" else input
+    input = input if input.ndim else reshape(input, 1)
+    start, end = as_axis(input, start_dim), as_axis(input, end_dim) + 1
+    if start >= end:
+        raise ArgumentError(f"needs start_dim {start_dim} to come no later than end_dim {end_dim}.")
+    return reshape(input, (*input.shape[:start], math.prod(input.shape[start:end]), *input.shape[end:]))
+
+
+@basic_operator("Transpose transpose permute", Sample(X, (2, 0, 1)))
+def transpose(input: Tensor, input_perm: Any) -> Tensor:
+    return apply(prims.TRANSPOSE, input, axes=tuple(as_axis(input, axis) for axis in as_ints(input_perm, "axes")))
+
+
+@basic_operator("Transpose! .permute", Sample(X, 0, 2, 1))
+def permute(input: Tensor, *axes: Any) -> Tensor:
+    return transpose(input, unpacked(axes))
+
+
+@basic_operator("Transpose! .transpose", Sample(X), Sample(X, (0, 2, 1)), Sample(X, -1, 1))
+def transpose_method(input: Tensor, *axes: Any) -> Tensor:
+    """No axes reverses them all, and two numbers swap those axes. Anything else is a permutation."""
+    return swapaxes(input, *axes) if len(axes) == 2 else permute(input, *(axes or [range(input.ndim)[::-1]]))
+
+
+@basic_operator("swapaxes swapdims .swapaxes .swapdims", Sample(X, 0, -1))
+def swapaxes(input: Tensor, axis0: Any, axis1: Any) -> Tensor:
+    a, b = as_axis(input, axis0), as_axis(input, axis1)
+    return transpose(input, [b if axis == a else a if axis == b else axis for axis in range(input.ndim)])
+
+
+@basic_operator("BroadcastTo broadcast_to .broadcast_to", Sample(Random(3, 1), shape=(2, -1, 20)))
+def broadcast_to(input: Tensor, *, shape: Any) -> Tensor:
+    sizes = as_ints(shape, "shape")
+    own = (-1,) * (len(sizes) - input.ndim) + input.shape
+    return apply(prims.BROADCAST, input, shape=tuple(b if a == -1 else a for a, b in zip(sizes, own, strict=False)))
+
+
+@basic_operator(".expand_as", Sample(Random(3, 1), X))
+def expand_as(input: Tensor, other: Tensor) -> Tensor:
+    return broadcast_to(input, other.shape)
+
+
+@basic_operator("Tile tile", Sample(X, (2, 1, 3)), Sample(Random(3), (2, 2)), Sample(X, (0,)), Sample(Random(), (5,)))
+def tile(input: Tensor, dims: Any) -> Tensor:
+    """The multiples may be a tuple or a Tensor, and may outnumber the axes."""
+    if not isinstance(dims, tuple | Tensor):
+        raise ArgumentTypeError(f"needs a tuple or a Tensor of multiples, but got {dims!r}.")
+    multiples = as_ints(dims, "multiples")
+    if len(multiples) > input.ndim:
+        input = reshape(input, (1,) * (len(multiples) - input.ndim) + input.shape)
+    return apply(prims.TILE, input, multiples=(1,) * (input.ndim - len(multiples)) + multiples)
+
+
+@basic_operator("Tile! .tile", Sample(X, 2, 1, 3))
+def tile_method(input: Tensor, *dims: Any) -> Tensor:
+    return tile(input, as_ints(unpacked(dims), "multiples"))
+
+
+@basic_operator("Concat concat cat", Sample([X, Random(2, 3, 7), X], axis=-1), Sample([X, X]))
+def concat(tensors: Tensors, *, axis: int = 0) -> Tensor:
+    return apply(prims.CONCAT, *tensors, axis=as_axis(tensors[0], axis))
+
+
+@basic_operator("Stack Pack stack", Sample([X, X, X], axis=1), Sample([X, X], axis=-1))
+def stack(tensors: Tensors, *, axis: int = 0) -> Tensor:
+    return concat([expand_dims(each, axis) for each in tensors], axis=axis)

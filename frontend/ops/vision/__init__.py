@@ -1,0 +1,1 @@
+"""Operators on images and bounding boxes."""

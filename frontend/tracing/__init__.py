@@ -1,0 +1,1 @@
+"""Records what a Python function does to tensors as a graph."""

@@ -1,0 +1,70 @@
+"""Cuts up nodes that would make a poor kernel whole."""
+
+import math
+from collections.abc import Callable
+
+from ...ir.builder import Term
+from ...ir.graph import Graph, Node
+from ...ir.primitive import PRIMITIVES
+from ...ir.primitives import ARGSORT, CONCAT, COPY, REDUCE, SCAN
+from ...ir.scalar import identity
+from ...ir.sizes import Size, at_most, divides, size_hint
+from ...ir.types import computed_as
+
+CONCAT_WIDTH = 8
+SCAN_RUN = 256
+
+Parts = Callable[[int, int, bool], int]
+"""Into how many parts the target wants each row cut, to keep its threads busy.
+
+It is given the number of rows, their length, and whether they lie along the innermost axis.
+"""
+
+
+def split_long_nodes(graph: Graph, parts: Parts) -> None:
+    for node in graph.ordered(REDUCE, CONCAT, SCAN, ARGSORT):
+        x = Term(graph, node, node.operands[0])
+        if node.prim is CONCAT:
+            _nest_concat(graph, node)
+        elif node.prim is ARGSORT:
+            graph.set_operands(node, [x.apply(COPY).value])  # it reads each key many times
+        elif node.prim is SCAN:
+            graph.replace(node, _scan_in_runs(x.cast(computed_as(x.dtype)), **node.attrs).cast(x.dtype).value)
+        elif rows := node.result.type.size:
+            length = math.prod(size_hint(x.shape[axis]) for axis in node.attrs["axes"])
+            if (wanted := parts(size_hint(rows), length, len(x.shape) - 1 in node.attrs["axes"])) > 1:
+                total = _reduce_in_two_steps(x.cast(computed_as(x.dtype)), wanted, **node.attrs)
+                graph.replace(node, total.cast(x.dtype).value)
+
+
+def _nest_concat(graph: Graph, node: Node) -> None:
+    """Each element of a concat tests every operand, so a wide one becomes a tree of narrow ones."""
+    parts = list(node.operands)
+    while len(parts) > CONCAT_WIDTH:
+        runs = [parts[start : start + CONCAT_WIDTH] for start in range(0, len(parts), CONCAT_WIDTH)]
+        parts = [graph.add(COPY, graph.add(CONCAT, *run, like=node, **node.attrs), like=node) for run in runs]
+    graph.set_operands(node, parts)
+
+
+def _scan_in_runs(x: Term, op: str, axis: int, is_totals: bool = False) -> Term:
+    """Threads can share short runs, and rounding errors stay small. Each run then takes in the total before it."""
+    size, start = x.shape[axis], identity(op, x.dtype)
+    if at_most(size, 4 * SCAN_RUN) or (is_totals and isinstance(size, Size)):
+        return x.apply(SCAN, op=op, axis=axis)
+    count = -(-size // SCAN_RUN)
+    whole = x.pad_along(axis, (0, count * SCAN_RUN - size), start)
+    runs = whole.reshape((*x.shape[:axis], count, SCAN_RUN, *x.shape[axis + 1 :])).apply(SCAN, op=op, axis=axis + 1)
+    earlier = _scan_in_runs(runs.along(axis + 1, SCAN_RUN - 1, 1), op, axis, True).shifted(axis, 1, start)
+    return earlier.apply(PRIMITIVES[op], runs).reshape(whole.shape).along(axis, 0, size)
+
+
+def _reduce_in_two_steps(x: Term, wanted: int, op: str, axes: tuple[int, ...]) -> Term:
+    """Threads share a kernel's results, so a long reduction with few results first gives partial ones."""
+    usual = list(map(size_hint, x.shape))
+    axis = next((a for a in sorted(axes) if usual[a] >= wanted), max(axes, key=usual.__getitem__))
+    size = x.shape[axis]
+    parts = next((n for n in range(wanted, max(1, wanted // 4 - 1), -1) if divides(n, size)), min(usual[axis], wanted))
+    x = x.pad_along(axis, (0, -size % parts), identity(op, x.dtype))
+    x = x.reshape((*x.shape[:axis], parts, x.shape[axis] // parts, *x.shape[axis + 1 :]))
+    partial = x.reduce([a + (a >= axis) for a in axes], op).apply(COPY)
+    return partial.reduce([axis - sum(a < axis for a in axes)], op)

@@ -1,0 +1,1 @@
+"""Decides what is stored, in which layout, in which order and where."""

@@ -1,0 +1,268 @@
+"""Fusion: decides which values are stored, and computes all the others inside the kernels that read them.
+
+One sweep from the results to the inputs. By the time a node is reached, each of its readers is in a group, and the
+`element` rules have told at which positions that group reads it. The node then goes into those groups, or is
+stored. A group runs in the place of its root, and stores a further result only if it is the first to read it, so
+groups are convex by construction and the sweep is linear.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from ...ir import scalar
+from ...ir.builder import Term
+from ...ir.graph import Graph, Node, Value, extract
+from ...ir.index import At, Var, covers, flatten, free_vars, listed_vars, span, split_vars, trips, typical_trips
+from ...ir.primitive import Kind
+from ...ir.primitives import AS_COMPLEX, AS_REAL, CONST, COPY, FUSED, MATMUL, PAD, SCATTER
+from ...ir.primitives.indexing import scatter_positions
+from ...ir.scalar import Operand, Scalar
+from ...ir.sizes import at_most, size_hint
+from ...ir.types import COMPLEX
+from ..lowering.splitting import Parts
+
+MAX_STATEMENTS = 160  # Numba's time grows with a kernel's length
+MAX_INDEX_LENGTH = 48
+SPARE_COST = 32  # vector instructions that a loop can repeat for each element while it waits for memory
+WORTH_TURNING = 1 << 16  # elements
+LAUNCH_COST = 1 << 16  # repeated work that costs less than a kernel of its own would
+
+Reads = dict[At, bool]
+"""The positions at which a group reads a value. True marks a read by a matmul or a convolution."""
+
+
+@dataclass(eq=False)
+class Group:
+    root: Node
+    place: int
+    loops: tuple[Var, ...]
+    iterations: int  # of its busiest loop
+    members: list[Node] = field(default_factory=list)  # readers first
+    results: dict[Value, str] = field(default_factory=dict)  # each with the reason that it is stored
+    statements: int = 0
+    repeated_cost: int = 0
+    rows: list[frozenset[Var]] = field(default_factory=list)  # for each reduction, the loops around it
+    has_tile: bool = False
+
+
+def fuse(graph: Graph, parts: Parts) -> None:
+    _copy_results(graph)
+    order = graph.ordered()
+    epilogues = _epilogues(order)
+    reads: dict[Value, dict[Group, Reads]] = defaultdict(dict)
+    groups: list[Group] = []
+    for place, node in reversed(list(enumerate(order))):
+        if not _is_fusible(node):
+            continue
+        value, readers = node.result, reads.pop(node.result, {})
+        outside = [user for user in graph.users(value) if user.prim.kind is Kind.STRUCTURE]
+        refusals = {group: _refusal(group, node, at, node in epilogues, parts) for group, at in readers.items()}
+        why = next(filter(None, refusals.values()), "")
+        if outside or not readers:
+            why = _outside_need(graph, outside)
+        elif len(readers) > 1 and node.prim.kind is not Kind.VIEW:
+            why = f"{len(readers)} kernels read it"
+        if node.prim is CONST or not why:
+            for group, positions in readers.items():
+                _join(group, node, positions, reads)
+            continue
+        group = min(readers, key=lambda group: group.place, default=None)
+        passes_by = group and not refusals[group] and any(_passes_by(group, value, at) for at in readers[group])
+        if group and passes_by and group.root.prim.kind is not Kind.ORDERED and outside in ([], [graph.sink]):
+            _join(group, node, readers[group], reads)
+        else:
+            at = span("i", value.shape)
+            groups.append(group := Group(node, place, listed_vars(at), size_hint(value.type.size)))
+            _join(group, node, {at: False}, reads)
+        group.results[value] = why
+    _outline(graph, groups[::-1])
+
+
+def _outside_need(graph: Graph, users: list[Node]) -> str:
+    if graph.sink in users:
+        return "it is a result"
+    return "a branch, a loop or a size needs it" if users else "it checks indices"
+
+
+def _passes_by(group: Group, value: Value, at: At) -> bool:
+    """Whether the group can store a value as it reads it. Another of its axes must not turn out to be empty."""
+    others = [var.extent for var in set(group.loops) - free_vars(at)]
+    is_skipped = 0 in group.root.result.shape and 0 not in value.shape  # an axis of size 0 has no loop
+    return covers(at, value.shape) and not is_skipped and all(at_most(1, extent) for extent in others)
+
+
+def _is_fusible(node: Node) -> bool:
+    if node.prim is CONST:
+        return node.result.type.size == 1 and node.result.dtype not in COMPLEX
+    return node.prim.kind is not Kind.STRUCTURE
+
+
+def _is_tiled(node: Node) -> bool:
+    return bool(node.attrs.get("panel"))
+
+
+def _copy_results(graph: Graph) -> None:
+    """Every result of a call is a fresh array that some kernel writes."""
+    seen: set[Value] = set()
+    outputs = []
+    for value in graph.outputs:
+        written = value.node.prim is FUSED or (value.node.prim is not CONST and _is_fusible(value.node))
+        outputs.append(value if written and value not in seen else _copy(Term(graph, value.node.origin, value)))
+        seen.add(value)
+    graph.set_outputs(outputs)
+
+
+def _copy(x: Term) -> Value:
+    return (x.apply(AS_REAL).apply(AS_COMPLEX) if x.dtype in COMPLEX else x.apply(COPY)).value
+
+
+def _epilogues(order: list[Node]) -> set[Node]:
+    """Computations that follow a tiled product element for element. Its kernel can store them for free."""
+    latest: dict[Node, int] = {}  # the place of the last reduction or product that a node depends on
+    epilogues = set()
+    for place, node in enumerate(order):
+        if node.prim.kind.has_inner_loops:
+            latest[node] = place
+        elif places := [latest[operand.node] for operand in node.operands if operand.node in latest]:
+            source = order[latest.setdefault(node, max(places))]
+            if node.prim.kind is Kind.MAP and _is_tiled(source) and source.result.type.size == node.result.type.size:
+                epilogues.add(node)
+    return epilogues
+
+
+def operand_reads(node: Node, at: At) -> list[tuple[Value, At]]:
+    """Which elements of its operands a node needs for the element at `at`."""
+    found: list[tuple[Value, At]] = []
+
+    def probe(value: Value) -> Operand:
+        def read(position: At) -> Scalar:
+            found.append((value, position))
+            return scalar.make("load", value.dtype, index=flatten(position, value.shape), detail=value)
+
+        return Operand(value.dtype, value.shape, read)
+
+    if node.prim is SCATTER:
+        return list(zip(node.operands, (at, *scatter_positions(node.operands[2].shape)), strict=True))
+    assert node.prim.element
+    node.prim.element(at, *map(probe, node.operands), **node.attrs)
+    return found
+
+
+def _join(group: Group, node: Node, positions: Reads, reads: dict[Value, dict[Group, Reads]]) -> None:
+    group.repeated_cost += _repeated_cost(group, node, positions)
+    group.members.append(node)
+    for operand in node.operands:  # a slice of a concat reads no element of some operands
+        reads[operand].setdefault(group, {})
+    for at, by_product in positions.items():
+        if _is_tiled(node):
+            group.has_tile = True
+        elif node.prim.kind.has_inner_loops:
+            group.rows.append(_loops_around(at))
+        needed = operand_reads(node, at)
+        group.statements += max(1, len(needed) - 1) * (node.prim is not CONST)
+        for operand, position in needed:
+            known = reads[operand][group]
+            known[position] = known.get(position, False) or by_product or node.prim.kind is Kind.CONTRACTION
+            if not _is_tiled(node):
+                group.iterations = max(group.iterations, typical_trips(free_vars(position)))
+
+
+def _loops_around(at: At) -> frozenset[Var]:
+    splits = split_vars(at)
+    return free_vars(index.substitute(splits) for index in at)
+
+
+def _repeated_cost(group: Group, node: Node, positions: Reads) -> int:
+    """What computing a node in this group costs beyond computing each of its elements once."""
+
+    def evaluations(at: At) -> int:
+        variables = free_vars(at)
+        if inner := [var for var in variables if var.depth]:
+            return max(map(typical_trips, group.rows), default=typical_trips(group.loops)) * typical_trips(inner)
+        # Anything that does not depend on the inner loops is hoisted out of them.
+        depth = max((group.loops.index(var) + 1 for var in variables if var in group.loops), default=0)
+        return max(typical_trips(group.loops[:depth]), typical_trips(variables))
+
+    if node.prim.kind is not Kind.MAP:
+        return 0
+    return node.prim.cost * max(0, sum(map(evaluations, positions)) - size_hint(node.result.type.size))
+
+
+def _refusal(group: Group, node: Node, positions: Reads, is_epilogue: bool, parts: Parts) -> str:
+    """Why a group cannot compute this node itself, or "" if it can."""
+    kind = node.prim.kind
+    if kind in (Kind.BARRIER, Kind.ORDERED):
+        return f"a {node.prim} is always stored"
+    if not positions:
+        return ""
+    if group.statements + len(positions) > MAX_STATEMENTS:
+        return "its reader's kernel is full"
+    if any(index.length > MAX_INDEX_LENGTH for at in positions for index in at):
+        return "its reader's index arithmetic is too long"
+    if by_product := [at for at, flagged in positions.items() if flagged]:
+        steps_evenly = kind is Kind.VIEW and node.prim is not PAD and all(_steps_evenly(node, at) for at in by_product)
+        return "" if steps_evenly else "a matmul or convolution reads it from memory"
+    if kind.has_inner_loops:
+        if len(positions) > 1 or group.root.prim.kind is Kind.ORDERED:
+            return "its reader would compute it more than once"
+        (at,) = positions
+        return _tile_refusal(group, node, at) if _is_tiled(node) else _reduction_refusal(group, node, at, parts)
+    repeated = _repeated_cost(group, node, positions)
+    if repeated and is_epilogue:
+        return "its reader would repeat it, while the product before it can store it at no cost"
+    if repeated and group.repeated_cost + repeated > max(LAUNCH_COST, SPARE_COST * group.iterations):
+        return "its reader would repeat costly work"
+    return ""
+
+
+def _steps_evenly(view: Node, at: At) -> bool:
+    """Whether a product can read through this view with a fixed stride in each of its sums."""
+    offsets = [flatten(position, operand.shape) for operand, position in operand_reads(view, at)]
+    strides = [offset.stride(var) for offset in offsets for var in offset.vars if var.depth]
+    return bool(view.operands) and None not in strides
+
+
+def _tile_refusal(group: Group, node: Node, at: At) -> str:
+    if group.has_tile or group.rows or group.root.has_effect:
+        return "its reader's kernel already has a product, a reduction or a check"
+    if not covers(at, node.result.shape) or free_vars(at) != set(group.loops):
+        return "its reader does not read each element exactly once"
+    column, whole = at[-1 if node.prim is MATMUL else 1], group.root.result
+    if (
+        whole.type.rank > 1
+        and column.vars & span("i", whole.shape)[0].vars
+        and size_hint(whole.type.size) >= WORTH_TURNING
+    ):
+        return "its reader has its columns outermost, which a kernel of its own turns faster"
+    return ""
+
+
+def _reduction_refusal(group: Group, node: Node, at: At, parts: Parts) -> str:
+    loops = _loops_around(at)
+    if group.has_tile:
+        return "its reader is the epilogue of a product"
+    if any(var.depth for var in loops):
+        return "its reader is a reduction over it"
+    whole = free_vars(at) == set(group.loops) and trips(loops) == trips(group.loops)
+    partial = [other for other in group.rows if trips(other) != trips(group.loops)]
+    repeats = (count := typical_trips(loops)) > size_hint(node.result.type.size)
+    if repeats or not (whole or all(loops <= rows or rows <= loops for rows in partial)):
+        return "its reader would compute it more than once"
+    if not whole and parts(count, group.iterations // count, True) > 1:
+        return "its reader would be left with too few rows to share between threads"
+    return ""
+
+
+def _outline(graph: Graph, groups: list[Group]) -> None:
+    """Replace the members of each group by one `fused` node."""
+    stored: dict[Value, Value] = {}
+    for group in groups:
+        body, operands = extract(group.members[::-1], list(group.results))
+        heaviest = max(group.members, key=lambda node: node.prim.kind.has_inner_loops)
+        operands = [stored.get(operand, operand) for operand in operands]
+        kernel = graph.append(FUSED, operands, {"why": tuple(group.results.values()), "body": body}, heaviest.origin)
+        stored.update(zip(group.results, kernel.results, strict=True))
+    for node in list(graph):
+        if node.prim.kind is Kind.STRUCTURE and not stored.keys().isdisjoint(node.operands):
+            graph.set_operands(node, [stored.get(operand) or operand for operand in node.operands])
+    graph.remove({node for group in groups for node in group.members if node.prim is not CONST})

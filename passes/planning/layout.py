@@ -1,0 +1,64 @@
+"""Chooses the order in which each stored value's axes lie in memory.
+
+A convolution is fastest with channels innermost, in its input and its result. Kernels read and write any order
+through their strides, so changing one adds no kernel.
+"""
+
+from ...ir.graph import Graph, Value
+from ...ir.index import span
+from ...ir.primitives import CONTROL, CONV, COPY, FUSED, RESHAPE, WINOGRAD
+from ...ir.types import COMPLEX
+from .fusion import operand_reads
+
+
+def memory_order(value: Value) -> tuple[int, ...]:
+    """The value's axes, from the outermost in memory to the innermost."""
+    orders = value.node.attrs.get("orders")
+    return orders[value.position] if orders else tuple(range(value.type.rank))
+
+
+def choose_layouts(graph: Graph) -> None:
+    fixed = {*graph.outputs, *(value for node in graph.ordered(*CONTROL) for value in node.operands)}
+    convolved: set[Value] = set()
+    kernels = graph.ordered(FUSED)
+    fixed.update(value for kernel in kernels for value in kernel.results if value.dtype in COMPLEX)
+    for kernel in kernels:
+        body: Graph = kernel.attrs["body"]
+        for outer, inner in zip(kernel.operands, body.inputs, strict=True):
+            for user in body.users(inner):
+                if user.prim is RESHAPE and user.result.shape[:2] != inner.shape[:2]:
+                    fixed.add(outer)  # it would turn into divisions by the sizes of the axes
+                elif user.prim in (CONV, WINOGRAD) and user.operands[0] is inner:
+                    convolved.add(outer)
+    channels_last: set[Value] = set()
+    for kernel in kernels:
+        body = kernel.attrs["body"]
+        sources = {node.result for node in body.operations() if node.prim in (CONV, WINOGRAD)}
+        sources |= {inner for outer, inner in zip(kernel.operands, body.inputs, strict=True) if outer in channels_last}
+        chosen = {
+            result
+            for result, output in zip(kernel.results, body.outputs, strict=True)
+            if result not in fixed and (result in convolved or _keeps_channels(output, sources))
+        }
+        if chosen:
+            channels_last |= chosen
+            graph.set_attrs(kernel, orders=tuple(_order(result, result in chosen) for result in kernel.results))
+
+
+def _keeps_channels(value: Value, sources: set[Value]) -> bool:
+    """Whether its second axis is that of a source, rather than one that a transpose has put there."""
+    if not sources or value.type.rank < 3 or value.node.prim is COPY:  # a pass has laid that out on purpose
+        return False
+    pending, seen = [(value, at := span("i", value.shape))], {value}
+    while pending:
+        value, position = pending.pop()
+        if value in sources and position[1].vars & at[1].vars:
+            return True
+        reads = dict(operand_reads(value.node, position) if value.node.prim.element and value not in sources else [])
+        pending += [read for read in reads.items() if read[0] not in seen]
+        seen.update(reads)
+    return False
+
+
+def _order(value: Value, channels_last: bool) -> tuple[int, ...]:
+    return (0, *range(2, value.type.rank), 1) if channels_last else tuple(range(value.type.rank))

@@ -1,0 +1,32 @@
+"""Folds the scale of an inference BatchNorm into the weights of the convolution or matmul before it."""
+
+from ...ir.graph import Graph
+from ...ir.primitives import ADD, CONV, MATMUL, MUL, RESHAPE, SCALE_SHIFT
+from ...ir.types import HALVES
+from ..lowering.hoist_weights import steady_values
+
+
+def fold_batch_norm(graph: Graph) -> None:
+    """`(conv(x, w) + bias) * scale + shift` becomes `conv(x, w * scale) + (bias * scale + shift)`."""
+    steady = steady_values(graph)
+    for node in graph.ordered(SCALE_SHIFT):
+        x, scale, shift = node.operands
+        product, bias = x.node.operands if x.node.prim is ADD else (x, None)
+        if product.node.prim not in (CONV, MATMUL) or product.type != node.result.type or x.dtype in HALVES:
+            continue
+        source, weight = product.node.operands
+        is_conv = product.node.prim is CONV
+        channels = product.shape[1 if is_conv else -1]
+        per_channel = (channels,) + (1,) * (product.type.rank - 2) * is_conv
+        foldable = (
+            scale.type.size == channels
+            and scale.shape[-len(per_channel) :] == per_channel
+            and steady.issuperset([weight, scale, shift, bias or shift])
+            and len(graph.users(x)) == len(graph.users(product)) == 1
+        )
+        if not foldable:
+            continue
+        aligned = graph.add(RESHAPE, scale, like=node, shape=per_channel + (1,) * is_conv)
+        scaled = graph.add(MUL, weight, aligned, like=node)
+        product = graph.add(product.node.prim, source, scaled, like=product.node, **product.node.attrs)
+        graph.rewrite(node, ADD, [product, graph.add(SCALE_SHIFT, bias, scale, shift, like=node) if bias else shift])

@@ -1,0 +1,1 @@
+"""Passes that change what a graph computes: its gradient, or its map over an axis."""

@@ -1,0 +1,132 @@
+"""`vmap`: runs a graph for each element along a new first axis, with one rule for each primitive."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ...ir import primitives as prims
+from ...ir.builder import Term, terms
+from ...ir.errors import UnsupportedError
+from ...ir.graph import Graph, Node, Value
+from ...ir.primitive import Kind, Primitive
+
+
+def inline_batched(graph: Graph, body: Graph, operands: Sequence[Value], mapped: set[Value], size: int) -> list[Value]:
+    """Like `inline`. The values in `mapped` have the new axis, and those that get it are added."""
+    values = dict(zip(body.inputs, operands, strict=True))
+    for node in body.ordered():
+        inputs = [values[operand] for operand in node.operands]
+        if mapped.isdisjoint(inputs):
+            results = graph.append(node.prim, inputs, node.attrs, node.origin).results
+        else:
+            results = _batch(graph, node, inputs, mapped, size)
+            mapped.update(results)
+        values.update(zip(node.results, results, strict=True))
+    return [values[output] for output in body.outputs]
+
+
+def _batch(graph: Graph, node: Node, inputs: list[Value], mapped: set[Value], size: int) -> Sequence[Value]:
+    def whole(value: Value) -> Term:
+        term = Term(graph, node.origin, value)
+        return term if value in mapped else term.broadcast((size, *value.shape))
+
+    if node.prim is prims.WITH_GRADIENT:  # a `bprop` is for one element, so its number must not be found again
+        rule = None if node.attrs["rule"] is None else -1
+        return graph.append(
+            node.prim, [whole(each).value for each in inputs], node.attrs | {"rule": rule}, node.origin
+        ).results
+    if node.prim is prims.COND and not node.has_effect:
+        sides = [inline_batched(graph, body, inputs[1:], mapped, size) for body in node.bodies()]
+        test = whole(inputs[0])
+        return [
+            whole(a).where(_aligned(test, len(whole(a).shape)), whole(b)).value for a, b in zip(*sides, strict=True)
+        ]
+    given, attrs = terms(graph, node.origin, inputs), node.attrs
+    if node.prim in _RULES:
+        return [
+            _RULES[node.prim](_Call(node, [value in mapped for value in inputs], size, whole), *given, **attrs).value
+        ]
+    if node.prim.kind in (Kind.MAP, Kind.BARRIER) or node.prim is prims.MATMUL:  # these broadcast their operands
+        first, *others = (_aligned(each, 1 + node.result.type.rank) if each.value in mapped else each for each in given)
+        return [first.apply(node.prim, *others, **attrs).value]
+    what = "a branch that checks indices" if node.prim is prims.COND else f"the primitive {node.prim}"
+    raise UnsupportedError(f"cannot be mapped by vmap, because it needs {what}.").at(node.origin)
+
+
+def _aligned(x: Term, rank: int) -> Term:
+    return x.reshape((x.shape[0], *[1] * (rank - len(x.shape)), *x.shape[1:]))
+
+
+class _Call:
+    """`whole` gives an operand the new axis, if it lacks it. `shape` is the result's."""
+
+    def __init__(self, node: Node, mapped: list[bool], size: int, whole: Callable[[Value], Term]) -> None:
+        self.mapped, self.size, self.shape, self._whole = mapped, size, (size, *node.result.shape), whole
+
+    def whole(self, x: Term) -> Term:
+        return self._whole(x.value)
+
+    def merged(self, x: Term) -> Term:
+        """With the new axis and the next as one."""
+        x = self.whole(x)
+        return x.reshape((x.shape[0] * x.shape[1], *x.shape[2:]))
+
+    def shifted(self, rows: Term, count: int) -> Term:
+        """Positions in an axis of `count`, as positions in that axis merged with the new one."""
+        rows = self.whole(rows)
+        return rows + _aligned(rows.iota(self.size) * count, len(rows.shape))
+
+
+def _after(axes: Sequence[int]) -> tuple[int, ...]:
+    return tuple(axis + 1 for axis in axes)
+
+
+def _pad(call: _Call, x: Term, fill: Term, *, padding: Any) -> Term:
+    if not call.mapped[1]:
+        return x.pad(((0, 0), *padding), fill)
+    inside = x.constant(1, bool).broadcast(call.whole(x).shape[1:]).pad(padding)  # pyright: ignore[reportArgumentType]
+    return call.whole(x).pad(((0, 0), *padding)).where(inside, _aligned(fill, len(call.shape)))
+
+
+def _gather(call: _Call, x: Term, indices: Term, *, axis: int) -> Term:
+    if not call.mapped[1]:
+        return x.apply(prims.GATHER, indices, axis=axis + 1)
+    if call.mapped[0]:
+        indices, x = call.shifted(indices, x.shape[axis + 1]), x.move_axes(0, axis)
+        x = x.reshape((*x.shape[:axis], math.prod(x.shape[axis : axis + 2]), *x.shape[axis + 2 :]))
+    return x.apply(prims.GATHER, indices, axis=axis).move_axes(axis, 0)
+
+
+def _scatter(call: _Call, base: Term, rows: Term, updates: Term, *, depth: int, op: str) -> Term:
+    rows = call.shifted(rows, math.prod(call.shape[1 : depth + 1]))
+    flat = rows.reshape([math.prod(rows.shape)])
+    return call.whole(base).apply(prims.SCATTER, flat, call.merged(updates), depth=depth + 1, op=op)
+
+
+def _conv(call: _Call, x: Term, w: Term, *, groups: int, **attrs: Any) -> Term:
+    """Different weights make more groups."""
+    if not call.mapped[1]:
+        return call.merged(x).apply(prims.CONV, w, groups=groups, **attrs).reshape(call.shape)
+    x = call.whole(x).move_axes(0, 1)
+    x = x.reshape((x.shape[0], x.shape[1] * x.shape[2], *x.shape[3:]))
+    y = x.apply(prims.CONV, call.merged(w), groups=groups * call.size, **attrs)
+    return y.reshape((x.shape[0], call.size, *call.shape[2:])).move_axes(1, 0)
+
+
+_RULES: dict[Primitive, Callable[..., Term]] = {
+    prims.RESHAPE: lambda call, x, shape: x.apply(prims.RESHAPE, shape=call.shape),
+    prims.BROADCAST: lambda call, x, shape: _aligned(x, len(call.shape)).broadcast(call.shape),
+    prims.TRANSPOSE: lambda call, x, axes: x.apply(prims.TRANSPOSE, axes=(0, *_after(axes))),
+    prims.TILE: lambda call, x, multiples: x.apply(prims.TILE, multiples=(1, *multiples)),
+    prims.SLICE: lambda call, x, starts, sizes, steps: x.slice((0, *starts), call.shape, (1, *steps)),
+    prims.CONCAT: lambda call, x, *more, axis: call.whole(x).apply(prims.CONCAT, *map(call.whole, more), axis=axis + 1),
+    prims.REDUCE: lambda call, x, op, axes: x.reduce(_after(axes), op),
+    prims.POOL: lambda call, x, **attrs: call.merged(x).apply(prims.POOL, **attrs).reshape(call.shape),
+    prims.SCAN: lambda call, x, op, axis: x.apply(prims.SCAN, op=op, axis=axis + 1),
+    prims.ARGSORT: lambda call, x, axis: x.apply(prims.ARGSORT, axis=axis + 1),
+    prims.AS_REAL: lambda call, x: x.apply(prims.AS_REAL),
+    prims.PAD: _pad,
+    prims.GATHER: _gather,
+    prims.SCATTER: _scatter,
+    prims.CONV: _conv,
+}
