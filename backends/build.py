@@ -40,6 +40,7 @@ def build(
     slots: Sequence[Slot] = (),
     updates: Sequence[Slot] = (),
     *,
+    written: Sequence[int] = (),
     single: bool = False,
     observe: Observer | None = None,
     target: Target | None = None,
@@ -49,7 +50,7 @@ def build(
     if observe:
         observe("traced", graph)
     run_passes(graph, first or {}, observe)
-    model, target = Model(freeze(graph), slots, updates, single), target or host()
+    model, target = Model(freeze(graph), slots, updates, single, tuple(written)), target or host()
     key = None if observe else programs.key_for(graph, model.graph, len(slots), target)
     if key and (executable := programs.recall(key)):
         return Program.of(model, executable)

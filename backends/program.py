@@ -16,11 +16,11 @@ from ..ir.errors import ArgumentError, ArgumentTypeError, DeviceError, ShapeErro
 from ..ir.frozen import FrozenGraph
 from ..ir.sizes import Values, resolved, symbols_in
 from ..ir.types import TensorType, sizes_given
-from .runtime.buffers import HOST, Array
-from .runtime.dlpack import as_array
+from .runtime.buffers import HOST, Array, overlap
+from .runtime.dlpack import as_array, is_on_gpu
 from .runtime.executable import Clock, Executable, Kernel, Target
 from .runtime.runners import Fixed, runner_for
-from .runtime.slots import Slot, write_all
+from .runtime.slots import SharedSlot, Slot, write_all
 
 if TYPE_CHECKING:
     from ..ir.graph import Graph
@@ -30,15 +30,17 @@ class Model(NamedTuple):
     """What a Program computes, on any target.
 
     graph    as it was traced. Its inputs are the arguments, then the slots; its outputs are the results, then the
-             new values of the slots in `updates`
+             new values of the arguments in `written`, then those of the slots in `updates`
     slots    the Parameters and other arrays that it reads beside its arguments
     single   whether a call returns one array, rather than a tuple
+    written  the numbers of the arguments that a call writes into
     """
 
     graph: FrozenGraph
     slots: Sequence[Slot]
     updates: Sequence[Slot]
     single: bool
+    written: Sequence[int] = ()
 
 
 class _Binding(NamedTuple):
@@ -105,7 +107,7 @@ class Program:
     @property
     def outputs(self) -> tuple[TensorType, ...]:
         outputs = self.executable.outputs
-        return tuple(outputs[: len(outputs) - len(self.model.updates)])
+        return tuple(outputs[: len(outputs) - len(self.model.written) - len(self.model.updates)])
 
     def __repr__(self) -> str:
         return f"<Program({self._arguments()}) of {len(self.kernels)} {self.target} kernels on {self.memory}>"
@@ -134,10 +136,22 @@ class Program:
     def __call__(self, *arrays: Any) -> Any:
         is_ready = [each for each in arrays if type(each) is np.ndarray and each.flags.carray]
         if len(is_ready) < len(arrays) or (results := self.run_if_exact(arrays)) is None:
-            results = self.run(ready := self.check(arrays))
+            ready = self.check(arrays)
+            results = self._run_on_copies(arrays, ready) if self.model.written else self.run(ready)
             if self.target != "cpu" and all(isinstance(array, np.ndarray) for array in ready):
                 results = list(map(np.asarray, results))
         return results[0] if self.model.single else tuple(results)
+
+    def _run_on_copies(self, given: Sequence[Any], ready: list[Array]) -> list[Array]:
+        """`run`, where `check` may have made a contiguous copy of an argument that the program writes into."""
+        names, others = list(self.inputs), [*given, *(slot.array for slot in self.model.slots)]
+        for number in self.model.written:
+            _check_writable(names[number], given[number], [*others[:number], *others[number + 1 :]])
+        results = self.run(ready)
+        for number in self.model.written:
+            if isinstance(given[number], np.ndarray) and not np.may_share_memory(given[number], ready[number]):
+                given[number][...] = ready[number]
+        return results
 
     def run_if_exact(self, arrays: Sequence[Any]) -> list[Any] | None:
         """`run` for the usual call, in the least Python: NumPy arrays of exactly the right types, and no slot changed.
@@ -168,12 +182,14 @@ class Program:
 
     def run(self, arrays: Iterable[Array], clock: Clock = None) -> list[Array]:
         """The call itself, for contiguous arrays that are known to have the right types. See `Launch` for the clock."""
-        if not self.model.updates:
+        if not self.model.updates and not self.model.written:
             return self._run(arrays, clock)
         if self._binding.runner is None:
             self._bind()  # which may compile, and must not do so under the lock
         with self.lock:  # or one thread's update would undo another's
-            write_all(self.model.updates, outputs := self._run(arrays, clock))
+            arrays = list(arrays)
+            targets = [*(SharedSlot(arrays[number]) for number in self.model.written), *self.model.updates]
+            write_all(targets, outputs := self._run(arrays, clock))
         return outputs
 
     def _run(self, arrays: Iterable[Array], clock: Clock) -> list[Array]:
@@ -181,6 +197,13 @@ class Program:
         if binding.seen is not Slot.latest_change:
             binding = self._bind()
         return binding.runner.run([*map(self.memory.put, arrays)], binding.persistent, clock)
+
+    def snapshot(self) -> tuple[dict[int, Array], Sequence[int | np.ndarray]]:
+        """The present value of each slot, by its identity, and what `Executable.persistent` gives for those values."""
+        model, executable = self.model, self.executable
+        with self.lock:
+            arrays = {slot.identity: slot.share() for slot in (*model.slots, *model.updates)}
+            return arrays, executable.persistent(model.slots)
 
     def _bind(self) -> _Binding:
         executable, slots = self.executable, self.model.slots  # before the lock: a subclass may compile only now
@@ -190,11 +213,11 @@ class Program:
                 if obstacle := executable.target.obstacle():
                     raise DeviceError(f"This program cannot run here: {obstacle}.", "Compile it without `arch`.")
                 runner = runner_for(executable)
-                if isinstance(runner, Fixed) and self.memory is HOST and not self.model.updates:
+                if isinstance(runner, Fixed) and self.memory is HOST and not (self.model.updates or self.model.written):
                     types = [*map(tuple, self.inputs.values())]
             for (name, expected), slot in zip(executable.inputs[len(self.inputs) :], slots, strict=True):
                 _check_type(name, expected, slot.array, {})
-            sources = executable.persistent([slot.array for slot in slots])
+            sources = executable.persistent(slots)
             self._placed = placed = {
                 id(each): self._placed.get(id(each)) or (each, self.memory.put(each))
                 for each in sources
@@ -203,6 +226,8 @@ class Program:
             persistent = tuple(
                 slots[each].read(self.memory) if isinstance(each, int) else placed[id(each)][1] for each in sources
             )
+            if any(slot.may_change_unseen for slot in slots):
+                seen = None
             self._binding = _Binding(seen, runner, persistent, types)
             return self._binding
 
@@ -216,6 +241,23 @@ def _renew_locks() -> None:
 _programs: weakref.WeakSet[Program] = weakref.WeakSet()
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_renew_locks)
+
+
+def _check_writable(name: str, target: Any, others: Sequence[Any]) -> None:
+    if not isinstance(target, np.ndarray) and not is_on_gpu(target):
+        kind = type(target).__name__
+        raise ArgumentTypeError(f"The program writes into {name}, so it needs an array there, but got a {kind}.")
+    if isinstance(target, np.ndarray) and not target.flags.writeable:
+        raise ArgumentError(f"The program writes into {name}, but that array is read-only.", "Pass a copy.")
+    if any(_share_memory(target, other) for other in others):
+        message = f"The program writes into {name}, but that array shares memory with another of its inputs."
+        raise ArgumentError(message, "Pass a copy.")
+
+
+def _share_memory(a: Any, b: Any) -> bool:
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return np.shares_memory(a, b)
+    return overlap(as_array(a), as_array(b))
 
 
 def _has_empty_symbol(type: TensorType, sizes: Values) -> bool:

@@ -37,11 +37,12 @@ PRIMITIVES: dict[str, Primitive] = {}
 class Primitive:
     """Every rule takes the operands, then the attributes by name.
 
-    infer    the result's type, or a list of types; it refuses whatever the other rules could not handle
-    eager    the result, with NumPy
-    element  one element of the result, as a Scalar; it takes that element's position first
-    cost     of one element, roughly in vector instructions
-    effect   whether it must run even when nothing reads its result
+    infer     the result's type, or a list of types; it refuses whatever the other rules could not handle
+    eager     the result, with NumPy
+    element   one element of the result, as a Scalar; it takes that element's position first
+    cost      of one element, roughly in vector instructions
+    effect    whether it must run even when nothing reads its result
+    in_place  for an update of part of its first operand: makes that array the result, with NumPy
     """
 
     name: str
@@ -51,12 +52,23 @@ class Primitive:
     element: Callable[..., Scalar] | None = None
     cost: int = 0
     effect: bool = False
+    in_place: Callable[..., None] | None = None
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self
 
     def __repr__(self) -> str:
         return self.name
+
+
+def on_a_copy(in_place: Callable[..., None]) -> Callable[..., np.ndarray]:
+    """The `eager` rule of a primitive that has this `in_place` rule."""
+
+    def eager(base: np.ndarray, *operands: np.ndarray, **attrs: Any) -> np.ndarray:
+        in_place(result := np.array(base, order="C"), *operands, **attrs)
+        return result
+
+    return eager
 
 
 class Recorder(Protocol):

@@ -9,6 +9,7 @@ from ..ir.primitives import CONTROL, regions
 from ..ir.verifier import verify
 from .lowering.hoist_weights import prepare_weights
 from .lowering.splitting import Parts, split_long_nodes
+from .lowering.windows import merge_windows
 from .planning.fusion import fuse
 from .planning.layout import choose_layouts
 from .planning.memory import plan_memory
@@ -37,6 +38,7 @@ def pipeline(parts: Parts, own: dict[str, Pass]) -> dict[str, Pass]:
         "simplify": simplify,
         "cse": merge_duplicates,
         "fold_batch_norm": fold_batch_norm,
+        "windows": merge_windows,
         # What follows depends on the target.
         "split": partial(split_long_nodes, parts=parts),
         **own,

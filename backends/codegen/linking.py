@@ -1,6 +1,5 @@
 """Turns a scheduled graph, with its branches and loops, into one list of steps over one arena."""
 
-import operator
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -16,8 +15,9 @@ from ...ir.primitives import COND, CONST, CONTROL, FUSED, MEASURE, PREPARE, fuse
 from ...ir.printer import freeze
 from ...ir.types import ALIGNMENT, sizes_given
 from ...passes.planning.memory import arena_offset, arena_size, room
-from ..runtime.buffers import Array, aligned_copies
+from ..runtime.buffers import aligned_copies
 from ..runtime.executable import Copy, Jump, Kernel, Measure, Place, Step
+from ..runtime.slots import Slot
 
 
 class Linker:
@@ -105,12 +105,12 @@ class Linker:
 
 
 class PersistentArrays:
-    """An Executable's `persistent`. It prepares weights again only when one of their sources has been replaced."""
+    """An Executable's `persistent`. It prepares weights again only when one of their sources has a new version."""
 
     def __init__(self, graph: Graph, inputs: list[Value]) -> None:
         self.inputs, self.nodes = inputs, [node for each in regions(graph) for node in each.ordered(CONST, PREPARE)]
         self.numbers: dict[Value, int] = {}  # of those that steps read
-        self.computed: dict[Node, tuple[list[Array], list[np.ndarray]]] = {}
+        self.computed: dict[Node, tuple[list[object], list[np.ndarray], object]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _thawed, (freeze(extract(self.nodes, list(self.numbers), self.inputs)[0]),)
@@ -118,14 +118,18 @@ class PersistentArrays:
     def number(self, value: Value) -> int:
         return self.numbers.setdefault(value, len(self.numbers))
 
-    def __call__(self, arrays: Sequence[Array]) -> list[int | np.ndarray]:
-        known: dict[Value, Any] = dict(zip(self.inputs, arrays, strict=True))
+    def __call__(self, slots: Sequence[Slot]) -> list[int | np.ndarray]:
+        slots = [each if hasattr(each, "identity") else Slot(each) for each in slots]  # pyright: ignore
+        sources = dict(zip(self.inputs, slots, strict=True))
+        known: dict[Value, Any] = {value: slot.array for value, slot in sources.items()}
         for node in self.nodes:
-            operands = [known[operand] for operand in node.operands]
+            versions = [
+                sources[each].version if each in sources else self.computed[each.node][2] for each in node.operands
+            ]
             last = self.computed.get(node)
-            if last is None or not all(map(operator.is_, operands, last[0])):
-                results = evaluate(node, list(map(np.asarray, operands)))
-                last = self.computed[node] = operands, aligned_copies(results)
+            if last is None or versions != last[0]:
+                results = evaluate(node, [np.asarray(known[operand]) for operand in node.operands])
+                last = self.computed[node] = versions, aligned_copies(results), object()
             known.update(zip(node.results, last[1], strict=True))
         known.update({value: number for number, value in enumerate(self.inputs)})
         return [known[value] for value in self.numbers]

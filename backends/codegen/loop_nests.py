@@ -12,9 +12,10 @@ from ...ir.errors import IRError
 from ...ir.graph import INPUT, Graph, Node, Value
 from ...ir.index import At, Index, Var, covers, flatten, index_of, invert, listed_vars, span, split_vars, unflatten
 from ...ir.primitive import Primitive
-from ...ir.primitives import ARGSORT, AS_REAL, MATMUL, SCAN, SCATTER, WINOGRAD
+from ...ir.primitives import ARGSORT, AS_REAL, MATMUL, SCAN, SCATTER, UPDATE_STRIDED, WINOGRAD
 from ...ir.primitives.indexing import scatter_positions
 from ...ir.primitives.movement import with_item
+from ...ir.primitives.windows import strided_offset
 from ...ir.scalar import Operand, Scalar, substitute, walk
 from ...ir.sizes import size_hint
 from ...ir.types import COMPLEX, I64
@@ -102,6 +103,8 @@ def lower(kernel: Node) -> list[Nest]:
     at = span("i", root.shape)
     if root.node.prim is SCATTER:
         return _scatter_nests(body, root.node, at)
+    if root.node.prim is UPDATE_STRIDED:
+        return _window_nests(body, root.node, at)
     if root.node.prim in (SCAN, ARGSORT):
         return [_line_nest(body, root.node, span("i", root.node.operands[0].shape))]
     element = body.element(root, at)
@@ -197,6 +200,15 @@ def _scatter_nests(body: _Body, node: Node, at: At) -> list[Nest]:
     inner = _arrange(Nest(listed_vars(update_at[1:]), (body.store(0, target, value),)), keep=row_at[0].vars)
     loops = (Var("u0", updates.shape[0]), *inner.loops)
     return [fill, Nest(loops, inner.stores, destination=scalar.make("position", rows.dtype, index=row), rows=count)]
+
+
+def _window_nests(body: _Body, node: Node, at: At) -> list[Nest]:
+    base, update, *starts = node.operands
+    fill = _arrange(Nest(listed_vars(at), (body.store(0, at, body.element(base, at)),)))
+    inner = span("u", update.shape)
+    offset = strided_offset(inner, [body.element(start, ()) for start in starts], **node.attrs)
+    store = scalar.make("store", base.dtype, body.element(update, inner), index=offset, detail=len(body.numbers))
+    return [fill, _arrange(Nest(listed_vars(inner), (store,)))] if update.type.size else [fill]
 
 
 def _line_nest(body: _Body, node: Node, at: At) -> Nest:

@@ -13,6 +13,7 @@ from ...ir.errors import Origin
 from ...ir.frozen import FrozenGraph
 from ...ir.types import TensorType
 from .buffers import Array, Memory
+from .slots import Slot
 
 
 class Target(Protocol):
@@ -96,7 +97,7 @@ class Executable(Generic[K]):
     arena_ends  of the parts of the arena. Which is the last may depend on run-time sizes
     needs       what the graph takes for granted about its run-time sizes, and where
     runtime     the executor's own machine code, if it has any
-    persistent     given the slots' arrays, each that outlives a call: a slot's number, a constant or a packed weight
+    persistent     given the slots, each array that outlives a call: a slot's number, a constant or a packed weight
     """
 
     target: Target
@@ -107,7 +108,7 @@ class Executable(Generic[K]):
     arena_ends: Sequence[int]
     needs: Sequence[tuple[Condition, Origin]]
     runtime: Any
-    persistent: Callable[[Sequence[Array]], Sequence[int | np.ndarray]] = field(repr=False)
+    persistent: Callable[[Sequence[Slot]], Sequence[int | np.ndarray]] = field(repr=False)
 
     @property
     def arena_bytes(self) -> int:

@@ -1,32 +1,116 @@
 """The state that programs read and update."""
 
+import weakref
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from .buffers import Array, Memory
 
 
 class Slot:
-    """An array that programs read on every call, such as a Parameter's. It is replaced, never written to."""
+    """An array that programs read on every call and update in place, such as a Parameter's.
 
-    latest_change = object()  # differs after any slot has been replaced
+    Others may hold its memory, as a loan that they can write through or as a share that must keep its values. A write
+    by cellc leaves that memory to them, and goes to a copy.
+    """
+
+    latest_change = object()  # differs once a Program may have to look at its slots again
 
     def __init__(self, array: Array) -> None:
         self.array = array
+        self._version: object = None  # None until somebody asks for it
+        self._loan: weakref.ref[np.ndarray] | None = None
+        self._share: weakref.ref[np.ndarray] | None = None
+        self._shadow: np.ndarray | None = None  # the values of `_version`, since they were lent
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.array,)
 
     @property
     def identity(self) -> int:
         """The same for two slots that are one variable."""
         return id(self)
 
+    @property
+    def version(self) -> object:
+        """The same object for as long as the values are the same. What is computed from them can be kept that long."""
+        is_lent = _alive(self._loan) is not None  # first, as the loan may be written to and die at any time
+        if self._shadow is not None and not np.array_equal(_bytes(self.array), self._shadow):
+            self._version = self._shadow = None
+            Slot.latest_change = object()
+        if not is_lent:
+            self._shadow = None
+        elif self._shadow is None:
+            self._shadow = _bytes(self.array).copy()
+        if self._version is None:
+            self._version = object()
+        return self._version
+
+    @property
+    def may_change_unseen(self) -> bool:
+        """Whether `version` may change while `latest_change` does not."""
+        return self._shadow is not None
+
     def write(self, array: Array) -> None:
+        """Take this array, which nothing else may write to."""
+        self._loan = self._share = self._version = self._shadow = None
         self.array, Slot.latest_change = array, object()
 
+    def writable(self) -> Array:
+        """The array, for a write in place."""
+        array = self.array
+        if self._is_held() or (isinstance(array, np.ndarray) and not array.flags.writeable):
+            self.write(array.copy())
+        elif self._version is not None:
+            self.write(array)
+        return self.array
+
+    def lend(self) -> np.ndarray:
+        """The array, for a user who may write to it at any time. From a GPU it is a copy."""
+        if not isinstance(self.array, np.ndarray):
+            return np.asarray(self.array)
+        if _alive(self._share) is not None or not self.array.flags.writeable:
+            self._move(self.array.copy())
+        if self._version is not None and self._shadow is None:
+            self._shadow = _bytes(self.array).copy()
+            Slot.latest_change = object()
+        if (loan := _alive(self._loan)) is None:
+            self._loan = weakref.ref(loan := _handle(self.array))
+        return loan.reshape(self.array.shape)
+
+    def share(self) -> Array:
+        """The present values, in a read-only array that no later write changes."""
+        if not isinstance(self.array, np.ndarray):
+            return self.array.copy()
+        if _alive(self._loan) is not None:
+            share = _handle(self.array.copy())
+        elif (share := _alive(self._share)) is None:
+            self._share = weakref.ref(share := _handle(self.array))
+        share.flags.writeable = False
+        return share.reshape(self.array.shape)
+
     def read(self, memory: Memory) -> Array:
-        """The array moves to where it is read, and stays there."""
+        """The array moves to where it is read, and stays there. One that is on loan stays with its borrower."""
         moved = memory.put(array := self.array)
-        if self.array is array:  # another thread may have replaced it meanwhile
-            self.array = moved
+        if moved is array:
+            return array
+        if _alive(self._loan) is not None:
+            Slot.latest_change = object()  # so that the next call reads it again
+        elif self.array is array:  # another thread may have replaced it meanwhile
+            self._move(moved)
         return moved
+
+    def _is_held(self) -> bool:
+        return _alive(self._loan) is not None or _alive(self._share) is not None
+
+    def _move(self, array: Array) -> None:
+        """Keep the same values in other memory. Programs that have the old must not miss a write in place."""
+        if self._shadow is not None:
+            _ = self.version  # a loan that has ended may have been written to
+        self._loan = self._share = None
+        self.array, Slot.latest_change = array, object()
 
 
 class SharedSlot(Slot):
@@ -39,10 +123,29 @@ class SharedSlot(Slot):
     def write(self, array: Array) -> None:
         self.array[...] = array
 
+    def writable(self) -> Array:
+        return self.array
+
+    def share(self) -> Array:
+        return self.array.copy()
+
     def read(self, memory: Memory) -> Array:
         if (array := memory.put(self.array)) is not self.array:
             Slot.latest_change = object()  # so that the next call reads it again
         return array
+
+
+def _alive(holder: "weakref.ref[np.ndarray] | None") -> np.ndarray | None:
+    return None if holder is None else holder()
+
+
+def _bytes(array: Array) -> np.ndarray:
+    return np.asarray(array).reshape(-1).view(np.uint8)
+
+
+def _handle(array: np.ndarray) -> np.ndarray:
+    """The same memory, as a flat array that is the base of all its views, and so lives for as long as any of them."""
+    return np.frombuffer(_bytes(array).data, array.dtype)
 
 
 def write_all(slots: Sequence[Slot], outputs: list[Array]) -> None:

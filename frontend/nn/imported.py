@@ -50,14 +50,14 @@ class _Replay:
     """A Model's graph, as a function of Tensors."""
 
     def __init__(self, model: Model) -> None:
-        self.graph, self.single = thaw(model.graph), model.single
+        self.graph, self.single, self.written = thaw(model.graph), model.single, model.written
         slots = {slot.identity: slot for slot in (*model.slots, *model.updates)}
         numbers = {identity: number for number, identity in enumerate(slots)}
         self.reads, self.updates = ([numbers[slot.identity] for slot in each] for each in (model.slots, model.updates))
         self.arguments = self.graph.inputs[: len(self.graph.inputs) - len(self.reads)]
         named = dict(zip(self.reads, list(input_names(self.graph).values())[len(self.arguments) :], strict=True))
         self.names = [named.get(number, f"state{number}") for number in range(len(slots))]
-        self.weights = [slot.array for slot in slots.values()]
+        self.weights = [slot.share() for slot in slots.values()]
 
     def __call__(self, parameters: Sequence[Parameter], *args: Tensor) -> Any:
         expected, found = [value.type for value in self.arguments], [arg.ir_type for arg in args]
@@ -65,10 +65,14 @@ class _Replay:
             sizes = sizes_given(expected, [each.shape for each in found])
             if found != resolved(expected, sizes):
                 raise ShapeError(f"takes ({', '.join(map(str, expected))}), but got ({', '.join(map(str, found))}).")
-        inputs = [*args, *(parameters[number].snapshot() for number in self.reads)]
+        # A result may be the old value of an argument that is written to.
+        given = [arg.snapshot() if number in self.written else arg for number, arg in enumerate(args)]
+        inputs = [*given, *(parameters[number].snapshot() for number in self.reads)]
         outputs = _run(self.graph, inputs, sizes)
         for number in reversed(self.updates):
             parameters[number].assign(outputs.pop())
+        for number in reversed(self.written):
+            args[number].assign(outputs.pop())
         return outputs[0] if self.single else tuple(outputs)
 
 

@@ -8,3 +8,4 @@ from .indexing import *  # noqa: F403
 from .movement import *  # noqa: F403
 from .reduction import *  # noqa: F403
 from .structure import *  # noqa: F403
+from .windows import *  # noqa: F403

@@ -11,7 +11,7 @@ from .. import scalar
 from ..conditions import sizes_differ
 from ..errors import ArgumentError, out_of_range
 from ..index import At, span
-from ..primitive import Kind, Primitive
+from ..primitive import Kind, Primitive, on_a_copy
 from ..scalar import Operand, Scalar
 from ..types import ALL, BOOL, COMPLEX, I32, I64, NUMBERS, STORED, Fixed, Shape, TensorType
 from .checks import broadcast_dims, check_axes, common_dtype
@@ -67,16 +67,19 @@ def _scatter_type(base: TensorType, rows: TensorType, updates: TensorType, *, de
     return base
 
 
-def _scatter(base: np.ndarray, rows: np.ndarray, updates: np.ndarray, *, depth: int, op: str) -> np.ndarray:
-    row = math.prod(base.shape[depth:])
-    result = base.reshape(math.prod(base.shape[:depth]), *[row] * (row != 1)).copy()  # `at` is fastest on one axis
-    if result.size:
-        rows, updates = rows.clip(0, len(result) - 1), updates.reshape(len(rows), *result.shape[1:])
-        if op == "set":
-            result[rows] = updates
-        else:
-            getattr(np, op).at(result, rows, updates)
-    return result.reshape(base.shape)
+def _scatter(base: np.ndarray, rows: np.ndarray, updates: np.ndarray, *, depth: int, op: str) -> None:
+    assert base.flags.c_contiguous, "a reshape of any other array may be a copy"
+    if not base.size:
+        return
+    count, row = math.prod(base.shape[:depth]), math.prod(base.shape[depth:])
+    table = base.reshape(count) if row == 1 else base.reshape(count, row)  # `at` is fastest on one axis
+    rows, updates = rows.clip(0, count - 1), updates.reshape(len(rows), *table.shape[1:])
+    if np.may_share_memory(updates, base):
+        updates = updates.copy()
+    if op == "set":
+        table[rows] = updates
+    else:
+        getattr(np, op).at(table, rows, updates)
 
 
 def scatter_positions(updates: Shape) -> tuple[At, At]:
@@ -91,4 +94,4 @@ CHECK_INDEX = Primitive("check_index", Kind.BARRIER, _check_type, _check, _check
 GATHER = Primitive("gather", Kind.MAP, _gather_type, _gather, _gather_element, cost=8)
 
 # `base`, with updates[i] combined with or set in row rows[i], in order. The first `depth` axes, flattened, count rows.
-SCATTER = Primitive("scatter", Kind.ORDERED, _scatter_type, _scatter, cost=2)
+SCATTER = Primitive("scatter", Kind.ORDERED, _scatter_type, on_a_copy(_scatter), cost=2, in_place=_scatter)

@@ -21,6 +21,7 @@ from ..simplify.cse import merge_duplicates
 from ..simplify.inlining import inline_structure
 from ..simplify.tiles import fold_tiles
 from .bitonic_sort import sort_unrolled
+from .windows import slice_by_gathers, update_by_scatter
 
 _COMBINERS = {"add": prims.ADD, "mul": prims.MUL, "maximum": prims.MAXIMUM, "minimum": prims.MINIMUM}
 _LOGIC = (prims.NOT, prims.AND, prims.OR, prims.XOR)
@@ -97,6 +98,8 @@ def _scan(old: Term, x: Term, *, op: str, axis: int) -> Term:
 
 
 _EXPANSIONS: dict[Primitive, Callable[..., Term | None]] = {
+    prims.DYNAMIC_SLICE: lambda old, *operands, **attrs: slice_by_gathers(*operands, **attrs),
+    prims.UPDATE_SLICE: lambda old, *operands, **attrs: update_by_scatter(*operands, **attrs),
     prims.ARGSORT: lambda old, x, axis: sort_unrolled(x, axis),
     prims.CHECK_INDEX: _check_index,
     prims.CONV: _conv,

@@ -14,7 +14,18 @@ from ...ir.builder import Term
 from ...ir.graph import Graph, Node, Value, extract
 from ...ir.index import At, Var, covers, flatten, free_vars, listed_vars, span, split_vars, trips, typical_trips
 from ...ir.primitive import Kind
-from ...ir.primitives import AS_COMPLEX, AS_REAL, CONST, COPY, FUSED, MATMUL, PAD, SCATTER
+from ...ir.primitives import (
+    AS_COMPLEX,
+    AS_REAL,
+    CONST,
+    COPY,
+    DYNAMIC_SLICE,
+    FUSED,
+    MATMUL,
+    PAD,
+    SCATTER,
+    UPDATE_STRIDED,
+)
 from ...ir.primitives.indexing import scatter_positions
 from ...ir.scalar import Operand, Scalar
 from ...ir.sizes import at_most, size_hint
@@ -143,6 +154,9 @@ def operand_reads(node: Node, at: At) -> list[tuple[Value, At]]:
 
     if node.prim is SCATTER:
         return list(zip(node.operands, (at, *scatter_positions(node.operands[2].shape)), strict=True))
+    if node.prim is UPDATE_STRIDED:
+        base, update, *starts = node.operands
+        return [(base, at), (update, span("u", update.shape)), *((start, ()) for start in starts)]
     assert node.prim.element
     node.prim.element(at, *map(probe, node.operands), **node.attrs)
     return found
@@ -200,7 +214,7 @@ def _refusal(group: Group, node: Node, positions: Reads, is_epilogue: bool, part
     if any(index.length > MAX_INDEX_LENGTH for at in positions for index in at):
         return "its reader's index arithmetic is too long"
     if by_product := [at for at, flagged in positions.items() if flagged]:
-        steps_evenly = kind is Kind.VIEW and node.prim is not PAD and all(_steps_evenly(node, at) for at in by_product)
+        steps_evenly = kind is Kind.VIEW and all(_steps_evenly(node, at) for at in by_product)
         return "" if steps_evenly else "a matmul or convolution reads it from memory"
     if kind.has_inner_loops:
         if len(positions) > 1 or group.root.prim.kind is Kind.ORDERED:
@@ -217,6 +231,8 @@ def _refusal(group: Group, node: Node, positions: Reads, is_epilogue: bool, part
 
 def _steps_evenly(view: Node, at: At) -> bool:
     """Whether a product can read through this view with a fixed stride in each of its sums."""
+    if view.prim in (PAD, DYNAMIC_SLICE):
+        return False
     offsets = [flatten(position, operand.shape) for operand, position in operand_reads(view, at)]
     strides = [offset.stride(var) for offset in offsets for var in offset.vars if var.depth]
     return bool(view.operands) and None not in strides

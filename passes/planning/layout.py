@@ -6,7 +6,7 @@ through their strides, so changing one adds no kernel.
 
 from ...ir.graph import Graph, Value
 from ...ir.index import span
-from ...ir.primitives import CONTROL, CONV, COPY, FUSED, RESHAPE, WINOGRAD
+from ...ir.primitives import CONTROL, CONV, COPY, FUSED, RESHAPE, UPDATE_STRIDED, WINOGRAD
 from ...ir.types import COMPLEX
 from .fusion import operand_reads
 
@@ -24,6 +24,8 @@ def choose_layouts(graph: Graph) -> None:
     fixed.update(value for kernel in kernels for value in kernel.results if value.dtype in COMPLEX)
     for kernel in kernels:
         body: Graph = kernel.attrs["body"]
+        if body.outputs[0].node.prim is UPDATE_STRIDED:
+            fixed.update(kernel.results)
         for outer, inner in zip(kernel.operands, body.inputs, strict=True):
             for user in body.users(inner):
                 if user.prim is RESHAPE and user.result.shape[:2] != inner.shape[:2]:

@@ -9,7 +9,7 @@ import numpy as np
 from ...ir import primitives as prims
 from ...ir.graph import Graph, Node, Value
 from ...ir.primitive import Primitive
-from ...ir.sizes import size_hint
+from ...ir.sizes import minimum, size_hint
 from ...ir.types import FLOATS
 from .constant_folding import constant
 
@@ -81,6 +81,25 @@ def concat_of_one(graph: Graph, node: Node) -> Value:
 def scatter_of_nothing(graph: Graph, node: Node) -> Value | None:
     base, _, updates = node.operands
     return None if updates.type.size else base
+
+
+@rule(prims.DYNAMIC_SLICE)
+def slice_at_known_starts(graph: Graph, node: Node) -> Value | None:
+    (x, *given), shape = node.operands, node.result.shape
+    starts = [0] * len(shape)
+    for axis, start in zip(node.attrs["axes"], map(constant, given), strict=True):
+        if start is None:
+            return None
+        starts[axis] = minimum(max(start.item(), 0), x.shape[axis] - shape[axis])
+    return graph.add(prims.SLICE, x, like=node, starts=tuple(starts), sizes=shape, steps=(1,) * len(shape))
+
+
+@rule(prims.UPDATE_SLICE)
+def update_of_all_or_nothing(graph: Graph, node: Node) -> Value | None:
+    base, update, *_ = node.operands
+    if not update.type.size:
+        return base
+    return update if min(node.attrs["steps"], default=1) > 0 else None
 
 
 @rule(prims.CAST)

@@ -9,6 +9,7 @@ from ...ir.builder import Term, terms
 from ...ir.errors import UnsupportedError
 from ...ir.graph import Graph, Node, Value
 from ...ir.primitive import Kind, Primitive
+from ..lowering.windows import BY_POSITIONS
 
 
 def inline_batched(graph: Graph, body: Graph, operands: Sequence[Value], mapped: set[Value], size: int) -> list[Value]:
@@ -41,6 +42,8 @@ def _batch(graph: Graph, node: Node, inputs: list[Value], mapped: set[Value], si
         return [
             whole(a).where(_aligned(test, len(whole(a).shape)), whole(b)).value for a, b in zip(*sides, strict=True)
         ]
+    if node.prim in BY_POSITIONS and not mapped.isdisjoint(inputs[len(inputs) - len(node.attrs["axes"]) :]):
+        return inline_batched(graph, _by_positions(node), inputs, mapped, size)
     given, attrs = terms(graph, node.origin, inputs), node.attrs
     if node.prim in _RULES:
         return [
@@ -51,6 +54,14 @@ def _batch(graph: Graph, node: Node, inputs: list[Value], mapped: set[Value], si
         return [first.apply(node.prim, *others, **attrs).value]
     what = "a branch that checks indices" if node.prim is prims.COND else f"the primitive {node.prim}"
     raise UnsupportedError(f"cannot be mapped by vmap, because it needs {what}.").at(node.origin)
+
+
+def _by_positions(node: Node) -> Graph:
+    """A window that starts elsewhere for each element is a gather or a scatter."""
+    body = Graph()
+    operands = terms(body, node.origin, [body.add_input(each.type, "operand") for each in node.operands])
+    body.set_outputs([BY_POSITIONS[node.prim](*operands, **node.attrs).value])
+    return body
 
 
 def _aligned(x: Term, rank: int) -> Term:
@@ -103,6 +114,14 @@ def _scatter(call: _Call, base: Term, rows: Term, updates: Term, *, depth: int, 
     return call.whole(base).apply(prims.SCATTER, flat, call.merged(updates), depth=depth + 1, op=op)
 
 
+def _dynamic_slice(call: _Call, x: Term, *starts: Term, axes: Sequence[int], sizes: Sequence[int]) -> Term:
+    return x.apply(prims.DYNAMIC_SLICE, *starts, axes=_after(axes), sizes=sizes)
+
+
+def _update_slice(call: _Call, x: Term, update: Term, *starts: Term, axes: Sequence[int], steps: Sequence[int]) -> Term:
+    return call.whole(x).apply(prims.UPDATE_SLICE, call.whole(update), *starts, axes=_after(axes), steps=steps)
+
+
 def _conv(call: _Call, x: Term, w: Term, *, groups: int, **attrs: Any) -> Term:
     """Different weights make more groups."""
     if not call.mapped[1]:
@@ -128,5 +147,7 @@ _RULES: dict[Primitive, Callable[..., Term]] = {
     prims.PAD: _pad,
     prims.GATHER: _gather,
     prims.SCATTER: _scatter,
+    prims.DYNAMIC_SLICE: _dynamic_slice,
+    prims.UPDATE_SLICE: _update_slice,
     prims.CONV: _conv,
 }

@@ -20,6 +20,7 @@ from ...ir.primitive import Primitive
 from ...ir.primitives.movement import Padding, with_item
 from ...ir.sizes import at_most, maximum
 from ...ir.types import COMPLEX, FLOATS, I32, I64, INTEGERS, Shape
+from ..lowering.windows import read_window
 
 Gradients = Sequence[Callable[[], Term] | None]
 RULES: dict[Primitive, Callable[..., Gradients]] = {}
@@ -178,6 +179,21 @@ def _scatter(g: Term, y: Term, base: Term, rows: Term, updates: Term, *, depth: 
     if op != "set":
         raise UnsupportedError(f"has no gradient for a scatter by {op}.")
     return [lambda: g.apply(prims.SCATTER, rows, updates.full(0), depth=depth, op=op), None, survived]
+
+
+@rule(prims.DYNAMIC_SLICE)
+def _dynamic_slice(g: Term, y: Term, x: Term, *starts: Term, axes: Shape, sizes: Shape) -> Gradients:
+    steps = (1,) * len(axes)
+    return [lambda: x.full(0).apply(prims.UPDATE_SLICE, g, *starts, axes=axes, steps=steps), *[None] * len(starts)]
+
+
+@rule(prims.UPDATE_SLICE)
+def _update_slice(g: Term, y: Term, x: Term, update: Term, *starts: Term, axes: Shape, steps: Shape) -> Gradients:
+    return [
+        lambda: g.apply(prims.UPDATE_SLICE, update.full(0), *starts, axes=axes, steps=steps),
+        lambda: read_window(g, update.shape, starts, axes, steps),
+        *[None] * len(starts),
+    ]
 
 
 # Sums.
