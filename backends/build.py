@@ -22,8 +22,8 @@ from .codegen.loop_nests import lower
 from .cpu import backend as cpu
 from .cpu.target import host
 from .cuda import backend as cuda
-from .program import Model, Program
-from .runtime.executable import Executable, Kernel, Target
+from .program import Program
+from .runtime.executable import Executable, Kernel, Model, Target
 from .runtime.slots import Slot
 
 # Each is a module with `passes`, `write_kernel`, `compiler`, `compile_kernel` and `runtime`.

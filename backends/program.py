@@ -13,34 +13,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..ir.errors import ArgumentError, ArgumentTypeError, DeviceError, ShapeError
-from ..ir.frozen import FrozenGraph
 from ..ir.sizes import Values, resolved, symbols_in
 from ..ir.types import TensorType, sizes_given
+from .formats import program_file
 from .runtime.buffers import HOST, Array, overlap
 from .runtime.dlpack import as_array, is_on_gpu
-from .runtime.executable import Clock, Executable, Kernel, Target
+from .runtime.executable import Clock, Executable, Kernel, Model, Target
 from .runtime.runners import Fixed, runner_for
 from .runtime.slots import SharedSlot, Slot, write_all
+from .targets import executor_for
 
 if TYPE_CHECKING:
     from ..ir.graph import Graph
-
-
-class Model(NamedTuple):
-    """What a Program computes, on any target.
-
-    graph    as it was traced. Its inputs are the arguments, then the slots; its outputs are the results, then the
-             new values of the arguments in `written`, then those of the slots in `updates`
-    slots    the Parameters and other arrays that it reads beside its arguments
-    single   whether a call returns one array, rather than a tuple
-    written  the numbers of the arguments that a call writes into
-    """
-
-    graph: FrozenGraph
-    slots: Sequence[Slot]
-    updates: Sequence[Slot]
-    single: bool
-    written: Sequence[int] = ()
 
 
 class _Binding(NamedTuple):
@@ -62,6 +46,8 @@ class Program:
     kernels  what a call launches, in order
     target   the name of the back end that runs it
     memory   the device that it runs on
+
+    `loader` makes it picklable, since reading one back may mean compiling it again.
     """
 
     model: Model
@@ -86,11 +72,12 @@ class Program:
     # Python 3.11's `cached_property` holds one lock for all instances, which can deadlock with `lock` or in a fork.
     @property
     def graph(self) -> Graph:
-        if self._graph is None:
-            from ..ir.parser import thaw  # it needs networkx, which a saved program does without
+        from ..ir.drawing.svg import displayable  # these need networkx, which a saved program does without
+        from ..ir.parser import thaw
 
+        if self._graph is None:
             self._graph = thaw(self.executable.graph)
-        return self._graph
+        return displayable(self._graph)
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
@@ -116,22 +103,17 @@ class Program:
         return ", ".join(f"{name}: {type}" for name, type in self.inputs.items())
 
     def _repr_svg_(self) -> str:
-        return self.graph._repr_svg_()
+        from ..ir.drawing.svg import to_svg
+
+        return to_svg(self.graph)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one `.cellc` file, with the Parameters' present values. `cellc.load` reads it."""
-        from .formats.program_file import save
-
         if os.fspath(path).lower().endswith((".mindir", ".onnx")):
             raise ArgumentError(
                 f"A Program is saved as a .cellc file, not as {path}.", "mindspore.export writes those."
             )
-        save(self, path)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from .formats.program_file import from_bytes, to_bytes
-
-        return from_bytes, (to_bytes(self), getattr(self.memory, "number", 0))
+        program_file.save(path, self.model, self.executable, self.snapshot())
 
     def __call__(self, *arrays: Any) -> Any:
         is_ready = [each for each in arrays if type(each) is np.ndarray and each.flags.carray]
@@ -212,7 +194,7 @@ class Program:
             if runner is None:
                 if obstacle := executable.target.obstacle():
                     raise DeviceError(f"This program cannot run here: {obstacle}.", "Compile it without `arch`.")
-                runner = runner_for(executable)
+                runner = runner_for(executable, executor_for)
                 if isinstance(runner, Fixed) and self.memory is HOST and not (self.model.updates or self.model.written):
                     types = [*map(tuple, self.inputs.values())]
             for (name, expected), slot in zip(executable.inputs[len(self.inputs) :], slots, strict=True):

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import load
 from ..backends.build import build, passes_for
-from ..backends.formats.program_file import load_model
+from ..backends.formats import program_file
 from ..backends.formats.reading import check_size
 from ..backends.program import Program
 from ..backends.runtime.executable import Target
@@ -25,10 +24,11 @@ from ..frontend.tensor import Tensor, untracked
 from ..frontend.tracing.trace import Traced
 from ..ir.errors import IRError
 from ..ir.graph import Graph
-from ..ir.parser import MAX_TEXT, parse, thaw
+from ..ir.parser import MAX_TEXT, parse
 from ..ir.printer import input_names
 from ..ir.types import parse_type
 from ..ir.verifier import verify
+from ..loading import load
 from .arrays import read_array
 from .main import UsageError
 from .run import run_script
@@ -68,8 +68,12 @@ def read_model(options: Namespace) -> Source:
     elif any(not isinstance(each, np.ndarray) for each in examples):
         raise UsageError(f"{path} states the types of its own inputs, so --input takes only .npy files.")
     elif suffix == ".cellc":
-        (frozen, slots, updates, single), stored = load_model(path)
-        traced, target = Traced(thaw(frozen), list(slots), list(updates)), target or stored
+        stored = program_file.read(path)
+        traced, single = (
+            Traced(stored.graph(), list(stored.model.slots), list(stored.model.updates)),
+            stored.model.single,
+        )
+        target = target or stored.target
     else:
         traced = Traced(graph := read_ir(path), [], [])
         single = len(graph.outputs) == 1

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import load
 from ..backends.formats.atomic import replacing
 from ..backends.program import Program
+from ..loading import load
 from .arrays import read_array, read_arrays
 from .main import UsageError
 from .paths import check_outputs

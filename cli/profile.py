@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import load
 from ..backends.formats.atomic import write_atomically
 from ..backends.program import Program
 from ..backends.runtime.executable import Kernel
 from ..ir.sizes import resolved, symbols_in
 from ..ir.types import BITS, TensorType, sizes_given
+from ..loading import load
 from .arrays import read_array
 from .explain import mention
 from .main import UsageError

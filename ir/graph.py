@@ -105,12 +105,6 @@ class Graph(nx.DiGraph):
 
         return to_text(self)
 
-    def _repr_svg_(self) -> str:
-        """The picture that Jupyter shows."""
-        from .drawing.svg import to_svg
-
-        return to_svg(self)
-
     @property
     def outputs(self) -> Sequence[Value]:
         return self.sink.operands

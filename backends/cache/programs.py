@@ -1,12 +1,14 @@
 """Keeps whole Executables in the disk cache, so that a graph which was compiled before skips the passes too."""
 
-import pickle
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 from ...ir.errors import Origin
 from ...ir.frozen import FrozenGraph
 from ...ir.graph import Graph
+from ..codegen.linking import PersistentArrays
+from ..formats.container import Blocks, pack, read_bytes
+from ..formats.executable import describe, restore
 from ..runtime.executable import Executable, Target
 from . import disk
 
@@ -22,13 +24,18 @@ def key_for(graph: Graph, frozen: FrozenGraph, slots: int, target: Target) -> st
 
 
 def recall(key: str) -> Executable[Any] | None:
-    content = disk.read(key)
-    return pickle.loads(content) if content else None  # the cache holds machine code, so it is trusted already
+    if not (content := disk.read(key)):
+        return None
+    entry, blocks = read_bytes(content, "An entry of the kernel cache")
+    return restore(blocks.bytes(entry), PersistentArrays.thawed, blocks, device_id=0)
 
 
 def keep(key: str, executable: Executable[Any]) -> None:
+    """The next Program may have other weights, so the entry says how to pack them, where a file holds them packed."""
     if sum(each.nbytes for each in executable.graph.constants.values()) <= MOST_CONSTANT_BYTES:
-        disk.write(key, pickle.dumps(executable))
+        blocks, persistent = Blocks(), cast(PersistentArrays, executable.persistent).frozen()
+        entry = blocks.add(describe(executable, persistent, blocks, folders=True))
+        disk.write(key, b"".join(pack(entry, blocks)))
 
 
 def _origins(graph: Graph) -> Iterator[Origin]:

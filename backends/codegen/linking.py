@@ -112,8 +112,14 @@ class PersistentArrays:
         self.numbers: dict[Value, int] = {}  # of those that steps read
         self.computed: dict[Node, tuple[list[object], list[np.ndarray], object]] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _thawed, (freeze(extract(self.nodes, list(self.numbers), self.inputs)[0]),)
+    def frozen(self) -> FrozenGraph:
+        return freeze(extract(self.nodes, list(self.numbers), self.inputs)[0])
+
+    @staticmethod
+    def thawed(frozen: FrozenGraph) -> "PersistentArrays":
+        persistent = PersistentArrays(graph := thaw(frozen), graph.inputs)
+        persistent.numbers = {value: number for number, value in enumerate(graph.outputs)}
+        return persistent
 
     def number(self, value: Value) -> int:
         return self.numbers.setdefault(value, len(self.numbers))
@@ -133,9 +139,3 @@ class PersistentArrays:
             known.update(zip(node.results, last[1], strict=True))
         known.update({value: number for number, value in enumerate(self.inputs)})
         return [known[value] for value in self.numbers]
-
-
-def _thawed(frozen: FrozenGraph) -> PersistentArrays:
-    persistent = PersistentArrays(graph := thaw(frozen), graph.inputs)
-    persistent.numbers = {value: number for number, value in enumerate(graph.outputs)}
-    return persistent

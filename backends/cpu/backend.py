@@ -1,12 +1,14 @@
 """The CPU back end, as `build` sees it."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 from ...passes.lowering.packing import pack_operands
 from ...passes.lowering.top_k import shorten_sorts
 from ...passes.pipeline import Pass, pipeline
 from ..runtime.executable import Kernel
+from . import compiler as native
 from .codegen.code import Code
 from .codegen.kernels import write_kernel
 from .runtime import objects
@@ -22,7 +24,7 @@ def passes(target: Target) -> dict[str, Pass]:
 
 
 def compiler(code: Code, target: Target) -> Callable[[], objects.Object]:
-    return partial(objects.compile_kernel, code.source, target)
+    return partial(native.compile_kernel, code.source, target)
 
 
 def compile_kernel(kernel: Kernel, code: Code, target: Target) -> CpuKernel:
@@ -36,7 +38,12 @@ def compile_kernel(kernel: Kernel, code: Code, target: Target) -> CpuKernel:
     )
 
 
+@cache
 def runtime() -> Runtime:
-    return Runtime(
-        *(objects.compile_native(f"{__package__}.codegen.native_executor", name) for name in Runtime._fields)
-    )
+    return Runtime(*(native.compile_native(name, partial(_executor_function, name)) for name in Runtime._fields))
+
+
+def _executor_function(name: str) -> Callable[..., Any]:
+    from .codegen import native_executor  # it imports Numba
+
+    return getattr(native_executor, name)

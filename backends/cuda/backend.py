@@ -12,7 +12,7 @@ from ..runtime.executable import Kernel
 from .codegen import kernels
 from .codegen.code import Code
 from .codegen.cublas_matching import GemmCode, as_gemm
-from .runtime.binaries import binary_for
+from .compiler import binary_for
 from .runtime.executor import CudaKernel
 from .target import Target
 

@@ -1,6 +1,8 @@
 """The envelope of a `.cellc` file: a checked header of JSON, and blocks of bytes that can be used where they lie."""
 
+import io
 import json
+import mmap
 import os
 import struct
 import zlib
@@ -11,6 +13,7 @@ import numpy as np
 
 from ...ir.errors import FileError
 from ...ir.types import ALIGNMENT, DTYPES, short_name
+from ..runtime.buffers import aligned_copies
 from .reading import Damage, crc32, stored_array, stored_type
 
 MAGIC, VERSION = b"\x89CELLC\r\n", 1
@@ -80,6 +83,19 @@ def pack(header: Any, blocks: Blocks) -> list[Any]:
     for piece in pieces:
         checksum = zlib.crc32(piece, checksum)
     return [_PREAMBLE.pack(MAGIC, VERSION, checksum, *sizes)[:_CHECKED_FROM], *pieces]
+
+
+def read_file(path: str | os.PathLike[str]) -> tuple[Any, StoredBlocks]:
+    """Returns the header and the blocks, which are mapped."""
+    with open(path, "rb") as file:
+        header, start = unpack(file, os.fspath(path))
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return header, StoredBlocks(np.frombuffer(mapped, np.uint8)[start:])
+
+
+def read_bytes(content: bytes, name: str) -> tuple[Any, StoredBlocks]:
+    header, start = unpack(io.BytesIO(content), name)
+    return header, StoredBlocks(*aligned_copies([np.frombuffer(content, np.uint8)[start:]]))
 
 
 def unpack(file: BinaryIO, name: str) -> tuple[Any, int]:

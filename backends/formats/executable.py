@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,44 +33,48 @@ _RECORDS: dict[str, Any] = {
 }
 
 
-def describe(executable: Executable[Any], persistent: Sequence[Any], blocks: Blocks) -> bytes:
-    """`persistent` is what its function of that name gives now."""
-    return json.dumps(_encode(vars(executable) | {"persistent": persistent}, blocks)).encode()
+def describe(executable: Executable[Any], persistent: Any, blocks: Blocks, *, folders: bool) -> bytes:
+    """`persistent` is data that stands for the function of that name. Origins keep their `folders`, or lose them."""
+
+    def encode(value: Any) -> Any:
+        """All that JSON lacks becomes an object of one key."""
+        if value is None or type(value) in (int, bool, str, float):
+            return value
+        if isinstance(value, Origin) and not folders:
+            value = value._replace(file=Path(value.file).name)
+        if (kind := f"{type(value).__module__}.{type(value).__name__}") in _RECORDS:
+            fields = vars(value).values() if dataclasses.is_dataclass(value) else value
+            return {kind: list(map(encode, fields))}
+        match value:
+            case np.ndarray() | bytes():
+                return {type(value).__name__: blocks.add(value)}
+            case np.dtype():
+                return {"dtype": short_name(value)}
+            case Size():
+                return {"size": str(value)}
+            case device.Device():
+                return {"device": None}
+            case dict():
+                return {"dict": {key: encode(each) for key, each in value.items()}}
+            case tuple() | list():
+                return list(map(encode, value))
+        return value
+
+    return json.dumps(encode(vars(executable) | {"persistent": persistent})).encode()
 
 
-def restore(description: bytes, blocks: StoredBlocks, device_id: int) -> Executable[Any]:
-    """Nothing is checked: it must be just what `describe` gave in this release."""
+def restore(description: bytes, revive: Callable[[Any], Any], blocks: StoredBlocks, device_id: int) -> Executable[Any]:
+    """Nothing is checked: it must be just what `describe` gave in this release. `revive` makes its `persistent`."""
     fields = _decode(json.loads(description), blocks, device_id)
-    return Executable(**fields | {"persistent": lambda _: fields["persistent"]})
-
-
-def _encode(value: Any, blocks: Blocks) -> Any:
-    """For JSON. All that it lacks becomes an object of one key."""
-    if isinstance(value, Origin):
-        value = value._replace(file=Path(value.file).name)  # the folders are this machine's business
-    if (kind := f"{type(value).__module__}.{type(value).__name__}") in _RECORDS:
-        fields = vars(value).values() if dataclasses.is_dataclass(value) else value
-        return {kind: [_encode(each, blocks) for each in fields]}
-    match value:
-        case np.ndarray() | bytes():
-            return {type(value).__name__: blocks.add(value)}
-        case np.dtype():
-            return {"dtype": short_name(value)}
-        case Size():
-            return {"size": str(value)}
-        case device.Device():
-            return {"device": None}
-        case dict():
-            return {"dict": {key: _encode(each, blocks) for key, each in value.items()}}
-        case tuple() | list():
-            return [_encode(each, blocks) for each in value]
-    return value
+    return Executable(**fields | {"persistent": revive(fields["persistent"])})
 
 
 def _decode(value: Any, blocks: StoredBlocks, device_id: int) -> Any:
+    if not isinstance(value, dict | list):
+        return value
     decode = partial(_decode, blocks=blocks, device_id=device_id)
-    if not isinstance(value, dict):
-        return tuple(map(decode, value)) if isinstance(value, list) else value
+    if isinstance(value, list):
+        return tuple(map(decode, value))
     ((kind, content),) = value.items()
     match kind:
         case "ndarray":

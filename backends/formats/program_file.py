@@ -3,27 +3,23 @@
 The model is what every later release must read. The executable beside it is for this release alone.
 """
 
-import io
 import json
-import mmap
 import os
-import warnings
 import zlib
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ...ir.errors import DeviceError, FileError, IRError
+from ...ir.errors import IRError
 from ...ir.frozen import FrozenGraph
 from ...ir.types import type_of
 from ..cache.disk import release
-from ..cuda.runtime import device
-from ..program import Model, Program
-from ..runtime.buffers import aligned_copies
+from ..runtime.buffers import Array
+from ..runtime.executable import Executable, Model
 from ..runtime.slots import Slot
-from ..targets import find_target
 from .atomic import replacing
-from .container import Blocks, StoredBlocks, pack, unpack
+from .container import Blocks, StoredBlocks, pack, read_bytes, read_file
 from .executable import describe, restore
 from .reading import Damage, naming
 
@@ -37,48 +33,74 @@ _MODEL_KEYS = {
 }
 
 
-def save(program: Program, path: str | os.PathLike[str]) -> None:
-    pieces = _pieces(program)
+Snapshot = tuple[dict[int, Array], Sequence[int | np.ndarray]]
+"""What `Program.snapshot` returns."""
+
+
+class Stored(NamedTuple):
+    """What a file holds. `name` is for messages."""
+
+    name: str
+    model: Model
+    header: dict[str, Any]
+    blocks: StoredBlocks
+
+    @property
+    def target(self) -> str:
+        return self.header["target"]
+
+    @property
+    def deterministic(self) -> bool:
+        return self.header["deterministic"]
+
+    def staleness(self) -> str:
+        """Says why the executable must not be used, or returns "" if it may be."""
+        if self.header.get("release") != release():
+            return "another release of cellc, or of Python, built it"
+        if self.header.get("built_from") != _fingerprint(self.header, self.model, self._description()):
+            return "it was changed after it was built"
+        return ""
+
+    def executable(self, device_id: int) -> Executable[Any]:
+        """Only for a file that is not stale."""
+        return restore(self._description(), lambda arrays: lambda _: arrays, self.blocks, device_id)
+
+    def graph(self) -> "Graph":
+        """Parses the model's graph, and checks it against the rest of the model."""
+        with naming(self.name):
+            return _checked_graph(self.model)
+
+    def _description(self) -> bytes:
+        with naming(self.name):
+            return self.blocks.bytes(self.header.get("executable"))
+
+
+def read(path: str | os.PathLike[str]) -> Stored:
+    return _stored(os.fspath(path), *read_file(path))
+
+
+def from_bytes(content: bytes, name: str) -> Stored:
+    return _stored(name, *read_bytes(content, name))
+
+
+def _stored(name: str, header: Any, blocks: StoredBlocks) -> Stored:
+    with naming(name):
+        return Stored(name, _model(header, blocks), header, blocks)
+
+
+def save(path: str | os.PathLike[str], model: Model, executable: Executable[Any], values: Snapshot) -> None:
+    pieces = _pieces(model, executable, values)
     with replacing(path) as partial_path, partial_path.open("wb") as file:
         file.writelines(pieces)
 
 
-def to_bytes(program: Program) -> bytes:
-    return b"".join(_pieces(program))
+def to_bytes(model: Model, executable: Executable[Any], values: Snapshot) -> bytes:
+    return b"".join(_pieces(model, executable, values))
 
 
-def load(path: str | os.PathLike[str], target: str | None, device_id: int) -> Program:
-    return _program(os.fspath(path), *_open(path), target, device_id)
-
-
-def load_model(path: str | os.PathLike[str]) -> tuple[Model, str]:
-    """Without the executable, but with the name of its target."""
-    header, blocks = _open(path)
-    with naming(path):
-        _checked_graph(model := _model(header, blocks))
-    return model, header["target"]
-
-
-def _open(path: str | os.PathLike[str]) -> tuple[dict[str, Any], StoredBlocks]:
-    with open(path, "rb") as file:
-        header, start = unpack(file, os.fspath(path))
-        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    return header, StoredBlocks(np.frombuffer(mapped, np.uint8)[start:])
-
-
-def from_bytes(content: bytes, device_id: int) -> Program:
-    header, start = unpack(io.BytesIO(content), name := "A pickled program")
-    return _program(
-        name, header, StoredBlocks(*aligned_copies([np.frombuffer(content, np.uint8)[start:]])), None, device_id
-    )
-
-
-def _pieces(program: Program) -> list[Any]:
-    blocks, model, executable = Blocks(), program.model, program.executable
-    with program.lock:  # a call in another thread may be updating the slots
-        arrays = {slot.identity: slot.array for slot in (*model.slots, *model.updates)}
-        numbers = {identity: number for number, identity in enumerate(arrays)}
-        persistent = executable.persistent([arrays[slot.identity] for slot in model.slots])
+def _pieces(model: Model, executable: Executable[Any], values: Snapshot) -> list[Any]:
+    blocks, (arrays, persistent) = Blocks(), values
+    numbers = {identity: number for number, identity in enumerate(arrays)}
     header = {
         "graph": blocks.add(model.graph.text.encode()),
         "constants": {digest: blocks.add(array) for digest, array in model.graph.constants.items()},
@@ -86,10 +108,10 @@ def _pieces(program: Program) -> list[Any]:
         "reads": [numbers[slot.identity] for slot in model.slots],
         "updates": [numbers[slot.identity] for slot in model.updates],
         "single": model.single,
-        "target": program.target,
+        "target": executable.target.name,
         "deterministic": getattr(executable.target, "deterministic", False),
     }
-    description = describe(executable, persistent, blocks)
+    description = describe(executable, persistent, blocks, folders=False)  # they are this machine's business
     header |= {"release": release(), "built_from": _fingerprint(header, model, description)}
     return pack(header | {"executable": blocks.add(description)}, blocks)
 
@@ -131,40 +153,3 @@ def _checked_graph(model: Model) -> "Graph":
     if model.single and results != 1:
         raise Damage(f"it is said to have one result, but its graph has {results}")
     return graph
-
-
-def _program(name: str, header: Any, blocks: StoredBlocks, wanted: str | None, device_id: int) -> Program:
-    with naming(name):
-        model, target = _model(header, blocks), wanted or header["target"]
-        if target != header["target"]:
-            reason = f"it was built for the target {header['target']!r}"
-        elif target == "cuda" and not wanted and (missing := _missing_gpu(device_id)):
-            target, reason = "cpu", f"it {missing}"
-        elif header.get("release") != release():
-            reason = "another release of cellc, or of Python, built it"
-        elif header.get("built_from") != _fingerprint(header, model, built := blocks.bytes(header.get("executable"))):
-            reason = "it was changed after it was built"
-        else:
-            executable = restore(built, blocks, device_id)
-            if not (reason := executable.target.obstacle()):
-                return Program.of(model, executable)
-        graph = _checked_graph(model)
-    chosen = find_target(target, None, device_id, header["deterministic"])
-    message = f"{name} is compiled again for {chosen.memory}, because {reason}. Save it anew to skip this step."
-    warnings.warn(message, stacklevel=4)
-    from ..build import build  # only now is the compiler needed
-
-    try:
-        return build(graph, model.slots, model.updates, single=model.single, target=chosen)
-    except IRError as error:
-        raise FileError(name, f"cannot be compiled: {error.message.removesuffix('.')}") from None
-
-
-def _missing_gpu(device_id: int) -> str:
-    try:
-        _ = device.gpu(device_id).arch
-    except DeviceError as error:
-        if device.setting() != "auto":
-            raise DeviceError(f"This program {error.message}", 'Load it with target="cpu".') from None
-        return error.message.rstrip(".")
-    return ""

@@ -10,7 +10,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from ...ir.types import ALIGNMENT, TensorType
-from ..cuda.runtime.device import DeviceArray
+from .device_arrays import DeviceArray
 
 Array: TypeAlias = np.ndarray | DeviceArray
 

@@ -1,10 +1,5 @@
-"""Shares memory with other libraries, through DLPack and `__cuda_array_interface__`.
+"""Takes arrays from other libraries without a copy, through DLPack and `__cuda_array_interface__`."""
 
-NumPy makes and reads the capsules, and so keeps their owners alive. For that, a GPU's memory poses as a NumPy array,
-which is never read, and the capsule's device is changed on the way.
-"""
-
-import ctypes
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,43 +7,10 @@ import numpy as np
 
 from ...ir.errors import ArgumentError, ArgumentTypeError
 from ..cuda.runtime import driver
-from ..cuda.runtime.device import Device, DeviceArray, Resource, gpu
+from ..cuda.runtime.device import Device, Resource, gpu
 from .buffers import Array
-
-CPU, CUDA = 1, 2  # DLPack's kinds of device
-ORDERED_STREAMS = (None, 1, -1)  # the legacy stream, which is cellc's own, and "do not synchronize"
-_DEVICE_OFFSETS = {b"dltensor": 8, b"dltensor_versioned": 40}
-
-_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
-def _device_of(capsule: Any) -> Any:
-    """The capsule's (kind, number), which can be written to."""
-    name = _capsule_name(capsule)
-    return (ctypes.c_int32 * 2).from_address(_capsule_pointer(capsule, name) + _DEVICE_OFFSETS[name])
-
-
-def _posing(interface: dict[str, Any], owner: object) -> np.ndarray:
-    layout = {key: interface.get(key) for key in ("shape", "typestr", "strides")}
-    address = interface["data"][0] or 256  # an empty array has none, and NumPy insists on one
-    return np.asarray(SimpleNamespace(__array_interface__=layout | {"data": (address, False)}, owner=owner))
-
-
-def export(array: DeviceArray, *, stream: Any = None, dl_device: Any = None, copy: Any = None, **version: Any) -> Any:
-    if dl_device is not None and tuple(dl_device) != array.__dlpack_device__():
-        if dl_device[0] != CPU or copy is False:
-            raise BufferError(f"{array!r} cannot be shared with the DLPack device {dl_device}.")
-        return np.asarray(array).__dlpack__(**version)
-    array = array.copy() if copy else array
-    if stream not in ORDERED_STREAMS:
-        array.device.synchronize()
-    interface = {"shape": array.shape, "typestr": array.dtype.str, "data": (array.address, False)}
-    capsule = _posing(interface, array).__dlpack__(**version)
-    _device_of(capsule)[:] = array.__dlpack_device__()
-    return capsule
+from .capsules import CPU, CUDA, ORDERED_STREAMS, device_of, posing_as_numpy
+from .device_arrays import DeviceArray
 
 
 def is_on_gpu(source: Any) -> bool:
@@ -80,7 +42,7 @@ def _contiguous(array: np.ndarray) -> np.ndarray:
 
 def _from_dlpack(source: Any) -> tuple[Device, np.ndarray]:
     capsule = source.__dlpack__(stream=1)
-    place = _device_of(capsule)
+    place = device_of(capsule)
     found, place[:] = tuple(place), (CPU, 0)
     on_host: Any = SimpleNamespace(__dlpack__=lambda **_: capsule)
     try:
@@ -100,7 +62,7 @@ def _from_interface(source: Any) -> tuple[Device, np.ndarray]:
     if interface.get("stream") not in ORDERED_STREAMS:
         with device as functions:
             functions.cuStreamSynchronize(interface["stream"])
-    return device, _posing(interface, source)
+    return device, posing_as_numpy(interface, source)
 
 
 def as_array(source: Any) -> Array:

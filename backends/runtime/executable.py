@@ -16,6 +16,23 @@ from .buffers import Array, Memory
 from .slots import Slot
 
 
+class Model(NamedTuple):
+    """What a Program computes, on any target.
+
+    graph    as it was traced. Its inputs are the arguments, then the slots; its outputs are the results, then the
+             new values of the arguments in `written`, then those of the slots in `updates`
+    slots    the Parameters and other arrays that it reads beside its arguments
+    single   whether a call returns one array, rather than a tuple
+    written  the numbers of the arguments that a call writes into
+    """
+
+    graph: FrozenGraph
+    slots: Sequence[Slot]
+    updates: Sequence[Slot]
+    single: bool
+    written: Sequence[int] = ()
+
+
 class Target(Protocol):
     """A kind of device, and what code for it may assume."""
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from llvmlite.binding import ffi
+from ..llvm import binding
 
 _compiler = threading.RLock()
 
@@ -55,5 +55,5 @@ def hold_across_fork(lock: Any) -> None:
         os.register_at_fork(before=lock.__enter__, after_in_parent=release, after_in_child=release)
 
 
-hold_across_fork(ffi.lib._lock)  # llvmlite's, which any thread takes as it frees a program's code
+hold_across_fork(binding.LOCK)
 hold_across_fork(_compiler)

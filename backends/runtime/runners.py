@@ -13,12 +13,13 @@ from typing import Any, NamedTuple, cast
 from ...ir.conditions import check_all
 from ...ir.sizes import Values, is_measured, resolved, symbols_in
 from ...ir.types import sizes_given
-from ..cpu.runtime.executor import Executor
-from ..cuda.runtime.executor import Launcher
 from .buffers import Array
 from .executable import Clock, Executable, Launch, Measure
 
 REMEMBERED_SIZES = 128
+
+Executor = Callable[[Executable[Any]], Launch]
+"""A back end's. It takes the Executable with numbers as its sizes."""
 
 
 class Fixed(NamedTuple):
@@ -33,21 +34,23 @@ class Fixed(NamedTuple):
         return outputs
 
 
-def runner_for(executable: Executable[Any]) -> "Fixed | Varying":
+def runner_for(
+    executable: Executable[Any], executor_for: Callable[[Executable[Any], bool], Executor]
+) -> "Fixed | Varying":
     measures = any(isinstance(step.action, Measure) for step in executable.steps)
     varies = measures or bool(symbols_in(executable.inputs))
-    launcher = Executor(executable, varies) if executable.target.name == "cpu" else Launcher
+    executor = executor_for(executable, varies)
     if varies:
-        return Varying(executable, launcher)
-    return _fixed(executable, launcher, recycles=True)
+        return Varying(executable, executor)
+    return _fixed(executable, executor, recycles=True)
 
 
-def _fixed(executable: Executable[Any], launcher: Callable[[Executable[Any]], Launch], recycles: bool) -> Fixed:
+def _fixed(executable: Executable[Any], executor: Executor, recycles: bool) -> Fixed:
     # A size that is not measured yet can make another negative.
     types = [type._replace(shape=tuple(max(n, 0) for n in type.shape)) for type in executable.outputs]
     if (size := executable.arena_bytes + sum(type.nbytes for type in types)) > sys.maxsize // 2:
         raise MemoryError(f"This call needs {size:,} bytes, which is more than a process can address.")
-    return Fixed(launcher(executable), [executable.target.memory.allocator(type, recycles) for type in types])
+    return Fixed(executor(executable), [executable.target.memory.allocator(type, recycles) for type in types])
 
 
 def with_sizes(executable: Executable[Any], sizes: Values) -> Executable[Any]:
@@ -59,13 +62,13 @@ def with_sizes(executable: Executable[Any], sizes: Values) -> Executable[Any]:
 
 
 class Varying:
-    def __init__(self, executable: Executable[Any], launcher: Callable[[Executable[Any]], Launch]) -> None:
+    def __init__(self, executable: Executable[Any], executor: Executor) -> None:
         self.executable, self.types = executable, [type for _, type in executable.inputs]
         self.measured = [set(filter(is_measured, symbols_in(type))) for type in executable.outputs]
 
         @lru_cache(REMEMBERED_SIZES)
         def plan(*sizes: tuple[str, int]) -> Fixed:
-            return _fixed(with_sizes(executable, dict(sizes)), launcher, recycles=False)
+            return _fixed(with_sizes(executable, dict(sizes)), executor, recycles=False)
 
         self.plan = plan
 

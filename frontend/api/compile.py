@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...backends import loader  # noqa: F401  (it makes Programs picklable)
 from ...backends.build import build
 from ...backends.program import Program
 from ...backends.runtime.dlpack import is_on_gpu

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...backends.program import Model, Program
+from ...backends.program import Program
+from ...backends.runtime.executable import Model
 from ...ir.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ...ir.graph import Graph, Node, Value
 from ...ir.parser import thaw

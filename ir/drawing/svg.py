@@ -1,6 +1,7 @@
 """A graph as SVG, with no program outside Python."""
 
 from collections import defaultdict
+from functools import partial
 from html import escape
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -22,6 +23,12 @@ class _Drawing(NamedTuple):
 
 def printable(text: str) -> str:
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def displayable(graph: Graph) -> Graph:
+    """Makes Jupyter show this graph as its picture."""
+    vars(graph)["_repr_svg_"] = partial(to_svg, graph)
+    return graph
 
 
 def to_svg(graph: Graph) -> str:

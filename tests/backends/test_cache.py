@@ -13,7 +13,7 @@ from support import assert_same, python
 
 import cellc
 from cellc.backends.cache import disk
-from cellc.backends.cpu.runtime import objects
+from cellc.backends.cpu import compiler
 from cellc.backends.formats import atomic
 from cellc.cli.main import main
 
@@ -63,8 +63,8 @@ def test_a_wrong_limit_is_named(folder, monkeypatch, text):
 
 def test_a_cache_that_keeps_nothing_compiles_each_source_once(folder, monkeypatch):
     monkeypatch.setenv("CELLC_CACHE_MB", "0")
-    compiled, plain = [], objects.kernel_llvm
-    monkeypatch.setattr(objects, "kernel_llvm", lambda *args: compiled.append(args) or plain(*args))
+    compiled, plain = [], compiler.kernel_llvm
+    monkeypatch.setattr(compiler, "kernel_llvm", lambda *args: compiled.append(args) or plain(*args))
     x = np.ones((3, 41), np.float32)
     assert_same(cellc.compile(lambda x: (x * 71.5).sum(1), x)(x), np.float32([41 * 71.5] * 3))
     assert (len(compiled), list(folder.iterdir())) == (1, [])
@@ -162,7 +162,7 @@ def test_a_trim_removes_what_a_killed_writer_left(folder):
 
 FILL = """
 import multiprocessing, random
-from cellc.backends import cache
+from cellc.backends.cache import disk
 
 def fill(seed):
     start.wait()

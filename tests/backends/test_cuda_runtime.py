@@ -9,7 +9,8 @@ from support import Call, assert_same, normal, numbers, python
 from support.cuda import on_cuda, only_emulated, with_cublas
 
 import cellc
-from cellc.backends.cuda.runtime import binaries, device
+from cellc.backends.cuda import compiler
+from cellc.backends.cuda.runtime import device
 from cellc.ir.errors import ArgumentError, BoundsError, DeviceError
 from mindspore import Parameter, Tensor, context, nn, ops
 
@@ -84,10 +85,10 @@ def test_a_later_call_leaves_earlier_results_alone(gpu):
 def test_an_eager_operator_is_one_kernel_whatever_its_numbers(gpu):
     x = Tensor(values := numbers(9, 8))
     _ = x[1] * 2.5
-    built, launched = binaries.binary_for.cache_info().misses, gpu.counts["kernels"]
+    built, launched = compiler.binary_for.cache_info().misses, gpu.counts["kernels"]
     for row in range(2, 9):
         assert_same(x[row] * (row + 0.5), values[row] * (row + 0.5))
-    assert (binaries.binary_for.cache_info().misses, gpu.counts["kernels"]) == (built, launched + 14)
+    assert (compiler.binary_for.cache_info().misses, gpu.counts["kernels"]) == (built, launched + 14)
 
 
 def test_deterministic_scatters_add_in_order(gpu):

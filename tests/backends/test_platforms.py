@@ -10,10 +10,10 @@ from support import numbers
 
 import mindspore as ms
 from cellc.backends.build import passes_for, write_kernels
-from cellc.backends.cpu import target
+from cellc.backends.cpu import compiler, target
 from cellc.backends.cpu.codegen import native_executor
-from cellc.backends.cpu.runtime import objects
 from cellc.backends.cpu.runtime.executor import Runtime
+from cellc.backends.llvm import binding
 from cellc.backends.llvm.toolchain import to_llvm
 from cellc.frontend.api.compile import trace_whole
 from cellc.ir.errors import UnsupportedError
@@ -41,13 +41,13 @@ def test_kernels_and_the_executor_compile_for_other_machines_without_a_compilers
     monkeypatch.setattr(native_executor, "host", lambda: there)
     graph = trace_whole(varied, [numbers(9, 20), numbers(20, 13), np.int32([2, 0])])[0].graph
     run_passes(graph, passes_for(there))
-    texts = [objects.kernel_llvm(code.source, "entry") for _, code, _ in write_kernels(graph, there)]
+    texts = [compiler.kernel_llvm(code.source, "entry") for _, code, _ in write_kernels(graph, there)]
     texts += [to_llvm(getattr(native_executor, name), "entry") for name in Runtime._fields]
     texts = [f'target triple = "{triple}"\n' + re.sub(r"(?m)^target .*", "", text) for text in texts]
     assembly = ""
     for text in texts:
-        with objects.optimized(text, there) as module:
-            assembly += objects.machine(there).emit_assembly(module)
+        with binding.optimized(text, there) as module:
+            assembly += binding.machine(there).emit_assembly(module)
     assert assembly.count("entry:") == len(texts) and "fmodf" in assembly
     assert not re.findall(r"__(?:gnu_\w+|[a-z]+[23]\b)", assembly)  # such as __truncsfhf2, which a process may lack
 

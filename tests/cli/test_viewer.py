@@ -11,6 +11,7 @@ import cellc
 from cellc.ir.drawing.boxes import OUTSIDE, as_boxes
 from cellc.ir.drawing.dot import to_dot
 from cellc.ir.drawing.placement import place
+from cellc.ir.drawing.svg import to_svg
 from mindspore import nn
 
 HOSTILE = '</script><img src=x onerror="document.title=1">\\"\x07&'
@@ -57,12 +58,13 @@ def test_edges_run_down_and_through_no_box(stage):
 
 def test_names_stay_text_in_svg_and_dot():
     graph = small_graph("traced")
-    picture = ElementTree.fromstring(graph._repr_svg_())
+    picture = ElementTree.fromstring(to_svg(graph))
     assert {each.tag.partition("}")[2] for each in picture.iter()} == {"svg", "g", "rect", "text", "path"}
     assert any(HOSTILE.replace("\x07", "\\x07").split(".")[0] in (each.text or "") for each in picture.iter())
     bare = re.sub(r'"(\\.|[^"\\\n])*"', "", to_dot(small_graph("plan_memory")) + to_dot(graph))
     assert re.fullmatch(r"[\w\s{}\[\];=,]*", bare.replace("->", ""))
-    assert "<svg" in cellc.compile(nn.ReLU(), "f32[3]")._repr_svg_()
+    program = cellc.compile(nn.ReLU(), "f32[3]")
+    assert program._repr_svg_() == program.graph._repr_svg_() == to_svg(program.graph)
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")

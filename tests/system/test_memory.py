@@ -99,10 +99,11 @@ def test_code_stays_loaded_for_a_finalizer_in_the_same_cycle():
 
 COMPILES = """
 import os
-from cellc.backends.cpu import objects, target
+from cellc.backends.cpu import compiler, target
+from cellc.backends.cpu.runtime import objects
 for number in range(220):
     text = "define i64 @%s() { ret i64 " + str(number) + " }"
-    objects.Library([objects.compile(text, target.host(), text.__mod__)])
+    objects.Library([compiler.compile(text, target.host(), text.__mod__)])
     if number in (19, 219):
         with open("/proc/self/statm") as file:
             print(int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE"))

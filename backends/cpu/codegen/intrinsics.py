@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from numba.core import cgutils
+from llvmlite import ir
 
 from ....ir.types import ALL, I32, I64, U64, DType
 from ...codegen.writer import type_name
@@ -12,6 +12,7 @@ from ...llvm import math as elementary
 from ...llvm.conversions import convert
 from ...llvm.intrinsics import INTRINSICS
 from ...llvm.pointers import Buffer, stored_as
+from ...llvm.statements import stack_slot
 from ...llvm.toolchain import vocabulary
 from ...llvm.vectors import Lanes, align, builder, call, element_type
 from ..gemm.microkernel import register_tile
@@ -34,7 +35,7 @@ def _checked(fault: Buffer, position: Lanes, size: Lanes, index: Lanes) -> Lanes
         words = [Lanes.constant(word, I64) for word in range(3)]
         with builder().if_then(load(fault, words[0], 1).equals(0).first()):
             bits = bad.as_integer()
-            lane = call(f"llvm.cttz.{bits.type.intrinsic_name}", bits.type, bits, cgutils.false_bit)
+            lane = call(f"llvm.cttz.{bits.type.intrinsic_name}", bits.type, bits, ir.IntType(1)(0))
             found = [Lanes.of_scalar(builder().extract_element(each.value, lane), I64) for each in (index, size)]
             for word, value in zip(words, [words[1], *found], strict=True):
                 store(fault, word, 1, value)
@@ -59,7 +60,7 @@ def _at(dtype: DType, address: Lanes) -> Buffer:
 
 
 def _scratch(dtype: DType, size: int) -> Buffer:
-    pointer = cgutils.alloca_once(builder(), element_type(stored_as(dtype)), size)
+    pointer = stack_slot(element_type(stored_as(dtype)), size)
     pointer.align = 64
     return Buffer(pointer, dtype)
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 
 from ....ir.types import I64
 from ...llvm.intrinsics import within
 from ...llvm.pointers import Buffer, stored_as
+from ...llvm.statements import counted_loop, global_constant
 from ...llvm.vectors import INT32, INT64, Lanes, align, builder, call, element_type, mangled, resize, shuffle
 from ..target import CACHE_LINE
 
@@ -101,7 +101,7 @@ def _masked_load(address: Any, mask: Any) -> Any:
 
 def _zeros(vector: Any) -> Any:
     module, name = builder().module, f"zeros.{mangled(vector)}"
-    return module.globals.get(name) or cgutils.global_constant(module, name, vector(None))
+    return module.globals.get(name) or global_constant(name, vector(None))
 
 
 def turn(
@@ -109,7 +109,7 @@ def turn(
 ) -> None:
     """tile[y, x] = source[x * stride + y], where 0 <= start + x < size, or else 0. It fetches the next tile too."""
     squares = width // lanes
-    with cgutils.for_range(builder(), INT64(height // lanes * squares)) as loop:
+    with counted_loop(INT64(height // lanes * squares)) as loop:
         number = Lanes.of_scalar(loop.index, I64)
         x, y = number % squares * lanes, number / squares * lanes
         wanted = [within(start + x + n, size) for n in range(lanes)]

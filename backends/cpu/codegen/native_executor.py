@@ -8,9 +8,9 @@ of their ranges, so nobody waits for a worker that is slow or asleep.
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
 
 from ...llvm.numba_contexts import expose
+from ...llvm.statements import memcpy, stack_slot
 from ...llvm.vectors import INT64, Lanes, builder, call
 from ..runtime.pool import POOL_BYTES, RANGE_BYTES
 from ..runtime.table import FUEL, LAST_JUMP, MAX_BUFFERS, NEXT_ENTRY, NEXT_STEP, PAUSED
@@ -71,7 +71,7 @@ def peek_byte(address: Lanes) -> Any:
 @expose
 def copy_bytes(target: Lanes, source: Lanes, size: Lanes) -> None:
     to, start = (builder().inttoptr(each.first(), ir.IntType(8).as_pointer()) for each in (target, source))
-    cgutils.raw_memcpy(builder(), to, start, size.first(), 1)
+    memcpy(to, start, size.first())
 
 
 @expose
@@ -84,7 +84,7 @@ def pause() -> None:
 
 @expose
 def argument_room() -> Any:
-    return builder().ptrtoint(cgutils.alloca_once(builder(), INT64, MAX_BUFFERS + 1), INT64)
+    return builder().ptrtoint(stack_slot(INT64, MAX_BUFFERS + 1), INT64)
 
 
 def work(pool: int, spins: int, thread: int, workspace: int) -> None:

@@ -5,11 +5,10 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from numba.core import cgutils
-
 from ....ir.types import I64
 from ...llvm.numba_contexts import expose
 from ...llvm.pointers import Buffer
+from ...llvm.statements import counted_loop, stack_slot, zero_bytes
 from ...llvm.vectors import Lanes, builder, fma, vector_type
 from ..codegen.memory_access import address_of, advance, load, prefetch, store
 from ..target import CACHE_LINE, UNROLL
@@ -52,7 +51,7 @@ def register_tile(
         slabs = [*loops[:level], (_number(extent + (size - 1)) / size, a_stride * size, b_stride * size)]
         is_later = _Variable(_number(0))
         if any(isinstance(step[0], tuple) for step in steps):  # there may be no slab at all
-            cgutils.memset(builder(), sums.pointer, (tiles * (rows * width * sums.dtype.itemsize)).first(), 0)
+            zero_bytes(sums.pointer, (tiles * (rows * width * sums.dtype.itemsize)).first())
         with _nest(slabs) as (number, a_at, b_at):
             count = (_number(extent) - number * size).intrinsic("smin", size) if is_cut else extent
             inner = [(count, a_stride, b_stride), *loops[level + 1 :]]
@@ -80,7 +79,7 @@ def _nest(loops: Sequence[Step]) -> Iterator[tuple[Lanes, Lanes, Lanes]]:
         yield _number(0), _number(0), _number(0)
         return
     extent, a_stride, b_stride = loops[-1]
-    with _nest(loops[:-1]) as (_, a_at, b_at), cgutils.for_range(builder(), _number(extent).first()) as loop:
+    with _nest(loops[:-1]) as (_, a_at, b_at), counted_loop(_number(extent).first()) as loop:
         counter = Lanes.of_scalar(loop.index, I64)
         yield counter, a_at + counter * a_stride, b_at + counter * b_stride
 
@@ -89,7 +88,7 @@ class _Variable:
     """On the stack, from where LLVM moves it to a register."""
 
     def __init__(self, start: Lanes) -> None:
-        self.start, self.place = start, cgutils.alloca_once(builder(), start.value.type)
+        self.start, self.place = start, stack_slot(start.value.type)
         self.set(start)
 
     def get(self) -> Lanes:

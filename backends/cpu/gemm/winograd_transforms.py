@@ -3,13 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numba.core import cgutils
-
 from ....ir.types import BOOL, I64
 from ...llvm.conversions import convert
 from ...llvm.intrinsics import within
 from ...llvm.pointers import Buffer
-from ...llvm.vectors import Lanes, builder
+from ...llvm.statements import counted_loop
+from ...llvm.vectors import Lanes
 from ..codegen.memory_access import gather, load, load_where, store
 
 
@@ -38,7 +37,7 @@ def transform_patch(
     """`image` points at the pixel (top, left), which may be padding. `down`, `across` and `stride` are its strides."""
     rows, columns = ([within(at + n, size) for n in range(4)] for at, size in [(top, height), (left, width)])
     pixels = [(down * y + across * x, rows[y] & columns[x]) for y in range(4) for x in range(4)]
-    with cgutils.for_range(builder(), Lanes.constant(-(-channels // lanes), I64).first()) as loop:
+    with counted_loop(Lanes.constant(-(-channels // lanes), I64).first()) as loop:
         channel = (Lanes.of_scalar(loop.index, I64) * lanes).intrinsic("smin", channels - lanes)  # the last overlaps
         values = [
             load_where(image, offset + channel, lanes, 1, inside)

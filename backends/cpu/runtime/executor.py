@@ -5,7 +5,6 @@ This is the Python side, which hands a `table` and the `pool` to `native_executo
 
 import ctypes
 import itertools
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
@@ -15,7 +14,7 @@ from ....ir.errors import out_of_range
 from ....ir.types import ALIGNMENT
 from ...runtime.buffers import Array, working_bytes
 from ...runtime.executable import Clock, Copy, Executable, Kernel, Launch, Measure, Pause
-from ...runtime.locks import using_compiler
+from ..compiler import listing
 from ..target import Target
 from . import objects
 from .pool import Native, shared_pool
@@ -42,15 +41,11 @@ class CpuKernel(Kernel):
 
     @property
     def llvm(self) -> str:
-        return self._optimized_as(str)
+        return listing(self.source, self.name, self.target, assembly=False)
 
     @property
     def assembly(self) -> str:
-        return self._optimized_as(lambda module: objects.machine(self.target).emit_assembly(module))
-
-    def _optimized_as(self, text_of: Callable[[objects.llvm.ModuleRef], str]) -> str:
-        with using_compiler(), objects.optimized(objects.kernel_llvm(self.source, self.name), self.target) as module:
-            return text_of(module)
+        return listing(self.source, self.name, self.target, assembly=True)
 
 
 class Runtime(NamedTuple):

@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ...cpu.compiler import compile_native
 from ...cpu.runtime import objects
 from ..runtime import driver
 from ..runtime.binaries import Binary
@@ -97,8 +98,9 @@ class Emulator:
         self.serial = itertools.count(16)
         self.records = _aligned(MAX_THREADS * host_threads.RECORD_BYTES)
         self.shared, self.spare = _aligned(MAX_SHARED_BYTES), _aligned(256)
-        natives = [objects.load(objects.compile_native(host_threads.__name__, name)) for name in ("check", "run_grid")]
-        self.check, self.run_grid = natives[0], ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(natives[1])
+        self.check = objects.load(compile_native("emulator check", lambda: host_threads.check))
+        run_grid = objects.load(compile_native("emulator run_grid", lambda: host_threads.run_grid))
+        self.run_grid = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(run_grid)
 
     def _handle(self, value: Any) -> int:
         self.handles[handle := next(self.serial)] = value

@@ -9,8 +9,10 @@ import re
 import llvmlite.binding as llvm
 
 from ....ir.errors import UnsupportedError
+from ...cpu import compiler
 from ...cpu.runtime import objects
 from ...cpu.target import host
+from ...llvm.binding import machine
 from ..runtime.binaries import Binary
 from . import host_threads as layout
 
@@ -165,7 +167,7 @@ def parameters_of(nvvm_ir: str) -> list[str]:
 def load(nvvm_ir: str) -> int:
     if not host().converts_half and re.search(r"\bhalf\b", nvvm_ir):
         raise UnsupportedError("cannot emulate float16 on a CPU that has no instructions to convert it.")
-    return objects.load(objects.compile(nvvm_ir, host(), lambda symbol: _as_coroutine(_inlined(nvvm_ir, symbol))))
+    return objects.load(compiler.compile(nvvm_ir, host(), lambda symbol: _as_coroutine(_inlined(nvvm_ir, symbol))))
 
 
 def _for_the_host(nvvm_ir: str) -> str:
@@ -198,7 +200,7 @@ def _inlined(nvvm_ir: str, symbol: str) -> str:
     manager = llvm.create_new_module_pass_manager()
     manager.add_always_inliner_pass()
     manager.add_global_dead_code_eliminate_pass()
-    manager.run(module, llvm.create_pass_builder(objects.machine(host()), llvm.create_pipeline_tuning_options()))
+    manager.run(module, llvm.create_pass_builder(machine(host()), llvm.create_pipeline_tuning_options()))
     return str(module)
 
 

@@ -1,15 +1,7 @@
-"""Compiled kernels, through the disk cache. A warm cache imports neither Numba nor NVIDIA's compiler."""
+"""A compiled kernel."""
 
-import base64
-import json
-import zlib
-from dataclasses import asdict, dataclass
-from functools import lru_cache
+from dataclasses import dataclass
 from typing import ClassVar
-
-from ...cache.disk import cached, key_for, versions
-
-_COMPILERS = ("numba-cuda", "nvidia-nvvm", "nvidia-nvjitlink")
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,15 +20,3 @@ class Binary:
     def _as_parameter_(self) -> bytes:
         """What ctypes hands to the driver."""
         return self.cubin
-
-
-@lru_cache(maxsize=256)
-def binary_for(source: str, arch: str) -> Binary:
-    def build() -> bytes:
-        from ..codegen.nvvm import compile_kernel
-
-        binary = compile_kernel(source, arch)
-        return zlib.compress(json.dumps(asdict(binary) | {"cubin": base64.b64encode(binary.cubin).decode()}).encode())
-
-    fields = json.loads(zlib.decompress(cached(key_for(source, (arch, versions(*_COMPILERS))), build)))
-    return Binary(**fields | {"cubin": base64.b64decode(fields["cubin"])})

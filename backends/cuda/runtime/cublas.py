@@ -9,7 +9,7 @@ import numpy as np
 
 from ....ir.errors import DeviceError, DeviceMemoryError, UnsupportedError
 from ....ir.types import F16, F32, F64, U8, DType, computed_as
-from .device import Device
+from ...runtime.device_arrays import Accelerator
 from .driver import Out, declare
 
 DATA_TYPES = {F32: 0, F64: 1, F16: 2}
@@ -50,7 +50,7 @@ class Gemm(NamedTuple):
 class Cublas:
     """One handle. Callers hold the device's lock, and have made it current."""
 
-    def __init__(self, device: Device, library: Any) -> None:
+    def __init__(self, device: Accelerator, library: Any) -> None:
         self.functions = declare(library, SIGNATURES, _failure)
         with device:
             self.handle = self.functions.cublasCreate_v2()
@@ -83,7 +83,7 @@ def _failure(function: str, status: int) -> DeviceError:
     return kind(f"failed on the GPU: {function} returned {status}.")
 
 
-def load(device: Device) -> Cublas | None:
+def load(device: Accelerator) -> Cublas | None:
     from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
     try:

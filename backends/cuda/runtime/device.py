@@ -1,4 +1,4 @@
-"""A GPU, and arrays in its memory. All work goes to one stream, so it happens in the order of the calls."""
+"""A GPU and its memory. All work goes to one stream, so it happens in the order of the calls."""
 
 from __future__ import annotations
 
@@ -9,19 +9,17 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 from functools import cache, cached_property, partial
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ....ir.errors import ArgumentError, DeviceError, DeviceMemoryError
 from ....ir.types import DType, Shape, TensorType
-from . import driver
+from ...runtime.device_arrays import DeviceArray
+from . import cublas, driver
+from .binaries import Binary
+from .cublas import Cublas
 from .driver import LEGACY_STREAM
-
-if TYPE_CHECKING:
-    from .binaries import Binary
-    from .cublas import Cublas
 
 WIDEST_ACCESS = 16  # bytes. Kernels take every buffer to start at a multiple of this
 SETTINGS = ("auto", "require", "emulate")
@@ -41,7 +39,12 @@ def gpu(number: int) -> Device:
 
 @cache
 def _driver(emulated: bool) -> Any:
-    functions = import_module("..emulator.driver", __package__).Emulator() if emulated else driver.load()
+    if emulated:
+        from ..emulator.driver import Emulator  # it imports Numba
+
+        functions = Emulator()
+    else:
+        functions = driver.load()
     functions.cuInit(0)
     return functions
 
@@ -56,7 +59,7 @@ class Device:
         self._functions: dict[tuple[bytes, int], int] = {}
 
     def __str__(self) -> str:
-        return "emulated " * self.emulated + f"GPU:{self.number}"
+        return f"emulated GPU:{self.number}" if self.emulated else f"GPU:{self.number}"
 
     @cached_property
     def driver(self) -> Any:
@@ -88,7 +91,7 @@ class Device:
     @cached_property
     def cublas(self) -> Cublas | None:
         """None where it does not load."""
-        return None if self.emulated else import_module(".cublas", __package__).load(self)
+        return None if self.emulated else cublas.load(self)
 
     @cached_property
     def capture_stream(self) -> int:
@@ -136,6 +139,20 @@ class Device:
         copy[...] = array
         return copy
 
+    def download(self, target: np.ndarray, source: DeviceArray) -> None:
+        with self as functions:
+            functions.cuMemcpyDtoH_v2(target.ctypes.data, source.address, target.nbytes)
+        self.counts["downloads"] += 1
+
+    def fill(self, target: DeviceArray, source: np.ndarray | DeviceArray) -> None:
+        with self as functions:
+            if isinstance(source, DeviceArray) and source.device is self:
+                functions.cuMemcpyDtoDAsync_v2(target.address, source.address, target.nbytes, LEGACY_STREAM)
+            else:
+                staged = np.asarray(source, order="C")
+                functions.cuMemcpyHtoD_v2(target.address, staged.ctypes.data, target.nbytes)
+                self.counts["uploads"] += 1
+
 
 _device = cache(Device)
 
@@ -152,67 +169,3 @@ class Resource:
                 getattr(functions, self.release)(*self.args)
         except failure:  # the context is lost, after a fault or a fork, and all that it held is too
             pass
-
-
-class DeviceArray:
-    """A contiguous array on a GPU. `numpy.asarray` copies it back; DLPack and `__cuda_array_interface__` share it."""
-
-    __slots__ = ("address", "device", "dtype", "owner", "shape")
-
-    def __init__(self, device: Device, address: int, shape: Shape, dtype: DType, owner: object) -> None:
-        self.device, self.address, self.shape, self.dtype, self.owner = device, address, shape, dtype, owner
-
-    def __repr__(self) -> str:
-        return f"<{TensorType(self.dtype, self.shape)} on {self.device}>"
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if copy is False:
-            raise ValueError(f"An array on {self.device} must be copied to become a NumPy array.")
-        array = np.empty(self.shape, self.dtype)
-        if array.size:
-            with self.device as functions:
-                functions.cuMemcpyDtoH_v2(array.ctypes.data, self.address, array.nbytes)
-            self.device.counts["downloads"] += 1
-        return np.asarray(array, dtype)
-
-    def __setitem__(self, index: Any, source: np.ndarray | DeviceArray) -> None:
-        """Only `array[...] = source`, for a source of the same type."""
-        if index is not ... or (source.shape, source.dtype) != (self.shape, self.dtype):
-            raise ArgumentError(f"{self!r} can only be assigned as a whole, from an array of the same type.")
-        if not (size := self.nbytes):
-            return
-        with self.device as functions:
-            if isinstance(source, DeviceArray) and source.device is self.device:
-                functions.cuMemcpyDtoDAsync_v2(self.address, source.address, size, LEGACY_STREAM)
-            else:
-                staged = np.asarray(source, order="C")
-                functions.cuMemcpyHtoD_v2(self.address, staged.ctypes.data, size)
-                self.device.counts["uploads"] += 1
-
-    def copy(self) -> DeviceArray:
-        copy = self.device.empty(self.shape, self.dtype)
-        copy[...] = self
-        return copy
-
-    def tobytes(self) -> bytes:
-        return np.asarray(self).tobytes()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle, or a deep copy, holds the values on the host."""
-        return np.asarray, (np.asarray(self),)
-
-    @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
-        # Some readers ignore the stream that this could name, so the values are made ready for all.
-        self.device.synchronize()
-        return {"shape": self.shape, "typestr": self.dtype.str, "data": (self.address, False), "version": 3}
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return import_module("...runtime.dlpack", __package__).CUDA, self.device.number
-
-    def __dlpack__(self, **options: Any) -> Any:
-        return import_module("...runtime.dlpack", __package__).export(self, **options)

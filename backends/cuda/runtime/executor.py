@@ -9,10 +9,11 @@ import numpy as np
 
 from ....ir.errors import out_of_range
 from ....ir.types import ALIGNMENT, I64, U8, U64
+from ...runtime.device_arrays import DeviceArray
 from ...runtime.executable import Copy, Executable, Jump, Kernel, Measure, Pause
 from .binaries import Binary
 from .cublas import Gemm
-from .device import Device, DeviceArray, Resource
+from .device import Device, Resource
 from .driver import CAPTURE_RELAXED, LEGACY_STREAM
 
 # Each kernel that checks indices has a record after the arena: the low and the high half of a bad index, then those

@@ -14,8 +14,9 @@ from google.protobuf.message import DecodeError
 
 from ....backends.build import make_executable
 from ....backends.formats.reading import Damage, check_size, naming
-from ....backends.program import Model, Program
-from ....backends.runtime.executable import Executable, Target
+from ....backends.loader import pickled
+from ....backends.program import Program
+from ....backends.runtime.executable import Executable, Model, Target
 from ....backends.targets import find_target
 from ....ir.errors import ArgumentError, ArgumentTypeError, CellcError, FileError, UnsupportedError
 from ....ir.parser import thaw
@@ -209,6 +210,9 @@ class MindirProgram(Program):
     def __init__(self, network: Network, target: Target) -> None:
         super().__init__(target)
         self.network, self._target = network, target
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickled(self)
 
     @cached_property
     def model(self) -> Model:  # pyright: ignore[reportIncompatibleVariableOverride]

@@ -1,0 +1,30 @@
+"""Loops, stack slots and block moves, in the function that is being built."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+from numba.core import cgutils
+
+from .vectors import builder
+
+
+def counted_loop(count: Any) -> AbstractContextManager[Any]:
+    """What is built inside it runs `count` times. It gives a loop, whose `index` counts from 0."""
+    return cgutils.for_range(builder(), count)
+
+
+def stack_slot(type: Any, count: int | None = None) -> Any:
+    """Returns a pointer to room that is reserved once, as the function starts."""
+    return cgutils.alloca_once(builder(), type, count)
+
+
+def memcpy(target: Any, source: Any, count: Any) -> None:
+    cgutils.raw_memcpy(builder(), target, source, count, 1)
+
+
+def zero_bytes(target: Any, count: Any) -> None:
+    cgutils.memset(builder(), target, count, 0)
+
+
+def global_constant(name: str, value: Any) -> Any:
+    return cgutils.global_constant(builder().module, name, value)
