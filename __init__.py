@@ -14,6 +14,8 @@ __version__ = "0.1.0"
 def __getattr__(name: str) -> Any:
     if name in ("ir", "passes", "backends", "frontend", "cli"):
         return import_module(f"cellc.{name}")
+    if name in ("set_seed", "get_seed"):  # a saved program follows the seed without the frontend
+        return getattr(import_module("cellc.backends.runtime.random"), name)
     if name.startswith("_") and name != "__all__":
         raise AttributeError(f"module 'cellc' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module("cellc.frontend.api.modules").MODULES["mindspore"], name)

@@ -19,6 +19,7 @@ from .formats import program_file
 from .runtime.buffers import HOST, Array, overlap
 from .runtime.dlpack import as_array, is_on_gpu
 from .runtime.executable import Clock, Executable, Kernel, Model, Target
+from .runtime.random import drawing
 from .runtime.runners import Fixed, runner_for
 from .runtime.slots import SharedSlot, Slot, write_all
 from .targets import executor_for
@@ -168,7 +169,7 @@ class Program:
             return self._run(arrays, clock)
         if self._binding.runner is None:
             self._bind()  # which may compile, and must not do so under the lock
-        with self.lock:  # or one thread's update would undo another's
+        with self.lock, drawing():  # or one thread's update would undo another's
             arrays = list(arrays)
             targets = [*(SharedSlot(arrays[number]) for number in self.model.written), *self.model.updates]
             write_all(targets, outputs := self._run(arrays, clock))

@@ -26,7 +26,7 @@ def key_for(graph: Graph, frozen: FrozenGraph, slots: int, target: Target) -> st
 def recall(key: str) -> Executable[Any] | None:
     if not (content := disk.read(key)):
         return None
-    entry, blocks = read_bytes(content, "An entry of the kernel cache")
+    _, entry, blocks = read_bytes(content, "An entry of the kernel cache")
     return restore(blocks.bytes(entry), PersistentArrays.thawed, blocks, device_id=0)
 
 

@@ -7,7 +7,7 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -16,10 +16,16 @@ from ...ir.types import ALIGNMENT, DTYPES, short_name
 from ..runtime.buffers import aligned_copies
 from .reading import Damage, crc32, stored_array, stored_type
 
-MAGIC, VERSION = b"\x89CELLC\r\n", 1
+MAGIC, VERSION = b"\x89CELLC\r\n", 2
 _PREAMBLE = struct.Struct("<8sIIQQ")  # the magic, the version, a CRC-32 of all after it, the file's and header's size
 _CHECKED_FROM = 16
 MAX_HEADER = 1 << 26  # bytes: enough for a million weights
+
+
+class Contents(NamedTuple):
+    version: int
+    header: Any
+    blocks: "StoredBlocks"
 
 
 class Blocks:
@@ -74,28 +80,33 @@ def _padding(size: int) -> int:
     return -size % ALIGNMENT
 
 
-def pack(header: Any, blocks: Blocks) -> list[Any]:
+def pack(header: Any, blocks: Blocks, version: int = VERSION) -> list[Any]:
     """The file, in pieces."""
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * _padding(_PREAMBLE.size + len(text))
     sizes = _PREAMBLE.size + len(text) + blocks.size, len(text)
-    pieces, checksum = [_PREAMBLE.pack(MAGIC, VERSION, 0, *sizes)[_CHECKED_FROM:], text, *blocks.pieces()], 0
+    pieces, checksum = [_PREAMBLE.pack(MAGIC, version, 0, *sizes)[_CHECKED_FROM:], text, *blocks.pieces()], 0
     for piece in pieces:
         checksum = zlib.crc32(piece, checksum)
-    return [_PREAMBLE.pack(MAGIC, VERSION, checksum, *sizes)[:_CHECKED_FROM], *pieces]
+    return [_PREAMBLE.pack(MAGIC, version, checksum, *sizes)[:_CHECKED_FROM], *pieces]
 
 
-def read_file(path: str | os.PathLike[str]) -> tuple[Any, StoredBlocks]:
-    """Returns the header and the blocks, which are mapped."""
+def read_file(path: str | os.PathLike[str]) -> Contents:
+    """The blocks are mapped."""
     with open(path, "rb") as file:
         header, start = unpack(file, os.fspath(path))
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    return header, StoredBlocks(np.frombuffer(mapped, np.uint8)[start:])
+    return Contents(_version(mapped), header, StoredBlocks(np.frombuffer(mapped, np.uint8)[start:]))
 
 
-def read_bytes(content: bytes, name: str) -> tuple[Any, StoredBlocks]:
+def read_bytes(content: bytes, name: str) -> Contents:
     header, start = unpack(io.BytesIO(content), name)
-    return header, StoredBlocks(*aligned_copies([np.frombuffer(content, np.uint8)[start:]]))
+    (copy,) = aligned_copies([np.frombuffer(content, np.uint8)[start:]])
+    return Contents(_version(content), header, StoredBlocks(copy))
+
+
+def _version(content: bytes | mmap.mmap) -> int:
+    return _PREAMBLE.unpack_from(content)[1]
 
 
 def unpack(file: BinaryIO, name: str) -> tuple[Any, int]:
@@ -107,7 +118,7 @@ def unpack(file: BinaryIO, name: str) -> tuple[Any, int]:
         raise FileError(name, "is cut short")
     _, version, expected, size, header_size = _PREAMBLE.unpack(preamble)
     if not 1 <= version <= VERSION:
-        raise FileError(name, f"has format {version}, but this cellc reads format {VERSION}: it is newer, or damaged")
+        raise FileError(name, f"has format {version}, but this cellc reads 1 to {VERSION}: it is newer, or damaged")
     if (found := file.seek(0, os.SEEK_END)) != size:
         raise FileError(name, f"is damaged: it has {found:,} bytes, and should have {size:,}")
     if (start := _PREAMBLE.size + header_size) > size or _padding(start):

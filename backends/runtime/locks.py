@@ -21,12 +21,13 @@ def using_compiler() -> Iterator[None]:
     None of them may cut in: Numba cannot be imported again once that has been interrupted, and llvmlite would free
     twice what LLVM had just taken over.
     """
-    with _compiler, _interrupt_deferred():
+    with _compiler, interrupt_deferred():
         yield
 
 
 @contextmanager
-def _interrupt_deferred() -> Iterator[None]:
+def interrupt_deferred() -> Iterator[None]:
+    """The first Ctrl-C takes effect only once the block has ended."""
     handler, received = signal.getsignal(signal.SIGINT), []
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
         yield

@@ -10,9 +10,10 @@ from __future__ import annotations
 import itertools
 import os
 import random
+import re
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -24,19 +25,24 @@ from ...ir.types import U64, TensorType
 from .buffers import Array, Memory
 from .slots import Slot
 
-STATE = TensorType(U64, ())
+NAME, STATE = "random_state", TensorType(U64, ())  # of a stream, as an input of a graph
+_NAMES = re.compile(rf"{NAME}([._]\d+)?")
 
 Key = int | None
-"""Names a stream: None for the shared one, or else an operator's own seed. See `unseeded_keys` for negative ones."""
+"""Names a stream: None for the shared one, or else an operator's own seed. See `streams_among` for negative ones."""
 
 
 def first_state(entropy: int, *branch: int) -> np.ndarray:
     return np.random.SeedSequence(entropy, spawn_key=branch).generate_state(1, U64).reshape(())
 
 
-def unseeded_keys() -> Iterator[Key]:
-    """The shared stream, and then others that follow `set_seed` as it does."""
-    return itertools.chain([None], itertools.count(-1, -1))
+def streams_among(weights: Mapping[int, tuple[str, TensorType]]) -> dict[int, Key]:
+    """For a file that holds streams as plain weights: the key for each that has a stream's name and type.
+
+    Their seeds are not known. The first becomes the shared stream, and the others get streams that are seeded alike.
+    """
+    found = [number for number, (name, type) in weights.items() if type == STATE and _NAMES.fullmatch(name)]
+    return {number: -place or None for place, number in enumerate(found)}
 
 
 @dataclass(eq=False)

@@ -1,14 +1,20 @@
-"""`save_checkpoint`, `load_checkpoint` and `load_param_into_net`."""
+"""`save_checkpoint`, `load_checkpoint` and `load_param_into_net`.
 
+The random state goes with an optimizer's step counter: a checkpoint that has one holds the state too, and loading that
+counter into an optimizer resumes it. Weights alone, as for inference, leave the process's random numbers as they are.
+"""
+
+import json
 import os
 import warnings
 from collections.abc import Callable, Mapping
-from importlib import import_module
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
 from ...backends.formats.atomic import replacing
+from ...backends.runtime import random
 from ...ir.errors import ArgumentError, ArgumentTypeError, MismatchError
 from ...ir.types import BF16
 from ..cell import Cell
@@ -17,14 +23,18 @@ from ..origins import blaming
 from ..parameter import Parameter
 from ..tensor import Tensor, converted, untracked
 
-Entries = dict[str, np.ndarray | str]
-FORMATS = ("ckpt", "safetensors")  # each has a module here, whose `read` also tells whether it found a checksum
+FORMATS = ("ckpt", "safetensors")
+RANDOM_STATE = "cellc.random_state"  # JSON, as bytes in a tensor, which MindSpore reads from either format
 
 
 def _codec(path: str, format: str) -> Any:
-    """A file's own suffix outweighs the argument."""
+    """A file's own suffix outweighs the argument. A codec's `read` also tells whether it found a checksum."""
     suffix, format = path.rpartition(".")[2].lower(), one_of(format, FORMATS, "format")
-    return import_module(f".{suffix if suffix in FORMATS else format}_format", __package__)
+    if (suffix if suffix in FORMATS else format) == "ckpt":
+        from . import ckpt_format as codec  # each needs a library that is slow to import
+    else:
+        from . import safetensors_format as codec
+    return codec
 
 
 def save_checkpoint(
@@ -47,7 +57,7 @@ def save_checkpoint(
         if not path.lower().endswith(tuple(f".{each}" for each in FORMATS)):
             path += f".{format.lower()}"
         chosen = [(name, value) for name, value in _named(save_obj) if not choice_func or choice_func(name)]
-        entries: Entries = {}
+        entries: dict[str, np.ndarray | str] = {}
         for name, value in [*chosen, *(append_dict or {}).items()]:
             if not isinstance(name, str) or not isinstance(value, Tensor | int | float | str):
                 raise ArgumentTypeError(f"saves Tensors, numbers and strings by name, but got {name!r}: {value!r}.")
@@ -56,8 +66,23 @@ def save_checkpoint(
             entries[name] = (
                 value if isinstance(value, str) else np.asarray(value if isinstance(value, Tensor) else Tensor(value))
             )
+        if any(name.endswith("global_step") for name, _ in chosen):
+            entries[RANDOM_STATE] = _random_state()
         with replacing(path) as partial:
             codec.write(partial, entries, crc_check)
+
+
+def _random_state() -> np.ndarray:
+    return np.frombuffer(json.dumps(random.get_state()).encode(), np.uint8)
+
+
+def update_random_state(path: str) -> None:
+    """Gives a checkpoint that holds a random state the present one."""
+    codec = _codec(path, FORMATS[0])
+    entries, has_checksum = codec.read(path)
+    if RANDOM_STATE in entries:
+        with replacing(path) as partial:
+            codec.write(partial, entries | {RANDOM_STATE: _random_state()}, has_checksum)
 
 
 def _named(source: Any) -> list[tuple[str, Any]]:
@@ -97,10 +122,11 @@ def load_checkpoint(
         entries, has_checksum = _codec(path, format).read(path)
         if crc_check and not has_checksum:
             warnings.warn(f"{path} has no checksum to check.", stacklevel=2)
+        state = entries.pop(RANDOM_STATE, None)
         names = [name for name in entries if name.startswith(kept) and not name.startswith(dropped)]
         if not (names := list(filter(choice_func, names)) if choice_func else names):
             raise ArgumentError(f"chose none of the {len(entries)} entries of {path}.")
-        loaded = {name: _as_parameter(name, entries.pop(name)) for name in names}
+        loaded = {name: _as_parameter(name, entries.pop(name), state) for name in names}
         if net is not None:
             load_param_into_net(net, loaded, strict_load)
         return loaded
@@ -110,8 +136,13 @@ def _prefixes(given: Any) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given)
 
 
-def _as_parameter(name: str, value: np.ndarray | str) -> Parameter | str:
-    return value if isinstance(value, str) else Parameter(untracked(value), name)
+def _as_parameter(name: str, value: np.ndarray | str, random_state: Any) -> Parameter | str:
+    if isinstance(value, str):
+        return value
+    parameter = Parameter(untracked(value), name)
+    if name.endswith("global_step"):  # here it survives a dict that is filtered or renamed, and adds no key to it
+        vars(parameter)["_random_state"] = random_state
+    return parameter
 
 
 def load_param_into_net(
@@ -135,10 +166,27 @@ def load_param_into_net(
         keys = match_names([each.name for each in parameters], list(values), strict_load)
         found = [each for each in parameters if each.name in keys]
         new = [fitted(values[keys[each.name]], each, each.name, strict_load) for each in found]
-        for parameter, value in zip(found, new, strict=True):
-            parameter.set_data(value)
+        with _resuming([values[keys[each.name]] for each in _step_counters(net) if each.name in keys]):
+            for parameter, value in zip(found, new, strict=True):
+                parameter.set_data(value)
         used = set(keys.values())
         return [each.name for each in parameters if each.name not in keys], [k for k in parameter_dict if k not in used]
+
+
+def _step_counters(net: Cell) -> list[Parameter]:
+    """Returns those of the optimizers in it."""
+    counters = [vars(cell).get("global_step") for _, cell in net.cells_and_names() if hasattr(cell, "learning_rate")]
+    return [each for each in counters if isinstance(each, Parameter)]
+
+
+def _resuming(counters: list[Tensor]) -> AbstractContextManager[None]:
+    for counter in counters:
+        if (stored := getattr(counter, "_random_state", None)) is not None:
+            try:
+                return random.restoring(json.loads(np.asarray(stored).tobytes()))
+            except (ValueError, RecursionError):
+                raise ArgumentError(f"cannot restore the random state: {RANDOM_STATE} is not JSON.") from None
+    return nullcontext()
 
 
 def match_names(names: list[str], keys: list[str], strict: bool) -> dict[str, str]:

@@ -15,8 +15,9 @@ from google.protobuf.message import DecodeError
 from ...backends.formats.reading import Damage, crc32, naming, stored_array, stored_type
 from ...ir.errors import FileError, UnsupportedError
 from ..dtype import TYPES
-from .checkpoints import Entries
 from .messages import MAX_MESSAGE, Checkpoint, Entry
+
+Entries = dict[str, np.ndarray | str]
 
 RECORD_BYTES = 512 << 20  # longer content goes on in further records
 CRC_MARK, CRC_DIGITS = b"crc_num", 10

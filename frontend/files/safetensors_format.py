@@ -14,10 +14,9 @@ from safetensors.numpy import save_file
 from ...backends.formats.reading import checked_booleans, naming
 from ...ir.errors import ArgumentTypeError, FileError, UnsupportedError
 from ..dtype import TYPES
-from .checkpoints import Entries
 
 
-def write(path: Path, entries: Entries, crc_check: bool) -> None:
+def write(path: Path, entries: Mapping[str, np.ndarray | str], crc_check: bool) -> None:
     arrays = {name: value for name, value in entries.items() if not isinstance(value, str)}
     if strings := entries.keys() - arrays.keys():
         raise ArgumentTypeError(
@@ -28,7 +27,7 @@ def write(path: Path, entries: Entries, crc_check: bool) -> None:
     save_file(arrays, path, {"format": "ms"} | ({"crc_num": str(_checksum(arrays))} if crc_check else {}))
 
 
-def read(path: str) -> tuple[Entries, bool]:
+def read(path: str) -> tuple[dict[str, np.ndarray], bool]:
     try:
         with safe_open(path, "numpy") as file:
             expected = (file.metadata() or {}).get("crc_num")

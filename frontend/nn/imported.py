@@ -5,6 +5,7 @@ from typing import Any
 
 from ...backends.program import Program
 from ...backends.runtime.executable import Model
+from ...backends.runtime.random import Stream, drawing
 from ...ir.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ...ir.graph import Graph, Node, Value
 from ...ir.parser import thaw
@@ -16,6 +17,7 @@ from ..cell import Cell
 from ..control.staging import choose, repeat
 from ..files.checkpoints import fitted
 from ..ops.arguments import as_size, only_default
+from ..ops.random.streams import with_streams
 from ..origins import blaming
 from ..parameter import Parameter, ParameterTuple
 from ..tensor import Tensor, active_trace, apply, constant, untracked, without_gradient
@@ -44,7 +46,8 @@ class GraphCell(Cell):
             )
 
     def construct(self, *inputs: Tensor) -> Any:
-        return self.network(self.weights, *inputs)
+        with drawing():
+            return self.network(with_streams(self.weights, self.network.streams), *inputs)
 
 
 class _Replay:
@@ -59,6 +62,7 @@ class _Replay:
         named = dict(zip(self.reads, list(input_names(self.graph).values())[len(self.arguments) :], strict=True))
         self.names = [named.get(number, f"state{number}") for number in range(len(slots))]
         self.weights = [slot.share() for slot in slots.values()]
+        self.streams = {number: slot.key for number, slot in enumerate(slots.values()) if isinstance(slot, Stream)}
 
     def __call__(self, parameters: Sequence[Parameter], *args: Tensor) -> Any:
         expected, found = [value.type for value in self.arguments], [arg.ir_type for arg in args]

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from ...backends.runtime import random
 from ...ir.errors import ArgumentError
-from ..files.checkpoints import FORMATS, save_checkpoint
+from ..files.checkpoints import FORMATS, save_checkpoint, update_random_state
 from ..ops.arguments import one_of, only_default, positive
 from ..origins import blaming
 from ..trees import leaves
@@ -157,6 +158,7 @@ class ModelCheckpoint(Callback):
                 raise ArgumentError(f"needs a prefix without a folder in it, but got {prefix!r}.")
         self.prefix, self.latest_ckpt_file_name = prefix, ""
         self._kept: deque[Path] = deque()
+        self._random_state: object = None  # the latest file's
 
     def on_train_begin(self, run_context: RunContext) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -174,6 +176,12 @@ class ModelCheckpoint(Callback):
         if is_due:
             self._save(arguments)
 
+    def on_train_epoch_end(self, run_context: RunContext) -> None:
+        """Rows that were dropped, or a validation, may have drawn since the last step. The next epoch starts here."""
+        is_current = run_context.original_args().cur_step_num == self._last[0]
+        if is_current and Path(self.latest_ckpt_file_name).is_file() and self._random_state != random.get_state():
+            update_random_state(self.latest_ckpt_file_name)
+
     def on_train_end(self, run_context: RunContext) -> None:
         if run_context.original_args().cur_step_num != self._last[0]:
             self._save(run_context.original_args())
@@ -187,6 +195,7 @@ class ModelCheckpoint(Callback):
         network = arguments.train_network if config.saved_network is None else config.saved_network
         save_checkpoint(network, path, append_dict=extra, crc_check=config.crc_check)
         self._kept.append(path)
+        self._random_state = random.get_state()
         while config.keep_checkpoint_max and len(self._kept) > config.keep_checkpoint_max:
             self._kept.popleft().unlink(missing_ok=True)
         self._last, self.latest_ckpt_file_name = (arguments.cur_step_num, time.monotonic()), str(path)

@@ -63,7 +63,7 @@ def test_a_faulty_kernel_gives_nan(plant, function, pattern, replacement):
 
 
 BREAK_KERNELS = """
-from cellc.backends.cuda.thread_writer import ThreadWriter
+from cellc.backends.cuda.codegen.thread_writer import ThreadWriter
 
 source = ThreadWriter.source
 ThreadWriter.source = lambda *args: source(*args).replace("= add(", "= sub(")
@@ -92,7 +92,7 @@ def test_the_suites_fail_when_a_kernel_is_broken_or_none_runs(tmp_path):
     broken = {"PYTHONPATH": str(tmp_path), "PYTEST_PLUGINS": "break_kernels"}
     assert outcomes(users, "--on-gpu", **broken)["test_sum"] == "FAILED"
     sample = "test_cuda_matches_the_cpu[AddN]"
-    assert outcomes(f"{ROOT}/tests/test_operator_samples.py::{sample}", **broken) == {sample: "FAILED"}
+    assert outcomes(f"{ROOT}/tests/frontend/ops/test_operator_samples.py::{sample}", **broken) == {sample: "FAILED"}
 
 
 @pytest.fixture(scope="module")

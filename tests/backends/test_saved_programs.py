@@ -121,20 +121,50 @@ def test_a_graph_cell_runs_a_saved_program(saved, mode, tmp_path):
         cell(x[:2])
 
 
+def fixture(name):
+    with pytest.warns(UserWarning, match="another release"):
+        return cellc.load(ROOT / "tests" / "fixtures" / f"{name}.cellc")
+
+
+def test_each_format_has_a_fixture():
+    for version in range(1, container.VERSION + 1):
+        assert container.read_file(ROOT / "tests" / "fixtures" / f"format{version}.cellc").version == version
+
+
+def test_a_file_of_format_1_opens():
+    program = fixture("format1")
+    for calls in (1, 2):
+        y, count = program(np.float32([[1, 2]]))
+        assert (y.tolist(), count.tolist()) == ([[5.0, 11.0 + 299]], calls)
+
+
+def test_a_file_of_format_1_keeps_its_weights_and_draws_from_the_process():
+    """It adds x to a total of (11, 22), and returns that with `rand(4)` and `rand(4, seed=7)`."""
+    first, second, x = fixture("format1_random"), fixture("format1_random"), np.float32([1, 2])
+    second = pickle.loads(pickle.dumps(second))  # which is format 2
+    cellc.set_seed(5)
+    results = [first(x), second(x), first(x)]
+    assert [total.tolist() for total, _, _ in results] == [[12, 24], [12, 24], [13, 26]]
+    assert len({each.tobytes() for _, *drawn in results for each in drawn}) == 6
+    cellc.set_seed(5)
+    assert_all_same(second(x)[1:], results[0][1:])
+    assert_same(ops.rand(4), results[1][1])
+
+
+def test_a_file_of_format_2_opens():
+    """It multiplies x by a weight, counts its calls, writes the product into a row of `log`, and draws twice."""
+    program, log = fixture("format2"), np.zeros((3, 2), np.float32)
+    cellc.set_seed(5)
+    y, count, *drawn = program(np.float32([[1, 2]]), log)
+    assert (y.tolist(), count.tolist(), log.tolist()) == ([[5, 11]], 1, [[0, 0], [5, 11], [0, 0]])
+    cellc.set_seed(5)
+    assert_all_same(drawn, [ops.rand(4).asnumpy(), ops.rand(4, seed=7).asnumpy()])
+
+
 def test_another_release_compiles_it_again_and_says_so(saved, monkeypatch):
     monkeypatch.setattr(program_file, "release", lambda: "later")
     with pytest.warns(UserWarning, match="modèl.cellc is compiled again for CPU, because another release"):
         assert_all_same(cellc.load(saved[0])(*INPUTS), saved[1])
-
-
-@pytest.mark.parametrize("version", range(1, container.VERSION + 1))
-def test_a_file_of_each_format_opens(version):
-    with pytest.warns(UserWarning, match="another release"):
-        program = cellc.load(ROOT / "tests" / "fixtures" / f"format{version}.cellc")
-    x = np.float32([[1, 2]])
-    for calls in (1, 2):
-        y, count = program(x)
-        assert (y.tolist(), count.tolist()) == ([[5.0, 11.0 + 299]], calls)
 
 
 @on_x86

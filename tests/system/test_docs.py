@@ -72,7 +72,7 @@ def follow(page):
 
 @pytest.mark.parametrize("page", EXAMPLES, ids=lambda page: page.stem)
 def test_the_examples_do_what_the_page_says(page, tmp_path):
-    result = python(__file__, page, cwd=tmp_path)
+    result = python(__file__, page, cwd=tmp_path, PYTHONPATH=str(ROOT / "tests"))
     assert result.returncode == 0, result.stdout + result.stderr
 
 

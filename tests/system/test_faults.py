@@ -135,7 +135,7 @@ def test_threads_share_the_workers_and_each_gets_its_own_error():
 
 FORK = """
 import os, signal, threading, numpy as np, cellc
-from cellc.backends.locks import using_compiler
+from cellc.backends.runtime.locks import using_compiler
 from mindspore import Parameter, ops
 
 x, last = np.zeros(1 << 20, np.float32), Parameter(np.zeros(1 << 20, np.float32))
@@ -179,7 +179,7 @@ def test_a_fork_while_other_threads_run_compile_and_draw():
 
 INTERRUPTS = """
 import os, signal, subprocess, sys, numpy as np, cellc
-from cellc.backends import helpers
+from cellc.backends.cache import compile_pool
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
 started, writes, x = [], [], np.ones(50, np.float32)
@@ -209,10 +209,10 @@ def try_it():
 
 sys.addaudithook(interrupt_the_import)
 try_it()
-subprocess.Popen, helpers.SLOW_SECONDS, helpers.JOBS_FOR_A_HELPER = Helper, 0, 1
+subprocess.Popen, compile_pool.SLOW_SECONDS, compile_pool.JOBS_FOR_A_HELPER = Helper, 0, 1
 sys.addaudithook(interrupt_a_write)
 try_it()
-helpers.SLOW_SECONDS = np.inf
+compile_pool.SLOW_SECONDS = np.inf
 print(all((each == os.getpid()).all() for each in cellc.compile(model, x)(x)))
 """
 

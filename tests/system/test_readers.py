@@ -144,12 +144,12 @@ def test_no_value_has_more_bytes_than_a_kernel_can_count(tmp_path):
         loaded(model_of(("often", (2**62, 1)), ("y", "Tile", "x", "often")), tmp_path).network.trace()
 
 
-def rewritten(source, path, change):
+def rewritten(source, path, change, version=container.VERSION):
     """With a right checksum. `change` edits the header, and gets the blocks as they were and as they will be."""
     header, start = container.unpack(io.BytesIO(content := source.read_bytes()), "")
     (blocks := container.Blocks()).add(content[start:])
     change(header, container.StoredBlocks(np.frombuffer(content[start:], np.uint8)), blocks)
-    path.write_bytes(b"".join(container.pack(header, blocks)))
+    path.write_bytes(b"".join(container.pack(header, blocks, version)))
     return path
 
 
@@ -165,9 +165,33 @@ def rewritten(source, path, change):
         (lambda header, *_: header["graph"].update(shape=[30]), "its graph is wrong in line 2"),
     ],
 )
-def test_a_program_with_a_right_checksum_is_still_checked(change, message, tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_program_with_a_right_checksum_is_still_checked(change, message, version, tmp_path):
     with pytest.raises(FileError, match=rf"new\.cellc is damaged: .*({message})"):
-        ms.load(rewritten(SAVED, tmp_path / "new.cellc", change))
+        ms.load(rewritten(SAVED.with_stem(f"format{version}"), tmp_path / "new.cellc", change, version))
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("written", None, "its header has no list 'written'"),
+        ("written", [2], "to one that is none of its 2"),
+        ("written", [True], "to one that is none of its 2"),
+        ("written", [1, 1], "writes twice to an argument"),
+        ("written", [0], "do not fit the outputs"),
+        ("streams", {}, "its header has no list 'streams'"),
+        ("streams", [2], "a random stream has no seed"),
+        ("streams", [{"weight": 2, "seed": "1"}], "a random stream has no seed"),
+        ("streams", [{"weight": 9, "seed": 1}], "a weight that is none of its 4"),
+        ("streams", [{"weight": 1, "seed": 1}], r"is not a u64\[\] that the program updates"),
+        ("streams", [{"weight": 2, "seed": 1}, {"weight": 2, "seed": 2}], "one weight or one seed"),
+        ("streams", [{"weight": 2, "seed": 1}, {"weight": 3, "seed": 1}], "one weight or one seed"),
+    ],
+)
+def test_written_arguments_and_random_streams_are_checked(key, value, message, tmp_path):
+    with pytest.raises(FileError, match=rf"new\.cellc is damaged: .*{message}"):
+        source = SAVED.with_stem("format2")
+        ms.load(rewritten(source, tmp_path / "new.cellc", lambda header, *_: header.update({key: value})))
 
 
 def test_a_changed_schedule_is_not_run(tmp_path):

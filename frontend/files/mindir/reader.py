@@ -17,12 +17,14 @@ from ....backends.formats.reading import Damage, check_size, naming
 from ....backends.loader import pickled
 from ....backends.program import Program
 from ....backends.runtime.executable import Executable, Model, Target
+from ....backends.runtime.random import streams_among
 from ....backends.targets import find_target
 from ....ir.errors import ArgumentError, ArgumentTypeError, CellcError, FileError, UnsupportedError
 from ....ir.parser import thaw
 from ....ir.printer import freeze
 from ....ir.types import TensorType
 from ...api.compile import trace_whole
+from ...ops.random.streams import with_streams
 from ...origins import blaming
 from ...parameter import Parameter
 from ...tensor import Tensor, active_trace, constant, untracked
@@ -59,6 +61,8 @@ class Network:
             self._check_names()
             self.inputs = dict(map(self._input, self.main.input))
         self.weights = list(map(self._weight, self.main.parameter))
+        types = [TensorType(each.dtype, each.shape) for each in self.weights]
+        self.streams = streams_among(dict(enumerate(zip(self.names, types, strict=True))))
 
     @contextmanager
     def _reading(self, part: str = "") -> Iterator[None]:
@@ -162,7 +166,7 @@ class Network:
             raise Damage(f"it cannot take ({given})" + f" with its {', '.join(found)}" * bool(found)) from None
 
     def trace(self, inputs: Sequence[Any] = ()) -> tuple[Traced, bool]:
-        parameters = list(map(Parameter, map(untracked, self.weights), self.names))
+        parameters = with_streams(list(map(Parameter, map(untracked, self.weights), self.names)), self.streams)
         with self._reading():
             traced, single = trace_whole(partial(self, parameters), inputs or list(self.inputs.values()))
         for value, name in zip(traced.graph.inputs, self.inputs, strict=False):

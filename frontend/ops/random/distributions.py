@@ -9,17 +9,16 @@ import ml_dtypes
 from ....ir.errors import ArgumentError
 from ....ir.primitives import CHECK_INDEX
 from ....ir.primitives.checks import broadcast_dims
-from ....ir.types import F32, F64, FLOATS, I32, I64, U32, U64, DType, Shape, TensorType, computed_as
+from ....ir.types import F32, F64, FLOATS, I32, I64, U32, DType, Shape, TensorType, computed_as
 from ...control.staging import repeat
 from ...dtype import TYPES, to_numpy
 from ...tensor import Tensor, apply, as_dtype, constant
 from ..arguments import as_int, as_ints, require, unpacked
 from ..arithmetic import as_float, cos, exp, floor, log, real_div, select, sin, sqrt
 from ..calling import promote_all
-from ..operator import operator
 from ..shape.creation import positions, zeros
 from ..shape.shapes import reshape
-from .streams import stream
+from .streams import advance, random_operator, repeating
 
 
 def _scrambled(x: Tensor, *rounds: tuple[int, int]) -> Tensor:
@@ -31,11 +30,10 @@ def _scrambled(x: Tensor, *rounds: tuple[int, int]) -> Tensor:
 
 def _words(shape: Any, seed: Any) -> Tensor:
     """Uniform uint32. The factors are those of SplitMix64, and of Wellons's lowbias32."""
-    state, sizes = stream(None if seed is None else as_int(seed, "seed")), as_ints(shape, "shape")
+    sizes = as_ints(shape, "shape")
     if min(sizes, default=0) < 0 or math.prod(sizes) > 2**32:
         raise ArgumentError(f"draws up to 2^32 numbers at once, but got the shape {sizes}.")
-    state.assign(state + constant(0x9E3779B97F4A7C15, U64))
-    key = _scrambled(state, (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
+    key = _scrambled(advance(seed), (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
     words = as_dtype(reshape(positions(math.prod(sizes), 0, 1), sizes), U32)
     for half in (key, real_div(key, 1 << 32)):
         words = _scrambled(words + as_dtype(half, U32), (16, 0x7FEB352D), (15, 0x846CA68B), (16, 1))
@@ -64,18 +62,18 @@ def _with(shape: Any, *parameters: Any) -> Shape:
     return TensorType(F32, broadcast_dims([TensorType(F32, as_ints(shape, "shape")), *types])).shape
 
 
-@operator("rand")
+@random_operator("rand")
 def rand(*size: Any, dtype: Any = None, seed: Any = None) -> Tensor:
     return _fractions(unpacked(size), seed, _float(dtype))
 
 
-@operator("randn")
+@random_operator("randn")
 def randn(*size: Any, dtype: Any = None, seed: Any = None) -> Tensor:
     radius, turn = (_fractions(unpacked(size), seed, computed_as(_float(dtype))) for _ in range(2))
     return as_dtype(sqrt(-2 * log(1 - radius)) * cos(2 * math.pi * turn), _float(dtype))
 
 
-@operator("randint")
+@random_operator("randint")
 def randint(low: Any, high: Any, size: Any, seed: Any = None, *, dtype: Any = None) -> Tensor:
     if not 0 < (count := as_int(high, "high") - as_int(low, "low")) <= 2**48:
         raise ArgumentError(f"needs high to be 1 to 2^48 above low, but got {low} and {high}.")
@@ -83,17 +81,17 @@ def randint(low: Any, high: Any, size: Any, seed: Any = None, *, dtype: Any = No
     return numbers if dtype is None else as_dtype(numbers, to_numpy(dtype))
 
 
-@operator("standard_normal")
+@random_operator("standard_normal")
 def standard_normal(shape: Any, seed: Any = None) -> Tensor:
     return randn(shape, seed=seed)
 
 
-@operator("normal")
+@random_operator("normal")
 def normal(shape: Any, mean: Any, stddev: Any, seed: Any = None) -> Tensor:
     return randn(_with(shape, mean, stddev), seed=seed) * stddev + mean
 
 
-@operator("uniform")
+@random_operator("uniform")
 def uniform(shape: Any, minval: Any, maxval: Any, seed: Any = None, dtype: Any = None) -> Tensor:
     low, high = promote_all([minval, maxval])
     shape = _with(shape, low, high)
@@ -106,12 +104,12 @@ def uniform(shape: Any, minval: Any, maxval: Any, seed: Any = None, dtype: Any =
     return as_dtype(rand(shape, dtype=dtype, seed=seed) * (high - low) + low, _float(dtype))
 
 
-@operator("bernoulli .bernoulli")
+@random_operator("bernoulli .bernoulli")
 def bernoulli(input: Tensor, p: Any = 0.5, seed: Any = None) -> Tensor:
-    return as_dtype(rand(input.shape, seed=seed) < p, input.dtype.numpy)
+    return as_dtype(rand(input.shape, seed=repeating(seed)) < p, input.dtype.numpy)
 
 
-@operator("dropout", dtypes=FLOATS, wide=True)
+@random_operator("dropout", dtypes=FLOATS, wide=True)
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, seed: Any = None) -> Tensor:
     require(0 <= p <= 1, f"to drop a fraction from 0 to 1, but got {p}")
     return select(rand(input.shape, seed=seed) < 1 - p, input / (1 - p or 1), 0) if training and p else input
@@ -121,63 +119,63 @@ def own_seed(seed: int, seed2: int) -> int | None:
     return (seed << 32) + seed2 or None
 
 
-@operator("StandardNormal")
+@random_operator("StandardNormal")
 def standard_normal_class(shape: Any, *, seed: int = 0, seed2: int = 0) -> Tensor:
     return randn(shape, seed=own_seed(seed, seed2))
 
 
-@operator("UniformReal")
+@random_operator("UniformReal")
 def uniform_real(shape: Any, *, seed: int = 0, seed2: int = 0) -> Tensor:
     return rand(shape, seed=own_seed(seed, seed2))
 
 
-@operator("UniformInt")
+@random_operator("UniformInt")
 def uniform_int(shape: Any, minval: Any, maxval: Any, *, seed: int = 0, seed2: int = 0) -> Tensor:
     return uniform(shape, minval, maxval, own_seed(seed, seed2), TYPES[I32])
 
 
-@operator("Bernoulli")
+@random_operator("Bernoulli")
 def bernoulli_class(x: Tensor, p: Any, *, seed: int = -1, offset: int = 0) -> Tensor:
     return bernoulli(x, p, None if seed == -1 else (seed << 32) + offset)
 
 
-@operator("rand_like")
+@random_operator("rand_like")
 def rand_like(input: Tensor, seed: Any = None, *, dtype: Any = None) -> Tensor:
     return rand(input.shape, dtype=dtype or input.dtype, seed=seed)
 
 
-@operator("randn_like")
+@random_operator("randn_like")
 def randn_like(input: Tensor, seed: Any = None, *, dtype: Any = None) -> Tensor:
     return randn(input.shape, dtype=dtype or as_float(input).dtype, seed=seed)
 
 
-@operator("randint_like")
+@random_operator("randint_like")
 def randint_like(input: Tensor, low: Any, high: Any, seed: Any = None, *, dtype: Any = None) -> Tensor:
     return randint(low, high, input.shape, seed, dtype=dtype or input.dtype)
 
 
-@operator("standard_laplace")
+@random_operator("standard_laplace")
 def standard_laplace(shape: Any, seed: Any = None) -> Tensor:
     return log((1 - rand(shape, seed=seed)) / (1 - rand(shape, seed=seed)))
 
 
-@operator("StandardLaplace")
+@random_operator("StandardLaplace")
 def standard_laplace_class(shape: Any, *, seed: int = 0, seed2: int = 0) -> Tensor:
     return standard_laplace(shape, own_seed(seed, seed2))
 
 
-@operator("laplace")
+@random_operator("laplace")
 def laplace(shape: Any, mean: Any, lambda_param: Any, seed: Any = None) -> Tensor:
     return standard_laplace(_with(shape, mean, lambda_param), seed) * lambda_param + mean
 
 
-@operator("Cauchy")
+@random_operator("Cauchy")
 def cauchy(*, size: Any, median: float = 0.0, sigma: float = 1.0) -> Tensor:
     angle = (rand(size, dtype=TYPES[F64]) - 0.5) * math.pi
     return as_dtype(sin(angle) / cos(angle) * sigma + median, F32)
 
 
-@operator("LogNormalReverse", dtypes=FLOATS)
+@random_operator("LogNormalReverse", dtypes=FLOATS)
 def log_normal(input: Tensor, *, mean: float = 1.0, std: float = 2.0) -> Tensor:
     return exp(randn_like(input) * std + mean)
 
@@ -192,7 +190,7 @@ def _first_accepted(propose: Callable[[], tuple[Tensor, Tensor]]) -> Tensor:
     return repeat(lambda state: ~state[1].all(), again, propose())[0]
 
 
-@operator("TruncatedNormal")
+@random_operator("TruncatedNormal")
 def truncated_normal(shape: Any, *, dtype: Any = None, seed: int = 0, seed2: int = 0) -> Tensor:
     """Within two standard deviations."""
     return _first_accepted(lambda: (x := randn(shape, dtype=dtype, seed=own_seed(seed, seed2)), abs(x) <= 2))
@@ -236,44 +234,44 @@ def _poissons(shape: Shape, rate: Tensor, seed: Any) -> Tensor:
     return select(is_large, _first_accepted(propose), select(rate.isfinite(), counts, rate))
 
 
-@operator("random_gamma")
+@random_operator("random_gamma")
 def random_gamma(shape: Any, alpha: Tensor, seed: Any = None) -> Tensor:
     """`shape` values for each alpha."""
     return as_dtype(_gammas(as_ints(shape, "shape") + alpha.shape, alpha, seed), as_float(alpha).dtype.numpy)
 
 
-@operator("random_poisson")
+@random_operator("random_poisson")
 def random_poisson(shape: Any, rate: Tensor, seed: Any = None, dtype: Any = None) -> Tensor:
     """`shape` values for each rate."""
     return as_dtype(_poissons(as_ints(shape, "shape") + rate.shape, rate, seed), _float(dtype))
 
 
-@operator("gamma")
+@random_operator("gamma")
 def gamma(shape: Any, alpha: Tensor, beta: Tensor, seed: Any = None) -> Tensor:
     """`beta` is the scale."""
     return as_dtype(_gammas(_with(shape, alpha, beta), alpha, seed) * beta, F32)
 
 
-@operator("poisson")
+@random_operator("poisson")
 def poisson(shape: Any, mean: Tensor, seed: Any = None) -> Tensor:
     return as_dtype(_poissons(_with(shape, mean), mean, seed), I32)
 
 
-@operator("Gamma")
+@random_operator("Gamma")
 def gamma_class(shape: Any, alpha: Tensor, beta: Tensor, *, seed: int = 0, seed2: int = 0) -> Tensor:
     return gamma(shape, alpha, beta, own_seed(seed, seed2))
 
 
-@operator("Poisson")
+@random_operator("Poisson")
 def poisson_class(shape: Any, mean: Tensor, *, seed: int = 0, seed2: int = 0) -> Tensor:
     return poisson(shape, mean, own_seed(seed, seed2))
 
 
-@operator("RandomGamma")
+@random_operator("RandomGamma")
 def random_gamma_class(shape: Any, alpha: Tensor, *, seed: int = 0, seed2: int = 0) -> Tensor:
     return random_gamma(shape, alpha, own_seed(seed, seed2))
 
 
-@operator("RandomPoisson")
+@random_operator("RandomPoisson")
 def random_poisson_class(shape: Any, rate: Tensor, *, seed: int = 0, seed2: int = 0, dtype: Any = TYPES[I64]) -> Tensor:
     return random_poisson(shape, rate, own_seed(seed, seed2), dtype)

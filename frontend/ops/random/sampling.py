@@ -22,13 +22,14 @@ from ..shape.creation import positions
 from ..shape.shapes import broadcast_to, expand_dims, identity, reshape, stack
 from ..shape.slices import padded
 from .distributions import own_seed, rand
+from .streams import random_operator, repeating
 
 
 def _kept(x: Tensor, mask: Tensor, keep_prob: Any) -> Tensor:
     return select(mask, as_dtype(x / keep_prob, x.dtype.numpy), constant(0, x.dtype.numpy))
 
 
-@operator("Dropout", dtypes=FLOATS, wide=True)
+@random_operator("Dropout", dtypes=FLOATS, wide=True)
 def dropout_with_mask(x: Tensor, *, keep_prob: float = 0.5, Seed0: int = 0, Seed1: int = 0) -> tuple[Tensor, Tensor]:
     require(0 < keep_prob <= 1, f"to keep a fraction above 0 and up to 1, but got {keep_prob}")
     mask = rand(x.shape, seed=own_seed(Seed0, Seed1)) < keep_prob
@@ -42,7 +43,7 @@ def _define_channel_dropout(rank: int) -> Operator:
         mask = broadcast_to(rand(x.shape[:-rank] + (1,) * rank) < keep_prob, x.shape)
         return _kept(x, mask, keep_prob or 1), mask
 
-    @operator(f"dropout{rank}d", dtypes=NUMBERS, wide=True)
+    @random_operator(f"dropout{rank}d", dtypes=NUMBERS, wide=True)
     def function(input: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
         return whole_channels(input, 1 - p)[0] if training else input
 
@@ -50,7 +51,7 @@ def _define_channel_dropout(rank: int) -> Operator:
         return whole_channels(x, keep_prob)
 
     if rank > 1:
-        operator(f"Dropout{rank}D", dtypes=NUMBERS, wide=True)(with_mask)
+        random_operator(f"Dropout{rank}D", dtypes=NUMBERS, wide=True)(with_mask)
     return function
 
 
@@ -58,7 +59,7 @@ dropout1d, dropout2d, dropout3d = map(_define_channel_dropout, (1, 2, 3))
 _BITS = [1 << place for place in range(8)]
 
 
-@operator("DropoutGenMask")
+@random_operator("DropoutGenMask")
 def dropout_bits(shape: Any, keep_prob: Any, *, Seed0: int = 0, Seed1: int = 0) -> Tensor:
     """One bit for each element, the lowest first, in whole blocks of 16 bytes."""
     count = -(-math.prod(as_ints(shape, "shape")) // 128) * 16
@@ -71,7 +72,7 @@ def dropout_by_bits(input_x: Tensor, mask: Tensor, keep_prob: Any) -> Tensor:
     return _kept(input_x, reshape(bits[: input_x.size], input_x.shape), keep_prob)
 
 
-@operator("rrelu", dtypes=FLOATS, wide=True)
+@random_operator("rrelu", dtypes=FLOATS, wide=True)
 def rrelu(input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3) -> Tensor:
     require(lower <= upper, f"lower to be at most upper, but got {lower} and {upper}")
     return select(input < 0, input * (rand(input.shape) * (upper - lower) + lower), input)
@@ -82,7 +83,7 @@ def _waits(shape: Any, seed: Any = None) -> Tensor:
     return 1e-300 - log1p(-rand(shape, dtype=float64, seed=seed))
 
 
-@operator("gumbel_softmax", dtypes=FLOATS, wide=True)
+@random_operator("gumbel_softmax", dtypes=FLOATS, wide=True)
 def gumbel_softmax(logits: Tensor, tau: float = 1.0, hard: bool = False, dim: int = -1) -> Tensor:
     require(tau > 0, f"a positive tau, but got {tau}")
     dim, dtype = as_axis(logits, dim), logits.dtype.numpy
@@ -102,7 +103,7 @@ def _permutation(count: int, seed: Any) -> Tensor:
     return _race(broadcast_to(constant(1, F32), count), seed)
 
 
-@operator("multinomial .multinomial", dtypes=NUMBERS)
+@random_operator("multinomial .multinomial", dtypes=NUMBERS)
 def multinomial(input: Tensor, num_samples: Any, replacement: bool = True, seed: Any = None) -> Tensor:
     """Each row holds weights, which need not sum to 1."""
     need_rank(input, 1, 2)
@@ -115,48 +116,50 @@ def multinomial(input: Tensor, num_samples: Any, replacement: bool = True, seed:
     return (totals[..., None, :-1] <= draws[..., None]).sum(-1, int32)
 
 
-@operator("Multinomial", dtypes=NUMBERS)
+@random_operator("Multinomial", dtypes=NUMBERS)
 def multinomial_class(x: Tensor, num_samples: Any, *, seed: int = 0, seed2: int = 0, dtype: Any = int32) -> Tensor:
     return multinomial(x, num_samples, True, own_seed(seed, seed2)).astype(dtype)
 
 
-@operator("MultinomialWithReplacement multinomial_with_replacement", dtypes=FLOATS)
+@random_operator("MultinomialWithReplacement multinomial_with_replacement", dtypes=FLOATS)
 def multinomial_with_replacement(
     x: Tensor, seed: Any, offset: Any, *, numsamples: int, replacement: bool = False
 ) -> Any:
     seed, offset = as_int(seed, "seed"), as_int(offset, "offset")
-    return multinomial(x, numsamples, replacement, None if seed == -1 else own_seed(seed, offset)).astype(int64)
+    return multinomial(x, numsamples, replacement, None if seed == -1 else repeating(own_seed(seed, offset))).astype(
+        int64
+    )
 
 
-@operator("RandomCategorical random_categorical .random_categorical", dtypes=FLOATS, wide=True)
+@random_operator("RandomCategorical random_categorical .random_categorical", dtypes=FLOATS, wide=True)
 def random_categorical(logits: Tensor, num_sample: Any, seed: Any = 0, *, dtype: Any = int64) -> Tensor:
     need_rank(logits, 2)
     return multinomial(softmax(logits), num_sample, True, as_int(seed, "seed") or None).astype(dtype)
 
 
-@operator("randperm")
+@random_operator("randperm")
 def randperm(n: Any, *, seed: int = 0, offset: int = 0, dtype: Any = int64) -> Tensor:
-    return _permutation(as_int(n, "n"), None if seed == -1 else own_seed(seed, offset)).astype(dtype)
+    return _permutation(as_int(n, "n"), None if seed == -1 else repeating(own_seed(seed, offset))).astype(dtype)
 
 
-@operator("Randperm")
+@random_operator("Randperm")
 def padded_permutation(n: Tensor, *, max_length: Positive = 1, pad: int = -1, dtype: Any = int32) -> Tensor:
     """A permutation of n numbers, and then `pad` up to the length."""
     is_used = positions(max_length, 0, 1) < checked(reshape(n, ()), max_length + 1, False)
     return as_dtype(select(is_used, _race(is_used, None), pad), to_numpy(dtype))
 
 
-@operator("shuffle")
+@random_operator("shuffle")
 def shuffle(x: Tensor, seed: Any = None) -> Tensor:
     return apply(prims.GATHER, x, _permutation(x.shape[0], seed), axis=0) if x.ndim else identity(x)
 
 
-@operator("RandomShuffle")
+@random_operator("RandomShuffle")
 def shuffle_class(x: Tensor, *, seed: int = 0, seed2: int = 0) -> Tensor:
     return shuffle(x, own_seed(seed, seed2))
 
 
-@operator("choice_with_mask", dtypes=[BOOL])
+@random_operator("choice_with_mask", dtypes=[BOOL])
 def choice_with_mask(input_x: Tensor, count: int = 256, seed: Any = None) -> tuple[Tensor, Tensor]:
     """The coordinates of `count` true elements, and which rows hold one. Other rows are zeros."""
     need_rank(input_x, 1, 2, 3, 4, 5)
@@ -167,12 +170,12 @@ def choice_with_mask(input_x: Tensor, count: int = 256, seed: Any = None) -> tup
     return as_dtype(stack(coordinates, axis=1), I32), is_used
 
 
-@operator("RandomChoiceWithMask", dtypes=[BOOL])
+@random_operator("RandomChoiceWithMask", dtypes=[BOOL])
 def choice_with_mask_class(input_x: Tensor, *, count: int = 256, seed: int = 0, seed2: int = 0) -> Any:
     return choice_with_mask(input_x, count, own_seed(seed, seed2))
 
 
-@operator("UniformCandidateSampler uniform_candidate_sampler", dtypes=(I32, I64))
+@random_operator("UniformCandidateSampler uniform_candidate_sampler", dtypes=(I32, I64))
 def uniform_candidate_sampler(
     true_classes: Tensor,
     *,
@@ -193,7 +196,7 @@ def uniform_candidate_sampler(
     return candidates.astype(true_classes.dtype), *counts
 
 
-@operator("LogUniformCandidateSampler log_uniform_candidate_sampler", dtypes=(I32, I64))
+@random_operator("LogUniformCandidateSampler log_uniform_candidate_sampler", dtypes=(I32, I64))
 def log_uniform_candidate_sampler(
     true_classes: Tensor,
     *,
@@ -217,7 +220,7 @@ def log_uniform_candidate_sampler(
 
 
 def _define_fractional_pool(rank: int) -> Operator:
-    @operator(f"fractional_max_pool{rank}d", dtypes=NUMBERS)
+    @random_operator(f"fractional_max_pool{rank}d", dtypes=NUMBERS)
     def body(
         input: Tensor,
         kernel_size: Any,

@@ -1,42 +1,76 @@
-"""The state of random operators. Each stream is a Parameter, so that a compiled function draws anew on every call."""
+"""Shows the process's random streams to the tracer as Parameters, so that a compiled function draws on every call."""
 
 import contextvars
-import secrets
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from ....backends.runtime.random import NAME, Key, drawing, first_state, stream
+from ....backends.runtime.random import get_seed as get_seed
+from ....backends.runtime.random import set_seed as set_seed
+from ....ir.errors import ArgumentError
+from ....ir.types import U64
 from ...parameter import Parameter
-from ...tensor import untracked
+from ...tensor import Tensor, constant, untracked
+from ..arguments import as_int
+from ..operator import Operator, operator
 
-_streams: dict[int | None, Parameter] = {}
-_seed: list[int | None] = [None]
+STEP = 0x9E3779B97F4A7C15  # SplitMix64's
 
-
-def _start(number: int | None) -> np.ndarray:
-    entropy = _seed[0] if number is None else number
-    return (
-        np.random.SeedSequence(secrets.randbits(64) if entropy is None else entropy)
-        .generate_state(1, np.uint64)
-        .reshape(())
-    )
+_parameters: dict[Key, Parameter] = {}
 
 
-def stream(number: int | None) -> Parameter:
-    """The one of an operator's own seed, or the shared one."""
-    if number not in _streams:  # made outside any trace, which would take it for a constant
-        _streams[number] = contextvars.Context().run(
-            lambda: Parameter(untracked(_start(number)), "random_state", False)
-        )
-    return _streams[number]
+def parameter_for(key: Key) -> Parameter:
+    if key not in _parameters:  # it is made outside any trace, which would take it for a constant
+        parameter = contextvars.Context().run(lambda: Parameter(untracked(np.zeros((), U64)), NAME, False))
+        parameter.slot = stream(key)
+        _parameters.setdefault(key, parameter)
+    return _parameters[key]
 
 
-def set_seed(seed: int) -> None:
-    """Seeds initializers and shuffling, through NumPy's global generator, and starts every stream again."""
-    np.random.seed(seed)
-    _seed[0] = seed
-    for number, state in _streams.items():
-        state.slot.write(_start(number))
+def with_streams(weights: Sequence[Parameter], keys: Mapping[int, Key]) -> list[Parameter]:
+    """Returns a loaded model's weights, with the process's streams at the places that `keys` names."""
+    return [parameter_for(keys[number]) if number in keys else each for number, each in enumerate(weights)]
 
 
-def get_seed() -> int | None:
-    return _seed[0]
+class Repeating:
+    """A seed with which every call of an operator gives the same numbers. Its stream lasts for that call."""
+
+    def __init__(self, seed: Any) -> None:
+        self.state = int(first_state(_checked(seed)))
+
+
+def repeating(seed: Any) -> Repeating | None:
+    return None if seed is None else Repeating(seed)
+
+
+def advance(seed: Any) -> Tensor:
+    """Returns the next state of the shared stream, or of the one that an operator's own seed names."""
+    if isinstance(seed, Repeating):
+        seed.state = (seed.state + STEP) % 2**64
+        return constant(seed.state, U64)
+    counter = parameter_for(None if seed is None else _checked(seed))
+    counter.assign(state := counter + constant(STEP, U64))
+    return state
+
+
+def _checked(seed: Any) -> int:
+    if (number := as_int(seed, "seed")) < 0:
+        raise ArgumentError(f"needs a seed of 0 or more, but got {number}.")
+    return number
+
+
+def random_operator(spellings: str, **options: Any) -> Callable[[Callable[..., Any]], Operator]:
+    """`operator`, for a body that draws. No other thread gets its numbers, and a call that raises has drawn none."""
+
+    def define(body: Callable[..., Any]) -> Operator:
+        @functools.wraps(body)
+        def draw(*args: Any, **attrs: Any) -> Any:
+            with drawing():
+                return body(*args, **attrs)
+
+        return operator(spellings, **options)(draw)
+
+    return define
