@@ -74,7 +74,25 @@ class BoundsError(CellcError, IndexError, RuntimeError):
     """An index is out of range."""
 
 
-def out_of_range(index: int, size: int) -> BoundsError:
+class NumberError(CellcError, ArithmeticError):
+    """A Python number that a graph holds has a value for which the graph cannot do what Python would."""
+
+
+class ZeroDivisorError(NumberError, ZeroDivisionError):
+    """A Python number that a graph holds is divided by zero."""
+
+
+# A check on a number fails as a check on an index does, with one of these as the index.
+ZERO_DIVISOR, TOO_LARGE, OTHER_TYPE = range(1 - 2**63, 4 - 2**63)
+
+
+def out_of_range(index: int, size: int) -> CellcError:
+    if index == ZERO_DIVISOR:
+        return ZeroDivisorError("met a division by zero.")
+    if index == TOO_LARGE:
+        return NumberError("gave a number that is too large for the 64 bits in which the graph holds it.")
+    if index == OTHER_TYPE:
+        return NumberError("gave a number of another type than the graph has for it.", "Make an operand a float.")
     return BoundsError(f"got the index {index}, which is out of range for an axis of size {size}.")
 
 
