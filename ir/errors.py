@@ -82,11 +82,18 @@ class ZeroDivisorError(NumberError, ZeroDivisionError):
     """A Python number that a graph holds is divided by zero."""
 
 
-# A check on a number fails as a check on an index does, with one of these as the index.
-ZERO_DIVISOR, TOO_LARGE, OTHER_TYPE = range(1 - 2**63, 4 - 2**63)
+class StaleError(CellcError, RuntimeError):
+    """A tensor has changed whose value Python read while a Program was traced."""
+
+
+# Other checks fail as a check on an index does, with one of these as the index.
+ZERO_DIVISOR, TOO_LARGE, OTHER_TYPE, STALE_VALUE = range(1 - 2**63, 5 - 2**63)
 
 
 def out_of_range(index: int, size: int) -> CellcError:
+    if index == STALE_VALUE:
+        hint = "Compile the program again, or use the tensor itself there."
+        return StaleError("has changed since Python read it to compile this program.", hint)
     if index == ZERO_DIVISOR:
         return ZeroDivisorError("met a division by zero.")
     if index == TOO_LARGE:
