@@ -219,7 +219,7 @@ def restoring(state: Any) -> Iterator[None]:
             raise ValueError("a stream has no seed or no state")
         version, words, gauss = state["python"]
         random.Random().setstate(python_state := (version, tuple(words), gauss))
-        np.random.RandomState(type(np.random.get_bit_generator())()).set_state(state["numpy"])
+        np.random.RandomState(type(_numpy_generator())()).set_state(state["numpy"])
         if not 0 <= state["numpy"]["state"].get("pos", 0) <= 624:  # NumPy would read outside its table
             raise ValueError("NumPy's generator has no such position")
     except (LookupError, OverflowError, TypeError, ValueError) as error:
@@ -231,6 +231,10 @@ def restoring(state: Any) -> Iterator[None]:
         stream(key).restart(states.get(key))
 
 
+def _numpy_generator() -> Any:
+    return np.random.get_bit_generator()  # pyright: ignore[reportAttributeAccessIssue]
+
+
 def _after_fork() -> None:
     """Without a seed, a child must not repeat its parent and its siblings. Python's generator sees to that itself."""
     for key, each in _streams.items():
@@ -239,8 +243,8 @@ def _after_fork() -> None:
         else:
             _forget_other_threads(each)
     # Its `seed_seq` is gone once anybody has called `numpy.random.seed`.
-    if "numpy.random" in sys.modules and (generator := np.random.get_bit_generator()).seed_seq is not None:
-        np.random.set_bit_generator(type(generator)())
+    if "numpy.random" in sys.modules and (generator := _numpy_generator()).seed_seq is not None:
+        np.random.set_bit_generator(type(generator)())  # pyright: ignore[reportAttributeAccessIssue]
 
 
 def _forget_other_threads(each: Stream) -> None:

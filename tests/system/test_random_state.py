@@ -165,6 +165,17 @@ def test_python_reads_a_fresh_number_on_each_call(mode):
     assert [net(Tensor(ZEROS)).tolist()[0] for _ in range(3)] == [each[0] for each in expected]
 
 
+def test_set_seed_inside_a_function_parts_the_draws_before_it_from_those_after(mode):
+    def reseed():
+        before = ops.rand(4)
+        ms.set_seed(2)
+        return before, ops.rand(4)
+
+    net, (first, second), (start,) = Call(reseed), draws(2, seed=2), draws(1)
+    ms.set_seed(1)
+    assert [each.tolist() for _ in range(3) for each in net()] == [start, first, second, first, second, first]
+
+
 def test_set_seed_seeds_pythons_generator():
     ms.set_seed(4)
     assert random.random() == random.Random(4).random()

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from ....backends.runtime import random
 from ....backends.runtime.random import NAME, Key, drawing, first_state, stream
 from ....backends.runtime.random import get_seed as get_seed
-from ....backends.runtime.random import set_seed as set_seed
 from ....ir.errors import ArgumentError
 from ....ir.types import U64
 from ...parameter import Parameter
-from ...tensor import Tensor, constant, untracked
+from ...tensor import Tensor, active_trace, constant, untracked
 from ..arguments import as_int
 from ..operator import Operator, operator
 
@@ -28,6 +28,19 @@ def parameter_for(key: Key) -> Parameter:
         parameter.slot = stream(key)
         _parameters.setdefault(key, parameter)
     return _parameters[key]
+
+
+def set_seed(seed: int) -> None:
+    """Starts every stream again, and seeds the global generators of NumPy and Python."""
+    if not (trace := active_trace()):
+        return random.set_seed(seed)
+    trace.needs_python("it sets the seed")
+    # The draws that are traced but have not run need the old state, and the later ones the new.
+    pending = [(each, each.slot.share()) for each in list(_parameters.values()) if id(each) in trace.writes]
+    random.set_seed(seed)
+    for counter, old in pending:
+        counter.assign(untracked(counter.slot.share()))
+        counter.slot.write(old)
 
 
 def with_streams(weights: Sequence[Parameter], keys: Mapping[int, Key]) -> list[Parameter]:
