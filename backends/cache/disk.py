@@ -45,9 +45,19 @@ def release() -> str:
     """Identifies all of cellc that shapes machine code or calls it, and the layout of objects that such code reads."""
     digest, root = hashlib.sha256(f"{tuple.__basicsize__} {object.__basicsize__}".encode()), Path(__file__).parents[2]
     for layer in ("ir", "passes", "backends"):
-        for path in sorted((root / layer).rglob("*.py")):
-            digest.update(path.read_bytes())
+        for path in _sources(str(root / layer)):
+            with open(path, "rb", buffering=0) as file:
+                digest.update(file.read())
     return digest.hexdigest()[:40]
+
+
+def _sources(folder: str) -> Iterator[str]:
+    """A saved program waits for this as it starts, and `Path.rglob` takes longer than reading the files."""
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.endswith(".py"):
+            yield entry.path
+        elif entry.name != "__pycache__" and entry.is_dir():
+            yield from _sources(entry.path)
 
 
 @cache
