@@ -5,12 +5,11 @@ import os
 import warnings
 from typing import Any
 
-from ..ir.errors import DeviceError, FileError, IRError
-from .cuda.runtime import device
+from ..ir.errors import FileError, IRError
 from .formats import program_file
 from .formats.program_file import Stored
 from .program import Program
-from .targets import find_target
+from .targets import find_memory, find_target, missing_gpu
 
 
 def load(path: str | os.PathLike[str], target: str | None, device_id: int) -> Program:
@@ -34,10 +33,10 @@ def _program(stored: Stored, wanted: str | None, device_id: int) -> Program:
     model, target = stored.model, wanted or stored.target
     if target != stored.target:
         reason = f"it was built for the target {stored.target!r}"
-    elif target == "cuda" and not wanted and (missing := _missing_gpu(device_id)):
+    elif target == "cuda" and not wanted and (missing := missing_gpu(device_id)):
         target, reason = "cpu", f"it {missing}"
     elif not (reason := stored.staleness()):
-        executable = stored.executable(device_id)
+        executable = stored.executable(find_memory(target, device_id))
         if not (reason := executable.target.obstacle()):
             return Program.of(model, executable)
     graph, chosen = stored.graph(), find_target(target, None, device_id, stored.deterministic)
@@ -49,13 +48,3 @@ def _program(stored: Stored, wanted: str | None, device_id: int) -> Program:
         return build(graph, model.slots, model.updates, written=model.written, single=model.single, target=chosen)
     except IRError as error:
         raise FileError(stored.name, f"cannot be compiled: {error.message.removesuffix('.')}") from None
-
-
-def _missing_gpu(device_id: int) -> str:
-    try:
-        _ = device.gpu(device_id).arch
-    except DeviceError as error:
-        if device.setting() != "auto":
-            raise DeviceError(f"This program {error.message}", 'Load it with target="cpu".') from None
-        return error.message.rstrip(".")
-    return ""

@@ -9,6 +9,7 @@ from ...ir.graph import Graph
 from ..codegen.linking import PersistentArrays
 from ..formats.container import Blocks, pack, read_bytes
 from ..formats.executable import describe, restore
+from ..runtime.buffers import HOST
 from ..runtime.executable import Executable, Target
 from . import disk
 
@@ -27,7 +28,7 @@ def recall(key: str) -> Executable[Any] | None:
     if not (content := disk.read(key)):
         return None
     _, entry, blocks = read_bytes(content, "An entry of the kernel cache")
-    return restore(blocks.bytes(entry), PersistentArrays.thawed, blocks, device_id=0)
+    return restore(blocks.bytes(entry), PersistentArrays.thawed, blocks, "cpu", HOST)
 
 
 def keep(key: str, executable: Executable[Any]) -> None:

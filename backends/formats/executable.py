@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Callable
-from functools import partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,24 +17,28 @@ from ...ir.types import DTYPES, TensorType, short_name
 from ..cpu import target as cpu
 from ..cpu.runtime import executor as cpu_executor
 from ..cpu.runtime import objects
-from ..cuda import target as cuda
-from ..cuda.runtime import binaries, cublas, device
-from ..cuda.runtime import executor as cuda_executor
+from ..runtime.buffers import Memory
 from ..runtime.executable import Copy, Executable, Jump, Measure, Place, Step
 from .container import Blocks, StoredBlocks
 
-_RECORDS: dict[str, Any] = {
-    f"{kind.__module__}.{kind.__name__}": kind
-    for kind in (
-        *(Condition, Copy, FrozenGraph, Jump, Measure, Origin, Place, Step, TensorType),
-        *(cpu.Target, cpu_executor.CpuKernel, cpu_executor.Runtime, objects.Object),
-        *(cuda.Target, cuda_executor.CudaKernel, binaries.Binary, cublas.Gemm, cublas.Matrix),
-    )
-}
+
+@cache
+def _records(target: str) -> dict[str, Any]:
+    """The classes that an Executable for this target is made of, by name."""
+    kinds: list[Any] = [Condition, Copy, FrozenGraph, Jump, Measure, Origin, Place, Step, TensorType]
+    if target == "cpu":
+        kinds += [cpu.Target, cpu_executor.CpuKernel, cpu_executor.Runtime, objects.Object]
+    else:  # a program for the CPU starts sooner without these
+        from ..cuda.runtime import binaries, cublas, executor
+        from ..cuda.target import Target
+
+        kinds += [Target, executor.CudaKernel, binaries.Binary, cublas.Gemm, cublas.Matrix]
+    return {kind.__name__: kind for kind in kinds}
 
 
 def describe(executable: Executable[Any], persistent: Any, blocks: Blocks, *, folders: bool) -> bytes:
     """`persistent` is data that stands for the function of that name. Origins keep their `folders`, or lose them."""
+    records = _records(executable.target.name)
 
     def encode(value: Any) -> Any:
         """All that JSON lacks becomes an object of one key."""
@@ -42,17 +46,19 @@ def describe(executable: Executable[Any], persistent: Any, blocks: Blocks, *, fo
             return value
         if isinstance(value, Origin) and not folders:
             value = value._replace(file=Path(value.file).name)
-        if (kind := f"{type(value).__module__}.{type(value).__name__}") in _RECORDS:
+        if records.get(kind := type(value).__name__) is type(value):
             fields = vars(value).values() if dataclasses.is_dataclass(value) else value
             return {kind: list(map(encode, fields))}
         match value:
             case np.ndarray() | bytes():
                 return {type(value).__name__: blocks.add(value)}
+            case np.generic():
+                return value.item()
             case np.dtype():
                 return {"dtype": short_name(value)}
             case Size():
                 return {"size": str(value)}
-            case device.Device():
+            case _ if value is executable.target.memory:
                 return {"device": None}
             case dict():
                 return {"dict": {key: encode(each) for key, each in value.items()}}
@@ -63,30 +69,33 @@ def describe(executable: Executable[Any], persistent: Any, blocks: Blocks, *, fo
     return json.dumps(encode(vars(executable) | {"persistent": persistent})).encode()
 
 
-def restore(description: bytes, revive: Callable[[Any], Any], blocks: StoredBlocks, device_id: int) -> Executable[Any]:
-    """Nothing is checked: it must be just what `describe` gave in this release. `revive` makes its `persistent`."""
-    fields = _decode(json.loads(description), blocks, device_id)
+def restore(
+    description: bytes, revive: Callable[[Any], Any], blocks: StoredBlocks, target: str, memory: Memory
+) -> Executable[Any]:
+    """Nothing is checked: it must be just what `describe` gave in this release, for a target of this name.
+
+    `revive` makes its `persistent` of the data that stood for it. It is to run in `memory`.
+    """
+    records = _records(target)
+
+    def decode(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return tuple(map(decode, value)) if isinstance(value, list) else value
+        ((kind, content),) = value.items()
+        match kind:
+            case "ndarray":
+                return blocks.array(content)
+            case "bytes":
+                return blocks.bytes(content)
+            case "dtype":
+                return DTYPES[content]
+            case "size":
+                return parse_sizes(content)[0]
+            case "device":
+                return memory
+            case "dict":
+                return {key: decode(each) for key, each in content.items()}
+        return records[kind](*map(decode, content))
+
+    fields = decode(json.loads(description))
     return Executable(**fields | {"persistent": revive(fields["persistent"])})
-
-
-def _decode(value: Any, blocks: StoredBlocks, device_id: int) -> Any:
-    if not isinstance(value, dict | list):
-        return value
-    decode = partial(_decode, blocks=blocks, device_id=device_id)
-    if isinstance(value, list):
-        return tuple(map(decode, value))
-    ((kind, content),) = value.items()
-    match kind:
-        case "ndarray":
-            return blocks.array(content)
-        case "bytes":
-            return blocks.bytes(content)
-        case "dtype":
-            return DTYPES[content]
-        case "size":
-            return parse_sizes(content)[0]
-        case "device":
-            return device.gpu(device_id)
-        case "dict":
-            return {key: decode(each) for key, each in content.items()}
-    return _RECORDS[kind](*map(decode, content))

@@ -15,7 +15,7 @@ from ...ir.errors import IRError
 from ...ir.frozen import FrozenGraph
 from ...ir.types import type_of
 from ..cache.disk import release
-from ..runtime.buffers import Array
+from ..runtime.buffers import Array, Memory
 from ..runtime.executable import Executable, Model
 from ..runtime.random import STATE, Stream, stream, streams_among
 from ..runtime.slots import Slot
@@ -62,9 +62,9 @@ class Stored(NamedTuple):
             return "it was changed after it was built"
         return ""
 
-    def executable(self, device_id: int) -> Executable[Any]:
+    def executable(self, memory: Memory) -> Executable[Any]:
         """Only for a file that is not stale."""
-        return restore(self._description(), lambda arrays: lambda _: arrays, self.blocks, device_id)
+        return restore(self._description(), lambda arrays: lambda _: arrays, self.blocks, self.target, memory)
 
     def graph(self) -> "Graph":
         """Parses the model's graph, and checks it against the rest of the model."""

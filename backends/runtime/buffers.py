@@ -9,6 +9,7 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
+from ...ir.errors import ArgumentError
 from ...ir.types import ALIGNMENT, TensorType
 from .device_arrays import DeviceArray
 
@@ -91,3 +92,11 @@ def overlap(a: Array, b: Array) -> bool:
     """Whether two contiguous arrays share memory. The host and its GPUs have one space of addresses."""
     starts = [each.address if isinstance(each, DeviceArray) else each.ctypes.data for each in (a, b)]
     return max(starts) < min(starts[0] + a.nbytes, starts[1] + b.nbytes)
+
+
+def contiguous(array: np.ndarray) -> np.ndarray:
+    """Returns another library's array, if kernels can use it where it is."""
+    if not array.flags.c_contiguous or not array.flags.aligned:
+        message = f"needs a contiguous array, but one of shape {array.shape} has the strides {array.strides}."
+        raise ArgumentError(message, "Make a contiguous copy first.")
+    return array

@@ -63,7 +63,7 @@ print(program(x).tolist())
 cellc.set_seed(1)
 print(program(x).tolist())
 print(cellc.load(sys.argv[1])(x).tolist())
-assert not {"cellc.frontend", "numba", "networkx"} & sys.modules.keys()
+assert not {"cellc.frontend", "cellc.backends.cuda", "numba", "networkx"} & sys.modules.keys()
 """
 
 

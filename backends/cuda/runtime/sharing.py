@@ -1,0 +1,46 @@
+"""Takes another library's array on a GPU, without a copy."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ....ir.errors import ArgumentError, ArgumentTypeError
+from ...runtime.buffers import contiguous
+from ...runtime.capsules import CPU, ORDERED_STREAMS, device_of, posing_as_numpy
+from ...runtime.device_arrays import DeviceArray
+from . import driver
+from .device import Device, Resource, gpu
+
+
+def share_on_gpu(source: Any) -> DeviceArray:
+    device, posing = _from_dlpack(source) if hasattr(source, "__dlpack__") else _from_interface(source)
+    address = contiguous(posing).ctypes.data if posing.size else 0
+    # Its owner may use the memory again at once, on any stream, so cellc's work on it must end first.
+    wait = Resource(device, "cuStreamSynchronize", driver.LEGACY_STREAM, keeps=posing)
+    return DeviceArray(device, address, posing.shape, posing.dtype, wait)
+
+
+def _from_dlpack(source: Any) -> tuple[Device, np.ndarray]:
+    capsule = source.__dlpack__(stream=1)
+    place = device_of(capsule)
+    found, place[:] = tuple(place), (CPU, 0)
+    on_host: Any = SimpleNamespace(__dlpack__=lambda **_: capsule)
+    try:
+        return gpu(found[1]), np.from_dlpack(on_host)
+    except (BufferError, RuntimeError) as error:
+        raise ArgumentTypeError(f"cannot take this array: {error}") from None
+    finally:
+        place[:] = found
+
+
+def _from_interface(source: Any) -> tuple[Device, np.ndarray]:
+    interface = source.__cuda_array_interface__
+    if interface.get("mask") is not None:
+        raise ArgumentError("cannot take a masked array.")
+    address = interface["data"][0]
+    device = gpu(gpu(0).driver.cuPointerGetAttribute(driver.POINTER_DEVICE_ORDINAL, address) if address else 0)
+    if interface.get("stream") not in ORDERED_STREAMS:
+        with device as functions:
+            functions.cuStreamSynchronize(interface["stream"])
+    return device, posing_as_numpy(interface, source)
