@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 from ..ir.errors import Origin
 from ..ir.graph import Graph, Node, Value
 from ..ir.primitive import Kind
-from ..ir.primitives import CHECK_INDEX, CONST, fused_nodes
+from ..ir.primitives import ASSIGN, CHECK_INDEX, CONST, fused_nodes
 from ..ir.printer import freeze, input_names, to_text
 from ..ir.verifier import assumptions
 from ..passes.pipeline import Observer, Pass, run_passes
+from ..passes.planning.in_place import declare_state
 from ..passes.planning.layout import memory_order
 from .cache import programs
 from .cache.compile_pool import with_help
@@ -39,8 +40,8 @@ def build(
     graph: Graph,
     slots: Sequence[Slot] = (),
     updates: Sequence[Slot] = (),
-    *,
     written: Sequence[int] = (),
+    *,
     single: bool = False,
     observe: Observer | None = None,
     target: Target | None = None,
@@ -51,23 +52,40 @@ def build(
         observe("traced", graph)
     run_passes(graph, first or {}, observe)
     model, target = Model(freeze(graph), slots, updates, single, tuple(written)), target or host()
-    key = None if observe else programs.key_for(graph, model.graph, len(slots), target)
+    assigned = assigned_inputs(graph, slots, updates, written)
+    key = None if observe else programs.key_for(graph, model.graph, (len(slots), *assigned), target)
     if key and (executable := programs.recall(key)):
         return Program.of(model, executable)
-    executable = make_executable(graph, len(slots), target, observe)
+    executable = make_executable(graph, len(slots), target, observe, assigned)
     if key:
         programs.keep(key, executable)
     return Program.of(model, executable, graph)
 
 
-def make_executable(graph: Graph, slots: int, target: Target, observe: Observer | None = None) -> Executable[Any]:
-    needs = assumptions(graph)
+def assigned_inputs(
+    graph: Graph, slots: Sequence[Slot], updates: Sequence[Slot], written: Sequence[int] = ()
+) -> list[int]:
+    """For each of the last outputs, the number of the input that it replaces. Slots that are not read count on."""
+    numbers = {slot.identity: number for number, slot in enumerate(slots, len(graph.inputs) - len(slots))}
+    unread = dict.fromkeys(slot.identity for slot in updates if slot.identity not in numbers)
+    numbers |= {identity: number for number, identity in enumerate(unread, len(graph.inputs))}
+    return [*written, *(numbers[slot.identity] for slot in updates)]
+
+
+def make_executable(
+    graph: Graph, slots: int, target: Target, observe: Observer | None = None, assigned: Sequence[int] = ()
+) -> Executable[Any]:
+    """`slots` counts the inputs that are no arguments, and `assigned` is what `assigned_inputs` gives."""
+    needs, arguments = assumptions(graph), len(graph.inputs) - slots
+    declare_state(graph, assigned)
     run_passes(graph, passes_for(target), observe)
-    linked = Linker(graph, slots, _compile_all(write_kernels(graph, target), target))
+    linked = Linker(graph, arguments, _compile_all(write_kernels(graph, target), target))
     inputs = [(name, value.type) for value, name in input_names(graph).items()]
-    outputs, runtime = [value.type for value in graph.outputs], _BACKENDS[target.name].runtime()
-    plan = linked.steps, linked.arena_ends, needs
-    return Executable(target, freeze(graph), inputs, outputs, *plan, runtime, linked.persistent)
+    outputs = [value.type for value in graph.outputs if value.node.prim is not ASSIGN]
+    plan = linked.steps, linked.stores, linked.arena_ends, needs
+    return Executable(
+        target, freeze(graph), inputs, outputs, *plan, _BACKENDS[target.name].runtime(), linked.persistent
+    )
 
 
 def write_kernels(graph: Graph, target: Target) -> list[tuple[Kernel, Any, list[Value]]]:
@@ -76,7 +94,7 @@ def write_kernels(graph: Graph, target: Target) -> list[tuple[Kernel, Any, list[
     known: dict[Hashable, list[tuple[str, Any, int, int]]] = {}  # a model's layers repeat
     for number, node in enumerate(fused_nodes(graph)):
         values = (*node.operands, *node.results)
-        key = to_text(node.attrs["body"], origins=False), *map(memory_order, values)
+        key = to_text(node.attrs["body"], origins=False), node.attrs.get("in_place"), *map(memory_order, values)
         if key not in known:
             pairs = [(nest, _BACKENDS[target.name].write_kernel(nest, target)) for nest in lower(node)]
             known[key] = [(_summary(node), code, flops(nest), traffic(nest, values)) for nest, code in pairs]

@@ -6,7 +6,9 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from functools import partial
 from operator import call
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,27 +19,48 @@ from ..ir.sizes import Values, resolved, symbols_in
 from ..ir.types import TensorType, sizes_given
 from .formats import program_file
 from .runtime.buffers import HOST, Array, overlap
+from .runtime.device_arrays import DeviceArray
 from .runtime.dlpack import as_array, is_on_gpu
 from .runtime.executable import Clock, Executable, Kernel, Model, Target
+from .runtime.locks import interrupt_deferred
 from .runtime.random import drawing
 from .runtime.runners import Fixed, runner_for
-from .runtime.slots import SharedSlot, Slot, write_all
+from .runtime.slots import SharedSlot, Slot
+from .runtime.turns import Access, in_turn
 from .targets import executor_for
 
 if TYPE_CHECKING:
     from ..ir.graph import Graph
 
 
+class _Setup(NamedTuple):
+    """What a Program works out once, before its first call.
+
+    state        see `Model.state`
+    exact_types  the arguments' dtypes and shapes, if `run_if_exact` can serve the program
+    draws        whether it has a random stream
+    """
+
+    runner: Any
+    state: list[Slot]
+    access: Access
+    exact_types: list[tuple[Any, ...]] | None
+    draws: bool
+
+
 class _Binding(NamedTuple):
     """All that a call needs beside its arguments. It holds for as long as `Slot.latest_change` is `seen`.
 
-    exact_types  the arguments' dtypes and shapes, if `run_if_exact` can serve the program
+    fetched   the slots that each call reads anew, by their places in `persistent`
+    updated   the ids of what owns the memory of the slots that it updates
+    is_plain  whether a call can launch at once: it has nothing to fetch, and nobody updates its slots
     """
 
     seen: object
-    runner: Any
     persistent: tuple[Array, ...]
-    exact_types: list[tuple[Any, ...]] | None
+    fetched: dict[int, Slot]
+    updated: frozenset[int]
+    is_plain: bool
 
 
 class Program:
@@ -56,8 +79,9 @@ class Program:
 
     def __init__(self, target: Target) -> None:
         self.target, self.arch, self.memory = target.name, target.arch, target.memory
-        self.lock = threading.RLock()  # held while the slots are bound, updated or saved
-        self._binding = _Binding(None, None, (), None)
+        self.lock = threading.RLock()  # held while it is set up or bound
+        self._setup: _Setup | None = None
+        self._binding = _Binding(None, (), {}, frozenset(), False)
         self._placed: dict[int, tuple[np.ndarray, Array]] = {}  # constants and packed weights, here and in `memory`
         self._graph: Graph | None = None
         self._inputs: dict[str, TensorType] | None = None
@@ -89,13 +113,12 @@ class Program:
         """The name and the type of each argument."""
         if self._inputs is None:
             inputs = self.executable.inputs
-            self._inputs = dict(inputs[: len(inputs) - len(self.model.slots)])
+            self._inputs = dict(inputs[: len(inputs) - len(self.model.state)])
         return self._inputs
 
     @property
     def outputs(self) -> tuple[TensorType, ...]:
-        outputs = self.executable.outputs
-        return tuple(outputs[: len(outputs) - len(self.model.written) - len(self.model.updates)])
+        return tuple(self.executable.outputs)
 
     def __repr__(self) -> str:
         return f"<Program({self._arguments()}) of {len(self.kernels)} {self.target} kernels on {self.memory}>"
@@ -120,35 +143,38 @@ class Program:
         is_ready = [each for each in arrays if type(each) is np.ndarray and each.flags.carray]
         if len(is_ready) < len(arrays) or (results := self.run_if_exact(arrays)) is None:
             ready = self.check(arrays)
-            results = self._run_on_copies(arrays, ready) if self.model.written else self.run(ready)
+            results = self._run_writing(arrays, ready) if self.model.written else self.run(ready)
             if self.target != "cpu" and all(isinstance(array, np.ndarray) for array in ready):
                 results = list(map(np.asarray, results))
         return results[0] if self.model.single else tuple(results)
 
-    def _run_on_copies(self, given: Sequence[Any], ready: list[Array]) -> list[Array]:
-        """`run`, where `check` may have made a contiguous copy of an argument that the program writes into."""
-        names, others = list(self.inputs), [*given, *(slot.array for slot in self.model.slots)]
+    def _run_writing(self, given: Sequence[Any], ready: list[Array]) -> list[Array]:
+        """`check` may have made a contiguous copy of an argument that the program writes into."""
+        names, others = list(self.inputs), [*given, *(slot.array for slot in self.model.state)]
         for number in self.model.written:
-            _check_writable(names[number], given[number], [*others[:number], *others[number + 1 :]])
-        results = self.run(ready)
-        for number in self.model.written:
-            if isinstance(given[number], np.ndarray) and not np.may_share_memory(given[number], ready[number]):
-                given[number][...] = ready[number]
-        return results
+            _check_target(names[number], given[number], [*others[:number], *others[number + 1 :]])
+        copied = [n for n in self.model.written if isinstance(given[n], np.ndarray) and not given[n].flags.carray]
+        return _then_copy(partial(self.run, ready), [(given[number], ready[number]) for number in copied])
 
     def run_if_exact(self, arrays: Sequence[Any]) -> list[Any] | None:
         """`run` for the usual call, in the least Python: NumPy arrays of exactly the right types, and no slot changed.
 
         For any other call it returns None. The arrays must be contiguous and aligned.
         """
-        seen, runner, persistent, types = self._binding
-        if seen is not Slot.latest_change or types is None or len(arrays) != len(types):
+        seen, persistent, _, _, is_plain = self._binding
+        if seen is not Slot.latest_change or (setup := self._setup) is None:
+            return None
+        if (types := setup.exact_types) is None or len(arrays) != len(types):
             return None
         for number, array in enumerate(arrays):
             if type(array) is not np.ndarray or (array.dtype, array.shape) != types[number]:
                 return None
-        outputs = [*map(call, runner.allocators)]
-        runner.launch((*arrays, *outputs), persistent, None)
+        if not is_plain:
+            return self.run(arrays)
+        outputs = [*map(call, setup.runner.allocators)]
+        setup.runner.launch((*arrays, *outputs), persistent, None)
+        if seen is not Slot.latest_change and any(slot.is_updated for slot in setup.state):
+            return None  # another thread has begun to update them meanwhile
         return outputs
 
     def check(self, arrays: Sequence[Any]) -> list[Array]:
@@ -165,54 +191,115 @@ class Program:
 
     def run(self, arrays: Iterable[Array], clock: Clock = None) -> list[Array]:
         """The call itself, for contiguous arrays that are known to have the right types. See `Launch` for the clock."""
-        if not self.model.updates and not self.model.written:
-            return self._run(arrays, clock)
-        if self._binding.runner is None:
-            self._bind()  # which may compile, and must not do so under the lock
-        with self.lock, drawing():  # or one thread's update would undo another's
-            arrays = list(arrays)
-            targets = [*(SharedSlot(arrays[number]) for number in self.model.written), *self.model.updates]
-            write_all(targets, outputs := self._run(arrays, clock))
-        return outputs
+        setup = self._setup or self._set_up()
+        if setup.draws:
+            with drawing():
+                return in_turn(setup.access, self._run, setup, [*arrays], clock)
+        return in_turn(setup.access, self._run, setup, [*arrays], clock)
 
-    def _run(self, arrays: Iterable[Array], clock: Clock) -> list[Array]:
+    def _run(self, setup: _Setup, arrays: list[Array], clock: Clock) -> list[Array]:
+        """What may fail comes first: the launch itself writes all of the state, or none."""
+        model, memory = self.model, self.memory
+        for slot in model.updates:
+            array = slot.writable()
+            if isinstance(slot, SharedSlot):
+                _check_writable("a tensor that it has captured", array)
+                arrays = [each.copy() if overlap(each, array) else each for each in arrays]
         binding = self._binding
         if binding.seen is not Slot.latest_change:
-            binding = self._bind()
-        return binding.runner.run([*map(self.memory.put, arrays)], binding.persistent, clock)
+            binding = self._bind(setup)
+        placed, persistent = [*map(memory.put, arrays)], binding.persistent
+        if binding.updated:  # an argument keeps its values, even if it is a slot's own array
+            placed = [each.copy() if _owner(each) in binding.updated else each for each in placed]
+        copies: list[tuple[Array, Array]] = []
+        for number in model.written:
+            _check_writable(list(self.inputs)[number], arrays[number])
+            if placed[number] is not arrays[number]:
+                copies.append((arrays[number], placed[number]))
+        if binding.fetched:
+            persistent = list(persistent)
+            for number, slot in binding.fetched.items():
+                persistent[number] = slot.read(memory)
+                if slot.identity in setup.access.writes and persistent[number] is not slot.array:
+                    copies.append((slot.array, persistent[number]))
+            persistent = tuple(persistent)
+        if copies:
+            return _then_copy(partial(setup.runner.run, placed, persistent, clock), copies)
+        return setup.runner.run(placed, persistent, clock)
 
     def snapshot(self) -> tuple[dict[int, Array], Sequence[int | np.ndarray]]:
         """The present value of each slot, by its identity, and what `Executable.persistent` gives for those values."""
-        model, executable = self.model, self.executable
-        with self.lock:
-            arrays = {slot.identity: slot.share() for slot in (*model.slots, *model.updates)}
-            return arrays, executable.persistent(model.slots)
+        state, executable = self.model.state, self.executable
 
-    def _bind(self) -> _Binding:
-        executable, slots = self.executable, self.model.slots  # before the lock: a subclass may compile only now
+        def take() -> tuple[dict[int, Array], Sequence[int | np.ndarray]]:
+            with self.lock:
+                return {slot.identity: slot.share() for slot in state}, executable.persistent(state)
+
+        return in_turn(Access(_identities(state)), take)
+
+    def _set_up(self) -> _Setup:
+        executable, model = self.executable, self.model  # before the lock: a subclass may compile only now
         with self.lock:
-            seen, runner, types = Slot.latest_change, self._binding.runner, self._binding.exact_types
-            if runner is None:
-                if obstacle := executable.target.obstacle():
-                    raise DeviceError(f"This program cannot run here: {obstacle}.", "Compile it without `arch`.")
-                runner = runner_for(executable, executor_for)
-                if isinstance(runner, Fixed) and self.memory is HOST and not (self.model.updates or self.model.written):
-                    types = [*map(tuple, self.inputs.values())]
-            for (name, expected), slot in zip(executable.inputs[len(self.inputs) :], slots, strict=True):
+            if self._setup:
+                return self._setup
+            if obstacle := executable.target.obstacle():
+                raise DeviceError(f"This program cannot run here: {obstacle}.", "Compile it without `arch`.")
+            runner, state, types = runner_for(executable, executor_for), model.state, None
+            if isinstance(runner, Fixed) and self.memory is HOST and not model.written:
+                types = [*map(tuple, self.inputs.values())]
+            for slot in model.updates:
+                if not slot.is_updated and not slot.volatile:
+                    slot.is_updated, Slot.latest_change = True, object()
+            access = Access(_identities(state), _identities(model.updates))
+            self._setup = _Setup(runner, state, access, types, any(slot.volatile for slot in state))
+            return self._setup
+
+    def _bind(self, setup: _Setup) -> _Binding:
+        executable, state, memory = self.executable, setup.state, self.memory
+        with self.lock:
+            seen = Slot.latest_change
+            for (name, expected), slot in zip(executable.inputs[len(self.inputs) :], state, strict=True):
                 _check_type(name, expected, slot.array, {})
-            sources = executable.persistent(slots)
+            sources = executable.persistent(state)
             self._placed = placed = {
-                id(each): self._placed.get(id(each)) or (each, self.memory.put(each))
+                id(each): self._placed.get(id(each)) or (each, memory.put(each))
                 for each in sources
                 if not isinstance(each, int)
             }
+            slots = {number: state[each] for number, each in enumerate(sources) if isinstance(each, int)}
             persistent = tuple(
-                slots[each].read(self.memory) if isinstance(each, int) else placed[id(each)][1] for each in sources
+                slots[number].read(memory) if number in slots else placed[id(each)][1]
+                for number, each in enumerate(sources)
             )
-            if any(slot.may_change_unseen for slot in slots):
+            fetched = {n: slot for n, slot in slots.items() if slot.volatile or persistent[n] is not slot.array}
+            updated = frozenset(
+                _owner(slot.array) for slot in self.model.updates if not (slot.volatile or isinstance(slot, SharedSlot))
+            )
+            is_plain = not fetched and not any(slot.is_updated for slot in (*state, *self.model.updates))
+            if any(slot.may_change_unseen for slot in state):
                 seen = None
-            self._binding = _Binding(seen, runner, persistent, types)
+            self._binding = _Binding(seen, persistent, fetched, updated, is_plain)
             return self._binding
+
+
+def _identities(slots: Iterable[Slot]) -> frozenset[int]:
+    return frozenset(slot.identity for slot in slots if not slot.volatile)
+
+
+def _owner(array: Array) -> int:
+    """The same for an array and its views."""
+    if isinstance(array, np.ndarray):
+        return id(array if array.base is None else array.base)
+    return _owner(array.owner) if isinstance(array.owner, DeviceArray) else id(array)
+
+
+def _then_copy(run: Callable[[], list[Array]], copies: Sequence[tuple[Array, Array]]) -> list[Array]:
+    """For a call that updates copies of some arrays. Each pair has such an array, and its copy."""
+    with interrupt_deferred() if copies else nullcontext():
+        results = run()
+        for target, source in copies:
+            target[...] = source
+    return results
 
 
 def _renew_locks() -> None:
@@ -226,12 +313,16 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_renew_locks)
 
 
-def _check_writable(name: str, target: Any, others: Sequence[Any]) -> None:
+def _check_writable(name: str, target: Array) -> None:
+    if isinstance(target, np.ndarray) and not target.flags.writeable:
+        raise ArgumentError(f"The program writes into {name}, but that array is read-only.", "Pass a copy.")
+
+
+def _check_target(name: str, target: Any, others: Sequence[Any]) -> None:
     if not isinstance(target, np.ndarray) and not is_on_gpu(target):
         kind = type(target).__name__
         raise ArgumentTypeError(f"The program writes into {name}, so it needs an array there, but got a {kind}.")
-    if isinstance(target, np.ndarray) and not target.flags.writeable:
-        raise ArgumentError(f"The program writes into {name}, but that array is read-only.", "Pass a copy.")
+    _check_writable(name, target)
     if any(_share_memory(target, other) for other in others):
         message = f"The program writes into {name}, but that array shares memory with another of its inputs."
         raise ArgumentError(message, "Pass a copy.")

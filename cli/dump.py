@@ -4,11 +4,12 @@ import difflib
 from argparse import Namespace
 from collections.abc import Sequence
 
-from ..backends.build import compile_kernel, passes_for, write_kernels
+from ..backends.build import assigned_inputs, compile_kernel, passes_for, write_kernels
 from ..backends.runtime.executable import Kernel
 from ..ir.graph import Graph
 from ..ir.printer import Printer, to_file_text
 from ..passes.pipeline import run_passes
+from ..passes.planning.in_place import declare_state
 from . import explain
 from .main import UsageError
 from .models import find_stage, read_model
@@ -48,6 +49,7 @@ def main(options: Namespace) -> None:
             print(end="\n" * (wanted == "all"))
 
     observe("traced", graph)
+    declare_state(graph, assigned_inputs(graph, *source.traced[1:]))
     run_passes(graph, passes, observe)
     if options.why is not None:
         print(explain.refusals(graph, options.why))

@@ -9,9 +9,9 @@ from ..ir.drawing.svg import printable
 from ..ir.errors import Origin
 from ..ir.graph import Graph, Node, Value
 from ..ir.primitive import Kind, Primitive
-from ..ir.primitives import CONST, FUSED, PREPARE, fused_nodes, regions
+from ..ir.primitives import ASSIGN, CONST, FUSED, PREPARE, fused_nodes, regions
 from ..ir.printer import Printer
-from ..passes.planning.memory import STEPS, arena_offset, arena_size, lifetimes
+from ..passes.planning.memory import STEPS, arena_offset, arena_size, lifetimes, overwritten
 from .terminal import table
 
 
@@ -29,13 +29,14 @@ def schedule(graph: Graph, kernels: Sequence[Kernel]) -> str:
         names[nodes[kernel.node]].append(kernel.name)
 
     def rows(graph: Graph, indent: str) -> Iterator[list[str]]:
-        order, live = graph.ordered(*STEPS), 0
+        order, live = graph.ordered(*STEPS, ASSIGN), 0
         for node, (born, dying) in zip(order, lifetimes(graph, order), strict=True):
             live += sum(value.type.nbytes for value in born)
             reads = " ".join(printer.names[each] for each in node.operands if each.node.prim not in (CONST, PREPARE))
-            writes = ", ".join(f"{printer.names[value]}: {value.type} {_place(value)}" for value in node.results)
+            writes = ", ".join(f"{printer.names[each]}: {each.type} {_place(each, printer)}" for each in node.results)
             freed = " ".join(printer.names[value] for value in dying)
-            yield [indent + (", ".join(names[node]) or node.prim.name), reads, writes, f"{live:,}", freed]
+            if node.prim is not ASSIGN or node.attrs.get("copied"):
+                yield [indent + (", ".join(names[node]) or node.prim.name), reads, writes, f"{live:,}", freed]
             live -= sum(value.type.nbytes for value in dying)
             for name in node.body_names() if node.prim is not FUSED else ():
                 yield [f"{indent}  {name}:", "", "", "", ""]
@@ -46,12 +47,28 @@ def schedule(graph: Graph, kernels: Sequence[Kernel]) -> str:
     return table(["Kernel", "Reads", "Writes", "Live bytes", "Frees"], [*rows(graph, "")], [3]) + f"\n\n{summary}"
 
 
-def _place(value: Value) -> str:
+def _place(value: Value, printer: Printer) -> str:
+    if value.node.prim is ASSIGN:
+        return f"copied to {printer.names[value.node.operands[0]]}"
+    if old := dict(overwritten(value.node)).get(value):
+        return f"over {printer.names[old]}"
     return "(result)" if (offset := arena_offset(value)) is None else f"at {offset:,}"
 
 
+def _copies(graph: Graph) -> list[str]:
+    """One entry for each update that is not in place."""
+    entries = []
+    for node in (node for region in regions(graph) for node in region.ordered(*STEPS, ASSIGN)):
+        if node.prim is ASSIGN:
+            subject, reasons = f"The new value of {node.operands[0].node.attrs['name']}", [node.attrs.get("copied")]
+        else:
+            subject, reasons = mention(node.origin), node.attrs.get("copied", ())
+        entries += [f"{printable(subject)}\n  is not written in place\n  because {why}." for why in reasons if why]
+    return entries
+
+
 def refusals(graph: Graph, words: Sequence[str]) -> str:
-    """One entry for each value that passes from one kernel to others.
+    """One entry for each value that passes from one kernel to others, and for each update that is not in place.
 
     Given words, only where all of them occur: in the entry, in one kernel, or else in the kernels on its two sides.
     """
@@ -81,7 +98,8 @@ def refusals(graph: Graph, words: Sequence[str]) -> str:
     ]
     apart = "These are in kernels that are not next to each other."
     nothing = apart if words else "No kernel's result is read by another."
-    return "\n\n".join(direct + inside or nearby) or nothing
+    copies = [entry for entry in _copies(graph) if has_all([entry])]
+    return "\n\n".join((direct + inside or nearby) + copies) or nothing
 
 
 def _readers(graph: Graph, value: Value) -> Iterator[Node]:

@@ -9,8 +9,9 @@ from ..ir.primitives import CONTROL, regions
 from ..ir.verifier import verify
 from .lowering.hoist_weights import prepare_weights
 from .lowering.splitting import Parts, split_long_nodes
-from .lowering.windows import merge_windows
+from .lowering.strided_updates import merge_windows
 from .planning.fusion import fuse
+from .planning.in_place import update_in_place
 from .planning.layout import choose_layouts
 from .planning.memory import plan_memory
 from .planning.schedule import schedule
@@ -45,6 +46,7 @@ def pipeline(parts: Parts, own: dict[str, Pass]) -> dict[str, Pass]:
         "prepare_weights": prepare_weights,
         "fuse": partial(fuse, parts=parts),
         "layout": choose_layouts,
+        "in_place": update_in_place,
         "schedule": schedule,
         "plan_memory": plan_memory,
     }
@@ -80,7 +82,8 @@ def run_passes(graph: Graph, passes: dict[str, Pass], observe: Observer | None =
     """
     _own_bodies(graph)
     for name, run in passes.items():
-        for region in reversed(list(regions(graph))):
+        found = list(regions(graph))
+        for region in found if run is update_in_place else reversed(found):  # it tells a body what that may overwrite
             run(region)
             region.sweep()
         try:

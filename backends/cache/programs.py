@@ -17,8 +17,11 @@ FEWEST_NODES = 64  # a smaller graph goes through the passes in about the time t
 MOST_CONSTANT_BYTES = 1 << 24
 
 
-def key_for(graph: Graph, frozen: FrozenGraph, slots: int, target: Target) -> str | None:
-    """None for a graph that is not kept. Only the CPU's are: a GPU's Executable refers to its device."""
+def key_for(graph: Graph, frozen: FrozenGraph, slots: tuple[int, ...], target: Target) -> str | None:
+    """None for a graph that is not kept. Only the CPU's are: a GPU's Executable refers to its device.
+
+    `slots` has their number, and then those of the inputs that are assigned to.
+    """
     if target.name != "cpu" or len(graph) < FEWEST_NODES:
         return None
     return disk.key_for(f"{slots} {list(_origins(graph))}\n{frozen.text}", target)

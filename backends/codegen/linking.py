@@ -11,10 +11,10 @@ from ...ir.frozen import FrozenGraph
 from ...ir.graph import Graph, Node, Value, extract
 from ...ir.interpreter import evaluate
 from ...ir.parser import thaw
-from ...ir.primitives import COND, CONST, CONTROL, FUSED, MEASURE, PREPARE, fused_nodes, regions
+from ...ir.primitives import ASSIGN, COND, CONST, CONTROL, FUSED, MEASURE, PREPARE, fused_nodes, regions
 from ...ir.printer import freeze
 from ...ir.types import ALIGNMENT, sizes_given
-from ...passes.planning.memory import arena_offset, arena_size, room
+from ...passes.planning.memory import arena_offset, arena_size, owners
 from ..runtime.buffers import aligned_copies
 from ..runtime.executable import Copy, Jump, Kernel, Measure, Place, Step
 from ..runtime.slots import Slot
@@ -23,16 +23,18 @@ from ..runtime.slots import Slot
 class Linker:
     """A body's own values lie after those of the graph around it, and its results go straight to where they are due."""
 
-    def __init__(self, graph: Graph, slots: int, kernels: Iterable[tuple[Kernel, list[Value]]]) -> None:
-        arguments, nodes = len(graph.inputs) - slots, fused_nodes(graph)
+    def __init__(self, graph: Graph, arguments: int, kernels: Iterable[tuple[Kernel, list[Value]]]) -> None:
+        nodes = fused_nodes(graph)
         self.steps: list[Step[Any]] = []
+        self.stores: list[int] = []
         self._ends: dict[int, None] = {}
         self.persistent = PersistentArrays(graph, graph.inputs[arguments:])
         self._kernels: dict[Node, list[tuple[Kernel, list[Value]]]] = defaultdict(list)
         for kernel, buffers in kernels:
             self._kernels[nodes[kernel.node]].append((kernel, buffers))
-        passed = [*graph.inputs[:arguments], *graph.outputs]
+        passed = [*graph.inputs[:arguments], *(value for value in graph.outputs if value.node.prim is not ASSIGN)]
         self._places = {value: Place(False, 1 + number, 0) for number, value in enumerate(passed)}
+        self._state = {self._place(node.operands[0]) for node in graph.ordered(ASSIGN)}  # which the caller sees
         self._known = set(sizes_given([value.type for value in graph.inputs], [value.shape for value in graph.inputs]))
         self._link(graph, 0)
         self.arena_ends = list(self._ends)
@@ -41,22 +43,36 @@ class Linker:
         return self._places.get(value) or Place(True, self.persistent.number(value), 0)
 
     def _link(self, graph: Graph, start: int) -> None:
-        end = start + arena_size(graph)
+        end, order = start + arena_size(graph), graph.ordered(FUSED, MEASURE, *CONTROL)
         self._reach(end)
-        for node in graph.ordered(FUSED, MEASURE, *CONTROL):
+        owner = owners(graph, order)
+        for node in order:
             for value in node.results:
                 if (offset := arena_offset(value)) is not None:
                     self._places[value] = Place(False, 0, start + offset)
+                elif value in owner:
+                    self._places[value] = self._place(owner[value])
             if node.prim is MEASURE:
                 self._measure(node, end)
             elif node.prim is FUSED:
-                if unknown := node.symbols - self._known:
-                    raise IRError(f"needs the size {min(unknown)} before an input or a measure gives it.").at(
-                        node.origin
-                    )
-                self.steps += [Step(kernel, list(map(self._place, buffers))) for kernel, buffers in self._kernels[node]]
+                self._launch(node)
             else:
                 (self._branch if node.prim is COND else self._loop)(node, end)
+        for node in graph.ordered(ASSIGN):
+            state, value = node.operands
+            self._copy(value, self._place(value), self._place(state))
+
+    def _launch(self, node: Node) -> None:
+        if unknown := node.symbols - self._known:
+            raise IRError(f"needs the size {min(unknown)} before an input or a measure gives it.").at(node.origin)
+        for kernel, buffers in self._kernels[node]:
+            written = [self._place(value) for value in buffers if value.node is node]
+            self._add(Step(kernel, list(map(self._place, buffers))), written)
+
+    def _add(self, step: Step[Any], written: Iterable[Place]) -> None:
+        if not self._state.isdisjoint(written):
+            self.stores.append(len(self.steps))
+        self.steps.append(step)
 
     def _reach(self, end: int) -> None:
         self._ends[end] = None
@@ -64,44 +80,46 @@ class Linker:
     def _measure(self, node: Node, end: int) -> None:
         spare = Place(False, 0, end)
         self._reach(end + ALIGNMENT)
-        self._copy(node.operands, [self._place(node.operands[0])], [spare])
+        self._copy(node.operands[0], self._place(node.operands[0]), spare)
         self.steps.append(Step(Measure(node.attrs["name"]), [spare]))
         self._known.add(node.attrs["name"])
 
-    def _enter(self, body: Graph, inputs: Sequence[Value], outputs: Iterable[Place], start: int) -> None:
-        self._places.update(zip((*body.inputs, *body.outputs), (*map(self._place, inputs), *outputs), strict=True))
+    def _enter(self, body: Graph, inputs: Sequence[Place], outputs: Sequence[Place], start: int) -> None:
+        """An input that the body assigns to moves to the place of that output, unless it lies there already."""
+        self._places.update(zip((*body.inputs, *body.outputs), (*inputs, *outputs), strict=True))
+        for node in body.ordered(ASSIGN):
+            state = node.operands[0]
+            self._copy(state, self._places[state], self._places[node.result])
+            self._places[state] = self._places[node.result]
         self._link(body, start)
 
     def _branch(self, node: Node, start: int) -> None:
-        (test, *operands), results = node.operands, list(map(self._place, node.results))
+        (test, *operands), results = map(self._place, node.operands), list(map(self._place, node.results))
         first = self._reserve()
         self._enter(node.attrs["then"], operands, results, start)
         second = self._reserve()
         self._enter(node.attrs["otherwise"], operands, results, start)
-        self.steps[first] = Step(Jump(second + 1), [self._place(test)])
+        self.steps[first] = Step(Jump(second + 1), [test])
         self.steps[second] = Step(Jump(len(self.steps)), [])
 
     def _loop(self, node: Node, start: int) -> None:
-        """The body cannot write over the state that it reads, so it writes beside it, and that is copied."""
-        body, state, due = node.attrs["body"], node.results, []
-        for value in body.outputs:
-            due.append(Place(False, 0, start))
-            start += room(value)
-        homes = [due[0], *map(self._place, state)]
-        self._copy(body.outputs, list(map(self._place, node.operands[: len(homes)])), homes)
+        """The state lies where the results are due, and the body assigns to it there."""
+        test, operands = Place(False, 0, start), list(map(self._place, node.operands))
+        homes = [test, *map(self._place, node.results)]
+        for value, source, home in zip(node.operands, operands, homes, strict=False):
+            self._copy(value, source, home)
         top = self._reserve()
-        self._enter(body, [*state, *node.operands[len(homes) :]], due, start)
-        self._copy(state, due[1:], homes[1:])
+        self._enter(node.attrs["body"], [*homes[1:], *operands[len(homes) :]], homes, start + ALIGNMENT)
         self.steps.append(Step(Jump(top), []))
-        self.steps[top] = Step(Jump(len(self.steps)), [due[0]])
+        self.steps[top] = Step(Jump(len(self.steps)), [test])
 
     def _reserve(self) -> int:
         self.steps.append(Step(Jump(0), []))
         return len(self.steps) - 1
 
-    def _copy(self, values: Sequence[Value], sources: Sequence[Place], targets: Sequence[Place]) -> None:
-        moves = zip(values, sources, targets, strict=True)
-        self.steps += [Step(Copy(value.type.nbytes), places) for value, *places in moves if value.type.size]
+    def _copy(self, value: Value, source: Place, target: Place) -> None:
+        if value.type.size and source != target:
+            self._add(Step(Copy(value.type.nbytes), [source, target]), [target])
 
 
 class PersistentArrays:
@@ -125,7 +143,6 @@ class PersistentArrays:
         return self.numbers.setdefault(value, len(self.numbers))
 
     def __call__(self, slots: Sequence[Slot]) -> list[int | np.ndarray]:
-        slots = [each if hasattr(each, "identity") else Slot(each) for each in slots]  # pyright: ignore
         sources = dict(zip(self.inputs, slots, strict=True))
         known: dict[Value, Any] = {value: slot.array for value, slot in sources.items()}
         for node in self.nodes:

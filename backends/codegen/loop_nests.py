@@ -10,7 +10,7 @@ from typing import Any
 from ...ir import scalar
 from ...ir.errors import IRError
 from ...ir.graph import INPUT, Graph, Node, Value
-from ...ir.index import At, Index, Var, covers, flatten, index_of, invert, listed_vars, span, split_vars, unflatten
+from ...ir.index import At, Index, Var, covers, index_of, invert, listed_vars, span, split_vars, unflatten
 from ...ir.primitive import Primitive
 from ...ir.primitives import ARGSORT, AS_REAL, MATMUL, SCAN, SCATTER, UPDATE_STRIDED, WINOGRAD
 from ...ir.primitives.indexing import scatter_positions
@@ -19,7 +19,7 @@ from ...ir.primitives.windows import strided_offset
 from ...ir.scalar import Operand, Scalar, substitute, walk
 from ...ir.sizes import size_hint
 from ...ir.types import COMPLEX, I64
-from ...passes.planning.layout import memory_order
+from ...passes.planning.layout import memory_order, offset_in_memory
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,11 @@ class Nest:
     along: Primitive | None = None
     count: int = 0
 
+    @property
+    def overwritten(self) -> set[int]:
+        """The buffers that it both reads and writes. It must not compute one of their elements twice."""
+        return {each.detail for each in walk(self.stores) if each.op == "load"} & {each.detail for each in self.stores}
+
     def substitute(self, values: dict[Var, Index]) -> "Nest":
         extra = [self.product.total] if self.product else [self.destination] if self.destination else []
         new = substitute([*self.stores, *extra], values)
@@ -96,7 +101,17 @@ class Nest:
 
 def lower(kernel: Node) -> list[Nest]:
     """The nests that compute a fused node, to be run one after another."""
-    body = _Body(kernel)
+    nests = [replace(nest, stores=tuple(filter(_changes_memory, nest.stores))) for nest in _nests(_Body(kernel))]
+    return [nest for nest in nests if nest.stores]
+
+
+def _changes_memory(store: Scalar) -> bool:
+    """In place, a copy has nothing to do."""
+    (value,) = store.args
+    return not (value.op == "load" and not value.args and (value.detail, value.index) == (store.detail, store.index))
+
+
+def _nests(body: "_Body") -> list[Nest]:
     root = body.graph.outputs[0]
     if not root.type.size:
         return []
@@ -145,16 +160,19 @@ class _Body:
         ]
         self.numbers = {value: number for number, value in enumerate(self.graph.inputs)}
         self.computed: dict[Value, dict[At, Scalar]] = defaultdict(dict)
+        # An operand that is overwritten is read through its result's pointer, so no two of a kernel's buffers overlap.
+        pairs = enumerate(kernel.attrs.get("in_place", ()), len(kernel.operands))
+        self.aliases = {operand: result for result, operand in pairs if operand is not None}
 
     def offset(self, number: int, at: At) -> Index:
-        buffer, order = self.buffers[number], self.orders[number]
-        return flatten([at[axis] for axis in order], [buffer.shape[axis] for axis in order])
+        return offset_in_memory(at, self.buffers[number].shape, self.orders[number])
 
     def load(self, number: int, at: At) -> Scalar:
         """Masked wherever the position may be outside the buffer, so that no load depends on its reader for safety."""
         buffer = self.buffers[number]
         mask = scalar.inside(at, buffer.shape)
-        return scalar.make("load", buffer.dtype, *filter(None, [mask]), index=self.offset(number, at), detail=number)
+        index, detail = self.offset(number, at), self.aliases.get(number, number)
+        return scalar.make("load", buffer.dtype, *filter(None, [mask]), index=index, detail=detail)
 
     def store(self, result: int, at: At, value: Scalar) -> Scalar:
         number = len(self.numbers) + result

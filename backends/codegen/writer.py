@@ -87,7 +87,11 @@ class Writer(ABC):
 
     def emit(self, roots: Sequence[Scalar]) -> None:
         """Write all that `roots` need and that the variables in scope suffice for."""
-        for each in walk(roots, known=self.names):
+        needed = walk(roots, known=self.names)
+        stored = {each.detail for each in roots if each.op == "store"}
+        if stored and any(each.op == "load" and each.detail in stored for each in needed):
+            needed.sort(key=lambda each: each.op == "store")  # in place, all old values are read before any is replaced
+        for each in needed:
             if each not in self.names and each.vars <= self.lanes.keys():
                 self.names[each] = self.define(each)
 

@@ -32,6 +32,12 @@ class Model(NamedTuple):
     single: bool
     written: Sequence[int] = ()
 
+    @property
+    def state(self) -> list[Slot]:
+        """The slots that its Executable takes: those that the graph reads, then those that it only writes."""
+        read = {slot.identity for slot in self.slots}
+        return [*self.slots, *{slot.identity: slot for slot in self.updates if slot.identity not in read}.values()]
+
 
 class Target(Protocol):
     """A kind of device, and what code for it may assume."""
@@ -109,8 +115,9 @@ class Step(NamedTuple, Generic[K]):
 @dataclass(frozen=True)
 class Executable(Generic[K]):
     """
-    inputs      the graph's: the arguments, then the slots
-    outputs     the graph's: the results, then the slots' new values
+    inputs      the arguments, then the Model's `state`
+    outputs     the results. New values of the inputs are written into those
+    stores      the numbers of the steps that write into an input. No call fails or pauses once it has run one
     arena_ends  of the parts of the arena. Which is the last may depend on run-time sizes
     needs       what the graph takes for granted about its run-time sizes, and where
     runtime     the executor's own machine code, if it has any
@@ -122,6 +129,7 @@ class Executable(Generic[K]):
     inputs: Sequence[tuple[str, TensorType]]
     outputs: Sequence[TensorType]
     steps: Sequence[Step[K]]
+    stores: Sequence[int]
     arena_ends: Sequence[int]
     needs: Sequence[tuple[Condition, Origin]]
     runtime: Any

@@ -108,7 +108,6 @@ class Stream(Slot):
     """A slot whose array is the counter that the calling thread has borrowed. `stream` gives the one for a key."""
 
     volatile = True
-    may_change_unseen = True  # pyright: ignore[reportAssignmentType]
 
     def __init__(self, key: Key) -> None:
         self.key = key

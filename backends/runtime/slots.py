@@ -1,12 +1,15 @@
 """The state that programs read and update."""
 
 import weakref
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .buffers import Array, Memory
+from .turns import Access, in_turn
+
+T = TypeVar("T")
 
 
 class Slot:
@@ -17,13 +20,16 @@ class Slot:
     """
 
     latest_change = object()  # differs once a Program may have to look at its slots again
+    volatile = False  # whether each call, in each thread, has an array of its own
+    is_updated = False  # whether some Program writes to it, so that its users must take turns
+
+    _version: object = None  # None until somebody asks for it
+    _loan: "weakref.ref[np.ndarray] | None" = None
+    _share: "weakref.ref[np.ndarray] | None" = None
+    _shadow: np.ndarray | None = None  # the bytes that `_version` stands for, while a loan can change them
 
     def __init__(self, array: Array) -> None:
         self.array = array
-        self._version: object = None  # None until somebody asks for it
-        self._loan: weakref.ref[np.ndarray] | None = None
-        self._share: weakref.ref[np.ndarray] | None = None
-        self._shadow: np.ndarray | None = None  # the values of `_version`, since they were lent
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.array,)
@@ -51,6 +57,8 @@ class Slot:
     @property
     def may_change_unseen(self) -> bool:
         """Whether `version` may change while `latest_change` does not."""
+        if self._shadow is not None and _alive(self._loan) is None:
+            _ = self.version  # the loan has ended, so this is the last comparison
         return self._shadow is not None
 
     def write(self, array: Array) -> None:
@@ -61,7 +69,8 @@ class Slot:
     def writable(self) -> Array:
         """The array, for a write in place."""
         array = self.array
-        if self._is_held() or (isinstance(array, np.ndarray) and not array.flags.writeable):
+        is_held = (self._loan and self._loan() is not None) or (self._share and self._share() is not None)
+        if is_held or (isinstance(array, np.ndarray) and not array.flags.writeable):
             self.write(array.copy())
         elif self._version is not None:
             self.write(array)
@@ -69,6 +78,9 @@ class Slot:
 
     def lend(self) -> np.ndarray:
         """The array, for a user who may write to it at any time. From a GPU it is a copy."""
+        return self._between_updates(self._lend)
+
+    def _lend(self) -> np.ndarray:
         if not isinstance(self.array, np.ndarray):
             return np.asarray(self.array)
         if _alive(self._share) is not None or not self.array.flags.writeable:
@@ -82,6 +94,9 @@ class Slot:
 
     def share(self) -> Array:
         """The present values, in a read-only array that no later write changes."""
+        return self._between_updates(self._take_share)
+
+    def _take_share(self) -> Array:
         if not isinstance(self.array, np.ndarray):
             return self.array.copy()
         if _alive(self._loan) is not None:
@@ -94,16 +109,12 @@ class Slot:
     def read(self, memory: Memory) -> Array:
         """The array moves to where it is read, and stays there. One that is on loan stays with its borrower."""
         moved = memory.put(array := self.array)
-        if moved is array:
-            return array
-        if _alive(self._loan) is not None:
-            Slot.latest_change = object()  # so that the next call reads it again
-        elif self.array is array:  # another thread may have replaced it meanwhile
+        if moved is not array and _alive(self._loan) is None and self.array is array:  # another thread may replace it
             self._move(moved)
         return moved
 
-    def _is_held(self) -> bool:
-        return _alive(self._loan) is not None or _alive(self._share) is not None
+    def _between_updates(self, function: Callable[[], T]) -> T:
+        return in_turn(Access(frozenset([self.identity])), function) if self.is_updated else function()
 
     def _move(self, array: Array) -> None:
         """Keep the same values in other memory. Programs that have the old must not miss a write in place."""
@@ -130,9 +141,7 @@ class SharedSlot(Slot):
         return self.array.copy()
 
     def read(self, memory: Memory) -> Array:
-        if (array := memory.put(self.array)) is not self.array:
-            Slot.latest_change = object()  # so that the next call reads it again
-        return array
+        return memory.put(self.array)
 
 
 def _alive(holder: "weakref.ref[np.ndarray] | None") -> np.ndarray | None:

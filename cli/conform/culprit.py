@@ -47,9 +47,11 @@ def _first_bad_kernel(program: Program, inputs: Sequence[np.ndarray]) -> str:
         if stage == "plan_memory":  # the last: the verifier would refuse results that are not row-major
             stored = [value for node in graph.ordered(FUSED, *CONTROL) for value in node.results]
             graph.set_outputs(dict.fromkeys([*graph.outputs, *stored]))
+            for node in graph.ordered(FUSED, *CONTROL):
+                graph.set_attrs(node, in_place=())
             plan_memory(graph)
 
-    graph, model = thaw(program.model.graph), program.model._replace(updates=())
+    graph, model = thaw(program.model.graph), program.model._replace(updates=(), written=())
     probe = Program.of(model, make_executable(graph, len(model.slots), program.executable.target, keep_everything))
     results = probe.run([np.array(each, order="C") for each in inputs[: len(inputs) - len(model.slots)]])
     values = dict(zip(graph.inputs, inputs, strict=True))

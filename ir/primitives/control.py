@@ -11,7 +11,7 @@ from ..interpreter import interpret
 from ..primitive import Kind, Primitive
 from ..types import BOOL, Fixed, TensorType
 from .checks import in_brackets
-from .structure import FUSED, Offsets, body_types, check_one_each
+from .structure import FUSED, InPlace, Offsets, Reasons, body_types, check_plan
 
 TRUTH = TensorType(BOOL, ())
 
@@ -21,28 +21,43 @@ def _check_test(test: TensorType) -> None:
         raise IRError(f"needs a {TRUTH} to decide by, but got {test}.")
 
 
-def _cond_type(test: TensorType, *operands: TensorType, then: Graph, otherwise: Graph, offsets: Offsets = ()) -> Any:
+def _cond_type(
+    test: TensorType,
+    *operands: TensorType,
+    then: Graph,
+    otherwise: Graph,
+    in_place: InPlace = (),
+    copied: Reasons = (),
+    offsets: Offsets = (),
+) -> list[TensorType]:
     _check_test(test)
     if (results := body_types(operands, then)) != (others := body_types(operands, otherwise)):
         raise IRError(f"has a branch that gives {in_brackets(results)} and one that gives {in_brackets(others)}.")
-    check_one_each(results, offsets=offsets)
+    check_plan([test, *operands], results, in_place, copied, offsets)
     return results
 
 
-def _cond(test: np.ndarray, *operands: np.ndarray, then: Graph, otherwise: Graph, offsets: Any = ()) -> Any:
+def _cond(test: np.ndarray, *operands: np.ndarray, then: Graph, otherwise: Graph, **plan: Any) -> Any:
     return interpret(then if test else otherwise, operands)
 
 
-def _while_type(test: TensorType, *operands: TensorType, body: Graph, offsets: Offsets = ()) -> list[TensorType]:
+def _while_type(
+    test: TensorType,
+    *operands: TensorType,
+    body: Graph,
+    in_place: InPlace = (),
+    copied: Reasons = (),
+    offsets: Offsets = (),
+) -> list[TensorType]:
     _check_test(test)
     results = body_types(operands, body)
     if not results or results != [test, *operands][: len(results)]:
         raise IRError(f"needs a body that gives a {TRUTH} and then its first inputs anew, not {in_brackets(results)}.")
-    check_one_each(results[1:], offsets=offsets)
+    check_plan([test, *operands], results[1:], in_place, copied, offsets)
     return results[1:]
 
 
-def _while(test: np.ndarray, *operands: np.ndarray, body: Graph, offsets: Any = ()) -> list[np.ndarray]:
+def _while(test: np.ndarray, *operands: np.ndarray, body: Graph, **plan: Any) -> list[np.ndarray]:
     state = list(operands[: len(body.outputs) - 1])
     while test:
         test, *state = interpret(body, [*state, *operands[len(state) :]])
@@ -55,7 +70,7 @@ def _marked(*operands: Any, count: Fixed, rule: Fixed | None) -> list[Any]:
     return list(operands[:count])
 
 
-# Both bodies take the operands after the test. `offsets` is as for `fused`.
+# Both bodies take the operands after the test. `in_place`, `copied` and `offsets` are as for `fused`.
 COND = Primitive("cond", Kind.STRUCTURE, _cond_type, _cond)
 
 # After the first test come the state, and then values that stay as they are. The body takes both, and gives the next

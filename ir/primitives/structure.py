@@ -12,11 +12,13 @@ from ..graph import Graph
 from ..interpreter import interpret
 from ..primitive import Kind, Primitive
 from ..sizes import is_measured
-from ..types import COMPLEX, I64, Axes, TensorType, type_of
+from ..types import COMPLEX, I64, Axes, Fixed, TensorType, type_of
 from .checks import in_brackets
 from .complex_numbers import AS_COMPLEX, AS_REAL
 
 Offsets = tuple[int | None, ...]
+InPlace = tuple[Fixed | None, ...]
+Reasons = tuple[str, ...]
 
 
 def body_types(operands: Sequence[TensorType], body: Graph) -> list[TensorType]:
@@ -31,11 +33,28 @@ def check_one_each(results: Sequence[TensorType], **attrs: Sequence[Any]) -> Non
             raise IRError(f"has {len(results)} results, but {len(items)} items in {name}.")
 
 
+def check_plan(
+    operands: Sequence[TensorType], results: Sequence[TensorType], in_place: InPlace, copied: Reasons, offsets: Offsets
+) -> None:
+    """Checks the attributes that say where a node's results lie."""
+    check_one_each(results, in_place=in_place, copied=copied, offsets=offsets)
+    for number, result in zip(in_place, results, strict=False):
+        if number is not None and (number not in range(len(operands)) or operands[number].nbytes != result.nbytes):
+            raise IRError(f"has no operand {number} with just the room for {result}.")
+
+
 def _fused_type(
-    *operands: TensorType, body: Graph, why: tuple[str, ...] = (), orders: tuple[Axes, ...] = (), offsets: Offsets = ()
+    *operands: TensorType,
+    body: Graph,
+    why: Reasons = (),
+    orders: tuple[Axes, ...] = (),
+    in_place: InPlace = (),
+    copied: Reasons = (),
+    offsets: Offsets = (),
 ) -> list[TensorType]:
     results = body_types(operands, body)
-    check_one_each(results, why=why, offsets=offsets)
+    check_one_each(results, why=why)
+    check_plan(operands, results, in_place, copied, offsets)
     if orders and [sorted(order) for order in orders] != [list(range(result.rank)) for result in results]:
         raise IRError(f"needs a permutation of each result's axes, but got {orders}.")
     if fault := _kernel_fault(body):
@@ -65,6 +84,12 @@ def _kernel_fault(body: Graph) -> str:
         if node.prim is not AS_REAL and any(each.dtype.kind == "c" for each in values):
             return f"its {node.prim} has complex numbers"
     return ""
+
+
+def _assign_type(state: TensorType, value: TensorType, *, atomic: bool, copied: str = "") -> TensorType:
+    if state != value:
+        raise IRError(f"cannot put {value} in the place of {state}.")
+    return value
 
 
 def _prepare_type(*operands: TensorType, body: Graph) -> list[TensorType]:
@@ -107,10 +132,17 @@ CONST = Primitive(
 )
 
 # One kernel. Its loops run over the first result, and any others are stored on the way.
-#   why      for each result, the reason that it is stored rather than fused into its readers
-#   orders   for each result, its axes from the outermost in memory to the innermost; row-major if absent
-#   offsets  for each result, its place in the arena, or None for a result of the graph
+#   why       for each result, the reason that it is stored rather than fused into its readers
+#   orders    for each result, its axes from the outermost in memory to the innermost; row-major if absent
+#   in_place  for each result, the number of the operand whose memory it takes over, or None
+#   copied    for each result that updates an operand but has memory of its own, the reason; otherwise ""
+#   offsets   for each result, its place in the arena, or None if it lies elsewhere or in an operand's memory
 FUSED = Primitive("fused", Kind.STRUCTURE, _fused_type, _run_body)
+
+# Gives its second operand, as an output of the graph that is left in the memory of its first, which is an input.
+#   atomic  whether the caller sees that memory, so that a call which fails must not have written to it
+#   copied  if the value is not computed in that memory but copied there at the end, the reason
+ASSIGN = Primitive("assign", Kind.STRUCTURE, _assign_type, lambda state, value, **attrs: value)
 
 # Work on weights alone, such as packing. It runs when a weight has changed, not on every call.
 PREPARE = Primitive("prepare", Kind.STRUCTURE, _prepare_type, _run_body)

@@ -17,11 +17,14 @@ from ...ir.primitive import Kind
 from ...ir.primitives import (
     AS_COMPLEX,
     AS_REAL,
+    ASSIGN,
     CONST,
+    CONTROL,
     COPY,
     DYNAMIC_SLICE,
     FUSED,
     MATMUL,
+    MEASURE,
     PAD,
     SCATTER,
     UPDATE_STRIDED,
@@ -79,19 +82,24 @@ def fuse(graph: Graph, parts: Parts) -> None:
             continue
         group = min(readers, key=lambda group: group.place, default=None)
         passes_by = group and not refusals[group] and any(_passes_by(group, value, at) for at in readers[group])
-        if group and passes_by and group.root.prim.kind is not Kind.ORDERED and outside in ([], [graph.sink]):
+        # A view that is assigned may turn out to be in place already, and then its own kernel does nothing.
+        is_view = node.prim.kind is Kind.VIEW
+        can_wait = all(user is graph.sink or (user.prim is ASSIGN and not is_view) for user in outside)
+        if group and passes_by and group.root.prim.kind is not Kind.ORDERED and can_wait:
             _join(group, node, readers[group], reads)
         else:
             at = span("i", value.shape)
             groups.append(group := Group(node, place, listed_vars(at), size_hint(value.type.size)))
             _join(group, node, {at: False}, reads)
         group.results[value] = why
-    _outline(graph, groups[::-1])
+    _outline(graph, groups[::-1], order)
 
 
 def _outside_need(graph: Graph, users: list[Node]) -> str:
     if graph.sink in users:
         return "it is a result"
+    if any(user.prim is ASSIGN for user in users):
+        return "it is assigned"
     return "a branch, a loop or a size needs it" if users else "it checks indices"
 
 
@@ -113,14 +121,18 @@ def _is_tiled(node: Node) -> bool:
 
 
 def _copy_results(graph: Graph) -> None:
-    """Every result of a call is a fresh array that some kernel writes."""
+    """Every result of a call, and every value that is assigned, is an array of its own that some kernel writes."""
     seen: set[Value] = set()
-    outputs = []
-    for value in graph.outputs:
+
+    def own(value: Value) -> Value:
         written = value.node.prim is FUSED or (value.node.prim is not CONST and _is_fusible(value.node))
-        outputs.append(value if written and value not in seen else _copy(Term(graph, value.node.origin, value)))
+        is_first = value not in seen
         seen.add(value)
-    graph.set_outputs(outputs)
+        return value if written and is_first else _copy(Term(graph, value.node.origin, value))
+
+    for node in graph.ordered(ASSIGN):  # first, so that an update which is a result too stays in place
+        graph.set_operands(node, [node.operands[0], own(node.operands[1])])
+    graph.set_outputs([value if value.node.prim is ASSIGN else own(value) for value in graph.outputs])
 
 
 def _copy(x: Term) -> Value:
@@ -141,14 +153,19 @@ def _epilogues(order: list[Node]) -> set[Node]:
     return epilogues
 
 
+def probe(value: Value, at: At) -> Scalar:
+    """What stands for an element in the positions that `operand_reads` gives."""
+    return scalar.make("load", value.dtype, index=flatten(at, value.shape), detail=value)
+
+
 def operand_reads(node: Node, at: At) -> list[tuple[Value, At]]:
     """Which elements of its operands a node needs for the element at `at`."""
     found: list[tuple[Value, At]] = []
 
-    def probe(value: Value) -> Operand:
+    def noting(value: Value) -> Operand:
         def read(position: At) -> Scalar:
             found.append((value, position))
-            return scalar.make("load", value.dtype, index=flatten(position, value.shape), detail=value)
+            return probe(value, position)
 
         return Operand(value.dtype, value.shape, read)
 
@@ -158,7 +175,7 @@ def operand_reads(node: Node, at: At) -> list[tuple[Value, At]]:
         base, update, *starts = node.operands
         return [(base, at), (update, span("u", update.shape)), *((start, ()) for start in starts)]
     assert node.prim.element
-    node.prim.element(at, *map(probe, node.operands), **node.attrs)
+    node.prim.element(at, *map(noting, node.operands), **node.attrs)
     return found
 
 
@@ -269,8 +286,9 @@ def _reduction_refusal(group: Group, node: Node, at: At, parts: Parts) -> str:
     return ""
 
 
-def _outline(graph: Graph, groups: list[Group]) -> None:
-    """Replace the members of each group by one `fused` node."""
+def _outline(graph: Graph, groups: list[Group], order: list[Node]) -> None:
+    """Replace the members of each group by one `fused` node, in the place that its root has in the order."""
+    steps = {place: node for place, node in enumerate(order) if node.prim in (MEASURE, ASSIGN, *CONTROL)}
     stored: dict[Value, Value] = {}
     for group in groups:
         body, operands = extract(group.members[::-1], list(group.results))
@@ -278,6 +296,8 @@ def _outline(graph: Graph, groups: list[Group]) -> None:
         operands = [stored.get(operand, operand) for operand in operands]
         kernel = graph.append(FUSED, operands, {"why": tuple(group.results.values()), "body": body}, heaviest.origin)
         stored.update(zip(group.results, kernel.results, strict=True))
+        steps[group.place] = kernel
+    graph.set_order(steps[place] for place in sorted(steps))
     for node in list(graph):
         if node.prim.kind is Kind.STRUCTURE and not stored.keys().isdisjoint(node.operands):
             graph.set_operands(node, [stored.get(operand) or operand for operand in node.operands])

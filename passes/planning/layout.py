@@ -4,10 +4,13 @@ A convolution is fastest with channels innermost, in its input and its result. K
 through their strides, so changing one adds no kernel.
 """
 
-from ...ir.graph import Graph, Value
-from ...ir.index import span
-from ...ir.primitives import CONTROL, CONV, COPY, FUSED, RESHAPE, UPDATE_STRIDED, WINOGRAD
-from ...ir.types import COMPLEX
+from collections.abc import Sequence
+
+from ...ir.graph import INPUT, Graph, Node, Value
+from ...ir.index import LARGE, At, Index, flatten, span
+from ...ir.primitives import ASSIGN, CONTROL, CONV, COPY, FUSED, RESHAPE, SCATTER, TRANSPOSE, UPDATE_STRIDED, WINOGRAD
+from ...ir.sizes import size_hint
+from ...ir.types import COMPLEX, Shape
 from .fusion import operand_reads
 
 
@@ -17,15 +20,20 @@ def memory_order(value: Value) -> tuple[int, ...]:
     return orders[value.position] if orders else tuple(range(value.type.rank))
 
 
+def offset_in_memory(at: At, shape: Shape, order: Sequence[int]) -> Index:
+    return flatten([at[axis] for axis in order], [shape[axis] for axis in order])
+
+
 def choose_layouts(graph: Graph) -> None:
-    fixed = {*graph.outputs, *(value for node in graph.ordered(*CONTROL) for value in node.operands)}
+    fixed = {*graph.outputs, *(value for node in graph.ordered(ASSIGN, *CONTROL) for value in node.operands)}
     convolved: set[Value] = set()
     kernels = graph.ordered(FUSED)
     fixed.update(value for kernel in kernels for value in kernel.results if value.dtype in COMPLEX)
     for kernel in kernels:
         body: Graph = kernel.attrs["body"]
         if body.outputs[0].node.prim is UPDATE_STRIDED:
-            fixed.update(kernel.results)
+            size = kernel.result.type.size
+            fixed.update(each for each in (*kernel.operands, kernel.result) if each.type.size == size)
         for outer, inner in zip(kernel.operands, body.inputs, strict=True):
             for user in body.users(inner):
                 if user.prim is RESHAPE and user.result.shape[:2] != inner.shape[:2]:
@@ -35,6 +43,9 @@ def choose_layouts(graph: Graph) -> None:
     channels_last: set[Value] = set()
     for kernel in kernels:
         body = kernel.attrs["body"]
+        if kernel.results[0] not in fixed and (order := _order_of_base(kernel)):
+            graph.set_attrs(kernel, orders=(order,))
+            continue
         sources = {node.result for node in body.operations() if node.prim in (CONV, WINOGRAD)}
         sources |= {inner for outer, inner in zip(kernel.operands, body.inputs, strict=True) if outer in channels_last}
         chosen = {
@@ -45,6 +56,25 @@ def choose_layouts(graph: Graph) -> None:
         if chosen:
             channels_last |= chosen
             graph.set_attrs(kernel, orders=tuple(_order(result, result in chosen) for result in kernel.results))
+
+
+def _order_of_base(kernel: Node) -> tuple[int, ...] | None:
+    """For a scatter into a transposed operand: the order in which that lies already, so that it can stay there."""
+    body: Graph = kernel.attrs["body"]
+    root = body.outputs[0].node
+    if root.prim is not SCATTER or not root.result.type.size:
+        return None
+    value, position = root.operands[0], (at := span("i", root.result.shape))
+    while value.node.prim in (RESHAPE, TRANSPOSE):
+        ((value, position),) = operand_reads(value.node, position)
+    if value.node.prim is not INPUT:
+        return None
+    operand = kernel.operands[body.inputs.index(value)]
+    offset = offset_in_memory(position, operand.shape, memory_order(operand))
+    strides = [size_hint(sum(offset.stride(var) or 0 for var in index.vars), LARGE) for index in at]
+    order = tuple(sorted(range(len(at)), key=lambda axis: -strides[axis]))
+    shape = root.result.shape
+    return order if offset == offset_in_memory(at, shape, order) != flatten(at, shape) else None
 
 
 def _keeps_channels(value: Value, sources: set[Value]) -> bool:

@@ -5,20 +5,43 @@ import functools
 import itertools
 from collections import defaultdict
 
-from ...ir.graph import Graph, Node, Value
-from ...ir.primitives import CONTROL, FUSED
+from ...ir.graph import INPUT, Graph, Node, Value
+from ...ir.primitives import ASSIGN, CONTROL, FUSED, MEASURE
 from ...ir.sizes import Size, content, divides, maximum
 from ...ir.types import ALIGNMENT
 
 STEPS = (FUSED, *CONTROL)  # the nodes that write values while a program runs
 
 
+def overwritten(node: Node) -> list[tuple[Value, Value]]:
+    """Each result that takes over an operand's memory, with that operand."""
+    pairs = zip(node.results, node.attrs.get("in_place", ()), strict=False)
+    return [(result, node.operands[number]) for result, number in pairs if number is not None]
+
+
+def owners(graph: Graph, order: list[Node]) -> dict[Value, Value]:
+    """For values that follow each other in one piece of memory, the one whose place they all have.
+
+    That is the first of them, unless it is no input and the last is an output.
+    """
+    first: dict[Value, Value] = {}
+    for node in order:
+        for result, operand in overwritten(node):
+            first[result] = first.setdefault(operand, operand)
+    last = {first[value]: value for value in graph.outputs if value in first and first[value].node.prim is not INPUT}
+    return {value: last.get(owner, owner) for value, owner in first.items()}
+
+
 def lifetimes(graph: Graph, order: list[Node]) -> list[tuple[list[Value], list[Value]]]:
-    """For each node, the arena values that it writes, and those that nothing reads after it."""
-    outputs = set(graph.outputs)
-    born = [[value for value in node.results if value not in outputs] if node.prim in STEPS else [] for node in order]
+    """For each node, the values that it takes room in the arena for, and those whose room is free after it."""
+    owner = owners(graph, order)
+    elsewhere = {*graph.outputs, *(value for value in owner if owner[value] is not value)}
+    born = [[value for value in node.results if value not in elsewhere] if node.prim in STEPS else [] for node in order]
     last = {value: step for step, values in enumerate(born) for value in values}
-    last |= {value: step for step, node in enumerate(order) for value in node.operands if value in last}
+    for step, node in enumerate(order):
+        for operand in node.operands:
+            if (value := owner.get(operand, operand)) in last:
+                last[value] = max(last[value], len(order) - 1 if node.prim is ASSIGN else step)
     dying: dict[int, list[Value]] = defaultdict(list)
     for value, step in last.items():
         dying[step].append(value)
@@ -30,7 +53,7 @@ def plan_memory(graph: Graph) -> None:
 
     Regions lie in the order of their first use, so no value's place depends on a size that is measured after it.
     """
-    order = graph.ordered(*STEPS)
+    order = graph.ordered(*STEPS, MEASURE, ASSIGN)
     regions: dict[int, _Region] = defaultdict(_Region)
     places: dict[Value, tuple[int, int, int]] = {}
     for born, dying in lifetimes(graph, order):
@@ -43,8 +66,9 @@ def plan_memory(graph: Graph) -> None:
     bases = itertools.accumulate((region.size * maximum(unit, 0) for unit, region in regions.items()), initial=0)
     base = dict(zip(regions, bases, strict=False))
     offsets = {value: base[unit] + start * maximum(unit, 0) for value, (unit, start, _) in places.items()}
-    for kernel in order:
-        graph.set_attrs(kernel, offsets=tuple(offsets.get(value) for value in kernel.results))
+    for node in order:
+        if node.prim in STEPS:
+            graph.set_attrs(node, offsets=tuple(offsets.get(value) for value in node.results))
 
 
 def arena_offset(value: Value) -> int | None:

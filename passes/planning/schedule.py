@@ -2,7 +2,8 @@
 
 from ...ir.graph import Graph, Node
 from ...ir.sizes import size_hint
-from .memory import lifetimes
+from .in_place import may_fail, readers_of
+from .memory import lifetimes, overwritten
 
 
 def schedule(graph: Graph) -> None:
@@ -12,8 +13,9 @@ def schedule(graph: Graph) -> None:
 
 
 def _depth_first(graph: Graph, written: list[Node]) -> list[Node]:
-    place = {node: i for i, node in enumerate(written)}
-    roots = [node for node in written if node.has_effect] + [value.node for value in graph.outputs]
+    """What may fail goes first, and whatever reads a value goes before the node that overwrites it."""
+    place, readers = {node: i for i, node in enumerate(written)}, readers_of(written)
+    roots = [node for node in written if may_fail(node)] + [value.node for value in graph.outputs]
     stack = [(node, False) for node in reversed(roots)]
     order: list[Node] = []
     seen: set[Node] = set()
@@ -24,6 +26,7 @@ def _depth_first(graph: Graph, written: list[Node]) -> list[Node]:
         elif node in place and node not in seen:
             seen.add(node)
             stack.append((node, True))
+            stack += [(reader, False) for _, old in overwritten(node) for reader in readers[old]]
             stack += [(operand.node, False) for operand in reversed(node.operands)]
     return order
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...ir import primitives as prims
-from ...ir.builder import Term
+from ...ir.builder import Term, terms
 from ...ir.graph import Graph, Node, Value
 from ...ir.primitive import Kind, Primitive
 from ...ir.types import BOOL, COMPLEX, DType, part_dtype
@@ -21,11 +21,21 @@ def split_complex(graph: Graph) -> None:
     for node in graph.ordered():
         is_computed = node.operands and node.prim.kind is not Kind.STRUCTURE
         if is_computed and any(value.dtype in COMPLEX for value in (*node.operands, node.result)):
+            if node.prim in (prims.SCATTER, prims.UPDATE_SLICE):
+                graph.replace(node, _update_pairs(graph, node, parts).value)
+                continue
             operands = [parts(Term(graph, node, value)) for value in node.operands]
             result = _RULES[node.prim](*operands, **node.attrs) if node.prim in _RULES else _each_part(node, operands)
             whole = _stacked(result).apply(prims.AS_COMPLEX) if isinstance(result, tuple) else result
             known |= {whole.value: result} if isinstance(result, tuple) else {}
             graph.replace(node, whole.value)
+
+
+def _update_pairs(graph: Graph, node: Node, parts: Callable[[Term], Parts]) -> Term:
+    """An update of some elements leaves the others as the pairs that they are in memory, so it can be in place."""
+    base, *others = terms(graph, node, node.operands)
+    others = [_stacked(parts(each)) if each.dtype in COMPLEX else each for each in others]
+    return base.apply(prims.AS_REAL).apply(node.prim, *others, **node.attrs).apply(prims.AS_COMPLEX)
 
 
 def _unstacked(x: Term) -> Parts:

@@ -141,7 +141,7 @@ def run(owner_of_table: int, arguments: int, _: int) -> int:
             poke(args + 8 + 8 * number, start + peek(entry + 16))
             entry += 24
         step += 1
-        if function < 0:
+        if function <= 0:
             if buffers == 0 or peek_byte(peek(args + 8)) == 0:
                 poke(fault + 8 * LAST_JUMP, step - 1)
                 entry, step, spent = table + ENTRIES + tasks, shares, spent - function

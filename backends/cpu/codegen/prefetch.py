@@ -28,7 +28,8 @@ def plan_traffic(writer: LoopWriter, nest: Nest, vector: Var, lanes: int) -> Non
         elif own[-1].depth and size_hint(own[-1].extent) >= 64 and each.index.stride(vector) == 1:  # down the columns
             writer.fetched[each] = (each.index.stride(own[-1]) or 0) * -(-2 * ahead // lanes)
     if sum(sizes[each] for each in writer.fetched) >= STREAMED_FROM:
-        writer.streamed = {each for each in writer.fetched if each.op == "store"}
+        cached = nest.overwritten  # a line that was just read is in the cache already
+        writer.streamed = {each for each in writer.fetched if each.op == "store" and each.detail not in cached}
 
 
 def _run(access: Scalar, loops: list[Var]) -> int:

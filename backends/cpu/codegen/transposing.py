@@ -1,7 +1,8 @@
 """Writes the kernel of a nest that reads some buffers across the direction in which it writes.
 
 It goes tile by tile. Such a buffer's tile is read along its own lines and turned in registers, which costs a fraction
-of gathering it. A last tile overlaps the one before, and so writes some elements a second time.
+of gathering it. A last tile overlaps the one before, and so writes some elements a second time. A nest that updates
+a buffer in place cannot have that.
 """
 
 import itertools
@@ -27,6 +28,8 @@ def write_tiles(writer: LoopWriter, nest: Nest) -> int | None:
     if across is None:
         return None
     sides = {var: _side(var.extent, lanes) for var in (across, along)}
+    if nest.overwritten and any(var.extent % side for var, side in sides.items()):
+        return None
     blocks = {var: Var(f"{var.name}_block", -(-var.extent // side)) for var, side in sides.items()}
     height, width = sides.values()
     turned = [each for each in gathered if _can_turn(each, along, across)]

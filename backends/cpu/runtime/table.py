@@ -47,8 +47,8 @@ def make_table(executable: Executable[Any], work_of: Callable[[Any], tuple[int, 
     spent = list(accumulate((STEP_COST + max(cost, 0) for cost in costs), initial=0))
     for number, (action, _) in enumerate(steps):
         match action:
-            case Jump(target):
-                head = -min(max(1, spent[number] - spent[target]), FUEL), starts[target], target
+            case Jump(target):  # only a loop uses fuel: a call must not pause between two of its stores
+                head = -min(max(0, spent[number] - spent[target]), FUEL), starts[target], target
             case Measure():
                 head = -FUEL, starts[number + 1], number + 1
             case _:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from itertools import accumulate
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from ....ir.errors import out_of_range
 from ....ir.types import ALIGNMENT, I64, U8, U64
 from ...runtime.device_arrays import DeviceArray
 from ...runtime.executable import Copy, Executable, Jump, Kernel, Measure, Pause
+from ...runtime.locks import interrupt_deferred
 from .binaries import Binary
 from .cublas import Gemm
 from .device import Device, Resource
@@ -21,6 +23,14 @@ from .driver import CAPTURE_RELAXED, LEGACY_STREAM
 FAULT_WORDS = 4
 WORTH_A_GRAPH = 3  # kernels
 REMEMBERED_CALLS = 16
+
+
+class _Call(NamedTuple):
+    """The steps from `first` up to a Measure, the end, or one of `stops`, with these addresses."""
+
+    addresses: tuple[int, ...]
+    first: int
+    stops: frozenset[int]
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,15 +64,16 @@ class Launcher:
         steps, arena_bytes = executable.steps, executable.arena_bytes
         self.steps, self.device = steps, cast(Device, executable.target.memory)
         self.checking = [action for action, _ in steps if isinstance(action, CudaKernel) and action.checks]
-        self.kernels = sum(isinstance(action, CudaKernel) for action, _ in steps)
-        self.replays = self.kernels >= WORTH_A_GRAPH and not any(
+        self._kernels_before = list(accumulate((isinstance(action, CudaKernel) for action, _ in steps), initial=0))
+        self.replays = self._kernels_before[-1] >= WORTH_A_GRAPH and not any(
             isinstance(action, Jump | Measure) for action, _ in steps
         )
+        self.stores = frozenset(executable.stores)
         self.faults_at, self.arena_bytes = arena_bytes, arena_bytes + 8 * FAULT_WORDS * len(self.checking)
         # A masked load reads its buffer's start. An array that turns out to be empty gets a start in the arena.
         self.arena_bytes += ALIGNMENT * any(isinstance(action, Kernel) and bool(action.sizes) for action, _ in steps)
         assert arena_bytes % ALIGNMENT == 0
-        self.graphs: dict[tuple[int, ...], Resource | None] = {}  # None for addresses that have come up once
+        self.graphs: dict[_Call, Resource | None] = {}  # None for one that has come up once
 
         # Every argument of every kernel is one of a call's addresses, or zero, plus a number that is known now.
         sources, offsets, starts = [], [], []
@@ -104,33 +115,47 @@ class Launcher:
     def __call__(
         self, passed: tuple[Any, ...], persistent: tuple[Any, ...], clock: Any, pause: Pause | None = None
     ) -> Pause | None:
-        device, stop = self.device, len(self.steps)
+        device, stop = self.device, pause.step + 1 if pause else 0
         arena = device.empty((self.arena_bytes,), U8)  # from the driver's pool, which all programs share
         addresses = (0, arena.address, *[each.address or arena.address for each in (*passed, *persistent[::-1])])
-        with device.lock, device as driver:
-            if pause and (kept := min(pause.arena.nbytes, self.faults_at)):
-                driver.cuMemcpyDtoDAsync_v2(arena.address, pause.arena.address, kept, LEGACY_STREAM)
+        if pause or self.checking:
+            with device as driver:
+                if pause and (kept := min(pause.arena.nbytes, self.faults_at)):
+                    driver.cuMemcpyDtoDAsync_v2(arena.address, pause.arena.address, kept, LEGACY_STREAM)
+                if self.checking:
+                    size = arena.nbytes - self.faults_at
+                    driver.cuMemsetD8Async(arena.address + self.faults_at, 0, size, LEGACY_STREAM)
+        # The first store waits until the call is known to succeed, and then Ctrl-C waits for the last.
+        is_sure = self.stores and self.replays and not self.checking
+        if not is_sure:
+            stop = self._run(_Call(addresses, stop, self.stores), arena, clock)
             if self.checking:
-                driver.cuMemsetD8Async(arena.address + self.faults_at, 0, arena.nbytes - self.faults_at, LEGACY_STREAM)
-            if self.replays and not clock and (graph := self._graph(addresses)):
-                driver.cuGraphLaunch(*graph.args, LEGACY_STREAM)
-                device.counts.update(replays=1, kernels=self.kernels)
-            else:
-                stop = self._queue(addresses, LEGACY_STREAM, arena, clock, pause.step + 1 if pause else 0)
-        if self.checking:
-            self._raise_first_fault(arena)
+                self._raise_first_fault(arena)
+        if is_sure or stop in self.stores:
+            with interrupt_deferred():
+                stop = self._run(_Call(addresses, stop, frozenset()), arena, clock)
         if stop == len(self.steps):
             return None
         count = DeviceArray(device, arena.address + self.steps[stop].places[0].offset, (), I64, arena)
         return Pause(stop, int(np.asarray(count)), arena)
 
-    def _queue(
-        self, addresses: tuple[int, ...], stream: int | None, arena: Any = None, clock: Any = None, number: int = 0
-    ) -> int:
-        """From this step to the end or to a Measure, whose number it returns."""
+    def _run(self, call: _Call, arena: DeviceArray, clock: Any) -> int:
+        """Returns the number of the step before which it has stopped."""
+        with self.device.lock, self.device as driver:
+            stop = min(call.stops, default=len(self.steps))
+            if self.replays and not clock and call.first < stop and (graph := self._graph(call)):
+                driver.cuGraphLaunch(*graph.args, LEGACY_STREAM)
+                self.device.counts.update(
+                    replays=1, kernels=self._kernels_before[stop] - self._kernels_before[call.first]
+                )
+                return stop
+            return self._queue(call, LEGACY_STREAM, arena, clock)
+
+    def _queue(self, call: _Call, stream: int | None, arena: Any = None, clock: Any = None) -> int:
         # The driver copies a kernel's arguments as it is launched.
-        np.add(np.array(addresses, U64)[self.sources], self.offsets, out=self.arguments)
-        while number < len(self.steps) and not isinstance(self.steps[number].action, Measure):
+        np.add(np.array(call.addresses, U64)[self.sources], self.offsets, out=self.arguments)
+        number = call.first
+        while number < len(self.steps) and not (number in call.stops or isinstance(self.steps[number].action, Measure)):
             action, places = self.steps[number]
             if clock:
                 self.device.synchronize()
@@ -141,7 +166,7 @@ class Launcher:
                 self._launches[number](stream)
                 self.device.counts["kernels"] += isinstance(action, CudaKernel) and arena is not None
                 number += 1
-        if clock:
+        if clock and number not in call.stops:
             self.device.synchronize()
             clock(-1)
         return number
@@ -152,21 +177,21 @@ class Launcher:
             self._raise_first_fault(arena)
         return bool(np.asarray(DeviceArray(self.device, int(self.arguments[self._starts[jump]]), (), U8, None)))
 
-    def _graph(self, addresses: tuple[int, ...]) -> Resource | None:
+    def _graph(self, call: _Call) -> Resource | None:
         """A graph fixes its addresses. Those of a loop's calls repeat, since the pool gives back what was freed."""
         graph = None
-        if addresses in self.graphs:
-            graph = self.graphs.pop(addresses) or self._capture(addresses)
+        if call in self.graphs:
+            graph = self.graphs.pop(call) or self._capture(call)
         elif len(self.graphs) >= REMEMBERED_CALLS:
             del self.graphs[next(iter(self.graphs))]
-        self.graphs[addresses] = graph
+        self.graphs[call] = graph
         return graph
 
-    def _capture(self, addresses: tuple[int, ...]) -> Resource:
+    def _capture(self, call: _Call) -> Resource:
         driver, stream = self.device.driver, self.device.capture_stream
         driver.cuStreamBeginCapture_v2(stream, CAPTURE_RELAXED)  # the garbage collector may free arrays meanwhile
         try:
-            self._queue(addresses, stream)
+            self._queue(call, stream)
         finally:
             recorded = Resource(self.device, "cuGraphDestroy", driver.cuStreamEndCapture(stream))
         return Resource(self.device, "cuGraphExecDestroy", driver.cuGraphInstantiateWithFlags(*recorded.args, 0))

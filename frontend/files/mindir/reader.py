@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from ....backends.build import make_executable
+from ....backends.build import assigned_inputs, make_executable
 from ....backends.formats.reading import Damage, check_size, naming
 from ....backends.loader import pickled
 from ....backends.program import Program
@@ -221,15 +221,18 @@ class MindirProgram(Program):
     @cached_property
     def model(self) -> Model:  # pyright: ignore[reportIncompatibleVariableOverride]
         with self.lock:
-            (graph, slots, updates), single = self.network.trace()
-            return vars(self).setdefault("model", Model(freeze(graph), slots, updates, single))
+            traced, single = self.network.trace()
+            graph, slots, updates, *written = traced
+            return vars(self).setdefault("model", Model(freeze(graph), slots, updates, single, *written))
 
     @cached_property
     def executable(self) -> Executable[Any]:  # pyright: ignore[reportIncompatibleVariableOverride]
         with self.lock:
-            return vars(self).get("executable") or make_executable(
-                thaw(self.model.graph), len(self.model.slots), self._target
-            )
+            if "executable" in vars(self):
+                return self.executable
+            graph, slots, updates = thaw(self.model.graph), self.model.slots, self.model.updates
+            assigned = assigned_inputs(graph, slots, updates, self.model.written)
+            return make_executable(graph, len(slots), self._target, assigned=assigned)
 
 
 def load(path: str | os.PathLike[str], target: str | None, device_id: int) -> Program:

@@ -1,0 +1,280 @@
+"""Puts updates back in place: a result takes over the memory of a value that nothing reads after it.
+
+Each such wish is a claim. The first round of claims comes from nodes that start from an operand: partial updates,
+copies, branches and loops. The second is for each `assign` whose value does not lie in its input's memory by then.
+A claim needs the other readers of the old value to run first. Where the caller sees the memory, so must everything
+that may fail, so that a call changes all of its state or none. Claims that would make this order circular are refused.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+import networkx as nx
+
+from ...ir.graph import INPUT, Graph, Node, Value, extract
+from ...ir.primitives import ASSIGN, COND, CONTROL, FUSED, MEASURE, WHILE, regions
+from ...ir.sizes import is_measured
+from .overwriting import is_partial_update, obstacle, store_updates_first, unchanged_operand
+
+Claims = dict[Value, Value]
+"""Results, each with the value whose memory it would take over."""
+
+_STILL_READ = "the old value is read after it"
+_TOO_EARLY = "an index check, a size or a loop that follows it may yet stop the call"
+
+
+def declare_state(graph: Graph, assigned: Sequence[int]) -> None:
+    """Say that the last outputs are new values for the inputs with these numbers, which the caller sees.
+
+    Where a number is beyond the inputs, one is added. Of two values for one input, the later counts.
+    """
+    forget_plan(graph)
+    if not assigned:
+        return
+    results = list(graph.outputs[: len(graph.outputs) - len(assigned)])
+    values = dict(zip(assigned, graph.outputs[len(results) :], strict=True))
+    for number, value in values.items():
+        if number == len(graph.inputs):
+            graph.add_input(value.type, "state")
+    graph.set_outputs([*results, *values.values()])
+    _assign_outputs(graph, enumerate(values, len(results)), atomic=True)
+
+
+def _assign_outputs(graph: Graph, pairs: Iterable[tuple[int, int]], atomic: bool) -> None:
+    """For each pair of numbers, have that output end up in the memory of that input."""
+    outputs = list(graph.outputs)
+    for output, number in pairs:
+        state, value = graph.inputs[number], outputs[output]
+        graph.set_attrs(state.node, weight=False)
+        outputs[output] = graph.add(ASSIGN, state, value, like=value.node.origin, atomic=atomic)
+    graph.set_outputs(outputs)
+
+
+def forget_plan(graph: Graph) -> None:
+    """Undo this pass and `declare_state`. A graph from outside may say anything about them."""
+    for region in regions(graph):
+        for node in region.ordered(ASSIGN, FUSED, *CONTROL):
+            if node.prim is ASSIGN:
+                region.replace(node, node.operands[1])
+            elif "in_place" in node.attrs or "copied" in node.attrs:
+                region.set_attrs(node, in_place=(), copied=())
+
+
+def may_fail(node: Node) -> bool:
+    """Whether a call can end there: at a bad index, at a size that it cannot take, or by Ctrl-C in a loop."""
+    if node.prim is COND:
+        return any(may_fail(each) for body in node.bodies() for each in body.operations())
+    return node.prim is WHILE or node.has_effect
+
+
+def readers_of(order: Sequence[Node]) -> dict[Value, list[Node]]:
+    """An `assign` reads its value, and not the input that it replaces."""
+    readers: dict[Value, list[Node]] = defaultdict(list)
+    for node in order:
+        for operand in node.operands[1:] if node.prim is ASSIGN else node.operands:
+            readers[operand].append(node)
+    return readers
+
+
+def update_in_place(graph: Graph) -> None:
+    """It must see a branch or a loop before the bodies of that."""
+    updates = [kernel for kernel in graph.ordered(FUSED) if is_partial_update(kernel)]
+    if not updates and not graph.ordered(ASSIGN, *CONTROL):
+        return
+    for kernel in updates:
+        store_updates_first(graph, kernel)
+    plan = _Plan(graph)
+    plan.grant(plan.claims_on_bases())
+    plan.grant(plan.claims_on_state())
+    plan.apply()
+
+
+def _bases(order: Sequence[Node]) -> Claims:
+    """For each result that starts out as an operand, that operand."""
+    found: Claims = {}
+    for node in order:
+        if node.prim is WHILE:
+            found.update(zip(node.results, node.operands[1:], strict=False))
+        elif node.prim is COND:
+            for body in node.bodies():
+                operands = dict(zip(body.inputs, node.operands[1:], strict=True))
+                first = _first_of_chains(_bases(body.ordered()))
+                for result, output in zip(node.results, body.outputs, strict=True):
+                    if first.get(output) in operands:
+                        found.setdefault(result, operands[first[output]])
+        elif node.prim is FUSED and (operand := unchanged_operand(node)):
+            found[node.results[0]] = operand
+    return found
+
+
+def _first_of_chains(claims: Claims) -> dict[Value, Value]:
+    first: dict[Value, Value] = {}
+    for result, old in claims.items():
+        first[result] = first.get(old, old)
+    return first
+
+
+class _Plan:
+    """`order` is always one in which the nodes can run, given the claims that are `granted`."""
+
+    def __init__(self, graph: Graph) -> None:
+        order = graph.ordered()
+        self.graph, self.readers = graph, readers_of(order)
+        self.assigns = {node.operands[0]: node for node in order if node.prim is ASSIGN}
+        self.atomic = {state for state, node in self.assigns.items() if node.attrs["atomic"]}
+        self.destinations = {node.operands[1]: state for state, node in self.assigns.items()}
+        self.kept = {*graph.outputs, *self.destinations}  # values that must last until the end
+        self.granted: Claims = {}
+        self.refusals: dict[Value, str] = {}
+
+        steps = [node for node in order if node.prim is not ASSIGN]
+        self.before = nx.DiGraph()  # an edge from each node to those that must run after it
+        self.before.add_nodes_from(steps)
+        self.before.add_edges_from(
+            (each.node, node) for node in steps for each in node.operands if each.node.prim is not INPUT
+        )
+        failing = list(filter(may_fail, steps))
+        self.before.add_edges_from([*pairwise(failing), *_sizes_before_their_use(steps)])
+        self.last_check = failing[-1] if failing else None
+        self.early: set[Node] = set()  # those that cannot wait until the call is sure to succeed
+        if self.atomic and self.last_check:
+            self.early = {self.last_check, *nx.ancestors(self.before, self.last_check)}
+        self.order = sorted(steps, key=lambda node: node not in self.early)
+
+    def claims_on_bases(self) -> Claims:
+        bases = _bases(self.order)
+        heirs = {old: result for result, old in bases.items()}  # of rivals the last, unless one goes back to its input
+        starts = _first_of_chains(bases)
+        for value in [value for value, state in self.destinations.items() if starts.get(value) is state]:
+            while value in bases:
+                heirs[bases[value]] = value
+                value = bases[value]
+        claims: Claims = {}
+        first: dict[Value, Value] = {}
+        for result, old in bases.items():
+            memory = first.get(old, old)
+            if old.node.prim not in (FUSED, *CONTROL) and old not in self.assigns:
+                self.refusals[result] = "the old value is a constant, or an input that is not assigned to"
+            elif old in self.kept or heirs[old] is not result:
+                self.refusals[result] = _STILL_READ
+            elif memory in self.assigns and result in self.kept and self.destinations.get(result) is not memory:
+                self.refusals[result] = "it must outlast the memory of the old value"
+            elif why := self._obstacle(result, old):
+                self.refusals[result] = why
+            else:
+                claims[result], first[result] = old, memory
+        return claims
+
+    def claims_on_state(self) -> Claims:
+        """The first of the values that lead to an `assign` takes over from the last that lies in the input's memory."""
+        first = _first_of_chains(self._granted_in_order())
+        last = {memory: value for value, memory in first.items()}
+        claims: Claims = {}
+        for value, state in self.destinations.items():
+            head, old = first.get(value, value), last.get(state, state)
+            if head is state:
+                continue
+            if head.node.prim is WHILE:
+                self.refusals.setdefault(head, "a loop computes it from another value")
+            elif head.node is old.node:
+                self.refusals[head] = _STILL_READ
+            elif why := self._obstacle(head, old):
+                self.refusals[head] = why
+            else:
+                claims[head] = old
+        return claims
+
+    def _granted_in_order(self) -> Claims:
+        return {
+            result: self.granted[result] for node in self.order for result in node.results if result in self.granted
+        }
+
+    def _obstacle(self, result: Value, old: Value) -> str:
+        node = result.node
+        # A branch sees to it that its own checks come before its own stores.
+        if old in self.atomic and node in self.early and not (node is self.last_check and node.prim is COND):
+            return _TOO_EARLY
+        if node.operands.count(old) > 1:
+            return _STILL_READ
+        if node.prim is COND and (old is node.operands[0] or old.type != result.type):
+            return "the old value is the branch's test, or has another shape"
+        return obstacle(node, result, old) if node.prim is FUSED else ""
+
+    def _due_before(self, result: Value, old: Value) -> list[Node]:
+        nodes = [*self.readers[old]]
+        if old.node.prim is not INPUT:
+            nodes.append(old.node)
+        if old in self.atomic and self.last_check:
+            nodes.append(self.last_check)
+        return [node for node in nodes if node is not result.node]
+
+    def grant(self, claims: Claims) -> None:
+        """All but those that close a cycle. Each cycle has an edge that runs against `order`, and that is a claim's."""
+        due = {result: self._due_before(result, old) for result, old in claims.items()}
+        place = {node: number for number, node in enumerate(self.order)}
+        late = {result: [node for node in nodes if place[node] > place[result.node]] for result, nodes in due.items()}
+        component: dict[Node, int] = {}
+        if any(late.values()):
+            trial = nx.DiGraph(self.before.edges)
+            trial.add_edges_from((node, result.node) for result, nodes in due.items() for node in nodes)
+            component = {node: n for n, nodes in enumerate(nx.strongly_connected_components(trial)) for node in nodes}
+        for result, old in claims.items():
+            if any(component[node] == component[result.node] for node in late[result]):
+                self.refusals[result] = _STILL_READ
+            else:
+                self.granted[result] = old
+                self.before.add_edges_from((node, result.node) for node in due[result])
+        if component:
+            self.order = list(nx.lexicographical_topological_sort(self.before, key=place.__getitem__))
+
+    def apply(self) -> None:
+        first = _first_of_chains(self._granted_in_order())
+        for state, node in self.assigns.items():
+            if (head := first.get(node.operands[1], node.operands[1])) is not state:
+                self.graph.set_attrs(node, copied=self.refusals[head])
+        for node in self.order:
+            if node.prim in (FUSED, *CONTROL):
+                self._mark(node, first)
+        self.graph.set_order([*self.order, *self.assigns.values()])
+
+    def _mark(self, node: Node, first: dict[Value, Value]) -> None:
+        olds = [self.granted.get(result) for result in node.results]
+        if unread := [old for old in olds if old and old not in node.operands]:
+            _add_operands(self.graph, node, unread)
+        if any(olds):
+            number = {operand: number for number, operand in enumerate(node.operands)}
+            self.graph.set_attrs(node, in_place=tuple(old and number[old] for old in olds))
+        reasons = ["" if result in self.granted else self.refusals.get(result, "") for result in node.results]
+        if any(reasons) and (node.prim is not FUSED or is_partial_update(node)):
+            self.graph.set_attrs(node, copied=tuple(reasons))
+        for body in node.bodies() if node.prim in CONTROL else ():
+            for earlier in body.ordered(ASSIGN):
+                body.replace(earlier, earlier.operands[1])
+            if node.prim is WHILE:
+                _assign_outputs(body, [(1 + each.position, each.position) for each in node.results], atomic=False)
+                continue
+            for result in filter(self.granted.__contains__, node.results):
+                pair = result.position, node.attrs["in_place"][result.position] - 1
+                _assign_outputs(body, [pair], atomic=first[result] in self.atomic)
+
+
+def _sizes_before_their_use(steps: Sequence[Node]) -> list[tuple[Node, Node]]:
+    """No operand says that a node needs a measured size, so it stays after the latest `measure`."""
+    edges, latest = [], None
+    for node in steps:
+        if latest and any(map(is_measured, node.symbols)):
+            edges.append((latest, node))
+        if node.prim is MEASURE or any(each.ordered(MEASURE) for body in node.bodies() for each in regions(body)):
+            latest = node
+    return edges
+
+
+def _add_operands(graph: Graph, node: Node, values: Sequence[Value]) -> None:
+    """The node does not read them, and needs only their memory."""
+    for name, body in zip(node.body_names(), node.bodies(), strict=True):
+        body, _ = extract(body.ordered(), body.outputs, body.inputs)
+        for value in values:
+            body.add_input(value.type, f"in{len(body.inputs)}")
+        graph.set_attrs(node, **{name: body})
+    graph.set_operands(node, [*node.operands, *values])
