@@ -15,9 +15,9 @@ from .control.calls import callee
 from .dtype import Type, bfloat16, float16, float32
 from .forward_hooks import Cast, Hook
 from .jit.compiled import Compiled
-from .origins import blaming, user_origin
+from .origins import blaming, passed_in, user_origin
 from .parameter import UNNAMED, Parameter, ParameterTuple
-from .tensor import Tensor, active_trace
+from .tensor import Tensor, active_trace, base_of
 from .transforms.linearizing import with_bprop
 from .trees import leaves, map_leaves
 from .versioned import Versioned
@@ -46,7 +46,13 @@ class Cell(Versioned):
         if recorder.get():
             return self._traced_call(args, kwargs)
         if settings["mode"] != GRAPH_MODE:
-            return _without_parameters(self.construct(*args, **kwargs))
+            if passed_in.get() is not None:
+                return _without_parameters(self.construct(*args, **kwargs))
+            token = passed_in.set((args, kwargs))
+            try:
+                return _without_parameters(self.construct(*args, **kwargs))
+            finally:
+                passed_in.reset(token)
         if compiled is None:
             fresh = Compiled(MethodType(Cell.__call__, self), declared=self.get_inputs() or ())
             compiled = vars(self)["_compiled"] = self._compiled or fresh  # another thread may have been first
@@ -67,6 +73,7 @@ class Cell(Versioned):
             for path, cell in self.cells_and_names(name_prefix=trace.scope):
                 trace.scopes.setdefault(id(cell), path)
         outer, trace.scope = trace.scope, trace.scopes[id(self)]
+        token = passed_in.set(passed_in.get() or (args, kwargs))
         try:
             result = _without_parameters(callee(self.construct)(*args, **kwargs))
             if trace.differentiating and (bprop := getattr(self, "bprop", None)):
@@ -75,6 +82,7 @@ class Cell(Versioned):
             return result
         finally:
             trace.scope = outer
+            passed_in.reset(token)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if "_compiled" not in vars(self) and isinstance(value, Cell | Parameter | ParameterTuple):
@@ -239,7 +247,7 @@ class Cell(Versioned):
     def apply(self, fn: Callable[[Cell], Any]) -> Self:
         for child in self.cells():
             child.apply(fn)
-        fn(self)
+        callee(fn)(self)
         return self
 
     def set_grad(self, requires_grad: bool = True) -> Self:
@@ -263,7 +271,11 @@ def _own_parameters(attribute: str, value: Any) -> list[tuple[str, Parameter]]:
 
 
 def _without_parameters(result: Any) -> Any:
-    """A Parameter is returned as its present value, which later calls do not change."""
-    if type(result) is Tensor or not any(isinstance(leaf, Parameter) for leaf in leaves(result)):
+    """A Parameter, or a view of one, is returned as its present value, which later calls do not change."""
+    if not (_is_in_a_parameter(result) if type(result) is Tensor else any(map(_is_in_a_parameter, leaves(result)))):
         return result
-    return map_leaves(lambda leaf: leaf.snapshot() if isinstance(leaf, Parameter) else leaf, result)
+    return map_leaves(lambda leaf: leaf.snapshot() if _is_in_a_parameter(leaf) else leaf, result)
+
+
+def _is_in_a_parameter(leaf: Any) -> bool:
+    return isinstance(leaf, Tensor) and isinstance(base_of(leaf), Parameter)

@@ -13,14 +13,15 @@ from ..ir.errors import ArgumentTypeError, UnsupportedError
 from ..ir.types import I32
 from .initializer import initializer
 from .origins import blaming
-from .tensor import Tensor, active_trace, constant, converted
+from .tensor import Tensor, active_trace, constant, converted, untracked, view_of
 from .versioned import Versioned
+from .views import Broadcast
 
 UNNAMED = "Parameter"
 
 
 class Parameter(Tensor, Versioned):
-    """Its array is never written to, only replaced, so what was computed from it can be kept until then."""
+    """Its storage is a Slot, which programs update in place."""
 
     def __init__(
         self,
@@ -36,33 +37,62 @@ class Parameter(Tensor, Versioned):
             if type(default_input) is int:
                 default_input = constant(default_input, I32)
             source = default_input if isinstance(default_input, Tensor) else Tensor(default_input)
-        self.slot = Slot(source._lent().copy())
+        self._start(source._values())
         self.name = self.given_name = name or UNNAMED
         self.requires_grad = requires_grad
         self.layerwise_parallel, self.parallel_optimizer = layerwise_parallel, parallel_optimizer
         if trace := active_trace():
             trace.register(self)
 
+    def _start(self, values: Array) -> None:
+        """One repeated value takes no memory until something needs the slot: an optimizer may never use its state."""
+        if isinstance(values, np.ndarray) and values.size > 1 and not any(values.strides):
+            vars(self)["_filling"] = np.broadcast_to(values[(0,) * values.ndim].copy(), values.shape)
+        else:
+            vars(self)["_slot"] = Slot(values.copy())
+
+    @property
+    def slot(self) -> Slot:
+        return vars(self).get("_slot") or vars(self).setdefault("_slot", Slot(vars(self)["_filling"].copy()))
+
+    @slot.setter
+    def slot(self, slot: Slot) -> None:
+        vars(self)["_slot"] = slot
+
     @property
     def _data(self) -> Array:  # pyright: ignore[reportIncompatibleVariableOverride]
-        return self.slot.array
+        return slot.array if (slot := vars(self).get("_slot")) else vars(self)["_filling"]
 
     @property
     def data(self) -> Self:
         return self
 
+    def __copy__(self) -> Self:
+        copy = self.__new__(type(self))
+        vars(copy).update(vars(self), _slot=Slot(self._values().copy()))
+        if trace := active_trace():
+            trace.register(copy)
+        return copy
+
+    def snapshot(self) -> Tensor:
+        """Eagerly it shares the array, which is copied only if either of the two is written to while both exist."""
+        if active_trace():
+            return super().snapshot()
+        snapshot = untracked(array := self.slot.share())
+        snapshot._is_borrowed = isinstance(array, np.ndarray)
+        return snapshot
+
+    def _writable(self) -> Array:
+        return self.slot.writable()
+
     def _store(self, array: Array) -> None:
         self.slot.write(array.copy())
 
+    def _lend(self) -> np.ndarray:
+        return self.slot.lend()
+
     def _read(self, memory: Memory) -> Array:
         return self.slot.read(memory)
-
-    def _lent(self) -> Array:
-        return super()._lent().copy()
-
-    def asnumpy(self) -> np.ndarray:
-        """A copy."""
-        return super().asnumpy().copy()
 
     def value(self) -> Tensor:
         return self.snapshot()
@@ -86,7 +116,10 @@ class Parameter(Tensor, Versioned):
         return self
 
     def clone(self, init: Any = "same") -> Parameter:
-        data = self if isinstance(init, str) and init == "same" else initializer(init, self.shape, self.dtype)
+        if isinstance(init, str) and init in ("zeros", "ones"):
+            data = view_of(untracked(np.array(init == "ones", self._data.dtype)), Broadcast(self._data.shape))
+        else:
+            data = self if isinstance(init, str) and init == "same" else initializer(init, self.shape, self.dtype)
         return Parameter(data, self.name, self.requires_grad)
 
     def copy(self) -> Parameter:

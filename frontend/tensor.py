@@ -1,25 +1,28 @@
-"""Tensor: an array or, while a function is traced, a value in its graph. `ops` adds the arithmetic and methods."""
+"""Tensor: an array, a view of another tensor or, while a function is traced, a value in its graph.
+
+`ops` adds the arithmetic and the methods.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from ..backends.cuda.runtime.device import DeviceArray
 from ..backends.runtime import dlpack
-from ..backends.runtime.buffers import HOST, Array, Memory
-from ..ir.errors import ArgumentTypeError, ShapeError, TraceError
+from ..backends.runtime.buffers import HOST, Array, Memory, overlap
+from ..ir.errors import ArgumentError, ArgumentTypeError, ShapeError, TraceError
 from ..ir.primitive import Primitive, bind, recorder
 from ..ir.primitives import CAST, CONCAT, RESHAPE, WITH_GRADIENT
 from ..ir.primitives.elementwise import convert
-from ..ir.types import BOOL, F32, FLOATS, I64, DType, Shape, TensorType, computed_as
+from ..ir.types import BOOL, F32, FLOATS, I64, DType, Shape, TensorType, computed_as, type_of
 from .context import Placement
 from .dtype import TYPES, Type, to_numpy
 from .origins import blaming, running_operator, user_origin
 from .trees import leaves
+from .views import Broadcast, Layout, Step, View, strided
 
 if TYPE_CHECKING:
     from ..ir.graph import Value
@@ -38,15 +41,16 @@ class Variable:
 
 
 class Tensor:
-    _data: Array | Value  # an array is contiguous
+    _data: Array | View | Value  # an array is contiguous
+    _is_borrowed = False  # whether the array is a Parameter's, of which the first write must make a copy
+    _strides: Shape | None = None  # if it stands in for a view with these strides
     __array_priority__ = 100  # so that `np.float32(2) * tensor` is a Tensor
 
     def __init__(self, input_data: Any = None, dtype: Type | None = None, shape: Any = None, init: Any = None) -> None:
         with blaming("Tensor"):
             target = None if dtype is None else to_numpy(dtype)
             if isinstance(input_data, Tensor):
-                source = input_data.snapshot() if active_trace() or type(input_data) is not Tensor else input_data
-                self._adopt((source if target is None else converted(source, target))._data)
+                self._adopt(_copied(input_data, target))
             elif input_data is None and shape is not None:
                 dtype_or_default = F32 if target is None else target
                 if init is None:
@@ -54,14 +58,23 @@ class Tensor:
                 else:
                     self._adopt(_placed(np.array(init.generate(tuple(shape)), dtype_or_default)))
             elif _has_variables(input_data):
-                self._adopt(constant(input_data, I64 if target is None else target)._data)
+                self._adopt(constant(input_data, _dtype_of_variables(input_data) if target is None else target)._data)
             else:
                 self._adopt(_placed(_to_array(input_data, target)))
 
-    def _adopt(self, data: Array | Value) -> None:
+    def _adopt(self, data: Array | View | Value) -> None:
         self._data = data
         if trace := active_trace():
             trace.register(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy or a pickle has the values, and shares them with nothing."""
+        if type(self._data) is View or self._is_borrowed:
+            return {"_data": array_of(self).copy()}
+        return vars(self)
+
+    def __copy__(self) -> Tensor:
+        return self.snapshot()
 
     @staticmethod
     def from_numpy(array: np.ndarray) -> Tensor:
@@ -81,7 +94,7 @@ class Tensor:
             return wrap(array)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._lent().__dlpack__(**options)
+        return self._exported().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return array_of(self).__dlpack_device__()
@@ -89,20 +102,27 @@ class Tensor:
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         """Only a plain Tensor on a GPU has one: this protocol could not keep a Parameter's copy alive."""
-        if not isinstance(self._data, DeviceArray) or self._lent() is not self._data:
-            raise AttributeError("Only a Tensor on a GPU, and no Parameter, has a __cuda_array_interface__.")
-        return self._data.__cuda_array_interface__
+        array = base_of(self)._data
+        if isinstance(array, np.ndarray) or type(base_of(self)) is not Tensor or not layout_of(self).is_contiguous:
+            raise AttributeError("Only a contiguous Tensor on a GPU, and no Parameter, has a __cuda_array_interface__.")
+        return cast(Any, self._exported()).__cuda_array_interface__
 
-    def _lent(self) -> Array:
-        """What another library may write to."""
+    def _exported(self) -> Array:
+        """What another library may write to. A Parameter could not tell when it does, and gives a copy."""
+        if type(base := base_of(self)) is not Tensor:
+            return self._values().copy()
+        base._own()
+        return self._values()
+
+    def _values(self) -> Array:
+        """For Python to look at, and not to write to."""
         trace = active_trace()
         return trace.array_of(self) if trace else array_of(self)
 
     @property
     def device(self) -> str:
         """Where the values are: "CPU", or a GPU such as "GPU:0"."""
-        data = self._data
-        return str(data.device) if isinstance(data, DeviceArray) else "CPU"
+        return str(getattr(base_of(self)._data, "device", "cpu")).replace("cpu", "CPU")
 
     @property
     def shape(self) -> Shape:
@@ -142,6 +162,10 @@ class Tensor:
     def T(self) -> Tensor:
         return self.transpose()
 
+    def _default_dtype(self) -> DType:
+        """That of `Tensor(self)`."""
+        return self._data.dtype
+
     def dim(self) -> int:
         return self.ndim
 
@@ -155,8 +179,11 @@ class Tensor:
 
     def assign(self, value: Tensor) -> None:
         """Take on a value of the same type. In a trace, the write is held back until the call has succeeded."""
+        check_writable(self)
         if trace := active_trace():
             trace.write(self, value)
+        elif type(view := self._data) is View:
+            _store_in_view(view, value)
         else:
             self._store(array_of(value))
 
@@ -164,32 +191,58 @@ class Tensor:
         self[...] = value
         return self
 
+    # The storage of a tensor that is no view. A Parameter has its own ways.
+
+    def _own(self) -> None:
+        if self._is_borrowed:
+            self._data, self._is_borrowed = array_of(self).copy(), False
+
+    def _writable(self) -> Array:
+        """The array, for a write in place."""
+        self._own()
+        return array_of(self)
+
     def _store(self, array: Array) -> None:
-        array_of(self)[...] = array
+        _copy_into(self._writable(), array)
+
+    def _lend(self) -> np.ndarray:
+        """The array, for the user to write to."""
+        return np.asarray(self._writable())
 
     def _read(self, memory: Memory) -> Array:
-        data = self._data
-        return data if type(data) is np.ndarray and memory is HOST else memory.put(array_of(self))
+        """The values, contiguous and where a kernel can read them."""
+        if type(data := self._data) is np.ndarray and memory is HOST:
+            return data
+        array = array_of(self)
+        return memory.put(np.asarray(array, order="C") if type(array) is np.ndarray else array)
 
     def asnumpy(self) -> np.ndarray:
-        """The tensor's own memory, so that a write to it reaches the tensor; from a GPU, a copy."""
-        if (trace := recorder.get()) is not None:
-            return np.asarray(cast("Trace", trace).array_of(self))
-        return data if type(data := self._data) is np.ndarray else np.asarray(array_of(self))
+        """The tensor's own memory, so that a write to it reaches the tensor. From a GPU or a broadcast, a copy."""
+        if trace := active_trace():
+            return trace.lend(self)
+        if type(view := self._data) is not View:
+            return self._lend()
+        if view.is_read_only or not isinstance(view.base._data, np.ndarray):
+            return np.array(array_of(self), order="C")
+        return strided(_base_of_view(view)._lend(), view.layout, view.layout.start())
 
     def numpy(self) -> np.ndarray:
         return self.asnumpy()
 
     def tolist(self) -> Any:
-        return self.asnumpy().tolist()
+        return np.asarray(self._values()).tolist()
 
     def item(self) -> Any:
         if self.size != 1:
             raise ShapeError(f"Only a tensor of one element is a number, but this is {self.ir_type}.").at(user_origin())
-        return self.asnumpy().item()
+        return np.asarray(self._values()).item()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self.asnumpy(), dtype) if copy is None else np.array(self.asnumpy(), dtype, copy=copy)
+        return (
+            np.asarray(self.asnumpy(), dtype)
+            if copy is None
+            else np.array(self._values() if copy else self.asnumpy(), dtype, copy=copy)
+        )
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -220,7 +273,7 @@ class Tensor:
         return id(self)
 
     def __str__(self) -> str:
-        return str(self.asnumpy())
+        return str(np.asarray(self._values()))
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)
@@ -228,9 +281,9 @@ class Tensor:
     def __repr__(self) -> str:
         if isinstance(self._data, TensorType):
             return f"Tensor(shape={list(self.shape)}, dtype={self.dtype}, value= <none>)"
-        if not isinstance(self._data, Array) and not active_trace():
+        if not isinstance(base_of(self)._data, Array) and not active_trace():
             return f"Tensor(shape={list(self.shape)}, dtype={self.dtype}, value= <left over from a trace>)"
-        text = _format_values(self.asnumpy())
+        text = _format_values(np.asarray(self._values()))
         return f"Tensor(shape={list(self.shape)}, dtype={self.dtype}, value={chr(10) if self.ndim > 1 else ' '}{text})"
 
     if TYPE_CHECKING:
@@ -246,8 +299,8 @@ class Tensor:
         __floordiv__ = __mod__ = __pow__ = __rpow__ = __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __add__
 
 
-def wrap(data: Array | Value) -> Tensor:
-    """A Tensor around a contiguous array or a traced value, without a copy."""
+def wrap(data: Array | View | Value) -> Tensor:
+    """A Tensor around a contiguous array, a view or a traced value, without a copy."""
     tensor = Tensor.__new__(Tensor)
     tensor._adopt(data)
     return tensor
@@ -260,10 +313,115 @@ def untracked(array: Array) -> Tensor:
     return tensor
 
 
+def base_of(tensor: Tensor) -> Tensor:
+    """The tensor whose storage this one's elements are in."""
+    return view.base if type(view := tensor._data) is View else tensor
+
+
+def layout_of(tensor: Tensor) -> Layout:
+    if type(view := tensor._data) is View:
+        return view.layout
+    shape = tensor.ir_type.shape
+    return Layout.row_major(shape) if tensor._strides is None else Layout(shape, tensor._strides)
+
+
+def steps_of(tensor: Tensor) -> tuple[Step, ...]:
+    return view.steps() if type(view := tensor._data) is View else ()
+
+
+def view_of(x: Tensor, step: Step) -> Tensor:
+    """The elements of x that the step leads to. They are shared, unless a reshape has to move them."""
+    if trace := active_trace():
+        value, step = trace.take_step(x, step)
+        shape = value.shape
+    else:
+        value, shape = None, step.infer(x.ir_type).shape
+    before = layout_of(x)
+    if (layout := step.layout(before, shape)) is None:
+        return view_of(x.snapshot(), step) if value is None else wrap(value)
+    repeats = type(step) is Broadcast and math.prod(shape) != math.prod(before.shape)
+    if type(parent := x._data) is View:
+        view = View(parent.base, parent.base_shape, parent, step, parent.dtype, layout, parent.is_read_only or repeats)
+    else:
+        view = View(x, before.shape, None, step, parent.dtype, layout, repeats)
+    if trace and value:
+        trace.add_view(view, value)
+    return wrap(view)
+
+
+def along_steps(x: Tensor, steps: Sequence[Step]) -> Tensor:
+    for step in steps:
+        x = view_of(x, step)
+    return x
+
+
+def check_writable(tensor: Tensor) -> None:
+    if type(view := tensor._data) is View and view.is_read_only:
+        message = "cannot write to a broadcast, in which many elements share one place in memory."
+        raise ArgumentError(message, "Write to its .copy().").at(user_origin(running_operator.get() or "Assignment"))
+    base = base_of(tensor)
+    if (
+        type(base) is Tensor
+        and type(base._data) is np.ndarray
+        and not (base._data.flags.writeable or base._is_borrowed)
+    ):
+        message = "cannot write to a Tensor that shares a read-only array."
+        raise ArgumentError(message).at(user_origin(running_operator.get() or "Assignment"))
+
+
 def array_of(tensor: Tensor) -> Array:
-    if not isinstance(data := tensor._data, Array):
+    """The values, to read at once. Those of a view on the host are not contiguous."""
+    if type(data := tensor._data) is View:
+        return _array_of_view(data)
+    if not isinstance(data, Array):
         raise escaped(tensor)
     return data
+
+
+def _base_of_view(view: View) -> Tensor:
+    if (shape := array_of(view.base).shape) != view.base_shape:
+        raise ShapeError(f"This view's Parameter has gone from the shape {view.base_shape} to {shape}.").at(
+            user_origin()
+        )
+    return view.base
+
+
+def _array_of_view(view: View) -> Array:
+    array, layout = array_of(_base_of_view(view)), view.layout
+    if not isinstance(array, np.ndarray):
+        if layout.is_contiguous:
+            return array.part(layout.start(), layout.shape)
+        if Placement.gpu and not active_trace():
+            return array_of(view.base._read_on_device(view.steps()))
+    return strided(np.asarray(array), layout, layout.start())
+
+
+def _store_in_view(view: View, value: Tensor) -> None:
+    base, layout, source = _base_of_view(view), view.layout, array_of(value)
+    if isinstance(array := base._writable(), np.ndarray):
+        strided(array, layout, layout.start())[...] = source
+    elif layout.is_contiguous:
+        _copy_into(array.part(layout.start(), layout.shape), source)
+    elif Placement.gpu:
+        base._write_on_device(view.steps(), untracked(source.copy()))
+    else:
+        strided(whole := np.asarray(array), layout, layout.start())[...] = source
+        array[...] = whole
+
+
+def _copy_into(target: Array, source: Array) -> None:
+    """NumPy copes with arrays that overlap, and a GPU's driver does not."""
+    is_on_host = isinstance(target, np.ndarray) or isinstance(source, np.ndarray)
+    target[...] = source.copy() if not is_on_host and overlap(target, source) else source
+
+
+def _copied(source: Tensor, dtype: DType | None) -> Array | View | Value:
+    """For `Tensor(source, dtype)`."""
+    dtype = dtype or source._default_dtype()
+    if dtype != source._data.dtype:
+        return converted(source, dtype)._data
+    trace = active_trace()
+    return trace.value_of(source) if trace else array_of(source).copy()
 
 
 def _placeholder(dtype: DType, shape: Any) -> Any:
@@ -287,6 +445,21 @@ def apply(prim: Primitive, *operands: Tensor, **attrs: Any) -> Tensor:
     """`bind`, for Tensors."""
     trace = active_trace()
     return wrap(bind(prim, *[trace.value_of(each) if trace else each._read(HOST) for each in operands], **attrs))
+
+
+def apply_in_place(prim: Primitive, x: Tensor, *operands: Tensor, **attrs: Any) -> None:
+    """`x.assign(apply(prim, x, ...))`, which eagerly costs only what the primitive writes."""
+    is_at_hand = not active_trace() and isinstance(base_of(x)._data, np.ndarray) and layout_of(x).is_contiguous
+    if not is_at_hand or prim.in_place is None:
+        x.assign(apply(prim, x, *operands, **attrs))
+        return
+    check_writable(x)
+    arrays = [np.asarray(each._read(HOST)) for each in operands]
+    prim.infer(x.ir_type, *map(type_of, arrays), **attrs)
+    base_of(x)._writable()
+    target = np.asarray(array_of(x))
+    with np.errstate(all="ignore"):
+        prim.in_place(target, *(each.copy() if np.may_share_memory(each, target) else each for each in arrays), **attrs)
 
 
 def with_gradient_of(value: Tensor, source: Callable[[], Tensor]) -> Tensor:
@@ -324,14 +497,19 @@ def constant(value: Any, dtype: DType) -> Tensor:
     if not _has_variables(value):
         return wrap(_to_array(value, dtype))
     if isinstance(value, Variable):
-        return as_dtype(Tensor(value.number()), dtype)
+        return Tensor(value.number(), TYPES[dtype])
     parts = [constant(each, dtype) for each in value]
     return apply(CONCAT, *(apply(RESHAPE, part, shape=(1, *part.shape)) for part in parts), axis=0)
 
 
 def _has_variables(value: Any) -> bool:
-    trace = active_trace()
-    return bool(trace and trace.symbols.in_use) and any(isinstance(leaf, Variable) for leaf in leaves(value))
+    if not (trace := active_trace()) or not (trace.symbols.in_use or trace.has_numbers or isinstance(value, Variable)):
+        return False
+    return any(isinstance(leaf, Variable) for leaf in leaves(value))
+
+
+def _dtype_of_variables(value: Any) -> DType:
+    return F32 if any(isinstance(leaf, float) for leaf in leaves(value)) else I64
 
 
 def _to_array(data: Any, dtype: DType | None) -> np.ndarray:

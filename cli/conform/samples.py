@@ -16,7 +16,7 @@ from ...backends.cpu.target import host
 from ...backends.cuda.runtime.device import gpu
 from ...backends.runtime.buffers import Array
 from ...frontend.context import get_context, set_context
-from ...frontend.jit.compiled import jit
+from ...frontend.jit.compiled import Compiled, jit
 from ...frontend.jit.graph_breaks import run_once
 from ...frontend.ops.operator import Operator, Random
 from ...frontend.tensor import Tensor
@@ -51,12 +51,27 @@ def calls(operator: Operator, dtypes: Sequence[DType]) -> Iterator[tuple[Any, di
             yield map_leaves(partial(draw, dtype=dtype, rng=rng), sample.args), sample.attrs
 
 
+def on_copies(operator: Operator) -> Callable[..., Any]:
+    """The operator as a function that changes nothing and gives no view. What it writes to is among its results."""
+
+    def copied(tree: Any) -> Any:
+        return map_leaves(lambda leaf: leaf.snapshot() if isinstance(leaf, Tensor) else leaf, tree)
+
+    def function(*args: Any, **attrs: Any) -> Any:
+        result = operator(*(args := copied(args)), **attrs)
+        return copied(args[0] if result is None and operator.in_place else result)
+
+    return function
+
+
 def of_tensors(operator: Operator, args: Any, attrs: dict[str, Any]) -> tuple[Callable[..., Any], list[Tensor]]:
     """The call as a function of its tensors alone, and those."""
 
     def function(*tensors: Tensor) -> Any:
         given = iter(tensors)
-        return operator(*map_leaves(lambda arg: next(given) if isinstance(arg, Tensor) else arg, args), **attrs)
+        return on_copies(operator)(
+            *map_leaves(lambda arg: next(given) if isinstance(arg, Tensor) else arg, args), **attrs
+        )
 
     return function, _tensors(args)
 
@@ -91,12 +106,12 @@ def assert_close(actual: Any, expected: Any) -> None:
 
 def check_compiled(operator: Operator, all_dtypes: bool, native: int = 1) -> None:
     """`native` of its dtypes become machine code, unless all do."""
-    dtypes = chosen_dtypes(operator, all_dtypes)
+    dtypes, function = chosen_dtypes(operator, all_dtypes), on_copies(operator)
     native = len(dtypes) if all_dtypes else native
     for args, attrs in calls(operator, dtypes[:native]):
-        assert_close(jit(operator)(*args, **attrs), operator(*args, **attrs))
+        assert_close(jit(function)(*args, **attrs), function(*args, **attrs))
     for args, attrs in calls(operator, dtypes[native:]):
-        _check_passes(partial(operator, *args, **attrs))
+        _check_passes(partial(function, *args, **attrs))
 
 
 def _check_passes(call: Callable[[], Any]) -> None:
@@ -121,18 +136,20 @@ def check_cuda(operator: Operator, all_dtypes: bool) -> None:
 
     Operators take turns at those two ways, and at the dtypes. bool hides most faults, so it is the last resort.
     """
-    dtypes, ways = chosen_dtypes(operator, all_dtypes), [operator, jit(operator)]
+    dtypes, ways = chosen_dtypes(operator, all_dtypes), [on_copies(operator), jit(on_copies(operator))]
     if not all_dtypes:
         turn, telling = _lot(operator) >> 8, [each for each in dtypes if each.kind != "b"] or dtypes
         dtypes, ways = [telling[turn // 2 % len(telling)]], [ways[turn % 2]]
     device = gpu(get_context("device_id"))
     for args, attrs in calls(operator, dtypes):
         set_context(device_target="CPU")
-        expected = operator(*args, **attrs)
+        expected = on_copies(operator)(*args, **attrs)
         set_context(device_target="GPU")
         for function in ways:
             before = device.counts["kernels"]
             assert_close(actual := function(*args, **attrs), expected)
+            if operator.view and not isinstance(function, Compiled):
+                continue  # it has nothing to run
             assert all(each.device == str(device) for each in _tensors(actual)), "A result is not on the GPU."
             assert device.counts["kernels"] > before or not any(each.size for each in _tensors(actual)), "Nothing ran."
 

@@ -5,8 +5,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from ... import load
 from ...backends.program import Program
+from ...loading import load
 from .. import context, dtype, initializer, nn, v1  # noqa: F401 (v1 defines its operators)
 from ..cell import Cell
 from ..dialects import functions

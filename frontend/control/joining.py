@@ -11,8 +11,8 @@ from ...ir.types import BOOL, F64, I64, TensorType
 from ..dtype import is_narrowing
 from ..jit.signature import PLAIN_VALUES
 from ..parameter import Parameter
-from ..tensor import Tensor, active_trace, wrap
-from ..tracing.symbolic_sizes import TracedSize, as_number
+from ..tensor import Tensor, Variable, active_trace, wrap
+from ..tracing.symbolic_sizes import as_number
 from ..tracing.trace import CannotStage, Trace
 from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
@@ -50,8 +50,8 @@ def kind_of(leaf: Any) -> Kind | None:
         if (trace := active_trace()) and trace.symbols.local & symbols_in(leaf.ir_type):
             raise CannotStage("a size that is found inside it is needed after it")
         return Kind(leaf.ir_type, isinstance(leaf, Number))
-    if isinstance(leaf, TracedSize):
-        return Kind(TensorType(I64, ()), True)
+    if isinstance(leaf, Variable):
+        return Kind(TensorType(F64 if isinstance(leaf, float) else I64, ()), True)
     fits = type(leaf) in _WIDE and (type(leaf) is not int or abs(leaf) < 2**63)
     return Kind(TensorType(_WIDE[type(leaf)], ()), True) if fits else None
 

@@ -1,5 +1,6 @@
-"""Tries out both ways of a branch, or a loop's body, and makes a node of what they traced."""
+"""Speculatively traces both ways of a branch, or a loop's body, and makes a node of what they traced."""
 
+from collections import Counter
 from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,16 +12,17 @@ from ...ir.primitives import COND, RESHAPE, TRUTH, WHILE
 from ...ir.types import BOOL
 from ..origins import user_origin
 from ..parameter import Parameter
-from ..tensor import Tensor, active_trace, apply, as_dtype
-from ..tracing.trace import CannotStage, Trace
+from ..tensor import Tensor, active_trace, apply, as_dtype, base_of, wrap
+from ..tracing.aliasing import Link, link_ends, may_alias, roots_of
+from ..tracing.trace import CannotStage, Subtrace, Trace
 from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
 from .joining import UNBOUND, UNSET, Kind, as_value, is_same, join, kind_of, paired
 from .jumps import RESULT, RETURNED
 
 Variables = dict[Any, Any]  # by name. What is assigned to a tensor, such as a Parameter, goes by that one's id
-RECURSION = 3  # trials of one statement inside each other, beyond which it is taken to recur without end
-DEEPEST = 24  # of any trials inside each other, which IR text can hold
+RECURSION = 3  # speculative traces of one statement inside each other, beyond which it is taken to recur without end
+DEEPEST = 24  # of any inside each other, which IR text can hold
 LOOP_ATTEMPTS = 2  # a first step in Python often settles the variables' types
 
 
@@ -42,7 +44,7 @@ class Turn:
         pass
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
-        """The path may never be taken, so what a trial raises means only that it cannot be staged."""
+        """The path may never be taken, so what it raises means only that it cannot be staged."""
         if self.is_speculative and isinstance(error, Exception | CannotStage):
             self.failure = error
         return self.failure is not None
@@ -60,8 +62,9 @@ class Statement:
 
 @dataclass
 class _Outcome:
-    """How a trial ended."""
+    """How the speculative trace of one path ended."""
 
+    inner: Subtrace
     variables: Variables
     written: dict[int, Tensor]
     held: dict[int, Value]
@@ -85,42 +88,42 @@ def truth(value: Any) -> Any:
     return Number.of(apply(RESHAPE, as_dtype(value, BOOL), shape=()))
 
 
-def _trial(trace: Trace, statement: Statement, turn: Turn) -> Generator[Turn, None, _Outcome]:
-    """Writes to tensors are undone afterwards; the nodes stay."""
+def _speculate(trace: Trace, statement: Statement, turn: Turn) -> Generator[Turn, None, _Outcome]:
+    """Traces one path. Its writes to tensors are undone afterwards; the nodes stay."""
     if trace.speculating.count(statement.site) >= RECURSION or len(trace.speculating) >= DEEPEST:
         raise CannotStage(f"it recurs, or nests more than {DEEPEST} deep")
-    start, writes, new_writes = trace.graph.now(), dict(trace.writes), trace.watch_writes()
     trace.speculating.append(statement.site)
     try:
-        yield turn
-        if isinstance(failure := turn.failure, Exception):
-            raise CannotStage(f"one path raises {type(failure).__name__}: {str(failure).partition(chr(10))[0]}")
-        if failure:
-            raise failure
-        now, turn.test = statement.read(), truth(turn.test)
-        variables: Variables = {name: now[name] for name in statement.live}
-        written = {}
-        for key, (target, value) in new_writes().items():
-            variables[key], written[key] = value, target
-        held = {id(leaf): trace.value_of(leaf) for leaf in leaves([variables, turn.test]) if isinstance(leaf, Tensor)}
-        return _Outcome(variables, written, held, trace.graph.since(start))
+        with trace.subtrace() as inner:
+            yield turn
+            if isinstance(failure := turn.failure, Exception):
+                raise CannotStage(f"one path raises {type(failure).__name__}: {str(failure).partition(chr(10))[0]}")
+            if failure:
+                raise failure
+            now, turn.test = statement.read(), truth(turn.test)
+            variables: Variables = {name: now[name] for name in statement.live}
+            written = {}
+            for key, (target, value) in inner.writes().items():
+                variables[key], written[key] = value, target
+            tensors = [leaf for leaf in leaves([variables, turn.test]) if isinstance(leaf, Tensor)]
+            held = {id(leaf): trace.value_of(leaf) for leaf in tensors}
+            return _Outcome(inner, variables, written, held, inner.nodes())
     finally:
         trace.speculating.pop()
-        trace.writes = writes
 
 
 def _attempt(
     trace: Trace, statement: Statement, stage: Callable[[Variables], Generator[Turn, None, Variables]]
 ) -> Generator[Turn, None, bool]:
     """If staging fails, all is as it was before."""
-    entry, start, writes = statement.read(), trace.graph.now(), dict(trace.writes)
+    entry, start = statement.read(), trace.graph.now()
     try:
         if statement.site in trace.unstaged and not trace.speculating:
             return False
         results = yield from stage(entry)
     except CannotStage as reason:
         trace.graph.remove(trace.graph.since(start))
-        trace.writes, trace.obstacle = writes, str(reason)
+        trace.obstacle = str(reason)
         if trace.speculating:
             raise
         yield Turn(variables=entry)
@@ -140,7 +143,7 @@ def _rebuilt(structure: Any, new_leaves: Sequence[Any]) -> Any:
 
 def _after(trace: Trace, variables: Variables, written: dict[int, Tensor]) -> Variables:
     for key, target in written.items():
-        trace.writes[key] = target, variables.pop(key)
+        trace.set_value(target, variables.pop(key))
     return variables
 
 
@@ -160,9 +163,10 @@ def branch(test: Any, statement: Statement) -> Iterator[Turn]:
 def _stage_branch(
     trace: Trace, test: Tensor, statement: Statement, entry: Variables
 ) -> Generator[Turn, None, Variables]:
-    yes = yield from _trial(trace, statement, Turn(first=True, is_speculative=True))
-    no = yield from _trial(trace, statement, Turn(second=True, variables=entry, is_speculative=True))
+    yes = yield from _speculate(trace, statement, Turn(first=True, is_speculative=True))
+    no = yield from _speculate(trace, statement, Turn(second=True, variables=entry, is_speculative=True))
     written, pending, kinds, results = yes.written | no.written, {}, list[Kind](), (list[Value](), list[Value]())
+    sources: list[tuple[Any, Any]] = []  # what each result of the node is, on each path
     for key in (*statement.live, *written):
         a, b = (_ending(side, key, written) for side in (yes, no))
         if a is b:
@@ -172,23 +176,33 @@ def _stage_branch(
         pending[key] = structure, (items := [])
         for pair in pairs:
             known = [leaf for leaf in pair if leaf is not UNSET]
-            if is_same(*pair) or (len(known) == 1 and not isinstance(known[0], Tensor)):
+            if is_same(*pair) or (len(known) == 1 and _needs_no_node(yes.inner, known[0])):
                 items.append(known[0] if known else UNSET)
                 continue
             items.append(kind := join(_label(key), *pair, statement.returns_copies and key == RESULT))
             kinds.append(kind)
+            sources.append(pair)
             for side, leaf, values in zip((yes, no), pair, results, strict=True):
                 start = trace.graph.now()
                 values.append(as_value(trace, leaf, kind.type, side.held))
                 side.nodes += trace.graph.since(start)
     (then, otherwise), captured = outline(trace.graph, [(yes.nodes, results[0]), (no.nodes, results[1])])
     chosen = trace.record_all(COND, (trace.value_of(test), *captured), then=then, otherwise=otherwise)
-    merged = map(Kind.tensor, kinds, chosen)
+    tensors = list(map(Kind.tensor, kinds, chosen))
+    for number, side in enumerate((yes, no)):
+        ends = [(tensor, pair[number]) for tensor, pair in zip(tensors, sources, strict=True)]
+        link_ends(trace, side.inner, ends, test, expected=side is yes)
+    merged = iter(tensors)
     variables = {
         key: _rebuilt(structure, [next(merged) if isinstance(item, Kind) else item for item in items])
         for key, (structure, items) in pending.items()
     }
     return _after(trace, variables, written)
+
+
+def _needs_no_node(inner: Subtrace, leaf: Any) -> bool:
+    """For what only one path sets, such as its result: whether it means the same outside the path."""
+    return not isinstance(leaf, Tensor) or inner.is_outer(leaf)
 
 
 def _ending(side: _Outcome, key: Any, written: dict[int, Tensor]) -> Any:
@@ -230,9 +244,8 @@ def _stage_loop(trace: Trace, test: Tensor, statement: Statement, entry: Variabl
             (name, n): kind for n, leaf in tensors if (kind := kind_of(leaf)) and not isinstance(leaf, Parameter)
         }
 
-    def with_state(values: Sequence[Value]) -> Variables:
-        tensors = {place: kind.tensor(value) for (place, kind), value in zip(carried.items(), values, strict=True)}
-        changing = {key for key, _ in carried}
+    def with_state(tensors: dict[tuple[Any, int], Tensor]) -> Variables:
+        changing = {key for key, _ in tensors}
         return {
             key: _rebuilt(tree, [tensors.get((key, n), leaf) for n, leaf in enumerate(leaves(tree))])
             if key in changing
@@ -240,34 +253,104 @@ def _stage_loop(trace: Trace, test: Tensor, statement: Statement, entry: Variabl
             for key, tree in initial.items()
         }
 
+    def started_as(place: tuple[Any, int]) -> Any:
+        return leaves(initial[place[0]])[place[1]]
+
     while True:
-        start, writes, known = graph.now(), dict(trace.writes), dict(carried)
-        state = [trace.placeholder(kind.type) for kind in carried.values()]
+        known = dict(carried)
+        inputs = [trace.placeholder(kind.type) for kind in carried.values()]
+        is_first = trace.placeholder(TRUTH)
         try:
-            given = with_state(state)
-            turn = Turn(True, True, entry | _after(trace, dict(given), written), is_speculative=True)
-            outcome = yield from _trial(trace, statement, turn)
-            trace.writes = writes
-            if any(target._data in state for target in outcome.written.values() if isinstance(target._data, Value)):
-                raise CannotStage("it both replaces a variable and assigns to its items")
-            initial |= {key: target.snapshot() for key, target in outcome.written.items() if key not in written}
-            written |= outcome.written
-            ends = _widen(statement, initial, initial | given, initial | given | outcome.variables, carried)
+            with trace.subtrace() as step:
+                state = {place: kind.tensor(value) for (place, kind), value in zip(known.items(), inputs, strict=True)}
+                first = wrap(is_first)
+                link_ends(
+                    trace,
+                    step,
+                    [(each, started_as(place)) for place, each in state.items() if place[0] not in written],
+                    first,
+                )
+                given = with_state(state)
+                turn = Turn(True, True, entry | _after(trace, dict(given), written), is_speculative=True)
+                outcome = yield from _speculate(trace, statement, turn)
+            # What a step writes to its own state is in the value that it ends with.
+            outer = {key: target for key, target in outcome.written.items() if step.is_outer(target)}
+            initial |= {key: target.snapshot() for key, target in outer.items() if key not in written}
+            written |= outer
+            ends = _widen(step, statement, initial, initial | given, initial | given | outcome.variables, carried)
+            for place, tensor in state.items():
+                if ends.get(place) is tensor and place[0] not in written and may_alias(started_as(place)):
+                    del carried[place]  # it stays one tensor, which writes can reach
             if carried == known:
                 results = [as_value(trace, turn.test, first_test.type, outcome.held)]
                 results += [as_value(trace, ends[place], kind.type, outcome.held) for place, kind in carried.items()]
-                (body,), captured = outline(graph, [(graph.since(start), results)], state)
+                groups = _entangled(outcome, state, ends, {place: started_as(place) for place in state}, written)
+                flags = [True] if graph.users(is_first) else []
+                results += [as_value(trace, False, TRUTH, {}) for _ in flags]
+                (body,), captured = outline(graph, [(step.nodes(), results)], inputs + [is_first for _ in flags])
                 break
             # What was traced inside goes, but not the values that the state starts from.
             graph.remove(outcome.nodes)
         finally:
-            graph.remove(value.node for value in state)
-    starts = [as_value(trace, leaves(initial[key])[n], kind.type, {}) for (key, n), kind in carried.items()]
-    return _after(trace, with_state(trace.record_all(WHILE, (first_test, *starts, *captured), body=body)), written)
+            graph.remove(value.node for value in (*inputs, is_first))
+    starts = [as_value(trace, started_as(place), kind.type, {}) for place, kind in carried.items()]
+    starts += [as_value(trace, flag, TRUTH, {}) for flag in flags]
+    values = trace.record_all(WHILE, (first_test, *starts, *captured), body=body)
+    final = {place: kind.tensor(value) for (place, kind), value in zip(carried.items(), values, strict=False)}
+    never_ran = wrap(first_test)
+    for place, tensor in final.items():
+        if place[0] not in written and may_alias(tensor) and may_alias(source := started_as(place)):
+            trace.link(tensor, Link(source, never_ran, expected=False))
+    places, sources = groups
+    for place in places:
+        for source in sources:
+            trace.link(final[place], Link(source, None))
+        sources = [*sources, final[place]]
+    return _after(trace, with_state(final), written)
+
+
+def _entangled(
+    outcome: _Outcome,
+    state: dict[Any, Tensor],
+    ends: dict[Any, Any],
+    starts: dict[Any, Any],
+    written: dict[int, Tensor],
+) -> tuple[list[Any], list[Tensor]]:
+    """The places of the state that a step may leave sharing memory, and the outer tensors that may share it too.
+
+    Which they really are would depend on the number of steps, so the body must write to none of them.
+    """
+    roots = {
+        place: roots_of(outcome.inner, ends[place])
+        for place in state
+        if place[0] not in written and may_alias(state[place])
+    }
+    uses = Counter(key for each in roots.values() for key in each)
+    shared = {
+        key: root
+        for each in roots.values()
+        for key, root in each.items()
+        if uses[key] > 1 or outcome.inner.is_outer(root)
+    }
+    places = [
+        place for place, each in roots.items() if id(state[place]) in shared or not shared.keys().isdisjoint(each)
+    ]
+    own = {id(state[place]) for place in places}
+    sources = {key: root for key, root in shared.items() if key not in own and outcome.inner.is_outer(root)}
+    sources |= {id(base_of(starts[place])): base_of(starts[place]) for place in places if may_alias(starts[place])}
+    is_read_again = any(key != RESULT for key, _ in places)
+    if is_read_again and not outcome.written.keys().isdisjoint([*own, *sources]):
+        raise CannotStage("it writes to a tensor that one of its variables may share memory with from step to step")
+    return places, list(sources.values())
 
 
 def _widen(
-    statement: Statement, initial: Variables, before: Variables, after: Variables, carried: dict[tuple[Any, int], Kind]
+    step: Subtrace,
+    statement: Statement,
+    initial: Variables,
+    before: Variables,
+    after: Variables,
+    carried: dict[tuple[Any, int], Kind],
 ) -> dict[tuple[Any, int], Any]:
     """Make the state take in all that a step changed. Returns each leaf after the step."""
     ends = {}
@@ -278,7 +361,10 @@ def _widen(
         initial[key] = structure if initial[key] is UNSET else initial[key]
         for number, (old, new) in enumerate(pairs):
             ends[key, number] = new
-            if not is_same(old, new):
+            if old is UNSET and isinstance(new, Tensor) and step.is_outer(new):
+                items = leaves(initial[key])
+                initial[key] = _rebuilt(initial[key], [*items[:number], new, *items[number + 1 :]])
+            elif not is_same(old, new):
                 carried[key, number] = join(_label(key), old, new, statement.returns_copies and key == RESULT)
     return ends
 

@@ -8,7 +8,7 @@ from ...ir.errors import ShapeError
 from ..dtype import TYPES
 from ..ops.operator import Operator
 from ..ops.spellings import CLASSES, FUNCTIONS
-from ..tensor import Tensor
+from ..tensor import Tensor, converted
 
 ops: Any = SimpleNamespace(**CLASSES, **FUNCTIONS)
 
@@ -21,7 +21,15 @@ class Dialect(dict[str, Any]):
         super().__init__({name: FUNCTIONS[name] for name in shared.split()}, **renamed)
 
     def add(self, **bodies: Callable[..., Any]) -> None:
-        self.update({name: Operator(name, body, (), tuple(TYPES), wide=False) for name, body in bodies.items()})
+        self.update({name: Operator(name, body, (), tuple(TYPES)) for name, body in bodies.items()})
+
+    def add_views(self, **bodies: Callable[..., Any]) -> None:
+        self.update({name: Operator(name, body, (), tuple(TYPES), view=True) for name, body in bodies.items()})
+
+    def view(self, body: Callable[..., Any]) -> Operator:
+        """A decorator, for a function that may give a view."""
+        self.add_views(**{body.__name__: body})
+        return self[body.__name__]
 
     def __call__(self, body: Callable[..., Any]) -> Operator:
         """A decorator. An underscore at the end of the function's name is dropped."""
@@ -37,5 +45,5 @@ def overwritten(x: Tensor, value: Tensor) -> Tensor:
     """The end of an in-place operation."""
     if value.shape != x.shape:
         raise ShapeError(f"cannot put its result {value.ir_type} into {x.ir_type}: the shapes differ.")
-    x.assign(value.astype(x.dtype))
+    x.assign(converted(value, x.dtype.numpy))
     return x

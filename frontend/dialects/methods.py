@@ -9,11 +9,14 @@ from ...ir.primitives.checks import broadcast_dims
 from ..dtype import bfloat16, int32, is_narrowing
 from ..ops.arguments import as_axis, as_int, as_ints, need_rank, one_of, only_default, require, unpacked
 from ..ops.calling import promote_all
+from ..ops.index import scatters
 from ..ops.index.gathers import brought_in_range
 from ..ops.linalg.factorizations import solve_triangular
+from ..ops.operator import Operator
 from ..ops.spellings import publish
 from ..origins import blaming
-from ..tensor import Tensor
+from ..parameter import Parameter
+from ..tensor import Tensor, layout_of
 from .dialect import Dialect, as_type, ops, overwritten
 
 method = Dialect(soft_shrink=ops.softshrink, reverse=ops.flip, clone=ops.identity)
@@ -23,7 +26,6 @@ method.add(
     ),
     bfloat16=lambda x: ops.cast(x, bfloat16),
     count_nonzero=lambda x, axis=(), keep_dims=False, dtype=None: ops.count_nonzero(x, axis, keep_dims, dtype or int32),
-    expand=lambda x, *size: ops.broadcast_to(x, unpacked(size)),
     fill=lambda x, value: ops.full_like(x, value),
     fills=lambda x, value: ops.full_like(x, value),
     index_put=lambda x, indices, values, accumulate=False: ops.IndexPut(int(accumulate))(x, values, indices),
@@ -33,11 +35,14 @@ method.add(
     new_ones=lambda x, size, dtype=None: ops.ones(size, dtype or x.dtype),
     new_zeros=lambda x, size, dtype=None: ops.zeros(size, dtype or x.dtype),
     qr=lambda x, some=True: ops.qr(x, "reduced" if some else "complete"),
-    reshape_as=lambda x, other: ops.reshape(x, other.shape),
     searchsorted=lambda x, v, side="left", sorter=None: ops.searchsorted(x, v, True, side=side, sorter=sorter),
     type_as=lambda x, other: ops.cast(x, other.dtype),
-    view_as=lambda x, other: ops.reshape(x, other.shape),
     where=lambda x, condition, y: ops.where(condition, x, y),
+)
+method.add_views(
+    expand=lambda x, *size: ops.broadcast_to(x, unpacked(size)),
+    reshape_as=lambda x, other: ops.reshape(x, other.shape),
+    view_as=lambda x, other: ops.reshape(x, other.shape),
 )
 
 
@@ -94,12 +99,15 @@ _define_spread("std")
 _define_spread("var")
 
 
-@method
+@method.view
 def select(x: Tensor, dim: Any, index: Any) -> Tensor:
     """Also takes `(condition, y)`, and is then `where`."""
     if isinstance(dim, Tensor):
         return ops.where(dim, x, index)
-    return x[(slice(None),) * as_axis(x, dim) + (as_int(index, "index"),)]
+    return x[
+        (slice(None),) * as_axis(x, dim)
+        + (index if isinstance(index, Tensor) and not index.ndim else as_int(index, "index"),)
+    ]
 
 
 @method
@@ -138,10 +146,10 @@ def scatter_add(x: Tensor, dim: Any, index: Any, src: Any = None) -> Tensor:
 
 @method
 def index_add(x: Tensor, dim: Any, index: Tensor, source: Any = None, *, alpha: float = 1, axis: Any = None) -> Tensor:
-    """Also takes `(indices, y, axis)`, and is then `ops.index_add`."""
+    """Also takes `(indices, y, axis)`, and is then `ops.index_add`, which updates a Parameter."""
     if isinstance(dim, Tensor):
-        return ops.index_add(x, dim, index, source if axis is None else axis)
-    return ops.index_add(ops.identity(x), index, source * alpha, dim)
+        return ops.index_add(x if isinstance(x, Parameter) else x.copy(), dim, index, source if axis is None else axis)
+    return x.copy().index_add_(dim, index, source, alpha=alpha)
 
 
 @method
@@ -155,7 +163,7 @@ def itemset(x: Tensor, *args: Any) -> Tensor:
     if len(args) != 2 and (len(args), x.size) != (1, 1):
         raise ArgumentError(f"needs a position and a value, but got {len(args)} arguments.")
     place = as_ints(args[0] if len(args) == 2 else 0, "position")
-    result = x.ravel() if len(place) == 1 else x.copy()
+    result = (x.ravel() if len(place) == 1 else x).copy()
     result[place] = args[-1]
     return result.reshape(x.shape)
 
@@ -201,9 +209,19 @@ def define_in_place(name: str, compute: Callable[..., Tensor]) -> None:
     setattr(Tensor, f"{name}_", body)
 
 
+def _define_update(update: Operator) -> None:
+    def body(x: Tensor, *args: Any, **attrs: Any) -> Tensor:
+        update.run(x, *args, **attrs)
+        return x
+
+    setattr(Tensor, update.name, body)
+
+
+for _name in ("index_add_", "index_copy_", "index_fill_", "index_put_", "scatter_", "scatter_add_"):
+    _define_update(getattr(scatters, _name))
+
 _CHANGING = """abs add addcdiv addcmul addmm ceil clamp clip div erfinv exp fill fill_diagonal floor floor_divide
-index_add index_copy index_fill index_put lerp log masked_fill masked_scatter mul neg pow put reciprocal remainder
-round scatter scatter_add sigmoid sign sqrt sub tanh tril triu"""
+lerp log masked_fill masked_scatter mul neg pow put reciprocal remainder round sigmoid sign sqrt sub tanh tril triu"""
 for _name in _CHANGING.split():
     define_in_place(_name, getattr(Tensor, _name))
 define_in_place("zero", lambda x: x.fill(0))
@@ -211,18 +229,18 @@ define_in_place("copy", lambda x, src, non_blocking=False: src.astype(x.dtype).b
 
 
 def _strides(x: Tensor) -> tuple[int, ...]:
-    """In elements. Every tensor is contiguous."""
-    return tuple(math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim))
+    """In elements."""
+    return tuple(as_int(each, "stride") for each in layout_of(x).strides)
 
 
 _QUESTIONS: dict[str, Callable[..., Any]] = {
     "is_complex": lambda x: x.dtype.numpy.kind == "c",
-    "is_contiguous": lambda x: True,
+    "is_contiguous": lambda x: layout_of(x).is_contiguous,
     "is_floating_point": lambda x: x.dtype.numpy.kind not in "biuc",
     "is_signed": lambda x: x.dtype.numpy.kind not in "bu",
     "ndimension": Tensor.dim,
     "nelement": Tensor.numel,
-    "storage_offset": lambda x: 0,
+    "storage_offset": lambda x: layout_of(x).start(),
     "stride": lambda x, dim=None: list(_strides(x)) if dim is None else _strides(x)[as_axis(x, dim)],
     "value": Tensor.snapshot,
     "init_data": lambda x: x,  # a tensor gets its values when it is made

@@ -2,14 +2,13 @@
 
 import inspect
 from collections.abc import Callable
-from copy import copy as shallow_copy
 from functools import partial
 from typing import Any
 
 from ...ir.types import sizes_given
 from ..control.calls import callee
 from ..parameter import Parameter
-from ..tensor import Tensor, array_of, untracked
+from ..tensor import Tensor, array_of, base_of, layout_of, untracked
 from ..tracing.symbolic_sizes import as_number
 from ..tracing.trace import Trace
 from ..trees import is_mapping, is_sequence, map_items, map_leaves
@@ -19,16 +18,29 @@ from .signature import Types, is_argument
 
 def trace_call(trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     trace.guard_builder.watch_call(function)
+
+    def returned(leaf: Any) -> Any:
+        """A Parameter is returned as its present value, which later calls do not change."""
+        if isinstance(leaf, Tensor) and isinstance(base := base_of(leaf), Parameter):
+            return leaf if any(base is each for each in trace.arguments) else leaf.snapshot()
+        return as_number(leaf)
+
     with trace.active():
-        return map_leaves(
-            lambda leaf: leaf.snapshot() if isinstance(leaf, Tensor) else as_number(leaf),
-            callee(function)(*args, **kwargs),
-        )
+        return map_leaves(returned, callee(function)(*args, **kwargs))
 
 
 def _stand_in(tensor: Tensor) -> Tensor:
-    """Another object with the same memory, or the same slot."""
-    return shallow_copy(tensor) if isinstance(tensor, Parameter) else untracked(array_of(tensor))
+    """Another object with the same values: in the same slot or the same memory, where that can be."""
+    if isinstance(tensor, Parameter):
+        stand_in = tensor.__new__(type(tensor))
+        vars(stand_in).update(vars(tensor), _slot=tensor.slot)
+        return stand_in
+    array, layout = array_of(tensor), layout_of(tensor)
+    if layout.is_contiguous and not (base := base_of(tensor))._is_borrowed and not isinstance(base, Parameter):
+        return untracked(array)
+    stand_in = untracked(array.copy())
+    stand_in._strides = None if layout.is_contiguous else layout.strides
+    return stand_in
 
 
 class StandIns:
@@ -51,7 +63,7 @@ class StandIns:
             entered = map_items(partial(self._enter, name), value)
             self._copies.append((entered, items_of(entered)))
         elif is_argument(value, self._weights):
-            entered = self._trace.add_argument(_stand_in(value), name, type := self._types.get(id(value)))
+            entered = self._trace.add_argument(_stand_in(value), name, type := self._types.get(id(value)), value)
             self._trace.symbols.examples |= sizes_given([type], [value.shape]) if type else {}
         else:
             self._trace.guard_builder.watch(entered := value)

@@ -10,22 +10,22 @@ from types import MethodType
 from typing import Any
 
 from ...backends.program import Program
-from ...backends.runtime.buffers import Array
-from ...ir.errors import SizeError
+from ...backends.runtime.random import drawing
+from ...ir.errors import BoundsError, SizeError
 from ..context import Placement
 from ..control.calls import callee
 from ..logs import log
 from ..origins import user_origin
-from ..tensor import Tensor, active_trace, untracked
-from ..tracing.trace import Trace
-from ..tracing.traced_number import Number
-from ..trees import leaves, map_leaves
+from ..tensor import Tensor, active_trace, layout_of
+from ..tracing.trace import Restart, Trace
+from ..trees import leaves
 from .arguments import StandIns, trace_call
 from .graph_breaks import finish_by_parts, run_once
 from .guards import Guards
 from .program_cache import Programs, function_name, remember
+from .results import Results
 from .signature import PLAIN_VALUES, Types, in_words, signature_of, variable_types
-from .writes import Writes, writes_of
+from .writes import Writes, as_bases, from_bases
 
 MAX_VARIANTS = 4  # of a program for variable sizes, each for other outcomes of its decisions on them
 _REFUSED = object()
@@ -37,17 +37,9 @@ class _Entry:
 
     guards: Guards
     program: Program
-    template: Any  # the function's result, with the class Tensor in the place of each tensor
-    writes: Writes | None
-
-    def results(self, outputs: list[Array]) -> Any:
-        if self.template is Tensor:
-            return untracked(outputs[0])
-        tensors = map(untracked, outputs)
-        return map_leaves(
-            lambda leaf: next(tensors) if leaf is Tensor else next(tensors).item() if leaf is Number else leaf,
-            self.template,
-        )
+    results: Results
+    writes: Writes
+    refusals: tuple[type[Exception], ...]  # what it raises, before it changes anything, for a call that it cannot serve
 
 
 class Compiled:
@@ -65,6 +57,7 @@ class Compiled:
         self._last_traced: Hashable = None  # the signature, for the log
         self._likely: _Entry | None = None  # the last call's, if that had only distinct Tensors and wrote to none
         self._programs = Programs(function, general)
+        self._of_bases: Compiled | None = None  # for calls in which what it writes to shares memory
 
     def __get__(self, instance: Any, owner: type | None = None) -> Compiled:
         """Each instance keeps its own compiled methods, so that they go when it does."""
@@ -91,13 +84,20 @@ class Compiled:
         if (entry := self._likely) and not kwargs and not Placement.gpu and entry.guards.hold():
             arrays = [*{id(each): each._data for each in args if type(each) is Tensor}.values()]
             if len(arrays) == len(args) and (outputs := entry.program.run_if_exact(arrays)) is not None:
-                return entry.results(outputs)
+                return entry.results.build(outputs, args)
+        try:
+            return self._run_any(args, kwargs)
+        except Restart:
+            pass
+        return run_once(lambda: self.function(*args, **kwargs))
+
+    def _run_any(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.declared and (types := variable_types(self.declared, args)):
             for variant in range(MAX_VARIANTS):
                 if not self._needs_numbers and (result := self._run(args, kwargs, types, variant)) is not _REFUSED:
                     return result
         if (result := self._run(args, kwargs, {}, 0)) is _REFUSED:
-            return run_once(lambda: self.function(*args, **kwargs))
+            raise Restart
         return result
 
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any], types: Types, variant: int) -> Any:
@@ -107,27 +107,36 @@ class Compiled:
             if not self.general and (reason := _why_again(entry, signature, self._last_traced)):
                 log.info("Tracing %s again, because %s (%s)", function_name(self.function), reason, user_origin().place)
             self._entries.pop(signature, None)
-            trace, result = self._trace(args, kwargs, types)
-            if trace.fixed_because:
-                log.info("Compiling %s for each shape, because %s", function_name(self.function), trace.fixed_because)
-                self._needs_numbers = True
-                signature, _ = signature_of(args, kwargs, (id(Placement.gpu), 0), not self.general, {})
-            if not trace.reusable:
-                return finish_by_parts(trace, result)
+            with drawing():
+                trace, result = self._trace(args, kwargs, types)
+                if trace.fixed_because:
+                    log.info(
+                        "Compiling %s for each shape, because %s", function_name(self.function), trace.fixed_because
+                    )
+                    self._needs_numbers = True
+                    signature, _ = signature_of(args, kwargs, (id(Placement.gpu), 0), not self.general, {})
+                if not trace.reusable:
+                    return finish_by_parts(trace, result)
             entry = remember(self._entries, signature, self._entry(trace, result))
             self._last_traced = signature
-        tensors, program = [*found.values()], entry.program
-        if entry.writes:
-            entry.writes.refuse_overlap(tensors)
+        tensors, program, writes = [*found.values()], entry.program, entry.writes
+        if writes and (shared := writes.shared(tensors)):
+            self._of_bases = self._of_bases or Compiled(functools.partial(from_bases, self.function), self.general)
+            return self._of_bases.run(as_bases((args, kwargs), shared), {})
         try:
-            outputs = program.run([tensor._read(program.memory) for tensor in tensors])
-        except SizeError:
+            if writes.arguments:
+                outputs = writes.run(program, tensors)
+            else:
+                outputs = program.run([tensor._read(program.memory) for tensor in tensors])
+        except entry.refusals:
             return _REFUSED
-        if entry.writes:
-            entry.writes.store(tensors, outputs)
-        is_plain = len(tensors) == len(args) and not (kwargs or self.declared or entry.writes)
-        self._likely = entry if is_plain and {*map(type, args)} <= {Tensor} else None
-        return entry.results(outputs)
+        is_plain = len(tensors) == len(args) and not (
+            kwargs or self.declared or writes or BoundsError in entry.refusals
+        )
+        self._likely = (
+            entry if is_plain and all(type(each) is Tensor and layout_of(each).is_contiguous for each in args) else None
+        )
+        return entry.results.build(outputs, tensors)
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], types: Types) -> tuple[Trace, Any]:
         trace = Trace(self._programs.run_part)
@@ -144,11 +153,10 @@ class Compiled:
         return trace, result
 
     def _entry(self, trace: Trace, result: Any) -> _Entry:
-        written = [number for number, argument in enumerate(trace.arguments) if id(argument) in trace.writes]
-        tensors = [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)]
-        traced = trace.finish(tensors + [trace.arguments[number] for number in written])
-        template = map_leaves(lambda leaf: type(leaf) if isinstance(leaf, Tensor) else leaf, result)
-        return _Entry(trace.guards, self._programs.compiled(traced), template, writes_of(traced, written))
+        results, writes = Results(trace, result), Writes(trace)
+        traced = trace.finish(results.take_outputs() + [trace.arguments[number] for number in writes.arguments])
+        refusals = (SizeError, BoundsError) if trace.assumes_whole_windows else (SizeError,)
+        return _Entry(trace.guards, self._programs.compiled(traced, writes.arguments), results, writes, refusals)
 
 
 class _Uncopied(dict[Any, Any]):

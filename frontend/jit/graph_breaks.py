@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from ...backends.runtime.buffers import Array
+from ...backends.runtime.random import drawing
 from ...ir.errors import UnsupportedError
 from ...ir.interpreter import interpret
 from ..context import GRAPH_MODE, Placement, settings
 from ..origins import user_origin
-from ..tensor import active_trace
+from ..tensor import Tensor, active_trace
 from ..tracing.trace import Trace, Traced
 from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
@@ -20,8 +21,15 @@ from .program_cache import Programs
 
 def finish_by_parts(trace: Trace, result: Any) -> Any:
     trace.finish_by_parts()
-    has_numbers = any(isinstance(leaf, Number) for leaf in leaves(result))
-    return map_leaves(lambda leaf: leaf.item() if isinstance(leaf, Number) else leaf, result) if has_numbers else result
+
+    def finished(leaf: Any) -> Any:
+        if isinstance(leaf, Number):
+            return leaf.item()
+        return trace.as_the_caller_has_it(leaf) if isinstance(leaf, Tensor) else leaf
+
+    if all(finished(leaf) is leaf for leaf in leaves(result)):
+        return result  # a list or a dict stays the same object
+    return map_leaves(finished, result)
 
 
 def _interpret(traced: Traced, arrays: list[Array]) -> list[Array]:
@@ -40,7 +48,8 @@ def run_once(function: Callable[[], Any], earlier: Trace | None = None) -> Any:
         return function()
     compiles = settings["mode"] == GRAPH_MODE or Placement.gpu
     trace = earlier or Trace(_programs.run_part if compiles else _interpret, reusable=False)
-    return finish_by_parts(trace, trace_call(trace, function, (), {}))
+    with drawing():
+        return finish_by_parts(trace, trace_call(trace, function, (), {}))
 
 
 _programs = Programs(run_once)

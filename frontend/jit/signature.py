@@ -15,6 +15,7 @@ from ..origins import user_origin
 from ..parameter import Parameter
 from ..tensor import Tensor
 from ..trees import is_mapping, is_sequence, leaves
+from ..views import View
 
 Types = Mapping[int, TensorType]
 """Those of the arguments whose sizes may vary, by id."""
@@ -24,7 +25,7 @@ PLAIN_VALUES = (bool, int, float, complex, str, bytes, type(None), type(...), np
 
 
 @dataclass(frozen=True, eq=False)
-class _Identity:
+class Identity:
     """Keeps the object alive, so that its id is not given to another."""
 
     target: Any
@@ -33,7 +34,12 @@ class _Identity:
         return id(self.target)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.target is self.target
+        return isinstance(other, Identity) and other.target is self.target
+
+
+@dataclass(frozen=True)
+class _Strided:
+    strides: tuple[int, ...]
 
 
 def signature_of(
@@ -58,6 +64,8 @@ def _describe(values: Any, key: list[Hashable], tensors: dict[int, Tensor], weig
             else:
                 tensors[identity], data = value, value._data
                 key += (type(value), data.dtype, (types.get(identity, data) if types else data).shape)
+                if type(data) is View and not data.layout.is_contiguous:  # which decides whether a reshape copies
+                    key.append(_Strided(() if identity in types else data.layout.strides))
         elif isinstance(value, PLAIN_VALUES):  # 1, 1.0 and True differ, as do 0.0 and -0.0
             key += (type(value), repr(value) if isinstance(value, float | complex | np.generic) else value)
         elif is_sequence(value):
@@ -71,12 +79,12 @@ def _describe(values: Any, key: list[Hashable], tensors: dict[int, Tensor], weig
         elif isinstance(value, slice):
             key += (slice, repr(value))
         else:
-            key.append(_Identity(value))
+            key.append(value if type(value) is Identity else Identity(value))
 
 
 def is_plain(key: Sequence[Hashable]) -> bool:
     """Whether a signature is short, and has only tensors and plain values."""
-    return len(key) <= SHORT_KEY and not any(isinstance(item, _Identity | bytes) for item in key)
+    return len(key) <= SHORT_KEY and not any(isinstance(item, Identity | bytes) for item in key)
 
 
 def variable_types(declared: Sequence[Any], args: Sequence[Any]) -> Types:
@@ -111,8 +119,10 @@ def in_words(key: Sequence[Any]) -> str:
     """What `signature_of` put in a key."""
     words, items = [], iter(key)
     for item in items:
-        if isinstance(item, _Identity):
+        if isinstance(item, Identity):
             words.append(f"{type(item.target).__name__} {id(item.target):#x}")
+        elif isinstance(item, _Strided):
+            words[-1] += f" with the strides {item.strides}"
         elif not isinstance(item, type):
             words.append(f"{item}=" if isinstance(item, str) else "an earlier tensor again")
         elif issubclass(item, Tensor):

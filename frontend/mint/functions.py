@@ -53,11 +53,9 @@ MINT.add(
     empty=lambda *size, dtype=None, device=None: ops.zeros(unpacked(size), dtype),
     empty_like=lambda input, *, dtype=None, device=None: ops.zeros_like(input, dtype=dtype),
     equal=lambda input, other: input.shape == other.shape and bool((input == other).all()),
-    flatten=lambda input, start_dim=0, end_dim=-1: input.flatten(start_dim, end_dim),
     kthvalue=lambda input, k, dim=-1, keepdim=False: input.kthvalue(k, dim, keepdim),
     meshgrid=lambda *tensors, indexing=None: ops.meshgrid(*tensors, indexing=indexing or "ij"),
     ones=lambda size, *, dtype=None: ops.ones(size, dtype),
-    permute=lambda input, dims: input.permute(dims),
     softmax=lambda input, dim, *, dtype=None: ops.softmax(as_type(input, dtype), dim),
     sort=lambda input, dim=-1, descending=False, stable=False: _with_long_positions(ops.sort(input, dim, descending)),
     trace=lambda input: input.trace(),
@@ -65,6 +63,10 @@ MINT.add(
     tile=lambda input, dims: input.tile(dims),
     topk=lambda input, k, dim=-1, largest=True, sorted=True: _with_long_positions(ops.topk(input, k, dim, largest)),
     zeros=lambda size, *, dtype=None: ops.zeros(size, dtype),
+)
+MINT.add_views(
+    flatten=lambda input, start_dim=0, end_dim=-1: input.flatten(start_dim, end_dim),
+    permute=lambda input, dims: input.permute(dims),
 )
 
 

@@ -55,7 +55,8 @@ def as_operands(*operands: Any) -> list[Any]:
 
 def array(obj: Any, dtype: Any = None, copy: bool = True, ndmin: int = 0) -> Tensor:
     x = asarray(obj, dtype)
-    return x.reshape((1,) * (ndmin - x.ndim) + x.shape) if copy or ndmin > x.ndim else x
+    x = x.reshape((1,) * (ndmin - x.ndim) + x.shape) if ndmin > x.ndim else x
+    return x.copy() if copy else x
 
 
 def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
@@ -80,20 +81,14 @@ def _split_along(axis: int) -> Callable[..., Any]:
 
 NUMPY.update(array=array, asarray=asarray, isscalar=lambda element: isinstance(element, int | float | str))
 NUMPY.add(
-    array_split=lambda x, indices_or_sections, axis=0: list(ops.tensor_split(x, indices_or_sections, axis)),
     asfarray=lambda a, dtype=float32: asarray(a, dtype if as_dtype(dtype).numpy.kind == "f" else float32),
-    atleast_1d=_each(ops.atleast_1d),
-    atleast_2d=_each(ops.atleast_2d),
-    atleast_3d=_each(ops.atleast_3d),
     bartlett=lambda M: ops.bartlett_window(max(M, 0), False),
     blackman=lambda M: ops.blackman_window(max(M, 0), False),
     broadcast_arrays=lambda *args: broadcast_together(*map(asarray, args)),
-    broadcast_to=lambda array, shape: ops.broadcast_to(array, shape),
     choose=lambda a, choices, mode="clip": asarray(a).choose([asarray(each) for each in choices], mode),
     diag=lambda v, k=0: v.diag(k),
     diag_indices=lambda n, ndim=2: (arange(n),) * ndim,
     diagflat=lambda v, k=0: ops.diagflat(v, k),
-    dsplit=_split_along(2),
     empty=lambda shape, dtype=float32: _full(shape, 0, dtype),
     empty_like=lambda prototype, dtype=None, shape=None: _full_like(prototype, 0, dtype, shape),
     eye=lambda N, M=None, k=0, dtype=float32: asarray(_offsets(N, M) == k, dtype),
@@ -102,7 +97,6 @@ NUMPY.add(
     full_like=_full_like,
     hamming=lambda M: ops.hamming_window(max(M, 0), False),
     hanning=lambda M: ops.hann_window(max(M, 0), False, dtype=float32),
-    hsplit=_split_along(1),
     identity=lambda n, dtype=float32: ops.eye(n, n, as_dtype(dtype)),
     ix_=lambda *args: meshgrid(*args, sparse=True, indexing="ij"),
     ones=lambda shape, dtype=float32: _full(shape, 1, dtype),
@@ -110,13 +104,10 @@ NUMPY.add(
     rand=lambda *shape, dtype=float32: ops.rand(*shape, dtype=as_dtype(dtype)),
     randn=lambda *shape, dtype=float32: ops.randn(*shape, dtype=as_dtype(dtype)),
     repeat=lambda a, repeats, axis=None: ops.repeat_interleave(a, repeats, axis),
-    reshape=lambda x, new_shape: ops.reshape(x, new_shape),
     rot90=lambda a, k=1, axes=(0, 1): ops.rot90(a, k, axes),
     size=lambda a, axis=None: a.size if axis is None else a.shape[as_axis(a, axis)],
-    squeeze=lambda a, axis=None: ops.squeeze(a, axis),
     take=lambda a, indices, axis=None, mode="clip": a.take(asarray(indices), axis, mode),
     tile=lambda a, reps: a.tile(reps),
-    transpose=lambda a, axes=None: a.T if axes is None else a.permute(axes),
     tri=lambda N, M=None, k=0, dtype=float32: asarray(_offsets(N, M) <= k, dtype),
     tril=lambda m, k=0: ops.tril(m, k),
     tril_indices=lambda n, k=0, m=None: tuple(map(asarray, np.tril_indices(n, k, m))),
@@ -126,9 +117,21 @@ NUMPY.add(
     triu_indices_from=lambda arr, k=0: NUMPY["triu_indices"](arr.shape[0], k, arr.shape[1]),
     unravel_index=lambda indices, shape: tuple(ops.UnravelIndex()(asarray(indices), shape)),
     vander=lambda x, N=None, increasing=False: ops.vander(asarray(x), N)[:, :: -1 if increasing else 1],
-    vsplit=_split_along(0),
     zeros=lambda shape, dtype=float32: _full(shape, 0, dtype),
     zeros_like=lambda a, dtype=None, shape=None: _full_like(a, 0, dtype, shape),
+)
+NUMPY.add_views(
+    array_split=lambda x, indices_or_sections, axis=0: list(ops.tensor_split(x, indices_or_sections, axis)),
+    atleast_1d=_each(ops.atleast_1d),
+    atleast_2d=_each(ops.atleast_2d),
+    atleast_3d=_each(ops.atleast_3d),
+    broadcast_to=lambda array, shape: ops.broadcast_to(array, shape),
+    dsplit=_split_along(2),
+    hsplit=_split_along(1),
+    reshape=lambda x, new_shape: ops.reshape(x, new_shape),
+    squeeze=lambda a, axis=None: ops.squeeze(a, axis),
+    transpose=lambda a, axes=None: a.T if axes is None else a.permute(axes),
+    vsplit=_split_along(0),
 )
 
 
@@ -182,7 +185,7 @@ def indices(dimensions: Any, dtype: Any = int32, sparse: bool = False) -> Any:
     return grids if sparse else ops.stack(grids)
 
 
-@NUMPY
+@NUMPY.view
 def expand_dims(a: Tensor, axis: Any) -> Tensor:
     axes = as_ints(axis, "axes")
     return ops.moveaxis(a.reshape((1,) * len(axes) + a.shape), range(len(axes)), axes)
@@ -204,7 +207,7 @@ def stack(arrays: Any, axis: int = 0) -> Tensor:
     return ops.stack(promote_all([asarray(each) for each in arrays]), axis)
 
 
-@NUMPY
+@NUMPY.view
 def split(x: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     parts = ops.tensor_split(x, indices_or_sections, axis)
     if isinstance(indices_or_sections, int) and parts[0].shape != parts[-1].shape:

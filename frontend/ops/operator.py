@@ -6,14 +6,15 @@ from typing import Any
 
 from ...ir.errors import CellcError
 from ...ir.primitive import recorder
-from ...ir.primitives import RESHAPE
 from ...ir.primitives.checks import common_dtype
 from ...ir.types import ALL, COMPLEX, F32, HALVES, DType
 from ..context import GRAPH_MODE, Placement, settings
 from ..jit.compiled import Compiled
 from ..origins import running_operator, user_origin
-from ..tensor import Tensor, active_trace, apply, as_dtype
-from ..trees import leaves, map_leaves
+from ..parameter import Parameter
+from ..tensor import Tensor, active_trace, as_dtype
+from ..trees import is_sequence, leaves, map_items, map_leaves
+from ..views import View
 from .calling import Convention
 from .replays import Replays
 from .spellings import publish
@@ -36,21 +37,26 @@ class Sample:
 class Operator:
     """A composition of primitives. See `operator`."""
 
+    is_immutable = True  # so a trace needs no guards on it
+
     def __init__(
         self,
         name: str,
         body: Callable[..., Any],
-        samples: Sequence[Sample],
-        dtypes: Sequence[DType],
-        wide: bool,
+        samples: Sequence[Sample] = (),
+        dtypes: Sequence[DType] = ALL,
+        *,
+        wide: bool = False,
         basic: bool = False,
+        view: bool = False,
+        in_place: bool = False,
     ) -> None:
-        self.basic = basic
-        self.name, self.body, self.samples, self.dtypes, self.wide = name, body, samples, dtypes, wide
+        self.name, self.body, self.samples, self.dtypes = name, body, samples, dtypes
+        self.wide, self.basic, self.view, self.in_place = wide, basic, view, in_place
         self.complex_body: Callable[..., Any] | None = None  # see `complex_numbers`
         self.convention = Convention(body)
         self.__name__, self.__doc__, self.__signature__ = name, body.__doc__, self.convention.signature
-        self._compiled = Compiled(self.run, general=True)
+        self._compiled = Compiled(self._record, general=True)
         self._replays = Replays(self._run_checked)
 
     def __repr__(self) -> str:
@@ -58,9 +64,31 @@ class Operator:
 
     def __call__(self, *args: Any, **attrs: Any) -> Any:
         bare = settings["mode"] == GRAPH_MODE and not recorder.get() and not running_operator.get()
-        if bare and any(isinstance(leaf, Tensor) for leaf in leaves(args)):
-            return self._run_compiled(args, attrs)
+        if bare and not self.view and any(isinstance(leaf, Tensor) for leaf in leaves(args)):
+            return self._finished(self._run_compiled(args, attrs))
         return self.run(*args, **attrs)
+
+    def run(self, *args: Any, **attrs: Any) -> Any:
+        """At once, or into the active trace. On a GPU there is no NumPy, so "at once" is a graph of its own."""
+        if recorder.get():
+            result = self._record(*args, **attrs)
+        elif Placement.gpu:
+            result = self._run_checked(*args, **attrs) if self.view else self._run_compiled(args, attrs)
+        else:
+            result = self._run_checked(*args, **attrs) if running_operator.get() else self._replays(args, attrs)
+        return self._finished(result) if self.in_place else result
+
+    def _finished(self, result: Any) -> Any:
+        """Of a Parameter that it has updated, the caller gets the new value. Eagerly that costs no copy."""
+        if not self.in_place:
+            return result
+        return map_leaves(lambda leaf: leaf.snapshot() if isinstance(leaf, Parameter) else leaf, result)
+
+    def _record(self, /, *args: Any, **attrs: Any) -> Any:
+        trace = active_trace()
+        if trace and trace.symbols.in_use and not running_operator.get():
+            return trace.symbols.accommodate(lambda: self._run_checked(*args, **attrs))
+        return self._run_checked(*args, **attrs)
 
     def _run_compiled(self, args: tuple[Any, ...], attrs: dict[str, Any]) -> Any:
         try:
@@ -68,16 +96,6 @@ class Operator:
         except CellcError as error:
             error.origin = user_origin(self.name)  # the graph remembers the line that first called it
             raise error.with_traceback(None) from None
-
-    def run(self, *args: Any, **attrs: Any) -> Any:
-        """At once, or into the active trace. On a GPU there is no NumPy, so "at once" is a graph of its own."""
-        if trace := active_trace():
-            if not running_operator.get() and trace.symbols.in_use:
-                return trace.symbols.accommodate(lambda: self._run_checked(*args, **attrs))
-            return self._run_checked(*args, **attrs)
-        if Placement.gpu:
-            return self._run_compiled(args, attrs)
-        return self._run_checked(*args, **attrs) if running_operator.get() else self._replays(args, attrs)
 
     def _run_checked(self, /, *args: Any, **attrs: Any) -> Any:
         token = None if running_operator.get() else running_operator.set(self.name)
@@ -93,15 +111,22 @@ class Operator:
         first = next(iter(leaves(operands[:1])), None)
         if isinstance(first, Tensor):
             if (dtype := first._data.dtype) in COMPLEX and self.complex_body:
-                return self.complex_body(*operands, **attrs)
+                return _unshared(self.complex_body(*operands, **attrs), first, operands)
             if dtype not in self.dtypes and not (dtype in COMPLEX and self.dtypes is ALL):  # its primitives decide
                 common_dtype([first.ir_type], self.dtypes)
             if self.wide and dtype in HALVES:
-                return _recast(self.body(*_recast(operands, dtype, F32), **attrs), F32, dtype)
+                result = _recast(self.body(*_recast(operands, dtype, F32), **attrs), F32, dtype)
+                return _unshared(result, first, operands)
         result = self.body(*operands, **attrs)
-        if isinstance(result, Tensor) and id(result) in map(id, (first, *operands)):
-            return apply(RESHAPE, result, shape=result.shape)  # a tensor of its own, though nothing was done
-        return result
+        return result if self.view or self.in_place else _unshared(result, first, operands)
+
+
+def _unshared(result: Any, first: Any, operands: list[Any]) -> Any:
+    """Each tensor gets memory of its own, even where the body has done nothing or has only taken a view."""
+    if not isinstance(result, Tensor):
+        return map_items(lambda item: _unshared(item, first, operands), result) if is_sequence(result) else result
+    is_shared = type(result._data) is View or id(result) in map(id, (first, *operands))
+    return Tensor.snapshot(result) if is_shared else result
 
 
 def _recast(tree: Any, source: DType, target: DType) -> Any:
@@ -115,7 +140,7 @@ OPERATORS: list[Operator] = []
 
 
 def operator(
-    spellings: str, *samples: Sample, dtypes: Sequence[DType] = ALL, wide: bool = False, basic: bool = False
+    spellings: str, *samples: Sample, dtypes: Sequence[DType] = ALL, **traits: bool
 ) -> Callable[[Callable[..., Any]], Operator]:
     """Define an operator. The body's keyword-only parameters are those of its class's constructor.
 
@@ -124,11 +149,13 @@ def operator(
     dtypes     those of the first operand that it accepts
     wide       whether 16-bit floats are widened, so that only the result is rounded
     basic      whether other operators are built on it. The tests spend their costliest checks on those
+    view       whether its result may be a view of its first operand. Any other operator's results share no memory
+    in_place   whether it writes to operands, and may return them
     """
 
     def define(body: Callable[..., Any]) -> Operator:
         names = spellings.split()
-        OPERATORS.append(record := Operator(names[0].strip(".!"), body, samples, dtypes, wide, basic))
+        OPERATORS.append(record := Operator(names[0].strip(".!"), body, samples, dtypes, **traits))
         for name in names:
             if not name.endswith("!"):
                 publish(name, record)

@@ -18,10 +18,11 @@ from ...ir.graph import Graph
 from ...ir.primitive import Kind
 from ...ir.primitives import CONST
 from ..jit.arguments import StandIns
+from ..jit.results import Results
 from ..jit.signature import is_plain, signature_of
-from ..tensor import Tensor, untracked
+from ..tensor import Tensor
 from ..tracing.trace import Trace
-from ..trees import leaves, map_leaves
+from ..trees import leaves
 
 CALLS_BEFORE = 16  # they cost about as much as tracing does
 MOST_SIGNATURES = 256  # of one operator
@@ -33,20 +34,25 @@ class _Replay(NamedTuple):
 
     constants: list[np.ndarray]
     steps: list[tuple[Callable[..., Any], list[int]]]
-    results: list[int]
-    template: Any
+    outputs: list[int]
+    results: Results
+
+    def run(self, arguments: list[Tensor]) -> Any:
+        """An operator that only takes views reads nothing."""
+        outputs = self._compute([each._read(HOST) for each in arguments]) if self.steps or self.outputs else []
+        return self.results.build(outputs, arguments)
 
     @np.errstate(all="ignore")
-    def run(self, values: list[Any]) -> Any:
+    def _compute(self, values: list[Any]) -> list[Any]:
         values += self.constants
         taken = set(map(id, values))
         for step, operands in self.steps:
             values.append(np.asarray(step(*map(values.__getitem__, operands)), order="C"))
-        results = []
-        for array in map(values.__getitem__, self.results):  # each has memory of its own
-            results.append(untracked(array if array.base is None and id(array) not in taken else array.copy()))
+        outputs = []
+        for array in map(values.__getitem__, self.outputs):  # each has memory of its own
+            outputs.append(array if array.base is None and id(array) not in taken else array.copy())
             taken.add(id(array))
-        return results[0] if self.template is None else map_leaves(lambda _: results.pop(0), self.template)
+        return outputs
 
 
 class Replays:
@@ -61,7 +67,7 @@ class Replays:
         signature, tensors = signature_of(args, attrs, None, False, {})
         if replay := self._known.get(signature):
             try:
-                return replay.run([tensor._read(HOST) for tensor in tensors.values()])
+                return replay.run([*tensors.values()])
             except CellcError:  # such as a bad index, which the function reports with the user's line
                 pass
         result = self.function(*args, **attrs)
@@ -73,17 +79,18 @@ class Replays:
         return result
 
     def _record(self, args: tuple[Any, ...], attrs: dict[str, Any]) -> _Replay | None:
-        """None unless the results are new tensors, which simple primitives make from the arguments alone."""
+        """None unless the results are views, or tensors that simple primitives make from the arguments alone."""
         trace = Trace(None)
         try:
             arguments = StandIns(trace, self.function, args, attrs, False, {})
             with trace.active():
                 result = self.function(*arguments.args, **arguments.kwargs)
-            results, given = leaves(result), set(map(id, trace.arguments))
-            is_new = all(type(each) is Tensor and id(each) not in given for each in results)
-            if not results or not is_new or len(set(map(id, results))) < len(results) or trace.writes:
+            if not (found := leaves(result)) or not all(type(each) is Tensor for each in found):
                 return None
-            graph, slots, _ = trace.finish(results)
+            if trace.written_arguments() or trace.captured()[1]:
+                return None
+            results = Results(trace, result)
+            graph, slots, *_ = trace.finish(results.take_outputs())
         except Exception:  # such as when Python needs a value. The call itself has succeeded
             return None
         if slots or not trace.guards.are_empty() or trace.guard_builder.used_up_something() or not _is_simple(graph):
@@ -91,13 +98,11 @@ class Replays:
         constants, nodes = graph.ordered(CONST), [node for node in graph.ordered() if node.prim is not CONST]
         numbers = {value: n for n, value in enumerate([*graph.inputs, *(node.result for node in constants + nodes)])}
         steps = [(partial(node.prim.eager, **node.attrs), [numbers[each] for each in node.operands]) for node in nodes]
-        template = None if isinstance(result, Tensor) else map_leaves(lambda _: None, result)
-        return _Replay(
-            [node.attrs["value"] for node in constants], steps, [numbers[each] for each in graph.outputs], template
-        )
+        outputs = [numbers[each] for each in graph.outputs]
+        return _Replay([node.attrs["value"] for node in constants], steps, outputs, results)
 
 
 def _is_simple(graph: Graph) -> bool:
     if any(node.prim.kind is Kind.STRUCTURE or node.symbols for node in graph.operations()):
         return False
-    return sum(value.type.size for node in graph for value in node.results) <= MOST_ELEMENTS
+    return not graph.operations() or sum(value.type.size for node in graph for value in node.results) <= MOST_ELEMENTS

@@ -1,4 +1,4 @@
-"""Operators with an effect: assignment to a Parameter, and printing."""
+"""Operators with an effect: assignment, and printing."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,27 +6,26 @@ from typing import Any
 from ...ir.errors import ArgumentTypeError, ShapeError
 from ...ir.types import ALL, NUMBERS, DType
 from ..dtype import is_narrowing
-from ..parameter import Parameter
-from ..tensor import Tensor, as_dtype, without_gradient
-from ..trees import map_leaves
+from ..origins import passed_in
+from ..tensor import Tensor, active_trace, as_dtype, without_gradient
+from ..trees import leaves, map_leaves
 from .calling import promote_all
 from .operator import Operator, Random, Sample, operator
 from .shape.shapes import identity, reshape
+from .spellings import CLASSES
 
 
 def _assignment(spellings: str, dtypes: Sequence[DType], combine: Callable[[Tensor, Tensor], Tensor]) -> Operator:
-    @operator(spellings, Sample(Random(3, 20), Random(3, 20)), dtypes=dtypes)
+    @operator(spellings, Sample(Random(3, 20), Random(3, 20)), dtypes=dtypes, in_place=True)
     def body(variable: Tensor, value: Any) -> Tensor:
-        """Returns the new value. A Parameter takes it on; a plain Tensor is left alone."""
+        """Updates the variable, and returns its new value."""
         value = value if isinstance(value, Tensor) else promote_all([variable, value])[1]
         if is_narrowing(value.dtype.numpy, variable.dtype.numpy):
             raise ArgumentTypeError(f"cannot put {value.ir_type} into {variable.ir_type}.", "Cast the value first.")
         if value.shape != variable.shape and {value.shape, variable.shape} != {(), (1,)}:
             raise ShapeError(f"cannot put {value.ir_type} into {variable.ir_type}: the shapes differ.")
-        result = combine(variable, reshape(as_dtype(value, variable.dtype.numpy), variable.shape))
-        if isinstance(variable, Parameter):
-            variable.assign(result)
-        return result
+        variable.assign(combine(variable, reshape(as_dtype(value, variable.dtype.numpy), variable.shape)))
+        return variable
 
     return body
 
@@ -34,6 +33,18 @@ def _assignment(spellings: str, dtypes: Sequence[DType], combine: Callable[[Tens
 assign = _assignment("Assign assign", ALL, lambda _, value: value)
 assign_add = _assignment("AssignAdd assign_add", NUMBERS, lambda old, value: old + value)
 assign_sub = _assignment("AssignSub assign_sub", NUMBERS, lambda old, value: old - value)
+
+
+def _add_unless_passed_in(self: Any, variable: Any, *args: Any) -> Any:
+    """As MindSpore's own tests demand, the class leaves alone a plain Tensor that the caller passed into the Cell."""
+    if type(variable) is Tensor:
+        own = trace.as_the_caller_has_it(variable) if (trace := active_trace()) else variable
+        if any(each is variable or each is own for each in leaves(passed_in.get())):
+            variable = variable.snapshot()
+    return assign_add(variable, *args)
+
+
+CLASSES["AssignAdd"].__call__ = _add_unless_passed_in
 
 
 @operator("Depend depend", Sample(Random(3), Random(2)))
@@ -62,6 +73,8 @@ def stop_gradient(value: Any) -> Any:
 
 @operator("Print print_")
 def print_values(*inputs: Any) -> None:
+    if trace := active_trace():
+        trace.needs_python("it prints")
     for each in inputs:
         is_tensor = isinstance(each, Tensor)
         print(Tensor.__repr__(each).replace("value= ", "value=", 1) if is_tensor else each)

@@ -165,7 +165,7 @@ class Symbols:
         self.fixed |= values
         check_all(self.required.items(), self.fixed)  # no Program will, if the graph runs by parts
         self.trace.graph.remove([node for node in self.trace.graph.ordered(MEASURE) if node.attrs["name"] in values])
-        self.trace.graph.resolve_sizes(values)
+        self.trace.resolve_sizes(values)
 
     def finish(self) -> None:
         for condition, origin in self.required.items():
@@ -239,7 +239,7 @@ def is_whole(value: Any) -> bool:
 
 
 def as_number(value: Any) -> Any:
-    return value.number() if isinstance(value, TracedSize) else value
+    return value.number() if isinstance(value, Variable) else value
 
 
 _CONDITIONS: dict[str, Callable[[int, int], Condition]] = {

@@ -131,6 +131,7 @@ def vjp(fn: Any, *inputs: Any, weights: Any = None, has_aux: bool = False) -> tu
 
     def forward() -> Any:
         held.append(Linearized(fn, inputs, {}, range(len(inputs)), () if chosen is None else chosen))
+        held[0].trace.outlives_call = True
         return held[0].result
 
     def backward(*gradients: Any) -> Any:

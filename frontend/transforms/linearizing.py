@@ -10,8 +10,10 @@ from ...ir.primitives import BROADCAST, WITH_GRADIENT
 from ...passes.transforms.autodiff import pull_back
 from ..control.calls import callee
 from ..parameter import Parameter
-from ..tensor import Tensor, active_trace, apply, as_dtype, constant, wrap
+from ..tensor import Tensor, active_trace, apply, as_dtype, constant, layout_of, wrap
+from ..tracing.aliasing import Link
 from ..tracing.trace import Trace
+from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
 
 
@@ -26,28 +28,36 @@ class Linearized:
         self.trace, trace.keeps_history = trace, True
         given = list(args)
         for place in places:
-            given[place] = map_leaves(self._own_value, given[place])
+            given[place] = map_leaves(self._own_argument, given[place])
         self.args = {place: map_leaves(self._value, given[place]) for place in places}
-        # Each weight gets a value of its own too, so that what was computed from it before stays out of this.
-        earlier = {id(weight): trace.writes.get(id(weight)) for weight in leaves(weights)}
-        aliases = {id(weight): (weight, self._own_value(weight)) for weight in leaves(weights)}
-        self.weights = map_leaves(lambda weight: aliases[id(weight)][1]._data, weights)
-        trace.writes |= aliases
-        trace.differentiating += 1
-        try:
-            self.result = map_leaves(
-                lambda leaf: leaf.snapshot() if isinstance(leaf, Tensor) else leaf, callee(function)(*given, **kwargs)
-            )
-        finally:
-            trace.differentiating -= 1
-            for key, alias in aliases.items():
-                if trace.writes[key] is alias:
-                    del trace.writes[key]
-                    trace.writes |= {key: entry} if (entry := earlier[key]) else {}
+        with trace.subtrace(keeps_links=True):
+            # Each weight gets a value of its own too, so that what was computed from it before stays out of this.
+            for weight in dict.fromkeys(leaves(weights)):
+                trace.set_value(weight, self._own_value(weight))
+            self.weights = map_leaves(self._value, weights)
+            trace.differentiating += 1
+            try:
+                with trace.subtrace(keeps_links=True) as inner:
+                    result = callee(function)(*given, **kwargs)
+                    self.result = map_leaves(lambda leaf: leaf.snapshot() if isinstance(leaf, Tensor) else leaf, result)
+            finally:
+                trace.differentiating -= 1
+        for base, holder in inner.all_writes.values():
+            trace.set_value(base, holder)
         self.outputs = map_leaves(self._value, self.result)
 
-    def _own_value(self, leaf: Any) -> Any:
-        return wrap(self.trace.graph.alias(self.trace.value_of(leaf))) if isinstance(leaf, Tensor) else leaf
+    def _own_value(self, tensor: Tensor) -> Tensor:
+        return wrap(self.trace.graph.alias(self.trace.value_of(tensor)))
+
+    def _own_argument(self, leaf: Any) -> Any:
+        """It is still the caller's tensor to a write."""
+        if not isinstance(leaf, Tensor):
+            return leaf
+        own = self._own_value(leaf)
+        if not isinstance(leaf, Number):
+            own._strides = layout_of(leaf).strides
+            self.trace.link(own, Link(leaf, True))
+        return own
 
     def _value(self, leaf: Any) -> Value | None:
         return self.trace.value_of(leaf) if isinstance(leaf, Tensor) else None

@@ -1,5 +1,6 @@
 """`vmap`, and maps over tuples."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from ...passes.transforms.batching import inline_batched
 from ..control.calls import callee
 from ..ops.arguments import as_axis
 from ..origins import blaming, user_origin
-from ..tensor import Tensor, active_trace, wrap
+from ..tensor import Tensor, active_trace, base_of, wrap
 from ..tracing.trace import CannotStage
 from ..trees import is_sequence, leaves, map_leaves
 from .transformed import Transformed
@@ -45,38 +46,49 @@ class _Mapped(Transformed):
                 raise ShapeError(f"needs mapped axes of one size, but got {sorted(sizes) or 'none'}.")
         elements = [trace.placeholder(TensorType(each.dtype, each.shape[1:])) for each in whole]
         stand_ins = dict(zip(places, map(wrap, elements), strict=True))
-        start, writes, stages, new_writes = trace.graph.now(), dict(trace.writes), trace.stages, trace.watch_writes()
-        arguments = (stand_ins.get(number, leaf) for number, (leaf, _) in enumerate(given))
+        arguments, stages = (stand_ins.get(number, leaf) for number, (leaf, _) in enumerate(given)), trace.stages
         trace.mapping += 1
         trace.stages = True
-        try:
-            result = callee(self.function)(*map_leaves(lambda _: next(arguments), args))
-            outputs = [trace.value_of(leaf) for leaf in leaves(result) if isinstance(leaf, Tensor)]
-            if new_writes():
-                raise CannotStage("it assigns to a Parameter or an argument, or draws random numbers")
-            (body,), captured = outline(trace.graph, [(trace.graph.since(start), outputs)], elements)
-        except CannotStage as reason:
-            raise UnsupportedError(f"cannot map this function: {reason}.").at(origin) from None
-        finally:
-            trace.mapping -= 1
-            trace.writes, trace.stages = writes, stages
-            trace.graph.remove([*trace.graph.since(start), *(value.node for value in elements)])
+        with trace.subtrace() as inner:
+            try:
+                result = callee(self.function)(*map_leaves(lambda _: next(arguments), args))
+                written = [number for number, each in stand_ins.items() if id(each) in inner.all_writes]
+                if len(inner.writes()) > len(written):
+                    raise CannotStage("it assigns to a tensor that is not mapped, or draws random numbers")
+                bases = Counter(id(base_of(leaf)) for leaf, _ in given if isinstance(leaf, Tensor))
+                if any(bases[id(base_of(given[number][0]))] > 1 for number in written):
+                    raise CannotStage("it assigns to an argument that shares memory with another")
+                tensors = [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)]
+                outputs = list(map(trace.value_of, [*(stand_ins[number] for number in written), *tensors]))
+                (body,), captured = outline(trace.graph, [(inner.nodes(), outputs)], elements)
+            except CannotStage as reason:
+                raise UnsupportedError(f"cannot map this function: {reason}.").at(origin) from None
+            finally:
+                trace.mapping -= 1
+                trace.stages = stages
+                trace.graph.remove([*inner.nodes(), *(value.node for value in elements)])
         mapped, (size,) = {each.value for each in whole}, sizes
         values = iter(inline_batched(trace.graph, body, [*(each.value for each in whole), *captured], mapped, size))
         with blaming("vmap"):
-            axes = iter(_axes_of_leaves(self.out_axes, result, "out_axes"))
 
-            def finish(leaf: Any) -> Any:
-                if (axis := next(axes)) is None or not isinstance(leaf, Tensor):
-                    if isinstance(leaf, Tensor) and (leaf := wrap(next(values)))._data in mapped:
-                        raise ArgumentError(
-                            "got None among its out_axes, for a result that depends on the mapped axis."
-                        )
-                    return leaf
+            def stacked(axis: Any) -> Tensor:
                 term = Term(trace.graph, origin, next(values))
                 term = term if term.value in mapped else term.broadcast((size, *term.shape))
                 return wrap(term.move_axes(0, as_axis(wrap(term.value), axis)).value)
 
+            def finish(leaf: Any) -> Any:
+                axis = next(axes)
+                if not isinstance(leaf, Tensor):
+                    return leaf
+                if axis is not None:
+                    return stacked(axis)
+                if (value := next(values)) in mapped:
+                    raise ArgumentError("got None among its out_axes, for a result that depends on the mapped axis.")
+                return wrap(value)
+
+            for leaf, axis in (given[number] for number in written):
+                leaf.assign(stacked(axis))
+            axes = iter(_axes_of_leaves(self.out_axes, result, "out_axes"))
             return map_leaves(finish, result)
 
 

@@ -11,7 +11,7 @@ from ..ops.operator import Random, Sample, operator
 from ..ops.pullbacks import pulled_back
 from ..ops.reduce.reductions import reduce_max, reduce_mean, reduce_min
 from ..ops.shape.shapes import laid_along, reshape
-from ..parameter import Parameter
+from ..ops.state import assign
 from ..tensor import Tensor, with_gradient_of
 
 # Rounding passes gradients straight through, which finite differences would not confirm. They skip float32.
@@ -128,7 +128,7 @@ def batch_norm_fold(
     is_training: bool = True,
     freeze_bn: int = 0,
 ) -> tuple[Tensor, ...]:
-    """The batch's mean and deviation, and the running ones as they were. Parameters move until the step `freeze_bn`.
+    """The batch's mean and deviation, and the running ones as they were. Those move until the step `freeze_bn`.
 
     From then on, the batch's are given as 0 and 1.
     """
@@ -137,8 +137,7 @@ def batch_norm_fold(
     centre = reduce_mean(x, axes)
     spread = reduce_mean(square(x - per_channel(x, centre)), axes)
     for moving, batch in ((mean, centre), (variance, spread * (count / max(count - 1, 1)))):
-        if isinstance(moving, Parameter):
-            moving.set_data(select(learns, moving * momentum + batch * (1 - momentum), moving))
+        assign(moving, select(learns, moving * momentum + batch * (1 - momentum), moving))
     return select(learns, centre, 0), select(learns, sqrt(spread + epsilon), 1), *before
 
 

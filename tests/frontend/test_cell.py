@@ -61,12 +61,7 @@ def test_a_parameter_passed_as_an_argument_is_still_itself(mode):
     assert other.tolist() == [4, 4]
 
 
-def test_assigning_to_a_plain_tensor_only_returns(mode):
-    x = Tensor([1.0])
-    assert (ops.assign_add(x, x).item(), run(ops.assign_sub, x, 5).item(), x.item()) == (2, -4, 1)
-
-
-def test_item_assignment_reaches_the_caller_but_not_through_a_slice(mode):
+def test_item_assignment_reaches_the_caller_but_an_augmented_assignment_does_not(mode):
     captured = Tensor([0.0, 0.0])
 
     def function(x, y):
@@ -79,7 +74,7 @@ def test_item_assignment_reaches_the_caller_but_not_through_a_slice(mode):
 
     net, x, y = Call(function), Tensor([1.0, 2.0]), Tensor([[1.0]])
     assert net(x, y).tolist() == net(x, y).tolist() == [10, 3]
-    assert (x.tolist(), y.tolist(), captured.tolist()) == ([9, 2], [[1]], [0, 2])
+    assert (x.tolist(), y.tolist(), captured.tolist()) == ([9, 2], [[9]], [0, 2])
 
 
 def test_chained_item_assignment(mode):
@@ -108,8 +103,9 @@ def test_set_data(mode):
     net.weight.set_data(ops.full((4, 2), 3))
     assert net(x).tolist() == [[6] * 4] * 4
     net.weight = ops.ones((4, 2)) * 5
-    net.weight.asnumpy()[...] = 0
     assert net(x).tolist() == [[10] * 4] * 4
+    net.weight.asnumpy()[...] = 4
+    assert net(x).tolist() == [[8] * 4] * 4
     net.weight.set_data(ops.ones((1, 2)))
     assert net(x).tolist() == [[2]] * 4
     with pytest.raises(TypeError, match="needs a Tensor"):

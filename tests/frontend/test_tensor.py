@@ -46,17 +46,16 @@ def test_bad_data(args):
 def test_what_shares_memory():
     array = np.zeros((2, 2), np.float32)
     shared = Tensor.from_numpy(array)
-    views = [shared, Tensor(shared)]
+    views = [shared, shared.reshape(2, 2), shared[:]]
     copies = [
         Tensor(array),
         Parameter(shared),
         np.array(shared),
         Tensor.from_numpy(array.T),
-        shared.reshape(2, 2),
-        shared[:],
+        Tensor(shared),
     ]
     shared.asnumpy()[0, 0] = 1
-    assert [np.asarray(each)[0, 0] for each in [array, *views, *copies]] == [1] * 3 + [0] * 6
+    assert [np.asarray(each)[0, 0] for each in [array, *views, *copies]] == [1] * 4 + [0] * 5
 
 
 def test_text():

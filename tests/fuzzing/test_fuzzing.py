@@ -103,7 +103,7 @@ def test_a_failure_shrinks_to_a_small_file_that_fails_again(tmp_path):
 
 def test_a_load_past_a_buffer_that_changes_no_result_hits_a_guard_page():
     script = """
-        import numpy as np, test_fuzzing
+        import numpy as np; from fuzzing import test_fuzzing
         from fuzzing.checks import Case
 
         text = '''graph(%x: f32[3], %fill: f32[]):
@@ -112,7 +112,7 @@ def test_a_load_past_a_buffer_that_changes_no_result_hits_a_guard_page():
         case = Case(text, [[np.ones(3, "f4"), np.zeros((), "f4")]])
         case.check("cpu32")
         print("sound", flush=True)
-        with test_fuzzing.planted(test_fuzzing.loops._Body.load, "*filter(None, [mask]), ", ""):
+        with test_fuzzing.planted(test_fuzzing.loop_nests._Body.load, "*filter(None, [mask]), ", ""):
             case.check("cpu32")
     """
     command = [sys.executable, "-c", textwrap.dedent(script)]

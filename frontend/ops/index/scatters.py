@@ -9,41 +9,42 @@ from ....ir import primitives as prims
 from ....ir.errors import ArgumentTypeError, ShapeError
 from ....ir.primitives.checks import common_dtype
 from ....ir.primitives.movement import with_item
-from ....ir.types import ALL, BOOL, FLOATS, I32, I64, NUMBERS, extremes
-from ...parameter import Parameter
-from ...tensor import Tensor, apply, as_dtype, constant
+from ....ir.types import ALL, BOOL, FLOATS, HALVES, I32, I64, NUMBERS, extremes
+from ...tensor import Tensor, apply, apply_in_place, as_dtype, constant
 from ..arguments import as_axis, as_int, as_ints, need_rank, one_of
 from ..arithmetic import cast, equal, maximum, minimum, mul, real_div, select
 from ..calling import Matching
 from ..operator import Operator, Random, Sample, operator
 from ..reduce.cumulative import doublings, scan, shifted
 from ..reduce.sorting import order
-from ..shape.creation import fill, positions, zeros
-from ..shape.rearranging import moveaxis
+from ..shape.creation import fill, zeros
 from ..shape.shapes import broadcast_to, reshape
 from ..shape.slices import padded, take_slices
-from .gathers import checked, element_positions, gather, row_positions
-from .subscripts import getitem
+from .gathers import checked, element_positions, gather, row_positions, row_starts
+from .subscripts import getitem, set_picked_items
 from .subscripts import with_item as with_subscript
 
 X = Random(5, 4, 3)
 PICKS, PAIRS = Random(4, dtype=I32, low=0, high=3), Random(4, 2, dtype=I32, low=0, high=2)
 
 
-def scattered(how: str, base: Tensor, rows: Tensor, updates: Tensor, depth: int = 1) -> Tensor:
-    """`rows` are checked positions in the first `depth` axes of the base, flattened."""
+def scattered(how: str, base: Tensor, rows: Tensor, updates: Tensor, depth: int = 1, in_place: bool = False) -> Tensor:
+    """`rows` are checked positions in the first `depth` axes of the base, flattened. In place, it returns the base."""
     dtype = common_dtype([base.ir_type, updates.ir_type], ALL if how in ("update", "add") else NUMBERS)
     if updates.shape != (expected := rows.shape + base.shape[depth:]):
         raise ShapeError(f"needs updates of shape {expected} for these indices, but got {updates.ir_type}.")
-    if dtype == BOOL and how == "add":
-        return scattered(how, as_dtype(base, I32), rows, as_dtype(updates, I32), depth) > 0
     rows, updates = reshape(rows, rows.size), reshape(updates, (rows.size, *base.shape[depth:]))
     if how in ("add", "sub"):
-        return apply(prims.SCATTER, base, rows, updates if how == "add" else -updates, depth=depth, op="add")
-    if how != "update":
-        table = reshape(base, (math.prod(base.shape[:depth]), *base.shape[depth:]))
-        rows, updates = _combined(how, table, rows, updates)
-    return apply(prims.SCATTER, base, rows, updates, depth=depth, op="set")
+        updates, op = updates if how == "add" else -updates, "maximum" if dtype == BOOL else "add"
+    else:
+        op = "set"
+        if how != "update":
+            table = reshape(base, (math.prod(base.shape[:depth]), *base.shape[depth:]))
+            rows, updates = _combined(how, table, rows, updates)
+    if not in_place:
+        return apply(prims.SCATTER, base, rows, updates, depth=depth, op=op)
+    apply_in_place(prims.SCATTER, base, rows, updates, depth=depth, op=op)
+    return base
 
 
 def _combined(how: str, table: Tensor, rows: Tensor, updates: Tensor) -> tuple[Tensor, Tensor]:
@@ -60,41 +61,54 @@ def _combined(how: str, table: Tensor, rows: Tensor, updates: Tensor) -> tuple[T
     return rows, as_dtype((real_div if how == "div" else combine)(old, totals), dtype)
 
 
-def _at_points(how: str, base: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+def _at_points(how: str, base: Tensor, indices: Tensor, updates: Tensor, in_place: bool = False) -> Tensor:
     if indices.ndim < 2:
         raise ShapeError(f"needs indices of two axes or more, but got {indices.ir_type}.")
-    return scattered(how, base, row_positions(indices, base.shape), updates, indices.shape[-1])
+    return scattered(how, base, row_positions(indices, base.shape), updates, indices.shape[-1], in_place)
 
 
-def _along(how: str, base: Tensor, axis: Any, indices: Tensor, updates: Tensor) -> Tensor:
+def _along(how: str, base: Tensor, axis: Any, indices: Tensor, updates: Tensor, in_place: bool = False) -> Tensor:
     axis = as_axis(base, axis)
     need_rank(indices, 0, 1)
     if updates.shape != (expected := with_item(base.shape, axis, indices.size)):
         raise ShapeError(f"needs updates of shape {expected} for these indices, but got {updates.ir_type}.")
     rows = checked(reshape(indices, indices.size), base.shape[axis], from_end=True)
-    return moveaxis(scattered(how, moveaxis(base, axis, 0), rows, moveaxis(updates, axis, 0)), 0, axis)
+    if axis:
+        rows = reshape(row_starts(math.prod(base.shape[:axis]), base.shape[axis], 2) + rows, expected[: axis + 1])
+    return scattered(how, base, rows, updates, axis + 1, in_place)
 
 
-def _stored(variable: Tensor, result: Tensor) -> Tensor:
-    if isinstance(variable, Parameter):
-        variable.assign(result)
-    return result
+def _at_elements(
+    base: Tensor, indices: Tensor, updates: Any, axis: Any, reduction: str, in_place: bool = False
+) -> Tensor:
+    how = one_of(reduction, ("none", "add", "mul", "max", "min"), "reduction").replace("none", "update")
+    updates = updates if isinstance(updates, Tensor) else fill(base.dtype, indices.shape, updates)
+    if updates.ndim != indices.ndim or any(a < b for a, b in zip(updates.shape, indices.shape, strict=True)):
+        raise ShapeError(f"needs an update for each of the indices {indices.ir_type}, but got {updates.ir_type}.")
+    places = element_positions(base, axis, indices)
+    return scattered(how, base, places, take_slices(updates, list(map(slice, indices.shape))), base.ndim, in_place)
 
 
 def _define(how: str) -> Operator:
     name, dtypes = how.title(), ALL if how in ("update", "add") else NUMBERS
     by_points, method = Sample(X, PAIRS, Random(4, 3, low=1)), f" .scatter_{how}" * (how not in ("update", "add"))
 
-    @operator(f"Scatter{name} scatter_{how}", Sample(X, PICKS, Random(4, 4, 3, low=1)), dtypes=dtypes)
-    def by_row(input_x: Tensor, indices: Tensor, updates: Tensor, *, use_locking: bool = False) -> Tensor:
-        """Returns the new value, which a Parameter takes on. `use_locking` has no effect: no update is ever lost."""
-        indices, updates = (indices, updates) if indices.ndim else (indices[None], updates[None])
-        return _stored(input_x, of_a_copy(input_x, indices[..., None], updates))
+    def updated(x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        if x.dtype.numpy in HALVES and how in ("add", "sub", "mul", "div"):  # only the result is rounded
+            x.assign(of_a_copy(x, indices, updates))
+            return x
+        return _at_points(how, x, indices, updates, in_place=True)
 
-    @operator(f"ScatterNd{name} scatter_nd_{how}", by_points, dtypes=dtypes)
+    @operator(f"Scatter{name} scatter_{how}", Sample(X, PICKS, Random(4, 4, 3, low=1)), dtypes=dtypes, in_place=True)
+    def by_row(input_x: Tensor, indices: Tensor, updates: Tensor, *, use_locking: bool = False) -> Tensor:
+        """Updates its input, and returns the new value. `use_locking` has no effect: no update is ever lost."""
+        indices, updates = (indices, updates) if indices.ndim else (indices[None], updates[None])
+        return updated(input_x, indices[..., None], updates)
+
+    @operator(f"ScatterNd{name} scatter_nd_{how}", by_points, dtypes=dtypes, in_place=True)
     def by_point(input_x: Tensor, indices: Tensor, updates: Tensor, *, use_locking: bool = False) -> Tensor:
-        """Returns the new value, which a Parameter takes on. `use_locking` has no effect: no update is ever lost."""
-        return _stored(input_x, of_a_copy(input_x, indices, updates))
+        """Updates its input, and returns the new value. `use_locking` has no effect: no update is ever lost."""
+        return updated(input_x, indices, updates)
 
     @operator(f"TensorScatter{name} tensor_scatter_{how}{method}", by_points, dtypes=dtypes, wide=True)
     def of_a_copy(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
@@ -125,30 +139,25 @@ def scatter_elements(
     input_x: Tensor, indices: Tensor, updates: Matching, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
     """The inverse of `gather_elements`. Updates beyond the shape of the indices are left out."""
-    how = one_of(reduction, ("none", "add", "mul", "max", "min"), "reduction").replace("none", "update")
-    if updates.ndim != indices.ndim or any(a < b for a, b in zip(updates.shape, indices.shape, strict=True)):
-        raise ShapeError(f"needs an update for each of the indices {indices.ir_type}, but got {updates.ir_type}.")
-    places = element_positions(input_x, axis, indices)
-    return scattered(how, input_x, places, take_slices(updates, list(map(slice, indices.shape))), input_x.ndim)
+    return _at_elements(input_x, indices, updates, axis, reduction)
 
 
 @operator("scatter .scatter", Sample(X, 0, Random(2, 4, 3, dtype=I64, high=4), 1))
 def scatter(input: Tensor, axis: Any, index: Tensor, src: Any, *, reduce: str = "none") -> Tensor:
-    src = src if isinstance(src, Tensor) else fill(input.dtype, index.shape, src)
-    return scatter_elements(input, index, src, axis, "mul" if reduce == "multiply" else reduce)
+    return _at_elements(input, index, src, axis, "mul" if reduce == "multiply" else reduce)
 
 
-@operator("IndexAdd index_add", Sample(X, PICKS, X, axis=1), dtypes=NUMBERS)
+@operator("IndexAdd index_add", Sample(X, PICKS, X, axis=1), dtypes=NUMBERS, in_place=True)
 def index_add(
     x: Tensor, indices: Tensor, y: Tensor, *, axis: int, use_lock: bool = True, check_index_bound: bool = True
 ) -> Tensor:
-    """Returns the new value, which a Parameter takes on. No update is ever lost, and indices are always checked."""
-    return _stored(x, _along("add", x, axis, indices, y))
+    """Updates x, and returns the new value. No update is ever lost, and indices are always checked."""
+    return _along("add", x, axis, indices, y, in_place=True)
 
 
-@operator("InplaceIndexAdd inplace_index_add", Sample(X, PICKS, X, axis=1), dtypes=NUMBERS)
+@operator("InplaceIndexAdd inplace_index_add", Sample(X, PICKS, X, axis=1), dtypes=NUMBERS, in_place=True)
 def inplace_index_add(var: Tensor, indices: Tensor, updates: Tensor, *, axis: int) -> Tensor:
-    return index_add(var, indices, updates, axis)
+    return _along("add", var, axis, indices, updates, in_place=True)
 
 
 @operator("index_copy! .index_copy", Sample(X, 1, PICKS, X))
@@ -182,20 +191,55 @@ def update_rows(x: Tensor, indices: Any, v: Tensor) -> Tensor:
     return inplace_update(x, v, indices)
 
 
-@operator("UpdateCache", Sample(X, Random(4, dtype=I32), Random(4, 4, 3), 4), dtypes=NUMBERS)
+@operator("UpdateCache", Sample(X, Random(4, dtype=I32), Random(4, 4, 3), 4), dtypes=NUMBERS, in_place=True)
 def update_cache(input_x: Tensor, indices: Tensor, updates: Tensor, max_num: Any) -> Tensor:
-    """Sets the rows of a Parameter whose indices lie in [0, max_num), and returns [0]."""
+    """Sets the rows whose indices lie in [0, max_num), and returns [0]."""
     ids = reshape(indices, indices.size)
-    _stored(input_x, _with_spare_row("update", input_x, select(ids < max_num, ids, -1), updates))
+    input_x.assign(_with_spare_row("update", input_x, select(ids < max_num, ids, -1), updates))
     return zeros(1, input_x.dtype)
+
+
+# For the methods that update a few places of their tensor, at the cost of those places.
+
+
+@operator("index_put_!", Sample(X, [PICKS, PICKS], Random(3), True), in_place=True)
+def index_put_(x: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Tensor:
+    if accumulate:
+        set_picked_items(x, tuple(each if each.ndim else each[None] for each in indices), values, op="add")
+    else:
+        x[tuple(indices)] = values
+    return x
+
+
+@operator("index_add_!", Sample(X, 1, PICKS, X, alpha=2), dtypes=NUMBERS, in_place=True)
+def index_add_(x: Tensor, dim: Any, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
+    return _along("add", x, dim, index, source if alpha == 1 else source * alpha, in_place=True)
+
+
+@operator("index_copy_!", Sample(X, 1, PICKS, X), in_place=True)
+def index_copy_(x: Tensor, dim: Any, index: Tensor, tensor: Tensor) -> Tensor:
+    return _along("update", x, dim, index, tensor, in_place=True)
+
+
+@operator("index_fill_!", Sample(X, 1, PICKS, 1), in_place=True)
+def index_fill_(x: Tensor, axis: Any, index: Tensor, value: Any) -> Tensor:
+    filling = fill(x.dtype, with_item(x.shape, as_axis(x, axis), index.size), value)
+    return _along("update", x, axis, index, filling, in_place=True)
+
+
+@operator("scatter_!", Sample(X, 0, Random(2, 4, 3, dtype=I64, high=4), 1), in_place=True)
+def scatter_(x: Tensor, axis: Any, index: Tensor, src: Any, *, reduce: str = "none") -> Tensor:
+    return _at_elements(x, index, src, axis, "mul" if reduce == "multiply" else reduce, in_place=True)
+
+
+@operator("scatter_add_!", Sample(X, 0, Random(2, 4, 3, dtype=I64, high=4), X), in_place=True)
+def scatter_add_(x: Tensor, dim: Any, index: Tensor, src: Tensor) -> Tensor:
+    return _at_elements(x, index, src, dim, "add", in_place=True)
 
 
 @operator("IndexPut", Sample(X, Random(3), [PICKS, PICKS], accumulate=1))
 def index_put(x1: Tensor, x2: Matching, indices: Any, *, accumulate: int = 0) -> Tensor:
-    if not accumulate:
-        return with_subscript(x1, tuple(indices), x2)
-    targets = getitem(reshape(positions(x1.size, 0, 1), x1.shape), tuple(indices))
-    return scattered("add", x1, targets, broadcast_to(x2, targets.shape), x1.ndim)
+    return index_put_(x1.copy(), indices, x2, bool(accumulate))
 
 
 @operator("slice_scatter .slice_scatter", Sample(X, Random(5, 2, 3), 1, 1, None, 2))

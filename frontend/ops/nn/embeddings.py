@@ -33,14 +33,15 @@ def embedding(
     norm_type: float = 2.0,
     scale_grad_by_freq: bool = False,
 ) -> Tensor:
-    """The row `padding_idx` gets no gradient. Rows that are read shrink to `max_norm`, in a Parameter too."""
+    """The row `padding_idx` gets no gradient. Rows that are read shrink to `max_norm`, in the weight itself."""
     need_rank(weight, 2)
     count = weight.shape[0]
     rows = checked(input, count, from_end=False)
     if max_norm is not None:
         norms = reduce_sum(abs(weight) ** norm_type, 1, True) ** (1 / norm_type)
         shrunk = select((_uses(rows, count) > 0) & (norms > max_norm), weight * (max_norm / (norms + 1e-7)), weight)
-        weight = with_gradient_of(assign(weight, shrunk), lambda own=weight: own)
+        before = weight.snapshot()
+        weight = with_gradient_of(assign(weight, shrunk), lambda: before)
     if scale_grad_by_freq:
         weight = with_gradient_of(weight, lambda own=weight: own / maximum(_uses(rows, count), 1))
     result = apply(prims.GATHER, weight, rows, axis=0)

@@ -6,7 +6,6 @@ from typing import Any
 from ....ir import primitives as prims
 from ....ir.errors import ShapeError
 from ....ir.types import FLOATS
-from ...parameter import Parameter
 from ...tensor import Tensor, apply, as_dtype
 from ...tracing.symbolic_sizes import larger
 from ..arguments import as_axis, as_ints, need_rank, one_of, positive, require
@@ -30,10 +29,10 @@ def standardize(x: Tensor, axes: Any, epsilon: float) -> tuple[Tensor, Tensor, T
 
 
 def _track(mean: Any, variance: Any, centre: Tensor, spread: Tensor, count: int, momentum: float) -> None:
-    """Moves those that are Parameters toward the statistics of `count` values; the variance, toward the unbiased."""
+    """Moves the mean and the variance toward the statistics of `count` values; the variance, toward the unbiased."""
     for moving, batch in ((mean, centre), (variance, spread * (count / larger(count - 1, 1)))):
-        if isinstance(moving, Parameter):
-            moving.set_data(moving * (1 - momentum) + reshape(batch, -1) * momentum)
+        if isinstance(moving, Tensor):
+            moving.assign(as_dtype(moving * (1 - momentum) + reshape(batch, -1) * momentum, moving.dtype.numpy))
 
 
 @operator("LayerNorm", Sample(Random(5, 37), Random(37), Random(37)), dtypes=FLOATS)
@@ -95,7 +94,7 @@ def batch_norm(
 ) -> tuple[Tensor, ...]:
     """Returns the result, the mean and variance that it used, and copies of scale and bias.
 
-    In training, Parameters given as `mean` and `variance` move toward the batch's, by the fraction `momentum`.
+    In training, `mean` and `variance` move toward the batch's, by the fraction `momentum`.
     """
     x = widened(channels_first(input_x, data_format))
     statistics = (as_dtype(each, x.dtype.numpy) for each in (scale, bias, mean, variance))

@@ -12,7 +12,7 @@ from .updates import Setting, State, States, update
 X, NORM = Random(3, 7, low=1, high=2), Random(low=0.1, high=0.9)
 
 
-@operator("LambApplyOptimizerAssign", Sample(*[X] * 4, *[NORM] * 5, 3, 1, 0.1), dtypes=FLOATS)
+@operator("LambApplyOptimizerAssign", Sample(*[X] * 4, *[NORM] * 5, 3, 1, 0.1), dtypes=FLOATS, in_place=True)
 def lamb_direction(
     grad: Tensor,
     v: Tensor,

@@ -7,8 +7,7 @@ from typing import Annotated, Any, TypeAlias
 
 from ....ir.errors import ArgumentTypeError
 from ....ir.types import FLOATS, I32, computed_as
-from ...parameter import Parameter
-from ...tensor import Tensor, as_dtype, constant
+from ...tensor import Tensor, as_dtype, check_writable, constant
 from ..arguments import need_shape, require
 from ..arithmetic import exp, maximum, select, sign, sqrt, square
 from ..operator import Operator, Random, Sample, operator
@@ -21,7 +20,7 @@ States: TypeAlias = tuple[Tensor, ...]
 
 
 def update(name: str, returns: int | None = None, **attrs: Any) -> Callable[[Callable[..., States]], Operator]:
-    """An operator from a rule that gives the new value of each `State`. Parameters take them on.
+    """An operator from a rule that gives the new value of each `State`. The states take them on.
 
     The rule gets every operand in the dtype of the computation. The operator returns the new states, or just the one
     numbered `returns`. `attrs` are for its sample. A sparse gradient is two operands, named `rows` and `indices`.
@@ -34,15 +33,18 @@ def update(name: str, returns: int | None = None, **attrs: Any) -> Callable[[Cal
         def body(*args: Any, **options: Any) -> Any:
             states = [arg for arg, each in zip(args, operands, strict=True) if each.annotation is State]
             given = [_prepared(arg, each, states[0]) for arg, each in zip(args, operands, strict=True)]
-            results = tuple(assign(old, new) for old, new in zip(states, rule(*given, **options), strict=True))
-            return results if returns is None else results[returns]
+            for state in states:
+                check_writable(state)
+            for state, new in zip(states, rule(*given, **options), strict=True):
+                assign(state, new)
+            return tuple(states) if returns is None else states[returns]
 
         def example(operand: inspect.Parameter) -> Any:
             if operand.name == "indices":
                 return Random(3, dtype=I32, low=0, high=3)
             return Random(low=0.1, high=0.4) if operand.annotation is Setting else Random(3, 7, low=1, high=1.4)
 
-        return operator(name, Sample(*map(example, operands), **attrs), dtypes=FLOATS)(body)
+        return operator(name, Sample(*map(example, operands), **attrs), dtypes=FLOATS, in_place=True)(body)
 
     return define
 
@@ -62,8 +64,8 @@ def _prepared(arg: Any, operand: inspect.Parameter, first: Tensor) -> Any:
         return reshape(as_dtype(arg, dtype), ())
     if operand.name != "rows":
         need_shape(arg, first.shape, repr(operand.name))
-    # A copy of a Parameter, so that one rule can call another's operator without assigning to it.
-    return as_dtype(arg.snapshot() if isinstance(arg, Parameter) else arg, dtype)
+    # A copy of a state, so that one rule can call another's operator without assigning to it.
+    return as_dtype(arg.snapshot() if operand.annotation is State else arg, dtype)
 
 
 def _average(old: Tensor, new: Tensor, decay: Any) -> Tensor:

@@ -8,9 +8,10 @@ from ....ir import primitives as prims
 from ....ir.errors import ArgumentError, ShapeError
 from ....ir.types import F32, I64, NUMBERS
 from ...dtype import TYPES, to_numpy
-from ...tensor import Tensor, apply, as_dtype, constant
+from ...tensor import Tensor, apply, as_dtype, constant, view_of
 from ...tracing.symbolic_sizes import larger, smaller
-from ..arguments import as_int, as_ints, need_rank, one_of
+from ...views import Diagonal
+from ..arguments import as_int, as_ints, as_size, need_rank, one_of
 from ..arithmetic import cast, equal, power, select
 from ..calling import Matching, promote_all
 from ..operator import Operator, Random, Sample, operator
@@ -18,7 +19,7 @@ from ..reduce.reductions import accumulated, reduce
 from .creation import positions, zeros
 from .rearranging import moveaxis
 from .shapes import concat, expand_dims, reshape
-from .slices import padded
+from .slices import Run, padded, take_ranges
 
 X, LINE = Random(2, 4, 5), Random(4)
 
@@ -75,13 +76,13 @@ def _define_indices(name: str) -> Operator:
 tril_indices, triu_indices = map(_define_indices, ("tril", "triu"))
 
 
-@operator("diagonal .diagonal", Sample(X, -1, 2, 1))
+@operator("diagonal .diagonal", Sample(X, -1, 2, 1), view=True)
 def diagonal(input: Tensor, offset: Any = 0, dim1: Any = 0, dim2: Any = 1) -> Tensor:
     x, offset = moveaxis(input, (dim1, dim2), (-2, -1)), as_int(offset, "offset")
     *batch, rows, columns = x.shape
-    count, start = smaller(rows + min(offset, 0), columns - max(offset, 0)), larger(offset, -offset * columns)
-    flat = reshape(x, (*batch, rows * columns))
-    return apply(prims.GATHER, flat, start + positions(larger(count, 0), 0, 1) * (columns + 1), axis=len(batch))
+    count = as_size(larger(smaller(rows + min(offset, 0), columns - max(offset, 0)), 0), "size")
+    runs = [Run(0, as_size(size, "size")) for size in batch] + [Run(max(-offset, 0), count), Run(max(offset, 0), count)]
+    return view_of(take_ranges(x, runs), Diagonal(count))
 
 
 def _on_diagonal(values: Tensor, offset: int, rows: int, columns: int, others: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from ...tensor import Tensor, apply, constant
 from ...tracing.symbolic_sizes import smaller
 from ..arguments import as_axis, as_int, as_ints, need_rank, one_of, positive, unpacked
 from ..calling import Tensors, promote_all
+from ..index.windows import is_position, window_at
 from ..operator import Operator, Random, Sample, operator
 from ..reduce.reductions import accumulated, reduce
 from .shapes import broadcast_to, concat, expand_dims, laid_along, reshape, stack, swapaxes, transpose
@@ -27,7 +28,7 @@ def _need_axes(x: Tensor, least: int) -> None:
         raise ShapeError(f"needs an input of {least} axes or more, but got {x.ir_type}.")
 
 
-@operator("moveaxis movedim .moveaxis .movedim", Sample(X, (0, 1), (-1, 0)))
+@operator("moveaxis movedim .moveaxis .movedim", Sample(X, (0, 1), (-1, 0)), view=True)
 def moveaxis(input: Tensor, source: Any, destination: Any) -> Tensor:
     old, new = ([as_axis(input, axis) for axis in as_ints(each, "axes")] for each in (source, destination))
     if not len(old) == len(new) == len(set(old)) == len(set(new)):
@@ -36,7 +37,7 @@ def moveaxis(input: Tensor, source: Any, destination: Any) -> Tensor:
     return transpose(input, [moved[axis] if axis in moved else next(others) for axis in range(input.ndim)])
 
 
-@operator("t .t", Sample(Random(3, 5)))
+@operator("t .t", Sample(Random(3, 5)), view=True)
 def transposed_matrix(input: Tensor) -> Tensor:
     need_rank(input, 0, 1, 2)
     return input.T
@@ -47,14 +48,17 @@ def adjoint(input: Tensor) -> Tensor:
     return swapaxes(input, -1, -2).conj()
 
 
-@operator("ravel", Sample(X))
+@operator("ravel", Sample(X), view=True)
 def ravel(input: Tensor) -> Tensor:
     return reshape(input, input.size)
 
 
-@operator("narrow .narrow", Sample(X, 2, -4, 3))
+@operator("narrow .narrow", Sample(X, 2, -4, 3), view=True)
 def narrow(input: Tensor, axis: Any, start: Any, length: Any) -> Tensor:
-    axis, start, length = as_axis(input, axis), as_int(start, "start"), as_int(length, "length")
+    axis, length = as_axis(input, axis), as_int(length, "length")
+    if is_position(start) and (window := window_at(input, axis, start, length)) is not None:
+        return window
+    start = as_int(start, "start")
     first = start + input.shape[axis] if start < 0 else start
     if not 0 <= first <= first + length <= input.shape[axis]:
         raise ShapeError(f"cannot take {length} elements from {start} along axis {axis} of {input.ir_type}.")
@@ -108,7 +112,7 @@ def _at_least(x: Tensor, rank: int) -> Tensor:
 
 
 def _define_at_least(rank: int) -> None:
-    @operator(f"atleast_{rank}d", Sample([LINE, Random()]))
+    @operator(f"atleast_{rank}d", Sample([LINE, Random()]), view=True)
     def body(inputs: Any) -> Any:
         several = isinstance(inputs, tuple | list)
         return tuple(_at_least(each, rank) for each in inputs) if several else _at_least(inputs, rank)
@@ -125,7 +129,7 @@ def _define_stack(spellings: str, axis: int, prepare: Callable[[Tensor], Tensor]
     return body
 
 
-@operator("tensor_split .tensor_split", Sample(X, 4, -1))
+@operator("tensor_split .tensor_split", Sample(X, 4, -1), view=True)
 def tensor_split(input: Tensor, indices_or_sections: Any, axis: Any = 0) -> tuple[Tensor, ...]:
     """Into that many parts, the longer first, or at those positions."""
     axis = as_axis(input, axis)
@@ -138,7 +142,7 @@ def tensor_split(input: Tensor, indices_or_sections: Any, axis: Any = 0) -> tupl
 
 
 def _define_split(name: str, axis: int, least: int) -> None:
-    @operator(f"{name} .{name}", Sample(X, [1]))
+    @operator(f"{name} .{name}", Sample(X, [1]), view=True)
     def body(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
         _need_axes(input, least)
         return tensor_split(input, indices_or_sections, min(axis, input.ndim - 1))

@@ -7,11 +7,13 @@ from ....ir import primitives as prims
 from ....ir.conditions import assume
 from ....ir.errors import ArgumentError, ArgumentTypeError
 from ....ir.primitives.movement import with_item
-from ....ir.types import I64
-from ...tensor import Tensor, apply, constant
+from ....ir.types import I64, STORED
+from ...tensor import Tensor, along_steps, apply, constant, layout_of, view_of
+from ...views import Broadcast, Reshape, Transpose
 from ..arguments import as_axis, as_ints, as_size, one_of, unpacked
 from ..calling import Tensors
-from ..operator import Random, Sample, basic_operator
+from ..operator import Operator, Random, Sample, basic_operator
+from ..spellings import publish
 
 X = Random(2, 3, 20)
 
@@ -41,9 +43,14 @@ def dtype_of(input: Tensor) -> Any:
     return input.dtype
 
 
-@basic_operator("Identity identity .copy .contiguous .__pos__", Sample(X))
+@basic_operator("Identity identity .copy .__pos__", Sample(X))
 def identity(input: Tensor) -> Tensor:
     return input
+
+
+@basic_operator(".contiguous", Sample(X), view=True)
+def contiguous(input: Tensor) -> Tensor:
+    return input if layout_of(input).is_contiguous else identity(input)
 
 
 @basic_operator("IdentityN", Sample([X, X]))
@@ -51,21 +58,21 @@ def identities(x: Any) -> tuple[Tensor, ...]:
     return tuple(map(identity, x))
 
 
-@basic_operator("Reshape reshape", Sample(X, (4, -1)))
+@basic_operator("Reshape reshape", Sample(X, (4, -1)), view=True)
 def reshape(input: Tensor, shape: Any) -> Tensor:
     sizes, whole = tuple(as_size(each, "shape") for each in as_ints(shape, "shape")), input.ir_type.size
     known = math.prod(size for size in sizes if size != -1)
     if sizes.count(-1) == 1 and assume(1, "<=", known) and assume(whole % known, "==", 0):
         sizes = tuple(whole // known if size == -1 else size for size in sizes)
-    return apply(prims.RESHAPE, input, shape=sizes)
+    return view_of(input, Reshape(sizes))
 
 
-@basic_operator("Reshape! .reshape .view", Sample(X, 6, 20))
+@basic_operator("Reshape! .reshape .view", Sample(X, 6, 20), view=True)
 def reshape_method(input: Tensor, *shape: Any) -> Tensor:
     return reshape(input, unpacked(shape))
 
 
-@basic_operator("ExpandDims expand_dims unsqueeze .expand_dims .unsqueeze", Sample(X, -2))
+@basic_operator("ExpandDims expand_dims unsqueeze .expand_dims .unsqueeze", Sample(X, -2), view=True)
 def expand_dims(input: Tensor, axis: Any) -> Tensor:
     axis = as_axis(input, axis, added=1)
     return reshape(input, (*input.shape[:axis], 1, *input.shape[axis:]))
@@ -76,24 +83,24 @@ def laid_along(values: Tensor, axis: int, rank: int) -> Tensor:
     return reshape(values, with_item([1] * rank, axis, values.size))
 
 
-@basic_operator("Squeeze squeeze .squeeze", Sample(Random(1, 3, 1)), Sample(Random(1, 3, 1), axis=-1))
+@basic_operator("Squeeze squeeze .squeeze", Sample(Random(1, 3, 1)), Sample(Random(1, 3, 1), axis=-1), view=True)
 def squeeze(input: Tensor, *, axis: Any = ()) -> Tensor:
     """Axes of another size than 1 stay."""
     axes = {as_axis(input, each) for each in as_ints(() if axis is None else axis, "axes")} or range(input.ndim)
     return reshape(input, [size for each, size in enumerate(input.shape) if each not in axes or size != 1])
 
 
-@basic_operator("Flatten", Sample(X))
+@basic_operator("Flatten", Sample(X), view=True)
 def flatten_class(input: Tensor) -> Tensor:
     return reshape(input, (*(input.shape[:1] or [1]), math.prod(input.shape[1:])))
 
 
-@basic_operator("Flatten! flatten", Sample(X))
+@basic_operator("Flatten! flatten", Sample(X), view=True)
 def flatten(input: Tensor, order: str = "C", *, start_dim: int = 1, end_dim: int = -1) -> Tensor:
     return flatten_method(input, 0 if input.ndim <= 1 and start_dim == 1 else start_dim, end_dim, order)
 
 
-@basic_operator("Flatten! .flatten .ravel", Sample(X), Sample(X, 1))
+@basic_operator("Flatten! .flatten .ravel", Sample(X), Sample(X, 1), view=True)
 def flatten_method(input: Tensor, start_dim: Any = 0, end_dim: int = -1, *, order: str = "C") -> Tensor:
     """The order may also come first. With "F", the first axis changes fastest."""
     order, start_dim = (start_dim, 0) if isinstance(start_dim, str) else (order, start_dim)
@@ -105,36 +112,36 @@ def flatten_method(input: Tensor, start_dim: Any = 0, end_dim: int = -1, *, orde
     return reshape(input, (*input.shape[:start], math.prod(input.shape[start:end]), *input.shape[end:]))
 
 
-@basic_operator("Transpose transpose permute", Sample(X, (2, 0, 1)))
+@basic_operator("Transpose transpose permute", Sample(X, (2, 0, 1)), view=True)
 def transpose(input: Tensor, input_perm: Any) -> Tensor:
-    return apply(prims.TRANSPOSE, input, axes=tuple(as_axis(input, axis) for axis in as_ints(input_perm, "axes")))
+    return view_of(input, Transpose(tuple(as_axis(input, axis) for axis in as_ints(input_perm, "axes"))))
 
 
-@basic_operator("Transpose! .permute", Sample(X, 0, 2, 1))
+@basic_operator("Transpose! .permute", Sample(X, 0, 2, 1), view=True)
 def permute(input: Tensor, *axes: Any) -> Tensor:
     return transpose(input, unpacked(axes))
 
 
-@basic_operator("Transpose! .transpose", Sample(X), Sample(X, (0, 2, 1)), Sample(X, -1, 1))
+@basic_operator("Transpose! .transpose", Sample(X), Sample(X, (0, 2, 1)), Sample(X, -1, 1), view=True)
 def transpose_method(input: Tensor, *axes: Any) -> Tensor:
     """No axes reverses them all, and two numbers swap those axes. Anything else is a permutation."""
     return swapaxes(input, *axes) if len(axes) == 2 else permute(input, *(axes or [range(input.ndim)[::-1]]))
 
 
-@basic_operator("swapaxes swapdims .swapaxes .swapdims", Sample(X, 0, -1))
+@basic_operator("swapaxes swapdims .swapaxes .swapdims", Sample(X, 0, -1), view=True)
 def swapaxes(input: Tensor, axis0: Any, axis1: Any) -> Tensor:
     a, b = as_axis(input, axis0), as_axis(input, axis1)
     return transpose(input, [b if axis == a else a if axis == b else axis for axis in range(input.ndim)])
 
 
-@basic_operator("BroadcastTo broadcast_to .broadcast_to", Sample(Random(3, 1), shape=(2, -1, 20)))
+@basic_operator("BroadcastTo broadcast_to .broadcast_to", Sample(Random(3, 1), shape=(2, -1, 20)), view=True)
 def broadcast_to(input: Tensor, *, shape: Any) -> Tensor:
     sizes = as_ints(shape, "shape")
     own = (-1,) * (len(sizes) - input.ndim) + input.shape
-    return apply(prims.BROADCAST, input, shape=tuple(b if a == -1 else a for a, b in zip(sizes, own, strict=False)))
+    return view_of(input, Broadcast(tuple(b if a == -1 else a for a, b in zip(sizes, own, strict=False))))
 
 
-@basic_operator(".expand_as", Sample(Random(3, 1), X))
+@basic_operator(".expand_as", Sample(Random(3, 1), X), view=True)
 def expand_as(input: Tensor, other: Tensor) -> Tensor:
     return broadcast_to(input, other.shape)
 
@@ -163,3 +170,18 @@ def concat(tensors: Tensors, *, axis: int = 0) -> Tensor:
 @basic_operator("Stack Pack stack", Sample([X, X, X], axis=1), Sample([X, X], axis=-1))
 def stack(tensors: Tensors, *, axis: int = 0) -> Tensor:
     return concat([expand_dims(each, axis) for each in tensors], axis=axis)
+
+
+# On a GPU, a view that is not contiguous takes a kernel to read and to write.
+
+
+def _read_on_device(base: Tensor, steps: Any) -> Tensor:
+    return along_steps(base, steps)
+
+
+def _write_on_device(base: Tensor, steps: Any, value: Tensor) -> None:
+    along_steps(base, steps).assign(value)
+
+
+publish("._read_on_device", Operator("A view", _read_on_device, dtypes=STORED))
+publish("._write_on_device", Operator("Assignment", _write_on_device, dtypes=STORED, in_place=True))

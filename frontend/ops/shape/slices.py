@@ -12,7 +12,8 @@ from ....ir.errors import ArgumentError, ShapeError
 from ....ir.primitives.movement import with_item
 from ....ir.sizes import Size, minimum
 from ....ir.types import I64
-from ...tensor import Tensor, apply, constant
+from ...tensor import Tensor, apply, constant, view_of
+from ...views import Slice
 from ..arguments import as_axis, as_int, as_ints, as_size, one_of, positive
 from ..calling import Positive
 from ..operator import Sample, basic_operator
@@ -57,7 +58,7 @@ def take_ranges(x: Tensor, ranges: Sequence[range | Run]) -> Tensor:
     runs = [Run(each.start, len(each), each.step) if isinstance(each, range) else each for each in ranges]
     starts = tuple(run.start if run.length != 0 else 0 for run in runs)
     steps = tuple(1 if run.length in (0, 1) else run.step for run in runs)
-    return apply(prims.SLICE, x, starts=starts, sizes=tuple(run.length for run in runs), steps=steps)
+    return view_of(x, Slice(starts, tuple(run.length for run in runs), steps))
 
 
 def take_range(x: Tensor, axis: int, along: range | Run) -> Tensor:
@@ -73,12 +74,12 @@ def take_slice(x: Tensor, axis: int, *bounds: Any) -> Tensor:
     return take_range(x, axis, Run.of(slice(*bounds), x.shape[axis]))
 
 
-@basic_operator("Slice slice", Sample(X, (0, 1, 2), (-1, 2, 17)))
+@basic_operator("Slice slice", Sample(X, (0, 1, 2), (-1, 2, 17)), view=True)
 def slice_of(input_x: Tensor, begin: Any, size: Any) -> Tensor:
     starts, sizes = as_ints(begin, "begin"), as_ints(size, "size")
     axes = zip(input_x.shape, starts, sizes, strict=False)
     sizes = tuple(whole - start if n == -1 else n for whole, start, n in axes)
-    return apply(prims.SLICE, input_x, starts=starts, sizes=sizes, steps=(1,) * len(as_ints(size, "size")))
+    return view_of(input_x, Slice(starts, sizes, (1,) * len(as_ints(size, "size"))))
 
 
 @basic_operator("ReverseV2 flip reverse .flip", Sample(X, axis=(0, -1)))
@@ -89,7 +90,7 @@ def flip(input: Tensor, *, axis: Any) -> Tensor:
     return take_slices(input, [slice(None, None, -1 if each in axes else 1) for each in range(input.ndim)])
 
 
-@basic_operator("split .split", Sample(X, 8, -1), Sample(X, [1, 2], 1))
+@basic_operator("split .split", Sample(X, 8, -1), Sample(X, [1, 2], 1), view=True)
 def split(tensor: Tensor, split_size_or_sections: Any, axis: int = 0) -> tuple[Tensor, ...]:
     axis = as_axis(tensor, axis)
     whole = tensor.shape[axis]
@@ -103,7 +104,7 @@ def split(tensor: Tensor, split_size_or_sections: Any, axis: int = 0) -> tuple[T
     return tuple(take_range(tensor, axis, Run(start, end - start)) for start, end in itertools.pairwise(edges))
 
 
-@basic_operator("Split", Sample(X, axis=2, output_num=4))
+@basic_operator("Split", Sample(X, axis=2, output_num=4), view=True)
 def split_evenly(input: Tensor, *, axis: int = 0, output_num: Positive = 1) -> tuple[Tensor, ...]:
     size, rest = divmod(input.shape[as_axis(input, axis)], output_num)
     if rest:
@@ -111,12 +112,12 @@ def split_evenly(input: Tensor, *, axis: int = 0, output_num: Positive = 1) -> t
     return split(input, [size] * output_num, axis)
 
 
-@basic_operator("chunk .chunk", Sample(X, 3, -1))
+@basic_operator("chunk .chunk", Sample(X, 3, -1), view=True)
 def chunk(input: Tensor, chunks: Any, axis: int = 0) -> tuple[Tensor, ...]:
     return split(input, max(1, -(-input.shape[as_axis(input, axis)] // positive(chunks, "number of chunks"))), axis)
 
 
-@basic_operator("Unstack Unpack unstack unbind .unbind", Sample(X, axis=1))
+@basic_operator("Unstack Unpack unstack unbind .unbind", Sample(X, axis=1), view=True)
 def unstack(input: Tensor, *, axis: int = 0) -> tuple[Tensor, ...]:
     axis = as_axis(input, axis)
     return tuple(squeeze(take_range(input, axis, range(i, i + 1)), axis=axis) for i in range(input.shape[axis]))

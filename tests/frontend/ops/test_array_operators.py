@@ -67,7 +67,7 @@ CASES = {
     "reverse_sequence": (lambda: ops.reverse_sequence(m[:2], Tensor([0, 3]), 1), [M[0], M[1, [2, 1, 0, 3, 4]]]),
     "unravel": (lambda: ops.UnravelIndex()(Tensor([7, 2]), (3, 4)), np.array(np.unravel_index([7, 2], (3, 4)))),
     "scatter": (lambda: ops.scatter(m, 1, Tensor(ROWS[:, None]), m * 2), changed(M, (range(4), ROWS), M[:, 0] * 2)),
-    "index_add": (lambda: ops.index_add(x, Tensor(ROWS), x, 1), applied(np.add, X, np.s_[:, ROWS], X)),
+    "index_add": (lambda: ops.index_add(x.copy(), Tensor(ROWS), x, 1), applied(np.add, X, np.s_[:, ROWS], X)),
     "index_fill": (lambda: ops.index_fill(x, -1, Tensor(ROWS), 7), changed(X, np.s_[..., ROWS], 7)),
     "slice_scatter": (lambda: ops.slice_scatter(m, m[:, :2], 1, 1, 5, 2), changed(M, np.s_[:, 1::2], M[:, :2])),
     "select_scatter": (lambda: ops.select_scatter(m, v, 0, -1), changed(M, -1, V)),

@@ -22,11 +22,11 @@ def test_a_frequent_call_skips_the_operators_body(monkeypatch):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda x: x.reshape(-1),
-        lambda x: x[1:],
+        lambda x: x.T.reshape(-1),
+        lambda x: x[[1, 2]],
         lambda x: x.astype(ms.float32),
         ops.ones_like,
-        lambda x: ops.split(x, 2)[0],
+        lambda x: ops.flip(x, 0),
     ],
 )
 def test_every_result_has_memory_of_its_own(call):
@@ -37,6 +37,13 @@ def test_every_result_has_memory_of_its_own(call):
         assert_same(result, expected)
         result[...] = 99
     assert_same(x, numbers(4, 43))
+
+
+@pytest.mark.parametrize("call", [lambda x: x.reshape(-1)[43:], lambda x: x[1:], lambda x: ops.split(x, [1, 3])[1]])
+def test_a_view_stays_a_view(call):
+    for _ in OFTEN:
+        call(x := ops.zeros((4, 43))).fill_(1)
+        assert x.sum(1).tolist() == [0, 43, 43, 43]
 
 
 def test_a_bad_index_still_names_the_users_line():

@@ -1,0 +1,90 @@
+"""How a function's result is put together again from a graph's outputs, with the aliasing that it had in Python."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...backends.runtime.buffers import Array
+from ...ir.primitives import SIZE
+from ...ir.sizes import Size
+from ..tensor import Tensor, along_steps, apply, base_of, steps_of, untracked
+from ..tracing.trace import Trace
+from ..tracing.traced_number import Number
+from ..trees import leaves, map_leaves
+
+
+@dataclass(frozen=True)
+class _Output:
+    number: int
+    is_python_number: bool = False
+
+
+@dataclass(frozen=True)
+class _Argument:
+    number: int
+
+
+@dataclass(frozen=True)
+class _ViewOf:
+    """`base` may also be a captured tensor. The sizes and positions in `steps` may be outputs."""
+
+    base: Any
+    steps: Any
+
+
+class Results:
+    """`template` is the result with a description in the place of each tensor. The graph must compute `outputs`."""
+
+    def __init__(self, trace: Trace, result: Any) -> None:
+        self.outputs: list[Tensor] = []
+        numbers: dict[int, int] = {}
+        arguments = {id(each): _Argument(number) for number, each in enumerate(trace.arguments)}
+        distinct = {id(leaf): leaf for leaf in leaves(result) if isinstance(leaf, Tensor)}
+        sharing = Counter(id(base_of(each)) for each in distinct.values())
+
+        def output(tensor: Tensor) -> _Output:
+            if id(tensor) not in numbers:
+                numbers[id(tensor)] = len(self.outputs)
+                self.outputs.append(tensor)
+            return _Output(numbers[id(tensor)], isinstance(tensor, Number))
+
+        def describe(leaf: Any) -> Any:
+            if isinstance(leaf, Size):
+                return output(Number.of(apply(SIZE, value=leaf)))
+            if not isinstance(leaf, Tensor):
+                return leaf
+            if id(base := base_of(leaf)) in arguments:
+                source = arguments[id(base)]
+            elif not trace.has_made(base):
+                source = base
+            elif sharing[id(base)] > 1:
+                source = output(base)
+            else:
+                return output(leaf)
+            return source if leaf is base else _ViewOf(source, map_leaves(describe, steps_of(leaf)))
+
+        with trace.active():
+            self.template = map_leaves(describe, result)
+        self._is_one_output = type(self.template) is _Output and not self.template.is_python_number
+
+    def take_outputs(self) -> list[Tensor]:
+        """Whoever keeps this object must not keep the trace's tensors with it."""
+        outputs, self.outputs = self.outputs, []
+        return outputs
+
+    def build(self, outputs: list[Array], arguments: Sequence[Tensor]) -> Any:
+        if self._is_one_output:
+            return untracked(outputs[0])
+        tensors = list(map(untracked, outputs))
+
+        def built(leaf: Any) -> Any:
+            if (kind := type(leaf)) is _Output:
+                return tensors[leaf.number].item() if leaf.is_python_number else tensors[leaf.number]
+            if kind is _Argument:
+                return arguments[leaf.number]
+            if kind is _ViewOf:
+                return along_steps(built(leaf.base), map_leaves(built, leaf.steps) if tensors else leaf.steps)
+            return leaf
+
+        return map_leaves(built, self.template)
