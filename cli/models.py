@@ -18,20 +18,20 @@ from ..backends.runtime.slots import Slot
 from ..backends.targets import find_target
 from ..frontend.api.compile import trace_whole
 from ..frontend.cell import Cell
-from ..frontend.files.checkpoints import fitted, load_checkpoint, match_names
 from ..frontend.jit.arguments import construct_of
-from ..frontend.tensor import Tensor, untracked
+from ..frontend.parameter import Parameter
+from ..frontend.tensor import untracked
 from ..frontend.tracing.trace import Traced
 from ..ir.errors import IRError
 from ..ir.graph import Graph
 from ..ir.parser import MAX_TEXT, parse
-from ..ir.printer import input_names
 from ..ir.types import parse_type
 from ..ir.verifier import verify
 from ..loading import load
 from .arrays import read_array
 from .main import UsageError
 from .run import run_script
+from .weights import Weights
 
 
 class Source(NamedTuple):
@@ -55,12 +55,11 @@ def read_model(options: Namespace) -> Source:
     path, _, name = model.rpartition(":") if ".py:" in model.lower() else (model, "", "")
     suffix = Path(path).suffix.lower()
     examples = [read_array(text) if text.lower().endswith(".npy") else parse_type(text) for text in options.input]
+    weights = None if options.checkpoint is None else Weights(options.checkpoint)
     if suffix == ".py":
-        function = _instance(path, name)
-        _check_call(construct_of(function), len(examples), "give one --input for each of the model's arguments")
-        traced, single = trace_whole(function, examples)
+        traced, single = _trace_script(path, name, examples, weights)
     elif suffix == ".mindir":
-        traced, single = load(path).network.trace(examples)  # pyright: ignore[reportAttributeAccessIssue]
+        traced, single = _trace_mindir(path, examples, weights)
     elif suffix == ".onnx":
         raise UsageError(f"cannot read {path}: cellc writes ONNX, but does not read it.")
     elif not Path(path).exists() and Path(path.rpartition(":")[0] + ".py").is_file():
@@ -77,9 +76,33 @@ def read_model(options: Namespace) -> Source:
     else:
         traced = Traced(graph := read_ir(path), [], [])
         single = len(graph.outputs) == 1
-    if options.checkpoint:
-        traced = _with_weights(traced, options.checkpoint)
+    if weights and suffix != ".py" and (stale := weights.load(traced := with_slots(traced))):
+        problem = f"{weights.path} changes {stale[0]}, whose value Python read when {path} was traced"
+        raise UsageError(f"{problem}. Compile the model from its source.")
     return Source(name or Path(path).stem, traced, single, find_target(target or "cpu", options.arch), examples)
+
+
+def _trace_script(path: str, name: str, examples: list[Any], weights: Weights | None) -> tuple[Traced, bool]:
+    names = run_script(path, Path(path).stem, [])
+    function = _instance(_find(names, path, name), path, name)
+    _check_call(construct_of(function), len(examples), "give one --input for each of the model's arguments")
+    cells = [function] if isinstance(function, Cell) else [each for each in names.values() if isinstance(each, Cell)]
+    if weights:
+        for cell in cells:
+            weights.load_early(cell.state_dict())
+    traced, single = trace_whole(function, examples, cells)
+    while weights and weights.load(traced):  # Python has read a Parameter that none of those Cells holds
+        traced, single = trace_whole(function, examples, cells)
+    return traced, single
+
+
+def _trace_mindir(path: str, examples: list[Any], weights: Weights | None) -> tuple[Traced, bool]:
+    network = load(path).network  # pyright: ignore[reportAttributeAccessIssue]
+    if weights:
+        parameters = [Parameter(untracked(array)) for array in network.weights]
+        weights.load_early(dict(zip(network.names, parameters, strict=True)))
+        network.weights = [each.asnumpy() for each in parameters]
+    return network.trace(examples)
 
 
 def read_ir(path: str) -> Graph:
@@ -112,29 +135,15 @@ def with_slots(traced: Traced) -> Traced:
     return Traced(graph, [Slot(np.ones(value.shape, value.dtype)) for value in weights], updates)
 
 
-def _with_weights(traced: Traced, path: str) -> Traced:
-    """Every Parameter must get a value: a program is not to be built on random ones by a slip."""
-    graph, slots, updates = with_slots(traced)
-    names = input_names(graph)
-    wanted = {
-        names[value]: slot for value, slot in zip(graph.inputs[::-1], slots[::-1], strict=False) if type(slot) is Slot
-    }
-    stored = {name: value for name, value in load_checkpoint(path).items() if isinstance(value, Tensor)}
-    keys = match_names(list(wanted), list(stored), strict=False)
-    if missing := [name for name in reversed(wanted) if name not in keys]:
-        listed = ", ".join(missing[:5]) + f" and {len(missing) - 5} more" * (len(missing) > 5)
-        raise UsageError(f"{path} has no value for {listed}. Its names begin with {', '.join(list(stored)[:3])}.")
-    for name, slot in wanted.items():
-        slot.write(np.asarray(fitted(stored[keys[name]], untracked(slot.array), f"{name} from {path}", strict=False)))
-    return Traced(graph, slots, updates)
-
-
 def _is_cell_class(value: Any) -> bool:
     return inspect.isclass(value) and issubclass(value, Cell)
 
 
 def find_in_script(path: str, name: str) -> Any:
-    names = run_script(path, Path(path).stem, [])
+    return _find(run_script(path, Path(path).stem, []), path, name)
+
+
+def _find(names: dict[str, Any], path: str, name: str) -> Any:
     if not callable(found := names.get(name)):
         own = [key for key, value in names.items() if _is_cell_class(value) and value.__module__ == names["__name__"]]
         choices = ", ".join(own + [key for key, value in names.items() if isinstance(value, Cell)]) or "none"
@@ -143,8 +152,8 @@ def find_in_script(path: str, name: str) -> Any:
     return found
 
 
-def _instance(path: str, name: str) -> Callable[..., Any]:
-    if not _is_cell_class(found := find_in_script(path, name)):
+def _instance(found: Any, path: str, name: str) -> Callable[..., Any]:
+    if not _is_cell_class(found):
         return found
     _check_call(found, 0, f"{name} needs arguments, so make an instance in {path} and name that")
     return found()

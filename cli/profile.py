@@ -68,7 +68,8 @@ def measure(program: Program, inputs: Sequence[Any], runs: int) -> list[list[Spa
 
     def run() -> list[Span]:
         ticks: list[tuple[int, int]] = []
-        program.run(arrays, lambda step: ticks.append((step, time.perf_counter_ns())))
+        fresh = [each.copy() if number in program.model.written else each for number, each in enumerate(arrays)]
+        program.run(fresh, lambda step: ticks.append((step, time.perf_counter_ns())))
         return [Span(kernels[step], start, end) for (step, start), (_, end) in pairwise(ticks) if step in kernels]
 
     return [run() for _ in range(runs + 2)][2:]  # the first calls prepare weights and touch new memory

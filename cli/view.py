@@ -3,12 +3,13 @@
 from argparse import Namespace
 from pathlib import Path
 
-from ..backends.build import passes_for, write_kernels
+from ..backends.build import assigned_inputs, passes_for, write_kernels
 from ..backends.formats.atomic import write_atomically
 from ..ir.drawing.dot import to_dot
 from ..ir.drawing.svg import to_svg
 from ..ir.graph import Graph
 from ..passes.pipeline import run_passes
+from ..passes.planning.in_place import declare_state
 from .main import UsageError
 from .models import find_stage, read_model
 from .viewer import Page
@@ -31,6 +32,7 @@ def main(options: Namespace) -> None:
             write_atomically(path, _PICTURES[suffix](graph).encode())
 
     observe("traced", graph)
+    declare_state(graph, assigned_inputs(graph, *source.traced[1:]))
     run_passes(graph, passes_for(source.target), observe)
     if suffix not in _PICTURES:
         page.add_kernels(graph, [kernel for kernel, _, _ in write_kernels(graph, source.target)])

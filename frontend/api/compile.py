@@ -16,13 +16,16 @@ from ...ir.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ...ir.sizes import is_measured, size_hint, symbol, symbols_in
 from ...ir.types import TensorType, parse_type, sizes_given
 from ...passes.pipeline import Observer, Pass, named
+from ..cell import Cell
 from ..context import settings
 from ..jit.arguments import argument_names, trace_call
 from ..jit.program_cache import graph_saver
 from ..origins import blaming
+from ..parameter import Parameter
 from ..tensor import Tensor, untracked
 from ..tracing.trace import Trace, Traced
 from ..trees import leaves
+from .pinning import pin_values
 
 
 def compile(
@@ -35,7 +38,8 @@ def compile(
 ) -> Program:
     """Trace for inputs like these: arrays, Tensors or types such as "f32[N,3,224,224]", where N may vary.
 
-    The Program follows later changes to Parameters' values. All other Python state is fixed as it is now.
+    The Program follows later changes to Parameters' values, or raises if Python has read one that changes.
+    All other Python state is fixed as it is now.
     `target` is "cpu" or "cuda", and `arch` a kind of it, such as "x86-64-v3" or "sm_90": by default, this machine's.
     `passes` are functions that edit the traced graph, before cellc's own.
     `observe(stage, graph)` is called with the traced graph and after each pass.
@@ -47,8 +51,14 @@ def compile(
         return build(*traced, single=single, observe=observe, target=chosen, first=named(passes))
 
 
-def trace_whole(function: Callable[..., Any], example_inputs: Sequence[Any]) -> tuple[Traced, bool]:
-    """The function as one graph, and whether it returns one bare tensor."""
+def trace_whole(
+    function: Callable[..., Any], example_inputs: Sequence[Any], cells: Sequence[Cell] = (), *, pins: bool = True
+) -> tuple[Traced, bool]:
+    """Returns the function as one graph, and whether its result is one bare tensor.
+
+    Buffers keep their names if they belong to it or to one of `cells`. A graph that `pins` the values which Python has
+    read refuses to run on others.
+    """
     if not callable(function) or inspect.isclass(function):
         raise ArgumentTypeError(f"needs a Cell instance or a function, but got {function!r}.")
     trace = Trace(run_part=None)
@@ -59,7 +69,18 @@ def trace_whole(function: Callable[..., Any], example_inputs: Sequence[Any]) -> 
     result = trace_call(trace, function, arguments, {})
     with trace.active():
         outputs = [_output(leaf) for leaf in leaves(result) if leaf is not None]
+    names = _buffer_names([function] if isinstance(function, Cell) else cells)
+    if pins:
+        pin_values(trace, names)
+    for key in names.keys() & trace.inputs.keys():
+        trace.graph.set_attrs(trace.inputs[key][1].node, name=names[key])
     return trace.finish(outputs), len(outputs) == 1 and not isinstance(result, tuple | list | dict)
+
+
+def _buffer_names(cells: Sequence[Cell]) -> dict[int, str]:
+    """By their ids, those of the persistent ones."""
+    named = (each for cell in cells for each in cell.state_dict().items())
+    return {id(tensor): name for name, tensor in named if not isinstance(tensor, Parameter)}
 
 
 def _with_symbols(types: list[TensorType]) -> list[TensorType]:

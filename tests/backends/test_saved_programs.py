@@ -220,3 +220,41 @@ def test_a_failed_save_leaves_the_old_file(saved, tmp_path, monkeypatch):
     with pytest.raises(TypeError):
         cellc.load(saved[0]).save(path)
     assert (path.read_bytes(), os.listdir(tmp_path)) == (b"old", ["net.cellc"])
+
+
+class Tempered(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.temperature, self.calls = Parameter(Tensor([2.0, np.nan]), "temperature"), Parameter(0, "calls")
+
+    def construct(self, x):
+        ops.assign_add(self.calls, 1)
+        return x / float(self.temperature[0])
+
+
+def test_a_program_refuses_to_run_once_a_parameter_that_python_read_has_changed(compile):
+    net, x = Tempered(), np.float32([4])
+    program = compile(net, x)
+    assert program(x).tolist() == [2]
+    net.temperature.set_data(Tensor([4.0, np.nan]))
+    with pytest.raises(RuntimeError, match=r"(?s)value of temperature has changed.*float\(self.temperature\[0\]\)"):
+        program(x)
+    for other in (pickle.loads(pickle.dumps(program)), nn.GraphCell(program)):
+        with pytest.raises(RuntimeError, match="has changed since Python read it"):
+            other(Tensor(x))
+    net.temperature.set_data(Tensor([2.0, np.nan]))
+    assert (program(x).tolist(), net.calls.item()) == ([2], 2)
+
+
+def test_a_captured_tensor_that_python_read_is_checked_too():
+    count = Tensor([2])
+    program = cellc.compile(lambda x: x * int(count), "f32[1]")
+    count[0] = 3
+    with pytest.raises(RuntimeError, match="value of a captured tensor has changed"):
+        program(np.float32([1]))
+
+
+def test_a_function_cannot_both_read_a_parameter_in_python_and_assign_to_it():
+    step = Parameter(1, "step")
+    with pytest.raises(RuntimeError, match="value of step is read by Python and also assigned to"):
+        cellc.compile(lambda x: x * int(step) + ops.assign_add(step, 1), "f32[1]")

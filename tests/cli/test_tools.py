@@ -259,3 +259,41 @@ def test_text_survives_parsing_at_every_stage(name, target):
     graph = trace_whole(getattr(cells, name.capitalize())(weights), inputs)[0].graph
     check("traced", graph)
     run_passes(graph, passes_for(target()), check)
+
+
+TEMPERED = """from mindspore import Parameter, Tensor, nn, ops
+
+
+class Net(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.temperature = Parameter(Tensor(0.0), "temperature", requires_grad=False)
+        self.register_buffer("mean", Tensor([0.0, 0.0]))
+        self.register_buffer("spare", Tensor([1.0, 1.0]))
+        self.shift = Tensor([10.0, 20.0])
+
+    def construct(self, x):
+        return (x - self.mean) * self.spare * (1 / float(self.temperature)) + self.shift + 0 * ops.rand(2)
+
+
+net, gain = Net(), Parameter(Tensor(1.0), "gain")
+
+
+def wrapped(x):
+    return net(x) * float(gain)
+"""
+
+
+def test_a_checkpoint_sets_buffers_and_what_python_reads_but_no_random_state(cli, tmp_path):
+    def compiled(*model, temperature=2.0, mean=1.0, fails=False):
+        values = {"temperature": Tensor(temperature), "mean": Tensor([mean, mean]), "gain": Tensor(3.0)}
+        ms.save_checkpoint(values, "w.ckpt")
+        printed = cli("compile", *model, "--checkpoint", "w.ckpt", "-o", "new.cellc", fails=fails)
+        return printed if fails else cellc.load("new.cellc")(np.float32([5, 7])).tolist()
+
+    (tmp_path / "tempered.py").write_text(TEMPERED)
+    assert compiled("tempered.py:wrapped", "-i", "f32[2]") == [36, 69]
+    assert compiled("tempered.py:Net", "-i", "f32[2]") == [12, 23]
+    (tmp_path / "new.cellc").rename(tmp_path / "old.cellc")
+    assert compiled("old.cellc", mean=3.0) == [11, 22]
+    assert "changes temperature, whose value Python read" in compiled("old.cellc", temperature=4.0, fails=True)

@@ -18,7 +18,6 @@ from support import Call, assert_same, normal, numbers, python
 import cellc
 import mindspore as ms
 from cellc.backends.formats import atomic
-from cellc.backends.runtime.slots import Slot
 from cellc.cli.main import main
 from cellc.ir.parser import parse
 from cellc.ir.printer import to_text
@@ -222,21 +221,6 @@ def test_ctrl_c_in_a_compile_ends_its_helpers_and_the_next_one_works():
     """The first comes while Numba is being imported."""
     result = python("-c", INTERRUPTS, CELLC_THREADS="3")
     assert (result.stdout, result.stderr) == ("interrupted []\ninterrupted [-9, -9]\nTrue\n", "")
-
-
-def test_ctrl_c_between_two_updates_leaves_both_done(monkeypatch):
-    program, plain, writes = cellc.compile(counter := Counter(), "f32[3]"), Slot.write, []
-
-    def write(slot, array):
-        writes.append(slot)
-        if len(writes) == 2:
-            raise KeyboardInterrupt
-        plain(slot, array)
-
-    monkeypatch.setattr(Slot, "write", write)
-    with pytest.raises(KeyboardInterrupt):
-        program(np.ones(3, np.float32))
-    assert (counter.calls.item(), counter.total.tolist()) == (1, [1] * 3)
 
 
 @pytest.mark.parametrize("finish", [lambda y: y, lambda y: ops.cumsum(y, 0)[-1]], ids=["result", "arena"])

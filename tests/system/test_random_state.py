@@ -5,6 +5,7 @@ import random
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -111,9 +112,11 @@ def broken_in_two(x):
 
 
 def test_threads_never_draw_the_same(saved):
-    shared, compiled = cellc.load(saved), ms.jit(noisy)
-    ways = [lambda: ops.rand(4), lambda: shared(ZEROS), lambda own=cellc.load(saved): own(ZEROS)]  # noqa: B008
-    ways += [lambda: compiled(Tensor(ZEROS))]
+    shared, compiled, in_parts = cellc.load(saved), ms.jit(noisy), ms.jit(broken_in_two)
+    ways = [lambda: ops.rand(4), lambda: shared(ZEROS), partial(cellc.load(saved), ZEROS)]
+    ways += [lambda: compiled(Tensor(ZEROS)), lambda: in_parts(Tensor(ZEROS))]
+    ways += [lambda: ms.grad(lambda x: (x * ops.rand(4)).sum())(Tensor(ZEROS))]
+    ways += [partial(ms.jit(lambda x: x + float(ops.rand(1, dtype=ms.float64)) * 1.0), Tensor(np.zeros(1)))]
     for way in ways:
         way()
     interval = sys.getswitchinterval()
