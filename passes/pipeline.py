@@ -20,6 +20,7 @@ from .simplify.batch_norm import fold_batch_norm
 from .simplify.complex_numbers import split_complex
 from .simplify.constant_folding import fold_constants
 from .simplify.cse import merge_duplicates
+from .simplify.dead_code import remove_dead_code
 from .simplify.inlining import inline_structure
 from .simplify.tiles import fold_tiles
 
@@ -31,7 +32,7 @@ Observer = Callable[[str, Graph], None]
 def pipeline(parts: Parts, own: dict[str, Pass]) -> dict[str, Pass]:
     """All passes, with a target's own in their place."""
     return {
-        "dead_code": Graph.sweep,
+        "dead_code": remove_dead_code,
         "inline": inline_structure,
         "complex": split_complex,
         "fold_constants": fold_constants,

@@ -1,7 +1,7 @@
 """The state that programs read and update."""
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,7 +16,8 @@ class Slot:
     """An array that programs read on every call and update in place, such as a Parameter's.
 
     Others may hold its memory, as a loan that they can write through or as a share that must keep its values. A write
-    by cellc leaves that memory to them, and goes to a copy.
+    by cellc leaves that memory to them, and goes to a copy. A read-only array, such as a mapped file or the broadcast
+    of one number, is copied only once it has to be.
     """
 
     latest_change = object()  # differs once a Program may have to look at its slots again
@@ -99,6 +100,8 @@ class Slot:
     def _take_share(self) -> Array:
         if not isinstance(self.array, np.ndarray):
             return self.array.copy()
+        if not self.array.flags.writeable:
+            return self.array
         if _alive(self._loan) is not None:
             share = _handle(self.array.copy())
         elif (share := _alive(self._share)) is None:
@@ -108,7 +111,8 @@ class Slot:
 
     def read(self, memory: Memory) -> Array:
         """The array moves to where it is read, and stays there. One that is on loan stays with its borrower."""
-        moved = memory.put(array := self.array)
+        array = self.array
+        moved = memory.put(np.asarray(array, order="C") if isinstance(array, np.ndarray) else array)
         if moved is not array and _alive(self._loan) is None and self.array is array:  # another thread may replace it
             self._move(moved)
         return moved
@@ -155,17 +159,3 @@ def _bytes(array: Array) -> np.ndarray:
 def _handle(array: np.ndarray) -> np.ndarray:
     """The same memory, as a flat array that is the base of all its views, and so lives for as long as any of them."""
     return np.frombuffer(_bytes(array).data, array.dtype)
-
-
-def write_all(slots: Sequence[Slot], outputs: list[Array]) -> None:
-    """Move the last outputs into these slots. Ctrl-C cannot leave some of them new and others old."""
-    first = len(outputs) - len(slots)
-    due = list(zip(slots, outputs[first:], strict=True))
-    try:
-        for slot, array in due:
-            slot.write(array)
-    except KeyboardInterrupt:
-        for slot, array in due:
-            slot.write(array)
-        raise
-    del outputs[first:]

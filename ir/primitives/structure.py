@@ -135,7 +135,7 @@ CONST = Primitive(
 #   why       for each result, the reason that it is stored rather than fused into its readers
 #   orders    for each result, its axes from the outermost in memory to the innermost; row-major if absent
 #   in_place  for each result, the number of the operand whose memory it takes over, or None
-#   copied    for each result that updates an operand but has memory of its own, the reason; otherwise ""
+#   copied    for each result that starts as a copy of the operand that it updates, the reason; otherwise ""
 #   offsets   for each result, its place in the arena, or None if it lies elsewhere or in an operand's memory
 FUSED = Primitive("fused", Kind.STRUCTURE, _fused_type, _run_body)
 

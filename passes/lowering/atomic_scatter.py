@@ -1,12 +1,15 @@
 """Prepares long scatters for threads that apply their updates in any order, with atomic instructions."""
 
+import math
 from collections.abc import Callable
 
 from ...ir.builder import Term, terms
 from ...ir.graph import Graph
-from ...ir.primitives import GATHER, SCATTER
-from ...ir.sizes import at_most
+from ...ir.primitives import GATHER, MAXIMUM, MINIMUM, SCATTER
+from ...ir.sizes import Size, at_most, size_hint
 from ...ir.types import F32, FLOATS, I32, I64
+
+SPARSE = 4  # rows for each update, from which a scatter costs less than a pass over all of them
 
 
 def make_scatters_atomic(graph: Graph, in_order: Callable[[int], bool]) -> None:
@@ -24,9 +27,19 @@ def make_scatters_atomic(graph: Graph, in_order: Callable[[int], bool]) -> None:
 
 
 def _last_update_wins(base: Term, rows: Term, updates: Term, depth: int) -> Term:
-    """Each row finds the highest number among its updates, and then gathers that update."""
-    count = rows.value.type.size
+    """Each row takes the update that has the highest number among its own.
+
+    If most rows stay as they are, it remains a scatter, which can be in place. Its updates for one row are then equal.
+    """
+    count, places = rows.value.type.size, math.prod(base.shape[:depth])
     numbers = rows.iota(count).cast(I32 if at_most(count, 2**31 - 1) else I64)
     winners = numbers.full(-1, base.shape[:depth]).apply(SCATTER, rows, numbers, depth=depth, op="maximum")
-    aligned = winners.reshape(winners.shape + (1,) * (len(base.shape) - depth))
-    return base.where(aligned < 0, updates.apply(GATHER, winners.cast(I64), axis=0))
+    if size_hint(places) < SPARSE * size_hint(count):
+        aligned = winners.reshape(winners.shape + (1,) * (len(base.shape) - depth))
+        return base.where(aligned < 0, updates.apply(GATHER, winners.cast(I64), axis=0))
+    if not isinstance(count, Size) and count**2 < size_hint(places):  # comparing all pairs costs less than the table
+        clamped = rows.apply(MINIMUM, places - 1).apply(MAXIMUM, 0)
+        last = numbers.where(clamped.reshape([count, 1]).equals(clamped), 0).reduce([1], "maximum")
+    else:
+        last = winners.reshape([places]).apply(GATHER, rows, axis=0)
+    return base.apply(SCATTER, rows, updates.apply(GATHER, last.cast(I64), axis=0), depth=depth, op="set")

@@ -126,7 +126,7 @@ class _Plan:
         self.destinations = {node.operands[1]: state for state, node in self.assigns.items()}
         self.kept = {*graph.outputs, *self.destinations}  # values that must last until the end
         self.granted: Claims = {}
-        self.refusals: dict[Value, str] = {}
+        self.refusals: dict[tuple[Value, Value | None], str] = {}
 
         steps = [node for node in order if node.prim is not ASSIGN]
         self.before = nx.DiGraph()  # an edge from each node to those that must run after it
@@ -141,9 +141,10 @@ class _Plan:
         if self.atomic and self.last_check:
             self.early = {self.last_check, *nx.ancestors(self.before, self.last_check)}
         self.order = sorted(steps, key=lambda node: node not in self.early)
+        self.bases = _bases(self.order)
 
     def claims_on_bases(self) -> Claims:
-        bases = _bases(self.order)
+        bases = self.bases
         heirs = {old: result for result, old in bases.items()}  # of rivals the last, unless one goes back to its input
         starts = _first_of_chains(bases)
         for value in [value for value, state in self.destinations.items() if starts.get(value) is state]:
@@ -155,13 +156,13 @@ class _Plan:
         for result, old in bases.items():
             memory = first.get(old, old)
             if old.node.prim not in (FUSED, *CONTROL) and old not in self.assigns:
-                self.refusals[result] = "the old value is a constant, or an input that is not assigned to"
+                self.refusals[result, old] = "the old value is a constant, or an input that is not assigned to"
             elif old in self.kept or heirs[old] is not result:
-                self.refusals[result] = _STILL_READ
+                self.refusals[result, old] = _STILL_READ
             elif memory in self.assigns and result in self.kept and self.destinations.get(result) is not memory:
-                self.refusals[result] = "it must outlast the memory of the old value"
+                self.refusals[result, old] = "it must outlast the memory of the old value"
             elif why := self._obstacle(result, old):
-                self.refusals[result] = why
+                self.refusals[result, old] = why
             else:
                 claims[result], first[result] = old, memory
         return claims
@@ -176,11 +177,11 @@ class _Plan:
             if head is state:
                 continue
             if head.node.prim is WHILE:
-                self.refusals.setdefault(head, "a loop computes it from another value")
+                self.refusals.setdefault((head, old), "a loop computes it from another value")
             elif head.node is old.node:
-                self.refusals[head] = _STILL_READ
+                self.refusals[head, old] = _STILL_READ
             elif why := self._obstacle(head, old):
-                self.refusals[head] = why
+                self.refusals[head, old] = why
             else:
                 claims[head] = old
         return claims
@@ -221,18 +222,20 @@ class _Plan:
             component = {node: n for n, nodes in enumerate(nx.strongly_connected_components(trial)) for node in nodes}
         for result, old in claims.items():
             if any(component[node] == component[result.node] for node in late[result]):
-                self.refusals[result] = _STILL_READ
+                self.refusals[result, old] = _STILL_READ
             else:
                 self.granted[result] = old
+                self.refusals.pop((result, old), None)
                 self.before.add_edges_from((node, result.node) for node in due[result])
         if component:
             self.order = list(nx.lexicographical_topological_sort(self.before, key=place.__getitem__))
 
     def apply(self) -> None:
         first = _first_of_chains(self._granted_in_order())
+        reasons = {result: why for (result, _), why in self.refusals.items()}
         for state, node in self.assigns.items():
             if (head := first.get(node.operands[1], node.operands[1])) is not state:
-                self.graph.set_attrs(node, copied=self.refusals[head])
+                self.graph.set_attrs(node, copied=reasons[head])
         for node in self.order:
             if node.prim in (FUSED, *CONTROL):
                 self._mark(node, first)
@@ -245,7 +248,8 @@ class _Plan:
         if any(olds):
             number = {operand: number for number, operand in enumerate(node.operands)}
             self.graph.set_attrs(node, in_place=tuple(old and number[old] for old in olds))
-        reasons = ["" if result in self.granted else self.refusals.get(result, "") for result in node.results]
+        reasons = [self.refusals.get((result, self.bases.get(result)), "") for result in node.results]
+        reasons = [why if result.type.size != 1 else "" for result, why in zip(node.results, reasons, strict=True)]
         if any(reasons) and (node.prim is not FUSED or is_partial_update(node)):
             self.graph.set_attrs(node, copied=tuple(reasons))
         for body in node.bodies() if node.prim in CONTROL else ():

@@ -175,6 +175,12 @@ def _write_scatter(nest: Nest, destination: Scalar, target: Target) -> Code:
     if combines and has_atomic and not target.in_order(updates.extent):
         return _each_thread(writer, "atomic", (trips(nest.loops) * has_rows, apply_atomically))
 
+    def apply_at_once(item: Index) -> None:
+        writer.emit(substitute([store], positions(nest.loops, item, single)))
+
+    if not combines and not target.in_order(updates.extent):  # a pass has made the updates for one row equal
+        return _each_thread(writer, "elements", (trips(nest.loops) * has_rows, apply_at_once))
+
     # Each thread owns some columns of some rows, and walks all the updates.
     lane = writer.lane("lane", lanes_along(nest.stores, inner))
     columns = trips(inner) // lane.extent

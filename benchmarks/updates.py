@@ -1,0 +1,198 @@
+"""What an update costs: writing one row of a small and of a large tensor, and the peak memory of an SGD step.
+
+Each figure comes from a process of its own. NumPy is the peer, and so is MindSpore with `--mindspore PYTHON`.
+"""
+
+import argparse
+import itertools
+import os
+import resource
+import subprocess
+import sys
+import time
+
+import numpy as np
+
+WIDTH = 256  # float32s in a row
+LOOP_STEPS = 1000
+
+
+def table(megabytes):
+    return np.ones((megabytes * 2**20 // (4 * WIDTH), WIDTH), np.float32)
+
+
+def fastest(action, seconds=0.5):
+    """The least time of one call, in microseconds. The first two calls compile, and touch the memory."""
+    action(), action()
+    times, end = [], time.perf_counter() + seconds
+    while len(times) < 3 or time.perf_counter() < end:
+        start = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - start)
+    return min(times) * 1e6
+
+
+def framework(name):
+    if name == "cellc":
+        import cellc  # noqa: F401  (it provides the name below)
+    import mindspore
+
+    return mindspore
+
+
+def finished(function, *args):
+    """MindSpore may return before it has run, so each call reads a small result."""
+    return lambda: function(*args).asnumpy()
+
+
+def eager(ms, data, row):
+    x = ms.Tensor(data)
+
+    def write():
+        x[5] = row
+        return x[5, :1]
+
+    return fastest(finished(write))
+
+
+def compiled(ms, function, *args, state=None):
+    class Net(ms.nn.Cell):
+        def __init__(self):
+            super().__init__()
+            self.state = state
+
+        construct = function
+
+    ms.set_context(mode=ms.GRAPH_MODE)
+    return finished(Net(), *args)
+
+
+def parameter(ms, data, row):
+    def write(self, row):
+        self.state[5] = row
+        return self.state[5, :1]
+
+    return fastest(compiled(ms, write, row, state=ms.Parameter(ms.Tensor(data))))
+
+
+def tensor_position(ms, data, row):
+    def write(self, row, position):
+        self.state[position : position + 1] = row
+        return self.state[position, :1]
+
+    return fastest(compiled(ms, write, row, ms.Tensor(5), state=ms.Parameter(ms.Tensor(data))))
+
+
+def argument(ms, data, row):
+    def write(self, x, row):
+        x[5] = row
+        return x[5, :1]
+
+    return fastest(compiled(ms, write, ms.Tensor(data), row))
+
+
+def intermediate(ms, data, row):
+    """The value must be computed first, so this is what each further write adds to a call."""
+
+    def timed(count):
+        def write(self, x, row, position):
+            y = x + 1
+            for number in range(count):
+                y[number] = row + number
+            return y[position]
+
+        return fastest(compiled(ms, write, ms.Tensor(data), row, ms.Tensor(5)), seconds=2)
+
+    return (timed(201) - timed(1)) / 200
+
+
+def loop_state(ms, data, row):
+    """What each further step of the loop adds to a call."""
+
+    def write(self, x, row, count):
+        y, number = x + 1, count * 0
+        while number < count:
+            y[number % 512] = row
+            number = number + 1
+        return y[count % 512]
+
+    x, steps = ms.Tensor(data), LOOP_STEPS * (100 if "cellc" in sys.modules else 1)
+    once, often = (fastest(compiled(ms, write, x, row, ms.Tensor(count))) for count in (1, 1 + steps))
+    return (often - once) / steps
+
+
+ROWS = {
+    "Eagerly": eager,
+    "A Parameter": parameter,
+    "A Parameter, at a tensor's position": tensor_position,
+    "An argument": argument,
+    "A value in the graph": intermediate,
+    "A loop's state": loop_state,
+}
+
+
+def write_time(name, row, megabytes):
+    data, values = table(megabytes), np.arange(WIDTH, dtype=np.float32)
+    if name == "numpy":
+        return fastest(lambda: data.__setitem__(5, values))
+    ms = framework(name)
+    return ROWS[row](ms, data, ms.Tensor(values))
+
+
+def sgd_peak(name, megabytes):
+    """In MB, for the whole process: making the model, compiling, and three steps."""
+    rows, ids = megabytes * 2**20 // (4 * WIDTH), np.arange(64, dtype=np.int32)
+    if name == "numpy":
+        weights = table(megabytes)
+        for _ in range(3):
+            np.add.at(gradient := np.zeros_like(weights), ids, 2 * weights[ids] / (len(ids) * WIDTH))
+            gradient *= 0.1
+            weights -= gradient
+            del gradient
+    else:
+        ms = framework(name)
+        ms.set_context(mode=ms.GRAPH_MODE)
+        net = ms.nn.Embedding(rows, WIDTH)
+        step = ms.nn.TrainOneStepCell(ms.nn.WithLossCell(net, ms.nn.MSELoss()), ms.nn.SGD(net.trainable_params()))
+        for _ in range(3):
+            step(ms.Tensor(ids), ms.Tensor(np.zeros((len(ids), WIDTH), np.float32))).asnumpy()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+def measured(python, *words, limit):
+    """One figure as text, or why there is none."""
+    command = [python, __file__, "--one", *map(str, words)]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=limit, env=os.environ | {"GLOG_v": "3"})
+    except subprocess.TimeoutExpired:
+        return f"over {limit} s"
+    return f"{float(done.stdout.split()[-1]):,.2f}" if done.returncode == 0 else "fails"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--mindspore", metavar="PYTHON", help="an interpreter that has MindSpore")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[1, 256], metavar="MB", help="of the tensor")
+    parser.add_argument("--embedding", type=int, default=1024, metavar="MB", help="the size of its table")
+    parser.add_argument("--limit", type=int, default=120, metavar="SECONDS", help="for each figure")
+    parser.add_argument("--one", nargs=3, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.one:
+        name, row, megabytes = options.one
+        return print(sgd_peak(name, int(megabytes)) if row == "sgd" else write_time(name, row, int(megabytes)))
+    pythons = {"cellc": sys.executable, "numpy": sys.executable}
+    if options.mindspore:
+        pythons["mindspore"] = options.mindspore
+    columns = list(itertools.product(pythons, options.sizes))
+    print(f"| Writing one row, µs | {' | '.join(f'{name}, {size} MB' for name, size in columns)} |")
+    print("|---" * (1 + len(columns)) + "|")
+    for row in ROWS:
+        cells = [measured(pythons[name], name, row, size, limit=options.limit) for name, size in columns]
+        print(f"| {row} | {' | '.join(cells)} |", flush=True)
+    print(f"\n| Peak resident memory, MB | {' | '.join(pythons)} |\n" + "|---" * (1 + len(pythons)) + "|")
+    cells = [measured(python, name, "sgd", options.embedding, limit=options.limit) for name, python in pythons.items()]
+    print(f"| SGD on an embedding of {options.embedding} MB | {' | '.join(cells)} |")
+
+
+if __name__ == "__main__":
+    main()
