@@ -44,10 +44,10 @@ class Source(NamedTuple):
     examples: list[Any]
 
     def build(self) -> Program:
-        graph, slots, updates = self.traced
+        graph, slots = self.traced.graph, self.traced.slots
         for value in graph.inputs[: len(graph.inputs) - len(slots)]:  # IR text may have weights, and no values for them
             graph.set_attrs(value.node, weight=False)
-        return build(graph, slots, updates, single=self.single, target=self.target)
+        return build(*self.traced, single=self.single, target=self.target)
 
 
 def read_model(options: Namespace) -> Source:
@@ -127,12 +127,12 @@ def find_stage(given: str | None, target: Target, *others: str) -> str:
 
 def with_slots(traced: Traced) -> Traced:
     """IR text marks its weights, wherever they stand, and has no values for them. They get ones."""
-    graph, slots, updates = traced
-    if slots:
+    if traced.slots:
         return traced
+    graph = traced.graph
     weights = [value for value in graph.inputs if value.node.attrs["weight"]]
     graph.set_inputs([*(value for value in graph.inputs if value not in weights), *weights])
-    return Traced(graph, [Slot(np.ones(value.shape, value.dtype)) for value in weights], updates)
+    return traced._replace(slots=[Slot(np.ones(value.shape, value.dtype)) for value in weights])
 
 
 def _is_cell_class(value: Any) -> bool:

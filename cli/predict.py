@@ -19,10 +19,12 @@ def main(options: Namespace) -> None:
         raise UsageError("takes a .cellc or .mindir file. `cellc compile` makes one from a model's source.")
     program, paths = load(options.program, target=options.target), options.output
     together = len(paths) == 1 and paths[0].lower().endswith(".npz")
-    if paths and not together and len(paths) != len(program.outputs):
+    written = sorted(program.model.written)
+    if paths and not together and len(paths) not in (len(program.outputs), len(program.outputs) + len(written)):
         raise UsageError(f"the program has {len(program.outputs)} results: give -o once for each, or one .npz file.")
-    results = program(*_arguments(program, options.arrays))
-    results = results if isinstance(results, tuple) else (results,)
+    results = program(*(arguments := _arguments(program, options.arrays)))
+    # The input files stay as they are, so what the program wrote into its arguments follows its results.
+    results = [*(results if isinstance(results, tuple) else [results]), *(arguments[number] for number in written)]
     for number, path in enumerate(paths):
         with replacing(path) as partial, partial.open("wb") as file:
             if together:

@@ -35,7 +35,7 @@ class Weights:
         Every Parameter must get a value: a program is not to be built on random ones by a slip. A buffer need not,
         since `save_checkpoint` leaves out those of a Cell.
         """
-        graph, slots, updates = traced
+        graph, slots, updates = traced.graph, traced.slots, traced.updates
         names, pinned, updated = input_names(graph), pinned_inputs(graph), {slot.identity for slot in updates}
         inputs = zip(graph.inputs[len(graph.inputs) - len(slots) :], slots, strict=True)
         wanted = {

@@ -28,7 +28,8 @@ def export(
         format, name = one_of(file_format, list(_WRITERS), "file_format"), os.fspath(file_name)
         if format == "onnx" and not find_spec("onnx"):
             raise UnsupportedError("needs the onnx package for this format.", 'Install cellc with its extra "onnx".')
-        (graph, slots, updates), single = trace_whole(net, inputs, pins=False)  # the formats have no checks
+        traced, single = trace_whole(net, inputs, pins=False)  # the formats have no checks
+        graph, slots, updates = traced.graph, traced.slots, traced.updates
         arrays = {slot.identity: np.asarray(slot.array) for slot in (*slots, *updates)}
         for array in list(arrays.values())[len(slots) :]:  # written and never read
             graph.add_input(type_of(array), "state")
