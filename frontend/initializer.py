@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from ..ir.errors import ArgumentError, ArgumentTypeError, ShapeError
-from ..ir.types import Shape
+from ..ir.types import DType, Shape
 from .dtype import Type, float32
 from .origins import blaming
 from .tensor import Tensor
+
+_BLOCK = 1 << 20  # elements
 
 
 class Initializer:
@@ -19,6 +21,21 @@ class Initializer:
 
     def __init__(self, **kwargs: Any) -> None:
         pass
+
+    def values(self, shape: Shape, dtype: DType) -> np.ndarray:
+        """`generate` gives float64. Where elements are independent it goes in blocks, which draws the same numbers."""
+        own = self.for_shape(shape)
+        if type(own) not in (Constant, Zero, One, Uniform, Normal):
+            return np.array(own.generate(shape), dtype, order="C")
+        flat = np.empty(math.prod(shape), dtype)
+        for start in range(0, flat.size, _BLOCK):
+            block = flat[start : start + _BLOCK]
+            block[...] = own.generate(block.shape)
+        return flat.reshape(shape)
+
+    def for_shape(self, shape: Shape) -> "Initializer":
+        """One that scales with the shape gives the plain distribution that it then is."""
+        return self
 
     def generate(self, shape: Shape) -> np.ndarray:
         self._initialize(array := np.zeros(shape))
@@ -92,13 +109,13 @@ class XavierNormal(Initializer):
     def sigma(self, shape: Shape) -> float:
         return self.gain * math.sqrt(2 / sum(_fans(shape).values()))
 
-    def generate(self, shape: Shape) -> np.ndarray:
-        return Normal(self.sigma(shape)).generate(shape)
+    def for_shape(self, shape: Shape) -> Initializer:
+        return Normal(self.sigma(shape))
 
 
 class XavierUniform(XavierNormal):
-    def generate(self, shape: Shape) -> np.ndarray:
-        return Uniform(math.sqrt(3) * self.sigma(shape)).generate(shape)
+    def for_shape(self, shape: Shape) -> Initializer:
+        return Uniform(math.sqrt(3) * self.sigma(shape))
 
 
 @dataclass
@@ -115,13 +132,13 @@ class HeNormal(Initializer):
             raise ArgumentError(f"needs a mode of {list(fans)} and a nonlinearity of {list(gains)}, but got {self}.")
         return gains[self.nonlinearity] / math.sqrt(fans[self.mode])
 
-    def generate(self, shape: Shape) -> np.ndarray:
-        return Normal(self.sigma(shape)).generate(shape)
+    def for_shape(self, shape: Shape) -> Initializer:
+        return Normal(self.sigma(shape))
 
 
 class HeUniform(HeNormal):
-    def generate(self, shape: Shape) -> np.ndarray:
-        return Uniform(math.sqrt(3) * self.sigma(shape)).generate(shape)
+    def for_shape(self, shape: Shape) -> Initializer:
+        return Uniform(math.sqrt(3) * self.sigma(shape))
 
 
 @dataclass

@@ -37,31 +37,16 @@ class Parameter(Tensor, Versioned):
             if type(default_input) is int:
                 default_input = constant(default_input, I32)
             source = default_input if isinstance(default_input, Tensor) else Tensor(default_input)
-        self._start(source._values())
+        self.slot = Slot(_unshared(source._values()))
         self.name = self.given_name = name or UNNAMED
         self.requires_grad = requires_grad
         self.layerwise_parallel, self.parallel_optimizer = layerwise_parallel, parallel_optimizer
         if trace := active_trace():
             trace.register(self)
 
-    def _start(self, values: Array) -> None:
-        """One repeated value takes no memory until something needs the slot: an optimizer may never use its state."""
-        if isinstance(values, np.ndarray) and values.size > 1 and not any(values.strides):
-            vars(self)["_filling"] = np.broadcast_to(values[(0,) * values.ndim].copy(), values.shape)
-        else:
-            vars(self)["_slot"] = Slot(values.copy())
-
-    @property
-    def slot(self) -> Slot:
-        return vars(self).get("_slot") or vars(self).setdefault("_slot", Slot(vars(self)["_filling"].copy()))
-
-    @slot.setter
-    def slot(self, slot: Slot) -> None:
-        vars(self)["_slot"] = slot
-
     @property
     def _data(self) -> Array:  # pyright: ignore[reportIncompatibleVariableOverride]
-        return slot.array if (slot := vars(self).get("_slot")) else vars(self)["_filling"]
+        return self.slot.array
 
     @property
     def data(self) -> Self:
@@ -69,7 +54,7 @@ class Parameter(Tensor, Versioned):
 
     def __copy__(self) -> Self:
         copy = self.__new__(type(self))
-        vars(copy).update(vars(self), _slot=Slot(self._values().copy()))
+        vars(copy).update(vars(self), slot=Slot(_unshared(self._values())))
         if trace := active_trace():
             trace.register(copy)
         return copy
@@ -131,6 +116,13 @@ class Parameter(Tensor, Versioned):
         )
 
     __str__ = __repr__
+
+
+def _unshared(values: Array) -> Array:
+    """One repeated value takes no memory until it is used: an optimizer may never need some of its state."""
+    if isinstance(values, np.ndarray) and values.size > 1 and not any(values.strides):
+        return np.broadcast_to(values[(0,) * values.ndim], values.shape)
+    return values.copy()
 
 
 class ParameterTuple(tuple[Parameter, ...]):

@@ -56,7 +56,7 @@ class Tensor:
                 if init is None:
                     self._data = _placeholder(dtype_or_default, shape)
                 else:
-                    self._adopt(_placed(np.array(init.generate(tuple(shape)), dtype_or_default)))
+                    self._adopt(_placed(init.values(tuple(shape), dtype_or_default)))
             elif _has_variables(input_data):
                 self._adopt(constant(input_data, _dtype_of_variables(input_data) if target is None else target)._data)
             else:
@@ -393,6 +393,8 @@ def _array_of_view(view: View) -> Array:
             return array.part(layout.start(), layout.shape)
         if Placement.gpu and not active_trace():
             return array_of(view.base._read_on_device(view.steps()))
+    elif not array.flags.c_contiguous:  # a Parameter of one repeated value, which has not been used yet
+        array = view.base._read(HOST)
     return strided(np.asarray(array), layout, layout.start())
 
 

@@ -37,9 +37,9 @@ def embedding_rows(init: Any, rows: int, columns: int, dtype: Type, blank_row: i
     if blank_row is None:
         return table
     require(0 <= blank_row < rows, f"a padding_idx below {rows}, but got {blank_row}")
-    values = table.asnumpy().copy()
-    values[blank_row] = 0
-    return Tensor(values)
+    table = table.copy() if table is init else table
+    table[blank_row] = 0
+    return table
 
 
 class Dense(Layer):
