@@ -321,7 +321,7 @@ def base_of(tensor: Tensor) -> Tensor:
 def layout_of(tensor: Tensor) -> Layout:
     if type(view := tensor._data) is View:
         return view.layout
-    shape = tensor.ir_type.shape
+    shape = tensor.ir_type.shape if recorder.get() else tensor._data.shape
     return Layout.row_major(shape) if tensor._strides is None else Layout(shape, tensor._strides)
 
 
@@ -329,13 +329,16 @@ def steps_of(tensor: Tensor) -> tuple[Step, ...]:
     return view.steps() if type(view := tensor._data) is View else ()
 
 
-def view_of(x: Tensor, step: Step) -> Tensor:
-    """The elements of x that the step leads to. They are shared, unless a reshape has to move them."""
+def view_of(x: Tensor, step: Step, shape: Shape | None = None) -> Tensor:
+    """The elements of x that the step leads to. They are shared, unless a reshape has to move them.
+
+    An eager caller that has checked the step may give the `shape` that it leads to.
+    """
     if trace := active_trace():
         value, step = trace.take_step(x, step)
         shape = value.shape
     else:
-        value, shape = None, step.infer(x.ir_type).shape
+        value, shape = None, step.infer(x.ir_type).shape if shape is None else shape
     before = layout_of(x)
     if (layout := step.layout(before, shape)) is None:
         return view_of(x.snapshot(), step) if value is None else wrap(value)

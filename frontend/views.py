@@ -10,6 +10,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -37,6 +38,7 @@ class Layout(NamedTuple):
     shifts: tuple[tuple[Any, int], ...] = ()
 
     @staticmethod
+    @lru_cache(maxsize=1024)
     def row_major(shape: Shape) -> Layout:
         strides, stride = [], 1
         for size in reversed(shape):
@@ -54,6 +56,8 @@ class Layout(NamedTuple):
         return True
 
     def start(self, number: Callable[[Any], int] = int) -> int:
+        if not self.shifts:
+            return self.offset
         return self.offset + sum(number(position) * stride for position, stride in self.shifts)
 
 
@@ -79,7 +83,7 @@ class Reshape(NamedTuple):
     def layout(self, parent: Layout, shape: Shape) -> Layout | None:
         """None where no strides can give it, as after most transposes. As in NumPy, the result is then a copy."""
         if parent.is_contiguous:
-            return parent._replace(shape=shape, strides=Layout.row_major(shape).strides)
+            return Layout(shape, Layout.row_major(shape).strides, parent.offset, parent.shifts)
         runs: list[tuple[int, int]] = []  # the length and the stride of each group of axes that could be one axis
         for size, stride in zip(parent.shape, parent.strides, strict=True):
             if size == 1:

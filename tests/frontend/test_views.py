@@ -154,10 +154,9 @@ def test_methods_in_place_write_through_views(mode, device):
 
 def chosen_by_a_branch(x, n):
     y = x * 0
+    chosen = y[0, ::-1]
     if n > 1:
         chosen = x[1]
-    else:
-        chosen = y[0, ::-1]
     chosen[0] = 50
     x[1, 1] = y[0, 1] = 60
     return y, chosen * 1
@@ -187,8 +186,8 @@ def written_and_replaced(x, n):
 
 
 def returned_by_a_step(x, n):
-    def filled(buffer, i):
-        buffer[i] = buffer[i - 1] * 2
+    def filled(buffer, row):
+        buffer[row] = buffer[row - 1] * 2
         return buffer
 
     y = x

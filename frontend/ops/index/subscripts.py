@@ -2,28 +2,32 @@
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ....ir import primitives as prims
 from ....ir.errors import ArgumentError, ArgumentTypeError, BoundsError, out_of_range
+from ....ir.primitive import recorder
 from ....ir.primitives.checks import at_least
 from ....ir.types import BOOL, I32, I64
-from ...tensor import Tensor, Variable, active_trace, apply, apply_in_place, constant
+from ...origins import blaming
+from ...tensor import Tensor, Variable, active_trace, apply, apply_in_place, constant, view_of
 from ...tracing.symbolic_sizes import TracedSize, as_number
+from ...views import Broadcast, Reshape, Slice
 from ..arguments import as_int, as_ints, as_size
 from ..arithmetic import cast, select
 from ..operator import Random, Sample, basic_operator
-from ..shape.shapes import broadcast_to, laid_along, reshape, transpose
+from ..shape.shapes import laid_along, reshape, transpose
 from ..shape.slices import Run, take_ranges
-from ..spellings import publish
 from .gathers import checked
 from .selecting import true_positions
 from .windows import element_at, is_position, slice_at
 
 X = Random(5, 4, 19)
 PICKS = Random(3, dtype=I32, high=4)
+_PLAIN = {int, type(None)}
 
 
 def _as_item(item: Any) -> Any:
@@ -138,7 +142,8 @@ def _select(x: Tensor, index: Any) -> _Selection:
 
 
 def _sliced(selection: _Selection) -> Tensor:
-    return reshape(take_ranges(selection.x, selection.runs), selection.shape)
+    x, shape = take_ranges(selection.x, selection.runs), tuple(as_size(each, "size") for each in selection.shape)
+    return x if shape == x.ir_type.shape else view_of(x, Reshape(shape))
 
 
 @basic_operator("getitem!", Sample(X, (1, slice(None, None, -1), None, slice(2, 18, 3))), view=True)
@@ -198,11 +203,12 @@ def _rows(selection: _Selection) -> tuple[Tensor, int]:
 
 def _fitted(value: Any, x: Tensor, shape: Sequence[int]) -> Tensor:
     """As NumPy takes a value for a part of x that has this shape."""
+    shape = tuple(as_size(each, "size") for each in shape)
     if not isinstance(value, Tensor) or value.dtype != x.dtype:
         value = cast(value, x.dtype)
     while value.ndim > len(shape) and value.shape[0] == 1:
         value = reshape(value, value.shape[1:])
-    return broadcast_to(value, shape)
+    return value if value.ir_type.shape == shape else view_of(value, Broadcast(shape))
 
 
 @basic_operator("setitem!", Sample(X, (1, slice(None, None, -2)), Random(19)), view=True, in_place=True)
@@ -239,8 +245,41 @@ def with_item(x: Tensor, index: Any, value: Any) -> Tensor:
     return result
 
 
-publish(".__getitem__", getitem)
-publish(".__setitem__", setitem)
+def _plain_view(x: Tensor, index: Any) -> Tensor | None:
+    """An eager loop over rows spends its time on numbers and slices, so those skip the operator. None for the rest."""
+    items, shape = index if type(index) is tuple else (index,), x._data.shape
+    if recorder.get() or len(items) > len(shape):
+        return None
+    runs, kept = [], []
+    for item, size in zip_longest(items, shape, fillvalue=slice(None)):
+        if type(item) is int and -size <= item < size:
+            runs.append((item % size, 1, 1))
+        elif type(item) is slice and {type(item.start), type(item.stop), type(item.step)} <= _PLAIN and item.step != 0:
+            run = range(size)[item]
+            runs.append((run.start if run else 0, len(run), run.step if len(run) > 1 else 1))
+            kept.append(len(run))
+        else:
+            return None
+    if not runs:
+        return None
+    step = Slice(*zip(*runs, strict=True))
+    view = view_of(x, step, step.sizes)
+    return view if len(kept) == len(runs) else view_of(view, Reshape(tuple(kept)), tuple(kept))
+
+
+def _subscript(x: Tensor, index: Any) -> Tensor:
+    return getitem.run(x, index) if (view := _plain_view(x, index)) is None else view
+
+
+def _assign_subscript(x: Tensor, index: Any, value: Any) -> None:
+    if (view := _plain_view(x, index)) is None:
+        setitem.run(x, index, value)
+    else:
+        with blaming(setitem.name):
+            view.assign(_fitted(value, x, view.shape))
+
+
+Tensor.__getitem__, Tensor.__setitem__ = _subscript, _assign_subscript  # pyright: ignore[reportAttributeAccessIssue]
 
 
 @basic_operator(

@@ -4,13 +4,14 @@ from collections import Counter
 from typing import Any, TypeGuard
 
 from ....ir import primitives as prims
+from ....ir.conditions import Condition
 from ....ir.graph import Value
 from ....ir.types import I32, I64
 from ...parameter import Parameter
 from ...tensor import Tensor, active_trace, apply, as_dtype, base_of, constant, view_of
 from ...tracing.symbolic_sizes import as_number
 from ...views import Window
-from ..arguments import as_size
+from ..arguments import as_int, as_size
 from ..shape.slices import Run, take_range
 
 
@@ -29,7 +30,7 @@ def _as_i64(bound: Any) -> Tensor:
 
 
 def _checked_window(x: Tensor, axis: int, start: Tensor, length: int, from_end: bool) -> Tensor:
-    places = constant(x.shape[axis] - length + 1, I64)
+    places = constant(as_int(as_size(x.shape[axis], "size") - length + 1, "size"), I64)
     return view_of(x, Window(axis, apply(prims.CHECK_INDEX, _as_i64(start), places, from_end=from_end), length))
 
 
@@ -45,10 +46,14 @@ def window_at(x: Tensor, axis: int, start: Tensor, length: Any) -> Tensor | None
     """
     trace = active_trace()
     assert trace
-    if not (trace.reusable or trace.speculating or trace.mapping) or not 0 <= length <= x.shape[axis]:
+    length, examples = as_size(length, "length"), trace.symbols.examples
+    limits = Condition(0, "<=", length), Condition(length, "<=", as_size(x.shape[axis], "size"))
+    if not (trace.reusable or trace.speculating or trace.mapping) or False in (
+        each.verdict(examples) for each in limits
+    ):
         return None
     trace.assumes_whole_windows = True
-    return _checked_window(x, axis, start, as_size(length, "length"), from_end=False)
+    return _checked_window(x, axis, start, length, from_end=False)
 
 
 def slice_at(x: Tensor, axis: int, bounds: slice) -> Tensor | None:
