@@ -23,11 +23,16 @@ from ...ir.primitives import (
     COPY,
     DYNAMIC_SLICE,
     FUSED,
+    GATHER,
     MATMUL,
     MEASURE,
     PAD,
+    RESHAPE,
     SCATTER,
+    SLICE,
+    TRANSPOSE,
     UPDATE_STRIDED,
+    fused_nodes,
 )
 from ...ir.primitives.indexing import scatter_positions
 from ...ir.scalar import Operand, Scalar
@@ -40,6 +45,9 @@ MAX_INDEX_LENGTH = 48
 SPARE_COST = 32  # vector instructions that a loop can repeat for each element while it waits for memory
 WORTH_TURNING = 1 << 16  # elements
 LAUNCH_COST = 1 << 16  # repeated work that costs less than a kernel of its own would
+SMALL_PART = 4  # a window that fits this many times into a value is worth a kernel that saves a copy of that
+
+_OVERWRITTEN = "what it reads is updated before its reader runs"
 
 Reads = dict[At, bool]
 """The positions at which a group reads a value. True marks a read by a matmul or a convolution."""
@@ -62,7 +70,7 @@ class Group:
 def fuse(graph: Graph, parts: Parts) -> None:
     _copy_results(graph)
     order = graph.ordered()
-    epilogues = _epilogues(order)
+    epilogues, deadlines = _epilogues(order), _deadlines(order)
     reads: dict[Value, dict[Group, Reads]] = defaultdict(dict)
     groups: list[Group] = []
     for place, node in reversed(list(enumerate(order))):
@@ -76,6 +84,8 @@ def fuse(graph: Graph, parts: Parts) -> None:
             why = _outside_need(graph, outside)
         elif len(readers) > 1 and node.prim.kind is not Kind.VIEW:
             why = f"{len(readers)} kernels read it"
+        elif not why and node in deadlines and any(group.place > deadlines[node] for group in readers):
+            why, refusals = _OVERWRITTEN, dict.fromkeys(readers, _OVERWRITTEN)
         if node.prim is CONST or not why:
             for group, positions in readers.items():
                 _join(group, node, positions, reads)
@@ -151,6 +161,41 @@ def _epilogues(order: list[Node]) -> set[Node]:
             if node.prim.kind is Kind.MAP and _is_tiled(source) and source.result.type.size == node.result.type.size:
                 epilogues.add(node)
     return epilogues
+
+
+def _deadlines(order: list[Node]) -> dict[Node, int]:
+    """Small parts of values that get updated, each with the place of that update.
+
+    A later kernel that read such a part itself would keep the whole old value alive, and so force a copy.
+    """
+    updated: dict[Value, tuple[int, int]] = {}  # what is computed from such a value, with that place and its size
+    for place, node in enumerate(order):
+        for base in _updated_operands(node):
+            while base.node.prim in (RESHAPE, TRANSPOSE, AS_REAL):
+                base = base.node.operands[0]
+            if base.node.prim.kind is not Kind.VIEW and not base.node.attrs.get("weight"):
+                updated.setdefault(base, (place, size_hint(base.type.size)))
+    deadlines: dict[Node, int] = {}
+    for node in order if updated else ():
+        if node.prim.kind in (Kind.VIEW, Kind.MAP) and (sources := [updated[x] for x in node.operands if x in updated]):
+            place, size = min(sources)
+            updated.setdefault(node.result, (place, size))
+            if node.prim in (SLICE, DYNAMIC_SLICE, GATHER) and SMALL_PART * size_hint(node.result.type.size) <= size:
+                deadlines[node] = place
+    return deadlines
+
+
+def _updated_operands(node: Node) -> list[Value]:
+    """Those of which it may replace a part."""
+    if node.prim in CONTROL:
+        kernels = [kernel for body in node.bodies() for kernel in fused_nodes(body)]
+        return node.operands[1:] if any(map(is_partial_update, kernels)) else []
+    return node.operands[:1] if node.prim.in_place else []
+
+
+def is_partial_update(kernel: Node) -> bool:
+    """Whether a fused node first fills its result with a base, and then replaces part of that."""
+    return kernel.attrs["body"].outputs[0].node.prim.in_place is not None
 
 
 def probe(value: Value, at: At) -> Scalar:

@@ -15,7 +15,8 @@ import networkx as nx
 from ...ir.graph import INPUT, Graph, Node, Value, extract
 from ...ir.primitives import ASSIGN, COND, CONTROL, FUSED, MEASURE, WHILE, regions
 from ...ir.sizes import is_measured
-from .overwriting import is_partial_update, obstacle, store_updates_first, unchanged_operand
+from .fusion import is_partial_update
+from .overwriting import obstacle, store_updates_first, unchanged_operand
 
 Claims = dict[Value, Value]
 """Results, each with the value whose memory it would take over."""
@@ -38,13 +39,13 @@ def declare_state(graph: Graph, assigned: Sequence[int]) -> None:
         if number == len(graph.inputs):
             graph.add_input(value.type, "state")
     graph.set_outputs([*results, *values.values()])
-    _assign_outputs(graph, enumerate(values, len(results)), atomic=True)
+    _assign_outputs(graph, [(output, number, True) for output, number in enumerate(values, len(results))])
 
 
-def _assign_outputs(graph: Graph, pairs: Iterable[tuple[int, int]], atomic: bool) -> None:
-    """For each pair of numbers, have that output end up in the memory of that input."""
+def _assign_outputs(graph: Graph, due: Iterable[tuple[int, int, bool]]) -> None:
+    """Each item has the number of an output, that of the input in whose memory it ends up, and `atomic`."""
     outputs = list(graph.outputs)
-    for output, number in pairs:
+    for output, number, atomic in due:
         state, value = graph.inputs[number], outputs[output]
         graph.set_attrs(state.node, weight=False)
         outputs[output] = graph.add(ASSIGN, state, value, like=value.node.origin, atomic=atomic)
@@ -252,15 +253,24 @@ class _Plan:
         reasons = [why if result.type.size != 1 else "" for result, why in zip(node.results, reasons, strict=True)]
         if any(reasons) and (node.prim is not FUSED or is_partial_update(node)):
             self.graph.set_attrs(node, copied=tuple(reasons))
-        for body in node.bodies() if node.prim in CONTROL else ():
+        if node.prim in CONTROL:
+            self._assign_in_bodies(node, first)
+
+    def _assign_in_bodies(self, node: Node, first: dict[Value, Value]) -> None:
+        """Each body must leave its outputs in the memory that the results take over."""
+        if node.prim is WHILE:
+            due = [(1 + each.position, each.position, False) for each in node.results]
+        else:
+            taken = [
+                (each, number)
+                for each, number in zip(node.results, node.attrs.get("in_place", ()), strict=False)
+                if number
+            ]
+            due = [(each.position, number - 1, first[each] in self.atomic) for each, number in taken]
+        for body in node.bodies():
             for earlier in body.ordered(ASSIGN):
                 body.replace(earlier, earlier.operands[1])
-            if node.prim is WHILE:
-                _assign_outputs(body, [(1 + each.position, each.position) for each in node.results], atomic=False)
-                continue
-            for result in filter(self.granted.__contains__, node.results):
-                pair = result.position, node.attrs["in_place"][result.position] - 1
-                _assign_outputs(body, [pair], atomic=first[result] in self.atomic)
+            _assign_outputs(body, due)
 
 
 def _sizes_before_their_use(steps: Sequence[Node]) -> list[tuple[Node, Node]]:

@@ -11,16 +11,11 @@ from ...ir.primitives import AS_COMPLEX, AS_REAL, COPY, FUSED, RESHAPE, TRANSPOS
 from ...ir.primitives.movement import with_item
 from ...ir.primitives.windows import strided_offset
 from ...ir.types import COMPLEX, DType, part_dtype
-from .fusion import operand_reads, probe
+from .fusion import is_partial_update, operand_reads, probe
 from .layout import memory_order, offset_in_memory
 
 Positions = dict[Value, set[At]]
 _KEEP_EVERY_ELEMENT = (RESHAPE, TRANSPOSE, COPY, AS_REAL, AS_COMPLEX)
-
-
-def is_partial_update(kernel: Node) -> bool:
-    """Whether it first fills its result with a base, and then replaces part of that."""
-    return _root(kernel).prim.in_place is not None
 
 
 def unchanged_operand(kernel: Node) -> Value | None:
