@@ -64,14 +64,14 @@ class Slot:
 
     def write(self, array: Array) -> None:
         """Take this array, which nothing else may write to."""
-        self._loan = self._share = self._version = self._shadow = None
         self.array, Slot.latest_change = array, object()
+        self._loan = self._share = self._version = self._shadow = None
 
     def writable(self) -> Array:
         """The array, for a write in place."""
         array = self.array
         is_held = (self._loan and self._loan() is not None) or (self._share and self._share() is not None)
-        if is_held or (isinstance(array, np.ndarray) and not array.flags.writeable):
+        if is_held or (isinstance(array, np.ndarray) and not array.flags.carray):
             self.write(array.copy())
         elif self._version is not None:
             self.write(array)
@@ -84,7 +84,7 @@ class Slot:
     def _lend(self) -> np.ndarray:
         if not isinstance(self.array, np.ndarray):
             return np.asarray(self.array)
-        if _alive(self._share) is not None or not self.array.flags.writeable:
+        if _alive(self._share) is not None or not self.array.flags.carray:
             self._move(self.array.copy())
         if self._version is not None and self._shadow is None:
             self._shadow = _bytes(self.array).copy()
@@ -102,7 +102,7 @@ class Slot:
             return self.array.copy()
         if not self.array.flags.writeable:
             return self.array
-        if _alive(self._loan) is not None:
+        if _alive(self._loan) is not None or not self.array.flags.carray:
             share = _handle(self.array.copy())
         elif (share := _alive(self._share)) is None:
             self._share = weakref.ref(share := _handle(self.array))

@@ -17,6 +17,7 @@ from cellc.backends.cuda.runtime.device import gpu
 from cellc.backends.runtime.slots import SharedSlot, Slot
 from cellc.ir.errors import ArgumentError, BoundsError, SizeError
 from cellc.ir.parser import parse
+from cellc.ir.types import DTYPES
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 
@@ -246,3 +247,17 @@ def test_threads_see_no_half_step_and_lose_none():
         tasks = [pool.submit(action) for _ in range(100) for action in (*writers, look)]
     assert all(a == b for task in tasks for a, b in task.result())
     assert [(slot.array.min(), slot.array.max()) for slot in slots] == [(200, 200)] * 2
+
+
+@pytest.mark.parametrize("dtype", ["bool", "i8", "bf16", "c64"])
+def test_a_window_of_a_measured_size_may_be_empty(updating, dtype):
+    text = f"""graph(%n: i64[], %i: i64[], %x: {dtype}[40,3]):
+        measure(%n, name="_0")
+        %0: {dtype}[_0,3] = dynamic_slice(%x, %i, axes=(0,), sizes=({{_0}},))
+        %1: {dtype}[40,3] = update_slice(%x, %0, %i, axes=(0,), steps=(-2,))
+        return %1"""
+    program, (slot,) = updating(text, x := numbers(40, 3).astype(DTYPES[dtype]))
+    for count, start in [(0, 0), (1, 39), (11, 25), (0, 39)]:
+        program(np.array(count), np.array(start))
+        x[start::-2][:count] = x[start : start + count].copy()
+        assert_same(slot.array, x)
