@@ -1,6 +1,8 @@
 """What an update costs: writing one row of a small and of a large tensor, and the peak memory of an SGD step.
 
 Each figure comes from a process of its own. NumPy is the peer, and so is MindSpore with `--mindspore PYTHON`.
+The last two rows of times are differences between two calls that both compute the whole tensor. For a large one, the
+noise in that is more than a write takes, and can make the figure negative.
 """
 
 import argparse
