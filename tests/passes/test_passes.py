@@ -106,7 +106,7 @@ def test_multiples_become_literals_whatever_they_come_from():
 
     folded = stages(function, "f32[2,3]")["fold_tiles"]
     assert re.findall(r"multiples=(\(.*?\))", folded) == ["(2, 2, 3)", "(4, 6)", "(2, 1)"]
-    assert "i64" not in folded
+    assert not re.search(r"i64\[2\] = (add|mul)", folded)  # `captured` is read only to check that it is unchanged
 
 
 def conv_norm(has_bias=False):
