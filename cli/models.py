@@ -68,11 +68,8 @@ def read_model(options: Namespace) -> Source:
         raise UsageError(f"{path} states the types of its own inputs, so --input takes only .npy files.")
     elif suffix == ".cellc":
         stored = program_file.read(path)
-        traced, single = (
-            Traced(stored.graph(), list(stored.model.slots), list(stored.model.updates)),
-            stored.model.single,
-        )
-        target = target or stored.target
+        _, slots, updates, single, written = stored.model
+        traced, target = Traced(stored.graph(), list(slots), list(updates), written), target or stored.target
     else:
         traced = Traced(graph := read_ir(path), [], [])
         single = len(graph.outputs) == 1

@@ -63,8 +63,7 @@ def trace_whole(
         raise ArgumentTypeError(f"needs a Cell instance or a function, but got {function!r}.")
     trace = Trace(run_part=None)
     types = _with_symbols(list(map(_input_type, example_inputs or getattr(function, "get_inputs", tuple)() or ())))
-    # Only the type of an argument is ever read.
-    blanks = [np.broadcast_to(np.zeros((), type.dtype), list(map(size_hint, type.shape))) for type in types]
+    blanks = list(map(_blank, types))
     arguments = list(map(trace.add_argument, map(untracked, blanks), argument_names(function, len(blanks)), types))
     result = trace_call(trace, function, arguments, {})
     with trace.active():
@@ -75,6 +74,12 @@ def trace_whole(
     for key in names.keys() & trace.inputs.keys():
         trace.graph.set_attrs(trace.inputs[key][1].node, name=names[key])
     return trace.finish(outputs), len(outputs) == 1 and not isinstance(result, tuple | list | dict)
+
+
+def _blank(type: TensorType) -> np.ndarray:
+    """Only an argument's type is ever read, and whether it may be written to, so this takes no memory."""
+    shape = list(map(size_hint, type.shape))
+    return np.ndarray(shape, type.dtype, np.zeros((), type.dtype), strides=[0] * len(shape))
 
 
 def _buffer_names(cells: Sequence[Cell]) -> dict[int, str]:

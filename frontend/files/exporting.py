@@ -30,6 +30,10 @@ def export(
             raise UnsupportedError("needs the onnx package for this format.", 'Install cellc with its extra "onnx".')
         traced, single = trace_whole(net, inputs, pins=False)  # the formats have no checks
         graph, slots, updates = traced.graph, traced.slots, traced.updates
+        if traced.written:
+            argument = graph.inputs[traced.written[0]].node.attrs["name"]
+            hint = "Write to a copy of it, and return that."
+            raise UnsupportedError(f"cannot write a model that assigns to its argument {argument}.", hint)
         arrays = {slot.identity: np.asarray(slot.array) for slot in (*slots, *updates)}
         for array in list(arrays.values())[len(slots) :]:  # written and never read
             graph.add_input(type_of(array), "state")

@@ -154,9 +154,9 @@ class Compiled:
 
     def _entry(self, trace: Trace, result: Any) -> _Entry:
         results, writes = Results(trace, result), Writes(trace)
-        traced = trace.finish(results.take_outputs() + [trace.arguments[number] for number in writes.arguments])
+        traced = trace.finish(results.take_outputs())
         refusals = (SizeError, BoundsError) if trace.assumes_whole_windows else (SizeError,)
-        return _Entry(trace.guards, self._programs.compiled(traced, writes.arguments), results, writes, refusals)
+        return _Entry(trace.guards, self._programs.compiled(traced), results, writes, refusals)
 
 
 class _Uncopied(dict[Any, Any]):

@@ -3,7 +3,7 @@
 import itertools
 import re
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,19 +29,17 @@ class Programs:
         self.function, self.general = function, general
         self._kept: dict[Hashable, Program] = {}
 
-    def compiled(self, traced: Traced, written: Sequence[int] = (), owns_slots: bool = True) -> Program:
+    def compiled(self, traced: Traced, owns_slots: bool = True) -> Program:
         """A Program that does not own its slots is forgotten as soon as one of them has gone."""
         sources = [slot.identity for slot in traced.slots + traced.updates]
         target = Placement.gpu and replace(Placement.gpu, general=self.general)
-        key = (target, str(traced.graph), len(traced.slots), tuple(written), *sources)
+        key = (target, str(traced.graph), len(traced.slots), tuple(traced.written), *sources)
         if (program := self._kept.get(key)) is not None:
             return program
         if not owns_slots:
             slots = [weakref.proxy(slot, lambda _: self._kept.pop(key, None)) for slot in traced.slots]
             traced = traced._replace(slots=slots)
-        return remember(
-            self._kept, key, build(*traced, written=tuple(written), observe=graph_saver(self.function), target=target)
-        )
+        return remember(self._kept, key, build(*traced, observe=graph_saver(self.function), target=target))
 
     def run_part(self, traced: Traced, arrays: list[Array]) -> list[Array]:
         """A part's slots are those of Parameters, and must not outlive them: the function may meet many Cells."""

@@ -49,11 +49,12 @@ _tracing = [0]  # how many traces are under way
 
 
 class Traced(NamedTuple):
-    """A graph with what a Program needs beside it."""
+    """A graph with what a Program needs beside it. `written` has the numbers of the arguments that it writes to."""
 
     graph: Graph
     slots: list[Slot]
     updates: list[Slot]
+    written: Sequence[int] = ()
 
 
 class Restart(BaseException):
@@ -501,10 +502,10 @@ class Trace:
         return read, {key: base for key, (base, _) in self.writes.items() if key not in local}
 
     def finish(self, results: Sequence[Tensor]) -> Traced:
-        """The whole graph. Its outputs are the results, then the new values of its slots."""
-        written = list(self.captured()[1].values())
+        """The whole graph. Its outputs are the results, then the new values of written arguments and of slots."""
+        written, updated = self.written_arguments(), list(self.captured()[1].values())
         with self.active():
-            outputs = [self.value_of(tensor) for tensor in [*results, *written]]
+            outputs = [self.value_of(tensor) for tensor in [*results, *(self.arguments[n] for n in written), *updated]]
         self.symbols.finish()
         self.graph.set_outputs(outputs)
         read = self.captured()[0]
@@ -513,7 +514,7 @@ class Trace:
             if id(tensor) in self.writes:  # it changes on every call
                 self.graph.set_attrs(value.node, weight=False)
         self.graph.set_inputs([*self.graph.inputs[: len(self.arguments)], *(value for _, value in captured)])
-        return Traced(self.graph, [slot_of(tensor) for tensor, _ in captured], list(map(slot_of, written)))
+        return Traced(self.graph, [slot_of(tensor) for tensor, _ in captured], list(map(slot_of, updated)), written)
 
     def _used_inputs(self) -> list[tuple[Tensor, Value]]:
         self.graph.sweep()

@@ -258,3 +258,14 @@ def test_a_function_cannot_both_read_a_parameter_in_python_and_assign_to_it():
     step = Parameter(1, "step")
     with pytest.raises(RuntimeError, match="value of step is read by Python and also assigned to"):
         cellc.compile(lambda x: x * int(step) + ops.assign_add(step, 1), "f32[1]")
+
+
+def test_a_program_and_its_pickle_write_to_the_argument_that_the_function_assigns_to(compile):
+    def log(x, rows):
+        rows[1] += x
+        return x * 2
+
+    program = compile(log, "f32[2]", "f32[N,2]")
+    x, rows = np.float32([1, 2]), np.zeros((3, 2), np.float32)
+    assert [each(x, rows).tolist() for each in (program, pickle.loads(pickle.dumps(program)))] == [[2, 4]] * 2
+    assert (x.tolist(), rows.tolist()) == ([1, 2], [[0, 0], [2, 4], [0, 0]])

@@ -297,3 +297,18 @@ def test_a_checkpoint_sets_buffers_and_what_python_reads_but_no_random_state(cli
     (tmp_path / "new.cellc").rename(tmp_path / "old.cellc")
     assert compiled("old.cellc", mean=3.0) == [11, 22]
     assert "changes temperature, whose value Python read" in compiled("old.cellc", temperature=4.0, fails=True)
+
+
+def test_the_commands_take_a_function_that_writes_to_its_argument(cli, tmp_path):
+    (tmp_path / "log.py").write_text("def log(x, rows):\n    rows[1] += x\n    return x * 2\n")
+    np.save("x.npy", np.float32([1, 2]))
+    np.save("rows.npy", np.ones((2, 2), np.float32))
+    cli("compile", "log.py:log", "-i", "x.npy", "-i", "rows.npy", "-o", "first.cellc")
+    assert "-> f32[2]" in cli("compile", "first.cellc", "-o", "log.cellc")
+    cli("predict", "log.cellc", "x.npy", "rows.npy", "-o", "y.npy")
+    cli("predict", "log.cellc", "x.npy", "rows.npy", "-o", "y.npy", "-o", "new.npy")
+    found = [np.load(f"{name}.npy").tolist() for name in ("y", "new", "rows")]
+    assert found == [[2, 4], [[1, 1], [2, 3]], [[1, 1], [1, 1]]]
+    assert "assign(" in cli("dump", "log.cellc") and "medians of 2 calls" in cli("profile", "log.cellc", "--runs", "2")
+    with pytest.raises(NotImplementedError, match="assigns to its argument"):
+        ms.export(nn.GraphCell(cellc.load("log.cellc")), "f32[2]", "f32[2,2]", file_name="log", file_format="MINDIR")
