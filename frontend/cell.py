@@ -77,7 +77,6 @@ class Cell(Versioned):
         try:
             result = _without_parameters(callee(self.construct)(*args, **kwargs))
             if trace.differentiating and (bprop := getattr(self, "bprop", None)):
-                trace.guard_builder.watch_call(bprop)
                 return with_bprop(trace, bprop, args, result)
             return result
         finally:

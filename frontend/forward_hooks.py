@@ -11,15 +11,10 @@ from ..ir.types import FLOATS
 from .control.calls import callee
 from .dtype import Type
 from .origins import user_origin
-from .tensor import Tensor, active_trace
+from .tensor import Tensor
 from .trees import map_leaves
 
-
-def followed(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For calling a function of the user's from cellc's own code: a trace then sees its state and its control flow."""
-    if trace := active_trace():
-        trace.guard_builder.watch_call(function)
-    return callee(function)
+followed = callee
 
 
 @dataclass(eq=False)
@@ -89,12 +84,12 @@ class _Hooked:
         """A hook that returns something replaces the arguments, or the result."""
 
         def run(hook: Hook, *result: Any) -> Any:
-            return followed(hook.function)(self.cell, args, *[kwargs] * hook.with_kwargs, *result)
+            return callee(hook.function)(self.cell, args, *[kwargs] * hook.with_kwargs, *result)
 
         for hook in self.hooks:
             if hook.is_before and (new := run(hook)) is not None:
                 args, kwargs = new if hook.with_kwargs else (new if isinstance(new, tuple) else (new,), kwargs)
-        result = followed(self.own or type(self.cell).construct.__get__(self.cell))(*args, **kwargs)
+        result = callee(self.own or type(self.cell).construct.__get__(self.cell))(*args, **kwargs)
         for hook in self.hooks:
             if not hook.is_before and (new := run(hook, result)) is not None:
                 result = new

@@ -7,13 +7,15 @@ _PLAIN = (bool, int, str)
 
 
 class Versioned:
-    """Cells, Parameters and operator objects."""
+    """The base of Cells, Parameters and operator objects."""
 
     latest_change: ClassVar = [object()]  # a list, since writing to a class would flush Python's method caches
-    _version: list[str] | None = None  # a new list after each change, with the name of what changed
+    _version: dict[str, object] | None = None  # a stamp for each name that was touched. Each change makes a new dict
 
     def touch(self, name: str) -> None:
-        self.__dict__["_version"] = Versioned.latest_change[0] = [name]
+        stamp = object()
+        self.__dict__["_version"] = {**(self._version or {}), name: stamp}
+        Versioned.latest_change[0] = stamp
 
     def __setattr__(self, name: str, value: Any) -> None:
         old = self.__dict__.get(name, _MISSING)

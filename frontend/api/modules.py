@@ -13,6 +13,7 @@ from ..dialects import functions
 from ..files.checkpoints import load_checkpoint, load_param_into_net, save_checkpoint
 from ..files.exporting import export
 from ..jit.compiled import jit
+from ..jit.purity import REPEATABLE, STATEFUL
 from ..mint import functional as mint_functional
 from ..mint import functions as mint
 from ..nn import distributions, schedules, wrappers
@@ -77,6 +78,11 @@ _PARAMETERS = {"Parameter": Parameter, "ParameterTuple": ParameterTuple}
 _DTYPES = _exported(dtype) | {"bool": dtype.bool_}
 _COMMON = _DTYPES | _JIT | _PARAMETERS | _SEEDS | {"Tensor": Tensor}
 _INITIALIZERS = {kind.__name__: kind for kind in (initializer.Initializer, initializer.Constant, *initializer.NAMED)}
+
+# A traced function that uses one of these is traced on each call, or has a guard that calls it again.
+STATEFUL.add(*_TRAIN.values(), datasets.Dataset, datasets.GeneratorDataset, datasets.NumpySlicesDataset, Program)
+STATEFUL.add(compile, streams.set_seed, context.set_context, context.set_device, context.set_deterministic)
+REPEATABLE.add(context.get_context, context.get_current_device, streams.get_seed)
 
 _CONTENTS: dict[str, dict[str, Any]] = {
     "": _COMMON

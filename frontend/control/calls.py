@@ -1,84 +1,278 @@
-"""Decides what a traced function really calls: the twin of a user's function, and in a trial nothing with an effect."""
+"""Decides what a traced function really calls, so that the trace learns what the call reads and changes.
 
-import builtins
+A Python function is converted. cellc's own code and the built-ins known to be pure get guards on their arguments.
+Anything else makes the trace serve one call only, and ends a speculative trace.
+"""
+
 import functools
-import inspect
-import math
-from types import BuiltinFunctionType, FunctionType, MethodType
+from collections.abc import Callable, Iterator
+from types import (
+    BuiltinMethodType,
+    ClassMethodDescriptorType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 import numpy as np
 
+from ..jit import purity
+from ..jit.guards import MISSING, is_same
+from ..jit.purity import is_foreign, is_own, name_of
+from ..jit.reach import COMPUTING, TEXT
+from ..jit.reads import inherited
 from ..tensor import Tensor, active_trace
-from ..tracing import traced_number
-from ..tracing.symbolic_sizes import BUILTINS
-from ..tracing.trace import CannotStage
-from ..versioned import Versioned
+from ..tracing import symbolic_sizes, traced_number
+from ..trees import leaves
 from .conversion import converted_function
+from .recording import changes, follow, new, reads, refuse_in_trial, result, unseen, watched, watched_items
 
-_BUILTINS = "abs all any bool dict divmod enumerate float getattr hasattr int isinstance len list max min pow range"
-_NUMPY = "arange array asarray eye full linspace ones prod zeros"
-_HARMLESS = {
-    *(id(getattr(builtins, name)) for name in f"{_BUILTINS} reversed round slice str sum super tuple type zip".split()),
-    *(id(getattr(np, name)) for name in _NUMPY.split()),
-}
-_READING_METHODS = "astype construct copy count get index items keys reshape tolist values"
-_IN_THE_CALLERS_FRAME = set(map(id, (eval, exec, globals, locals, vars)))
-_OWN = tuple(
-    f"cellc.frontend.{name}" for name in ("control", "jit.compiled", "nn", "ops", "tensor", "transforms", "v1")
+Function = Callable[..., Any]
+
+HOOKS = ModuleType("hooks")
+"""What converted functions call. `hooks` fills it, since the hooks call `callee` in their turn."""
+
+MODELS: dict[int, Function] = {}
+"""What runs in the place of a built-in, by that one's id."""
+
+METHOD_MODELS: list[Callable[[Any, Any, str], Function | None]] = []
+"""Each takes a built-in method, its object and its name, and returns what runs in its place, if it knows."""
+
+_READING_METHODS = purity.words(
+    """cells cells_and_names construct get_parameters items keys name_cells trainable_params values
+    __bool__ __call__ __contains__ __getattr__ __getitem__ __iter__ __len__"""
 )
+_CACHED = type(functools.cache(id))
 
 
 def callee(function: Any) -> Any:
+    """Returns what to call in a function's place. cellc's own code, too, calls the user's functions through this."""
     trace = active_trace()
     if not trace or not trace.stages:
         return function
-    if trace.symbols.in_use and any(function is each for each in BUILTINS):
-        return _with_plain_numbers(BUILTINS[function])
-    if isinstance(function, functools.partial):
-        return functools.partial(callee(function.func), *function.args, **function.keywords)
-    plain, owner = (function.__func__, function.__self__) if isinstance(function, MethodType) else (function, None)
-    if not isinstance(plain, FunctionType | type) and owner is None:
-        plain, owner = inspect.getattr_static(type(function), "__call__", None), function
-    if isinstance(plain, FunctionType) and trace.guard_builder.is_users(plain):
-        if twin := converted_function(plain):
-            return twin if owner is None else MethodType(twin, owner)
-        reason = f"Python cannot find the source of {plain.__qualname__} as it is running"
-        trace.obstacle = reason
-    elif _is_harmless(function, plain):
-        return _with_plain_numbers(function) if trace.has_numbers and not _takes_tensors(function, plain) else function
-    else:
-        reason = f"it calls {getattr(function, '__name__', type(function).__name__)}, which may have an effect"
-    if trace.speculating:
-        raise CannotStage(reason)
-    needs_numbers = trace.has_numbers and id(function) not in _IN_THE_CALLERS_FRAME
-    return _with_plain_numbers(function) if needs_numbers else function
+    kind = type(function)
+    if id(function) in MODELS:
+        return MODELS[id(function)]
+    if function in purity.STATEFUL:
+        return _unseen(function)
+    if function in purity.REPEATABLE or kind is _CACHED:
+        return functools.partial(_repeated, function)
+    if function in purity.SEEDED:
+        return functools.partial(_seeded, function)
+    if purity.is_pure(function) or (issubclass(kind, type) and issubclass(function, np.generic)):
+        return pure(function)
+    if kind is FunctionType:
+        return _own(function) if is_own(function) else _converted(function)
+    if kind is MethodType:
+        return _bound(function)
+    if kind in (BuiltinMethodType, MethodWrapperType):
+        return _built_in_method(function)
+    if kind in (MethodDescriptorType, WrapperDescriptorType, ClassMethodDescriptorType):
+        return lambda owner, /, *args, **kwargs: callee(function.__get__(owner))(*args, **kwargs)
+    if kind is functools.partial:
+        keywords = function.keywords
+        if keywords:
+            reads().keep_items(keywords)
+        return lambda *args, **kwargs: callee(function.func)(*function.args, *args, **keywords | kwargs)
+    if issubclass(kind, type) and not is_foreign(inherited(kind, "__call__")):
+        return _own(function) if is_own(function) else functools.partial(construct, function)
+    method = special_method(function, "__call__")
+    return function if method is None else callee(method)
 
 
-def _with_plain_numbers(function: Any) -> Any:
-    """Code that knows nothing of tensors gets the number that it expects."""
+def bound(attribute: Any, owner: Any, kind: type) -> Any:
+    """Applies the descriptor protocol to what was found in a class. Without an `owner`, it was read from the class."""
+    if type(attribute) is FunctionType:
+        return attribute if owner is None else MethodType(attribute, owner)
+    if (getter := inherited(type(attribute), "__get__")) is MISSING:
+        return attribute
+    if is_foreign(getter):
+        return callee(reads().keep_class(attribute, "__get__"))(attribute, owner, kind)
+    if isinstance(attribute, property) and owner is not None and is_foreign(attribute.fget):
+        return callee(attribute.fget)(owner)
+    if isinstance(attribute, property) and owner is not None:
+        reads().watch_receiver(owner)
+    return getter(attribute, owner, kind)
 
+
+def special_method(owner: Any, name: str) -> Any:
+    """Finds a method as Python's syntax does, in the object's class alone. Returns None if there is none."""
+    found = reads().keep_class(owner, name)
+    return None if found is MISSING else bound(found, owner, type(owner))
+
+
+def construct(kind: type, /, *args: Any, **kwargs: Any) -> Any:
+    """Does what `type.__call__` does."""
+    instance = result(callee(bound(reads().keep_inherited(kind, "__new__"), None, kind))(kind, *args, **kwargs))
+    if kind in type(instance).__mro__:
+        returned = callee(special_method(instance, "__init__"))(*args, **kwargs)
+        if returned is not None:
+            raise TypeError(f"__init__() should return None, not {type(returned).__name__!r}")
+    return instance
+
+
+# Python functions.
+
+
+def _converted(function: FunctionType) -> Function:
+    builder = reads()
+    if (converted := converted_function(function, HOOKS)) is None:
+        return functools.partial(_run_unconverted, function)
+    if not builder.is_made(function):
+        builder.keep_function(function)
+        for cell in function.__closure__ or ():
+            builder.is_first("cell", cell)
+    return functools.partial(_run_for_unconverted, converted) if builder.unconverted else converted
+
+
+def _run_unconverted(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+    trace = active_trace()
+    assert trace
+    earlier, builder = trace.obstacle, trace.guard_builder
+    trace.obstacle = f"Python cannot find the source of {function.__qualname__} as it is running"
+    outer, builder.unconverted = builder.unconverted, follow([*args, *kwargs.values(), function], (), calls=True)
+    try:
+        return with_plain_numbers(function)(*args, **kwargs)
+    finally:
+        trace.obstacle, builder.unconverted = earlier, outer
+
+
+def _run_for_unconverted(converted: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Runs a function whose caller has no hooks, and may read anything in the result."""
+    builder = reads()
+    caller, builder.unconverted = builder.unconverted, None
+    try:
+        value = converted(*args, **kwargs)
+    finally:
+        builder.unconverted = caller
+    if caller:
+        builder.follow(caller, value)
+    return value
+
+
+def _bound(method: MethodType) -> Function:
+    function, owner = method.__func__, method.__self__
+    if type(function) is FunctionType and is_own(function) and function not in purity.STATEFUL:
+        return _own_method(method)
+    if issubclass(type(owner), purity.GENERATORS) and type(function) is not FunctionType:  # Cython's methods
+        return _built_in_method(method)
+    return MethodType(callee(function), owner)
+
+
+# cellc's own code.
+
+
+def _own(function: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
-        return function(
-            *map(traced_number.plain, args), **{name: traced_number.plain(value) for name, value in kwargs.items()}
-        )
+        for each in (*args, *kwargs.values()):
+            watched(each)
+        return function(*args, **kwargs)
 
     return call
 
 
-def _takes_tensors(function: Any, plain: Any) -> bool:
-    is_ours = (getattr(plain, "__module__", None) or "").startswith("cellc.")
-    return is_ours or any(function is each for each in (abs, sum, super))
+def _own_method(method: MethodType) -> Function:
+    owner, name = method.__self__, method.__name__
+    if name in ("__setattr__", "__delattr__"):
+        return _built_in_method(method)
+    if type(owner) is not Tensor:
+        reads().watch_receiver(owner)
+        if name not in _READING_METHODS and not issubclass(type(owner), Tensor) and not purity.is_atom(owner):
+            changes(owner, f"a {type(owner).__name__}, or may, by calling {name}")
+    is_cell = name == "__call__" and hasattr(type(owner), "construct")
+    return method if is_cell else _own(method)  # a Cell hands its arguments on to `construct`, through `callee`
 
 
-def _is_harmless(function: Any, plain: Any) -> bool:
-    if isinstance(function, MethodType | BuiltinFunctionType) and id(function) not in _HARMLESS:
-        owner = function.__self__
-        is_container = isinstance(owner, dict | list | np.ndarray | np.generic | Versioned)
-        reads = is_container and function.__name__ in _READING_METHODS.split()
-        return reads or owner is math or isinstance(owner, Tensor | str | tuple | int | float)
-    if isinstance(function, np.ufunc) or (isinstance(function, type) and issubclass(function, np.generic | Exception)):
-        return True
-    module = getattr(plain, "__module__", None) or ""
-    is_a_cell = module == "cellc.frontend.cell" and plain is not function
-    return id(function) in _HARMLESS or module.startswith(_OWN) or is_a_cell
+# Built-ins.
+
+
+def _built_in_method(method: Any) -> Function:
+    owner = method.__self__
+    is_function = owner is None or (issubclass(type(owner), ModuleType) and type(method) is BuiltinMethodType)
+    if not is_function:
+        for model in METHOD_MODELS:
+            if replacement := model(method, owner, method.__name__):
+                return replacement
+    return _unseen(method)
+
+
+def pure(function: Function, *receiver: Any) -> Function:
+    """Wraps a function that reads nothing but its arguments, and the object that it is a method of."""
+    names = COMPUTING | TEXT if name_of(function).rpartition(".")[2] in _FORMATTING else COMPUTING
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if function in purity.UNREADING:
+            return function(*args, **kwargs)
+        for target in _outputs(function, args, kwargs):
+            changes(target, f"a {type(target).__name__}")
+        follow([*receiver, *args, *kwargs.values()], names, calls=True)
+        args = tuple(watched_items(each, names) if _is_made_iterator(each) else each for each in args)
+        return implementation(function)(*args, **kwargs)
+
+    return call
+
+
+_FORMATTING = ("str", "repr", "ascii", "format", "format_map", "mod", "__mod__", "__repr__", "__str__", "__format__")
+
+
+def _outputs(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    written = args[:1] if function in purity.WRITING else args[function.nin :] if type(function) is np.ufunc else ()
+    targets = *written, *(out if type(out := kwargs.get("out")) is tuple else [out])
+    return [each for each in targets if not purity.is_atom(each) and not isinstance(each, Tensor)]
+
+
+def _is_made_iterator(value: Any) -> bool:
+    return isinstance(value, Iterator) and reads().is_made(value) and not is_foreign(inherited(type(value), "__next__"))
+
+
+def implementation(function: Function) -> Function:
+    """Returns the form of a built-in that suits the sizes and numbers which the graph holds."""
+    trace = active_trace()
+    if trace and trace.symbols.in_use and any(function is each for each in symbolic_sizes.BUILTINS):
+        function = symbolic_sizes.BUILTINS[function]
+    return function if function is abs or function is sum else with_plain_numbers(function)
+
+
+def with_plain_numbers(function: Function) -> Function:
+    """Code that knows nothing of tensors gets the number that it expects."""
+    if not (trace := active_trace()) or not trace.has_numbers:
+        return function
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        plain = traced_number.plain
+        return function(*map(plain, args), **{name: plain(value) for name, value in kwargs.items()})
+
+    return call
+
+
+def _unseen(function: Function) -> Function:
+    unseen(f"it calls {name_of(function)}, which cellc cannot see into")
+    return function if function is eval or function is exec else with_plain_numbers(function)
+
+
+def _repeated(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a function whose guard is to call it again. A cached function is one, once it has the result."""
+    given, name = [*args, *kwargs.values()], name_of(function)
+    if type(function) is _CACHED:
+        refuse_in_trial(f"it calls {name}, which may fill a cache")
+        if function.cache_info().maxsize == 0 or any(type(leaf) is Tensor for leaf in leaves(given)):
+            return _unseen(function)(*args, **kwargs)
+    args, kwargs = with_plain_numbers(lambda *args, **kwargs: (args, kwargs))(*args, **kwargs)
+    value, builder = function(*args, **kwargs), reads()
+    if builder.enabled:
+        builder.guards.require(lambda: is_same(function(*args, **kwargs), value), f"the result of {name}")
+    return value
+
+
+def _seeded(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if next(iter([*args, *(each for name, each in kwargs.items() if name in _SEEDS)]), None) is None:
+        unseen(f"it makes a random generator without a seed, by {name_of(function)}")
+    follow([*args, *kwargs.values()], COMPUTING)
+    return new(with_plain_numbers(function)(*args, **kwargs))
+
+
+_SEEDS = ("seed", "x", "entropy", "bit_generator")

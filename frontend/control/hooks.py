@@ -1,26 +1,30 @@
-"""What a rewritten function calls. Outside a trial, and on values that Python has, each does what Python would."""
+"""What a converted function calls. On values that Python has, each hook does what Python would."""
 
+import importlib.util
 import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence, Sized
+from contextlib import suppress
 from functools import partial
+from types import FunctionType
 from typing import Any
 
-from ...ir.primitives import NOT
+from ...ir.primitives import CHECK_INDEX, NOT
 from ...ir.types import I64
-from ..cell import Cell
-from ..ops.index.gathers import checked
-from ..parameter import Parameter
-from ..tensor import Tensor, active_trace, apply, as_dtype
+from ..jit.guards import MISSING
+from ..jit.reach import COMPUTING, TEXT
+from ..tensor import Tensor, apply, as_dtype, constant
 from ..tracing.symbolic_sizes import as_number
-from ..tracing.trace import CannotStage
 from ..tracing.traced_number import Number, plain
-from . import staging
-from .calls import callee
+from ..versioned import Versioned
+from . import built_ins, protocols, staging  # noqa: F401 (built_ins registers its models)
+from .calls import HOOKS, callee, special_method
 from .joining import UNBOUND, UNSET
-from .staging import Statement, Turn, choose, is_traced, truth
+from .protocols import Pattern, contains, iterable, keywords, operate, tested, unpacked
+from .recording import changes, follow, new, reads, result, watched
+from .staging import Statement, Turn, is_traced
 
-__all__ = ["UNBOUND", "UNSET", "callee", "choose", "plain", "truth"]
+# Decisions.
 
 
 def _statement(names: Sequence[str], live: Sequence[str]) -> Statement:
@@ -34,11 +38,19 @@ def _statement(names: Sequence[str], live: Sequence[str]) -> Statement:
 
 
 def branch(test: Any, names: Sequence[str], live: Sequence[str]) -> Iterator[Turn]:
-    return staging.branch(test, _statement(names, live))
+    return staging.branch(tested(test), _statement(names, live))
 
 
 def loop(names: Sequence[str], live: Sequence[str]) -> Iterator[Turn]:
     return staging.loop(_statement(names, live))
+
+
+def truth(value: Any) -> Any:
+    return staging.truth(tested(value))
+
+
+def choose(test: Any, yes: Callable[[], Any], no: Callable[[], Any]) -> Any:
+    return staging.choose(tested(test), yes, no)
 
 
 def none_of(*values: Any) -> Any:
@@ -56,40 +68,148 @@ def logic(is_and: bool, value: Any, *others: Callable[[], Any]) -> Any:
     return choose(value, *ways[:: 1 if is_and else -1])
 
 
-# Changes to Python's state.
+# Variables that are not the function's own. A lambda that reads one shows where it is.
 
 
-def changes(what: str) -> None:
-    if (trace := active_trace()) and trace.speculating:
-        raise CannotStage(f"it changes {what}")
+def variable(read: FunctionType) -> Any:
+    builder, code = reads(), read.__code__
+    if not read.__closure__:
+        builder.keep_global(read, code.co_names[0])
+    elif builder.has_seen("cell", read.__closure__[0]):  # otherwise it is of a function that this trace has called
+        builder.keep_cell(read.__closure__[0], code.co_freevars[0])
+    return read()
 
 
-def owner(target: Any, name: str) -> Any:
-    if not (isinstance(target, Cell) and isinstance(vars(target).get(name), Parameter)):
-        changes(f"the attribute {name!r}")
-    return target
+def assigns(*reads: FunctionType) -> None:
+    """Comes at the start of a function that may assign to these."""
+    for read in reads:
+        with suppress(NameError):
+            variable(read)
 
 
-def container(target: Any) -> Any:
-    if not isinstance(target, Tensor):
-        changes(f"a {type(target).__name__}")
-    return target
+def rebinds(name: str) -> None:
+    changes(None, repr(name))
 
 
-def updated(target: Any) -> None:
-    """Before `target += ...` and the like."""
-    if not isinstance(target, Tensor | int | float | str | tuple):
-        changes(f"a {type(target).__name__}")
+def imports(module: str, level: int, names: Sequence[str]) -> None:
+    """Comes before an import."""
+    builder, package = reads(), sys._getframe(1).f_globals.get("__package__")
+    with suppress(ImportError):
+        name = importlib.util.resolve_name("." * level + module, package)
+        builder.keep(dict.get, sys.modules, name.partition(".")[0])
+        if (imported := builder.keep(dict.get, sys.modules, name)) is not MISSING:
+            for each in names:
+                if builder.keep_own(imported, each) is MISSING:
+                    callee(hasattr)(imported, each)
+
+
+def unconverted(what: str) -> None:
+    reads().give_up(f"it defines {what}")
+
+
+# Other reads and writes.
+
+
+class attributes:
+    """`attributes(x).name` is `x.name`, to read, set or delete."""
+
+    __slots__ = ("owner",)
+
+    def __init__(self, owner: Any) -> None:
+        _OWNER.__set__(self, owner)
+
+    def __getattribute__(self, name: str) -> Any:
+        return protocols.get_attribute(_OWNER.__get__(self), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        protocols.set_attribute(_OWNER.__get__(self), name, value)
+
+    def __delattr__(self, name: str) -> None:
+        protocols.delete_attribute(_OWNER.__get__(self), name)
+
+
+_OWNER = vars(attributes)["owner"]
+
+
+class items:
+    """`items(x)[key]` is `x[key]`, to read, set or delete."""
+
+    def __init__(self, container: Any) -> None:
+        self.container = container
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(self.container, Tensor):
+            return protocols.get_item(self.container, key)
+        if _is_traced_integer(key) and _is_sequence(self.container) and (choices := list(iterable(self.container))):
+            if all(map(callable, choices)):
+                return _Chosen(choices, key)
+            return _switch([partial(operator.getitem, choices, number) for number in range(len(choices))], key)
+        return protocols.get_item(self.container, plain(key))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        protocols.set_item(self.container, key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        protocols.delete_item(self.container, key)
+
+
+def is_in(item: Any, container: Any) -> Any:
+    return contains(container, item)
+
+
+def operand(value: Any) -> Any:
+    """Is for a value that Python's own syntax goes on to hash, compare or test."""
+    return watched(value, COMPUTING)
+
+
+def formatted(value: Any) -> Any:
+    return watched(plain(value), COMPUTING | TEXT)
+
+
+def each_unpacked(source: Any, pattern: Pattern) -> Iterator[Any]:
+    return (unpacked(item, pattern) for item in iterable(source))
+
+
+class managed:
+    """`with managed(x)` is `with x`."""
+
+    def __init__(self, manager: Any, pattern: Pattern | None = None) -> None:
+        self.enter, self.exit = (special_method(manager, name) for name in ("__enter__", "__exit__"))
+        self.pattern = pattern
+        if self.enter is None or self.exit is None:
+            raise TypeError(f"{type(manager).__name__!r} object does not support the context manager protocol")
+
+    def __enter__(self) -> Any:
+        value = result(callee(self.enter)())
+        return unpacked(value, self.pattern) if self.pattern else value
+
+    def __exit__(self, *error: Any) -> Any:
+        return callee(self.exit)(*error)
+
+
+def matched(subject: Any, names: Sequence[str], *named: Callable[[], Any]) -> Any:
+    """Is for the subject of a `match`, whose patterns have these attributes, and these classes and dotted names."""
+    values = []
+    for read in named:
+        with suppress(NameError, AttributeError):  # its case may not be reached
+            values.append(read())
+    classes = [each for each in values if isinstance(each, type)]
+    fields = [name for each in classes for name in callee(getattr)(each, "__match_args__", ())]
+    if reach := follow([subject := plain(subject), *values], COMPUTING | {"get"}):
+        reach.add_probed([*names, *fields])
+        reads().follow(reach)
+    return subject
 
 
 # What a `for` loop runs over.
 
 
-class Items:
+class Steps:
     """After a `break` on a tensor, the rest of a sequence is traced under a branch. An iterator may have no end."""
 
     def __init__(self, source: Any) -> None:
-        self.is_finite, self.rest, self.item = isinstance(source, Sized), iter(source), UNSET
+        self.is_finite = isinstance(source, Sized) and not isinstance(source, Iterator)
+        self.rest, self.item = iter(iterable(source)), UNSET
 
     def has(self, count: int, going: Any) -> bool:
         if going is False or not (self.is_finite or going):
@@ -124,8 +244,8 @@ def _is_traced_integer(value: Any) -> bool:
 def counting(function: Any, *args: Any) -> Any:
     """For `function(*args)`, where that is spelled `range`."""
     if function is not range:
-        return Items(callee(function)(*args))
-    args = tuple(map(as_number, args))
+        return Steps(result(callee(function)(*args)))
+    args = tuple(as_number(watched(each)) for each in args)
     range(*(1 if _is_traced_integer(each) else each for each in args))  # raises what Python would
     return _Counting(*args)
 
@@ -133,25 +253,13 @@ def counting(function: Any, *args: Any) -> Any:
 # A tensor as an index into a Python sequence.
 
 
-def indexed(target: Any) -> Any:
-    is_sequence = type(target) in (list, tuple) or (isinstance(target, Cell) and hasattr(target, "append"))
-    return _Indexed(target) if is_sequence else target
-
-
-class _Indexed:
-    def __init__(self, items: Any) -> None:
-        self.items = items
-
-    def __getitem__(self, index: Any) -> Any:
-        if not _is_traced_integer(index) or not len(self.items):
-            return self.items[plain(index)]
-        items = list(self.items)
-        if all(map(callable, items)):
-            return _Chosen(items, index)
-        return _switch([partial(operator.getitem, items, number) for number in range(len(items))], index)
+def _is_sequence(value: Any) -> bool:
+    return type(value) in (list, tuple) or (isinstance(value, Versioned) and hasattr(value, "append"))
 
 
 class _Chosen:
+    is_immutable = True
+
     def __init__(self, functions: list[Any], index: Tensor) -> None:
         self._functions, self._index = functions, index
 
@@ -159,15 +267,21 @@ class _Chosen:
         return _switch([lambda each=each: callee(each)(*args, **kwargs) for each in self._functions], self._index)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._functions[self._index], name)
+        return protocols.get_attribute(self._functions[self._index], name)
 
 
 def _switch(ways: Sequence[Callable[[], Any]], index: Tensor) -> Any:
-    position = checked(index.reshape(()), len(ways), from_end=True)
+    position = apply(CHECK_INDEX, as_dtype(index.reshape(()), I64), constant(len(ways), I64), from_end=True)
 
     def among(start: int, end: int) -> Any:
         if (middle := (start + end) // 2) == start:
             return ways[start]()
-        return choose(position < middle, lambda: among(start, middle), lambda: among(middle, end))
+        return staging.choose(position < middle, lambda: among(start, middle), lambda: among(middle, end))
 
     return among(0, len(ways))
+
+
+_EXPORTED = [assigns, attributes, branch, callee, choose, counting, each_unpacked, formatted, imports, is_in, items]
+_EXPORTED += [iterable, keywords, logic, loop, managed, matched, new, none_of, operand, operate, plain, rebinds, result]
+_EXPORTED += [Steps, tested, truth, unconverted, unpacked, variable, watched]
+vars(HOOKS).update({each.__name__: each for each in _EXPORTED}, UNBOUND=UNBOUND, UNSET=UNSET)

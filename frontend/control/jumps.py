@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-HOOKS = "<the module cellc.frontend.control.hooks>"  # a constant, which is replaced in the compiled code
+HOOKS = "<the hooks of cellc>"  # a constant, which is replaced in the compiled code
 RESULT, RETURNED = ".result", ".returned"
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 LOOPS = (ast.For, ast.While)
@@ -131,7 +131,7 @@ class _Lowering:
             case ast.Call(ast.Name("range") as function, args, []):
                 source = hook("counting", function, *args)
             case _ if stops:
-                source = hook("Items", node.iter)
+                source = hook("Steps", node.iter)
             case _:
                 return [ast.For(node.target, node.iter, body, []), *after]
         step = ast.Assign([node.target], ast.Call(ast.Attribute(load(items), "at", ast.Load()), [load(count)], []))

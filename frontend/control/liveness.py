@@ -14,6 +14,8 @@ def assigned_in(*roots: ast.AST) -> set[str]:
         match node:
             case ast.Name(name, ast.Store() | ast.Del()) | ast.FunctionDef(name) | ast.ClassDef(name):
                 names.add(name)
+            case ast.AsyncFunctionDef(name) | ast.ExceptHandler(name=str(name)):
+                names.add(name)
             case ast.alias(name, alias):
                 names.add(alias or name.partition(".")[0])
             case ast.MatchAs(name=str(name)) | ast.MatchStar(str(name)) | ast.MatchMapping(rest=str(name)):

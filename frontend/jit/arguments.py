@@ -12,13 +12,11 @@ from ..tensor import Tensor, array_of, base_of, layout_of, untracked
 from ..tracing.symbolic_sizes import as_number
 from ..tracing.trace import Trace
 from ..trees import is_mapping, is_sequence, map_items, map_leaves
-from .guards import items_of, same_items
+from .guards import is_same
 from .signature import Types, is_argument
 
 
 def trace_call(trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    trace.guard_builder.watch_call(function)
-
     def returned(leaf: Any) -> Any:
         """A Parameter is returned as its present value, which later calls do not change."""
         if isinstance(leaf, Tensor) and isinstance(base := base_of(leaf), Parameter):
@@ -61,24 +59,33 @@ class StandIns:
             return self._entered[id(value)]
         if is_mapping(value) or is_sequence(value):
             entered = map_items(partial(self._enter, name), value)
-            self._copies.append((entered, items_of(entered)))
+            self._copies.append((entered, _items(entered)))
+            self._trace.guard_builder.add_made(entered, None)
         elif is_argument(value, self._weights):
             entered = self._trace.add_argument(_stand_in(value), name, type := self._types.get(id(value)), value)
             self._trace.symbols.examples |= sizes_given([type], [value.shape]) if type else {}
         else:
-            self._trace.guard_builder.watch(entered := value)
+            self._trace.guard_builder.add_outer(entered := value)
         self._entered[id(value)], self._originals[id(entered)] = entered, value
         return entered
 
-    def write_back(self) -> bool:
-        """Repeat on the caller's lists and dicts what the function did to their copies. False if it did nothing."""
-        changed = [copy for copy, before in self._copies if not same_items(items_of(copy), before)]
-        for copy in changed:
+    def are_changed(self) -> bool:
+        return bool(self._changed())
+
+    def _changed(self) -> list[Any]:
+        return [copy for copy, before in self._copies if not is_same(_items(copy), before)]
+
+    def write_back(self) -> None:
+        """Repeats on the caller's lists and dicts what the function did to their copies."""
+        for copy in self._changed():
             original = self._originals[id(copy)]
             items = map_items(lambda item: self._originals.get(id(item), item), copy)
             original.clear()
             original.update(items) if is_mapping(copy) else original.extend(items)
-        return bool(changed)
+
+
+def _items(container: Any) -> tuple[Any, ...]:
+    return (*container, *container.values()) if is_mapping(container) else tuple(container)
 
 
 def construct_of(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -71,8 +71,7 @@ class Compiled:
         )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if trace := active_trace():
-            trace.guard_builder.watch_call(self.function)
+        if active_trace():
             return callee(self.function)(*args, **kwargs)
         return self.run(args, kwargs)
 
@@ -142,10 +141,12 @@ class Compiled:
         trace = Trace(self._programs.run_part)
         arguments = StandIns(trace, self.function, args, kwargs, not self.general, types)
         result = trace_call(trace, self.function, arguments.args, arguments.kwargs)
-        if arguments.write_back() or not trace.guards.hold():
-            trace.needs_python("it changes Python state")
-        elif trace.guard_builder.used_up_something():
-            trace.needs_python("it draws random numbers or reads an iterator")
+        trace.guard_builder.finish()
+        if arguments.are_changed():
+            trace.needs_python("it changes a list or dict that it is given")
+            arguments.write_back()
+        elif trace.guard_builder.obstacle:
+            trace.needs_python(trace.guard_builder.obstacle)
         elif not all(isinstance(leaf, (Tensor, *PLAIN_VALUES)) for leaf in leaves(result)):
             trace.needs_python("it returns an object that is not a tensor, a number, a string or a container")
         elif trace.reusable and trace.keeps_tensors(leaves(result)):

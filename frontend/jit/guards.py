@@ -1,72 +1,140 @@
 """The conditions under which a trace is still right. They are checked on every call."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
+from types import BuiltinMethodType, MethodType, MethodWrapperType
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ...backends.runtime.buffers import Array
 from ..versioned import Versioned
 
-_MISSING = object()
+MISSING: Any = object()
+Reader = Callable[[Any, Any, Any], Any]
+"""Like `getattr` and `dict.get`, it takes an owner, a key, and what to return if the owner lacks the key."""
+
+_BY_EQUALITY = (int, str, bytes, range, MethodType, BuiltinMethodType, MethodWrapperType)
+_UNREAD_BY_CELL = (int, float, str, type(None))
+
+
+class Source(NamedTuple):
+    """A place in Python's state."""
+
+    read: Reader
+    owner: Any
+    key: Any
+
+    def value(self) -> Any:
+        return self.read(self.owner, self.key, MISSING)
+
+    def describe(self) -> str:
+        if self.read is getattr:
+            is_named = isinstance(self.owner, type) or self.key in ("__code__", "__defaults__")
+            return f"{self.owner.__name__ if is_named else type(self.owner).__name__}.{self.key}"
+        if self.read is dict.get:
+            return repr(self.key)
+        return self.key if isinstance(self.key, str) else f"an item of a {type(self.owner).__name__}"
+
+
+class _Snapshot:
+    """The attributes of a Versioned object.
+
+    `has_settings` is false for a Cell that is all the user's. cellc's own code reads none of its numbers or strings,
+    and those that the user's code reads have guards of their own.
+    """
+
+    def __init__(self, owner: Versioned, has_settings: bool) -> None:
+        self.owner, self.has_settings = owner, has_settings
+        self.version, self.attributes = owner._version, dict(vars(owner))
+
+    def changes(self) -> list[str]:
+        before, now = self.version or {}, self.owner._version or {}
+        return [name for name, stamp in now.items() if stamp is not before.get(name) and self._matters(name)]
+
+    def _matters(self, name: str) -> bool:
+        old, new = self.attributes.get(name, MISSING), vars(self.owner).get(name, MISSING)
+        if old is MISSING:
+            return True
+        is_unread = not self.has_settings and type(old) in _UNREAD_BY_CELL and type(new) in _UNREAD_BY_CELL
+        return not is_unread and not is_same(old, new)
 
 
 class Guards:
     def __init__(self) -> None:
         self._checked_at = Versioned.latest_change[0]
-        self._versions: list[tuple[Versioned, object]] = []
-        self._entries: list[tuple[Mapping[str, Any], str, Any]] = []
+        self._snapshots: list[_Snapshot] = []
+        self._values: list[tuple[Reader, Any, Any, Any]] = []  # each source, flat for speed, and its value
         self._tests: dict[Callable[[], bool], str] = {}  # each with what it watches
 
     def hold(self) -> bool:
         if (latest := Versioned.latest_change[0]) is not self._checked_at:
-            if any(owner._version is not version for owner, version in self._versions):
-                return False
+            for snapshot in self._snapshots:
+                if snapshot.owner._version is not snapshot.version and snapshot.changes():
+                    return False
             self._checked_at = latest
-        for namespace, name, value in self._entries:
-            if namespace.get(name, _MISSING) is not value:
-                return False
-        return not self._tests or all(test() for test in self._tests)
+        try:
+            for read, owner, key, value in self._values:
+                if (now := read(owner, key, MISSING)) is not value and not is_same(now, value):
+                    return False
+            return not self._tests or all(test() for test in self._tests)
+        except Exception:  # a new trace meets the error again, at the user's line
+            return False
 
     def are_empty(self) -> bool:
-        return not (self._versions or self._entries or self._tests)
+        return not (self._snapshots or self._values or self._tests)
 
     def changes(self) -> Iterator[str]:
-        """What keeps them from holding."""
-        for owner, version in self._versions:
-            if owner._version and owner._version is not version:
-                yield f"{type(owner).__name__}.{owner._version[0]}"
-        yield from (
-            repr(name) for namespace, name, value in self._entries if namespace.get(name, _MISSING) is not value
-        )
-        yield from (subject for test, subject in self._tests.items() if not test())
+        """Says in words what keeps the guards from holding."""
+        yield from (source.describe() for source, _, _ in self.changed_values())
+        for snapshot in self._snapshots:
+            yield from (f"{type(snapshot.owner).__name__}.{name}" for name in snapshot.changes())
+        yield from (subject for test, subject in self._tests.items() if _attempted(test) is not True)
+
+    def changed_values(self) -> Iterator[tuple[Source, Any, Any]]:
+        """Gives each source that has changed, with its old value and its new one."""
+        for read, owner, key, old in self._values:
+            source = Source(read, owner, key)
+            if not is_same(new := _attempted(source.value), old):
+                yield source, old, new
 
     def require(self, test: Callable[[], bool], subject: str) -> None:
         self._tests[test] = subject
 
-    def keep_version(self, owner: Versioned) -> None:
-        self._versions.append((owner, owner._version))
+    def keep_value(self, source: Source, value: Any) -> None:
+        self._values.append((*source, value))
 
-    def keep_entry(self, namespace: Mapping[str, Any], name: str) -> None:
-        self._entries.append((namespace, name, namespace.get(name, _MISSING)))
+    def keep_version(self, owner: Versioned, has_settings: bool) -> None:
+        self._snapshots.append(_Snapshot(owner, has_settings))
 
-    def keep_value(self, read: Callable[[], Any], name: str) -> Any:
-        value = read()
-        self.require(lambda: read() is value, repr(name))
-        return value
+    def keep_array(self, array: Array, index: Any = ...) -> None:
+        """Guards the elements that an index selects."""
 
-    def keep_items(self, container: Any) -> tuple[Any, ...]:
-        before = items_of(container)
-        self.require(lambda: same_items(items_of(container), before), f"the contents of a {type(container).__name__}")
-        return before
+        def state() -> Any:
+            part = array if index is ... else np.asarray(array[index])
+            return part.shape, part.dtype, part.tobytes()
 
-    def keep_array(self, array: Array) -> None:
-        state = array.shape, array.tobytes()
-        self.require(lambda: (array.shape, array.tobytes()) == state, f"the values in an array of shape {array.shape}")
+        before = state()
+        self.require(lambda: state() == before, f"the values in an array of shape {array.shape}")
 
 
-def items_of(container: Any) -> tuple[Any, ...]:
-    return (*container, *container.values()) if isinstance(container, Mapping) else tuple(container)
+def _attempted(function: Callable[[], Any]) -> Any:
+    try:
+        return function()
+    except Exception as error:
+        return error
 
 
-def same_items(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
-    return len(a) == len(b) and all(map(operator.is_, a, b))
+def is_same(a: Any, b: Any) -> bool:
+    """Whether a function could tell two values apart by nothing but their addresses. 0.0 is not -0.0, nor 1 1.0."""
+    if a is b:
+        return True
+    if (kind := type(a)) is not type(b):
+        return False
+    if kind is tuple:
+        return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(is_same, a, b)))
+    if kind is float or kind is complex:
+        return repr(a) == repr(b)
+    if kind in _BY_EQUALITY or issubclass(kind, np.dtype):
+        return a == b
+    return issubclass(kind, np.number | np.bool_) and a.tobytes() == b.tobytes()

@@ -6,12 +6,9 @@ starts. Such a trace is right for this call only.
 
 from __future__ import annotations
 
-import builtins
-import functools
 import gc
 import itertools
 import operator
-import threading
 import weakref
 from bisect import bisect_left, insort
 from collections import ChainMap
@@ -23,7 +20,6 @@ from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 import numpy as np
 
 from ...backends.runtime.buffers import Array
-from ...backends.runtime.locks import hold_across_fork
 from ...backends.runtime.slots import SharedSlot, Slot
 from ...ir.errors import Origin, TraceError
 from ...ir.graph import INPUT, Graph, Node, Value, extract
@@ -37,15 +33,12 @@ from ..jit.guard_builder import GuardBuilder
 from ..logs import log
 from ..origins import running_operator, user_origin
 from ..parameter import Parameter
-from ..tensor import Tensor, active_trace, along_steps, array_of, base_of, check_writable, escaped, steps_of, wrap
+from ..tensor import Tensor, along_steps, array_of, base_of, check_writable, escaped, steps_of, wrap
 from ..views import Step, View, strided, with_operands, write_through
 from .aliasing import Link, held_by, links_of, propagate, shared_bases
 from .symbolic_sizes import Symbols
 
 MAX_NODES = 200_000  # of a graph that is to be compiled, which ends an endless loop too
-
-hold_across_fork(_print_lock := threading.Lock())
-_tracing = [0]  # how many traces are under way
 
 
 class Traced(NamedTuple):
@@ -139,8 +132,7 @@ class Trace:
     def active(self) -> Iterator[None]:
         token = recorder.set(self)
         try:
-            with _noticing_print(1):
-                yield
+            yield
         finally:
             recorder.reset(token)
 
@@ -263,7 +255,7 @@ class Trace:
 
     def restart(self, reason: str) -> NoReturn:
         """For what no graph can do for every call, and which is found too late for a graph break."""
-        if self.reusable and self.run_part:
+        if self.reusable and self.run_part and not self.guard_builder.has_changed_state():
             log.info("Tracing on each call, because %s (%s)", reason, user_origin().place)
             raise Restart
         self.leave_speculation(reason)
@@ -407,6 +399,7 @@ class Trace:
         self._join_originals()
         log.info("Tracing on each call, because %s (%s)", reason, user_origin().place)
         self.reusable = False
+        self.guard_builder.stop()
 
     def _join_originals(self) -> None:
         """In a trace for one call, each argument is the caller's own tensor, however else the function reaches that."""
@@ -466,8 +459,7 @@ class Trace:
                 else:
                     passed[inner] = self.known[outer] if source is None else array_of(source)
             graph.set_inputs([*passed, *kept])
-            with _noticing_print(-1 if active_trace() else 0):  # Numba, as it is imported, takes note of `print`
-                results = self.run_part(Traced(graph, [*kept.values()], []), [*passed.values()])
+            results = self.run_part(Traced(graph, [*kept.values()], []), [*passed.values()])
             self.known.update(zip(wanted, results, strict=True))
         if counts:
             self.symbols.learn({name: int(np.asarray(self.known[value])) for name, value in counts.items()})
@@ -523,34 +515,6 @@ class Trace:
 
 def _in_order(nodes: Iterable[Node]) -> list[Node]:
     return sorted((node for node in nodes if node.prim is not INPUT), key=lambda node: node.serial)
-
-
-@contextmanager
-def _noticing_print(step: int) -> Iterator[None]:
-    """While any thread traces, `print` tells that thread's trace that it must run on every call."""
-
-    def count(change: int) -> None:
-        with _print_lock:
-            plain = getattr(builtins.print, "plain", builtins.print)
-            _tracing[0] += change
-            builtins.print = _noticing(plain) if _tracing[0] else plain
-
-    count(step)
-    try:
-        yield
-    finally:
-        count(-step)
-
-
-def _noticing(plain: Callable[..., None]) -> Any:
-    @functools.wraps(plain)
-    def print(*args: Any, **kwargs: Any) -> None:
-        if trace := active_trace():
-            trace.needs_python("it prints")
-        plain(*args, **kwargs)
-
-    vars(print)["plain"] = plain
-    return print
 
 
 def slot_of(tensor: Tensor) -> Slot:

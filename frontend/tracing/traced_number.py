@@ -4,7 +4,7 @@ import operator
 from typing import Any
 
 from ...ir.types import F64, I64
-from ..tensor import Tensor, Variable, active_trace, as_dtype, wrap
+from ..tensor import Tensor, Variable, active_trace, as_dtype
 
 
 class Number(Tensor):
@@ -12,7 +12,7 @@ class Number(Tensor):
 
     @staticmethod
     def of(tensor: Tensor) -> "Number":
-        number = wrap(tensor._data)
+        number = Tensor.snapshot(tensor)
         if trace := active_trace():
             trace.has_numbers = True
         number.__class__ = Number

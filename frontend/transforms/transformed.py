@@ -26,8 +26,7 @@ class Transformed:
         raise NotImplementedError
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if trace := active_trace():
-            trace.guard_builder.watch_call(self.function)
+        if active_trace():
             return self.trace(*args, **kwargs)
         if settings["mode"] == GRAPH_MODE or isinstance(self.function, Compiled):
             compiled = vars(self).get("_compiled") or vars(self).setdefault("_compiled", Compiled(self))

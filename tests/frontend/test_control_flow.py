@@ -120,7 +120,16 @@ def tuples(x, n):
     return state[0]
 
 
+def replaced_and_assigned_to(x, n):
+    first = x = x * 1
+    while n > 0:
+        x[0] = n
+        x, n = x + 1, n - 1
+    return first, x
+
+
 STAGED = [
+    replaced_and_assigned_to,
     *(chain_of_elifs, loop_with_a_swap, early_returns, break_continue_and_else, nested_loops_over_a_tensor, logic),
     *(calls_and_closures, break_out_of_layers, choice_by_index, item_assignment, scratch_space_in_a_loop, tuples),
 ]
@@ -161,14 +170,6 @@ def growing(x, n):
     return x
 
 
-def replaced_and_assigned_to(x, n):
-    first = x = x * 1
-    while n > 0:
-        x[0] = n
-        x, n = x + 1, n - 1
-    return first, x
-
-
 def recursion(x, n):
     return x if n <= 1 else recursion(x + 1, n - 1) + recursion(x, n - 2)
 
@@ -202,7 +203,6 @@ def jumps_in_a_try(x, n):
     [
         other_shapes,
         growing,
-        replaced_and_assigned_to,
         recursion,
         a_number_that_python_needs,
         an_endless_iterator,

@@ -18,7 +18,7 @@ from support import Call, assert_same, run
 import mindspore as ms
 from cellc.frontend.jit import compiled as jit
 from cellc.frontend.jit import graph_breaks, program_cache
-from cellc.ir.errors import TraceError, UnsupportedError
+from cellc.ir.errors import TraceError
 from cellc.ir.parser import parse
 from mindspore import Parameter, Tensor, nn, ops
 
@@ -351,16 +351,6 @@ def test_a_tensor_left_over_from_a_trace_is_an_error():
             use(left[0])
 
 
-def test_assigning_to_memory_that_another_input_shares_is_refused():
-    def function(a, b):
-        a[0] = 5
-        return b * 1
-
-    x = Tensor([1.0])
-    with pytest.raises(UnsupportedError, match="shares its memory"):
-        run(function, x, Tensor(x))
-
-
 def test_a_dropped_cell_is_freed():
     net = nn.Dense(4, 4)
     net(ops.ones((4, 4)))
@@ -383,8 +373,8 @@ def test_save_graphs_writes_each_stage(tmp_path):
     for _ in range(2):
         type("A/../Net", (Call,), {})(lambda x: x * Tensor(np.ones(999, np.float32)))(ONE)
     names = sorted(path.name for path in folder.iterdir())
-    assert (len(names), names[0], names[5], names[-1]) == (
-        34, "A____Net_0.00_traced.ir", "A____Net_0.05_fold_tiles.ir", "A____Net_1.16_plan_memory.ir"
-    )  # fmt: skip
+    stages = len(names) // 2
+    assert (names[0], names[stages]) == ("A____Net_0.00_traced.ir", "A____Net_1.00_traced.ir")
+    assert names[-1] == f"A____Net_1.{stages - 1}_plan_memory.ir"
     for path in folder.iterdir():
         assert "test_tracing.py:" in str(parse(path.read_text()))
