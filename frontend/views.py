@@ -95,10 +95,10 @@ class Reshape(NamedTuple):
         for size in reversed(shape):
             strides.append(runs[-1][1] * taken if runs else 1)
             taken = taken * size
-            if runs and taken == runs[-1][0]:
+            if len(runs) > 1 and taken == runs[-1][0]:
                 runs.pop()
                 taken = 1
-        return None if runs else parent._replace(shape=shape, strides=tuple(strides[::-1]))
+        return None if len(runs) > 1 else parent._replace(shape=shape, strides=tuple(strides[::-1]))
 
 
 class Transpose(NamedTuple):
@@ -161,7 +161,7 @@ class Window(NamedTuple):
 
 
 class Broadcast(NamedTuple):
-    """It has no `write`: as in NumPy, such a view is read-only."""
+    """As in NumPy, such a view is read-only, so `write` is only for one that repeats nothing."""
 
     shape: Shape
 
@@ -170,6 +170,9 @@ class Broadcast(NamedTuple):
 
     def read(self, x: Operand) -> Operand:
         return bind(prims.BROADCAST, x, shape=self.shape)
+
+    def write(self, x: Operand, new: Operand) -> Operand:
+        return bind(prims.RESHAPE, new, shape=x.shape)
 
     def layout(self, parent: Layout, shape: Shape) -> Layout:
         own = (0 if size == 1 else stride for size, stride in zip(parent.shape, parent.strides, strict=True))
@@ -254,13 +257,7 @@ def with_operands(steps: Sequence[Step], operand: Callable[[Any], Operand]) -> l
     return [step._replace(start=operand(step.start)) if isinstance(step, Window) else step for step in steps]
 
 
-def read_through(x: Operand, steps: Sequence[Step]) -> Operand:
-    for step in steps:
-        x = step.read(x)
-    return x
-
-
-def write_through(x: Operand, steps: Sequence[Any], new: Operand) -> Operand:
+def write_through(x: Operand, steps: Sequence[Step], new: Operand) -> Operand:
     """x, with `new` in the place of the elements that the steps lead to."""
     parents = [x]
     for step in steps[:-1]:

@@ -150,7 +150,8 @@ def check_cuda(operator: Operator, all_dtypes: bool) -> None:
             assert_close(actual := function(*args, **attrs), expected)
             if operator.view and not isinstance(function, Compiled):
                 continue  # it has nothing to run
-            assert all(each.device == str(device) for each in _tensors(actual)), "A result is not on the GPU."
+            is_there = all(each.device == str(device) for each in _tensors(actual))
+            assert is_there or operator.in_place, "A result is not on the GPU."  # what is updated stays where it is
             assert device.counts["kernels"] > before or not any(each.size for each in _tensors(actual)), "Nothing ran."
 
 

@@ -1,19 +1,18 @@
 """Speculatively traces both ways of a branch, or a loop's body, and makes a node of what they traced."""
 
-from collections import Counter
-from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from ...ir.errors import ShapeError
 from ...ir.graph import Node, Value, outline
-from ...ir.primitives import COND, RESHAPE, TRUTH, WHILE
+from ...ir.primitives import COND, NOT, RESHAPE, TRUTH, WHILE
 from ...ir.types import BOOL
 from ..origins import user_origin
 from ..parameter import Parameter
-from ..tensor import Tensor, active_trace, apply, as_dtype, base_of, wrap
-from ..tracing.aliasing import Link, link_ends, may_alias, roots_of
+from ..tensor import Tensor, active_trace, apply, as_dtype, wrap
+from ..tracing.aliasing import Alias, Link, aliases_after, may_alias, name_of
 from ..tracing.trace import CannotStage, Subtrace, Trace
 from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
@@ -186,18 +185,41 @@ def _stage_branch(
                 start = trace.graph.now()
                 values.append(as_value(trace, leaf, kind.type, side.held))
                 side.nodes += trace.graph.since(start)
+    aliases, never = [], as_value(trace, False, TRUTH, {})
+    for side in yes, no:
+        start, ends = (
+            trace.graph.now(),
+            {n: pair[side is no] for n, pair in enumerate(sources) if not kinds[n].is_number},
+        )
+        for (number, _), (source, condition) in aliases_after(trace, side.inner, ends).items():
+            if isinstance(condition, Value):  # it is decided inside the arm, and becomes one more result
+                results[side is no].append(condition)
+                results[side is yes].append(never)
+                condition = len(results[0]) - 1
+            aliases.append((number, source, condition, side is yes))
+        side.nodes += trace.graph.since(start)
+    _refuse_unknown(trace, [condition for _, _, condition, _ in aliases])
     (then, otherwise), captured = outline(trace.graph, [(yes.nodes, results[0]), (no.nodes, results[1])])
     chosen = trace.record_all(COND, (trace.value_of(test), *captured), then=then, otherwise=otherwise)
     tensors = list(map(Kind.tensor, kinds, chosen))
-    for number, side in enumerate((yes, no)):
-        ends = [(tensor, pair[number]) for tensor, pair in zip(tensors, sources, strict=True)]
-        link_ends(trace, side.inner, ends, test, expected=side is yes)
+    for number, source, condition, is_first in aliases:
+        source = source if isinstance(source, Tensor) else tensors[source]
+        if condition is True:
+            trace.link(tensors[number], Link(source, test, expected=is_first))
+        else:
+            trace.link(tensors[number], Link(source, None if condition is None else wrap(chosen[condition])))
     merged = iter(tensors)
     variables = {
         key: _rebuilt(structure, [next(merged) if isinstance(item, Kind) else item for item in items])
         for key, (structure, items) in pending.items()
     }
     return _after(trace, variables, written)
+
+
+def _refuse_unknown(trace: Trace, conditions: Iterable[Any]) -> None:
+    """A later write might need to know, and a trace that has had effects could not start again."""
+    if not trace.reusable and not trace.mapping and any(each is None for each in conditions):
+        raise CannotStage("it leaves a variable that may share memory with another tensor")
 
 
 def _needs_no_node(inner: Subtrace, leaf: Any) -> bool:
@@ -256,92 +278,80 @@ def _stage_loop(trace: Trace, test: Tensor, statement: Statement, entry: Variabl
     def started_as(place: tuple[Any, int]) -> Any:
         return leaves(initial[place[0]])[place[1]]
 
+    def link_state(state: dict[Any, Tensor], tests: dict[Any, Tensor]) -> None:
+        for key, (source, condition) in aliases.items():
+            source = source if isinstance(source, Tensor) else state[source]
+            trace.link(state[key[0]], Link(source, None if condition is None else tests[key]))
+
+    # What each place of the state may be. A condition here is the one before the first step, or None for unknown.
+    aliases: dict[tuple[Any, Hashable], Alias] = {}
     while True:
+        places = [place for place, kind in carried.items() if place[0] not in written and not kind.is_number]
+        aliases = {
+            key: each
+            for key, each in aliases.items()
+            if key[0] in places and (isinstance(each.source, Tensor) or each.source in places)
+        }
+        for place in places:
+            if (
+                may_alias(source := started_as(place))
+                and aliases.get(key := (place, name_of(source)), (source, True))[1] is not None
+            ):
+                aliases[key] = Alias(source, True)
         known = dict(carried)
         inputs = [trace.placeholder(kind.type) for kind in carried.values()]
-        is_first = trace.placeholder(TRUTH)
+        flags = {key: trace.placeholder(TRUTH) for key, each in aliases.items() if each.condition is not None}
         try:
             with trace.subtrace() as step:
                 state = {place: kind.tensor(value) for (place, kind), value in zip(known.items(), inputs, strict=True)}
-                first = wrap(is_first)
-                link_ends(
-                    trace,
-                    step,
-                    [(each, started_as(place)) for place, each in state.items() if place[0] not in written],
-                    first,
-                )
+                link_state(state, {key: wrap(flag) for key, flag in flags.items()})
                 given = with_state(state)
                 turn = Turn(True, True, entry | _after(trace, dict(given), written), is_speculative=True)
                 outcome = yield from _speculate(trace, statement, turn)
-            # What a step writes to its own state is in the value that it ends with.
-            outer = {key: target for key, target in outcome.written.items() if step.is_outer(target)}
+                # What a step writes to its own state is in the value that it ends with.
+                outer = {key: target for key, target in outcome.written.items() if step.is_outer(target)}
+                ends = _widen(step, statement, initial, given, given | outcome.variables, carried)
+                found = aliases_after(trace, step, {place: ends[place] for place in places})
+                inside = step.nodes()
             initial |= {key: target.snapshot() for key, target in outer.items() if key not in written}
+            carried |= {(key, 0): Kind(target.ir_type, False) for key, target in outer.items() if key not in written}
             written |= outer
-            ends = _widen(step, statement, initial, initial | given, initial | given | outcome.variables, carried)
-            for place, tensor in state.items():
-                if ends.get(place) is tensor and place[0] not in written and may_alias(started_as(place)):
+            for place in places:
+                if ends[place] is state[place] and may_alias(started_as(place)):
                     del carried[place]  # it stays one tensor, which writes can reach
-            if carried == known:
+            news = {
+                key: each
+                for key, each in found.items()
+                if key not in aliases or (each.condition is None and key in flags)
+            }
+            aliases |= {
+                key: Alias(source, None if condition is None else False) for key, (source, condition) in news.items()
+            }
+            if carried == known and not news:
+                _refuse_unknown(trace, [each.condition for each in aliases.values()])
+                # A place that every step replaces is what it started as only if no step runs, which needs no flag.
+                kept = [key for key, flag in flags.items() if key in found or graph.users(flag)]
                 results = [as_value(trace, turn.test, first_test.type, outcome.held)]
                 results += [as_value(trace, ends[place], kind.type, outcome.held) for place, kind in carried.items()]
-                groups = _entangled(outcome, state, ends, {place: started_as(place) for place in state}, written)
-                flags = [True] if graph.users(is_first) else []
-                results += [as_value(trace, False, TRUTH, {}) for _ in flags]
-                (body,), captured = outline(graph, [(step.nodes(), results)], inputs + [is_first for _ in flags])
+                results += [_as_condition(trace, key in found and found[key].condition) for key in kept]
+                (body,), captured = outline(graph, [(step.nodes(), results)], inputs + [flags[key] for key in kept])
                 break
             # What was traced inside goes, but not the values that the state starts from.
-            graph.remove(outcome.nodes)
+            graph.remove(inside)
         finally:
-            graph.remove(value.node for value in (*inputs, is_first))
+            graph.remove(value.node for value in (*inputs, *flags.values()))
     starts = [as_value(trace, started_as(place), kind.type, {}) for place, kind in carried.items()]
-    starts += [as_value(trace, flag, TRUTH, {}) for flag in flags]
+    starts += [_as_condition(trace, aliases[key].condition) for key in kept]
     values = trace.record_all(WHILE, (first_test, *starts, *captured), body=body)
     final = {place: kind.tensor(value) for (place, kind), value in zip(carried.items(), values, strict=False)}
-    never_ran = wrap(first_test)
-    for place, tensor in final.items():
-        if place[0] not in written and may_alias(tensor) and may_alias(source := started_as(place)):
-            trace.link(tensor, Link(source, never_ran, expected=False))
-    places, sources = groups
-    for place in places:
-        for source in sources:
-            trace.link(final[place], Link(source, None))
-        sources = [*sources, final[place]]
+    aliases = {key: each for key, each in aliases.items() if key in kept or each.condition is not False}
+    never_ran = wrap(trace.record(NOT, (first_test,), {}))
+    link_state(final, dict.fromkeys(aliases, never_ran) | dict(zip(kept, map(wrap, values[len(final) :]), strict=True)))
     return _after(trace, with_state(final), written)
 
 
-def _entangled(
-    outcome: _Outcome,
-    state: dict[Any, Tensor],
-    ends: dict[Any, Any],
-    starts: dict[Any, Any],
-    written: dict[int, Tensor],
-) -> tuple[list[Any], list[Tensor]]:
-    """The places of the state that a step may leave sharing memory, and the outer tensors that may share it too.
-
-    Which they really are would depend on the number of steps, so the body must write to none of them.
-    """
-    roots = {
-        place: roots_of(outcome.inner, ends[place])
-        for place in state
-        if place[0] not in written and may_alias(state[place])
-    }
-    uses = Counter(key for each in roots.values() for key in each)
-    shared = {
-        key: root
-        for each in roots.values()
-        for key, root in each.items()
-        if uses[key] > 1 or outcome.inner.is_outer(root)
-    }
-    places = [
-        place for place, each in roots.items() if id(state[place]) in shared or not shared.keys().isdisjoint(each)
-    ]
-    own = {id(state[place]) for place in places}
-    sources = {key: root for key, root in shared.items() if key not in own and outcome.inner.is_outer(root)}
-    sources |= {id(base_of(starts[place])): base_of(starts[place]) for place in places if may_alias(starts[place])}
-    is_read_again = any(key != RESULT for key, _ in places)
-    if is_read_again and not outcome.written.keys().isdisjoint([*own, *sources]):
-        raise CannotStage("it writes to a tensor that one of its variables may share memory with from step to step")
-    return places, list(sources.values())
+def _as_condition(trace: Trace, condition: Any) -> Value:
+    return condition if isinstance(condition, Value) else as_value(trace, condition, TRUTH, {})
 
 
 def _widen(

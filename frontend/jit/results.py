@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...backends.runtime.buffers import Array
+from ...ir.graph import Value
 from ...ir.primitives import SIZE
 from ...ir.sizes import Size
-from ..tensor import Tensor, along_steps, apply, base_of, steps_of, untracked
+from ..parameter import Parameter
+from ..tensor import Tensor, along_steps, apply, base_of, steps_of, untracked, wrap
+from ..tracing.aliasing import aliases_of, bases_of
 from ..tracing.trace import Trace
 from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
@@ -33,10 +36,19 @@ class _ViewOf:
     steps: Any
 
 
+@dataclass(frozen=True)
+class _Chosen:
+    """What a branch or loop chose: the source beside the first of the `tests` that is true, or else `fresh`."""
+
+    tests: list[tuple[_Output, Any]]
+    fresh: _Output
+
+
 class Results:
     """`template` is the result with a description in the place of each tensor. The graph must compute `outputs`."""
 
-    def __init__(self, trace: Trace, result: Any) -> None:
+    def __init__(self, trace: Trace, result: Any, copies_parameters: bool = True) -> None:
+        self._copies_parameters = copies_parameters  # or views of them, which arguments may be
         self.outputs: list[Tensor] = []
         numbers: dict[int, int] = {}
         arguments = {id(each): _Argument(number) for number, each in enumerate(trace.arguments)}
@@ -49,6 +61,18 @@ class Results:
                 self.outputs.append(tensor)
             return _Output(numbers[id(tensor)], isinstance(tensor, Number))
 
+        def is_outer(tensor: Tensor) -> bool:
+            return not trace.has_made(base_of(tensor))
+
+        def choices(base: Tensor) -> list[tuple[_Output, Any]]:
+            if not any(map(is_outer, bases_of(base, is_outer).values())):
+                return []
+            return [
+                (output(Number.of(wrap(condition))), describe(source))
+                for source, condition in aliases_of(trace, base, is_outer).values()
+                if isinstance(condition, Value) and is_outer(source) and not isinstance(base_of(source), Parameter)
+            ]
+
         def describe(leaf: Any) -> Any:
             if isinstance(leaf, Size):
                 return output(Number.of(apply(SIZE, value=leaf)))
@@ -58,6 +82,8 @@ class Results:
                 source = arguments[id(base)]
             elif not trace.has_made(base):
                 source = base
+            elif tests := choices(base):
+                source = _Chosen(tests, output(base))
             elif sharing[id(base)] > 1:
                 source = output(base)
             else:
@@ -83,8 +109,14 @@ class Results:
                 return tensors[leaf.number].item() if leaf.is_python_number else tensors[leaf.number]
             if kind is _Argument:
                 return arguments[leaf.number]
+            if kind is _Chosen:
+                return built(next((source for test, source in leaf.tests if built(test)), leaf.fresh))
             if kind is _ViewOf:
                 return along_steps(built(leaf.base), map_leaves(built, leaf.steps) if tensors else leaf.steps)
             return leaf
 
-        return map_leaves(built, self.template)
+        def returned(leaf: Any) -> Any:
+            is_state = isinstance(result := built(leaf), Tensor) and isinstance(base_of(result), Parameter)
+            return result.snapshot() if is_state and self._copies_parameters else result
+
+        return map_leaves(returned, self.template)

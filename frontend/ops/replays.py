@@ -89,7 +89,7 @@ class Replays:
                 return None
             if trace.written_arguments() or trace.captured()[1]:
                 return None
-            results = Results(trace, result)
+            results = Results(trace, result, copies_parameters=False)
             graph, slots, *_ = trace.finish(results.take_outputs())
         except Exception:  # such as when Python needs a value. The call itself has succeeded
             return None

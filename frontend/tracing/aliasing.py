@@ -7,8 +7,9 @@ is swept away with all other dead nodes.
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import numpy as np
@@ -22,7 +23,7 @@ from ...ir.sizes import is_measured, symbols_in
 from ..origins import user_origin
 from ..parameter import Parameter
 from ..tensor import Tensor, array_of, base_of, layout_of, steps_of
-from ..views import View
+from ..views import View, Window
 from .traced_number import Number
 
 if TYPE_CHECKING:
@@ -46,30 +47,75 @@ def may_alias(leaf: Any) -> TypeGuard[Tensor]:
     return isinstance(leaf, Tensor) and not isinstance(leaf, Number | Parameter)
 
 
-def roots_of(inner: Subtrace, leaf: Any) -> dict[int, Tensor]:
-    """By id, the bases that a tensor may lie in. Links are followed as far as the edge of the subtrace."""
-    found, pending = dict[int, Tensor](), [leaf] if may_alias(leaf) else []
+class Alias(NamedTuple):
+    """A tensor that another may be. That is so when the condition holds: a value, True for always, None for unknown."""
+
+    source: Any
+    condition: Value | bool | None
+
+
+def aliases_of(trace: Trace, leaf: Any, is_outer: Callable[[Tensor], bool]) -> dict[int, Alias]:
+    """By id, the leaf and all that it may be. Links are followed until they reach an outer tensor, or a view."""
+    found = {id(leaf): Alias(leaf, True)} if may_alias(leaf) else {}
+    pending = [(0, id(leaf))] if found else []  # the latest first, since links lead to earlier tensors
     while pending:
-        if id(base := base_of(pending.pop())) not in found:
-            found[id(base)] = base
-            pending += [] if inner.is_outer(base) else [link.source for link in links_of(base)]
+        tensor, reached = found[heappop(pending)[1]]
+        for link in () if is_outer(tensor) else links_of(tensor):
+            if (key := id(link.source)) not in found:
+                heappush(pending, (-trace.born.get(key, 0), key))
+            earlier = found.get(key, Alias(None, False)).condition
+            found[key] = Alias(link.source, _either(earlier, _both(reached, _condition(trace, link))))
     return found
 
 
-def link_ends(
-    trace: Trace, inner: Subtrace, ends: Sequence[tuple[Tensor, Any]], test: Tensor, expected: bool = True
-) -> None:
-    """Each of these tensors is what stands beside it, from the subtrace, when the test is as expected."""
-    owners: dict[int, Tensor] = {}  # by a base that was made in the subtrace, the first tensor that may lie in it
-    for tensor, leaf in ends:
-        if not may_alias(tensor) or not may_alias(leaf):
-            continue
-        if inner.is_outer(base_of(leaf)) and (inner.is_outer(leaf) or _is_fixed(leaf)):
-            trace.link(tensor, Link(leaf, test, expected))
-            continue
-        for key, root in roots_of(inner, leaf).items():
-            if (source := root if inner.is_outer(root) else owners.setdefault(key, tensor)) is not tensor:
-                trace.link(tensor, Link(source, None))
+def bases_of(leaf: Tensor, is_outer: Callable[[Tensor], bool]) -> dict[int, Tensor]:
+    """By id, the bases that a tensor may lie in. Links are followed until they reach an outer one."""
+    found, pending = dict[int, Tensor](), [leaf]
+    while pending:
+        if id(base := base_of(pending.pop())) not in found:
+            found[id(base)] = base
+            pending += [] if is_outer(base) else [link.source for link in links_of(base)]
+    return found
+
+
+def aliases_after(trace: Trace, inner: Subtrace, ends: Mapping[Any, Any]) -> dict[tuple[Any, Hashable], Alias]:
+    """What the tensors that a subtrace ends with may be: outer tensors, or earlier ones among the ends themselves.
+
+    An entry's key starts with the end's own. Its source is a Tensor, or the key of that earlier end. The conditions
+    are computed by nodes that belong to the subtrace.
+    """
+    found: dict[tuple[Any, Hashable], Alias] = {}
+    holders = defaultdict[int, list[Alias]](list)  # by the id of an inner tensor, the ends that may be it
+
+    def add(end: Any, name: Hashable, source: Any, condition: Any) -> None:
+        found[end, name] = Alias(source, _either(found.get((end, name), Alias(None, False)).condition, condition))
+
+    def meet(end: Any, tensor: Tensor, condition: Any) -> None:
+        if inner.is_outer(base_of(tensor)):
+            add(end, name_of(tensor), tensor, condition)
+            return
+        for other, shared in holders[id(tensor)]:
+            if other != end:
+                add(end, other, other, _both(shared, condition))
+        holders[id(tensor)].append(Alias(end, condition))
+
+    for end, leaf in ends.items():
+        for tensor, condition in aliases_of(trace, leaf, inner.is_outer).values():
+            base = base_of(tensor)
+            if condition is not None and (
+                tensor is base or inner.is_outer(tensor) or (inner.is_outer(base) and _is_fixed(tensor))
+            ):
+                meet(end, tensor, condition)
+                continue
+            for each in bases_of(tensor, inner.is_outer).values():
+                meet(end, each, None)
+    return found
+
+
+def name_of(tensor: Tensor) -> Hashable:
+    """The same for two views that were taken in the same way."""
+    steps = (step._replace(start=id(step.start)) if isinstance(step, Window) else step for step in steps_of(tensor))
+    return id(base_of(tensor)), *((type(step), step) for step in steps)
 
 
 def _is_fixed(view: Tensor) -> bool:
@@ -77,43 +123,52 @@ def _is_fixed(view: Tensor) -> bool:
     return not layout_of(view).shifts and not any(map(is_measured, symbols_in(steps_of(view))))
 
 
+def has_unknown_links(trace: Trace) -> bool:
+    return any(link.test is None for tensor in trace.linked_tensors() for link in links_of(tensor))
+
+
 def propagate(trace: Trace, written: Tensor) -> None:
     """Pass a write to a base on: back to all that it may be, and from those to all that may be one of them."""
     linked = trace.linked_tensors()
-    reached: dict[int, Value | None] = {id(written): None}  # the bases, with the condition for each if there is one
+    changed: dict[int, Any] = {id(written): True}  # the bases, each with the condition under which it has changed
+
+    def copy(source: Tensor, target: Tensor, link: Link) -> None:
+        if link.test is None:
+            trace.restart("it writes to a tensor that may share memory with another after a branch or loop")
+        if type(view := target._data) is View and view.is_read_only:
+            trace.restart("it writes to a tensor that may be a broadcast")
+        condition, new = _both(changed[id(base_of(source))], _condition(trace, link)), trace.value_of(source)
+        base = trace.store(target, new if condition is True else bind(SELECT, condition, new, trace.value_of(target)))
+        changed[id(base)] = _either(changed.get(id(base), False), condition)
+
     for tensor in reversed(linked):
-        for link in links_of(tensor) if id(tensor) in reached else ():
-            if type(view := link.source._data) is View and view.is_read_only:
-                trace.restart("it writes to a tensor that may be a broadcast")
-            condition = _combined(AND, reached[id(tensor)], _condition(trace, link))
-            key = id(_copy(trace, tensor, link.source, condition))
-            if key in reached:
-                condition = reached[key] and condition and _combined(OR, reached[key], condition)
-            reached[key] = condition
-    changed = set(reached)
+        for link in links_of(tensor) if id(tensor) in changed else ():
+            copy(tensor, link.source, link)
     for tensor in linked:
-        if id(tensor) in reached and reached[id(tensor)] is None:
-            continue
-        for link in links_of(tensor):
+        for link in links_of(tensor) if changed.get(id(tensor)) is not True else ():
             if id(base_of(link.source)) in changed:
-                changed.add(id(_copy(trace, link.source, tensor, _condition(trace, link))))
+                copy(link.source, tensor, link)
 
 
-def _condition(trace: Trace, link: Link) -> Value | None:
-    if link.test is None:
-        trace.restart("it writes to a tensor that may share memory with another after a branch or loop")
+def _condition(trace: Trace, link: Link) -> Any:
     if not isinstance(link.test, Tensor):
-        return None
+        return link.test
     return trace.value_of(link.test) if link.expected else bind(NOT, trace.value_of(link.test))
 
 
-def _combined(prim: Any, a: Value | None, b: Value | None) -> Value | None:
-    return bind(prim, a, b) if a and b else a or b
+def _both(a: Any, b: Any) -> Any:
+    if a is None or b is None:
+        return None
+    return b if a is True else a if b is True else bind(AND, a, b)
 
 
-def _copy(trace: Trace, source: Tensor, target: Tensor, condition: Value | None) -> Tensor:
-    new = trace.value_of(source)
-    return trace.store(target, bind(SELECT, condition, new, trace.value_of(target)) if condition else new)
+def _either(a: Any, b: Any) -> Any:
+    """`a` is False if there is nothing yet."""
+    if a is False:
+        return b
+    if a is None or b is None:
+        return None
+    return True if a is True or b is True else bind(OR, a, b)
 
 
 def held_by(roots: Iterable[Any]) -> set[int]:

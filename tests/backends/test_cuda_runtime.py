@@ -88,7 +88,7 @@ def test_an_eager_operator_is_one_kernel_whatever_its_numbers(gpu):
     built, launched = compiler.binary_for.cache_info().misses, gpu.counts["kernels"]
     for row in range(2, 9):
         assert_same(x[row] * (row + 0.5), values[row] * (row + 0.5))
-    assert (compiler.binary_for.cache_info().misses, gpu.counts["kernels"]) == (built, launched + 14)
+    assert (compiler.binary_for.cache_info().misses, gpu.counts["kernels"]) == (built, launched + 7)
 
 
 def test_deterministic_scatters_add_in_order(gpu):

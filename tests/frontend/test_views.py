@@ -237,11 +237,38 @@ def chosen_among_three(x, n):
     return x * 1
 
 
+def best_so_far(x, n):
+    best, y = x, x * 1
+    for i in range(n):
+        y = y + 1
+        if i != 1:
+            best = y
+    best[0] = 9
+    return y * 1, best * 1
+
+
+def a_row_from_a_loop(x, n):
+    row = x[0] * 0
+    for i in range(n):
+        row = x[i]
+    row[0] = 9
+    return x * 1
+
+
+def a_view_of_the_state(x, n):
+    y = x
+    for _ in range(n):
+        y = y[::-1]
+    float(x.sum())
+    y[0] = 9
+    return y * 1
+
+
 IN_ONE_GRAPH = [
     *(chosen_by_a_branch, chosen_twice, kept_by_a_loop_that_may_not_run, written_and_replaced, returned_by_a_step),
-    *(a_view_read_in_each_step, windows),
+    *(a_view_read_in_each_step, windows, swapped_buffers, written_after_a_swap, chosen_among_three, best_so_far),
 ]
-IN_PARTS = [swapped_buffers, written_after_a_swap, chosen_among_three]
+IN_PARTS = [a_row_from_a_loop, a_view_of_the_state]
 
 
 @pytest.mark.parametrize("function", IN_ONE_GRAPH + IN_PARTS)
@@ -260,10 +287,9 @@ def test_one_program_serves_every_path_and_writes_to_the_callers_array(function,
             np.testing.assert_array_equal(got, each)
 
 
-@pytest.mark.parametrize("function", IN_PARTS)
-def test_what_one_graph_cannot_follow_is_refused_ahead_of_time(function):
+def test_what_one_graph_cannot_follow_is_refused_ahead_of_time():
     with pytest.raises(TraceError, match="share memory"):
-        ms.compile(function, "f32[3,4]", "i64[]")
+        ms.compile(a_row_from_a_loop, "f32[3,4]", "i64[]")
 
 
 @pytest.mark.parametrize("position", [-3, -1, 3, 9])
@@ -295,6 +321,43 @@ def test_a_cache_with_a_position_of_its_own_compiles_once(graph_mode):
     with pytest.raises(IndexError):
         program(chunks[0])
     assert_same(program(chunks[1]), np.concatenate([*chunks, chunks[1]], 1).mean(1), 1e-6, 1e-6)
+
+
+def test_a_result_that_a_path_chose_is_the_callers_tensor(mode):
+    def function(x, n):
+        y = x[1] if n > 0 else x[0] * 2
+        while n > 1:
+            y, n = y + 1, n - 1
+        return y
+
+    net = Call(function)
+    for n in range(3):
+        x, array = Tensor(grid(2, 2)), grid(2, 2)
+        net(x, Tensor(n))[0] = function(array, n)[0] = 9
+        assert_same(x, array)
+
+
+def test_a_length_from_data_broadcasts_if_it_is_one(graph_mode):
+    def function(x, n):
+        x[n : n + 2] = 9
+        return x[n:] - x, x[x[:, 0] < -3] * x
+
+    assert_like_numpy(function, grid(4, 2), np.array(3))
+
+
+def test_a_window_that_is_cut_short_before_a_graph_break(graph_mode):
+    def function(x, n):
+        x[n : n + 2] = 9
+        return x * float(x.sum())
+
+    assert_like_numpy(function, grid(4), np.array(3))
+
+
+def test_a_strided_argument_of_variable_size_is_reshaped_to_a_view(graph_mode):
+    net = Call(lambda x: x.reshape(2, -1)[0].fill_(9))
+    net.set_inputs(Tensor(shape=[None], dtype=ms.float32))
+    net((x := ops.zeros(8))[::2])
+    assert x.tolist() == [9, 0, 9, 0, 0, 0, 0, 0]
 
 
 # Arguments that share memory.
@@ -373,6 +436,15 @@ def test_gradients_flow_through_writes_to_views(mode, device):
 
     of_x, of_v = ms.grad(function, (0, 1))(ops.ones((2, 2)), Tensor([2.0, 5.0]))
     assert (of_x.tolist(), of_v.tolist()) == ([[0, 0], [101, 3]], [44, 30])
+
+
+def test_a_write_that_misses_the_argument_leaves_its_gradient(mode):
+    def function(x):
+        y = x + 1 if x.sum() > 0 else x
+        y.fill_(2)
+        return (x * x).sum()
+
+    assert [ms.grad(function)(Tensor([x])).item() for x in (3.0, -3.0)] == [6, 0]
 
 
 def test_a_write_to_a_differentiated_argument_reaches_the_caller(mode):

@@ -48,9 +48,7 @@ def window_at(x: Tensor, axis: int, start: Tensor, length: Any) -> Tensor | None
     assert trace
     length, examples = as_size(length, "length"), trace.symbols.examples
     limits = Condition(0, "<=", length), Condition(length, "<=", as_size(x.shape[axis], "size"))
-    if not (trace.reusable or trace.speculating or trace.mapping) or False in (
-        each.verdict(examples) for each in limits
-    ):
+    if not (trace.reusable or trace.mapping) or False in (each.verdict(examples) for each in limits):
         return None
     trace.assumes_whole_windows = True
     return _checked_window(x, axis, start, length, from_end=False)
@@ -73,6 +71,7 @@ def slice_at(x: Tensor, axis: int, bounds: slice) -> Tensor | None:
             trace.can_measure(each) or (is_state and isinstance(base_of(each), Parameter)) for each in positions
         ):
             return None
+        trace.assumes_whole_windows = True
         size = _as_i64(x.shape[axis])
         start, stop = _placed(bounds.start, 0, size), _placed(bounds.stop, size, size)
         length = as_size(trace.symbols.measure((stop - start).clamp(0)), "length")
