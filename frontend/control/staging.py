@@ -330,7 +330,8 @@ def _stage_loop(trace: Trace, test: Tensor, statement: Statement, entry: Variabl
             if carried == known and not news:
                 _refuse_unknown(trace, [each.condition for each in aliases.values()])
                 # A place that every step replaces is what it started as only if no step runs, which needs no flag.
-                kept = [key for key, flag in flags.items() if key in found or graph.users(flag)]
+                read = {each.condition for each in found.values()}
+                kept = [key for key, flag in flags.items() if key in found or flag in read or graph.users(flag)]
                 results = [as_value(trace, turn.test, first_test.type, outcome.held)]
                 results += [as_value(trace, ends[place], kind.type, outcome.held) for place, kind in carried.items()]
                 results += [_as_condition(trace, key in found and found[key].condition) for key in kept]

@@ -6,8 +6,8 @@ from typing import Any
 
 from ...ir.types import BOOL, FLOATS
 from ..cell import Cell
+from ..control.calls import callee
 from ..dtype import Type, bool_, float32
-from ..forward_hooks import followed
 from ..initializer import XavierNormal, XavierUniform, initializer
 from ..ops.arguments import need_rank, need_shape, one_of, positive, require
 from ..ops.arithmetic import select
@@ -150,7 +150,7 @@ class _Block(Layer):
                 seen = y if memory is None else memory
                 y = getattr(self, self.attentions[number])(y, seen, seen, padding, False, mask)[0]
             else:
-                y = self.dense2(self.dropout(followed(self.activation)(self.dense1(y))))
+                y = self.dense2(self.dropout(callee(self.activation)(self.dense1(y))))
             x = x + self.dropout(y) if self.norm_first else norm(x + self.dropout(y))
         return x
 

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from ...ir.types import Shape
+from ..control.calls import callee
 from ..dtype import Type, float32
-from ..forward_hooks import followed
 from ..initializer import Uniform, initializer
 from ..ops.arguments import as_axis, one_of, positive, require
 from ..ops.index import gathers
@@ -210,11 +210,11 @@ class TimeDistributed(Layer):
             batch = None if self.reshape_with_axis is None else as_axis(inputs, self.reshape_with_axis)
             require(inputs.ndim >= 3 and batch != time, "3 axes or more, and a reshape_with_axis that is not time's")
         if batch is None:
-            return shapes.stack([followed(self.layer)(step) for step in slices.unstack(inputs, axis=time)], axis=time)
+            return shapes.stack([callee(self.layer)(step) for step in slices.unstack(inputs, axis=time)], axis=time)
         others = [axis for axis in range(inputs.ndim) if axis != time]
         place = others.index(batch)
         paired = shapes.transpose(inputs, (*others[: place + 1], time, *others[place + 1 :]))
-        merged = followed(self.layer)(paired.flatten(start_dim=place, end_dim=place + 1))
+        merged = callee(self.layer)(paired.flatten(start_dim=place, end_dim=place + 1))
         result = merged.reshape(*merged.shape[:place], *paired.shape[place : place + 2], *merged.shape[place + 1 :])
         order = [axis for axis in range(result.ndim) if axis != place + 1]
         return shapes.transpose(result, (*order[:time], place + 1, *order[time:]))

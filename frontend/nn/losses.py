@@ -4,7 +4,7 @@ import math
 from typing import Any, ClassVar
 
 from ...ir.errors import ArgumentTypeError
-from ..forward_hooks import followed
+from ..control.calls import callee
 from ..ops.arguments import need_shape, one_of, positive, require
 from ..ops.arithmetic import exp, log, select, square
 from ..ops.index.gathers import gather
@@ -195,7 +195,7 @@ class TripletMarginWithDistanceLoss(LossBase):
     margin: float = 1.0
 
     def construct(self, x: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
-        distance = followed(self.distance_function or (lambda a, b: square(a - b).sum(1).sqrt()))
+        distance = callee(self.distance_function or (lambda a, b: square(a - b).sum(1).sqrt()))
         far = distance(x, negative).minimum(distance(positive, negative)) if self.swap else distance(x, negative)
         return self.get_loss(activations.relu(distance(x, positive) - far + self.margin))
 

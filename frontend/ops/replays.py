@@ -93,7 +93,8 @@ class Replays:
             graph, slots, *_ = trace.finish(results.take_outputs())
         except Exception:  # such as when Python needs a value. The call itself has succeeded
             return None
-        if slots or not trace.guards.are_empty() or trace.guard_builder.used_up_something() or not _is_simple(graph):
+        trace.guard_builder.finish()
+        if slots or not trace.guards.are_empty() or trace.guard_builder.obstacle or not _is_simple(graph):
             return None
         constants, nodes = graph.ordered(CONST), [node for node in graph.ordered() if node.prim is not CONST]
         numbers = {value: n for n, value in enumerate([*graph.inputs, *(node.result for node in constants + nodes)])}

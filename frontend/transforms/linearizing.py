@@ -132,7 +132,6 @@ class InsertGradientOf:
     def __call__(self, x: Any) -> Any:
         if not (trace := active_trace()) or not trace.differentiating:
             return x
-        trace.guard_builder.watch_call(self.f)
         return with_bprop(trace, lambda x, result, gradient: (self._changed(gradient),), [x], x)
 
     def _changed(self, gradient: Any) -> Any:

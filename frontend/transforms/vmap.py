@@ -141,8 +141,6 @@ class MultitypeFuncGraph:
     def __call__(self, *args: Any) -> Any:
         for names, function in self.bodies:
             if len(names) == len(args) and all(map(self._fits, names, args)):
-                if trace := active_trace():
-                    trace.guard_builder.watch_call(function)
                 return callee(function)(*args)
         raise ArgumentError(f"{self.name} has no body for {', '.join(type(arg).__name__ for arg in args)}.").at(
             user_origin()
