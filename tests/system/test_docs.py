@@ -19,7 +19,7 @@ from support import ROOT, python
 from cellc.cli.main import main
 
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLES = [page for page in MANUAL if page.name.startswith(("README", "tutorial-", "extending"))]
+EXAMPLES = [page for page in MANUAL if page.name.startswith(("README", "tutorial-", "extending", "storage"))]
 BLOCK = re.compile(r"(?:[Ss]ave[^\n`]* as `(?P<file>\S+)`:\n\n)?^```(?P<kind>\w+)\n(?P<text>.*?)^```$", re.M | re.S)
 LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
