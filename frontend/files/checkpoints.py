@@ -37,6 +37,12 @@ def _codec(path: str, format: str) -> Any:
     return codec
 
 
+def _array(value: Any) -> np.ndarray:
+    """Contiguous, since safetensors writes an array's memory as it lies. A Parameter's is not copied."""
+    tensor = value.snapshot() if isinstance(value, Parameter) else value if isinstance(value, Tensor) else Tensor(value)
+    return np.asarray(tensor._values(), order="C")
+
+
 def save_checkpoint(
     save_obj: Any,
     ckpt_file_name: str | os.PathLike[str],
@@ -63,9 +69,7 @@ def save_checkpoint(
                 raise ArgumentTypeError(f"saves Tensors, numbers and strings by name, but got {name!r}: {value!r}.")
             if name in entries:
                 raise ArgumentError(f"got two values with the name {name!r}.", "Give each Parameter a name of its own.")
-            entries[name] = (
-                value if isinstance(value, str) else np.asarray(value if isinstance(value, Tensor) else Tensor(value))
-            )
+            entries[name] = value if isinstance(value, str) else _array(value)
         if any(name.endswith("global_step") for name, _ in chosen):
             entries[RANDOM_STATE] = _random_state()
         with replacing(path) as partial:

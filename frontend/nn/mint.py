@@ -41,6 +41,7 @@ class _InPlace(Layer):
         result = self.function(input, *(getattr(self, name) for name in self._settings[:-1]))
         if self.inplace:
             input[...] = result
+            return input
         return result
 
 

@@ -1,140 +1,14 @@
-"""The record that defines an operator. Its class, its function and its Tensor method all come from it."""
+"""Defines operators. The class, the function and the Tensor method of each all come from one record."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ...ir.errors import CellcError
-from ...ir.primitive import recorder
-from ...ir.primitives.checks import common_dtype
-from ...ir.types import ALL, COMPLEX, F32, HALVES, DType
-from ..context import GRAPH_MODE, Placement, settings
-from ..jit.compiled import Compiled
-from ..origins import running_operator, user_origin
-from ..parameter import Parameter
-from ..tensor import Tensor, active_trace, as_dtype
-from ..trees import is_sequence, leaves, map_items, map_leaves
-from ..views import View
-from .calling import Convention
-from .replays import Replays
+from ...ir.types import ALL, DType
+from .record import Operator, Random, Sample
 from .spellings import publish
 
-
-class Random:
-    """In a sample, a tensor of random numbers; by default of the dtype under test."""
-
-    def __init__(self, *shape: int, dtype: DType | None = None, low: float = -4, high: float = 5) -> None:
-        self.shape, self.dtype, self.low, self.high = shape, dtype, low, high
-
-
-class Sample:
-    """Arguments with which the tests call an operator, eagerly and compiled."""
-
-    def __init__(self, *args: Any, **attrs: Any) -> None:
-        self.args, self.attrs = args, attrs
-
-
-class Operator:
-    """A composition of primitives. See `operator`."""
-
-    is_immutable = True  # so a trace needs no guards on it
-
-    def __init__(
-        self,
-        name: str,
-        body: Callable[..., Any],
-        samples: Sequence[Sample] = (),
-        dtypes: Sequence[DType] = ALL,
-        *,
-        wide: bool = False,
-        basic: bool = False,
-        view: bool = False,
-        in_place: bool = False,
-    ) -> None:
-        self.name, self.body, self.samples, self.dtypes = name, body, samples, dtypes
-        self.wide, self.basic, self.view, self.in_place = wide, basic, view, in_place
-        self.complex_body: Callable[..., Any] | None = None  # see `complex_numbers`
-        self.convention = Convention(body)
-        self.__name__, self.__doc__, self.__signature__ = name, body.__doc__, self.convention.signature
-        self._compiled = Compiled(self._record, general=True)
-        self._replays = Replays(self._run_checked)
-
-    def __repr__(self) -> str:
-        return f"<operator {self.name}>"
-
-    def __call__(self, *args: Any, **attrs: Any) -> Any:
-        bare = settings["mode"] == GRAPH_MODE and not recorder.get() and not running_operator.get()
-        if bare and not self.view and any(isinstance(leaf, Tensor) for leaf in leaves(args)):
-            return self._finished(self._run_compiled(args, attrs))
-        return self.run(*args, **attrs)
-
-    def run(self, *args: Any, **attrs: Any) -> Any:
-        """At once, or into the active trace. On a GPU there is no NumPy, so "at once" is a graph of its own."""
-        if recorder.get():
-            result = self._record(*args, **attrs)
-        elif Placement.gpu:
-            result = self._run_checked(*args, **attrs) if self.view else self._run_compiled(args, attrs)
-        else:
-            result = self._run_checked(*args, **attrs) if running_operator.get() else self._replays(args, attrs)
-        return self._finished(result) if self.in_place else result
-
-    def _finished(self, result: Any) -> Any:
-        """Of a Parameter that it has updated, the caller gets the new value. Eagerly that costs no copy."""
-        if not self.in_place:
-            return result
-        return map_leaves(lambda leaf: leaf.snapshot() if isinstance(leaf, Parameter) else leaf, result)
-
-    def _record(self, /, *args: Any, **attrs: Any) -> Any:
-        trace = active_trace()
-        if trace and trace.symbols.in_use and not running_operator.get():
-            return trace.symbols.accommodate(lambda: self._run_checked(*args, **attrs))
-        return self._run_checked(*args, **attrs)
-
-    def _run_compiled(self, args: tuple[Any, ...], attrs: dict[str, Any]) -> Any:
-        try:
-            return self._compiled.run(args, attrs)
-        except CellcError as error:
-            error.origin = user_origin(self.name)  # the graph remembers the line that first called it
-            raise error.with_traceback(None) from None
-
-    def _run_checked(self, /, *args: Any, **attrs: Any) -> Any:
-        token = None if running_operator.get() else running_operator.set(self.name)
-        try:
-            return self._run(*self.convention.prepare(args, attrs))
-        except CellcError as error:
-            raise error.at(user_origin(running_operator.get())).with_traceback(None) from None
-        finally:
-            if token:
-                running_operator.reset(token)
-
-    def _run(self, operands: list[Any], attrs: dict[str, Any]) -> Any:
-        first = next(iter(leaves(operands[:1])), None)
-        if isinstance(first, Tensor):
-            if (dtype := first._data.dtype) in COMPLEX and self.complex_body:
-                return _unshared(self.complex_body(*operands, **attrs), first, operands)
-            if dtype not in self.dtypes and not (dtype in COMPLEX and self.dtypes is ALL):  # its primitives decide
-                common_dtype([first.ir_type], self.dtypes)
-            if self.wide and dtype in HALVES:
-                result = _recast(self.body(*_recast(operands, dtype, F32), **attrs), F32, dtype)
-                return _unshared(result, first, operands)
-        result = self.body(*operands, **attrs)
-        return result if self.view or self.in_place else _unshared(result, first, operands)
-
-
-def _unshared(result: Any, first: Any, operands: list[Any]) -> Any:
-    """Each tensor gets memory of its own, even where the body has done nothing or has only taken a view."""
-    if not isinstance(result, Tensor):
-        return map_items(lambda item: _unshared(item, first, operands), result) if is_sequence(result) else result
-    is_shared = type(result._data) is View or id(result) in map(id, (first, *operands))
-    return Tensor.snapshot(result) if is_shared else result
-
-
-def _recast(tree: Any, source: DType, target: DType) -> Any:
-    def recast(leaf: Any) -> Any:
-        return as_dtype(leaf, target) if isinstance(leaf, Tensor) and leaf._data.dtype == source else leaf
-
-    return map_leaves(recast, tree)
-
+__all__ = ["OPERATORS", "Operator", "Random", "Sample", "basic_operator", "operator"]
 
 OPERATORS: list[Operator] = []
 

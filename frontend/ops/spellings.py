@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -11,9 +11,7 @@ from ...ir.errors import ArgumentTypeError
 from ..origins import blaming
 from ..tensor import Tensor
 from ..versioned import Versioned
-
-if TYPE_CHECKING:
-    from .operator import Operator
+from .record import Operator
 
 CLASSES: dict[str, type[Primitive]] = {}
 FUNCTIONS: dict[str, Operator] = {}

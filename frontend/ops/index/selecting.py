@@ -27,7 +27,7 @@ def _running_count(mask: Tensor) -> Tensor:
 def true_positions(mask: Tensor) -> Tensor:
     """The row-major offsets of the elements that are true, in order."""
     if not (trace := active_trace()) or not trace.can_measure(mask):
-        return constant(np.flatnonzero(mask.asnumpy()), I64)
+        return constant(np.flatnonzero(np.asarray(mask._values())), I64)
     mask = reshape(as_dtype(mask, BOOL), (mask.size,))
     count = trace.symbols.measure(apply(prims.REDUCE, as_dtype(mask, I64), op="add", axes=(0,)))
     rows = apply(prims.SELECT, mask, _running_count(mask) - 1, constant(count, I64))  # the others share a spare row

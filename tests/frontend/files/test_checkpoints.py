@@ -121,3 +121,12 @@ def test_a_misfit_changes_nothing():
     ):
         ms.load_param_into_net(target, stored)
     assert_same(target[0].weight, before)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_views_and_unused_state_are_saved_by_their_values(format, tmp_path):
+    values, path = numbers(2, 3), tmp_path / f"a.{format}"
+    ms.save_checkpoint({"view": Tensor(values).T, "state": Parameter(values).clone("ones")}, path)
+    loaded = ms.load_checkpoint(path)
+    assert_same(loaded["view"], values.T)
+    assert_same(loaded["state"], np.ones_like(values))
