@@ -14,8 +14,6 @@ from .origins import user_origin
 from .tensor import Tensor
 from .trees import map_leaves
 
-followed = callee
-
 
 @dataclass(eq=False)
 class Hook:

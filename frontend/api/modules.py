@@ -22,6 +22,7 @@ from ..ops.random import streams
 from ..ops.spellings import CLASSES, FUNCTIONS, Primitive
 from ..parameter import Parameter, ParameterTuple
 from ..tensor import Tensor
+from ..tracing.varying import mutable
 from ..train import callbacks, datasets, metrics, precision
 from ..train.model import Model
 from ..transforms import gradients, jacobians, linearizing, vmap
@@ -38,11 +39,6 @@ def _named(*members: Any) -> dict[str, Any]:
 def constexpr(fn: Any = None, **_: Any) -> Any:
     """Python runs while a function is traced, and calls are inlined, so this leaves a function or class as it is."""
     return constexpr if fn is None else fn
-
-
-def mutable(input_data: Any, dynamic_len: bool = False) -> Any:
-    """The Tensors in a list, tuple or dict are a compiled function's inputs in any case, so this changes nothing."""
-    return input_data
 
 
 def _exported(module: ModuleType) -> dict[str, Any]:

@@ -19,13 +19,26 @@ from ..jit import purity
 from ..jit.guards import MISSING
 from ..jit.purity import CONTAINERS, MUTATORS, is_foreign
 from ..jit.reach import COMPUTING, PICKLING
-from ..jit.reads import inherited, namespace, unwrapped
+from ..jit.reads import inherited, item_source, namespace, unwrapped
 from ..tensor import Tensor, active_trace
 from ..tracing.traced_number import plain
+from ..tracing.varying import Varying
 from . import protocols
 from .calls import METHOD_MODELS, MODELS, Function, callee, construct, implementation, pure, with_plain_numbers
 from .protocols import foreign_method, get_attribute, get_item, iterable, storable, tested
-from .recording import changes, follow, new, reads, refuse_in_trial, result, unseen, uses_up, watched, watched_items
+from .recording import (
+    changes,
+    follow,
+    new,
+    read,
+    reads,
+    refuse_in_trial,
+    result,
+    unseen,
+    uses_up,
+    watched,
+    watched_items,
+)
 
 
 def _model(*functions: Any) -> Callable[[Function], Function]:
@@ -131,7 +144,7 @@ def _convert(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 @_model(*purity.ITERATING)
 def _iterating(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     given = {name: iterable(value) for name, value in kwargs.items()}
-    return with_plain_numbers(function)(*map(iterable, args), **given)
+    return function(*map(iterable, args), **given)
 
 
 @_model(iter)
@@ -389,7 +402,12 @@ def _put(method: Function, owner: Any, *args: Any) -> None:
 
 def _on_one_item(method: Any, owner: Any, key: Any, /, *rest: Any, **kwargs: Any) -> Any:
     key = watched(plain(key), COMPUTING)
-    reads().keep_item(owner, key)
+    if (source := item_source(owner, key)) is None:
+        reads().keep_items(owner)
+    elif method.__name__ in MUTATORS:
+        reads().keep(*source)
+    elif isinstance(value := read(source), Varying):
+        return value
     if method.__name__ == "__getitem__" and issubclass(type(owner), dict) and not dict.__contains__(owner, key):
         if missing := foreign_method(owner, "__missing__"):
             return missing(key)

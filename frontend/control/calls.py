@@ -5,6 +5,7 @@ Anything else makes the trace serve one call only, and ends a speculative trace.
 """
 
 import functools
+import operator
 from collections.abc import Callable, Iterator
 from types import (
     BuiltinMethodType,
@@ -27,9 +28,11 @@ from ..jit.reach import COMPUTING, TEXT
 from ..jit.reads import inherited
 from ..tensor import Tensor, active_trace
 from ..tracing import symbolic_sizes, traced_number
-from ..trees import leaves
+from ..tracing.traced_number import Number, of_one_type, plain
+from ..tracing.varying import Varying, is_number
+from ..trees import leaves, map_leaves
 from .conversion import converted_function
-from .recording import changes, follow, new, reads, refuse_in_trial, result, unseen, watched, watched_items
+from .recording import changes, follow, new, reads, real, refuse_in_trial, result, unseen, watched, watched_items
 
 Function = Callable[..., Any]
 
@@ -79,7 +82,9 @@ def callee(function: Any) -> Any:
             reads().keep_items(keywords)
         return lambda *args, **kwargs: callee(function.func)(*function.args, *args, **keywords | kwargs)
     if issubclass(kind, type) and not is_foreign(inherited(kind, "__call__")):
-        return _own(function) if is_own(function) else functools.partial(construct, function)
+        if not is_own(function):
+            return functools.partial(construct, function)
+        return _own(function if function is Tensor else _with_constant_numbers(function))
     method = special_method(function, "__call__")
     return function if method is None else callee(method)
 
@@ -124,8 +129,7 @@ def _converted(function: FunctionType) -> Function:
         return functools.partial(_run_unconverted, function)
     if not builder.is_made(function):
         builder.keep_function(function)
-        for cell in function.__closure__ or ():
-            builder.is_first("cell", cell)
+        builder.add_outer_cells(function)
     return functools.partial(_run_for_unconverted, converted) if builder.unconverted else converted
 
 
@@ -135,8 +139,13 @@ def _run_unconverted(function: FunctionType, /, *args: Any, **kwargs: Any) -> An
     earlier, builder = trace.obstacle, trace.guard_builder
     trace.obstacle = f"Python cannot find the source of {function.__qualname__} as it is running"
     outer, builder.unconverted = builder.unconverted, follow([*args, *kwargs.values(), function], (), calls=True)
+    reach = builder.unconverted
+    if reach and "__class__" not in reach.names and not any(type(each) is Number for each in (*args, *kwargs.values())):
+        call = function  # only `type` could tell a varying number's stand-in from the number
+    else:
+        call = with_plain_numbers(function)
     try:
-        return with_plain_numbers(function)(*args, **kwargs)
+        return call(*args, **kwargs)
     finally:
         trace.obstacle, builder.unconverted = earlier, outer
 
@@ -168,9 +177,26 @@ def _bound(method: MethodType) -> Function:
 
 def _own(function: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
-        for each in (*args, *kwargs.values()):
-            watched(each)
+        given = [watched(each) for each in (*args, *kwargs.values())]
+        if any(type(each) is Number and each.is_int_if is not None for each in given):
+            tensors = [each for each in given if isinstance(each, Tensor) and type(each) is not Number]
+            if not tensors or any(each.ir_type.dtype.kind in "biu" for each in tensors):
+                args = tuple(map(of_one_type, args))
         return function(*args, **kwargs)
+
+    return call
+
+
+def _with_constant_numbers(kind: type) -> Function:
+    """An object of cellc's keeps its settings, so they must be real numbers."""
+
+    def specialized(leaf: Any) -> Any:
+        return leaf.specialize() if isinstance(leaf, Varying) else leaf
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if (trace := active_trace()) and trace.has_numbers:
+            args, kwargs = map_leaves(specialized, (args, kwargs))
+        return kind(*args, **kwargs)
 
     return call
 
@@ -230,11 +256,26 @@ def _is_made_iterator(value: Any) -> bool:
 
 
 def implementation(function: Function) -> Function:
-    """Returns the form of a built-in that suits the sizes and numbers which the graph holds."""
+    """Returns the form of a pure built-in that takes the stand-ins for sizes and numbers, as far as one does."""
     trace = active_trace()
-    if trace and trace.symbols.in_use and any(function is each for each in symbolic_sizes.BUILTINS):
-        function = symbolic_sizes.BUILTINS[function]
-    return function if function is abs or function is sum else with_plain_numbers(function)
+    if not trace or not (trace.has_numbers or trace.symbols.in_use):
+        return function
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not kwargs and (model := traced_number.in_graph(function, args)):
+            return model(*args)
+        varying = next((each for each in args if isinstance(each, Varying)), None)
+        if varying is not None and not kwargs and function is not divmod and all(map(is_number, args)):
+            return varying.tape.apply(function, *args)
+        chosen = next((model for each, model in symbolic_sizes.BUILTINS.items() if each is function), function)
+        if function in _OPERATORS or function is divmod:
+            return function(*args, **kwargs)
+        return chosen(*map(plain, args), **{name: plain(value) for name, value in kwargs.items()})
+
+    return call
+
+
+_OPERATORS = purity.Marks([abs, operator.add, operator.sub, operator.mul, operator.truediv, operator.neg])
 
 
 def with_plain_numbers(function: Function) -> Function:
@@ -243,8 +284,7 @@ def with_plain_numbers(function: Function) -> Function:
         return function
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        plain = traced_number.plain
-        return function(*map(plain, args), **{name: plain(value) for name, value in kwargs.items()})
+        return function(*map(real, args), **{name: real(value) for name, value in kwargs.items()})
 
     return call
 

@@ -11,8 +11,9 @@ from typing import Any
 
 from ...ir.primitives import CHECK_INDEX, NOT
 from ...ir.types import I64
-from ..jit.guards import MISSING
+from ..jit.guards import MISSING, Source
 from ..jit.reach import COMPUTING, TEXT
+from ..jit.reads import cell_source
 from ..tensor import Tensor, apply, as_dtype, constant
 from ..tracing.symbolic_sizes import as_number
 from ..tracing.traced_number import Number, plain
@@ -21,7 +22,7 @@ from . import built_ins, protocols, staging  # noqa: F401 (built_ins registers i
 from .calls import HOOKS, callee, special_method
 from .joining import UNBOUND, UNSET
 from .protocols import Pattern, contains, iterable, keywords, operate, tested, unpacked
-from .recording import changes, follow, new, reads, result, watched
+from .recording import changes, follow, new, read, reads, real, result, watched
 from .staging import Statement, Turn, is_traced
 
 # Decisions.
@@ -30,11 +31,11 @@ from .staging import Statement, Turn, is_traced
 def _statement(names: Sequence[str], live: Sequence[str]) -> Statement:
     frame = sys._getframe(2)
 
-    def read() -> dict[str, Any]:
+    def variables() -> dict[str, Any]:
         found = frame.f_locals
         return {name: found.get(name, UNBOUND) for name in names}
 
-    return Statement((frame.f_code, frame.f_lasti), read, live, frame.f_code.co_name == "construct")
+    return Statement((frame.f_code, frame.f_lasti), variables, live, frame.f_code.co_name == "construct")
 
 
 def branch(test: Any, names: Sequence[str], live: Sequence[str]) -> Iterator[Turn]:
@@ -71,20 +72,23 @@ def logic(is_and: bool, value: Any, *others: Callable[[], Any]) -> Any:
 # Variables that are not the function's own. A lambda that reads one shows where it is.
 
 
-def variable(read: FunctionType) -> Any:
-    builder, code = reads(), read.__code__
-    if not read.__closure__:
-        builder.keep_global(read, code.co_names[0])
-    elif builder.has_seen("cell", read.__closure__[0]):  # otherwise it is of a function that this trace has called
-        builder.keep_cell(read.__closure__[0], code.co_freevars[0])
-    return read()
+def variable(getter: FunctionType) -> Any:
+    value = MISSING if (source := _source(getter)) is None else read(source)
+    return getter() if value is MISSING else value
 
 
-def assigns(*reads: FunctionType) -> None:
+def _source(getter: FunctionType) -> Source | None:
+    """Returns None for a variable of a function that this trace has called."""
+    if not getter.__closure__:
+        return reads().global_source(getter, getter.__code__.co_names[0])
+    (cell,) = getter.__closure__
+    return cell_source(cell, getter.__code__.co_freevars[0]) if reads().is_outer_cell(cell) else None
+
+
+def assigns(*getters: FunctionType) -> None:
     """Comes at the start of a function that may assign to these."""
-    for read in reads:
-        with suppress(NameError):
-            variable(read)
+    for source in filter(None, map(_source, getters)):
+        reads().keep(*source)
 
 
 def rebinds(name: str) -> None:
@@ -162,6 +166,10 @@ def operand(value: Any) -> Any:
     return watched(value, COMPUTING)
 
 
+def hashed(key: Any) -> Any:
+    return watched(plain(key), COMPUTING)
+
+
 def formatted(value: Any) -> Any:
     return watched(plain(value), COMPUTING | TEXT)
 
@@ -190,9 +198,9 @@ class managed:
 def matched(subject: Any, names: Sequence[str], *named: Callable[[], Any]) -> Any:
     """Is for the subject of a `match`, whose patterns have these attributes, and these classes and dotted names."""
     values = []
-    for read in named:
+    for getter in named:
         with suppress(NameError, AttributeError):  # its case may not be reached
-            values.append(read())
+            values.append(plain(getter()))
     classes = [each for each in values if isinstance(each, type)]
     fields = [name for each in classes for name in callee(getattr)(each, "__match_args__", ())]
     if reach := follow([subject := plain(subject), *values], COMPUTING | {"get"}):
@@ -234,7 +242,15 @@ class _Counting:
         return going is not False and more is not False and (more if going is True else going & more)
 
     def at(self, count: Any) -> Any:
-        return self.start + count * self.step
+        """The number lies between the bounds, so it needs none of a Number's checks."""
+        start, count = (Tensor.snapshot(each) if isinstance(each, Tensor) else each for each in (self.start, count))
+        value = start + count * self.step
+        return Number.of(value) if isinstance(value, Tensor) else value
+
+
+def following(count: Any) -> Any:
+    """Adds 1 to the count of a loop's steps, which cannot reach the end of 64 bits."""
+    return Number.of(Tensor.snapshot(count) + 1) if isinstance(count, Tensor) else count + 1
 
 
 def _is_traced_integer(value: Any) -> bool:
@@ -281,7 +297,11 @@ def _switch(ways: Sequence[Callable[[], Any]], index: Tensor) -> Any:
     return among(0, len(ways))
 
 
-_EXPORTED = [assigns, attributes, branch, callee, choose, counting, each_unpacked, formatted, imports, is_in, items]
-_EXPORTED += [iterable, keywords, logic, loop, managed, matched, new, none_of, operand, operate, plain, rebinds, result]
-_EXPORTED += [Steps, tested, truth, unconverted, unpacked, variable, watched]
-vars(HOOKS).update({each.__name__: each for each in _EXPORTED}, UNBOUND=UNBOUND, UNSET=UNSET)
+_OF_VARIABLES = [variable, assigns, rebinds, imports, real, unconverted]
+_OF_VALUES = [attributes, items, is_in, operate, operand, hashed, formatted, keywords, managed, matched, plain]
+_OF_CALLS = [callee, new, result]
+_OF_LOOPS = [iterable, unpacked, each_unpacked, Steps, counting, following]
+_OF_DECISIONS = [tested, truth, none_of, logic, choose, branch, loop]
+for _hook in (*_OF_VARIABLES, *_OF_VALUES, *_OF_CALLS, *_OF_LOOPS, *_OF_DECISIONS):
+    setattr(HOOKS, _hook.__name__, _hook)
+vars(HOOKS).update(UNBOUND=UNBOUND, UNSET=UNSET)

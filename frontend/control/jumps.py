@@ -136,7 +136,7 @@ class _Lowering:
                 return [ast.For(node.target, node.iter, body, []), *after]
         step = ast.Assign([node.target], ast.Call(ast.Attribute(load(items), "at", ast.Load()), [load(count)], []))
         body = placed([step], node) + body
-        advance = assign(count, ast.BinOp(load(count), ast.Add(), ast.Constant(1)))
+        advance = assign(count, hook("following", load(count)))
         body = [ast.If(_none_of(stops), body, []), advance] if stops else [*body, advance]
         test = ast.Call(ast.Attribute(load(items), "has", ast.Load()), [load(count), _none_of(stops)], [])
         return [*before, assign(items, source), assign(count, 0), ast.While(test, placed(body, node), []), *after]

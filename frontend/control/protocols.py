@@ -11,16 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from ..jit.guards import MISSING, is_same
+from ..jit.guards import MISSING, Source, is_same
 from ..jit.purity import ATOMS, CONTAINERS, is_atom, is_foreign, is_own
 from ..jit.reach import COMPUTING, TEXT
 from ..jit.reads import inherited, namespace, unwrapped
 from ..parameter import Parameter
 from ..tensor import Tensor, Variable
-from ..tracing.traced_number import plain
+from ..tracing.traced_number import Number
+from ..tracing.varying import NUMBERS, Varying
 from ..versioned import Versioned
 from .calls import bound, callee, special_method
-from .recording import changes, follow, new, reads, result, unseen, uses_up, watched
+from .recording import changes, follow, new, read, reads, real, result, unseen, uses_up, watched
 
 _LAYOUT = ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides")
 
@@ -35,7 +36,7 @@ def foreign_method(owner: Any, name: str) -> Any:
 
 def get_attribute(owner: Any, name: str) -> Any:
     kind = type(owner)
-    if kind in ATOMS:
+    if kind in ATOMS or kind is Number or issubclass(kind, Varying):
         return getattr(owner, name)
     if kind is super:
         return _get_from_super(owner, name)
@@ -67,11 +68,13 @@ def get_plainly(owner: Any, name: str) -> Any:
             if not _is_data_descriptor(found):  # the object's own attribute would hide it
                 builder.keep_inherited(owner, name) if is_class else builder.keep_own(owner, name)
         return bound(found, owner, kind)
-    if is_class:
+    if is_class and kind is type and type(inherited(owner, name)) in NUMBERS:
+        value = read(Source(getattr, owner, name))
+    elif is_class:
         value = builder.keep_inherited(owner, name)
         value = builder.keep_class(owner, name) if value is MISSING else bound(value, None, owner)
     elif _can_be_read_again(owner, name, found):
-        value = builder.keep(getattr, owner, name)
+        value = read(Source(getattr, owner, name))
     elif (value := builder.keep_own(owner, name)) is MISSING:
         value = builder.keep_class(owner, name)
     if value is MISSING:
@@ -110,7 +113,9 @@ def _get_field(owner: Any, name: str, field: Any) -> Any:
         else:
             return new(watched(owner).flat)
     elif not issubclass(kind, Tensor) and not is_atom(owner):
-        builder.keep(_field_reader if is_foreign(inherited(kind, "__getattribute__")) else getattr, owner, name)
+        reader = _field_reader if is_foreign(inherited(kind, "__getattribute__")) else getattr
+        if (value := read(Source(reader, owner, name))) is not MISSING:
+            return value
     return field.__get__(owner, kind)
 
 
@@ -176,7 +181,7 @@ def _assigns_to_parameter(owner: Any, name: str, value: Any = None) -> bool:
 
 def storable(owner: Any, value: Any) -> Any:
     """An object that outlives the trace gets a real number."""
-    return value if reads().is_made(owner) else plain(value)
+    return value if reads().is_made(owner) else real(value)
 
 
 # Items.
@@ -210,7 +215,7 @@ def _frozen(index: Any) -> Any:
         return slice(*(None if each is None else operator.index(each) for each in bounds))
     if isinstance(index, np.ndarray | Tensor):
         return np.array(index)
-    return operator.index(index) if isinstance(index, Variable) else index
+    return operator.index(index) if isinstance(index, Variable | Varying) else index
 
 
 def set_item(container: Any, key: Any, value: Any) -> None:
@@ -242,7 +247,7 @@ def length(container: Any) -> int:
 def tested(value: Any) -> Any:
     """Returns the value, or one that is as true, for Python or the graph to decide on."""
     kind = type(value := unwrapped(value))
-    if kind in ATOMS or kind is tuple or issubclass(kind, Tensor):
+    if kind in ATOMS or kind is tuple or issubclass(kind, Tensor | Variable | Varying):
         return value
     if method := special_method(value, "__bool__") or special_method(value, "__len__"):
         return callee(method)()
@@ -325,13 +330,13 @@ def keywords(mapping: Any) -> Any:
 # Operators.
 
 _REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
-_SIMPLE = ATOMS - {str, bytes} | {Tensor, Parameter}
+_SIMPLE = ATOMS - {str, bytes} | {Tensor, Parameter, Number}
 
 
 def operate(name: str, *operands: Any) -> Any:
     """Applies the operator that has this name in the module `operator`, such as "mul", "imul" or "neg"."""
     function, first = getattr(operator, f"__{name}__"), operands[0]
-    if type(first) in _SIMPLE and type(operands[-1]) in _SIMPLE:
+    if all(type(each) in _SIMPLE or isinstance(each, Varying) for each in operands):
         return function(*operands)
     is_in_place = name[0] == "i" and name != "invert"
     base = name[1:] if is_in_place else name

@@ -1,20 +1,61 @@
 """How the hooks tell the active trace what a function reads, makes and changes. Outside a trace they do nothing."""
 
+import operator
 import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..jit.guard_builder import GuardBuilder
+from ..jit.guards import Source
 from ..jit.purity import ATOMS
 from ..jit.reach import CONVERSIONS, Reach
+from ..jit.reads import namespace
 from ..tensor import Tensor, active_trace
 from ..tracing.trace import CannotStage
+from ..tracing.traced_number import plain
+from ..tracing.varying import NUMBERS, Varying
+from ..trees import is_sequence, map_items
 
 _IDLE = GuardBuilder(enabled=False)
 
 
 def reads() -> GuardBuilder:
     return trace.guard_builder if (trace := active_trace()) else _IDLE
+
+
+def read(source: Source) -> Any:
+    """Reads a place whose value goes to the function. A number that varies gets a stand-in, and no guard."""
+    trace, value = active_trace(), source.value()
+    if not trace or not trace.tape or type(value) not in NUMBERS or trace.guard_builder.is_made(source.owner):
+        return reads().keep(*source)
+    if (number := trace.tape.source(source, value)) is None:
+        return reads().keep(*source)
+    trace.has_numbers = True
+    return number
+
+
+def real(value: Any) -> Any:
+    """Is for a value that leaves the trace's sight. All through it, real numbers take the place of stand-ins."""
+    trace, seen = active_trace(), set[int]()
+    if not trace or not trace.tape or not trace.tape.values:
+        return plain(value)
+
+    def converted(each: Any) -> Any:
+        if isinstance(each, Varying):
+            return each.specialize()
+        if isinstance(each, tuple) and is_sequence(each):
+            items = map_items(converted, each)
+            return each if all(map(operator.is_, items, each)) else items
+        if trace.guard_builder.is_made(each) and id(each) not in seen and not isinstance(each, Tensor):
+            seen.add(id(each))
+            holder = each if isinstance(each, list | dict) else namespace(each)
+            for key, item in list(enumerate(holder) if isinstance(holder, list) else holder.items()):
+                if (new_item := converted(item)) is not item:
+                    holder[key] = new_item
+            trace.guard_builder.add_outer(each)  # so that what is put into it later is real too
+        return each
+
+    return converted(plain(value))
 
 
 def trial() -> Any:

@@ -168,10 +168,10 @@ class Rewriter(ast.NodeTransformer):
             each.target = self.visit(each.target)
             each.ifs = [_through("tested", self.visit(test)) for test in each.ifs]
         if isinstance(node, ast.DictComp):
-            node.key, node.value = _through("operand", self.visit(node.key)), self.visit(node.value)
+            node.key, node.value = _through("hashed", self.visit(node.key)), self.visit(node.value)
         else:
             node.elt = self.visit(node.elt)
-            node.elt = _through("operand", node.elt) if isinstance(node, ast.SetComp) else node.elt
+            node.elt = _through("hashed", node.elt) if isinstance(node, ast.SetComp) else node.elt
         self.own_names = outer
         return hook("new", node)
 
@@ -205,6 +205,8 @@ class Rewriter(ast.NodeTransformer):
         if len(node.targets) > 1 and any(map(_pattern, node.targets)):  # each unpacks the value in its own way
             parts = [assign(".value", node.value), *(ast.Assign([each], load(".value")) for each in node.targets)]
             return self.block(placed([*parts, ast.Delete([ast.Name(".value", ast.Del())])], node))
+        if assigned_in(*node.targets) & self.outer_names:
+            node.value = _through("real", node.value)
         is_display = isinstance(node.value, ast.Tuple) and not (_pattern(node.targets[0]) or (0, ()))[1]
         self.generic_visit(node)
         if (pattern := _pattern(node.targets[0])) and not is_display:
@@ -228,6 +230,8 @@ class Rewriter(ast.NodeTransformer):
         old.ctx = ast.Load()
         name = ast.Constant(f"i{_OPERATORS[type(node.op)]}")
         value = hook("operate", name, old if parts else self.visit(old), self.visit(node.value))
+        if assigned_in(node.target) & self.outer_names:
+            value = hook("real", value)
         ending = [ast.Delete([ast.Name(each, ast.Del()) for each in parts])] if parts else []
         return [*(assign(*each) for each in parts.items()), ast.Assign([target], hook("result", value)), *ending]
 
@@ -268,13 +272,14 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_Set(self, node: ast.Set) -> Any:
         self.generic_visit(node)
-        return hook("operand", hook("new", node))
+        node.elts = [each if isinstance(each, ast.Starred) else _through("hashed", each) for each in node.elts]
+        return hook("new", node)
 
     def visit_Dict(self, node: ast.Dict) -> Any:
         self.generic_visit(node)
         pairs = list(zip(node.keys, node.values, strict=True))
         node.values = [value if key else _through("keywords", value) for key, value in pairs]
-        node.keys = [key and _through("operand", key) for key in node.keys]
+        node.keys = [key and _through("hashed", key) for key in node.keys]
         return hook("new", node)
 
     def visit_FormattedValue(self, node: ast.FormattedValue) -> Any:

@@ -1,17 +1,21 @@
 """How a call enters a trace: its tensors become the graph's inputs, and the function runs on stand-ins for them."""
 
 import inspect
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
 from ...ir.types import sizes_given
 from ..control.calls import callee
+from ..control.recording import real
 from ..parameter import Parameter
 from ..tensor import Tensor, array_of, base_of, layout_of, untracked
 from ..tracing.symbolic_sizes import as_number
 from ..tracing.trace import Trace
-from ..trees import is_mapping, is_sequence, map_items, map_leaves
+from ..tracing.traced_number import of_one_type
+from ..tracing.varying import NUMBERS
+from ..trees import is_mapping, is_sequence, leaves, map_items, map_leaves
 from .guards import is_same
 from .signature import Types, is_argument
 
@@ -21,7 +25,8 @@ def trace_call(trace: Trace, function: Callable[..., Any], args: Any, kwargs: An
         """A Parameter is returned as its present value, which later calls do not change."""
         if isinstance(leaf, Tensor) and isinstance(base := base_of(leaf), Parameter):
             return leaf if any(base is each for each in trace.arguments) else leaf.snapshot()
-        return as_number(leaf)
+        leaf = as_number(leaf)
+        return of_one_type(leaf) if isinstance(leaf, Tensor) else real(leaf)
 
     with trace.active():
         return map_leaves(returned, callee(function)(*args, **kwargs))
@@ -31,7 +36,7 @@ def _stand_in(tensor: Tensor) -> Tensor:
     """Another object with the same values: in the same slot or the same memory, where that can be."""
     if isinstance(tensor, Parameter):
         stand_in = tensor.__new__(type(tensor))
-        vars(stand_in).update(vars(tensor), _slot=tensor.slot)
+        vars(stand_in).update(vars(tensor))
         return stand_in
     array, layout = array_of(tensor), layout_of(tensor)
     if layout.is_contiguous and not (base := base_of(tensor))._is_borrowed and not isinstance(base, Parameter):
@@ -42,11 +47,22 @@ def _stand_in(tensor: Tensor) -> Tensor:
 
 
 class StandIns:
-    """The arguments, with the tensors that `signature_of` collects made inputs of the graph, in its order."""
+    """The arguments, with the tensors that `signature_of` collects made inputs of the graph, in its order.
+
+    `varying` has the positions, among the numbers, of those that get stand-ins too.
+    """
 
     def __init__(
-        self, trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any, weights: bool, types: Types
+        self,
+        trace: Trace,
+        function: Callable[..., Any],
+        args: Any,
+        kwargs: Any,
+        weights: bool,
+        types: Types,
+        varying: Collection[int] = (),
     ) -> None:
+        self._varying, self._positions = varying, itertools.count()
         self._trace, self._weights, self._types = trace, weights, types
         self._entered: dict[int, Any] = {}  # by the id of the caller's object
         self._originals: dict[int, Any] = {}  # by the id of its stand-in
@@ -55,19 +71,31 @@ class StandIns:
         self.kwargs = {name: self._enter(name, value) for name, value in kwargs.items()}
 
     def _enter(self, name: str, value: Any) -> Any:
+        if type(value) in NUMBERS:
+            return self._number(value)
         if id(value) in self._entered:
+            for first, again in zip(leaves(self._entered[id(value)]), leaves(value), strict=True):
+                if type(again) in NUMBERS:  # in another call, these may be two containers
+                    bool(first == self._number(again))
             return self._entered[id(value)]
         if is_mapping(value) or is_sequence(value):
             entered = map_items(partial(self._enter, name), value)
             self._copies.append((entered, _items(entered)))
             self._trace.guard_builder.add_made(entered, None)
         elif is_argument(value, self._weights):
-            entered = self._trace.add_argument(_stand_in(value), name, type := self._types.get(id(value)), value)
-            self._trace.symbols.examples |= sizes_given([type], [value.shape]) if type else {}
+            entered = self._trace.add_argument(_stand_in(value), name, declared := self._types.get(id(value)), value)
+            self._trace.symbols.examples |= sizes_given([declared], [value.shape]) if declared else {}
         else:
             self._trace.guard_builder.add_outer(entered := value)
         self._entered[id(value)], self._originals[id(entered)] = entered, value
         return entered
+
+    def _number(self, value: Any) -> Any:
+        position, tape = next(self._positions), self._trace.tape
+        if tape is None or position not in self._varying:
+            return value
+        self._trace.has_numbers = True
+        return tape.argument(position, value)
 
     def are_changed(self) -> bool:
         return bool(self._changed())
@@ -79,7 +107,8 @@ class StandIns:
         """Repeats on the caller's lists and dicts what the function did to their copies."""
         for copy in self._changed():
             original = self._originals[id(copy)]
-            items = map_items(lambda item: self._originals.get(id(item), item), copy)
+            with self._trace.active():
+                items = map_items(lambda item: self._originals.get(id(item), real(item)), copy)
             original.clear()
             original.update(items) if is_mapping(copy) else original.extend(items)
 

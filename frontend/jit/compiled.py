@@ -11,13 +11,14 @@ from typing import Any
 
 from ...backends.program import Program
 from ...backends.runtime.random import drawing
-from ...ir.errors import BoundsError, SizeError
+from ...ir.errors import ArgumentError, BoundsError, NumberError, ShapeError, SizeError
 from ..context import Placement
 from ..control.calls import callee
 from ..logs import log
 from ..origins import user_origin
 from ..tensor import Tensor, active_trace, layout_of
 from ..tracing.trace import Restart, Trace
+from ..tracing.varying import History, NumberArguments, Tape
 from ..trees import leaves
 from .arguments import StandIns, trace_call
 from .graph_breaks import finish_by_parts, run_once
@@ -28,14 +29,17 @@ from .signature import PLAIN_VALUES, Types, in_words, signature_of, variable_typ
 from .writes import Writes, as_bases, from_bases
 
 MAX_VARIANTS = 4  # of a program for variable sizes, each for other outcomes of its decisions on them
+MAX_OUTCOMES = 8  # entries of one signature
+_CONSTANT_NUMBERS = -1  # the variant in which no number varies
 _REFUSED = object()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Entry:
     """What one trace of a function has left, to serve calls with its signature."""
 
     guards: Guards
+    tape: Tape | None  # if it has numbers that vary
     program: Program
     results: Results
     writes: Writes
@@ -53,7 +57,8 @@ class Compiled:
         functools.update_wrapper(self, function, updated=())
         self.function, self.general, self.declared = function, general, declared
         self._needs_numbers = False  # for its arguments' sizes
-        self._entries: dict[Hashable, _Entry] = {}
+        self._entries: dict[Hashable, tuple[_Entry, ...]] = {}  # the latest first
+        self._history: History | None = History()
         self._last_traced: Hashable = None  # the signature, for the log
         self._likely: _Entry | None = None  # the last call's, if that had only distinct Tensors and wrote to none
         self._programs = Programs(function, general)
@@ -78,14 +83,19 @@ class Compiled:
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Tries the quickest way first: the last call's program, without so much as a signature.
 
-        A program for variable sizes may refuse some, before it has changed anything. Then the next way is tried.
+        A program may refuse a call that it was not made for, before it has changed anything. Then a more special one is
+        tried: for the call's own sizes, for its own numbers, and at last a trace for this call alone.
         """
         if (entry := self._likely) and not kwargs and not Placement.gpu and entry.guards.hold():
             arrays = [*{id(each): each._data for each in args if type(each) is Tensor}.values()]
-            if len(arrays) == len(args) and (outputs := entry.program.run_if_exact(arrays)) is not None:
-                return entry.results.build(outputs, args)
+            try:
+                if len(arrays) == len(args) and (outputs := entry.program.run_if_exact(arrays)) is not None:
+                    return entry.results.build(outputs, args)
+            except entry.refusals:
+                pass
         try:
-            return self._run_any(args, kwargs)
+            if (result := self._run_any(args, kwargs)) is not _REFUSED:
+                return result
         except Restart:
             pass
         return run_once(lambda: self.function(*args, **kwargs))
@@ -95,33 +105,51 @@ class Compiled:
             for variant in range(MAX_VARIANTS):
                 if not self._needs_numbers and (result := self._run(args, kwargs, types, variant)) is not _REFUSED:
                     return result
-        if (result := self._run(args, kwargs, {}, 0)) is _REFUSED:
-            raise Restart
+        result = self._run(args, kwargs, {}, 0)
+        if result is _REFUSED and self._history and self._history.has_varied:
+            result = self._run(args, kwargs, {}, _CONSTANT_NUMBERS)
+            self._history.pin_suspects()
         return result
 
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any], types: Types, variant: int) -> Any:
-        signature, found = signature_of(args, kwargs, (id(Placement.gpu), variant), not self.general, types)
-        entry = self._entries.get(signature)
-        if entry is None or not entry.guards.hold():
-            if not self.general and (reason := _why_again(entry, signature, self._last_traced)):
-                log.info("Tracing %s again, because %s (%s)", function_name(self.function), reason, user_origin().place)
-            self._entries.pop(signature, None)
+        numbers = NumberArguments(None if variant == _CONSTANT_NUMBERS else self._history)
+        head = id(Placement.gpu), variant
+        signature, found = signature_of(args, kwargs, head, not self.general, types, numbers)
+        for entry in self._entries.get(signature, ()):
+            inputs = entry.tape.evaluate(numbers.values) if entry.tape else ()
+            if inputs is not None and entry.guards.hold():
+                return self._call(entry, args, kwargs, [*found.values(), *inputs])
+        if numbers.observe():
+            return self._run(args, kwargs, types, variant)
+        self._make_room(signature)
+        tape = Tape(numbers.history) if numbers.history else None
+        trace = Trace(self._programs.run_part, tape=tape)
+        try:
             with drawing():
-                trace, result = self._trace(args, kwargs, types)
-                if trace.fixed_because:
-                    log.info(
-                        "Compiling %s for each shape, because %s", function_name(self.function), trace.fixed_because
-                    )
-                    self._needs_numbers = True
-                    signature, _ = signature_of(args, kwargs, (id(Placement.gpu), 0), not self.general, {})
+                result = self._trace(
+                    trace, StandIns(trace, self.function, args, kwargs, not self.general, types, numbers.varying)
+                )
                 if not trace.reusable:
                     return finish_by_parts(trace, result)
-            entry = remember(self._entries, signature, self._entry(trace, result))
-            self._last_traced = signature
-        tensors, program, writes = [*found.values()], entry.program, entry.writes
+            entry = self._entry(trace, result)
+        except (Exception, Restart) as error:
+            if not _may_succeed_otherwise(trace, error):
+                raise
+            return _REFUSED
+        finally:
+            if tape:
+                tape.close()
+        if trace.fixed_because:
+            numbers = NumberArguments(numbers.history)
+            signature, _ = signature_of(args, kwargs, (id(Placement.gpu), 0), not self.general, {}, numbers)
+        self._remember(signature, entry)
+        inputs = entry.tape.inputs_of_trace() if entry.tape else ()
+        return self._call(entry, args, kwargs, [*found.values(), *inputs])
+
+    def _call(self, entry: _Entry, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Tensor]) -> Any:
+        program, writes = entry.program, entry.writes
         if writes and (shared := writes.shared(tensors)):
-            self._of_bases = self._of_bases or Compiled(functools.partial(from_bases, self.function), self.general)
-            return self._of_bases.run(as_bases((args, kwargs), shared), {})
+            return self._with_aliases().run(as_bases((args, kwargs), shared), {})
         try:
             if writes.arguments:
                 outputs = writes.run(program, tensors)
@@ -129,17 +157,38 @@ class Compiled:
                 outputs = program.run([tensor._read(program.memory) for tensor in tensors])
         except entry.refusals:
             return _REFUSED
-        is_plain = len(tensors) == len(args) and not (
-            kwargs or self.declared or writes or BoundsError in entry.refusals
-        )
+        is_plain = len(tensors) == len(args) and not (kwargs or self.declared or writes or entry.tape)
         self._likely = (
             entry if is_plain and all(type(each) is Tensor and layout_of(each).is_contiguous for each in args) else None
         )
         return entry.results.build(outputs, tensors)
 
-    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], types: Types) -> tuple[Trace, Any]:
-        trace = Trace(self._programs.run_part)
-        arguments = StandIns(trace, self.function, args, kwargs, not self.general, types)
+    def _with_aliases(self) -> Compiled:
+        if self._of_bases is None:
+            self._of_bases = Compiled(functools.partial(from_bases, self.function), self.general)
+            self._of_bases._history = None  # the numbers among its arguments describe views
+        return self._of_bases
+
+    def _make_room(self, signature: Hashable) -> None:
+        """Comes before a new trace. It drops the entries that are stale, and says why there is one."""
+        entries = self._entries.get(signature, ())
+        stale = [entry for entry in entries if not entry.guards.hold()]
+        if not self.general and (reason := _why_again(entries, stale, signature, self._last_traced)):
+            log.info("Tracing %s again, because %s (%s)", function_name(self.function), reason, user_origin().place)
+        if stale:
+            self._entries[signature] = tuple(entry for entry in entries if entry not in stale)
+            self._likely = None
+
+    def _remember(self, signature: Hashable, entry: _Entry) -> None:
+        """Entries of one signature differ in what Python has decided by the numbers that vary."""
+        others = self._entries.pop(signature, ()) if entry.tape else ()
+        if entry.tape and len(others) >= MAX_OUTCOMES and others[0].tape and not others[0].tape.calls:
+            entry.tape.history.pinned |= entry.tape.guarded  # each value seems to have an outcome of its own
+        self._entries.pop(signature, None)
+        remember(self._entries, signature, (entry, *others[: MAX_OUTCOMES - 1]))
+        self._last_traced = signature
+
+    def _trace(self, trace: Trace, arguments: StandIns) -> Any:
         result = trace_call(trace, self.function, arguments.args, arguments.kwargs)
         trace.guard_builder.finish()
         if arguments.are_changed():
@@ -147,17 +196,36 @@ class Compiled:
             arguments.write_back()
         elif trace.guard_builder.obstacle:
             trace.needs_python(trace.guard_builder.obstacle)
+        elif trace.tape and not trace.tape.has_the_same_sources():
+            trace.needs_python("it changes a number that it reads")
         elif not all(isinstance(leaf, (Tensor, *PLAIN_VALUES)) for leaf in leaves(result)):
             trace.needs_python("it returns an object that is not a tensor, a number, a string or a container")
         elif trace.reusable and trace.keeps_tensors(leaves(result)):
             trace.needs_python("it stores a tensor")
-        return trace, result
+        if trace.tape:
+            trace.tape.history.learn(trace.tape, trace.reusable)
+        if trace.fixed_because:
+            log.info("Compiling %s for each shape, because %s", function_name(self.function), trace.fixed_because)
+            self._needs_numbers = True
+        return result
 
     def _entry(self, trace: Trace, result: Any) -> _Entry:
         results, writes = Results(trace, result), Writes(trace)
-        traced = trace.finish(results.take_outputs())
-        refusals = (SizeError, BoundsError) if trace.assumes_whole_windows else (SizeError,)
-        return _Entry(trace.guards, self._programs.compiled(traced), results, writes, refusals)
+        program = self._programs.compiled(trace.finish(results.take_outputs()))
+        tape = trace.tape if trace.tape and trace.tape.values else None
+        is_assuming = trace.assumes_whole_windows or trace.symbols.measured or (tape and tape.inputs)
+        refusals = (NumberError, ShapeError, BoundsError) if is_assuming else (NumberError, SizeError)
+        return _Entry(trace.guards, tape, program, results, writes, refusals)
+
+
+def _may_succeed_otherwise(trace: Trace, error: BaseException) -> bool:
+    """Whether an error may come from a trace's being more general than its call, which can then still run again."""
+    if not trace.reusable or trace.guard_builder.has_changed_state():
+        return False
+    if trace.tape and trace.tape.values:
+        trace.tape.history.suspects = trace.tape.varying
+        return True
+    return isinstance(error, ArgumentError | BoundsError) and (trace.assumes_whole_windows or trace.symbols.in_use)
 
 
 class _Uncopied(dict[Any, Any]):
@@ -167,13 +235,15 @@ class _Uncopied(dict[Any, Any]):
         return _Uncopied, ()
 
 
-def _why_again(entry: _Entry | None, signature: Any, latest: Any) -> str:
-    if entry:
-        return f"{' and '.join(dict.fromkeys(itertools.islice(entry.guards.changes(), 3)))} changed"
+def _why_again(entries: Sequence[_Entry], stale: Sequence[_Entry], signature: Any, latest: Any) -> str:
+    if stale:
+        return f"{' and '.join(dict.fromkeys(itertools.islice(stale[0].guards.changes(), 3)))} changed"
+    if entries:
+        return "it had decided otherwise on a number"
     if latest in (None, signature):
         return ""
     if signature[0] != latest[0]:
-        return "the device changed" if signature[0][0] != latest[0][0] else "it had decided otherwise on a size"
+        return "the device changed" if signature[0][0] != latest[0][0] else "its graph did not serve this call"
     return f"its arguments went from ({in_words(latest[1:])}) to ({in_words(signature[1:])})"
 
 

@@ -11,7 +11,8 @@ from ...ir.errors import UnsupportedError
 from ...ir.interpreter import interpret
 from ..context import GRAPH_MODE, Placement, settings
 from ..origins import user_origin
-from ..tensor import Tensor, active_trace
+from ..parameter import Parameter
+from ..tensor import Tensor, active_trace, base_of
 from ..tracing.trace import Trace, Traced
 from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
@@ -25,7 +26,9 @@ def finish_by_parts(trace: Trace, result: Any) -> Any:
     def finished(leaf: Any) -> Any:
         if isinstance(leaf, Number):
             return leaf.item()
-        return trace.as_the_caller_has_it(leaf) if isinstance(leaf, Tensor) else leaf
+        if not isinstance(leaf, Tensor) or (tensor := trace.as_the_caller_has_it(leaf)) is leaf:
+            return leaf
+        return tensor.snapshot() if isinstance(base := base_of(tensor), Parameter) and base is not tensor else tensor
 
     if all(finished(leaf) is leaf for leaf in leaves(result)):
         return result  # a list or a dict stays the same object

@@ -1,6 +1,8 @@
 """Builds the guards of a trace, from what converted functions really read and what other code could read."""
 
-from collections.abc import Iterable
+import functools
+import inspect
+from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
@@ -12,7 +14,7 @@ from ..tensor import Tensor
 from ..versioned import Versioned
 from . import purity
 from .purity import is_atom, is_own
-from .reach import CONVERSIONS, Reach
+from .reach import CONVERSIONS, Reach, named_in
 from .reads import Reads, namespace
 
 _CONVERTED = ("construct", "bprop")  # a Cell calls these through `callee`
@@ -34,13 +36,6 @@ class GuardBuilder(Reads):
         super().finish()
         if not self.obstacle and not self.guards.hold():
             self.obstacle = f"it changes {next(self.guards.changes(), 'what it reads')}"
-
-    def used_up_something(self) -> bool:
-        self.finish()
-        return bool(self.obstacle)
-
-    def watch_call(self, function: Any) -> None:
-        pass
 
     def watch(self, value: Any) -> None:
         """Guards a value that cellc's own code reads."""
@@ -76,13 +71,12 @@ class GuardBuilder(Reads):
         pending, seen = [root], {id(root)}
         while pending and self.enabled:
             owner = pending.pop()
-            own_bases = [base for base in type(owner).__mro__ if is_own(base)]
-            is_users_cell = own_bases[1:] == [Versioned] and "construct" in vars(own_bases[0])
-            self.keep_version(owner, has_settings=not is_users_cell)
+            is_read = _names_read(tuple(filter(is_own, type(owner).__mro__)), is_own(type(owner)))
+            self.keep_version(owner, is_read)
             for name, value in list(vars(owner).items()):
                 for each in value if type(value) is ParameterTuple else [value]:
                     if not issubclass(type(each), Versioned):
-                        if not is_users_cell and name not in (*_CONVERTED, "_version"):
+                        if is_read(name) and name not in (*_CONVERTED, "_version"):
                             self._keep_setting(each)
                     elif id(each) not in seen and not self.has_seen("version", each):
                         seen.add(id(each))
@@ -104,6 +98,20 @@ class GuardBuilder(Reads):
             overridden = _names(base for base in bases if not is_own(base)) & _names(filter(is_own, bases))
             if overridden := overridden - {*_CONVERTED, "extend_repr"}:
                 self.follow(Reach(self, overridden, calls=True), owner)
+
+
+@functools.cache
+def _names_read(own_bases: tuple[type, ...], is_own_class: bool) -> Callable[[str], bool]:
+    """Returns a test for the attributes that cellc may read of an object with these bases.
+
+    A user's subclass may add attributes of its own, which none of the bases declares or names in its code.
+    """
+    members = [each for base in own_bases for each in vars(base).values()]
+    functions = [getattr(each, "fget", getattr(each, "__func__", each)) for each in members]
+    names = {name for base in own_bases for name in (*vars(base), *inspect.get_annotations(base))}
+    names |= {name for each in functions if inspect.isfunction(each) for name in named_in(each.__code__).attributes}
+    names |= {name for base in own_bases for name in getattr(vars(base).get("constructor"), "parameters", ())}
+    return (lambda name: True) if is_own_class and len(own_bases) > 2 else names.__contains__
 
 
 def _names(classes: Iterable[type]) -> set[str]:

@@ -15,7 +15,7 @@ Reader = Callable[[Any, Any, Any], Any]
 """Like `getattr` and `dict.get`, it takes an owner, a key, and what to return if the owner lacks the key."""
 
 _BY_EQUALITY = (int, str, bytes, range, MethodType, BuiltinMethodType, MethodWrapperType)
-_UNREAD_BY_CELL = (int, float, str, type(None))
+_SCALARS = (int, float, str, np.number, type(None))
 
 
 class Source(NamedTuple):
@@ -40,12 +40,12 @@ class Source(NamedTuple):
 class _Snapshot:
     """The attributes of a Versioned object.
 
-    `has_settings` is false for a Cell that is all the user's. cellc's own code reads none of its numbers or strings,
-    and those that the user's code reads have guards of their own.
+    `is_read` tells the names that cellc's own code may read. Of any other number or string, a change does not matter
+    here: if the user's code reads it, it has a guard of its own.
     """
 
-    def __init__(self, owner: Versioned, has_settings: bool) -> None:
-        self.owner, self.has_settings = owner, has_settings
+    def __init__(self, owner: Versioned, is_read: Callable[[str], bool]) -> None:
+        self.owner, self.is_read = owner, is_read
         self.version, self.attributes = owner._version, dict(vars(owner))
 
     def changes(self) -> list[str]:
@@ -56,7 +56,7 @@ class _Snapshot:
         old, new = self.attributes.get(name, MISSING), vars(self.owner).get(name, MISSING)
         if old is MISSING:
             return True
-        is_unread = not self.has_settings and type(old) in _UNREAD_BY_CELL and type(new) in _UNREAD_BY_CELL
+        is_unread = isinstance(old, _SCALARS) and isinstance(new, _SCALARS) and not self.is_read(name)
         return not is_unread and not is_same(old, new)
 
 
@@ -104,8 +104,8 @@ class Guards:
     def keep_value(self, source: Source, value: Any) -> None:
         self._values.append((*source, value))
 
-    def keep_version(self, owner: Versioned, has_settings: bool) -> None:
-        self._snapshots.append(_Snapshot(owner, has_settings))
+    def keep_version(self, owner: Versioned, is_read: Callable[[str], bool]) -> None:
+        self._snapshots.append(_Snapshot(owner, is_read))
 
     def keep_array(self, array: Array, index: Any = ...) -> None:
         """Guards the elements that an index selects."""

@@ -32,6 +32,7 @@ import numpy as np
 
 from ..dtype import Type
 from ..origins import is_ours
+from ..tracing.traced_number import Specializable
 
 
 class Marks:
@@ -137,7 +138,7 @@ ARRAY_OUTPUT = frozenset(["dump", "tofile"])
 ATOMS = frozenset([bool, int, float, complex, str, bytes, range, type(None), type(...), type(NotImplemented), Type])
 _ATOM_BASES = (np.generic, np.dtype, np.ufunc, re.Pattern, re.Match, decimal.Decimal, enum.Enum, types.UnionType)
 _ATOM_BASES += (types.GenericAlias, types.CodeType, np.finfo, np.iinfo, type(np.s_), type(sys.float_info))
-_ATOM_BASES += (type(np.r_), type(np.c_), type(np.mgrid), type(np.ogrid), np.errstate)
+_ATOM_BASES += (type(np.r_), type(np.c_), type(np.mgrid), type(np.ogrid), np.errstate, Specializable)
 
 
 _EMPTY = {}, collections.OrderedDict()

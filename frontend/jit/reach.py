@@ -34,7 +34,7 @@ from ..versioned import Versioned
 from . import purity
 from .guards import MISSING
 from .purity import CONTAINERS, is_atom, is_foreign, is_own, is_transparent, name_of
-from .reads import Reads, inherited, namespace, unwrapped
+from .reads import Reads, cell_source, inherited, namespace, unwrapped
 
 
 def _special(names: str) -> frozenset[str]:
@@ -256,13 +256,13 @@ class Reach:
             self._add_owner(kind)
 
     def _scan(self, function: FunctionType) -> None:
-        reads, named = self.reads, _named_in(function.__code__)
+        reads, named = self.reads, named_in(function.__code__)
         reads.keep_function(function)
         self._pending += [function.__defaults__, function.__kwdefaults__]
-        self._pending += [reads.keep_global(function, name).value() for name in sorted(named.globals)]
+        self._pending += [reads.keep(*reads.global_source(function, name)) for name in sorted(named.globals)]
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             if name != "__class__":
-                self._pending.append(reads.keep_cell(cell, name).value())
+                self._pending.append(reads.keep(*cell_source(cell, name)))
         self._pending += [reads.keep(dict.get, sys.modules, name) for name in sorted(named.modules)]
         if named.stores and function.__name__ != "__init__":
             self.effect = self.effect or f"{function.__qualname__} may change Python's state"
@@ -293,7 +293,7 @@ class _Named(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def _named_in(code: CodeType) -> _Named:
+def named_in(code: CodeType) -> _Named:
     """Finds what a function, and those inside it, name and do."""
     instructions = list(dis.get_instructions(code))
 
@@ -322,5 +322,5 @@ def _named_in(code: CodeType) -> _Named:
         stores or is_in_place or bool(attributes & purity.MUTATORS or arguments("STORE_DEREF") & {*code.co_freevars}),
         has("PUSH_EXC_INFO") or bool(names & lookups),
     )
-    inner = [_named_in(each) for each in code.co_consts if isinstance(each, CodeType)]
+    inner = [named_in(each) for each in code.co_consts if isinstance(each, CodeType)]
     return _Named(*(functools.reduce(operator.or_, parts) for parts in zip(own, *inner, strict=True)))

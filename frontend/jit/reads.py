@@ -6,6 +6,7 @@ soon as it ends, and one that left all as it was needs no more than those guards
 
 import gc
 import sys
+from collections.abc import Callable
 from enum import Enum
 from types import CellType, FunctionType, MappingProxyType, MethodType
 from typing import Any
@@ -26,6 +27,7 @@ class Reads:
         # Ids will do: an object that is older than the trace never gets the id of one that was made in it.
         self._made: dict[int, Any] = {}  # each with its trial
         self._outer: set[int] = set()  # those that are known to outlive the call
+        self._cells: dict[int, CellType] = {}
         self._owners: dict[int, tuple[Any, dict[tuple[Reader, Any], Any]]] = {}  # each with what was read from it
         self._seen: dict[tuple[str, int], Any] = {}
 
@@ -61,6 +63,13 @@ class Reads:
         """Whether an object is known to outlive the call. Of some, only the end of the trace can tell."""
         return not self.is_made(value) and (id(value) in self._outer or self.has_seen("version", value))
 
+    def add_outer_cells(self, function: FunctionType) -> None:
+        """Notes the closure of a function that is older than the trace."""
+        self._cells.update((id(cell), cell) for cell in function.__closure__ or ())
+
+    def is_outer_cell(self, cell: CellType) -> bool:
+        return id(cell) in self._cells
+
     def is_made(self, value: Any) -> bool:
         return id(_storage(value)) in self._made
 
@@ -83,31 +92,15 @@ class Reads:
     def keep_length(self, container: Any) -> None:
         self.keep(_length, container, f"the length of a {type(container).__name__}")
 
-    def keep_item(self, container: Any, key: Any) -> Source | None:
-        """Reads one item of one of the CONTAINERS, or finds that it is absent."""
-        if isinstance(container, dict):
-            source = Source(dict.get, container, key)
-        elif isinstance(container, list) and type(key) is int:
-            source = Source(_list_item, container, key)
-        else:
-            self.keep_items(container)
-            return None
-        self.keep(*source)
-        return source
-
     def keep_member(self, container: Any, key: Any) -> bool:
         """Reads whether a dict or a set has a key."""
         return self.keep(_has, container, key)
 
-    def keep_cell(self, cell: CellType, name: str) -> Source:
-        source = Source(_contents, cell, repr(name))
-        self.keep(*source)
-        return source
-
-    def keep_global(self, function: FunctionType, name: str) -> Source:
-        if self.keep(dict.get, function.__globals__, name) is not MISSING:
+    def global_source(self, function: FunctionType, name: str) -> Source:
+        """Finds a global variable. A built-in depends on there being no global of its name."""
+        if name in function.__globals__:
             return Source(dict.get, function.__globals__, name)
-        self.keep(dict.get, function.__builtins__, name)
+        self.keep(dict.get, function.__globals__, name)
         return Source(dict.get, function.__builtins__, name)
 
     def keep_function(self, function: FunctionType) -> None:
@@ -123,9 +116,9 @@ class Reads:
         elif self.enabled and not self.is_made(array) and (index is not ... or self.is_first("array", array)):
             self.guards.keep_array(array, index)
 
-    def keep_version(self, owner: Versioned, has_settings: bool) -> None:
+    def keep_version(self, owner: Versioned, is_read: Callable[[str], bool]) -> None:
         if self.is_first("version", owner) and not self.is_made(owner):
-            self.guards.keep_version(owner, has_settings)
+            self.guards.keep_version(owner, is_read)
 
     def keep_inherited(self, kind: type, name: str, after: type | None = None) -> Any:
         """Finds an attribute in a class or its bases, or in those that come `after` one, and does not bind it."""
@@ -172,7 +165,7 @@ class Reads:
 
     def finish(self) -> None:
         """Turns the reads into guards. An object that nothing else refers to any more cannot change, and needs none."""
-        owners = self._owners
+        owners, self._cells = self._owners, {}
         self.stop()
         while dead := [key for key, record in owners.items() if _is_dead(record)]:
             for key in dead:
@@ -180,6 +173,17 @@ class Reads:
         for owner, values in owners.values():
             for (read, key), value in values.items():
                 self.guards.keep_value(Source(read, owner, key), value)
+
+
+def cell_source(cell: CellType, name: str) -> Source:
+    return Source(_contents, cell, repr(name))
+
+
+def item_source(container: Any, key: Any) -> Source | None:
+    """Returns None for an item that cannot be read apart from the others."""
+    if isinstance(container, dict):
+        return Source(dict.get, container, key)
+    return Source(_list_item, container, key) if isinstance(container, list) and type(key) is int else None
 
 
 def _references(record: tuple[Any, Any]) -> int:

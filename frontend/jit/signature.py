@@ -14,8 +14,9 @@ from ..dtype import Type
 from ..origins import user_origin
 from ..parameter import Parameter
 from ..tensor import Tensor
+from ..tracing.varying import NUMBERS, NumberArguments
 from ..trees import is_mapping, is_sequence, leaves
-from ..views import View
+from ..views import Layout, View
 
 Types = Mapping[int, TensorType]
 """Those of the arguments whose sizes may vary, by id."""
@@ -39,24 +40,39 @@ class Identity:
 
 @dataclass(frozen=True)
 class _Strided:
-    strides: tuple[int, ...]
+    strides: tuple[Any, ...]
 
 
 def signature_of(
-    args: tuple[Any, ...], kwargs: dict[str, Any], head: Hashable, weights: bool, types: Types
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    head: Hashable,
+    weights: bool,
+    types: Types,
+    numbers: NumberArguments | None = None,
 ) -> tuple[tuple[Hashable, ...], dict[int, Tensor]]:
     """A key that starts with `head`, and by their ids the distinct tensors that become the graph's arguments.
 
-    With `weights`, a Parameter is not among them: the graph is compiled for that very one.
+    With `weights`, a Parameter is not among them: the graph is compiled for that very one. `numbers` collects those
+    of Python, and tells which of them vary.
     """
     key, tensors = [head, *kwargs], {}
-    _describe((*args, *kwargs.values()) if kwargs else args, key, tensors, weights, types)
+    _describe((*args, *kwargs.values()) if kwargs else args, key, tensors, weights, types, numbers)
     return tuple(key), tensors
 
 
-def _describe(values: Any, key: list[Hashable], tensors: dict[int, Tensor], weights: bool, types: Types) -> None:
+def _describe(
+    values: Any,
+    key: list[Hashable],
+    tensors: dict[int, Tensor],
+    weights: bool,
+    types: Types,
+    numbers: NumberArguments | None,
+) -> None:
     for value in values:
-        if type(value) is int:  # the commonest plain value
+        if numbers and type(value) in NUMBERS and numbers.add(value):
+            key += (type(value), "that varies")
+        elif type(value) is int:  # the commonest plain value
             key += (int, value)
         elif type(value) is Tensor or is_argument(value, weights):
             if (identity := id(value)) in tensors:
@@ -65,21 +81,31 @@ def _describe(values: Any, key: list[Hashable], tensors: dict[int, Tensor], weig
                 tensors[identity], data = value, value._data
                 key += (type(value), data.dtype, (types.get(identity, data) if types else data).shape)
                 if type(data) is View and not data.layout.is_contiguous:  # which decides whether a reshape copies
-                    key.append(_Strided(() if identity in types else data.layout.strides))
+                    key.append(_Strided(_pattern(data.layout) if identity in types else data.layout.strides))
         elif isinstance(value, PLAIN_VALUES):  # 1, 1.0 and True differ, as do 0.0 and -0.0
             key += (type(value), repr(value) if isinstance(value, float | complex | np.generic) else value)
         elif is_sequence(value):
             key += (type(value), len(value))
-            _describe(value, key, tensors, weights, types)
+            _describe(value, key, tensors, weights, types, numbers)
         elif is_mapping(value):
             key += (type(value), tuple(value))
-            _describe(value.values(), key, tensors, weights, types)
+            _describe(value.values(), key, tensors, weights, types, numbers)
         elif isinstance(value, np.ndarray):
             key += (np.ndarray, value.dtype, value.shape, value.tobytes())
         elif isinstance(value, slice):
             key += (slice, repr(value))
         else:
             key.append(value if type(value) is Identity else Identity(value))
+
+
+def _pattern(layout: Layout) -> tuple[Any, ...]:
+    """Says of a layout what holds for other sizes too: the order of its axes, and which neighbours could merge."""
+    shape, strides = layout.shape, layout.strides
+    order = tuple(sorted(range(len(shape)), key=strides.__getitem__))
+    merging = tuple(
+        stride == size * inner for stride, size, inner in zip(strides, (*shape[1:], 1), (*strides[1:], 1), strict=True)
+    )
+    return order, merging
 
 
 def is_plain(key: Sequence[Hashable]) -> bool:

@@ -21,7 +21,7 @@ import numpy as np
 
 from ...backends.runtime.buffers import Array
 from ...backends.runtime.slots import SharedSlot, Slot
-from ...ir.errors import Origin, TraceError
+from ...ir.errors import BoundsError, Origin, ShapeError, TraceError
 from ...ir.graph import INPUT, Graph, Node, Value, extract
 from ...ir.interpreter import interpret
 from ...ir.primitive import Primitive, recorder
@@ -34,9 +34,12 @@ from ..logs import log
 from ..origins import running_operator, user_origin
 from ..parameter import Parameter
 from ..tensor import Tensor, along_steps, array_of, base_of, check_writable, escaped, steps_of, wrap
+from ..trees import map_leaves
 from ..views import Step, View, strided, with_operands, write_through
-from .aliasing import Link, held_by, links_of, propagate, shared_bases
+from .aliasing import Link, has_unknown_links, held_by, links_of, propagate, shared_bases
 from .symbolic_sizes import Symbols
+from .traced_number import plain
+from .varying import Tape, Varying
 
 MAX_NODES = 200_000  # of a graph that is to be compiled, which ends an endless loop too
 
@@ -87,9 +90,11 @@ class Trace:
     """`run_part` runs the graph so far. Without it, a function that needs that is refused.
 
     A trace that is not `reusable` from the start is for one call: it watches nothing, and stages no control flow.
+    Without a `tape`, Python's numbers are constants of the graph even if they vary.
     """
 
-    def __init__(self, run_part: RunPart | None, reusable: bool = True) -> None:
+    def __init__(self, run_part: RunPart | None, reusable: bool = True, tape: Tape | None = None) -> None:
+        self.tape = tape
         self.run_part, self.reusable, self.stages = run_part, reusable, reusable
         self.guard_builder = GuardBuilder(reusable)
         self.guards = self.guard_builder.guards
@@ -97,7 +102,7 @@ class Trace:
         self.unstaged: set[Hashable] = set()  # those for which that has failed
         self.obstacle = ""  # and the last reason
         self.differentiating = self.mapping = 0  # how many calls of `grad` and of `vmap` are under way
-        self.has_numbers = False
+        self.has_numbers = False  # whether there are stand-ins for Python's numbers
         self.keeps_history = False  # after a part has run, since a gradient may have to go back through it
         self.custom_vjps: dict[int, CustomVjp] = {}
         self.symbols, self.fixed_because = Symbols(self), ""
@@ -178,6 +183,8 @@ class Trace:
         if self.stages and len(self.graph) >= MAX_NODES:
             hint = "A Python loop unrolls. With a Tensor as its count or its test, it becomes one node."
             raise TraceError(f"would make a graph of more than {MAX_NODES:,} nodes.", hint).at(origin)
+        if self.tape and self.tape.values:  # an attribute is part of the graph
+            attrs = map_leaves(lambda leaf: leaf.specialize() if isinstance(leaf, Varying) else leaf, attrs)
         append = self.symbols.append if self.symbols.in_use else self.graph.append
         return append(prim, operands, attrs, origin).results
 
@@ -349,12 +356,12 @@ class Trace:
         value = self.value_of(tensor)
         if value not in self.known and (self.reusable or self.speculating or self.mapping):
             needed = set(self._needed([value.node]))
-            is_constant = not any(
-                node.prim is INPUT or not self.known.keys().isdisjoint(node.operands) for node in needed
+            sources = {given: source for source, given in self.inputs.values() if given.node in needed}
+            is_constant = self.known.keys().isdisjoint(value for node in needed for value in node.operands) and (
+                sum(node.prim is INPUT for node in needed) == sum(map(self._is_number, sources.values()))
             )
             if not is_constant and (self.speculating or self.mapping):
                 raise CannotStage("Python needs the value of a tensor")
-            sources = {given: source for source, given in self.inputs.values() if given.node in needed}
             self._depend_on(list(sources.values()))
             if self.reusable and (names := frozenset().union(*(node.symbols for node in needed))):
                 self.symbols.fix(names)
@@ -369,7 +376,15 @@ class Trace:
             self.run_so_far()
         return self.known[value].copy() if self.keeps_history else array_of(tensor)
 
+    def _is_number(self, tensor: Tensor) -> bool:
+        """Whether it is the input for a number that varies."""
+        return bool(self.tape) and self.tape.number_of(tensor) is not None
+
     def _depend_on(self, sources: list[Tensor]) -> None:
+        for source in filter(self._is_number, sources):
+            assert self.tape
+            plain(self.tape.number_of(source))
+        sources = [source for source in sources if not self._is_number(source)]
         if any(source is argument for source in sources for argument in self.arguments):
             self.needs_python("Python needs the value of a tensor that depends on the arguments")
         if any(isinstance(source, Parameter) and source.slot.volatile for source in sources):
@@ -396,7 +411,14 @@ class Trace:
         if not self.reusable:
             return
         self.symbols.fix_inputs(reason)
+        if has_unknown_links(self):
+            self.restart("a variable may share memory with another after a branch or loop")
         self._join_originals()
+        if self.assumes_whole_windows and not self.mapping:  # which is checked while a restart is still possible
+            try:
+                self.run_so_far()
+            except (BoundsError, ShapeError):
+                self.restart("a slice does not lie inside its tensor")
         log.info("Tracing on each call, because %s (%s)", reason, user_origin().place)
         self.reusable = False
         self.guard_builder.stop()
@@ -505,7 +527,8 @@ class Trace:
         for tensor, value in captured:
             if id(tensor) in self.writes:  # it changes on every call
                 self.graph.set_attrs(value.node, weight=False)
-        self.graph.set_inputs([*self.graph.inputs[: len(self.arguments)], *(value for _, value in captured)])
+        passed = [self.inputs[id(argument)][1] for argument in self.arguments]
+        self.graph.set_inputs([*passed, *(value for _, value in captured)])
         return Traced(self.graph, [slot_of(tensor) for tensor, _ in captured], list(map(slot_of, updated)), written)
 
     def _used_inputs(self) -> list[tuple[Tensor, Value]]:
