@@ -12,7 +12,8 @@ from support.cuda import cuda_target, with_cublas
 from cellc.backends import build
 from cellc.backends.cpu.runtime.executor import CpuKernel
 from cellc.backends.cpu.target import LEVELS, for_arch, host
-from cellc.backends.program import Model, Program
+from cellc.backends.program import Program
+from cellc.backends.runtime.executable import Model
 from cellc.backends.runtime.slots import Slot
 from cellc.ir.errors import BoundsError
 from cellc.ir.graph import Graph, inline

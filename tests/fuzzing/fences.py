@@ -43,7 +43,8 @@ def _poisoned(shape, dtype, at_end):
 class FencedKernels:
     """The interpreter, with each fused node run by its machine code.
 
-    In a Program, most buffers lie side by side in the arena. Here each has its own pages, and results start as poison.
+    In a Program, most buffers lie side by side in the arena. Here each has its own pages, and results start as poison,
+    but for those that take over the memory of an operand.
     """
 
     def __init__(self, graph, written, target):
@@ -67,9 +68,18 @@ class FencedKernels:
     def _launch(self, node, operands, threads, at_end):
         sizes, given = interpreter._sizes.get(), dict(zip(node.operands, operands, strict=True))
         stored = {value: fenced(array.transpose(memory_order(value)), at_end) for value, array in given.items()}
+        overwritten = {
+            value: node.operands[number]
+            for value, number in zip(node.results, node.attrs.get("in_place", ()), strict=False)
+            if number is not None
+        }
         for value in node.results:
             shape = resolved(value.shape, sizes)
-            stored[value] = _poisoned([shape[axis] for axis in memory_order(value)], value.dtype, at_end)
+            shape = [shape[axis] for axis in memory_order(value)]
+            if value in overwritten:
+                stored[value] = np.ndarray(shape, value.dtype, stored[overwritten[value]].reshape(-1).view(np.uint8))
+            else:
+                stored[value] = _poisoned(shape, value.dtype, at_end)
         fault = np.zeros(3, np.int64)
         for kernel, buffers in self.kernels[node]:
             passed = [fault, *map(stored.get, buffers), np.array(resolved(tuple(kernel.sizes), sizes), np.int64)]
@@ -81,6 +91,7 @@ class FencedKernels:
                     run(args.ctypes.data, begin, end, workspace.ctypes.data)
             if fault[0]:
                 raise out_of_range(*fault[1:])
-        for value, array in given.items():
-            assert stored[value].tobytes() == array.transpose(memory_order(value)).tobytes(), "an input has changed"
+        for value in given.keys() - overwritten.values():
+            before = given[value].transpose(memory_order(value))
+            assert stored[value].tobytes() == before.tobytes(), "an input has changed"
         return [stored[value].transpose(np.argsort(memory_order(value))) for value in node.results]

@@ -37,11 +37,12 @@ def _traced(program, varies):
     if varies and (size := max(types[0].shape[:2], default=0)):  # this size then varies
         types = [TensorType(dtype, tuple(symbol("N") if n == size else n for n in shape)) for dtype, shape in types]
     try:
-        graph, slots, updates = trace_whole(function, types)[0]
+        traced = trace_whole(function, types)[0]
     except ShapeError as error:
         if size == 1:
             raise UnsupportedError("A variable size is taken not to be 1.") from error
         raise
+    graph, slots, updates = traced.graph, traced.slots, traced.updates
     try:
         check_all(assumptions(graph), {"N": size})
     except SizeError as error:
