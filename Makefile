@@ -18,7 +18,8 @@ check: .venv/dev-ready
 # Takes hours. For a part of it: make fuzz ARGS="--seeds 0:500"
 fuzz: .venv/dev-ready
 	PYTHONPATH=tests $(BIN)/python -m fuzzing.readers
-	PYTHONPATH=tests $(BIN)/python -m fuzzing $(ARGS)
+	PYTHONPATH=tests $(BIN)/python -m fuzzing --family storage $(ARGS)
+	PYTHONPATH=tests $(BIN)/python -m fuzzing --family values $(ARGS)
 
 # Not in CI: it downloads over a gigabyte. For example: make installs ARGS="--only newest --newest python3.14"
 installs:

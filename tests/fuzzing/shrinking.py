@@ -16,10 +16,14 @@ from .checks import Case
 
 
 def shrink(case, still_fails):
-    """Greedily, until no single edit leaves a smaller Case that `still_fails`."""
     case = next(filter(still_fails, (Case(case.text, [each]) for each in case.trials)), case)
-    while smaller := next(filter(still_fails, _smaller(case)), None):
-        case = smaller
+    return descend(case, _smaller, still_fails)
+
+
+def descend(case, smaller, still_fails):
+    """Greedily, until no single edit leaves a smaller case that `still_fails`."""
+    while found := next(filter(still_fails, smaller(case)), None):
+        case = found
     return case
 
 

@@ -1,10 +1,8 @@
 """A quick run of the program fuzzer, and proof that it finds faults. `make fuzz` is the long run."""
 
-import inspect
 import subprocess
 import sys
 import textwrap
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -15,7 +13,8 @@ from cellc.backends.cuda.codegen import thread_writer
 from cellc.passes.lowering import packing, splitting
 from cellc.passes.planning import memory
 from cellc.passes.simplify import algebra, cse
-from fuzzing.checks import Failure, ways_for
+from fuzzing.checks import ways_for
+from fuzzing.planting import failure_of, planted
 from fuzzing.programs import LONG_FROM, VARIABLE_FROM
 from fuzzing.shrinking import load, save, shrink
 from fuzzing.tracing import case_for
@@ -38,27 +37,6 @@ def test_a_program_agrees_on_cuda(program_seed):
 @pytest.mark.parametrize("first", [LONG_FROM, VARIABLE_FROM], ids=["long", "variable"])
 def test_other_kinds_of_program_agree_after_each_pass(program_seed, first):
     case_for(first + program_seed)[1].check(f"{ways_for(program_seed)[program_seed % 4]}-passes")
-
-
-@contextmanager
-def planted(function, right, wrong):
-    """While this lasts, the function has a slip in its source."""
-    source, original = textwrap.dedent(inspect.getsource(function)), function.__code__
-    assert source.count(right) == 1, f"{function.__name__} has changed"
-    module = compile(source.replace(right, wrong), original.co_filename, "exec")
-    (function.__code__,) = [each for each in module.co_consts if getattr(each, "co_name", "") == function.__name__]
-    try:
-        yield
-    finally:
-        function.__code__ = original
-
-
-def failure_of(case, way):
-    try:
-        case.check(way)
-    except Failure as failure:
-        return failure.stage
-    return ""
 
 
 # The function, a slip in it, the stage that must get the blame, and the first seed that shows it.

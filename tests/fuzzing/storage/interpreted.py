@@ -1,0 +1,74 @@
+"""Stands in for a compiled Program, since making machine code is nearly all that a check would cost."""
+
+from unittest import mock
+
+import numpy as np
+
+from cellc.backends import build
+from cellc.backends.cpu.target import host
+from cellc.backends.runtime.buffers import HOST
+from cellc.ir import interpreter
+from cellc.ir.conditions import check_all
+from cellc.ir.primitives import ASSIGN, COND, FUSED, WHILE
+from cellc.ir.types import sizes_given
+from cellc.ir.verifier import assumptions
+from cellc.passes.pipeline import run_passes
+from cellc.passes.planning.in_place import declare_state
+
+GARBAGE = 0x7E  # a huge number in every dtype
+
+
+class Interpreted:
+    """Runs the graph as it was traced, and then stores its last outputs. It takes the arguments of `build`."""
+
+    memory = HOST
+
+    def __init__(self, graph, slots=(), updates=(), written=(), **options):
+        self.graph, self.slots, self.updates, self.written = graph, slots, updates, written
+        self.needs, self.types = assumptions(graph), [value.type for value in graph.inputs]
+
+    def run_if_exact(self, arrays):
+        return None
+
+    def run(self, arrays):
+        targets = [*(arrays[number] for number in self.written), *(slot.writable() for slot in self.updates)]
+        inputs = [*arrays, *(slot.array for slot in self.slots)]
+        check_all(self.needs, sizes_given(self.types, [each.shape for each in inputs]))
+        return self.compute(inputs, targets)
+
+    def compute(self, inputs, targets):
+        outputs = [np.array(each, order="C") for each in interpreter.interpret(self.graph, inputs)]
+        first = len(outputs) - len(targets)
+        for target, value in zip(targets, outputs[first:], strict=True):
+            target[...] = value
+        return outputs[:first]
+
+
+class Planned(Interpreted):
+    """Runs the graph after all passes, and fills with garbage each value whose memory a result has taken over."""
+
+    def __init__(self, graph, slots=(), updates=(), written=(), **options):
+        super().__init__(graph, slots, updates, written)
+        self.assigned = build.assigned_inputs(graph, slots, updates, written)
+        declare_state(graph, self.assigned)
+        run_passes(graph, build.passes_for(host()))
+
+    def compute(self, inputs, targets):
+        state = dict(zip(self.assigned, targets, strict=True))
+        inputs = inputs + [state[number] for number in range(len(inputs), len(self.graph.inputs))]
+        with mock.patch.object(interpreter, "evaluate", _overwriting):
+            return super().compute(inputs, list(state.values()))
+
+
+def _overwriting(node, operands, evaluate=interpreter.evaluate):
+    if node.prim not in (FUSED, COND, WHILE, ASSIGN):
+        return evaluate(node, operands)
+    taken = [number for number in node.attrs.get("in_place", ()) if number is not None]
+    given = list(operands)
+    if node.prim is WHILE:  # its body may overwrite all of its state, which it copies unless it has been granted it
+        for number in {*range(1, 1 + len(node.results))} - {*taken}:
+            given[number] = given[number].copy()
+    results = [each.copy() for each in evaluate(node, given)]
+    for number in taken:
+        operands[number][...] = np.frombuffer(bytes([GARBAGE]) * 16, operands[number].dtype)[0]
+    return results
