@@ -42,7 +42,9 @@ def paired(name: str, a: Any, b: Any) -> tuple[Any, list[tuple[Any, Any]]]:
 
 
 def is_same(a: Any, b: Any) -> bool:
-    return a is b or (type(a) is type(b) and isinstance(a, PLAIN_VALUES) and repr(a) == repr(b))
+    return a is b or (
+        type(a) is type(b) and isinstance(a, PLAIN_VALUES) and not isinstance(a, Variable) and repr(a) == repr(b)
+    )
 
 
 def kind_of(leaf: Any) -> Kind | None:

@@ -123,7 +123,10 @@ def _not_a_tensor(wanted: str, value: Any) -> ArgumentTypeError:
 
 
 def promote_all(operands: Sequence[Any], manner: Any = Promoted) -> list[Tensor]:
-    values = [each.item() if isinstance(each, np.generic) else as_number(each) for each in operands]
+    values = [
+        each.item() if isinstance(each, np.generic) else as_number(each) if isinstance(each, TracedSize) else each
+        for each in operands
+    ]
     numbers = [value for value in values if not isinstance(value, Tensor)]
     for number in numbers:
         if not isinstance(number, int | float | complex):
