@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 
@@ -27,6 +27,27 @@ from .views import Broadcast, Layout, Step, View, strided
 if TYPE_CHECKING:
     from ..ir.graph import Value
     from .tracing.trace import Trace
+
+
+class Tracer(Protocol):
+    """What a Tensor, and the stand-ins for Python's numbers, need of the active trace. See `tracing`."""
+
+    inputs: dict[int, tuple[Tensor, Value]]
+    symbols: Any
+    tape: Any
+    differentiating: int
+    has_numbers: bool
+
+    def register(self, tensor: Tensor) -> None: ...
+    def add_argument(self, tensor: Tensor, name: str) -> Tensor: ...
+    def record(self, prim: Primitive, operands: tuple[Any, ...], attrs: dict[str, Any]) -> Value: ...
+    def record_all(self, prim: Primitive, operands: Sequence[Value], /, **attrs: Any) -> tuple[Value, ...]: ...
+    def value_of(self, tensor: Tensor) -> Value: ...
+    def array_of(self, tensor: Tensor) -> Array: ...
+    def lend(self, tensor: Tensor) -> np.ndarray: ...
+    def write(self, target: Tensor, value: Tensor) -> None: ...
+    def take_step(self, x: Tensor, step: Step) -> tuple[Value, Step]: ...
+    def add_view(self, view: View, value: Value) -> None: ...
 
 
 def active_trace() -> Trace | None:

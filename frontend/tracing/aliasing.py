@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from heapq import heappop, heappush
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -24,22 +24,8 @@ from ..origins import user_origin
 from ..parameter import Parameter
 from ..tensor import Tensor, array_of, base_of, layout_of, steps_of
 from ..views import View, Window
+from .functionalizer import Functionalizer, Link, Subtrace, links_of
 from .traced_number import Number
-
-if TYPE_CHECKING:
-    from .trace import Subtrace, Trace
-
-
-class Link(NamedTuple):
-    """A tensor is its `source` when the `test` is `expected`. The test is True for always, and None for unknown."""
-
-    source: Tensor
-    test: Tensor | bool | None
-    expected: bool = True
-
-
-def links_of(tensor: Tensor) -> tuple[Link, ...]:
-    return vars(tensor).get("_links", ())
 
 
 def may_alias(leaf: Any) -> TypeGuard[Tensor]:
@@ -54,7 +40,7 @@ class Alias(NamedTuple):
     condition: Value | bool | None
 
 
-def aliases_of(trace: Trace, leaf: Any, is_outer: Callable[[Tensor], bool]) -> dict[int, Alias]:
+def aliases_of(trace: Functionalizer, leaf: Any, is_outer: Callable[[Tensor], bool]) -> dict[int, Alias]:
     """By id, the leaf and all that it may be. Links are followed until they reach an outer tensor, or a view."""
     found = {id(leaf): Alias(leaf, True)} if may_alias(leaf) else {}
     pending = [(0, id(leaf))] if found else []  # the latest first, since links lead to earlier tensors
@@ -78,7 +64,7 @@ def bases_of(leaf: Tensor, is_outer: Callable[[Tensor], bool]) -> dict[int, Tens
     return found
 
 
-def aliases_after(trace: Trace, inner: Subtrace, ends: Mapping[Any, Any]) -> dict[tuple[Any, Hashable], Alias]:
+def aliases_after(trace: Functionalizer, inner: Subtrace, ends: Mapping[Any, Any]) -> dict[tuple[Any, Hashable], Alias]:
     """What the tensors that a subtrace ends with may be: outer tensors, or earlier ones among the ends themselves.
 
     An entry's key starts with the end's own. Its source is a Tensor, or the key of that earlier end. The conditions
@@ -123,11 +109,11 @@ def _is_fixed(view: Tensor) -> bool:
     return not layout_of(view).shifts and not any(map(is_measured, symbols_in(steps_of(view))))
 
 
-def has_unknown_links(trace: Trace) -> bool:
+def has_unknown_links(trace: Functionalizer) -> bool:
     return any(link.test is None for tensor in trace.linked_tensors() for link in links_of(tensor))
 
 
-def propagate(trace: Trace, written: Tensor) -> None:
+def propagate(trace: Functionalizer, written: Tensor) -> None:
     """Pass a write to a base on: back to all that it may be, and from those to all that may be one of them."""
     linked = trace.linked_tensors()
     changed: dict[int, Any] = {id(written): True}  # the bases, each with the condition under which it has changed
@@ -150,7 +136,7 @@ def propagate(trace: Trace, written: Tensor) -> None:
                 copy(link.source, tensor, link)
 
 
-def _condition(trace: Trace, link: Link) -> Any:
+def _condition(trace: Functionalizer, link: Link) -> Any:
     if not isinstance(link.test, Tensor):
         return link.test
     return trace.value_of(link.test) if link.expected else bind(NOT, trace.value_of(link.test))

@@ -3,32 +3,44 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Iterable
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ...ir import sizes
 from ...ir.conditions import Condition, check_all, noting_assumptions
 from ...ir.errors import ArgumentError, Origin, ShapeError, TraceError
-from ...ir.graph import Node, Value
+from ...ir.graph import Graph, Node, Value
 from ...ir.primitive import Primitive
 from ...ir.primitives import BROADCAST, MEASURE, REQUIRE, SIZE, SLICE
 from ...ir.sizes import Size, is_measured, resolve, symbols_in
 from ...ir.types import Shape
 from ..origins import running_operator, user_origin
-from ..tensor import Tensor, Variable, active_trace, apply
+from ..tensor import Tensor, Tracer, Variable, active_trace, apply
 from ..trees import map_leaves
 from .traced_number import Number
-
-if TYPE_CHECKING:
-    from .trace import Trace
 
 MOST_GUESSES = 8  # for one operator, which may refuse every size
 
 
-class Symbols:
-    """A trace's. `examples` has the inputs' sizes in the call that is being traced, if there is such a call."""
+class Host(Tracer, Protocol):
+    """What `Symbols` needs of its trace."""
 
-    def __init__(self, trace: Trace) -> None:
+    graph: Graph
+    speculating: list[Hashable]
+    run_part: Any
+    write_count: int
+    fixed_because: str
+
+    def needs_python(self, reason: str) -> None: ...
+    def leave_speculation(self, reason: str) -> None: ...
+    def run_so_far(self) -> None: ...
+    def resolve_sizes(self, values: dict[str, int]) -> None: ...
+
+
+class Symbols:
+    """The run-time sizes of one trace. `examples` has those of the call that is being traced, if there is one."""
+
+    def __init__(self, trace: Host) -> None:
         self.trace, self.in_use = trace, False
         self.examples: dict[str, int] = {}
         self.fixed: dict[str, int] = {}  # those that Python has needed: the graph has numbers in their place

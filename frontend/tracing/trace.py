@@ -7,291 +7,57 @@ starts. Such a trace is right for this call only.
 from __future__ import annotations
 
 import gc
-import itertools
-import operator
-import weakref
-from bisect import bisect_left, insort
 from collections import ChainMap
-from collections.abc import Callable, Hashable, Iterable, Iterator, MutableMapping, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple, NoReturn
-from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from ...backends.runtime.buffers import Array
 from ...backends.runtime.slots import SharedSlot, Slot
 from ...ir.errors import BoundsError, Origin, ShapeError, TraceError
-from ...ir.graph import INPUT, Graph, Node, Value, extract
+from ...ir.graph import INPUT, Node, Value, extract
 from ...ir.interpreter import interpret
-from ...ir.primitive import Primitive, recorder
-from ...ir.primitives import CONST, WITH_GRADIENT
 from ...ir.sizes import symbols_in
-from ...ir.types import TensorType
-from ...passes.transforms.autodiff import CustomVjp
-from ..jit.guard_builder import GuardBuilder
 from ..logs import log
-from ..origins import running_operator, user_origin
+from ..origins import user_origin
 from ..parameter import Parameter
-from ..tensor import Tensor, along_steps, array_of, base_of, check_writable, escaped, steps_of, wrap
-from ..trees import map_leaves
-from ..views import Step, View, strided, with_operands, write_through
-from .aliasing import Link, has_unknown_links, held_by, links_of, propagate, shared_bases
-from .symbolic_sizes import Symbols
+from ..tensor import Tensor, along_steps, array_of, base_of, check_writable, steps_of
+from ..views import View, strided
+from .aliasing import has_unknown_links, held_by, propagate, shared_bases
+from .functionalizer import Functionalizer, Link
+from .recorder import CannotStage, Restart, RunPart, Traced
 from .traced_number import plain
-from .varying import Tape, Varying
+from .varying import Tape
 
-MAX_NODES = 200_000  # of a graph that is to be compiled, which ends an endless loop too
-
-
-class Traced(NamedTuple):
-    """A graph with what a Program needs beside it. `written` has the numbers of the arguments that it writes to."""
-
-    graph: Graph
-    slots: list[Slot]
-    updates: list[Slot]
-    written: Sequence[int] = ()
+__all__ = ["CannotStage", "Restart", "Trace", "Traced"]
 
 
-class Restart(BaseException):
-    """Gives up a trace that has had no effect yet. The call is then traced for itself alone, with nothing staged."""
-
-
-class CannotStage(BaseException):
-    """Ends the speculative trace of a branch or loop. It is no Exception, so that the user's handlers let it pass."""
-
-
-RunPart = Callable[[Traced, list[Array]], list[Array]]
-Writes = MutableMapping[int, tuple[Tensor, Tensor]]
-"""By its id, each base that has been written to, with a tensor that holds its new value."""
-
-
-class Subtrace:
-    """A part of a trace whose writes the rest does not see. `Trace.subtrace` makes one."""
-
-    def __init__(self, trace: Trace) -> None:
-        self._graph, self._first_node, self.first_birth = trace.graph, trace.graph.now(), next(trace.births)
-        self._trace = trace
-        self.all_writes: Writes = {}
-
-    def nodes(self) -> list[Node]:
-        return self._graph.since(self._first_node)
-
-    def is_outer(self, tensor: Tensor) -> bool:
-        """Whether the tensor was there before."""
-        return not self._trace.has_made(tensor) or self._trace.born[id(tensor)] < self.first_birth
-
-    def writes(self) -> Writes:
-        """Those that can be seen from outside."""
-        return {key: write for key, write in self.all_writes.items() if self.is_outer(write[0])}
-
-
-class Trace:
+class Trace(Functionalizer):
     """`run_part` runs the graph so far. Without it, a function that needs that is refused.
 
-    A trace that is not `reusable` from the start is for one call: it watches nothing, and stages no control flow.
+    A trace that is not `reusable` from the start is for one call: it has no guards, and stages no control flow.
     Without a `tape`, Python's numbers are constants of the graph even if they vary.
     """
 
     def __init__(self, run_part: RunPart | None, reusable: bool = True, tape: Tape | None = None) -> None:
-        self.tape = tape
-        self.run_part, self.reusable, self.stages = run_part, reusable, reusable
-        self.guard_builder = GuardBuilder(reusable)
-        self.guards = self.guard_builder.guards
-        self.speculating: list[Hashable] = []  # the statements whose paths are being tried out
-        self.unstaged: set[Hashable] = set()  # those for which that has failed
-        self.obstacle = ""  # and the last reason
-        self.differentiating = self.mapping = 0  # how many calls of `grad` and of `vmap` are under way
-        self.has_numbers = False  # whether there are stand-ins for Python's numbers
-        self.keeps_history = False  # after a part has run, since a gradient may have to go back through it
-        self.custom_vjps: dict[int, CustomVjp] = {}
-        self.symbols, self.fixed_because = Symbols(self), ""
-        self.scope = ""
-        self.scopes: dict[int, str] = {}  # the attribute path of each Cell, by id
-        self.arguments: list[Tensor] = []
-        self._originals: dict[int, Tensor] = {}  # the caller's tensor for each argument, by that one's id
-        self.writes: ChainMap[int, tuple[Tensor, Tensor]] = ChainMap()  # one map of `Writes` for each subtrace
+        super().__init__(run_part, reusable, tape)
         self.write_count = 0
-        self.linked: list[tuple[int, weakref.ref[Tensor]]] = []  # the tensors that have links, by their births
-        self.born: dict[int, int] = {}  # by id, when each tensor of the trace was made
-        self.births = itertools.count()
-        self.assumes_whole_windows = False  # that no `x[pos : pos + n]` is cut short by the end of x
+        self.keeps_history = False  # after a part has run, since a gradient may have to go back through it
         self.outlives_call = False  # as one of `vjp` does, which goes on when a gradient is pulled back
+        self.assumes_whole_windows = False  # that no slice at a tensor's position is cut short, or broadcasts
         self.read_by_python: dict[int, tuple[Tensor, Origin]] = {}
-        self._symbolic_views: WeakSet[View] = WeakSet()
-        self._origin: Origin | None = None  # for the nodes of a view that is read again
-        self._begin_graph()
 
     def _begin_graph(self) -> None:
-        self.graph = Graph()
+        super()._begin_graph()
         self.known: dict[Value, Array] = {}  # what the parts that have run gave
         self._ran_until = 0
         self._open: set[Node] = set()  # those that `is_open` has found, where its next search can stop
-        self.inputs: dict[int, tuple[Tensor, Value]] = {}
-        self.constants: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
-        # Each view's value, after the value of its base that it was taken from.
-        self._views: ChainMap[View, tuple[Value, Value]] = ChainMap(WeakKeyDictionary())
-        self.live: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
-
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        token = recorder.set(self)
-        try:
-            yield
-        finally:
-            recorder.reset(token)
-
-    @contextmanager
-    def subtrace(self, keeps_links: bool = False) -> Iterator[Subtrace]:
-        """Afterwards, its writes and its links are undone. Its nodes stay, for the caller to move or remove."""
-        inner, writes, views = Subtrace(self), self.writes, self._views
-        self.writes, self._views = writes.new_child(inner.all_writes), views.new_child(WeakKeyDictionary())
-        try:
-            yield inner
-        finally:
-            self.writes, self._views = writes, views
-            if not keeps_links:
-                del self.linked[bisect_left(self.linked, inner.first_birth, key=operator.itemgetter(0)) :]
-
-    def add_argument(
-        self, tensor: Tensor, name: str, type: TensorType | None = None, original: Tensor | None = None
-    ) -> Tensor:
-        """It must be a stand-in, since the function may also reach the `original` in another way.
-
-        Its `type` may have symbols.
-        """
-        self.inputs[id(tensor)] = tensor, self.graph.add_input(type or tensor.ir_type, name)
-        self.symbols.in_use |= bool(symbols_in(type))
-        self.arguments.append(tensor)
-        if original is not None:
-            self._originals[id(tensor)] = original
-        return tensor
-
-    def register(self, tensor: Tensor) -> None:
-        """A tensor that is made inside the trace is a constant, a value of the graph or a view."""
-        (self.constants if isinstance(tensor._data, Array) else self.live)[id(tensor)] = tensor
-        self.born[id(tensor)] = next(self.births)
-
-    def has_made(self, tensor: Tensor) -> bool:
-        return id(tensor) in self.live or id(tensor) in self.constants
-
-    def record(self, prim: Primitive, operands: tuple[Any, ...], attrs: dict[str, Any]) -> Value:
-        return self.record_all(prim, operands, **attrs)[0]
-
-    def record_all(self, prim: Primitive, operands: Sequence[Value], /, **attrs: Any) -> tuple[Value, ...]:
-        origin = self._origin or user_origin(running_operator.get(), self.scope)
-        if self.stages and len(self.graph) >= MAX_NODES:
-            hint = "A Python loop unrolls. With a Tensor as its count or its test, it becomes one node."
-            raise TraceError(f"would make a graph of more than {MAX_NODES:,} nodes.", hint).at(origin)
-        if self.tape and self.tape.values:  # an attribute is part of the graph
-            attrs = map_leaves(lambda leaf: leaf.specialize() if isinstance(leaf, Varying) else leaf, attrs)
-        append = self.symbols.append if self.symbols.in_use else self.graph.append
-        return append(prim, operands, attrs, origin).results
-
-    def placeholder(self, type: TensorType) -> Value:
-        """For the input of a body that is being traced. Its maker removes it."""
-        return self.graph.add(INPUT, type=type, name="state", weight=False)
-
-    # Functionalization: a write gives its base a new value, from which views are read again.
-
-    def take_step(self, x: Tensor, step: Step) -> tuple[Value, Step]:
-        """The value that a step leads to, and the step with the IR's sizes."""
-        value = with_operands([step], self.value_of)[0].read(self.value_of(x))
-        return value, self.symbols.inner(step) if self.symbols.in_use else step
-
-    def add_view(self, view: View, value: Value) -> None:
-        view.origin = value.node.origin
-        if self.symbols.in_use:
-            self._symbolic_views.add(view)
-        if id(self._current(view.base)) not in self.constants:  # whose every use is a node of its own
-            self._views[view] = self.value_of(view.base), value
-
-    def resolve_sizes(self, values: dict[str, int]) -> None:
-        self.graph.resolve_sizes(values)
-        for view in self._symbolic_views:
-            view.resolve_sizes(values)
-
-    def _value_of_view(self, view: View) -> Value:
-        base = self.value_of(view.base)
-
-        def is_current(each: View) -> bool:
-            found = self._views.get(each)
-            return found is not None and found[0] is base and found[1].node in self.graph
-
-        stale = view.chain(until=is_current)
-        nearest = stale[0].parent if stale else view
-        value = self._views[nearest][1] if nearest else base
-        for each in stale:
-            (step,) = with_operands([each.step], self.value_of)
-            self._origin = each.origin
-            try:
-                value = step.read(value)
-            finally:
-                self._origin = None
-            self._views[each] = base, value
-        return value
 
     def write(self, target: Tensor, value: Tensor) -> None:
         propagate(self, self.store(target, self.value_of(value)))
         self.write_count += 1
-
-    def store(self, target: Tensor, new: Value) -> Tensor:
-        """Write to this tensor alone, and not to those that are linked to it. Returns its base."""
-        new, base = self.symbols.with_shape(new, target.ir_type.shape), base_of(target)
-        if steps := steps_of(target):
-            new = write_through(self.value_of(base), with_operands(steps, self.value_of), new)
-            new = self.symbols.with_shape(new, base.ir_type.shape)
-        if self.differentiating and isinstance(base, Parameter):  # as in MindSpore, it stays the same variable
-            (new,) = self.record_all(WITH_GRADIENT, (new, self.value_of(base)), count=1, rule=None)
-        self.writes[id(base)] = base, wrap(new)
-        return base
-
-    def link(self, tensor: Tensor, link: Link) -> None:
-        if not links_of(tensor):
-            insort(
-                self.linked,
-                (self.born.get(id(tensor), -1) if self.has_made(tensor) else -1, weakref.ref(tensor)),
-                key=operator.itemgetter(0),
-            )
-        vars(tensor)["_links"] = (*links_of(tensor), link)
-
-    def linked_tensors(self) -> list[Tensor]:
-        """Each comes after all that it may be."""
-        self.linked = [each for each in self.linked if each[1]() is not None]
-        return [tensor for _, each in self.linked if (tensor := each()) is not None]
-
-    def restart(self, reason: str) -> NoReturn:
-        """For what no graph can do for every call, and which is found too late for a graph break."""
-        if self.reusable and self.run_part and not self.guard_builder.has_changed_state():
-            log.info("Tracing on each call, because %s (%s)", reason, user_origin().place)
-            raise Restart
-        self.leave_speculation(reason)
-        raise TraceError(f"This cannot be compiled: {reason}.", "Write to a .copy() of it.").at(user_origin())
-
-    def _current(self, tensor: Tensor) -> Tensor:
-        return self.writes[id(tensor)][1] if id(tensor) in self.writes else tensor
-
-    def set_value(self, base: Tensor, holder: Tensor) -> None:
-        """From here on, the base has the value of the holder, which nothing else refers to."""
-        self.writes[id(base)] = base, holder
-
-    def value_of(self, tensor: Tensor) -> Value:
-        if type(view := tensor._data) is View:
-            return self._value_of_view(view)
-        tensor = self._current(tensor)
-        if not isinstance(data := tensor._data, Array):
-            if isinstance(data, TensorType) or data.node not in self.graph:
-                raise escaped(tensor)
-            return data
-        if id(tensor) in self.constants:
-            return self.record(CONST, (), {"value": np.array(data)})
-        if id(tensor) not in self.inputs:
-            name = "captured"
-            if is_parameter := isinstance(tensor, Parameter):
-                name = tensor.name
-                self.guard_builder.watch(tensor)
-            self.inputs[id(tensor)] = tensor, self.graph.add_input(tensor.ir_type, name, weight=is_parameter)
-        return self.inputs[id(tensor)][1]
 
     def is_open(self, tensor: Tensor, even_if_constant: bool) -> bool:
         """Whether the tensor's value is not at hand, or may be another in the next call."""
@@ -444,11 +210,6 @@ class Trace:
         original = self._originals.get(id(base_of(tensor)))
         return tensor if original is None else along_steps(original, steps_of(tensor))
 
-    def leave_speculation(self, reason: str) -> None:
-        """Before something that cannot be undone."""
-        if self.speculating or self.mapping:
-            raise CannotStage(reason)
-
     def keeps_tensors(self, results: Sequence[Any]) -> bool:
         """Whether a tensor that was made in the trace has been stored somewhere, such as in a cache."""
         expected = held_by([*results, *(tensor for pair in self.writes.values() for tensor in pair)])
@@ -504,16 +265,7 @@ class Trace:
                 target._store(array_of(value))
         for tensor in self.linked_tensors():
             vars(tensor).pop("_links", None)
-        self.inputs, self.writes, self.linked, self.constants = {}, ChainMap(), [], WeakValueDictionary()
-
-    def written_arguments(self) -> list[int]:
-        return [number for number, argument in enumerate(self.arguments) if id(argument) in self.writes]
-
-    def captured(self) -> tuple[dict[int, Tensor], dict[int, Tensor]]:
-        """By id, the tensors from outside that the graph reads beside its arguments, and those that it writes to."""
-        local = {*map(id, self.arguments), *self.constants, *self.live}
-        read = {key: tensor for key, (tensor, _) in self.inputs.items() if key not in local}
-        return read, {key: base for key, (base, _) in self.writes.items() if key not in local}
+        self.inputs, self.writes, self._linked, self.constants = {}, ChainMap(), [], WeakValueDictionary()
 
     def finish(self, results: Sequence[Tensor]) -> Traced:
         """The whole graph. Its outputs are the results, then the new values of written arguments and of slots."""

@@ -11,7 +11,7 @@ from ...passes.transforms.autodiff import pull_back
 from ..control.calls import callee
 from ..parameter import Parameter
 from ..tensor import Tensor, active_trace, apply, as_dtype, constant, layout_of, wrap
-from ..tracing.aliasing import Link
+from ..tracing.functionalizer import Link
 from ..tracing.trace import Trace
 from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves

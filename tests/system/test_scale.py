@@ -8,7 +8,7 @@ import pytest
 import scale
 
 import cellc
-from cellc.frontend.tracing import trace
+from cellc.frontend.tracing import recorder
 from cellc.ir.errors import TraceError
 from mindspore import Parameter, Tensor, jit, ops
 
@@ -26,7 +26,7 @@ def test_no_stage_recurses_along_the_graph(name):
 
 
 def test_an_endless_python_loop_ends_at_the_limit_of_nodes(monkeypatch):
-    monkeypatch.setattr(trace, "MAX_NODES", 500)
+    monkeypatch.setattr(recorder, "MAX_NODES", 500)
     count = Parameter(Tensor(0.0), "count")
 
     @jit

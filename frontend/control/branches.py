@@ -1,0 +1,121 @@
+"""Makes a `cond` node of the two arms of a branch."""
+
+from collections.abc import Generator, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+from ...ir.graph import Node, Value, outline
+from ...ir.primitives import COND, TRUTH
+from ..tensor import Tensor, active_trace, wrap
+from ..tracing.aliasing import Alias, aliases_after
+from ..tracing.functionalizer import Link, Subtrace
+from ..tracing.trace import Trace
+from .joining import UNBOUND, UNSET, Kind, as_value, is_same, join, paired
+from .jumps import RESULT, RETURNED
+from .speculation import (
+    Outcome,
+    Statement,
+    Turn,
+    Variables,
+    attempt,
+    is_traced,
+    label,
+    rebuilt,
+    refuse_unknown,
+    speculate,
+    truth,
+    with_writes_made,
+)
+
+
+def branch(test: Any, statement: Statement) -> Iterator[Turn]:
+    if is_traced(test):
+        trace, test = active_trace(), truth(test)
+        assert trace
+        if (yield from attempt(trace, statement, partial(_stage, trace, test, statement))):
+            return
+        trace.unstaged.add(statement.site)
+    yield Turn(taken := bool(test), not taken)
+
+
+def _stage(trace: Trace, test: Tensor, statement: Statement, entry: Variables) -> Generator[Turn, None, Variables]:
+    yes = yield from speculate(trace, statement, Turn(first=True, is_speculative=True))
+    no = yield from speculate(trace, statement, Turn(second=True, variables=entry, is_speculative=True))
+    written = yes.written | no.written
+    pending: dict[Any, tuple[Any, list[Any]]] = {}  # each variable's structure and leaves, with a Kind for a result
+    kinds, pairs = list[Kind](), list[tuple[Any, Any]]()  # for each result of the node
+    for key in (*statement.live, *written):
+        a, b = (_ending(side, key, written) for side in (yes, no))
+        if a is b:
+            pending[key] = None, [a]
+            continue
+        structure, own_pairs = paired(label(key), a, b)
+        pending[key] = structure, (items := [])
+        for pair in own_pairs:
+            known = [leaf for leaf in pair if leaf is not UNSET]
+            if is_same(*pair) or (len(known) == 1 and _needs_no_node(yes.inner, known[0])):
+                items.append(known[0] if known else UNSET)
+            else:
+                items.append(kind := join(label(key), *pair, statement.returns_copies and key == RESULT))
+                kinds.append(kind)
+                pairs.append(pair)
+    arms = [_arm(trace, side, kinds, [pair[number] for pair in pairs]) for number, side in enumerate((yes, no))]
+    merged = iter(_record(trace, test, kinds, *arms))
+    variables = {
+        key: rebuilt(structure, [next(merged) if isinstance(item, Kind) else item for item in items])
+        for key, (structure, items) in pending.items()
+    }
+    return with_writes_made(trace, variables, written)
+
+
+class _Arm(NamedTuple):
+    """`aliases` says what its results may be, by their numbers."""
+
+    nodes: list[Node]
+    results: list[Value]
+    aliases: list[tuple[int, Alias]]
+
+    def conditions(self) -> list[Value]:
+        """Those that are decided inside the arm. Each becomes one more result of the node."""
+        return [condition for _, (_, condition) in self.aliases if isinstance(condition, Value)]
+
+
+def _arm(trace: Trace, outcome: Outcome, kinds: list[Kind], ends: list[Any]) -> _Arm:
+    start = trace.graph.now()
+    results = [as_value(trace, leaf, kind.type, outcome.held) for leaf, kind in zip(ends, kinds, strict=True)]
+    found = aliases_after(trace, outcome.inner, {n: leaf for n, leaf in enumerate(ends) if not kinds[n].is_number})
+    refuse_unknown(trace, found.values())
+    return _Arm(outcome.nodes + trace.graph.since(start), results, [(key[0], each) for key, each in found.items()])
+
+
+def _record(trace: Trace, test: Tensor, kinds: list[Kind], yes: _Arm, no: _Arm) -> list[Tensor]:
+    never, if_yes, if_no = as_value(trace, False, TRUTH, {}), yes.conditions(), no.conditions()
+    parts = [
+        (yes.nodes, yes.results + if_yes + [never] * len(if_no)),
+        (no.nodes, no.results + [never] * len(if_yes) + if_no),
+    ]
+    (then, otherwise), captured = outline(trace.graph, parts)
+    values = trace.record_all(COND, (trace.value_of(test), *captured), then=then, otherwise=otherwise)
+    tensors, decided = list(map(Kind.tensor, kinds, values)), iter(values[len(kinds) :])
+    for arm in yes, no:
+        for number, (source, condition) in arm.aliases:
+            source = source if isinstance(source, Tensor) else tensors[source]
+            if condition is True:
+                trace.link(tensors[number], Link(source, test, expected=arm is yes))
+            else:
+                trace.link(tensors[number], Link(source, None if condition is None else wrap(next(decided))))
+    return tensors
+
+
+def _needs_no_node(inner: Subtrace, leaf: Any) -> bool:
+    """For what only one path sets, such as its result: whether it means the same outside the path."""
+    return not isinstance(leaf, Tensor) or inner.is_outer(leaf)
+
+
+def _ending(side: Outcome, key: Any, written: dict[int, Tensor]) -> Any:
+    if key not in side.variables:
+        return written[key].snapshot()
+    # A path that has returned reads no other variable again.
+    value, returned = side.variables[key], side.variables.get(RETURNED, False)
+    is_unread = returned is True or (value is UNBOUND and returned is not False)
+    return UNSET if is_unread and isinstance(key, str) and key not in (RESULT, RETURNED) else value

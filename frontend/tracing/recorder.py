@@ -1,0 +1,157 @@
+"""Records primitives as the nodes of a graph, and knows which tensors stand for its inputs and values."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, NoReturn, cast
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from ...backends.runtime.buffers import Array
+from ...backends.runtime.slots import Slot
+from ...ir.errors import Origin, TraceError
+from ...ir.graph import INPUT, Graph, Value
+from ...ir.primitive import Primitive, recorder
+from ...ir.primitives import CONST
+from ...ir.sizes import symbols_in
+from ...ir.types import TensorType
+from ...passes.transforms.autodiff import CustomVjp
+from ..jit.guard_builder import GuardBuilder
+from ..logs import log
+from ..origins import running_operator, user_origin
+from ..parameter import Parameter
+from ..tensor import Tensor, escaped
+from ..trees import map_leaves
+from .symbolic_sizes import Host, Symbols
+from .varying import Tape, Varying
+
+MAX_NODES = 200_000  # of a graph that is to be compiled, which ends an endless loop too
+
+
+class Traced(NamedTuple):
+    """A graph with what a Program needs beside it. `written` has the numbers of the arguments that it writes to."""
+
+    graph: Graph
+    slots: list[Slot]
+    updates: list[Slot]
+    written: Sequence[int] = ()
+
+
+class Restart(BaseException):
+    """Gives up a trace that has had no effect yet. The call is then traced for itself alone, with nothing staged."""
+
+
+class CannotStage(BaseException):
+    """Ends the speculative trace of a branch or loop. It is no Exception, so that the user's handlers let it pass."""
+
+
+RunPart = Callable[[Traced, list[Array]], list[Array]]
+
+
+class Recorder:
+    """The first of the three layers of a `Trace`, which explains the arguments."""
+
+    def __init__(self, run_part: RunPart | None, reusable: bool, tape: Tape | None) -> None:
+        self.run_part, self.reusable, self.stages, self.tape = run_part, reusable, reusable, tape
+        self.guard_builder = GuardBuilder(reusable)
+        self.guards = self.guard_builder.guards
+        self.speculating: list[Hashable] = []  # the statements whose paths are being traced speculatively
+        self.unstaged: set[Hashable] = set()  # those for which that has failed
+        self.obstacle = ""  # and the last reason
+        self.differentiating = self.mapping = 0  # how many calls of `grad` and of `vmap` are under way
+        self.has_numbers = False  # whether there are stand-ins for Python's numbers
+        self.custom_vjps: dict[int, CustomVjp] = {}
+        self.symbols, self.fixed_because = Symbols(cast(Host, self)), ""
+        self.scope = ""
+        self.scopes: dict[int, str] = {}  # the attribute path of each Cell, by id
+        self.arguments: list[Tensor] = []
+        self._originals: dict[int, Tensor] = {}  # the caller's tensor for each argument, by that one's id
+        self.born: dict[int, int] = {}  # by id, when each tensor of the trace was made
+        self.births = itertools.count()
+        self._origin: Origin | None = None  # for new nodes, in place of the user's present line
+        self._begin_graph()
+
+    def _begin_graph(self) -> None:
+        self.graph = Graph()
+        self.inputs: dict[int, tuple[Tensor, Value]] = {}
+        self.constants: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+        self.live: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = recorder.set(self)
+        try:
+            yield
+        finally:
+            recorder.reset(token)
+
+    def add_argument(
+        self, tensor: Tensor, name: str, type: TensorType | None = None, original: Tensor | None = None
+    ) -> Tensor:
+        """It must be a stand-in, since the function may also reach the `original` in another way.
+
+        Its `type` may have symbols.
+        """
+        self.inputs[id(tensor)] = tensor, self.graph.add_input(type or tensor.ir_type, name)
+        self.symbols.in_use |= bool(symbols_in(type))
+        self.arguments.append(tensor)
+        if original is not None:
+            self._originals[id(tensor)] = original
+        return tensor
+
+    def register(self, tensor: Tensor) -> None:
+        """A tensor that is made inside the trace is a constant, a value of the graph or a view."""
+        (self.constants if isinstance(tensor._data, Array) else self.live)[id(tensor)] = tensor
+        self.born[id(tensor)] = next(self.births)
+
+    def has_made(self, tensor: Tensor) -> bool:
+        return id(tensor) in self.live or id(tensor) in self.constants
+
+    def record(self, prim: Primitive, operands: tuple[Any, ...], attrs: dict[str, Any]) -> Value:
+        return self.record_all(prim, operands, **attrs)[0]
+
+    def record_all(self, prim: Primitive, operands: Sequence[Value], /, **attrs: Any) -> tuple[Value, ...]:
+        origin = self._origin or user_origin(running_operator.get(), self.scope)
+        if self.stages and len(self.graph) >= MAX_NODES:
+            hint = "A Python loop unrolls. With a Tensor as its count or its test, it becomes one node."
+            raise TraceError(f"would make a graph of more than {MAX_NODES:,} nodes.", hint).at(origin)
+        if self.tape and self.tape.values:  # an attribute is part of the graph
+            attrs = map_leaves(lambda leaf: leaf.specialize() if isinstance(leaf, Varying) else leaf, attrs)
+        append = self.symbols.append if self.symbols.in_use else self.graph.append
+        return append(prim, operands, attrs, origin).results
+
+    def placeholder(self, type: TensorType) -> Value:
+        """For the input of a body that is being traced. Its maker removes it."""
+        return self.graph.add(INPUT, type=type, name="state", weight=False)
+
+    def _own_value(self, tensor: Tensor) -> Value:
+        """The value of a tensor that is no view, before any write to it."""
+        if not isinstance(data := tensor._data, Array):
+            if isinstance(data, TensorType) or data.node not in self.graph:
+                raise escaped(tensor)
+            return data
+        if id(tensor) in self.constants:
+            return self.record(CONST, (), {"value": np.array(data)})
+        if id(tensor) not in self.inputs:
+            name = "captured"
+            if is_parameter := isinstance(tensor, Parameter):
+                name = tensor.name
+                self.guard_builder.watch(tensor)
+            self.inputs[id(tensor)] = tensor, self.graph.add_input(tensor.ir_type, name, weight=is_parameter)
+        return self.inputs[id(tensor)][1]
+
+    def leave_speculation(self, reason: str) -> None:
+        """Before something that cannot be undone."""
+        if self.speculating or self.mapping:
+            raise CannotStage(reason)
+
+    def restart(self, reason: str) -> NoReturn:
+        """For what no graph can do for every call, and which is found too late for a graph break."""
+        if self.reusable and self.run_part and not self.guard_builder.has_changed_state():
+            log.info("Tracing on each call, because %s (%s)", reason, user_origin().place)
+            raise Restart
+        self.leave_speculation(reason)
+        raise TraceError(f"This cannot be compiled: {reason}.", "Write to a .copy() of it.").at(user_origin())
