@@ -20,6 +20,7 @@ from .cache.compile_pool import with_help
 from .codegen.cost import flops, traffic
 from .codegen.linking import Linker
 from .codegen.loop_nests import lower
+from .codegen.undo_records import record_parts
 from .cpu import backend as cpu
 from .cpu.target import host
 from .cuda import backend as cuda
@@ -94,7 +95,8 @@ def write_kernels(graph: Graph, target: Target) -> list[tuple[Kernel, Any, list[
     known: dict[Hashable, list[tuple[str, Any, int, int]]] = {}  # a model's layers repeat
     for number, node in enumerate(fused_nodes(graph)):
         values = (*node.operands, *node.results)
-        key = to_text(node.attrs["body"], origins=False), node.attrs.get("in_place"), *map(memory_order, values)
+        plan = node.attrs.get("in_place"), node.attrs.get("logged"), *map(memory_order, values)
+        key, values = (to_text(node.attrs["body"], origins=False), *plan), (*values, *record_parts(node))
         if key not in known:
             pairs = [(nest, _BACKENDS[target.name].write_kernel(nest, target)) for nest in lower(node)]
             known[key] = [(_summary(node), code, flops(nest), traffic(nest, values)) for nest, code in pairs]

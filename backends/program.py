@@ -21,12 +21,13 @@ from .formats import program_file
 from .runtime.buffers import HOST, Array, overlap
 from .runtime.device_arrays import DeviceArray
 from .runtime.dlpack import as_array, is_on_gpu
-from .runtime.executable import Clock, Executable, Kernel, Model, Target
+from .runtime.executable import Clock, Executable, Kernel, Model, Place, Target
 from .runtime.locks import interrupt_deferred
 from .runtime.random import drawing
 from .runtime.runners import Fixed, runner_for
 from .runtime.slots import SharedSlot, Slot
 from .runtime.turns import Access, in_turn
+from .runtime.undo import Save, UndoLog
 from .targets import executor_for
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class _Setup(NamedTuple):
     state        see `Model.state`
     exact_types  the arguments' dtypes and shapes, if `run_if_exact` can serve the program
     draws        whether it has a random stream
+    logged       where the state lies that it writes to while it may yet fail
     """
 
     runner: Any
@@ -46,6 +48,7 @@ class _Setup(NamedTuple):
     access: Access
     exact_types: list[tuple[Any, ...]] | None
     draws: bool
+    logged: frozenset[Place]
 
 
 class _Binding(NamedTuple):
@@ -223,9 +226,10 @@ class Program:
                 if slot.identity in setup.access.writes and persistent[number] is not slot.array:
                     copies.append((slot.array, persistent[number]))
             persistent = tuple(persistent)
+        run = partial(_run_logged, setup) if setup.logged else setup.runner.run
         if copies:
-            return _then_copy(partial(setup.runner.run, placed, persistent, clock), copies)
-        return setup.runner.run(placed, persistent, clock)
+            return _then_copy(partial(run, placed, persistent, clock), copies)
+        return run(placed, persistent, clock)
 
     def snapshot(self) -> tuple[dict[int, Array], Sequence[int | np.ndarray]]:
         """The present value of each slot, by its identity, and what `Executable.persistent` gives for those values."""
@@ -251,7 +255,8 @@ class Program:
                 if not slot.is_updated and not slot.volatile:
                     slot.is_updated, Slot.latest_change = True, object()
             access = Access(_identities(state), _identities(model.updates))
-            self._setup = _Setup(runner, state, access, types, any(slot.volatile for slot in state))
+            logged = frozenset(places[0] for action, places in executable.steps if isinstance(action, Save))
+            self._setup = _Setup(runner, state, access, types, any(slot.volatile for slot in state), logged)
             return self._setup
 
     def _bind(self, setup: _Setup) -> _Binding:
@@ -280,6 +285,16 @@ class Program:
                 seen = None
             self._binding = _Binding(seen, persistent, fetched, updated, is_plain)
             return self._binding
+
+
+def _run_logged(setup: _Setup, arrays: list[Array], persistent: tuple[Array, ...], clock: Clock) -> list[Array]:
+    log = UndoLog({at: persistent[at.number] if at.persistent else arrays[at.number - 1] for at in setup.logged})
+    try:
+        return setup.runner.run(arrays, persistent, clock, log)
+    except BaseException:
+        with interrupt_deferred():
+            log.roll_back()
+        raise
 
 
 def _identities(slots: Iterable[Slot]) -> frozenset[int]:

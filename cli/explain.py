@@ -51,7 +51,7 @@ def _place(value: Value, printer: Printer) -> str:
     if value.node.prim is ASSIGN:
         return f"copied to {printer.names[value.node.operands[0]]}"
     if old := dict(overwritten(value.node)).get(value):
-        return f"over {printer.names[old]}"
+        return f"over {printer.names[old]}" + (", logged" if value.node.attrs.get("logged") else "")
     return "(result)" if (offset := arena_offset(value)) is None else f"at {offset:,}"
 
 

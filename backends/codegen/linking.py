@@ -14,10 +14,12 @@ from ...ir.parser import thaw
 from ...ir.primitives import ASSIGN, COND, CONST, CONTROL, FUSED, MEASURE, PREPARE, fused_nodes, regions
 from ...ir.printer import freeze
 from ...ir.types import ALIGNMENT, sizes_given
-from ...passes.planning.memory import arena_offset, arena_size, owners
+from ...passes.planning.memory import arena_offset, arena_size, owners, room
 from ..runtime.buffers import aligned_copies
 from ..runtime.executable import Copy, Jump, Kernel, Measure, Place, Step
 from ..runtime.slots import Slot
+from ..runtime.undo import Save
+from .undo_records import window_of
 
 
 class Linker:
@@ -55,22 +57,41 @@ class Linker:
             if node.prim is MEASURE:
                 self._measure(node, end)
             elif node.prim is FUSED:
-                self._launch(node)
+                self._launch(node, end)
             else:
                 (self._branch if node.prim is COND else self._loop)(node, end)
         for node in graph.ordered(ASSIGN):
             state, value = node.operands
-            self._copy(value, self._place(value), self._place(state))
+            self._copy(value, self._place(value), self._place(state), node.attrs.get("logged", False))
 
-    def _launch(self, node: Node) -> None:
+    def _launch(self, node: Node, end: int) -> None:
         if unknown := node.symbols - self._known:
             raise IRError(f"needs the size {min(unknown)} before an input or a measure gives it.").at(node.origin)
-        for kernel, buffers in self._kernels[node]:
-            written = [self._place(value) for value in buffers if value.node is node]
-            self._add(Step(kernel, list(map(self._place, buffers))), written)
+        kernels, logged = self._kernels[node], node.attrs.get("logged")
+        written = dict.fromkeys(value for _, buffers in kernels for value in buffers if value.node is node)
+        record = [value for value in written if value not in node.results]  # its `record_parts`
+        self._lay_out(record, end)
+        for kernel, buffers in kernels:
+            step = Step(kernel, list(map(self._place, buffers)))
+            if logged == "windows":
+                self.steps.append(step)
+            else:
+                self._add(step, {self._place(each): each for each in buffers if each.node is node}, bool(logged))
+            if record and record[-1] in buffers:
+                save = Save(room(record[0]) + record[1].type.nbytes, window_of(node))
+                self.steps.append(Step(save, [self._place(node.result), self._place(record[0])]))
 
-    def _add(self, step: Step[Any], written: Iterable[Place]) -> None:
-        if not self._state.isdisjoint(written):
+    def _lay_out(self, values: Iterable[Value], start: int) -> None:
+        for value in values:
+            self._places[value] = Place(False, 0, start)
+            start += room(value)
+        self._reach(start)
+
+    def _add(self, step: Step[Any], written: dict[Place, Value], is_logged: bool) -> None:
+        state = {place: value for place, value in written.items() if place in self._state}
+        if is_logged:
+            self.steps += [Step(Save(value.type.nbytes, None), [place, place]) for place, value in state.items()]
+        elif state:
             self.stores.append(len(self.steps))
         self.steps.append(step)
 
@@ -117,9 +138,9 @@ class Linker:
         self.steps.append(Step(Jump(0), []))
         return len(self.steps) - 1
 
-    def _copy(self, value: Value, source: Place, target: Place) -> None:
+    def _copy(self, value: Value, source: Place, target: Place, is_logged: bool = False) -> None:
         if value.type.size and source != target:
-            self._add(Step(Copy(value.type.nbytes), [source, target]), [target])
+            self._add(Step(Copy(value.type.nbytes), [source, target]), {target: value}, is_logged)
 
 
 class PersistentArrays:

@@ -10,7 +10,7 @@ from typing import Any
 from ...ir import scalar
 from ...ir.errors import IRError
 from ...ir.graph import INPUT, Graph, Node, Value
-from ...ir.index import At, Index, Var, covers, index_of, invert, listed_vars, span, split_vars, unflatten
+from ...ir.index import At, Index, Var, covers, flatten, index_of, invert, listed_vars, span, split_vars, unflatten
 from ...ir.primitive import Primitive
 from ...ir.primitives import ARGSORT, AS_REAL, MATMUL, SCAN, SCATTER, UPDATE_STRIDED, WINOGRAD
 from ...ir.primitives.indexing import scatter_positions
@@ -20,6 +20,7 @@ from ...ir.scalar import Operand, Scalar, substitute, walk
 from ...ir.sizes import size_hint
 from ...ir.types import COMPLEX, I64
 from ...passes.planning.layout import memory_order, offset_in_memory
+from .undo_records import record_parts
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Product:
 
 @dataclass(frozen=True)
 class Nest:
-    """Loops, outermost first, around stores. Loads and stores number the node's operands, then its results.
+    """Loops, outermost first, around stores. Loads and stores number the node's operands, results and `record_parts`.
 
     Iterations are independent, except in a scatter: there `loops[0]` walks the updates in order, and each goes to
     the row that `destination` gives, out of `rows`. `along` names a scan or an argsort, which works on whole
@@ -160,6 +161,7 @@ class _Body:
         ]
         self.numbers = {value: number for number, value in enumerate(self.graph.inputs)}
         self.computed: dict[Value, dict[At, Scalar]] = defaultdict(dict)
+        self.record = record_parts(kernel)
         # An operand that is overwritten is read through its result's pointer, so no two of a kernel's buffers overlap.
         pairs = enumerate(kernel.attrs.get("in_place", ()), len(kernel.operands))
         self.aliases = {operand: result for result, operand in pairs if operand is not None}
@@ -217,7 +219,8 @@ def _scatter_nests(body: _Body, node: Node, at: At) -> list[Nest]:
         value = scalar.compute(op, value.dtype, body.load(len(body.numbers), target), value)
     inner = _arrange(Nest(listed_vars(update_at[1:]), (body.store(0, target, value),)), keep=row_at[0].vars)
     loops = (Var("u0", updates.shape[0]), *inner.loops)
-    return [fill, Nest(loops, inner.stores, destination=scalar.make("position", rows.dtype, index=row), rows=count)]
+    update = Nest(loops, inner.stores, destination=scalar.make("position", rows.dtype, index=row), rows=count)
+    return [fill, *_record_nests(body, update_at, body.offset(len(body.numbers), target)), update]
 
 
 def _window_nests(body: _Body, node: Node, at: At) -> list[Nest]:
@@ -226,7 +229,21 @@ def _window_nests(body: _Body, node: Node, at: At) -> list[Nest]:
     inner = span("u", update.shape)
     offset = strided_offset(inner, [body.element(start, ()) for start in starts], **node.attrs)
     store = scalar.make("store", base.dtype, body.element(update, inner), index=offset, detail=len(body.numbers))
-    return [fill, _arrange(Nest(listed_vars(inner), (store,)))] if update.type.size else [fill]
+    if not update.type.size:
+        return [fill]
+    return [fill, *_record_nests(body, (Index(), *inner), offset), _arrange(Nest(listed_vars(inner), (store,)))]
+
+
+def _record_nests(body: _Body, at: At, offset: Index) -> list[Nest]:
+    """For the undo log. `at` runs over the windows and their elements, and `offset` is where each is stored."""
+    if not body.record or not body.record[0].type.size:
+        return []
+    (old, _), result = body.record, len(body.numbers)
+    element = scalar.make("load", old.dtype, index=offset, detail=result)
+    start = scalar.make("position", I64, index=offset.substitute(dict.fromkeys(listed_vars(at[1:]), Index())))
+    elements = scalar.make("store", old.dtype, element, index=flatten(at, old.shape), detail=result + 1)
+    starts = scalar.make("store", I64, start, index=at[0], detail=result + 2)
+    return [_arrange(Nest(listed_vars(at), (elements,))), _arrange(Nest(listed_vars(at[:1]), (starts,)))]
 
 
 def _line_nest(body: _Body, node: Node, at: At) -> Nest:

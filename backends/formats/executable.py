@@ -19,13 +19,14 @@ from ..cpu.runtime import executor as cpu_executor
 from ..cpu.runtime import objects
 from ..runtime.buffers import Memory
 from ..runtime.executable import Copy, Executable, Jump, Measure, Place, Step
+from ..runtime.undo import Save, Window
 from .container import Blocks, StoredBlocks
 
 
 @cache
 def _records(target: str) -> dict[str, Any]:
     """The classes that an Executable for this target is made of, by name."""
-    kinds: list[Any] = [Condition, Copy, FrozenGraph, Jump, Measure, Origin, Place, Step, TensorType]
+    kinds: list[Any] = [Condition, Copy, FrozenGraph, Jump, Measure, Origin, Place, Save, Step, TensorType, Window]
     if target == "cpu":
         kinds += [cpu.Target, cpu_executor.CpuKernel, cpu_executor.Runtime, objects.Object]
     else:  # a program for the CPU starts sooner without these

@@ -14,6 +14,7 @@ from ...ir.frozen import FrozenGraph
 from ...ir.types import TensorType
 from .buffers import Array, Memory
 from .slots import Slot
+from .undo import Save, UndoLog
 
 
 class Model(NamedTuple):
@@ -108,7 +109,7 @@ class Measure(NamedTuple):
 
 
 class Step(NamedTuple, Generic[K]):
-    action: K | Copy | Jump | Measure
+    action: K | Copy | Jump | Measure | Save
     places: Sequence[Place]
 
 
@@ -117,7 +118,8 @@ class Executable(Generic[K]):
     """
     inputs      the arguments, then the Model's `state`
     outputs     the results. New values of the inputs are written into those
-    stores      the numbers of the steps that write into an input. No call fails or pauses once it has run one
+    stores      the numbers of the steps that write into an input with no Save before them. No call fails or
+                pauses once it has run one
     arena_ends  of the parts of the arena. Which is the last may depend on run-time sizes
     needs       what the graph takes for granted about its run-time sizes, and where
     runtime     the executor's own machine code, if it has any
@@ -155,10 +157,17 @@ class Launch(Protocol):
     """For an Executable whose sizes are numbers."""
 
     def __call__(
-        self, passed: tuple[Array, ...], persistent: tuple[Array, ...], clock: Clock, pause: Pause | None = None, /
+        self,
+        passed: tuple[Array, ...],
+        persistent: tuple[Array, ...],
+        clock: Clock,
+        pause: Pause | None = None,
+        log: UndoLog | None = None,
+        /,
     ) -> Pause | None:
         """Run every step on (*arguments, *outputs) and the arrays that outlive a call. It raises for a bad index.
 
         `clock` is called with each step's number once all before it have finished, and with -1 at the end.
         Given the `pause` of a launch for other sizes, it takes over that arena's contents and goes on after that step.
+        An Executable with a Save needs the call's `log`, which the caller rolls back if anything raises.
         """

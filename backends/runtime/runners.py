@@ -15,6 +15,7 @@ from ...ir.sizes import Values, is_measured, resolved, symbols_in
 from ...ir.types import sizes_given
 from .buffers import Array
 from .executable import Clock, Executable, Launch, Measure
+from .undo import UndoLog
 
 REMEMBERED_SIZES = 128
 
@@ -28,9 +29,11 @@ class Fixed(NamedTuple):
     launch: Launch
     allocators: list[Callable[[], Array]]
 
-    def run(self, arrays: Sequence[Array], persistent: tuple[Array, ...], clock: Clock) -> list[Array]:
+    def run(
+        self, arrays: Sequence[Array], persistent: tuple[Array, ...], clock: Clock, log: UndoLog | None = None
+    ) -> list[Array]:
         outputs = [*map(call, self.allocators)]
-        self.launch((*arrays, *outputs), persistent, clock)
+        self.launch((*arrays, *outputs), persistent, clock, None, log)
         return outputs
 
 
@@ -72,12 +75,14 @@ class Varying:
 
         self.plan = plan
 
-    def run(self, arrays: Sequence[Array], persistent: tuple[Array, ...], clock: Clock) -> list[Array]:
+    def run(
+        self, arrays: Sequence[Array], persistent: tuple[Array, ...], clock: Clock, log: UndoLog | None = None
+    ) -> list[Array]:
         sizes = sizes_given(self.types[: len(arrays)], [array.shape for array in arrays])
         launch, allocators = self.plan(*sizes.items())
         outputs, pause = [allocate() for allocate in allocators], None
         found: dict[int, tuple[str, int]] = {}
-        while pause := launch((*arrays, *outputs), persistent, clock, pause):
+        while pause := launch((*arrays, *outputs), persistent, clock, pause, log):
             name = cast(Measure, self.executable.steps[pause.step].action).name
             # A loop has come round, if there are any from later steps.
             found = {step: each for step, each in found.items() if step < pause.step}

@@ -50,9 +50,12 @@ def _fused_type(
     orders: tuple[Axes, ...] = (),
     in_place: InPlace = (),
     copied: Reasons = (),
+    logged: str = "",
     offsets: Offsets = (),
 ) -> list[TensorType]:
     results = body_types(operands, body)
+    if logged not in ("", "windows", "all"):
+        raise IRError(f"can log its 'windows' or 'all' that it overwrites, but got {logged!r}.")
     check_one_each(results, why=why)
     check_plan(operands, results, in_place, copied, offsets)
     if orders and [sorted(order) for order in orders] != [list(range(result.rank)) for result in results]:
@@ -86,7 +89,9 @@ def _kernel_fault(body: Graph) -> str:
     return ""
 
 
-def _assign_type(state: TensorType, value: TensorType, *, atomic: bool, copied: str = "") -> TensorType:
+def _assign_type(
+    state: TensorType, value: TensorType, *, atomic: bool, logged: bool = False, copied: str = ""
+) -> TensorType:
     if state != value:
         raise IRError(f"cannot put {value} in the place of {state}.")
     return value
@@ -136,11 +141,13 @@ CONST = Primitive(
 #   orders    for each result, its axes from the outermost in memory to the innermost; row-major if absent
 #   in_place  for each result, the number of the operand whose memory it takes over, or None
 #   copied    for each result that starts as a copy of the operand that it updates, the reason; otherwise ""
+#   logged    what goes to the undo log before it writes into the caller's state: its "windows", "all", or ""
 #   offsets   for each result, its place in the arena, or None if it lies elsewhere or in an operand's memory
 FUSED = Primitive("fused", Kind.STRUCTURE, _fused_type, _run_body)
 
 # Gives its second operand, as an output of the graph that is left in the memory of its first, which is an input.
 #   atomic  whether the caller sees that memory, so that a call which fails must not have written to it
+#   logged  whether the caller sees it, and the call may fail after this graph, so that each store must be logged
 #   copied  if the value is not computed in that memory but copied there at the end, the reason
 ASSIGN = Primitive("assign", Kind.STRUCTURE, _assign_type, lambda state, value, **attrs: value)
 

@@ -4,6 +4,7 @@ Each such wish is a claim. The first round of claims comes from nodes that start
 copies, branches and loops. The second is for each `assign` whose value does not lie in its input's memory by then.
 A claim needs the other readers of the old value to run first. Where the caller sees the memory, so must everything
 that may fail, so that a call changes all of its state or none. Claims that would make this order circular are refused.
+A partial update that cannot wait for that, such as one in a loop, is marked for the undo log instead.
 """
 
 from collections import defaultdict
@@ -13,16 +14,20 @@ from itertools import pairwise
 import networkx as nx
 
 from ...ir.graph import INPUT, Graph, Node, Value, extract
+from ...ir.index import LARGE
 from ...ir.primitives import ASSIGN, COND, CONTROL, FUSED, MEASURE, WHILE, regions
-from ...ir.sizes import is_measured
+from ...ir.sizes import is_measured, size_hint
 from .fusion import is_partial_update
 from .overwriting import obstacle, store_updates_first, unchanged_operand
 
 Claims = dict[Value, Value]
 """Results, each with the value whose memory it would take over."""
 
+WORTH_LOGGING = 1 << 16  # bytes. Copying a smaller value twice costs less than setting up an undo log
+
 _STILL_READ = "the old value is read after it"
 _TOO_EARLY = "an index check, a size or a loop that follows it may yet stop the call"
+_UNPLANNED = {"in_place": (), "copied": (), "logged": ""}
 
 
 def declare_state(graph: Graph, assigned: Sequence[int]) -> None:
@@ -39,16 +44,16 @@ def declare_state(graph: Graph, assigned: Sequence[int]) -> None:
         if number == len(graph.inputs):
             graph.add_input(value.type, "state")
     graph.set_outputs([*results, *values.values()])
-    _assign_outputs(graph, [(output, number, True) for output, number in enumerate(values, len(results))])
+    _assign_outputs(graph, [(output, number, {"atomic": True}) for output, number in enumerate(values, len(results))])
 
 
-def _assign_outputs(graph: Graph, due: Iterable[tuple[int, int, bool]]) -> None:
-    """Each item has the number of an output, that of the input in whose memory it ends up, and `atomic`."""
+def _assign_outputs(graph: Graph, due: Iterable[tuple[int, int, dict[str, bool]]]) -> None:
+    """Each item has the number of an output, that of the input in whose memory it ends up, and attributes."""
     outputs = list(graph.outputs)
-    for output, number, atomic in due:
+    for output, number, attrs in due:
         state, value = graph.inputs[number], outputs[output]
         graph.set_attrs(state.node, weight=False)
-        outputs[output] = graph.add(ASSIGN, state, value, like=value.node.origin, atomic=atomic)
+        outputs[output] = graph.add(ASSIGN, state, value, like=value.node.origin, **attrs)
     graph.set_outputs(outputs)
 
 
@@ -58,8 +63,8 @@ def forget_plan(graph: Graph) -> None:
         for node in region.ordered(ASSIGN, FUSED, *CONTROL):
             if node.prim is ASSIGN:
                 region.replace(node, node.operands[1])
-            elif "in_place" in node.attrs or "copied" in node.attrs:
-                region.set_attrs(node, in_place=(), copied=())
+            else:
+                region.set_attrs(node, **{name: empty for name, empty in _UNPLANNED.items() if name in node.attrs})
 
 
 def may_fail(node: Node) -> bool:
@@ -109,6 +114,17 @@ def _bases(order: Sequence[Node]) -> Claims:
     return found
 
 
+def _replaces_parts(result: Value) -> bool:
+    """For one that starts out as an operand. Each step of a loop must make its state by partial updates alone."""
+    if result.node.prim is not WHILE:
+        return True
+    body: Graph = result.node.attrs["body"]
+    bases, value = _bases(body.ordered()), body.outputs[1 + result.position]
+    while value in bases and _replaces_parts(value):
+        value = bases[value]
+    return value is body.inputs[result.position]
+
+
 def _first_of_chains(claims: Claims) -> dict[Value, Value]:
     first: dict[Value, Value] = {}
     for result, old in claims.items():
@@ -124,6 +140,7 @@ class _Plan:
         self.graph, self.readers = graph, readers_of(order)
         self.assigns = {node.operands[0]: node for node in order if node.prim is ASSIGN}
         self.atomic = {state for state, node in self.assigns.items() if node.attrs["atomic"]}
+        self.logged = {state for state, node in self.assigns.items() if node.attrs.get("logged")}
         self.destinations = {node.operands[1]: state for state, node in self.assigns.items()}
         self.kept = {*graph.outputs, *self.destinations}  # values that must last until the end
         self.granted: Claims = {}
@@ -162,7 +179,7 @@ class _Plan:
                 self.refusals[result, old] = _STILL_READ
             elif memory in self.assigns and result in self.kept and self.destinations.get(result) is not memory:
                 self.refusals[result, old] = "it must outlast the memory of the old value"
-            elif why := self._obstacle(result, old):
+            elif why := self._obstacle(result, old, memory):
                 self.refusals[result, old] = why
             else:
                 claims[result], first[result] = old, memory
@@ -181,7 +198,7 @@ class _Plan:
                 self.refusals.setdefault((head, old), "a loop computes it from another value")
             elif head.node is old.node:
                 self.refusals[head, old] = _STILL_READ
-            elif why := self._obstacle(head, old):
+            elif why := self._obstacle(head, old, state):
                 self.refusals[head, old] = why
             else:
                 claims[head] = old
@@ -192,28 +209,36 @@ class _Plan:
             result: self.granted[result] for node in self.order for result in node.results if result in self.granted
         }
 
-    def _obstacle(self, result: Value, old: Value) -> str:
+    def _needs_log(self, node: Node, memory: Value) -> bool:
+        """Whether the caller sees that memory, and the call may fail after the node has written to it."""
+        is_last_branch = node is self.last_check and node.prim is COND  # its bodies put their own checks first
+        return memory in self.logged or (memory in self.atomic and node in self.early and not is_last_branch)
+
+    def _obstacle(self, result: Value, old: Value, memory: Value) -> str:
         node = result.node
-        # A branch sees to it that its own checks come before its own stores.
-        if old in self.atomic and node in self.early and not (node is self.last_check and node.prim is COND):
-            return _TOO_EARLY
+        if memory in self.atomic and self._needs_log(node, memory):
+            if self.bases.get(result) is not old or not _replaces_parts(result):
+                return f"it replaces all of the old value, and {_TOO_EARLY}"
+            if size_hint(result.type.nbytes, LARGE) < WORTH_LOGGING:
+                return f"it is too small to be worth an undo log, and {_TOO_EARLY}"
         if node.operands.count(old) > 1:
             return _STILL_READ
         if node.prim is COND and (old is node.operands[0] or old.type != result.type):
             return "the old value is the branch's test, or has another shape"
         return obstacle(node, result, old) if node.prim is FUSED else ""
 
-    def _due_before(self, result: Value, old: Value) -> list[Node]:
+    def _due_before(self, result: Value, old: Value, memory: Value) -> list[Node]:
         nodes = [*self.readers[old]]
         if old.node.prim is not INPUT:
             nodes.append(old.node)
-        if old in self.atomic and self.last_check:
+        if memory in self.atomic and self.last_check and result.node not in self.early:
             nodes.append(self.last_check)
         return [node for node in nodes if node is not result.node]
 
     def grant(self, claims: Claims) -> None:
         """All but those that close a cycle. Each cycle has an edge that runs against `order`, and that is a claim's."""
-        due = {result: self._due_before(result, old) for result, old in claims.items()}
+        first = _first_of_chains(self._granted_in_order() | claims)
+        due = {result: self._due_before(result, old, first[result]) for result, old in claims.items()}
         place = {node: number for number, node in enumerate(self.order)}
         late = {result: [node for node in nodes if place[node] > place[result.node]] for result, nodes in due.items()}
         component: dict[Node, int] = {}
@@ -255,18 +280,27 @@ class _Plan:
             self.graph.set_attrs(node, copied=tuple(reasons))
         if node.prim in CONTROL:
             self._assign_in_bodies(node, first)
+        elif any(self._needs_log(node, first[result]) for result in node.results if result in first):
+            keeps_base = len(olds) == 1 and olds[0] is self.bases.get(node.result)
+            self.graph.set_attrs(node, logged="windows" if keeps_base else "all")
 
     def _assign_in_bodies(self, node: Node, first: dict[Value, Value]) -> None:
         """Each body must leave its outputs in the memory that the results take over."""
+
+        def attrs(result: Value) -> dict[str, bool]:
+            if self._needs_log(node, memory := first.get(result, result)):
+                return {"atomic": False, "logged": True}
+            return {"atomic": memory in self.atomic}
+
         if node.prim is WHILE:
-            due = [(1 + each.position, each.position, False) for each in node.results]
+            due = [(1 + each.position, each.position, attrs(each)) for each in node.results]
         else:
             taken = [
                 (each, number)
                 for each, number in zip(node.results, node.attrs.get("in_place", ()), strict=False)
                 if number
             ]
-            due = [(each.position, number - 1, first[each] in self.atomic) for each, number in taken]
+            due = [(each.position, number - 1, attrs(each)) for each, number in taken]
         for body in node.bodies():
             for earlier in body.ordered(ASSIGN):
                 body.replace(earlier, earlier.operands[1])

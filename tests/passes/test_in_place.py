@@ -192,7 +192,7 @@ def test_a_value_of_the_graph_is_stored_once_through_updates_branches_and_loops(
     [
         ([put("%0", "%y"), "return %0"], "an input that is not assigned to"),
         ([put("%0", "%x"), f"%1: {X} = sub(%0, %x)", "return %1, %0"], "the old value is read after it"),
-        ([*loop("%0", "%x"), "return %0"], "may yet stop the call"),
+        ([*loop("%0", "%x"), "return %0"], "too small to be worth an undo log"),
         (
             [
                 put("%0", "%x"),
@@ -207,6 +207,40 @@ def test_a_value_of_the_graph_is_stored_once_through_updates_branches_and_loops(
 def test_what_would_harm_a_reader_or_a_failed_call_is_copied(lines, reason):
     (found,) = reasons(planned(graph(*lines)))
     assert reason in found
+
+
+def large(*lines):
+    return graph(*lines).replace("64,32", "6400,32")
+
+
+def logs(plan):
+    return [node.attrs["logged"] for each in regions(plan) for node in each.ordered(FUSED) if node.attrs.get("logged")]
+
+
+DEPENDENT_CHECK = [
+    get("%r", "%0"),
+    "%k: i64[1,32] = cast(%r, dtype=i64)",
+    "%c: i64[1,32] = check_index(%k, %i, from_end=False)",
+]
+
+
+@pytest.mark.parametrize("lines", [loop("%0", "%x"), [put("%0", "%x"), *DEPENDENT_CHECK]])
+def test_an_update_that_cannot_wait_for_the_checks_is_logged(lines):
+    plan = planned(large(*lines, "return %0"))
+    assert (reasons(plan), logs(plan)) == (set(), ["windows"])
+    assert traffic(plan) < 12 * ROW
+    assert not logs(planned(str(plan), ()))
+
+
+def test_an_update_that_can_wait_is_not_logged():
+    assert not logs(planned(large(*CHEAP["a later check"])))
+    assert not logs(planned(large(*CHEAP["a branch that checks"])))
+
+
+def test_a_loop_that_replaces_all_of_its_state_works_on_a_copy():
+    lines = [f"%0: {X} = neg(%x)" if line == put("%0", "%x") else line for line in loop("%0", "%x")]
+    (found,) = reasons(planned(large(*lines, "return %0")))
+    assert "it replaces all of the old value" in found
 
 
 def test_a_plan_in_the_text_is_not_trusted():

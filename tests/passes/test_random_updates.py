@@ -9,12 +9,14 @@ from support import assert_same, numbers
 from support.cuda import cuda_target
 
 from cellc.backends.build import build
+from cellc.backends.runtime import undo
 from cellc.backends.runtime.slots import SharedSlot, Slot
 from cellc.ir import primitives as prims
 from cellc.ir.builder import Term, terms
 from cellc.ir.errors import BoundsError, Origin
 from cellc.ir.graph import Graph
 from cellc.ir.types import I32, I64, TensorType
+from cellc.passes.planning import in_place
 
 SEEDS = "0:10"
 SHAPE, COUNT = (4, 6), 4  # of the variables: a written argument, two slots and a value that the graph computes
@@ -182,7 +184,11 @@ def body_of(block, loops):
 
 
 @pytest.mark.parametrize("back_end", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-def test_a_program_writes_what_numpy_does_or_nothing(program_seed, back_end):
+def test_a_program_writes_what_numpy_does_or_nothing(program_seed, back_end, monkeypatch):
+    if program_seed % 3:  # state this small is otherwise copied
+        monkeypatch.setattr(in_place, "WORTH_LOGGING", 0)
+    if program_seed % 3 == 2:  # or else it would never have room for a record on a GPU
+        monkeypatch.setattr(undo, "LEAST_ROOM", 8)
     rng = random.Random(f"{back_end} {program_seed}")
     block = random_block(rng, rng.randrange(2, 8))
     graph, (argument, position, *state) = new_graph(VARIABLE, NUMBER, VARIABLE, VARIABLE)

@@ -13,7 +13,7 @@ from ...llvm.numba_contexts import expose
 from ...llvm.statements import memcpy, stack_slot
 from ...llvm.vectors import INT64, Lanes, builder, call
 from ..runtime.pool import POOL_BYTES, RANGE_BYTES
-from ..runtime.table import FUEL, LAST_JUMP, MAX_BUFFERS, NEXT_ENTRY, NEXT_STEP, PAUSED
+from ..runtime.table import FUEL, LAST_JUMP, LOG_BYTES, LOG_USED, MAX_BUFFERS, NEXT_ENTRY, NEXT_STEP, PAUSED
 from ..target import host
 
 # The pool's state. What threads write at different times lies on different cache lines.
@@ -114,6 +114,19 @@ def work(pool: int, spins: int, thread: int, workspace: int) -> None:
 
 def copy(args: int, _: int, size: int, workspace: int) -> None:
     copy_bytes(peek(args + 16), peek(args + 8), size)
+
+
+def save(args: int, _: int, size: int, workspace: int) -> None:
+    """Adds a record, and after it this step's number. Where they do not fit, it stops the call as a bad index would."""
+    tail, room, step = peek(args), peek(peek(args + 24)), peek(peek(args + 24) + 8)
+    used = peek(tail + 8 * LOG_USED)
+    if used >= 0:
+        if used + room + 8 > LOG_BYTES:
+            poke(tail, 1)
+        else:
+            copy_bytes(workspace - LOG_BYTES + used, peek(args + 16), size)
+            poke(workspace - LOG_BYTES + used + room, step)
+            poke(tail + 8 * LOG_USED, used + room + 8)
 
 
 def run(owner_of_table: int, arguments: int, _: int) -> int:

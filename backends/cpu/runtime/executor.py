@@ -5,7 +5,9 @@ This is the Python side, which hands a `table` and the `pool` to `native_executo
 
 import ctypes
 import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -13,12 +15,24 @@ import numpy as np
 from ....ir.errors import out_of_range
 from ....ir.types import ALIGNMENT
 from ...runtime.buffers import Array, working_bytes
-from ...runtime.executable import Clock, Copy, Executable, Kernel, Launch, Measure, Pause
+from ...runtime.executable import Clock, Copy, Executable, Kernel, Launch, Measure, Pause, Place, Step
+from ...runtime.undo import Record, Save, UndoLog, as_bytes, room_for
 from ..compiler import listing
 from ..target import Target
 from . import objects
 from .pool import Native, shared_pool
-from .table import AXIS_SIZE, BAD_INDEX, LAST_JUMP, NEXT_ENTRY, NEXT_STEP, PAUSED, make_table
+from .table import (
+    AXIS_SIZE,
+    BAD_INDEX,
+    HAS_FAULT,
+    LAST_JUMP,
+    LOG_BYTES,
+    LOG_USED,
+    NEXT_ENTRY,
+    NEXT_STEP,
+    PAUSED,
+    make_table,
+)
 
 MOST_SHARES = 1 << 20
 EVEN_ENOUGH = 8  # shares for each thread, beyond which one more hardly matters
@@ -54,6 +68,7 @@ class Runtime(NamedTuple):
     run: objects.Object
     work: objects.Object
     copy: objects.Object
+    save: objects.Object
 
 
 def _address(function: Any) -> int:
@@ -75,17 +90,20 @@ class Executor:
         self.workspace_bytes = max((each.workspace for each in kernels), default=0)
         self.arenas: list[np.ndarray] = []  # one for each thread that has been inside a call at once
 
-    def _work_of(self, action: CpuKernel | Copy) -> tuple[int, int, int]:
+    def _work_of(self, action: CpuKernel | Copy | Save) -> tuple[int, int, int]:
+        if isinstance(action, Save):
+            return objects.load(self.runtime.save), max(action.size, 0), 1
         if isinstance(action, Copy):
             return objects.load(self.runtime.copy), action.size, 1
         return self.library.addresses[action.binary.symbol], action.tasks, action.shares_for(self.pool.threads)
 
     def __call__(self, executable: Executable[CpuKernel]) -> Launch:
-        """For the Executable with numbers as its sizes. An arena has its values, the table's tail and a workspace."""
+        """For the Executable with numbers as its sizes. An arena has values, the tail, records and a workspace."""
         steps, arena_bytes, table = executable.steps, executable.arena_bytes, make_table(executable, self._work_of)
         first_tail = np.array(table.tail, np.int64).view(np.uint8).data
         tail = slice(arena_bytes, arena_bytes + len(first_tail))
-        workspace = tail.stop + -tail.stop % ALIGNMENT
+        records = tail.stop + -tail.stop % ALIGNMENT
+        workspace = records + (LOG_BYTES if any(isinstance(action, Save) for action, _ in steps) else 0)
         room, is_parallel = workspace + self.workspace_bytes, table.is_parallel
 
         def native_run(clock: int) -> Any:
@@ -96,7 +114,11 @@ class Executor:
         plain_run = native_run(clock=0)
 
         def launch(
-            passed: tuple[Array, ...], persistent: tuple[Array, ...], clock: Clock, pause: Pause | None = None
+            passed: tuple[Array, ...],
+            persistent: tuple[Array, ...],
+            clock: Clock,
+            pause: Pause | None = None,
+            log: UndoLog | None = None,
         ) -> Pause | None:
             run = plain_run
             if clock:
@@ -110,14 +132,23 @@ class Executor:
                 arena = None
             if arena is None or self.varies:
                 arena = prepared(arena, pause)
+            buffer = log and _LogBuffer(log, steps, arena[tail].view(np.int64), arena[records:workspace])
             # A long loop comes up for air too, so that Python can see Ctrl-C.
-            while (failed := run(arena, passed, persistent)) == PAUSED:
-                action, places = steps[number := int(arena[tail].view(np.int64)[LAST_JUMP])]
+            while stopped := run(arena, passed, persistent):
+                words = arena[tail].view(np.int64)
+                action, places = steps[number := int(words[LAST_JUMP]) if stopped == PAUSED else stopped - 1]
+                if isinstance(action, Kernel):
+                    raise out_of_range(words[BAD_INDEX], words[AXIS_SIZE]).at(action.origin)
                 if isinstance(action, Measure):
+                    if buffer:
+                        buffer.close()
                     return Pause(number, int(arena[places[0].offset :][:8].view(np.int64)[0]), arena)
-            if failed:
-                index, size = arena[tail].view(np.int64)[[BAD_INDEX, AXIS_SIZE]]
-                raise out_of_range(index, size).at(cast(Kernel, steps[failed - 1].action).origin)
+                if isinstance(action, Save) and buffer:
+                    is_persistent, source, offset = places[1]
+                    array = cast(np.ndarray, (persistent if is_persistent else (arena, *passed))[source])
+                    buffer.overflow(action, places[0], as_bytes(array)[offset:][: action.size])
+            if log:
+                log.commit()
             self.arenas.append(arena)
             return None
 
@@ -126,7 +157,8 @@ class Executor:
             if arena is None or len(arena) < room:
                 arena = working_bytes(room)
                 if pause:
-                    arena[: len(pause.arena)] = pause.arena
+                    kept = min(len(pause.arena), arena_bytes)
+                    arena[:kept] = pause.arena[:kept]
             arena.data[tail] = first_tail
             if pause:
                 words = arena[tail].view(np.int64)
@@ -134,3 +166,46 @@ class Executor:
             return arena
 
         return launch
+
+
+class _LogBuffer:
+    """The latest part of an undo log, which native code fills in an arena. `words` are that arena's tail."""
+
+    def __init__(self, log: UndoLog, steps: Sequence[Step[Any]], words: np.ndarray, content: np.ndarray) -> None:
+        self.log, self.steps, self.words, self.content = log, steps, words, content
+        self._restart()
+        log.pending = self._pending
+
+    def overflow(self, action: Save, state: Place, source: np.ndarray) -> None:
+        """Finish a step whose record did not fit."""
+        self._hand_over()
+        self.log.save(action, state, source)
+        self._restart()
+
+    def close(self) -> None:
+        """The call goes on with other sizes, and so with another tail."""
+        self._hand_over()
+        self.log.pending = tuple
+
+    def _restart(self) -> None:
+        self.words[HAS_FAULT], self.words[LOG_USED] = 0, -1 if self.log.has_snapshot else 0
+
+    def _used(self) -> np.ndarray:
+        return self.content[: max(self.words[LOG_USED], 0)]
+
+    def _hand_over(self) -> None:
+        if len(used := self._used()):
+            self.log.add_batch(partial(_records, self.steps, used.copy()), len(used))
+        self._restart()
+
+    def _pending(self) -> Iterator[Record] | None:
+        """Ctrl-C can strike just after the last step, so it is native code that says whether that has run."""
+        return _records(self.steps, self._used()) if self.words[NEXT_STEP] else None
+
+
+def _records(steps: Sequence[Step[Any]], content: np.ndarray) -> Iterator[Record]:
+    end = len(content)
+    while end:
+        action, places = steps[content[end - 8 : end].view(np.int64)[0]]
+        end -= 8 + room_for(action)
+        yield Record(places[0], action.window, content[end:][: action.size])

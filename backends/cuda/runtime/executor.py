@@ -13,6 +13,7 @@ from ....ir.types import ALIGNMENT, I64, U8, U64
 from ...runtime.device_arrays import DeviceArray
 from ...runtime.executable import Copy, Executable, Jump, Kernel, Measure, Pause
 from ...runtime.locks import interrupt_deferred
+from ...runtime.undo import Save, UndoLog
 from .binaries import Binary
 from .cublas import Gemm
 from .device import Device, Resource
@@ -66,7 +67,7 @@ class Launcher:
         self.checking = [action for action, _ in steps if isinstance(action, CudaKernel) and action.checks]
         self._kernels_before = list(accumulate((isinstance(action, CudaKernel) for action, _ in steps), initial=0))
         self.replays = self._kernels_before[-1] >= WORTH_A_GRAPH and not any(
-            isinstance(action, Jump | Measure) for action, _ in steps
+            isinstance(action, Jump | Measure | Save) for action, _ in steps
         )
         self.stores = frozenset(executable.stores)
         self.faults_at, self.arena_bytes = arena_bytes, arena_bytes + 8 * FAULT_WORDS * len(self.checking)
@@ -95,8 +96,8 @@ class Launcher:
         self._starts = starts
         self._launches = [self._prepare(step.action, start) for step, start in zip(steps, starts, strict=True)]
 
-    def _prepare(self, kernel: CudaKernel | Copy | Jump | Measure, start: int) -> Callable[[int | None], None]:
-        if isinstance(kernel, Jump | Measure) or not (
+    def _prepare(self, kernel: CudaKernel | Copy | Jump | Measure | Save, start: int) -> Callable[[int | None], None]:
+        if isinstance(kernel, Jump | Measure | Save) or not (
             kernel.size if isinstance(kernel, Copy) else kernel.gemm or kernel.blocks
         ):
             return lambda stream: None
@@ -113,7 +114,12 @@ class Launcher:
         return lambda stream: launch(stream, arguments + 8 * start, None)
 
     def __call__(
-        self, passed: tuple[Any, ...], persistent: tuple[Any, ...], clock: Any, pause: Pause | None = None
+        self,
+        passed: tuple[Any, ...],
+        persistent: tuple[Any, ...],
+        clock: Any,
+        pause: Pause | None = None,
+        log: UndoLog | None = None,
     ) -> Pause | None:
         device, stop = self.device, pause.step + 1 if pause else 0
         arena = device.empty((self.arena_bytes,), U8)  # from the driver's pool, which all programs share
@@ -128,18 +134,20 @@ class Launcher:
         # The first store waits until the call is known to succeed, and then Ctrl-C waits for the last.
         is_sure = self.stores and self.replays and not self.checking
         if not is_sure:
-            stop = self._run(_Call(addresses, stop, self.stores), arena, clock)
+            stop = self._run(_Call(addresses, stop, self.stores), arena, clock, log)
             if self.checking:
                 self._raise_first_fault(arena)
         if is_sure or stop in self.stores:
             with interrupt_deferred():
-                stop = self._run(_Call(addresses, stop, frozenset()), arena, clock)
+                if log:
+                    log.commit()
+                stop = self._run(_Call(addresses, stop, frozenset()), arena, clock, None)
         if stop == len(self.steps):
             return None
         count = DeviceArray(device, arena.address + self.steps[stop].places[0].offset, (), I64, arena)
         return Pause(stop, int(np.asarray(count)), arena)
 
-    def _run(self, call: _Call, arena: DeviceArray, clock: Any) -> int:
+    def _run(self, call: _Call, arena: DeviceArray, clock: Any, log: UndoLog | None) -> int:
         """Returns the number of the step before which it has stopped."""
         with self.device.lock, self.device as driver:
             stop = min(call.stops, default=len(self.steps))
@@ -149,9 +157,11 @@ class Launcher:
                     replays=1, kernels=self._kernels_before[stop] - self._kernels_before[call.first]
                 )
                 return stop
-            return self._queue(call, LEGACY_STREAM, arena, clock)
+            return self._queue(call, LEGACY_STREAM, arena, clock, log)
 
-    def _queue(self, call: _Call, stream: int | None, arena: Any = None, clock: Any = None) -> int:
+    def _queue(
+        self, call: _Call, stream: int | None, arena: Any = None, clock: Any = None, log: UndoLog | None = None
+    ) -> int:
         # The driver copies a kernel's arguments as it is launched.
         np.add(np.array(call.addresses, U64)[self.sources], self.offsets, out=self.arguments)
         number = call.first
@@ -162,6 +172,11 @@ class Launcher:
                 clock(number)
             if isinstance(action, Jump):
                 number = number + 1 if places and self._holds(number, arena) else action.target
+            elif isinstance(action, Save):
+                assert log
+                source = int(self.arguments[self._starts[number] + 1])
+                log.save(action, places[0], DeviceArray(self.device, source, (action.size,), U8, None))
+                number += 1
             else:
                 self._launches[number](stream)
                 self.device.counts["kernels"] += isinstance(action, CudaKernel) and arena is not None
