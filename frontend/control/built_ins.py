@@ -24,7 +24,17 @@ from ..tensor import Tensor, active_trace
 from ..tracing.traced_number import plain
 from ..tracing.varying import Varying
 from . import protocols
-from .calls import METHOD_MODELS, MODELS, Function, callee, construct, implementation, pure, with_plain_numbers
+from .calls import (
+    METHOD_MODELS,
+    MODELS,
+    Function,
+    callee,
+    construct,
+    implementation,
+    pure,
+    repeated,
+    with_plain_numbers,
+)
 from .protocols import foreign_method, get_attribute, get_item, iterable, storable, tested
 from .recording import (
     changes,
@@ -138,12 +148,20 @@ def _convert(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return pure(function)(*args, **kwargs)
 
 
+@_model(*purity.OF_LAYOUT)
+def _of_layout(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if not args or type(args[0]) is not np.ndarray:
+        return pure(function)(*args, **kwargs)
+    protocols.keep_layout(args[0])
+    return pure(functools.partial(function, args[0]))(*args[1:], **kwargs)
+
+
 # Iteration.
 
 
 @_model(*purity.ITERATING)
 def _iterating(function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    given = {name: iterable(value) for name, value in kwargs.items()}
+    given = {name: iterable(value) if name == "iterable" else value for name, value in kwargs.items()}
     return function(*map(iterable, args), **given)
 
 
@@ -357,9 +375,22 @@ def _of_an_array(method: Any, owner: Any, name: str) -> Function | None:
     if name == "__len__":
         get_attribute(owner, "shape")
         return method
+    if name in ("ravel", "reshape", "squeeze", "swapaxes", "transpose", "view"):
+        return functools.partial(_rearranged, method, owner)
+    if name == "item" and not reads().is_made(owner):
+        return functools.partial(repeated, method)
     if name in MUTATORS:
         changes(owner, "an array")
     return pure(method, owner)
+
+
+def _rearranged(method: Function, array: np.ndarray, /, *args: Any, **kwargs: Any) -> np.ndarray:
+    """A view reads nothing yet, and a copy reads everything."""
+    part = pure(method)(*args, **kwargs)
+    protocols.keep_layout(array)
+    if not np.may_share_memory(part, array):
+        reads().keep_array(array)
+    return part
 
 
 @_method_model
@@ -427,6 +458,8 @@ def _of_a_value(method: Any, owner: Any, name: str) -> Function | None:
         unseen("it formats an attribute by its name")
     if name in ("__getitem__", "__len__", "__iter__") and issubclass(type(owner), tuple):
         return lambda *key: method(*map(watched, key))
+    if name == "at" and type(owner) is np.ufunc:
+        refuse_in_trial("it changes an array")
     if purity.is_atom(owner) or purity.is_transparent(type(owner)):
         return pure(method, owner)
     return None

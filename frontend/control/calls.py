@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 
+from ...ir.errors import ArgumentTypeError
 from ..jit import purity
 from ..jit.guards import MISSING, is_same
 from ..jit.purity import is_foreign, is_own, name_of
@@ -63,10 +64,10 @@ def callee(function: Any) -> Any:
     if function in purity.STATEFUL:
         return _unseen(function)
     if function in purity.REPEATABLE or kind is _CACHED:
-        return functools.partial(_repeated, function)
+        return functools.partial(repeated, function)
     if function in purity.SEEDED:
         return functools.partial(_seeded, function)
-    if purity.is_pure(function) or (issubclass(kind, type) and issubclass(function, np.generic)):
+    if purity.is_pure(function):
         return pure(function)
     if kind is FunctionType:
         return _own(function) if is_own(function) else _converted(function)
@@ -84,7 +85,7 @@ def callee(function: Any) -> Any:
     if issubclass(kind, type) and not is_foreign(inherited(kind, "__call__")):
         if not is_own(function):
             return functools.partial(construct, function)
-        return _own(function if function is Tensor else _with_constant_numbers(function))
+        return _own(function if function is Tensor else _with_constant_numbers(function))  # which keeps its settings
     method = special_method(function, "__call__")
     return function if method is None else callee(method)
 
@@ -95,11 +96,13 @@ def bound(attribute: Any, owner: Any, kind: type) -> Any:
         return attribute if owner is None else MethodType(attribute, owner)
     if (getter := inherited(type(attribute), "__get__")) is MISSING:
         return attribute
-    if is_foreign(getter):
+    if type(attribute) is functools.cached_property and not is_foreign(attribute.func):
+        reads().watch_receiver(owner)
+    elif is_foreign(getter):
         return callee(reads().keep_class(attribute, "__get__"))(attribute, owner, kind)
-    if isinstance(attribute, property) and owner is not None and is_foreign(attribute.fget):
-        return callee(attribute.fget)(owner)
-    if isinstance(attribute, property) and owner is not None:
+    elif isinstance(attribute, property) and owner is not None:
+        if is_foreign(attribute.fget):
+            return callee(attribute.fget)(owner)
         reads().watch_receiver(owner)
     return getter(attribute, owner, kind)
 
@@ -137,9 +140,9 @@ def _run_unconverted(function: FunctionType, /, *args: Any, **kwargs: Any) -> An
     trace = active_trace()
     assert trace
     earlier, builder = trace.obstacle, trace.guard_builder
+    outer, reach = builder.unconverted, follow([*args, *kwargs.values(), function], (), calls=True)
     trace.obstacle = f"Python cannot find the source of {function.__qualname__} as it is running"
-    outer, builder.unconverted = builder.unconverted, follow([*args, *kwargs.values(), function], (), calls=True)
-    reach = builder.unconverted
+    builder.unconverted = reach
     if reach and "__class__" not in reach.names and not any(type(each) is Number for each in (*args, *kwargs.values())):
         call = function  # only `type` could tell a varying number's stand-in from the number
     else:
@@ -182,21 +185,24 @@ def _own(function: Function) -> Function:
             tensors = [each for each in given if isinstance(each, Tensor) and type(each) is not Number]
             if not tensors or any(each.ir_type.dtype.kind in "biu" for each in tensors):
                 args = tuple(map(of_one_type, args))
-        return function(*args, **kwargs)
+        try:
+            return function(*args, **kwargs)
+        except ArgumentTypeError:  # its check may have asked for a number's exact type
+            if not any(isinstance(leaf, Varying) for leaf in leaves(given)):
+                raise
+        return _with_constant_numbers(function)(*args, **kwargs)
 
     return call
 
 
-def _with_constant_numbers(kind: type) -> Function:
-    """An object of cellc's keeps its settings, so they must be real numbers."""
-
+def _with_constant_numbers(function: Function) -> Function:
     def specialized(leaf: Any) -> Any:
         return leaf.specialize() if isinstance(leaf, Varying) else leaf
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if (trace := active_trace()) and trace.has_numbers:
             args, kwargs = map_leaves(specialized, (args, kwargs))
-        return kind(*args, **kwargs)
+        return function(*args, **kwargs)
 
     return call
 
@@ -294,7 +300,7 @@ def _unseen(function: Function) -> Function:
     return function if function is eval or function is exec else with_plain_numbers(function)
 
 
-def _repeated(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def repeated(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Calls a function whose guard is to call it again. A cached function is one, once it has the result."""
     given, name = [*args, *kwargs.values()], name_of(function)
     if type(function) is _CACHED:

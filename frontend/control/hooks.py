@@ -21,7 +21,7 @@ from ..versioned import Versioned
 from . import built_ins, protocols, staging  # noqa: F401 (built_ins registers its models)
 from .calls import HOOKS, callee, special_method
 from .joining import UNBOUND, UNSET
-from .protocols import Pattern, contains, iterable, keywords, operate, tested, unpacked
+from .protocols import Pattern, contains, delegate, iterable, keywords, operate, tested, unpacked
 from .recording import changes, follow, new, read, reads, real, result, watched
 from .staging import Statement, Turn, is_traced
 
@@ -300,7 +300,7 @@ def _switch(ways: Sequence[Callable[[], Any]], index: Tensor) -> Any:
 _OF_VARIABLES = [variable, assigns, rebinds, imports, real, unconverted]
 _OF_VALUES = [attributes, items, is_in, operate, operand, hashed, formatted, keywords, managed, matched, plain]
 _OF_CALLS = [callee, new, result]
-_OF_LOOPS = [iterable, unpacked, each_unpacked, Steps, counting, following]
+_OF_LOOPS = [iterable, unpacked, each_unpacked, delegate, Steps, counting, following]
 _OF_DECISIONS = [tested, truth, none_of, logic, choose, branch, loop]
 for _hook in (*_OF_VARIABLES, *_OF_VALUES, *_OF_CALLS, *_OF_LOOPS, *_OF_DECISIONS):
     setattr(HOOKS, _hook.__name__, _hook)

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..jit.guards import MISSING, Source, is_same
 from ..jit.purity import ATOMS, CONTAINERS, is_atom, is_foreign, is_own
-from ..jit.reach import COMPUTING, TEXT
+from ..jit.reach import COMPUTING, CONVERSIONS, TEXT
 from ..jit.reads import inherited, namespace, unwrapped
 from ..parameter import Parameter
 from ..tensor import Tensor, Variable
@@ -107,7 +107,7 @@ def _get_field(owner: Any, name: str, field: Any) -> Any:
         return new(attributes) if builder.is_made(owner) and not issubclass(kind, type) else attributes
     if issubclass(kind, np.ndarray) and name not in _LAYOUT:
         if name in ("T", "mT", "real", "imag"):
-            _keep_layout(owner)
+            keep_layout(owner)
         elif name != "flat":
             unseen(f"it reads an array's {name}")
         else:
@@ -126,7 +126,7 @@ def _field_reader(owner: Any, name: str, missing: Any) -> Any:
         return missing
 
 
-def _keep_layout(array: np.ndarray) -> None:
+def keep_layout(array: np.ndarray) -> None:
     for name in ("shape", "dtype"):
         reads().keep(getattr, array, name)
 
@@ -200,7 +200,7 @@ def get_element(array: np.ndarray, index: Any) -> Any:
     """Guards no more of an array than is read. A view reads nothing yet, and gets a guard when it is used."""
     part = array[index := _frozen(watched(index))]
     if isinstance(part, np.ndarray) and part.base is not None and np.may_share_memory(part, array):
-        _keep_layout(array)
+        keep_layout(array)
     else:
         reads().keep_array(array, (index,) if index is ... else index)
     return part
@@ -236,6 +236,8 @@ def contains(container: Any, item: Any) -> Any:
     container = unwrapped(container)
     if (method := special_method(container, "__contains__")) is not None:
         return bool(callee(method)(item))
+    if inherited(type(container), "__contains__") is None:  # by which a class refuses `in`
+        return item in container
     return any(each is item or tested(operate("eq", each, item)) for each in iterable(container))
 
 
@@ -271,7 +273,7 @@ def iterable(source: Any) -> Any:
     if issubclass(kind, CONTAINERS):
         reads().keep_items(shown)
     elif issubclass(kind, np.ndarray) and shown.ndim > 1:
-        _keep_layout(shown)
+        keep_layout(shown)
     elif issubclass(kind, Versioned) or is_own(kind):
         reads().watch_receiver(shown)
     elif not issubclass(kind, tuple | frozenset):
@@ -285,6 +287,13 @@ def iterator(source: Any) -> Any:
     if inherited(type(source), "__next__") is not MISSING:
         uses_up(source, "an iterator")
     return source
+
+
+def delegate(source: Any) -> Any:
+    """Returns what to `yield from`. Python may also `send` to an iterator of the user's, so that must stay itself."""
+    if is_foreign(inherited(type(source), "__next__")):
+        return watched(source, CONVERSIONS | {"send", "throw", "close"})
+    return iterable(source)
 
 
 def advance(source: Any) -> Any:

@@ -288,7 +288,7 @@ class Rewriter(ast.NodeTransformer):
         return node
 
     def visit_YieldFrom(self, node: ast.YieldFrom) -> Any:
-        node.value = _through("iterable", self.visit(node.value))
+        node.value = _through("delegate", self.visit(node.value))
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> Any:

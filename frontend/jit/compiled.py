@@ -53,6 +53,8 @@ class Compiled:
     `declared` has a Tensor for each argument, whose shape may leave sizes open.
     """
 
+    is_immutable = True  # to a trace, which calls its function and reads nothing else
+
     def __init__(self, function: Callable[..., Any], general: bool = False, declared: Sequence[Any] = ()) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function, self.general, self.declared = function, general, declared
@@ -107,28 +109,38 @@ class Compiled:
                     return result
         result = self._run(args, kwargs, {}, 0)
         if result is _REFUSED and self._history and self._history.has_varied:
+            suspects, self._history.suspects = self._history.suspects, set()
             result = self._run(args, kwargs, {}, _CONSTANT_NUMBERS)
-            self._history.pin_suspects()
+            self._history.pinned |= suspects  # since the call has succeeded with constants in their places
         return result
 
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any], types: Types, variant: int) -> Any:
-        numbers = NumberArguments(None if variant == _CONSTANT_NUMBERS else self._history)
-        head = id(Placement.gpu), variant
-        signature, found = signature_of(args, kwargs, head, not self.general, types, numbers)
+        history = None if variant == _CONSTANT_NUMBERS else self._history
+        numbers = NumberArguments(history) if history and history.has_varied else None
+        signature, found = signature_of(args, kwargs, (id(Placement.gpu), variant), not self.general, types, numbers)
         for entry in self._entries.get(signature, ()):
-            inputs = entry.tape.evaluate(numbers.values) if entry.tape else ()
+            inputs = entry.tape.evaluate(numbers.values) if entry.tape and numbers else ()
             if inputs is not None and entry.guards.hold():
                 return self._call(entry, args, kwargs, [*found.values(), *inputs])
+        return self._run_new(args, kwargs, types, variant, history)
+
+    def _run_new(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], types: Types, variant: int, history: History | None
+    ) -> Any:
+        """Traces the function, for a call that no entry serves."""
+        numbers = NumberArguments(history)
+        signature, found = signature_of(args, kwargs, (id(Placement.gpu), variant), not self.general, types, numbers)
         if numbers.observe():
             return self._run(args, kwargs, types, variant)
         self._make_room(signature)
-        tape = Tape(numbers.history) if numbers.history else None
-        trace = Trace(self._programs.run_part, tape=tape)
+        own_sizes, _ = signature_of(
+            args, kwargs, (id(Placement.gpu), 0), not self.general, {}, NumberArguments(history)
+        )
+        trace = Trace(self._programs.run_part, tape=history and Tape(history))
         try:
             with drawing():
-                result = self._trace(
-                    trace, StandIns(trace, self.function, args, kwargs, not self.general, types, numbers.varying)
-                )
+                arguments = StandIns(trace, self.function, args, kwargs, not self.general, types, numbers.varying)
+                result = self._trace(trace, arguments)
                 if not trace.reusable:
                     return finish_by_parts(trace, result)
             entry = self._entry(trace, result)
@@ -137,14 +149,12 @@ class Compiled:
                 raise
             return _REFUSED
         finally:
-            if tape:
-                tape.close()
+            if trace.tape:
+                trace.tape.close()
         if trace.fixed_because:
-            numbers = NumberArguments(numbers.history)
-            signature, _ = signature_of(args, kwargs, (id(Placement.gpu), 0), not self.general, {}, numbers)
+            signature = own_sizes
         self._remember(signature, entry)
-        inputs = entry.tape.inputs_of_trace() if entry.tape else ()
-        return self._call(entry, args, kwargs, [*found.values(), *inputs])
+        return self._call(entry, args, kwargs, [*found.values(), *(entry.tape.inputs_of_trace() if entry.tape else ())])
 
     def _call(self, entry: _Entry, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Tensor]) -> Any:
         program, writes = entry.program, entry.writes

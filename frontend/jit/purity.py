@@ -15,6 +15,7 @@ import enum
 import functools
 import heapq
 import itertools
+import logging
 import math
 import operator
 import os
@@ -68,7 +69,7 @@ def _public(module: types.ModuleType, but: str = "") -> list[Any]:
 UNREADING = Marks(
     _named(builtins, "callable classmethod id isinstance issubclass object property slice staticmethod super type"),
     _named(operator, "attrgetter is_ is_not itemgetter methodcaller"),
-    _named(types, "MappingProxyType MethodType SimpleNamespace"),
+    _named(types, "GenericAlias MappingProxyType MethodType SimpleNamespace"),
     [functools.partial, itertools.repeat, weakref.ref, _abc._abc_instancecheck, _abc._abc_subclasscheck],
 )
 """These look at no more than the identities and the classes of their arguments."""
@@ -90,9 +91,9 @@ WRITING = Marks(
 )
 """These are pure, but for a change to their first argument."""
 
-_NUMPY_STATE = """DataSource fromfile fromregex genfromtxt get_printoptions getbufsize geterr geterrcall info load
-    loadtxt memmap nditer printoptions save savetxt savez savez_compressed set_printoptions setbufsize seterr
-    seterrcall show_config show_runtime test"""
+_NUMPY_STATE = """DataSource datetime64 fromfile fromregex genfromtxt get_printoptions getbufsize geterr geterrcall
+    info load loadtxt memmap nditer printoptions save savetxt savez savez_compressed set_printoptions
+    setbufsize seterr seterrcall show_config show_runtime test"""
 
 PURE = Marks(
     _named(builtins, "abs all any ascii bin bool bytearray bytes chr complex dict divmod filter float format"),
@@ -111,8 +112,11 @@ PURE = Marks(
 )
 """The result of each depends on nothing but its arguments, and it changes nothing."""
 
-REPEATABLE = Marks([os.getenv, os.getcwd, os.getpid, abc.get_cache_token])
-"""These read state and change none. Their guard is to call them again."""
+OF_LAYOUT = Marks(_named(np, "empty_like full_like ndim ones_like result_type shape size zeros_like"))
+"""These read the shape and the dtype of an array that is their first argument, and none of its elements."""
+
+REPEATABLE = Marks([os.getenv, os.getcwd, os.getpid, abc.get_cache_token, logging.Logger.isEnabledFor])
+"""These read state, and change none but a cache. Their guard is to call them again."""
 
 SEEDED = Marks(
     _named(np.random, "Generator MT19937 PCG64 PCG64DXSM Philox RandomState SFC64 SeedSequence default_rng"),
@@ -136,7 +140,7 @@ MUTATORS = words(
 ARRAY_OUTPUT = frozenset(["dump", "tofile"])
 
 ATOMS = frozenset([bool, int, float, complex, str, bytes, range, type(None), type(...), type(NotImplemented), Type])
-_ATOM_BASES = (np.generic, np.dtype, np.ufunc, re.Pattern, re.Match, decimal.Decimal, enum.Enum, types.UnionType)
+_ATOM_BASES = (np.generic, np.dtype, re.Pattern, re.Match, decimal.Decimal, enum.Enum, types.UnionType)
 _ATOM_BASES += (types.GenericAlias, types.CodeType, np.finfo, np.iinfo, type(np.s_), type(sys.float_info))
 _ATOM_BASES += (type(np.r_), type(np.c_), type(np.mgrid), type(np.ogrid), np.errstate, Specializable)
 
@@ -164,14 +168,22 @@ def is_users_class(kind: type) -> bool:
 
 def is_transparent(kind: type) -> bool:
     """Whether all the state of this class's objects is in their attributes and items."""
-    return all(
-        is_written_in_python(base) or base in _TRANSPARENT or issubclass(base, BaseException) for base in kind.__mro__
+    return all(base in _TRANSPARENT or issubclass(base, BaseException) or _has_no_c_code(base) for base in kind.__mro__)
+
+
+def _has_no_c_code(kind: type) -> bool:
+    """An extension module may make its classes in the way that Python makes the user's."""
+    methods = types.MethodDescriptorType, types.WrapperDescriptorType
+    return is_written_in_python(kind) and not any(
+        type(each) in methods and each.__objclass__ is kind for each in vars(kind).values()
     )
 
 
 def is_atom(value: Any) -> bool:
     """Whether a value never changes, and holds nothing that does."""
     kind = type(value)
+    if kind is np.ufunc:
+        return is_pure(value)
     return kind in ATOMS or issubclass(kind, _ATOM_BASES) or ("is_immutable" in kind.__dict__ and is_own(kind))
 
 
@@ -188,9 +200,11 @@ def is_foreign(function: Any) -> bool:
 
 
 def is_pure(function: Any) -> bool:
-    if any(function in marks for marks in (PURE, UNREADING, ITERATING, WRITING)) or type(function) is np.ufunc:
+    if any(function in marks for marks in (PURE, UNREADING, ITERATING, WRITING)):
         return True
-    return isinstance(function, type) and issubclass(function, BaseException) and function.__module__ == "builtins"
+    if type(function) is np.ufunc:  # one that takes nothing but objects calls a Python function
+        return not function.types or any("O" not in each for each in function.types)
+    return type(function) is type and issubclass(function, BaseException) and not is_written_in_python(function)
 
 
 def name_of(function: Any) -> str:

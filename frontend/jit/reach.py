@@ -22,6 +22,7 @@ from types import (
     MethodType,
     MethodWrapperType,
     ModuleType,
+    SimpleNamespace,
     WrapperDescriptorType,
 )
 from typing import Any, NamedTuple
@@ -34,7 +35,7 @@ from ..versioned import Versioned
 from . import purity
 from .guards import MISSING
 from .purity import CONTAINERS, is_atom, is_foreign, is_own, is_transparent, name_of
-from .reads import Reads, cell_source, inherited, namespace, unwrapped
+from .reads import Reads, cell_source, contents, inherited, namespace, unwrapped
 
 
 def _special(names: str) -> frozenset[str]:
@@ -139,7 +140,8 @@ class Reach:
     def _visit_container(self, container: Any) -> None:
         kind = type(container)
         if issubclass(kind, CONTAINERS):
-            self._pending += self.reads.keep_items(container)
+            self.reads.keep_items(container)
+            self._pending += contents(container)
         else:
             self._pending += (tuple if issubclass(kind, tuple) else frozenset).__iter__(container)
         if kind not in (tuple, frozenset, *CONTAINERS) and not is_own(kind):
@@ -190,6 +192,10 @@ class Reach:
     def _unnamed(self, owner: Any) -> set[str]:
         """Returns the attributes that reflection could read."""
         kind = type(owner)
+        if kind is SimpleNamespace and "__eq__" in self.names:  # its own methods compare and show all that it holds
+            if not self.reads.is_made(owner):
+                self.reads.keep_items(vars(owner))
+            self._pending += [each for each in vars(owner).values() if type(each) in (kind, tuple, list, dict)]
         if not self._reflects or owner is np or owner is math or (issubclass(kind, ModuleType) and is_own(kind)):
             return set()
         if issubclass(kind, ModuleType):

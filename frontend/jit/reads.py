@@ -85,9 +85,12 @@ class Reads:
             self.add_outer(self._owners.setdefault(id(owner), (owner, {}))[1].setdefault((read, key), value))
         return value
 
-    def keep_items(self, container: Any) -> tuple[Any, ...]:
-        """Reads all that one of the CONTAINERS holds. Of a dict, that is its keys and then its values."""
-        return self.keep(_items, container, f"the contents of a {type(container).__name__}")
+    def keep_items(self, container: Any) -> None:
+        """Reads all that one of the CONTAINERS holds."""
+        if not self.is_made(container) and self.enabled:
+            subject = f"the contents of a {type(container).__name__}"
+            if (contents, subject) not in self._owners.get(id(container), (None, {}))[1]:
+                self.keep(contents, container, subject)
 
     def keep_length(self, container: Any) -> None:
         self.keep(_length, container, f"the length of a {type(container).__name__}")
@@ -176,13 +179,16 @@ class Reads:
 
 
 def cell_source(cell: CellType, name: str) -> Source:
-    return Source(_contents, cell, repr(name))
+    return Source(_cell_contents, cell, repr(name))
 
 
 def item_source(container: Any, key: Any) -> Source | None:
     """Returns None for an item that cannot be read apart from the others."""
     if isinstance(container, dict):
         return Source(dict.get, container, key)
+    if isinstance(container, list) and type(key) is slice:
+        bounds = key.start, key.stop, key.step
+        return Source(_list_slice, container, bounds) if {*map(type, bounds)} <= {int, type(None)} else None
     return Source(_list_item, container, key) if isinstance(container, list) and type(key) is int else None
 
 
@@ -236,7 +242,8 @@ def _built_in(container: Any) -> Any:
     return kind if kind in CONTAINERS else next(base for base in CONTAINERS if issubclass(kind, base))
 
 
-def _items(container: Any, subject: str, missing: Any) -> tuple[Any, ...]:
+def contents(container: Any, subject: str = "", missing: Any = None) -> tuple[Any, ...]:
+    """Of a dict, they are its keys and then its values."""
     if type(container) is list:
         return tuple(container)
     base = _built_in(container)
@@ -260,7 +267,11 @@ def _list_item(items: list[Any], index: int, missing: Any) -> Any:
         return missing
 
 
-def _contents(cell: CellType, subject: str, missing: Any) -> Any:
+def _list_slice(items: list[Any], bounds: tuple[Any, ...], missing: Any) -> tuple[Any, ...]:
+    return tuple(list.__getitem__(items, slice(*bounds)))
+
+
+def _cell_contents(cell: CellType, subject: str, missing: Any) -> Any:
     try:
         return cell.cell_contents
     except ValueError:

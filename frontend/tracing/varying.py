@@ -74,10 +74,6 @@ class History:
             return False
         return key not in self.pinned and (self._breaks_anyway or key not in self._breaking)
 
-    def pin_suspects(self) -> None:
-        """Comes after a call has succeeded with constants in their places."""
-        self.pinned, self.suspects = self.pinned | self.suspects, set()
-
     def learn(self, tape: Tape, is_reusable: bool) -> None:
         if not tape.fed:
             self._breaks_anyway = not is_reusable
@@ -111,7 +107,9 @@ class NumberArguments:
         values = list(enumerate(self.values[:MOST_ARGUMENTS]))
         for position, value in values:
             history.observe(position, value)
-        return sum(history.varies(*each) for each in values) > len(self.varying)
+        count = sum(history.varies(*each) for each in values)
+        history.has_varied |= count > 0
+        return count > len(self.varying)
 
 
 class _Step(NamedTuple):

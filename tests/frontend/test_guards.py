@@ -201,7 +201,8 @@ def make_state():
         keyword_default=lambda *, gain=2.0: gain, reloaded=lambda: 2.0, partial=functools.partial(dict, gain=2.0),
     )  # fmt: skip
     holders = [s.box, s.derived, s.described, s.sequence, s.settings, s.slotted, s.attributes, s.keyed, s.local]
-    holders += [s.options, s.module, s.function, s.cell]
+    holders += [s.options, s.module, s.function, s.cell, simple := types.SimpleNamespace()]
+    s.simple = simple
     for holder in holders:
         holder.gain = 2.0
     s.forwarding, s.intercepting, s.weak = Forwarding(s.box), Intercepting(s.box), weakref.ref(s.box)
@@ -379,6 +380,7 @@ READS = [
     lambda s: (s.empty and 5) or 2,
     lambda s: 2 if 2.0 in s.members else 5,
     lambda s: 2 if s.items == [2.0] else 5,
+    lambda s: 2 if s.simple == types.SimpleNamespace(gain=2.0) else 5,
     lambda s: next(iter(zip(s.items, s.growing, strict=False)))[0],
     lambda s: next(itertools.chain.from_iterable(s.pair[:1])),
     lambda s: copy.copy(s.settings).gain,
@@ -390,6 +392,10 @@ READS = [
     lambda s: s.array[1:][0].mean(),
     lambda s: s.array.T[0][1],
     lambda s: s.row[0],
+    lambda s: s.array.reshape(-1)[2],
+    lambda s: s.array.T.ravel()[1],
+    lambda s: s.array.item(2),
+    lambda s: len(np.zeros_like(s.growing)),
     lambda s: [row.max() for row in s.array][1],
     lambda s: np.max(s.array),
     lambda s: Tensor(s.array, ms.float32).max(),
@@ -569,9 +575,23 @@ def test_a_model_is_traced_once_whatever_else_changes(source, traces, caplog):
     assert len(traces) == 1, caplog.messages
 
 
+def test_a_function_that_is_also_called_alone_does_not_disturb_its_caller(traces):
+    inner = ms.jit(lambda x: x * 2)
+    net = Call(lambda x: inner(x) + 1)
+    for size in (1, 2, 3):
+        assert net(ONE).item() == 3
+        inner(Tensor([1.0] * size))
+    assert len(traces) == 1 + 3
+
+
 def test_a_guard_reads_no_more_than_the_function_did(traces):
     array, table, items = np.ones((3, 4), np.float32), {"used": 1, "unused": 1}, [1, 1]
-    net = Call(lambda x: x * array.shape[1] * len(array) * array[0, 0] * Tensor(array[1]) * table["used"] * items[0])
+
+    def function(x):
+        of_array = array.shape[1] * len(array) * array[0, 0] * array.reshape(-1)[0] * np.ones_like(array)[0, 0]
+        return x * of_array * Tensor(array[1]) * table["used"] * items[0] * items[:1][0]
+
+    net = Call(function)
     for array[0, 1] in range(3):
         array[2] = table["unused"] = items[1] = array[0, 1]
         assert net(ONE).tolist() == [12] * 4
