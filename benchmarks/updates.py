@@ -1,8 +1,12 @@
 """What an update costs: writing one row of a small and of a large tensor, and the peak memory of an SGD step.
 
 Each figure comes from a process of its own. NumPy is the peer, and so is MindSpore with `--mindspore PYTHON`.
-The last two rows of times are differences between two calls that both compute the whole tensor. For a large one, the
-noise in that is more than a write takes, and can make the figure negative.
+A time is that of the fastest call, divided by the rows that it writes. Nothing is subtracted, so each is an upper
+bound. Two of the functions must first compute the whole tensor:
+
+- "A loop's state" takes so many steps that a call lasts a second, of which that work is a small part.
+- "A value in the graph" is timed by the Program's clock, from the end of that work to the end of the call. This
+  includes the clock's own call at each kernel. MindSpore has no such clock, so there it is the whole call.
 """
 
 import argparse
@@ -16,22 +20,30 @@ import time
 import numpy as np
 
 WIDTH = 256  # float32s in a row
-LOOP_STEPS = 1000
+WRITES = 100  # of a call that has a fixed number of them
 
 
 def table(megabytes):
     return np.ones((megabytes * 2**20 // (4 * WIDTH), WIDTH), np.float32)
 
 
-def fastest(action, seconds=0.5):
-    """The least time of one call, in microseconds. The first two calls compile, and touch the memory."""
-    action(), action()
+def duration(action):
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def least(measure, seconds=0.3):
+    """In microseconds, of at least three measurements. The first call compiles, and touches the memory."""
+    measure()
     times, end = [], time.perf_counter() + seconds
     while len(times) < 3 or time.perf_counter() < end:
-        start = time.perf_counter()
-        action()
-        times.append(time.perf_counter() - start)
+        times.append(measure())
     return min(times) * 1e6
+
+
+def fastest(action):
+    return least(lambda: duration(action))
 
 
 def framework(name):
@@ -57,7 +69,7 @@ def eager(ms, data, row):
     return fastest(finished(write))
 
 
-def compiled(ms, function, *args, state=None):
+def in_graph_mode(ms, function, state=None):
     class Net(ms.nn.Cell):
         def __init__(self):
             super().__init__()
@@ -66,7 +78,11 @@ def compiled(ms, function, *args, state=None):
         construct = function
 
     ms.set_context(mode=ms.GRAPH_MODE)
-    return finished(Net(), *args)
+    return Net()
+
+
+def compiled(ms, function, *args, state=None):
+    return finished(in_graph_mode(ms, function, state), *args)
 
 
 def parameter(ms, data, row):
@@ -93,24 +109,41 @@ def argument(ms, data, row):
     return fastest(compiled(ms, write, ms.Tensor(data), row))
 
 
+def parameter_in_loop(ms, data, row):
+    """Any step may yet fail, and the call must then have changed nothing."""
+
+    def write(self, row, count):
+        number = count * 0
+        while number < count:
+            self.state[number] = row
+            number = number + 1
+        return self.state[5, :1]
+
+    return fastest(compiled(ms, write, row, ms.Tensor(WRITES), state=ms.Parameter(ms.Tensor(data)))) / WRITES
+
+
 def intermediate(ms, data, row):
-    """The value must be computed first, so this is what each further write adds to a call."""
+    def write(x, row, position):
+        y = x + 1
+        for number in range(WRITES):
+            y[number] = row + number
+        return y[position]
 
-    def timed(count):
-        def write(self, x, row, position):
-            y = x + 1
-            for number in range(count):
-                y[number] = row + number
-            return y[position]
+    if not (cellc := sys.modules.get("cellc")):
+        return fastest(compiled(ms, lambda self, *args: write(*args), ms.Tensor(data), row, ms.Tensor(5))) / WRITES
+    arrays = data, row.asnumpy(), np.array(5)
+    program = cellc.compile(write, *arrays)
+    whole = next(step for step, (kernel, _) in enumerate(program.executable.steps) if kernel.traffic >= data.nbytes)
 
-        return fastest(compiled(ms, write, ms.Tensor(data), row, ms.Tensor(5)), seconds=2)
+    def after_the_whole():
+        ticks = {}
+        program.run(arrays, lambda step: ticks.setdefault(step, time.perf_counter()))
+        return ticks[-1] - ticks[whole + 1]
 
-    return (timed(201) - timed(1)) / 200
+    return least(after_the_whole) / WRITES
 
 
 def loop_state(ms, data, row):
-    """What each further step of the loop adds to a call."""
-
     def write(self, x, row, count):
         y, number = x + 1, count * 0
         while number < count:
@@ -118,15 +151,18 @@ def loop_state(ms, data, row):
             number = number + 1
         return y[count % 512]
 
-    x, steps = ms.Tensor(data), LOOP_STEPS * (100 if "cellc" in sys.modules else 1)
-    once, often = (fastest(compiled(ms, write, x, row, ms.Tensor(count))) for count in (1, 1 + steps))
-    return (often - once) / steps
+    net, x, steps = in_graph_mode(ms, write), ms.Tensor(data), 1
+    finished(net, x, row, ms.Tensor(steps))()
+    while (seconds := duration(finished(net, x, row, ms.Tensor(steps)))) < 1:
+        steps = int(steps * min(100, 1.2 / seconds)) + 1
+    return min(seconds, duration(finished(net, x, row, ms.Tensor(steps)))) * 1e6 / steps
 
 
 ROWS = {
     "Eagerly": eager,
     "A Parameter": parameter,
     "A Parameter, at a tensor's position": tensor_position,
+    "A Parameter, in a loop": parameter_in_loop,
     "An argument": argument,
     "A value in the graph": intermediate,
     "A loop's state": loop_state,
@@ -168,7 +204,10 @@ def measured(python, *words, limit):
         done = subprocess.run(command, capture_output=True, text=True, timeout=limit, env=os.environ | {"GLOG_v": "3"})
     except subprocess.TimeoutExpired:
         return f"over {limit} s"
-    return f"{float(done.stdout.split()[-1]):,.2f}" if done.returncode == 0 else "fails"
+    if done.returncode:
+        return "fails"
+    figure = float(done.stdout.split()[-1])
+    return f"{figure:,.0f}" if figure >= 100 else f"{figure:.3g}"
 
 
 def main():
@@ -189,7 +228,10 @@ def main():
     print(f"| Writing one row, µs | {' | '.join(f'{name}, {size} MB' for name, size in columns)} |")
     print("|---" * (1 + len(columns)) + "|")
     for row in ROWS:
-        cells = [measured(pythons[name], name, row, size, limit=options.limit) for name, size in columns]
+        cells = [
+            measured(pythons[name], name, row, size, limit=options.limit) if name != "numpy" or row == "Eagerly" else ""
+            for name, size in columns
+        ]
         print(f"| {row} | {' | '.join(cells)} |", flush=True)
     print(f"\n| Peak resident memory, MB | {' | '.join(pythons)} |\n" + "|---" * (1 + len(pythons)) + "|")
     cells = [measured(python, name, "sgd", options.embedding, limit=options.limit) for name, python in pythons.items()]
