@@ -6,9 +6,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
-from functools import partial
+from collections.abc import Iterable, Sequence
 from operator import call
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -32,6 +30,10 @@ from .targets import executor_for
 
 if TYPE_CHECKING:
     from ..ir.graph import Graph
+
+
+_Copies = Sequence[tuple[Array, Array]]
+"""Arrays that a call must write to, each with the copy that its kernels get instead."""
 
 
 class _Setup(NamedTuple):
@@ -157,7 +159,7 @@ class Program:
         for number in self.model.written:
             _check_target(names[number], given[number], [*others[:number], *others[number + 1 :]])
         copied = [n for n in self.model.written if isinstance(given[n], np.ndarray) and not given[n].flags.carray]
-        return _then_copy(partial(self.run, ready), [(given[number], ready[number]) for number in copied])
+        return self.run(ready, copies=[(given[number], ready[number]) for number in copied])
 
     def run_if_exact(self, arrays: Sequence[Any]) -> list[Any] | None:
         """`run` for the usual call, in the least Python: NumPy arrays of exactly the right types, and no slot changed.
@@ -192,16 +194,16 @@ class Program:
             _check_type(name, expected, array, sizes)
         return ready
 
-    def run(self, arrays: Iterable[Array], clock: Clock = None) -> list[Array]:
+    def run(self, arrays: Iterable[Array], clock: Clock = None, copies: _Copies = ()) -> list[Array]:
         """The call itself, for contiguous arrays that are known to have the right types. See `Launch` for the clock."""
         setup = self._setup or self._set_up()
         if setup.draws:
             with drawing():
-                return in_turn(setup.access, self._run, setup, [*arrays], clock)
-        return in_turn(setup.access, self._run, setup, [*arrays], clock)
+                return in_turn(setup.access, self._run, setup, [*arrays], clock, copies)
+        return in_turn(setup.access, self._run, setup, [*arrays], clock, copies)
 
-    def _run(self, setup: _Setup, arrays: list[Array], clock: Clock) -> list[Array]:
-        """What may fail comes first: the launch itself writes all of the state, or none."""
+    def _run(self, setup: _Setup, arrays: list[Array], clock: Clock, copies: _Copies) -> list[Array]:
+        """It writes all of the state, or none."""
         model, memory = self.model, self.memory
         for slot in model.updates:
             array = slot.writable()
@@ -214,22 +216,20 @@ class Program:
         placed, persistent = [*map(memory.put, arrays)], binding.persistent
         if binding.updated:  # an argument keeps its values, even if it is a slot's own array
             placed = [each.copy() if _owner(each) in binding.updated else each for each in placed]
-        copies: list[tuple[Array, Array]] = []
         for number in model.written:
             _check_writable(list(self.inputs)[number], arrays[number])
             if placed[number] is not arrays[number]:
-                copies.append((arrays[number], placed[number]))
+                copies = [(arrays[number], placed[number]), *copies]
         if binding.fetched:
             persistent = list(persistent)
             for number, slot in binding.fetched.items():
                 persistent[number] = slot.read(memory)
                 if slot.identity in setup.access.writes and persistent[number] is not slot.array:
-                    copies.append((slot.array, persistent[number]))
+                    copies = [(slot.array, persistent[number]), *copies]
             persistent = tuple(persistent)
-        run = partial(_run_logged, setup) if setup.logged else setup.runner.run
-        if copies:
-            return _then_copy(partial(run, placed, persistent, clock), copies)
-        return run(placed, persistent, clock)
+        if setup.logged or copies:
+            return _run_atomically(setup, placed, persistent, clock, copies)
+        return setup.runner.run(placed, persistent, clock)
 
     def snapshot(self) -> tuple[dict[int, Array], Sequence[int | np.ndarray]]:
         """The present value of each slot, by its identity, and what `Executable.persistent` gives for those values."""
@@ -287,14 +287,26 @@ class Program:
             return self._binding
 
 
-def _run_logged(setup: _Setup, arrays: list[Array], persistent: tuple[Array, ...], clock: Clock) -> list[Array]:
+def _run_atomically(
+    setup: _Setup, arrays: list[Array], persistent: tuple[Array, ...], clock: Clock, copies: _Copies
+) -> list[Array]:
+    """Whatever stops the call, Ctrl-C included, it is undone up to its commit and completed after that."""
     log = UndoLog({at: persistent[at.number] if at.persistent else arrays[at.number - 1] for at in setup.logged})
     try:
-        return setup.runner.run(arrays, persistent, clock, log)
+        results = setup.runner.run(arrays, persistent, clock, log)
+        log.commit()
+        _copy_back(copies)
     except BaseException:
         with interrupt_deferred():
-            log.roll_back()
+            if not log.roll_back():
+                _copy_back(copies)
         raise
+    return results
+
+
+def _copy_back(copies: _Copies) -> None:
+    for target, source in copies:
+        target[...] = source
 
 
 def _identities(slots: Iterable[Slot]) -> frozenset[int]:
@@ -306,15 +318,6 @@ def _owner(array: Array) -> int:
     if isinstance(array, np.ndarray):
         return id(array if array.base is None else array.base)
     return _owner(array.owner) if isinstance(array.owner, DeviceArray) else id(array)
-
-
-def _then_copy(run: Callable[[], list[Array]], copies: Sequence[tuple[Array, Array]]) -> list[Array]:
-    """For a call that updates copies of some arrays. Each pair has such an array, and its copy."""
-    with interrupt_deferred() if copies else nullcontext():
-        results = run()
-        for target, source in copies:
-            target[...] = source
-    return results
 
 
 def _renew_locks() -> None:
@@ -361,5 +364,5 @@ def _check_type(name: str, expected: TensorType, array: Array, sizes: Values) ->
     ):
         found = TensorType(array.dtype, array.shape)
         given = " and ".join(f"{each} is {sizes[each]}" for each in sorted(symbols_in(expected) & sizes.keys()))
-        hint = f"Here {given}. A symbol has one value in a call, of 1 or more." * bool(given)
+        hint = f"Here {given}. A symbol has one value in a call, of 1 or more." if given else ""
         raise ShapeError(f"The program was compiled for {name}: {expected}, but got {found}.", hint)

@@ -89,10 +89,10 @@ class UndoLog:
         """The call can no longer fail, and its further stores are not recorded."""
         self.pending = lambda: None
 
-    def roll_back(self) -> None:
-        """State on a GPU comes to the host for this."""
+    def roll_back(self) -> bool:
+        """Returns False, and does nothing, if the call has committed. State on a GPU comes to the host for this."""
         if (pending := self.pending()) is None:
-            return
+            return False
         restored: dict[Place, np.ndarray] = {}
         for records in (pending, *(batch() for batch in reversed(self._batches))):
             for place, window, content in records:
@@ -102,6 +102,7 @@ class UndoLog:
         for place, array in restored.items():
             if not isinstance(self._state[place], np.ndarray):
                 self._state[place][...] = array
+        return True
 
 
 def as_bytes(array: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from cellc.backends.runtime.slots import Slot
 from cellc.backends.runtime.undo import Save, UndoLog
 from cellc.ir.errors import SizeError
 from cellc.ir.parser import parse
+from cellc.ir.types import DTYPES
 from mindspore import Parameter, Tensor, nn
 
 ROWS, WIDTH = 80, 256
@@ -98,6 +99,36 @@ def test_a_loop_writes_what_numpy_does_or_nothing(function, target):
         assert_same([np.array(parameter.asnumpy()), given], [cache, x])
 
 
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", ["bool", "bf16", "c64"])
+def test_an_argument_of_a_run_time_size_is_restored_in_any_dtype(dtype, target):
+    table, row = f"{dtype}[N,L]", f"{dtype}[1,L]"
+    text = f"""graph(%x: {table}, %u: {row}, %n: i64[]):
+        %go: bool[] = const(value=True)
+        %zero: i64[] = const(value=0)
+        %0: {table}, %1: i64[] = while(%go, %x, %zero, %u, %n)
+        body(%x: {table}, %i: i64[], %u: {row}, %n: i64[]):
+            %size: i64[] = size(value={{N}})
+            %at: i64[] = check_index(%i, %size, from_end=False)
+            %0: {table} = update_slice(%x, %u, %at, axes=(0,), steps=(1,))
+            %two: i64[] = const(value=2)
+            %next: i64[] = add(%i, %two)
+            %more: bool[] = less(%next, %n)
+            return %more, %0, %next
+        return %0"""
+    program = build(parse(text), written=[0], target=cuda_target() if target == "cuda" else None)
+    assert 'logged="windows"' in str(program.graph) and '"all"' not in str(program.graph)
+    for count, width in [(5, 3), (9, 700)]:
+        x, new = np.zeros((count, width), DTYPES[dtype]), np.ones((1, width), DTYPES[dtype])
+        given = program.memory.put(x.copy())
+        with pytest.raises(IndexError):
+            program(given, new, np.array(20))
+        assert_same(np.asarray(given), x)
+        program(given, new, np.array(count))
+        x[::2] = new
+        assert_same(np.asarray(given), x)
+
+
 def test_a_call_touches_only_what_it_writes():
     x, at, n = state(1, 1 << 14), np.arange(6, dtype=np.int32), np.array(6, np.int32)
     program, _ = compiled(decoding, "cpu", x, x, at, n)
@@ -173,14 +204,33 @@ def test_a_size_that_is_refused_in_a_late_step_changes_nothing(target):
 def test_ctrl_c_in_a_loop_changes_nothing(target):
     program, slots = looping(target)
     program(np.array(2), np.array(9))
-    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    interrupted(program, np.array(2**62), np.array(2**62))
+    assert sums(slots) == [3 * WIDTH, -4]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+@pytest.mark.parametrize("target", TARGETS)
+def test_one_ctrl_c_stops_a_loop_on_an_argument_that_is_copied_in(target):
+    def endless(cache, x, at, n):
+        while n > 0:
+            cache[at[0]], x[at[1]] = 1, 2
+
+    x, at = state(1)[::-1], np.arange(2, dtype=np.int32)
+    program, parameter = compiled(endless, target, state(0), x, at, np.array(0, np.int32))
+    program(x, at, np.array(0, np.int32))
+    interrupted(program, x, at, np.array(1, np.int32))
+    assert_same([np.array(parameter.asnumpy()), x], [state(0), state(1)[::-1]])
+
+
+def interrupted(program, *arguments):
+    """Ctrl-C comes once the process has computed for a while, however busy the machine is."""
+    previous = signal.signal(signal.SIGVTALRM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         with pytest.raises(KeyboardInterrupt):
             signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
-            program(np.array(2**62), np.array(2**62))
+            program(*arguments)
     finally:
         signal.signal(signal.SIGVTALRM, previous)
-    assert sums(slots) == [3 * WIDTH, -4]
 
 
 def test_ctrl_c_just_after_the_last_step_undoes_nothing(monkeypatch):
