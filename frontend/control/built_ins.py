@@ -98,7 +98,7 @@ def _hasattr(function: Function, owner: Any, name: str) -> bool:
 def _vars(*owner: Any) -> Any:
     if not owner:
         return new(dict(sys._getframe(1).f_locals))
-    return get_attribute(*owner, "__dict__") if hasattr(owner[0], "__dict__") else vars(*owner)
+    return get_attribute(owner[0], "__dict__") if hasattr(owner[0], "__dict__") else vars(*owner)
 
 
 MODELS[id(vars)] = _vars
@@ -168,7 +168,7 @@ def _iterating(function: Function, /, *args: Any, **kwargs: Any) -> Any:
 @_model(iter)
 def _iter(function: Function, source: Any, *sentinel: Any) -> Any:
     if sentinel:
-        return new(function(callee(source), watched(*sentinel, COMPUTING)))
+        return new(function(callee(source), *(watched(each, COMPUTING) for each in sentinel)))
     if method := foreign_method(source, "__iter__"):
         return result(method())
     return function(iterable(source))

@@ -251,8 +251,8 @@ def pure(function: Function, *receiver: Any) -> Function:
 _FORMATTING = ("str", "repr", "ascii", "format", "format_map", "mod", "__mod__", "__repr__", "__str__", "__format__")
 
 
-def _outputs(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-    written = args[:1] if function in purity.WRITING else args[function.nin :] if type(function) is np.ufunc else ()
+def _outputs(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    written = args[function.nin :] if isinstance(function, np.ufunc) else args[:1] if function in purity.WRITING else ()
     targets = *written, *(out if type(out := kwargs.get("out")) is tuple else [out])
     return [each for each in targets if not purity.is_atom(each) and not isinstance(each, Tensor)]
 

@@ -17,7 +17,7 @@ from ..jit.reach import COMPUTING, CONVERSIONS, TEXT
 from ..jit.reads import inherited, namespace, unwrapped
 from ..parameter import Parameter
 from ..tensor import Tensor, Variable
-from ..tracing.traced_number import Number
+from ..tracing.traced_number import Number, plain
 from ..tracing.varying import NUMBERS, Varying
 from ..versioned import Versioned
 from .calls import bound, callee, special_method
@@ -133,7 +133,9 @@ def keep_layout(array: np.ndarray) -> None:
 
 def _get_from_super(proxy: Any, name: str) -> Any:
     owner, kind = proxy.__self__, proxy.__self_class__
-    found = MISSING if name == "__class__" or kind is None else reads().keep_inherited(kind, name, proxy.__thisclass__)
+    if name == "__class__" or kind is None:
+        return getattr(proxy, name)
+    found = reads().keep_inherited(kind, name, proxy.__thisclass__)
     return getattr(proxy, name) if found is MISSING else bound(found, None if owner is kind else owner, kind)
 
 
@@ -215,7 +217,8 @@ def _frozen(index: Any) -> Any:
         return slice(*(None if each is None else operator.index(each) for each in bounds))
     if isinstance(index, np.ndarray | Tensor):
         return np.array(index)
-    return operator.index(index) if isinstance(index, Variable | Varying) else index
+    is_object = hasattr(index := plain(index), "__index__") and not isinstance(index, int | np.bool_)
+    return operator.index(index) if is_object else index
 
 
 def set_item(container: Any, key: Any, value: Any) -> None:

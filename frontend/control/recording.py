@@ -48,7 +48,7 @@ def real(value: Any) -> Any:
             return each if all(map(operator.is_, items, each)) else items
         if trace.guard_builder.is_made(each) and id(each) not in seen and not isinstance(each, Tensor):
             seen.add(id(each))
-            holder = each if isinstance(each, list | dict) else namespace(each)
+            holder: Any = each if isinstance(each, list | dict) else namespace(each)
             for key, item in list(enumerate(holder) if isinstance(holder, list) else holder.items()):
                 if (new_item := converted(item)) is not item:
                     holder[key] = new_item

@@ -66,6 +66,10 @@ def _iterated(source: ast.expr, target: ast.expr) -> ast.expr:
     return _through("each_unpacked", source, pattern) if pattern else _through("iterable", source)
 
 
+def _before_import(*given: Any) -> ast.stmt:
+    return ast.Expr(hook("imports", *map(ast.Constant, given)))
+
+
 def _parameters(node: ast.FunctionDef | ast.Lambda) -> list[ast.arg]:
     given = node.args
     return [each for each in (*given.posonlyargs, *given.args, given.vararg, *given.kwonlyargs, given.kwarg) if each]
@@ -193,11 +197,10 @@ class Rewriter(ast.NodeTransformer):
         return [ast.Expr(hook("rebinds", ast.Constant(name))) for name in sorted(names)]
 
     def visit_Import(self, node: ast.Import) -> Any:
-        return [*(ast.Expr(hook("imports", *map(ast.Constant, (each.name, 0, ())))) for each in node.names), node]
+        return [*(_before_import(each.name, 0, ()) for each in node.names), node]
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> Any:
-        given = node.module or "", node.level, tuple(each.name for each in node.names)
-        return [ast.Expr(hook("imports", *map(ast.Constant, given))), node]  # pyright: ignore[reportArgumentType]
+        return [_before_import(node.module or "", node.level, tuple(each.name for each in node.names)), node]
 
     # Assignments.
 
@@ -397,7 +400,7 @@ class Rewriter(ast.NodeTransformer):
         else:
             source = hook("loop", *variables)
             second = [ast.Assign([field("test", ast.Store)], _through("tested", test))]
-        restore: list[ast.stmt] = [ast.Pass()]
+        restore: list[ast.stmt] = [] if names else [ast.Pass()]
         for name in sorted(names):
             is_unbound = ast.Compare(load(name), [ast.Is()], [hook_value("UNBOUND")])
             restore.append(assign(name, ast.Subscript(field("variables"), ast.Constant(name), ast.Load())))

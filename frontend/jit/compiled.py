@@ -191,10 +191,9 @@ class Compiled:
 
     def _remember(self, signature: Hashable, entry: _Entry) -> None:
         """Entries of one signature differ in what Python has decided by the numbers that vary."""
-        others = self._entries.pop(signature, ()) if entry.tape else ()
-        if entry.tape and len(others) >= MAX_OUTCOMES and others[0].tape and not others[0].tape.calls:
+        others = [each for each in self._entries.pop(signature, ()) if each.tape and entry.tape]
+        if entry.tape and len(others) >= MAX_OUTCOMES and (latest := others[0].tape) and not latest.calls:
             entry.tape.history.pinned |= entry.tape.guarded  # each value seems to have an outcome of its own
-        self._entries.pop(signature, None)
         remember(self._entries, signature, (entry, *others[: MAX_OUTCOMES - 1]))
         self._last_traced = signature
 

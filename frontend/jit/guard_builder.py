@@ -10,7 +10,7 @@ import numpy as np
 
 from ...backends.runtime.locks import hold_across_fork
 from ..parameter import ParameterTuple
-from ..tensor import Tensor
+from ..tensor import Tensor, active_trace
 from ..versioned import Versioned
 from . import purity
 from .purity import is_atom, is_own
@@ -39,12 +39,15 @@ class GuardBuilder(Reads):
 
     def watch(self, value: Any) -> None:
         """Guards a value that cellc's own code reads."""
-        if not self.enabled or type(value) is Tensor or self.has_seen("version", value):
+        if not self.enabled or (kind := type(value)) is Tensor:
             return
-        if issubclass(type(value), Versioned):
-            self._keep_model(value)
-        else:
+        if not issubclass(kind, Versioned):
             self.follow(Reach(self, CONVERSIONS, calls=False), value)
+            return
+        if not self.has_seen("version", value):
+            self._keep_model(value)
+        if (trace := active_trace()) and trace.differentiating and hasattr(kind, "construct"):
+            self.keep_inherited(kind, "bprop")
 
     def watch_receiver(self, receiver: Any) -> None:
         """Guards an object that one of cellc's own methods is called on."""
@@ -82,8 +85,7 @@ class GuardBuilder(Reads):
                         seen.add(id(each))
                         pending.append(each)
             if self.is_first("class", kind := type(owner)) and hasattr(kind, "construct"):
-                for name in _CONVERTED[:1] if is_own(kind) else _CONVERTED:
-                    self.keep_inherited(kind, name)
+                self.keep_inherited(kind, "construct")
             self._keep_overrides(owner)
 
     def _keep_setting(self, value: Any) -> None:

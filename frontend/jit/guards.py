@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...backends.runtime.buffers import Array
 from ..versioned import Versioned
 
 MISSING: Any = object()
@@ -102,12 +101,12 @@ class Guards:
         self._tests[test] = subject
 
     def keep_value(self, source: Source, value: Any) -> None:
-        self._values.append((*source, value))
+        self._values.append((source.read, source.owner, source.key, value))
 
     def keep_version(self, owner: Versioned, is_read: Callable[[str], bool]) -> None:
         self._snapshots.append(_Snapshot(owner, is_read))
 
-    def keep_array(self, array: Array, index: Any = ...) -> None:
+    def keep_array(self, array: Any, index: Any = ...) -> None:
         """Guards the elements that an index selects."""
 
         def state() -> Any:

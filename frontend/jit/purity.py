@@ -3,7 +3,7 @@
 Code that is listed nowhere here may read or change anything, so a function that calls it is traced on each call.
 """
 
-import _abc
+import _abc  # pyright: ignore[reportMissingImports]
 import _thread
 import abc
 import bisect

@@ -119,7 +119,7 @@ def of_one_type(value: Any) -> Any:
     return Number.of(value)
 
 
-def _check(fails: Tensor, error: int, subject: str) -> None:
+def _check(fails: Any, error: int, subject: str) -> None:
     token = running_operator.set(subject)
     try:
         code = apply(prims.SELECT, fails, constant(error, I64), constant(0, I64))
@@ -199,7 +199,7 @@ def _power(a: Any, b: Any, subject: str) -> Number:
             _check(y < 0, OTHER_TYPE, subject)
         _check(abs(real) > _LIMIT, TOO_LARGE, subject)
         return Number.of(_as_tensor(a, I64) ** _as_tensor(b, I64))
-    _check((x == 0) & (y < 0), ZERO_DIVISOR, subject)
+    _check((y < 0) & (x == 0), ZERO_DIVISOR, subject)
     _check((x < 0) & (y != y.floor()), OTHER_TYPE, subject)  # Python has a complex number
     is_int = y >= 0 if are_ints else None if (both := _int_if(a, b)) is None else both & (y >= 0)
     is_too_large = real.isinf() & x.isfinite() & y.isfinite()

@@ -1,18 +1,22 @@
 """Python's control flow on tensors. Each function must do compiled what it does eagerly, on every path."""
 
+import ast
 import itertools
 import logging
+import re
 import signal
 import sys
 import threading
 
 import numpy as np
 import pytest
-from support import Call, assert_same, numbers
+from support import ROOT, Call, assert_same, numbers
 
 import cellc
 import mindspore as ms
 from cellc.cli.conform.samples import assert_close
+from cellc.frontend.control.jumps import HOOKS
+from cellc.frontend.control.rewriting import GENERATED, Rewriter
 from cellc.frontend.trees import leaves
 from cellc.ir.errors import BoundsError, TraceError
 from cellc.ir.parser import parse
@@ -367,3 +371,11 @@ def test_rewriting_keeps_pythons_meaning():
     assert [ms.jit(lambda x: net(x, 0))(Tensor(x)).item() for x in (1.0, -1.0)] == [8, -1]
     with pytest.raises(UnboundLocalError):
         ms.jit(lambda x: net(x, extra=1))(Tensor(1.0))
+
+
+def test_the_manual_shows_what_a_function_is_converted_to():
+    section = (ROOT / "docs/control-flow.md").read_text("utf-8").partition("## A converted function")[2]
+    written, shown = re.findall(r"```python\n(.*?)```", section, re.S)
+    converted = ast.unparse(ast.fix_missing_locations(Rewriter().visit(ast.parse(written))))
+    converted = converted.replace(repr(HOOKS), "hooks").replace(f"*, {GENERATED}=None", "")
+    assert "".join(converted.split()) == "".join(shown.split())

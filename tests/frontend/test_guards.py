@@ -632,6 +632,14 @@ def test_what_cellcs_own_code_reads_or_calls_has_guards(source):
     assert [old != new for old, new in zip(before, after, strict=True)] == [True] * len(cases)
 
 
+def test_a_bprop_that_is_added_later_takes_effect():
+    kind = type("Plain", (Call,), {})
+    gradient = ms.grad(kind(lambda x: x * 2))
+    before = gradient(ONE).item()
+    kind.bprop = lambda self, x, out, dout: (dout * 5,)
+    assert (before, gradient(ONE).item()) == (2, 5)
+
+
 def test_what_cannot_be_seen_into_is_read_on_each_call(source, tmp_path, caplog):
     numbers, text, path = itertools.count(), io.StringIO("123"), tmp_path / "gain"
     generators = np.random.default_rng(0), np.random.RandomState(0), random.Random(0)
