@@ -68,9 +68,12 @@ class Script:
         return counts + self._counts
 
     def check(self, name, seen=None):
-        """Raises a Failure. A way in which NumPy cannot run the script exactly is passed over."""
+        """Raises a Failure. A way for which NumPy cannot say what the script must do is passed over."""
         way = WAYS[name]
         if (model := _model(self.text, way)) is None:
+            return
+        is_traced = way.entry != "eager"
+        if is_traced and model.seen["views by chance"] and (way.entry == "variable" or model.seen["run-time sizes"]):
             return
         for _ in range(way.repeats):
             run, error = (CellcGradients if way.gradients else CellcRun)(model, partial(_prepare, way, model)), None

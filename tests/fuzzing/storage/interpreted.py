@@ -9,6 +9,7 @@ from cellc.backends.cpu.target import host
 from cellc.backends.runtime.buffers import HOST
 from cellc.ir import interpreter
 from cellc.ir.conditions import check_all
+from cellc.ir.errors import BoundsError, CellcError
 from cellc.ir.primitives import ASSIGN, COND, FUSED, WHILE
 from cellc.ir.types import sizes_given
 from cellc.ir.verifier import assumptions
@@ -34,7 +35,13 @@ class Interpreted:
         targets = [*(arrays[number] for number in self.written), *(slot.writable() for slot in self.updates)]
         inputs = [*arrays, *(slot.array for slot in self.slots)]
         check_all(self.needs, sizes_given(self.types, [each.shape for each in inputs]))
-        return self.compute(inputs, targets)
+        try:
+            return self.compute(inputs, targets)
+        except ValueError as error:
+            if isinstance(error, CellcError):
+                raise
+            # The interpreter takes an element of an empty slice before it checks the size. A Program checks first.
+            raise BoundsError(str(error)) from error
 
     def compute(self, inputs, targets):
         outputs = [np.array(each, order="C") for each in interpreter.interpret(self.graph, inputs)]

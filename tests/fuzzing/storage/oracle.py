@@ -4,12 +4,17 @@ Where cellc differs from NumPy on purpose, a comment says so.
 """
 
 import operator
+from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 LARGEST = 1 << 14  # of a value, so that sums of them are exact in float32, in any order
 MOST_TESTS = 500  # of branches and loops, in one call
+
+
+seen = Counter()  # what the present call has done
 
 
 class Unsuitable(Exception):
@@ -52,6 +57,14 @@ def _in_place(function):
     return method
 
 
+def _is_view_by_chance(array, reshaped):
+    """Whether a reshape may be a view only because a size is 1. If that size varies, cellc always makes a copy."""
+    sizes = [2 if size == 1 and stride else size for size, stride in zip(array.shape, array.strides, strict=True)]
+    if tuple(sizes) == array.shape or not np.may_share_memory(array, reshaped):
+        return False
+    return not as_strided(array, sizes).flags.c_contiguous
+
+
 def _subscript(index):
     """A tensor without axes counts as a number. With the ellipsis, one element is a view as well."""
     items = [plain(item) for item in (index if isinstance(index, tuple) else [index])]
@@ -65,8 +78,6 @@ def _subscript(index):
 
 class Array:
     """It has no `__iadd__`, as `x += v` only rebinds the name. `is_weight` says that it lies in a Parameter."""
-
-    tests = 0
 
     def __init__(self, array, is_weight=False):
         self.array, self.is_weight = array, is_weight
@@ -82,8 +93,8 @@ class Array:
         return self.array.copy()
 
     def __bool__(self):
-        Array.tests += 1
-        if Array.tests > MOST_TESTS:
+        seen["tests"] += 1
+        if seen["tests"] > MOST_TESTS:
             raise Unsuitable("a loop does not end")
         return bool(self.array.item())
 
@@ -94,6 +105,7 @@ class Array:
         return int(_whole(self).item())
 
     def __index__(self):
+        seen["run-time sizes"] += 1  # it may be the bound of a slice
         return operator.index(self.array)
 
     def __len__(self):
@@ -112,6 +124,7 @@ class Array:
 
     def reshape(self, shape):
         array = self.array.reshape(shape)
+        seen["views by chance"] += _is_view_by_chance(self.array, array)
         return self._view(array) if not array.size or np.may_share_memory(array, self.array) else computed(array)
 
     @property

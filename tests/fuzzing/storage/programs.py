@@ -35,6 +35,7 @@ class _Writer(random.Random):
         self.dtype, self.numbers = self.choice(["f4", "f4", "f4", "f8", "i8"]), itertools.count()
         self.top, self.names, self.bases = [], NumpyRun(False).scope(), []
         self.breaks, self.depth = self.random() < 0.15, 0
+        self.shuffles = self.random() < 0.3  # whether it is mostly branches and loops that choose among tensors
         captured = [self.base(self.shape(), self.choice("cp")) for _ in range(self.choice([0, 1, 1, 2]))]
         self.counters, self.steps = ["i", "j"], []  # positions that may be written to, and those of loops
         if self.random() < 0.2:
@@ -42,6 +43,8 @@ class _Writer(random.Random):
         shapes = [self.shape()]
         for _ in range(self.randrange(3)):
             shapes.append(self.choice([shapes[0], shapes[0][1:], self.shape()]))
+        if self.shuffles:
+            shapes = shapes[:1] * self.randint(2, 3)
         own, calls = [f"x{number}" for number in range(len(shapes))], self.calls(shapes)
         parameters = ", ".join([*own, "i", "j", "n", "rows"])
         self.scopes = [dict(self.names) for _ in calls]
@@ -171,11 +174,15 @@ class _Writer(random.Random):
         kinds = {self.new_view: 5, self.new_value: 4, self.write: 12, self.rebind: 1 + 3 * self.depth, self.count: 0.5}
         if self.depth < 2:
             kinds |= {self.branch: 2, self.choose: 0.5, self.loop: 1.5, self.iterate: 0.4}
+        if self.shuffles:
+            kinds = {self.write: 4, self.rebind: 1 + 6 * bool(self.depth), self.new_alike: 2, self.new_view: 1}
+            if self.depth < 3:
+                kinds |= dict.fromkeys((self.branch, self.choose, self.loop), 3 / (1 + self.depth))
         lines = []
         for _ in range(length):
             kind = self.choices(*zip(*kinds.items(), strict=True))[0]
             for _ in range(8):
-                oracle.Array.tests = 0
+                oracle.seen.clear()
                 try:
                     lines += kind()
                     break
@@ -209,6 +216,9 @@ class _Writer(random.Random):
 
     def new_value(self):
         return self.bind(self.value())
+
+    def new_alike(self):
+        return self.bind(self.choice([x := self.pick(), self.like(x)]))
 
     def write(self):
         x = self.pick() if self.random() < 0.7 else self.view()

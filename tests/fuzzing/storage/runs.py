@@ -5,6 +5,7 @@ passes that to `call` several times, with the arguments.
 """
 
 import linecache
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,7 +102,7 @@ class NumpyRun(Run):
 
     def __init__(self, is_atomic):
         super().__init__()
-        self.is_atomic, self.writable, self.shapes = is_atomic, [], []
+        self.is_atomic, self.writable, self.shapes, self.seen = is_atomic, [], [], Counter()
 
     def from_array(self, array, seed):
         return oracle.Array(array)
@@ -110,7 +111,8 @@ class NumpyRun(Run):
         return oracle.Parameter(tensor.array)
 
     def invoke(self, program, args):
-        before, oracle.Array.tests = list(map(np.array, self.state)), 0
+        before = list(map(np.array, self.state))
+        oracle.seen.clear()
         self.shapes.append([each.shape for each in args])
         try:
             return tuple(map(oracle.returned, program(*args)))
@@ -120,6 +122,8 @@ class NumpyRun(Run):
             if self.is_atomic:
                 self.restore(before)
             return None
+        finally:
+            self.seen += oracle.seen
 
     def restore(self, arrays):
         for tensor, array in zip(self.state, arrays, strict=True):
