@@ -10,8 +10,10 @@ from unittest import mock
 import numpy as np
 
 import mindspore as ms
+from cellc.backends.cache import programs
 from cellc.frontend.jit import graph_breaks, program_cache
 from cellc.frontend.ops.replays import CALLS_BEFORE
+from cellc.passes.planning import in_place
 from mindspore import Tensor
 
 from ..checks import Failure
@@ -31,6 +33,7 @@ class Way(NamedTuple):
     device: str = "CPU"
     gradients: bool = False
     repeats: int = 1
+    logs: bool = False  # whether even these small tensors are worth an undo log
 
 
 WAYS = {
@@ -43,9 +46,11 @@ WAYS = {
     "variable-planned": Way(7, "variable", Planned),
     "replayed": Way(11, "eager", repeats=CALLS_BEFORE + 1),
     "cpu": Way(13, "graph"),
+    "cpu-logged": Way(17, "graph", logs=True),
     "variable-cpu": Way(37, "variable"),
     "gradient-cpu": Way(59, "jit", gradients=True),
     "cuda": Way(41, "jit", device="GPU"),
+    "cuda-logged": Way(67, "jit", device="GPU", logs=True),
     "cuda-eager": Way(61, "eager", device="GPU"),
 }
 
@@ -118,7 +123,11 @@ def _set_up(way):
     with ExitStack() as stack:
         if way.program:
             stack.enter_context(mock.patch.object(program_cache, "build", way.program))
-        stack.enter_context(mock.patch.object(graph_breaks._programs, "_kept", {}))  # those of another way
+        if way.logs:
+            stack.enter_context(mock.patch.object(in_place, "WORTH_LOGGING", 0))
+        # No program may come from another way, or outlast a planted fault.
+        stack.enter_context(mock.patch.object(graph_breaks._programs, "_kept", {}))
+        stack.enter_context(mock.patch.object(programs, "key_for", return_value=None))
         stack.callback(ms.set_context, mode=ms.PYNATIVE_MODE, device_target="CPU")
         is_graph = way.entry in ("graph", "variable")
         ms.set_context(mode=ms.GRAPH_MODE if is_graph else ms.PYNATIVE_MODE, device_target=way.device)

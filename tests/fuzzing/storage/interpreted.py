@@ -10,7 +10,7 @@ from cellc.backends.runtime.buffers import HOST
 from cellc.ir import interpreter
 from cellc.ir.conditions import check_all
 from cellc.ir.errors import BoundsError, CellcError
-from cellc.ir.primitives import ASSIGN, COND, FUSED, WHILE
+from cellc.ir.primitives import ASSIGN, COND, FUSED, MEASURE, WHILE
 from cellc.ir.types import sizes_given
 from cellc.ir.verifier import assumptions
 from cellc.passes.pipeline import run_passes
@@ -63,8 +63,14 @@ class Planned(Interpreted):
     def compute(self, inputs, targets):
         state = dict(zip(self.assigned, targets, strict=True))
         inputs = inputs + [state[number] for number in range(len(inputs), len(self.graph.inputs))]
-        with mock.patch.object(interpreter, "evaluate", _overwriting):
+        with mock.patch.object(interpreter, "evaluate", self.evaluate):
             return super().compute(inputs, list(state.values()))
+
+    def evaluate(self, node, operands):
+        """The passes have taken the requirements out of the graph."""
+        if node.prim is MEASURE:
+            check_all(self.needs, interpreter._sizes.get() | {node.attrs["name"]: int(operands[0])})
+        return _overwriting(node, operands)
 
 
 def _overwriting(node, operands, evaluate=interpreter.evaluate):
