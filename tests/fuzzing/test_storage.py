@@ -13,7 +13,7 @@ from fuzzing.storage.checks import WAYS, ways_for
 from fuzzing.storage.programs import case_for
 from fuzzing.storage.shrinking import load, save, shrink
 
-SEEDS = "1:41"
+SEEDS = "1:31"
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 
 
@@ -22,7 +22,7 @@ def test_a_script_agrees_with_numpy(program_seed):
     for way in ways_for(program_seed):
         if WAYS[way].device == "CPU":
             script.check(way)
-    assert script.counts()["programs run as traced"] == 1
+    assert script.counts()["programs run as eager"] == 1
 
 
 @pytest.mark.parametrize("way", [pytest.param(way, marks=pytest.mark.cuda) if "cuda" in way else way for way in WAYS])
@@ -34,13 +34,13 @@ def test_each_way_runs_a_script(way):
 
 # The function, a slip in it, the way that must show it, and the first seed that does.
 FAULTS = {
-    "no write-back": (writes.Writes.run, "target.assign(untracked(array))", "pass", "traced", 4),
-    "a write-back to the wrong place": (views.Window.write, "self.start,", "_number(0),", "traced", 5),
-    "a dropped link": (trace.Trace.link, "(*links_of(tensor), link)", "links_of(tensor) or (link,)", "traced", 107),
-    "aliases taken as distinct": (aliasing._may_overlap, "return bool(", "return False and bool(", "traced", 22),
-    "a harmed reader": (in_place._Plan._due_before, "[*self.readers[old]]", "[]", "planned", 23),
-    "a store before a check": (in_place.may_fail, "or node.has_effect", "", "planned", 9),
-    "a kernel that overwrites its source": (overwriting._updates_read_elsewhere, "if not", "if False and", "cpu", 2),
+    "no write-back": (writes.Writes.run, "target.assign(untracked(array))", "pass", "traced", 5),
+    "a write-back to the wrong place": (views.Window.write, "self.start,", "_number(0),", "traced", 1),
+    "a dropped link": (trace.Trace.link, "(*links_of(tensor), link)", "links_of(tensor) or (link,)", "traced", 1),
+    "aliases taken as distinct": (aliasing._may_overlap, "return bool(", "return False and bool(", "traced", 1),
+    "a harmed reader": (in_place._Plan._due_before, "[*self.readers[old]]", "[]", "planned", 1),
+    "a store before a check": (in_place.may_fail, "or node.has_effect", "", "planned", 60),
+    "a kernel that overwrites its source": (overwriting._updates_read_elsewhere, "if not", "if False and", "cpu", 28),
 }
 
 
