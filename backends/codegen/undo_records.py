@@ -29,5 +29,5 @@ def record_parts(kernel: Node) -> list[Value]:
     """The buffers for the old elements and for the offsets. They count on from the kernel's results."""
     if not (window := window_of(kernel)):
         return []
-    types = TensorType(kernel.result.dtype, (window.count, *window.shape)), TensorType(I64, (window.count,))
+    types = TensorType(kernel.result.dtype, (window.repeats, *window.shape)), TensorType(I64, (window.repeats,))
     return [Value(kernel, position, type) for position, type in enumerate(types, len(kernel.results))]

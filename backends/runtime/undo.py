@@ -1,7 +1,7 @@
 """The undo log, which lets a call write into the caller's state although it may yet fail.
 
 Before such a store, a `Save` step records what it will replace. If the call fails, the records are put back, the
-latest first. Once they would take more room than the state, one snapshot of that stands in for all further ones.
+latest first. Once they add up to a good part of the state, one snapshot of that stands in for all further ones.
 """
 
 import math
@@ -16,13 +16,13 @@ Place = tuple[bool, int, int]  # as in `executable`
 
 
 class Window(NamedTuple):
-    """Of a record that has `count` windows of this shape, and that ends with an int64 offset for each.
+    """Describes a record that has `repeats` windows of this shape, and that ends with an int64 offset for each.
 
     Strides and offsets count elements.
     """
 
     itemsize: int
-    count: int  # pyright: ignore[reportIncompatibleMethodOverride]
+    repeats: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
@@ -45,6 +45,7 @@ class Record(NamedTuple):
 Batch = Callable[[], Iterable[Record]]
 """Gives some records, the latest first. Only a call that fails pays for telling them apart."""
 
+MOST_LOGGED = 0.25  # of the size of the state
 LEAST_ROOM = 1024  # bytes that a record counts for, which bounds the time to put back very many small ones
 
 
@@ -60,7 +61,7 @@ class UndoLog:
 
     def __init__(self, state: Mapping[Place, Array]) -> None:
         self._state, self._batches = state, list[Batch]()
-        self._room = sum(array.nbytes for array in state.values())
+        self._room = int(MOST_LOGGED * sum(array.nbytes for array in state.values()))
         self.pending: Callable[[], Iterable[Record] | None] = tuple
         self.has_snapshot = False
 
@@ -118,5 +119,8 @@ def _put_back(state: np.ndarray, window: Window | None, content: np.ndarray) -> 
         return
     element = np.dtype(f"u{itemsize}")
     old = content[: count * math.prod(shape) * itemsize].view(element).reshape(count, *shape)
-    for offset, values in zip(content[-8 * count :].view(np.int64).tolist(), old, strict=True):
-        np.ndarray(shape, element, state, offset * itemsize, [each * itemsize for each in strides])[...] = values
+    offsets = content[-8 * count :].view(np.int64)
+    low, high = int(offsets.min()), int(offsets.max())
+    steps = [each * itemsize for each in (1, *strides)]
+    windows = np.ndarray((high - low + 1, *shape), element, state, low * itemsize, steps)  # one at every offset
+    windows[offsets - low] = old

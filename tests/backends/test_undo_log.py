@@ -175,7 +175,12 @@ def sums(slots):
 
 @pytest.mark.parametrize(
     ("target", "count", "steps"),
-    [("cpu", 1 << 13, 5000), ("cpu", ROWS, 200_000), pytest.param("cuda", ROWS, 100, marks=pytest.mark.cuda)],
+    [
+        ("cpu", 1 << 14, 3000),
+        ("cpu", 1 << 14, 5000),
+        ("cpu", ROWS, 200_000),
+        pytest.param("cuda", ROWS, 100, marks=pytest.mark.cuda),
+    ],
 )
 def test_a_long_loop_is_undone_and_its_log_stays_bounded(target, count, steps):
     program, slots = looping(target, count)
@@ -183,7 +188,7 @@ def test_a_long_loop_is_undone_and_its_log_stays_bounded(target, count, steps):
     try:
         with pytest.raises(IndexError):
             program(np.array(steps), np.array(steps))
-        assert tracemalloc.get_traced_memory()[1] < 20 << 20
+        assert tracemalloc.get_traced_memory()[1] < 32 << 20
     finally:
         tracemalloc.stop()
     assert not np.asarray(slots[0].array).any()

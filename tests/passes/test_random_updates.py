@@ -188,7 +188,7 @@ def test_a_program_writes_what_numpy_does_or_nothing(program_seed, back_end, mon
     if program_seed % 3:  # state this small is otherwise copied
         monkeypatch.setattr(in_place, "WORTH_LOGGING", 0)
     if program_seed % 3 == 2:  # or else it would never have room for a record on a GPU
-        monkeypatch.setattr(undo, "LEAST_ROOM", 8)
+        monkeypatch.setattr(undo, "MOST_LOGGED", 100)
     rng = random.Random(f"{back_end} {program_seed}")
     block = random_block(rng, rng.randrange(2, 8))
     graph, (argument, position, *state) = new_graph(VARIABLE, NUMBER, VARIABLE, VARIABLE)
