@@ -4,7 +4,7 @@ Each figure comes from a process of its own. NumPy is the peer, and so is MindSp
 A time is that of the fastest call, divided by the rows that it writes. Nothing is subtracted, so each is an upper
 bound. Two of the functions must first compute the whole tensor:
 
-- "A loop's state" takes so many steps that a call lasts a second, of which that work is a small part.
+- "A loop's state" takes so many steps that this work is about a twentieth of a call, or less.
 - "A value in the graph" is timed by the Program's clock, from the end of that work to the end of the call. This
   includes the clock's own call at each kernel. MindSpore has no such clock, so there it is the whole call.
 """
@@ -123,16 +123,16 @@ def parameter_in_loop(ms, data, row):
 
 
 def intermediate(ms, data, row):
-    def write(x, row, position):
+    def write(self, x, row, position):
         y = x + 1
         for number in range(WRITES):
             y[number] = row + number
         return y[position]
 
     if not (cellc := sys.modules.get("cellc")):
-        return fastest(compiled(ms, lambda self, *args: write(*args), ms.Tensor(data), row, ms.Tensor(5))) / WRITES
+        return fastest(compiled(ms, write, ms.Tensor(data), row, ms.Tensor(5))) / WRITES
     arrays = data, row.asnumpy(), np.array(5)
-    program = cellc.compile(write, *arrays)
+    program = cellc.compile(in_graph_mode(ms, write), *arrays)
     whole = next(step for step, (kernel, _) in enumerate(program.executable.steps) if kernel.traffic >= data.nbytes)
 
     def after_the_whole():
@@ -151,11 +151,15 @@ def loop_state(ms, data, row):
             number = number + 1
         return y[count % 512]
 
-    net, x, steps = in_graph_mode(ms, write), ms.Tensor(data), 1
-    finished(net, x, row, ms.Tensor(steps))()
-    while (seconds := duration(finished(net, x, row, ms.Tensor(steps)))) < 1:
-        steps = int(steps * min(100, 1.2 / seconds)) + 1
-    return min(seconds, duration(finished(net, x, row, ms.Tensor(steps)))) * 1e6 / steps
+    net, x = in_graph_mode(ms, write), ms.Tensor(data)
+
+    def seconds(steps):
+        return duration(finished(net, x, row, ms.Tensor(steps)))
+
+    goal, steps = max(0.2, 20 * min(seconds(1) for _ in range(3))), 1
+    while (taken := seconds(steps)) < goal:
+        steps = int(steps * min(100, 1.2 * goal / taken)) + 1
+    return min(taken, seconds(steps)) * 1e6 / steps
 
 
 ROWS = {
