@@ -1,5 +1,6 @@
 """What runs in the place of the built-ins that do more than compute a result from their arguments, or read less."""
 
+import collections
 import copyreg
 import functools
 import itertools
@@ -42,7 +43,7 @@ from .recording import (
     new,
     read,
     reads,
-    refuse_in_trial,
+    refuse_speculation,
     result,
     unseen,
     uses_up,
@@ -253,6 +254,13 @@ def _defaultdict(function: Function, factory: Any = None, /, *args: Any, **kwarg
     return function(factory, *map(_entries, args), **kwargs)
 
 
+@_model(collections._count_elements)  # pyright: ignore[reportAttributeAccessIssue]
+def _count_elements(function: Function, counts: Any, items: Any, /) -> None:
+    """Fills a Counter."""
+    for item in iterable(items):
+        protocols.set_item(counts, item, callee(get_attribute(counts, "get"))(item, 0) + 1)
+
+
 @_model(functools.cmp_to_key)
 def _cmp_to_key(function: Function, compare: Any) -> Any:
     key = function(_callback(compare))
@@ -358,7 +366,7 @@ def _of_a_stream(method: Any, owner: Any, name: str) -> Function | None:
     if issubclass(type(owner), purity.GENERATORS) and name != "seed":
         uses_up(owner, "a random generator")
         if name == "shuffle":
-            refuse_in_trial("it shuffles a sequence")
+            refuse_speculation("it shuffles a sequence")
         return pure(method)
     if inherited(type(owner), "__next__") is not MISSING and reads().is_made(owner):
         uses_up(owner, "an iterator")
@@ -459,7 +467,7 @@ def _of_a_value(method: Any, owner: Any, name: str) -> Function | None:
     if name in ("__getitem__", "__len__", "__iter__") and issubclass(type(owner), tuple):
         return lambda *key: method(*map(watched, key))
     if name == "at" and type(owner) is np.ufunc:
-        refuse_in_trial("it changes an array")
+        refuse_speculation("it changes an array")
     if purity.is_atom(owner) or purity.is_transparent(type(owner)):
         return pure(method, owner)
     return None

@@ -33,7 +33,7 @@ from ..tracing.traced_number import Number, of_one_type, plain
 from ..tracing.varying import Varying, is_number
 from ..trees import leaves, map_leaves
 from .conversion import converted_function
-from .recording import changes, follow, new, reads, real, refuse_in_trial, result, unseen, watched, watched_items
+from .recording import changes, follow, new, reads, real, refuse_speculation, result, unseen, watched, watched_items
 
 Function = Callable[..., Any]
 
@@ -235,13 +235,16 @@ def _built_in_method(method: Any) -> Function:
 def pure(function: Function, *receiver: Any) -> Function:
     """Wraps a function that reads nothing but its arguments, and the object that it is a method of."""
     names = COMPUTING | TEXT if name_of(function).rpartition(".")[2] in _FORMATTING else COMPUTING
+    # Those built-ins and methods of containers that do call a function which they are given have models.
+    is_container = any(isinstance(each, (tuple, frozenset, *purity.CONTAINERS)) for each in receiver)
+    calls = not is_container and getattr(function, "__module__", None) != "builtins"
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if function in purity.UNREADING:
             return function(*args, **kwargs)
         for target in _outputs(function, args, kwargs):
             changes(target, f"a {type(target).__name__}")
-        follow([*receiver, *args, *kwargs.values()], names, calls=True)
+        follow([*receiver, *args, *kwargs.values()], names, calls)
         args = tuple(watched_items(each, names) if _is_made_iterator(each) else each for each in args)
         return implementation(function)(*args, **kwargs)
 
@@ -304,7 +307,7 @@ def repeated(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Calls a function whose guard is to call it again. A cached function is one, once it has the result."""
     given, name = [*args, *kwargs.values()], name_of(function)
     if type(function) is _CACHED:
-        refuse_in_trial(f"it calls {name}, which may fill a cache")
+        refuse_speculation(f"it calls {name}, which may fill a cache")
         if function.cache_info().maxsize == 0 or any(type(leaf) is Tensor for leaf in leaves(given)):
             return _unseen(function)(*args, **kwargs)
     args, kwargs = with_plain_numbers(lambda *args, **kwargs: (args, kwargs))(*args, **kwargs)

@@ -58,7 +58,7 @@ def real(value: Any) -> Any:
     return converted(plain(value))
 
 
-def trial() -> Any:
+def speculation() -> Any:
     """Returns an object that stands for the speculative trace that is under way, or None."""
     trace = active_trace()
     return trace.speculating[-1] if trace and trace.speculating else None
@@ -67,7 +67,7 @@ def trial() -> Any:
 def new(value: Any) -> Any:
     """Notes an object that the function has just made. It needs no guards, and a change to it is no effect."""
     if trace := active_trace():
-        trace.guard_builder.add_made(value, trial())
+        trace.guard_builder.add_made(value, speculation())
     return value
 
 
@@ -85,15 +85,15 @@ def _references(value: Any) -> int:
 _UNSHARED = _references(object())  # which depends on Python's version
 
 
-def refuse_in_trial(reason: str) -> None:
+def refuse_speculation(reason: str) -> None:
     """Comes before something that a path which is not taken must not do."""
-    if trial() is not None:
+    if speculation() is not None:
         raise CannotStage(reason)
 
 
 def changes(target: Any, what: str, surely: bool = False) -> None:
     """Comes before something that may change an object. If it does, the object's guards will tell."""
-    builder, current = reads(), trial()
+    builder, current = reads(), speculation()
     if current is not None and not builder.is_made_in(target, current):
         raise CannotStage(f"it changes {what}")
     if surely and builder.is_outer(target):
@@ -102,7 +102,7 @@ def changes(target: Any, what: str, surely: bool = False) -> None:
 
 def unseen(reason: str) -> None:
     """Comes before code that may read or change anything."""
-    refuse_in_trial(reason)
+    refuse_speculation(reason)
     reads().give_up(reason)
     _break_graph()
 
@@ -123,13 +123,13 @@ def uses_up(source: Any, what: str) -> None:
 
 def follow(values: Iterable[Any], names: Iterable[str], calls: bool = False) -> Reach | None:
     """Comes before these values go to code that has no hooks, and may use the attributes with these names."""
-    builder, current = reads(), trial()
+    builder, current = reads(), speculation()
     if not builder.enabled and current is None:
         return None
     reach = Reach(builder, names, calls, current)
     builder.follow(reach, *values)
     if reach.effect:
-        refuse_in_trial(reach.effect)
+        refuse_speculation(reach.effect)
     _break_graph()
     return reach
 

@@ -87,7 +87,6 @@ WRITING = Marks(
     _named(operator, "ixor setitem"),
     _named(heapq, "heapify heappop heappush heappushpop heapreplace"),
     _named(bisect, "insort_left insort_right"),
-    _named(collections, "_count_elements"),
 )
 """These are pure, but for a change to their first argument."""
 

@@ -70,12 +70,12 @@ class Reach:
 
     names   the attributes to follow. Those in the code that is found are added
     calls   whether a function among the values may be called. One that code leads to always may
-    effect  why the code may change state that is older than the speculative trace `trial`
+    effect  why the code may change state that is older than `speculation`
     own     the objects of cellc's that were found, which the caller is to guard
     """
 
-    def __init__(self, reads: Reads, names: Iterable[str], calls: bool, trial: Any = None) -> None:
-        self.reads, self.names, self.calls, self.trial = reads, set(names), calls, trial
+    def __init__(self, reads: Reads, names: Iterable[str], calls: bool, speculation: Any = None) -> None:
+        self.reads, self.names, self.calls, self.speculation = reads, set(names), calls, speculation
         self.effect = ""
         self.own: list[Any] = []
         self._seen: dict[int, Any] = {}  # holds the objects, so that their ids stay theirs
@@ -151,7 +151,7 @@ class Reach:
     def _use_up(self, value: Any, reason: str) -> None:
         if not self.reads.is_made(value):
             self._give_up(reason)
-        elif self.trial is not None and not self.reads.is_made_in(value, self.trial):
+        elif self.speculation is not None and not self.reads.is_made_in(value, self.speculation):
             self.effect = self.effect or reason
 
     # Attributes.
@@ -304,7 +304,8 @@ def named_in(code: CodeType) -> _Named:
     instructions = list(dis.get_instructions(code))
 
     def arguments(*kinds: str) -> frozenset[str]:
-        return frozenset(each.argval for each in instructions if any(kind in each.opname for kind in kinds))
+        named = (each for each in instructions if type(each.argval) is str)
+        return frozenset(each.argval for each in named if any(kind in each.opname for kind in kinds))
 
     def has(*kinds: str) -> bool:
         return any(each.opname.startswith(kinds) for each in instructions)

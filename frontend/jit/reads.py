@@ -19,13 +19,13 @@ from .purity import CONTAINERS, VIEWS, is_own, is_users_class, is_written_in_pyt
 
 
 class Reads:
-    """What a trace has read so far. `trial` is the speculative trace that is under way, if there is one."""
+    """What a trace has read so far. `speculation` is the speculative trace that is under way, if there is one."""
 
     def __init__(self, enabled: bool) -> None:
         self.guards, self.enabled = Guards(), enabled
         self.obstacle = ""  # why no guards can show that the trace is still right
         # Ids will do: an object that is older than the trace never gets the id of one that was made in it.
-        self._made: dict[int, Any] = {}  # each with its trial
+        self._made: dict[int, Any] = {}  # each with its speculation
         self._outer: set[int] = set()  # those that are known to outlive the call
         self._cells: dict[int, CellType] = {}
         self._owners: dict[int, tuple[Any, dict[tuple[Reader, Any], Any]]] = {}  # each with what was read from it
@@ -52,8 +52,8 @@ class Reads:
 
     # Objects that are made in the trace.
 
-    def add_made(self, value: Any, trial: Any) -> None:
-        self._made[id(value)] = trial
+    def add_made(self, value: Any, speculation: Any) -> None:
+        self._made[id(value)] = speculation
 
     def add_outer(self, value: Any) -> None:
         self._made.pop(id(value), None)
@@ -73,8 +73,8 @@ class Reads:
     def is_made(self, value: Any) -> bool:
         return id(_storage(value)) in self._made
 
-    def is_made_in(self, value: Any, trial: Any) -> bool:
-        return self._made.get(id(_storage(value)), MISSING) is trial
+    def is_made_in(self, value: Any, speculation: Any) -> bool:
+        return self._made.get(id(_storage(value)), MISSING) is speculation
 
     # Reads.
 

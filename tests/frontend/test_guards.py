@@ -534,6 +534,7 @@ IDIOMS = [
     lambda x: x * len("-".join(str(each) for each in x.shape) + f"{x.ndim}"),
     lambda x: typing.cast(Tensor, x) * (1 if isinstance(x, Shape | collections.abc.Sequence) else 2),
     lambda x: x * size_of(x.ndim),
+    lambda x: x * (0 if type(x) in (types.FunctionType, io.StringIO) else 2),
     lambda x: LOG.debug("%s", x) or x * 2,
     lambda x: x * (2 if ms.get_context("mode") == ms.GRAPH_MODE else 0),
     lambda x: ops.cast(x * 2, x.dtype) if x.dtype in (ms.float16, ms.float32) else None,
