@@ -217,8 +217,10 @@ def _frozen(index: Any) -> Any:
         return slice(*(None if each is None else operator.index(each) for each in bounds))
     if isinstance(index, np.ndarray | Tensor):
         return np.array(index)
-    is_object = hasattr(index := plain(index), "__index__") and not isinstance(index, int | np.bool_)
-    return operator.index(index) if is_object else index
+    index = plain(index)
+    if isinstance(index, int | np.bool_) or not hasattr(index, "__index__"):
+        return index
+    return operator.index(index)
 
 
 def set_item(container: Any, key: Any, value: Any) -> None:
