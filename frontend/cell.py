@@ -17,7 +17,8 @@ from .forward_hooks import Cast, Hook
 from .jit.compiled import Compiled
 from .origins import blaming, passed_in, user_origin
 from .parameter import UNNAMED, Parameter, ParameterTuple
-from .tensor import Tensor, active_trace, base_of
+from .tensor import Tensor, base_of
+from .tracing.trace import active_trace
 from .transforms.linearizing import with_bprop
 from .trees import leaves, map_leaves
 from .versioned import Versioned

@@ -13,7 +13,7 @@ from ..ir.errors import ArgumentTypeError, UnsupportedError
 from ..ir.types import I32
 from .initializer import initializer
 from .origins import blaming
-from .tensor import Tensor, active_trace, constant, converted, untracked, view_of
+from .tensor import Tensor, constant, converted, tracer, untracked, view_of
 from .versioned import Versioned
 from .views import Broadcast
 
@@ -41,7 +41,7 @@ class Parameter(Tensor, Versioned):
         self.name = self.given_name = name or UNNAMED
         self.requires_grad = requires_grad
         self.layerwise_parallel, self.parallel_optimizer = layerwise_parallel, parallel_optimizer
-        if trace := active_trace():
+        if trace := tracer():
             trace.register(self)
 
     @property
@@ -55,13 +55,13 @@ class Parameter(Tensor, Versioned):
     def __copy__(self) -> Self:
         copy = self.__new__(type(self))
         vars(copy).update(vars(self), slot=Slot(_unshared(self._values())))
-        if trace := active_trace():
+        if trace := tracer():
             trace.register(copy)
         return copy
 
     def snapshot(self) -> Tensor:
         """Eagerly it shares the array, which is copied only if either of the two is written to while both exist."""
-        if active_trace():
+        if tracer():
             return super().snapshot()
         snapshot = untracked(array := self.slot.share())
         snapshot._is_borrowed = isinstance(array, np.ndarray)
@@ -90,7 +90,7 @@ class Parameter(Tensor, Versioned):
             dtype = self._data.dtype
             value = converted(data, dtype) if isinstance(data, Tensor) else constant(data, dtype)
             if value.shape != self.shape:
-                if active_trace():
+                if tracer():
                     raise UnsupportedError(f"cannot change the shape of {self.name} inside a compiled function.")
                 self.touch("shape")
             self.assign(value)

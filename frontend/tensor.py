@@ -26,7 +26,6 @@ from .views import Broadcast, Layout, Step, View, strided
 
 if TYPE_CHECKING:
     from ..ir.graph import Value
-    from .tracing.trace import Trace
 
 
 class Tracer(Protocol):
@@ -50,8 +49,8 @@ class Tracer(Protocol):
     def add_view(self, view: View, value: Value) -> None: ...
 
 
-def active_trace() -> Trace | None:
-    return cast("Trace | None", recorder.get())
+def tracer() -> Tracer | None:
+    return cast("Tracer | None", recorder.get())
 
 
 class Variable:
@@ -85,7 +84,7 @@ class Tensor:
 
     def _adopt(self, data: Array | View | Value) -> None:
         self._data = data
-        if trace := active_trace():
+        if trace := tracer():
             trace.register(self)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -137,7 +136,7 @@ class Tensor:
 
     def _values(self) -> Array:
         """For Python to look at, and not to write to."""
-        trace = active_trace()
+        trace = tracer()
         return trace.array_of(self) if trace else array_of(self)
 
     @property
@@ -147,7 +146,7 @@ class Tensor:
 
     @property
     def shape(self) -> Shape:
-        trace = active_trace()
+        trace = tracer()
         if trace and trace.symbols.in_use:
             return tuple(map(trace.symbols.outer, self.ir_type.shape))
         return self._data.shape
@@ -174,7 +173,7 @@ class Tensor:
 
     @property
     def ir_type(self) -> TensorType:
-        trace = active_trace()
+        trace = tracer()
         if trace and id(self) in trace.inputs:  # the graph may serve more shapes than its array's
             return trace.inputs[id(self)][1].type
         return TensorType(self._data.dtype, self._data.shape)
@@ -195,13 +194,13 @@ class Tensor:
 
     def snapshot(self) -> Tensor:
         """The present value, in a plain Tensor of its own."""
-        trace = active_trace()
+        trace = tracer()
         return wrap(trace.value_of(self) if trace else array_of(self).copy())
 
     def assign(self, value: Tensor) -> None:
         """Take on a value of the same type. In a trace, the write is held back until the call has succeeded."""
         check_writable(self)
-        if trace := active_trace():
+        if trace := tracer():
             trace.write(self, value)
         elif type(view := self._data) is View:
             _store_in_view(view, value)
@@ -239,7 +238,7 @@ class Tensor:
 
     def asnumpy(self) -> np.ndarray:
         """The tensor's own memory, so that a write to it reaches the tensor. From a GPU or a broadcast, a copy."""
-        if trace := active_trace():
+        if trace := tracer():
             return trace.lend(self)
         if type(view := self._data) is not View:
             return self._lend()
@@ -302,7 +301,7 @@ class Tensor:
     def __repr__(self) -> str:
         if isinstance(self._data, TensorType):
             return f"Tensor(shape={list(self.shape)}, dtype={self.dtype}, value= <none>)"
-        if not isinstance(base_of(self)._data, Array) and not active_trace():
+        if not isinstance(base_of(self)._data, Array) and not tracer():
             return f"Tensor(shape={list(self.shape)}, dtype={self.dtype}, value= <left over from a trace>)"
         text = _format_values(np.asarray(self._values()))
         return f"Tensor(shape={list(self.shape)}, dtype={self.dtype}, value={chr(10) if self.ndim > 1 else ' '}{text})"
@@ -355,12 +354,15 @@ def view_of(x: Tensor, step: Step, shape: Shape | None = None) -> Tensor:
 
     An eager caller that has checked the step may give the `shape` that it leads to.
     """
-    if trace := active_trace():
+    if trace := tracer():
         value, step = trace.take_step(x, step)
         shape = value.shape
     else:
-        value, shape = None, step.infer(x.ir_type).shape if shape is None else shape
+        value = None
+        if shape is None:
+            shape = cast(TensorType, step.infer(x.ir_type)).shape
     before = layout_of(x)
+    assert shape is not None
     if (layout := step.layout(before, shape)) is None:
         return view_of(x.snapshot(), step) if value is None else wrap(value)
     repeats = type(step) is Broadcast and math.prod(shape) != math.prod(before.shape)
@@ -415,7 +417,7 @@ def _array_of_view(view: View) -> Array:
     if not isinstance(array, np.ndarray):
         if layout.is_contiguous:
             return array.part(layout.start(), layout.shape)
-        if Placement.gpu and not active_trace():
+        if Placement.gpu and not tracer():
             return array_of(view.base._read_on_device(view.steps()))
     elif not array.flags.c_contiguous:  # a Parameter of one repeated value, which has not been used yet
         array = view.base._read(HOST)
@@ -446,7 +448,7 @@ def _copied(source: Tensor, dtype: DType | None) -> Array | View | Value:
     dtype = dtype or source._default_dtype()
     if dtype != source._data.dtype:
         return converted(source, dtype)._data
-    trace = active_trace()
+    trace = tracer()
     return trace.value_of(source) if trace else array_of(source).copy()
 
 
@@ -469,13 +471,13 @@ def escaped(tensor: Tensor) -> TraceError:
 
 def apply(prim: Primitive, *operands: Tensor, **attrs: Any) -> Tensor:
     """`bind`, for Tensors."""
-    trace = active_trace()
+    trace = tracer()
     return wrap(bind(prim, *[trace.value_of(each) if trace else each._read(HOST) for each in operands], **attrs))
 
 
 def apply_in_place(prim: Primitive, x: Tensor, *operands: Tensor, **attrs: Any) -> None:
     """`x.assign(apply(prim, x, ...))`, which eagerly costs only what the primitive writes."""
-    is_at_hand = not active_trace() and isinstance(base_of(x)._data, np.ndarray) and layout_of(x).is_contiguous
+    is_at_hand = not tracer() and isinstance(base_of(x)._data, np.ndarray) and layout_of(x).is_contiguous
     if not is_at_hand or prim.in_place is None:
         x.assign(apply(prim, x, *operands, **attrs))
         return
@@ -490,14 +492,14 @@ def apply_in_place(prim: Primitive, x: Tensor, *operands: Tensor, **attrs: Any) 
 
 def with_gradient_of(value: Tensor, source: Callable[[], Tensor]) -> Tensor:
     """`value`, differentiated as `source()` would be: for an operator whose own formula gives a poor gradient."""
-    if not (trace := active_trace()) or not trace.differentiating:
+    if not (trace := tracer()) or not trace.differentiating:
         return value
     operands = trace.value_of(value), trace.value_of(source())
     return wrap(trace.record_all(WITH_GRADIENT, operands, count=1, rule=None)[0])
 
 
 def without_gradient(value: Tensor) -> Tensor:
-    if not (trace := active_trace()):
+    if not (trace := tracer()):
         return value
     return wrap(trace.record_all(WITH_GRADIENT, [trace.value_of(value)], count=1, rule=None)[0])
 
@@ -515,7 +517,7 @@ def converted(tensor: Tensor, dtype: DType) -> Tensor:
 
 def _placed(array: np.ndarray) -> Array:
     """In a trace, a new array is a constant, which the passes read."""
-    return array if active_trace() else Placement.memory.put(array)
+    return array if tracer() else Placement.memory.put(array)
 
 
 def constant(value: Any, dtype: DType) -> Tensor:
@@ -529,7 +531,7 @@ def constant(value: Any, dtype: DType) -> Tensor:
 
 
 def _has_variables(value: Any) -> bool:
-    if not (trace := active_trace()) or not (trace.symbols.in_use or trace.has_numbers or isinstance(value, Variable)):
+    if not (trace := tracer()) or not (trace.symbols.in_use or trace.has_numbers or isinstance(value, Variable)):
         return False
     return any(isinstance(leaf, Variable) for leaf in leaves(value))
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from ...ir.graph import Node, Value, outline
 from ...ir.primitives import COND, TRUTH
-from ..tensor import Tensor, active_trace, wrap
+from ..tensor import Tensor, wrap
 from ..tracing.aliasing import Alias, aliases_after
 from ..tracing.functionalizer import Link, Subtrace
-from ..tracing.trace import Trace
+from ..tracing.trace import Trace, active_trace
 from .joining import UNBOUND, UNSET, Kind, as_value, is_same, join, paired
 from .jumps import RESULT, RETURNED
 from .speculation import (
@@ -82,7 +82,7 @@ class _Arm(NamedTuple):
 
 def _arm(trace: Trace, outcome: Outcome, kinds: list[Kind], ends: list[Any]) -> _Arm:
     start = trace.graph.now()
-    results = [as_value(trace, leaf, kind.type, outcome.held) for leaf, kind in zip(ends, kinds, strict=True)]
+    results = [each for leaf, kind in zip(ends, kinds, strict=True) for each in kind.values(trace, leaf, outcome.held)]
     found = aliases_after(trace, outcome.inner, {n: leaf for n, leaf in enumerate(ends) if not kinds[n].is_number})
     refuse_unknown(trace, found.values())
     return _Arm(outcome.nodes + trace.graph.since(start), results, [(key[0], each) for key, each in found.items()])
@@ -95,15 +95,15 @@ def _record(trace: Trace, test: Tensor, kinds: list[Kind], yes: _Arm, no: _Arm) 
         (no.nodes, no.results + [never] * len(if_yes) + if_no),
     ]
     (then, otherwise), captured = outline(trace.graph, parts)
-    values = trace.record_all(COND, (trace.value_of(test), *captured), then=then, otherwise=otherwise)
-    tensors, decided = list(map(Kind.tensor, kinds, values)), iter(values[len(kinds) :])
+    values = iter(trace.record_all(COND, (trace.value_of(test), *captured), then=then, otherwise=otherwise))
+    tensors = [kind.tensor(values) for kind in kinds]
     for arm in yes, no:
         for number, (source, condition) in arm.aliases:
             source = source if isinstance(source, Tensor) else tensors[source]
             if condition is True:
                 trace.link(tensors[number], Link(source, test, expected=arm is yes))
             else:
-                trace.link(tensors[number], Link(source, None if condition is None else wrap(next(decided))))
+                trace.link(tensors[number], Link(source, None if condition is None else wrap(next(values))))
     return tensors
 
 

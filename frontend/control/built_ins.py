@@ -21,7 +21,8 @@ from ..jit.guards import MISSING
 from ..jit.purity import CONTAINERS, MUTATORS, is_foreign
 from ..jit.reach import COMPUTING, PICKLING
 from ..jit.reads import inherited, item_source, namespace, unwrapped
-from ..tensor import Tensor, active_trace
+from ..tensor import Tensor
+from ..tracing.trace import active_trace
 from ..tracing.traced_number import plain
 from ..tracing.varying import Varying
 from . import protocols

@@ -27,8 +27,9 @@ from ..jit.guards import MISSING, is_same
 from ..jit.purity import is_foreign, is_own, name_of
 from ..jit.reach import COMPUTING, TEXT
 from ..jit.reads import inherited
-from ..tensor import Tensor, active_trace
+from ..tensor import Tensor
 from ..tracing import symbolic_sizes, traced_number
+from ..tracing.trace import active_trace
 from ..tracing.traced_number import Number, of_one_type, plain
 from ..tracing.varying import Varying, is_number
 from ..trees import leaves, map_leaves

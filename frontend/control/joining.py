@@ -1,19 +1,20 @@
 """Finds one type for what two ways through a branch or loop leave in a variable."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...ir.graph import Value
-from ...ir.primitives import BROADCAST, CAST, CONST
+from ...ir.primitives import BROADCAST, CAST, CONST, TRUTH
 from ...ir.sizes import symbols_in
 from ...ir.types import BOOL, F64, I64, TensorType
 from ..dtype import is_narrowing
 from ..jit.signature import PLAIN_VALUES
 from ..parameter import Parameter
-from ..tensor import Tensor, Variable, active_trace, wrap
+from ..tensor import Tensor, Variable, wrap
 from ..tracing.symbolic_sizes import as_number
-from ..tracing.trace import CannotStage, Trace
+from ..tracing.trace import CannotStage, Trace, active_trace
 from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
 
@@ -22,13 +23,30 @@ _WIDE = {bool: BOOL, int: I64, float: F64}
 
 
 class Kind(NamedTuple):
-    """A Python number that varies is a Number."""
+    """A Python number that varies is a Number. If it is an int on some paths only, a second value says when."""
 
     type: TensorType
     is_number: bool
+    may_be_int: bool = False
 
-    def tensor(self, value: Value) -> Tensor:
-        return Number.of(wrap(value)) if self.is_number else wrap(value)
+    @property
+    def types(self) -> list[TensorType]:
+        return [self.type, TRUTH] if self.may_be_int else [self.type]
+
+    def tensor(self, values: Iterator[Value]) -> Tensor:
+        """Takes a value for each of the `types`."""
+        tensor, *flag = (wrap(next(values)) for _ in self.types)
+        return Number.of(tensor, *flag) if self.is_number else tensor
+
+    def values(self, trace: Trace, leaf: Any, held: dict[int, Value]) -> list[Value]:
+        """The reverse of `tensor`."""
+        value = as_value(trace, leaf, self.type, held)
+        if not self.may_be_int:
+            return [value]
+        is_int = getattr(leaf, "is_int_if", None) if isinstance(leaf, Number) else None
+        if is_int is None:
+            is_int = (kind := kind_of(leaf)) is not None and kind.type.dtype.kind == "i"
+        return [value, as_value(trace, is_int, TRUTH, held)]
 
 
 def paired(name: str, a: Any, b: Any) -> tuple[Any, list[tuple[Any, Any]]]:
@@ -51,7 +69,7 @@ def kind_of(leaf: Any) -> Kind | None:
     if isinstance(leaf, Tensor):
         if (trace := active_trace()) and trace.symbols.local & symbols_in(leaf.ir_type):
             raise CannotStage("a size that is found inside it is needed after it")
-        return Kind(leaf.ir_type, isinstance(leaf, Number))
+        return Kind(leaf.ir_type, isinstance(leaf, Number), isinstance(leaf, Number) and leaf.is_int_if is not None)
     if isinstance(leaf, Variable):
         return Kind(TensorType(F64 if isinstance(leaf, float) else I64, ()), True)
     fits = type(leaf) in _WIDE and (type(leaf) is not int or abs(leaf) < 2**63)
@@ -68,7 +86,8 @@ def join(name: str, a: Any, b: Any, copies_parameters: bool) -> Kind:
         wide, other = kinds[0], kinds[-1]
         widens = other.is_number and not wide.type.shape and not is_narrowing(other.type.dtype, wide.type.dtype)
         if _is_one_type(wide.type, other.type) or (widens and BOOL not in (wide.type.dtype, other.type.dtype)):
-            return wide
+            is_mixed = wide.type.dtype.kind != other.type.dtype.kind or wide.may_be_int or other.may_be_int
+            return wide._replace(may_be_int=wide.is_number and is_mixed)
     raise CannotStage(f"{name} is {_described(a)} on one path and {_described(b)} on another")
 
 

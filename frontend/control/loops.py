@@ -1,6 +1,6 @@
 """Makes a `while` node of a loop's body."""
 
-from collections.abc import Generator, Hashable, Iterator
+from collections.abc import Generator, Hashable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,10 +8,10 @@ from ...ir.graph import Value, outline
 from ...ir.primitives import NOT, TRUTH, WHILE
 from ...ir.primitives.movement import with_item
 from ..parameter import Parameter
-from ..tensor import Tensor, active_trace, wrap
+from ..tensor import Tensor, wrap
 from ..tracing.aliasing import Alias, aliases_after, may_alias, name_of
 from ..tracing.functionalizer import Link, Subtrace
-from ..tracing.trace import CannotStage, Trace
+from ..tracing.trace import CannotStage, Trace, active_trace
 from ..trees import leaves
 from .joining import UNBOUND, UNSET, Kind, as_value, is_same, join, kind_of, paired
 from .jumps import RESULT
@@ -58,7 +58,7 @@ def _stage(trace: Trace, test: Tensor, statement: Statement, entry: Variables) -
     graph, first_test, state = trace.graph, trace.value_of(truth(test)), _State(trace, statement, entry)
     while True:
         carried = dict(state.carried)
-        inputs = {place: trace.placeholder(kind.type) for place, kind in carried.items()}
+        inputs = [trace.placeholder(type) for kind in carried.values() for type in kind.types]
         flags = {key: trace.placeholder(TRUTH) for key, each in state.aliases.items() if each.condition is not None}
         try:
             with trace.subtrace() as step:
@@ -80,20 +80,21 @@ def _stage(trace: Trace, test: Tensor, statement: Statement, entry: Variables) -
                 read = {each.condition for each in found.values()}
                 kept = {key: flag for key, flag in flags.items() if key in found or flag in read or graph.users(flag)}
                 results = [as_value(trace, turn.test, TRUTH, outcome.held)]
-                results += [as_value(trace, ends[place], kind.type, outcome.held) for place, kind in carried.items()]
+                for place, kind in carried.items():
+                    results += kind.values(trace, ends[place], outcome.held)
                 results += [_as_flag(trace, found.get(key)) for key in kept]
-                (body,), captured = outline(graph, [(step.nodes(), results)], [*inputs.values(), *kept.values()])
+                (body,), captured = outline(graph, [(step.nodes(), results)], [*inputs, *kept.values()])
                 break
             graph.remove(nodes)
         finally:
-            graph.remove(value.node for value in (*inputs.values(), *flags.values()))
-    starts = [as_value(trace, state.start(place), kind.type, {}) for place, kind in carried.items()]
+            graph.remove(value.node for value in (*inputs, *flags.values()))
+    starts = [each for place, kind in carried.items() for each in kind.values(trace, state.start(place), {})]
     starts += [_as_flag(trace, state.aliases[key]) for key in kept]
     values = trace.record_all(WHILE, (first_test, *starts, *captured), body=body)
     never_ran = trace.record(NOT, (first_test,), {})
     flags = {key: never_ran for key, each in state.aliases.items() if each.condition}
-    flags |= zip(kept, values[len(carried) :], strict=True)
-    final = state.tensors(dict(zip(carried, values, strict=False)), flags)
+    flags |= zip(kept, values[len(inputs) :], strict=True)
+    final = state.tensors(values, flags)
     return with_writes_made(trace, state.variables(final), state.written)
 
 
@@ -131,9 +132,10 @@ class _State:
         """Those that are variables' tensors."""
         return [place for place, kind in self.carried.items() if place[0] not in self.written and not kind.is_number]
 
-    def tensors(self, values: dict[Place, Value], flags: dict[AliasKey, Value]) -> dict[Place, Tensor]:
+    def tensors(self, values: Sequence[Value], flags: dict[AliasKey, Value]) -> dict[Place, Tensor]:
         """A tensor for each place, which is linked to what it may be by the flag for that."""
-        tensors = {place: self.carried[place].tensor(value) for place, value in values.items()}
+        given = iter(values)
+        tensors = {place: kind.tensor(given) for place, kind in self.carried.items()}
         for key, (source, condition) in self.aliases.items():
             if condition is None or key in flags:
                 source = source if isinstance(source, Tensor) else tensors[source]

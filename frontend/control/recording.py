@@ -10,8 +10,8 @@ from ..jit.guards import Source
 from ..jit.purity import ATOMS
 from ..jit.reach import CONVERSIONS, Reach
 from ..jit.reads import namespace
-from ..tensor import Tensor, active_trace
-from ..tracing.trace import CannotStage
+from ..tensor import Tensor
+from ..tracing.trace import CannotStage, active_trace
 from ..tracing.traced_number import plain
 from ..tracing.varying import NUMBERS, Varying
 from ..trees import is_sequence, map_items

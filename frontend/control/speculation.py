@@ -9,10 +9,10 @@ from ...ir.graph import Node, Value
 from ...ir.primitives import RESHAPE, TRUTH
 from ...ir.types import BOOL
 from ..origins import user_origin
-from ..tensor import Tensor, active_trace, apply, as_dtype
+from ..tensor import Tensor, apply, as_dtype
 from ..tracing.aliasing import Alias
 from ..tracing.functionalizer import Subtrace
-from ..tracing.trace import CannotStage, Trace
+from ..tracing.trace import CannotStage, Trace, active_trace
 from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
 from .jumps import RESULT

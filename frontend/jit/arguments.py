@@ -13,7 +13,6 @@ from ..parameter import Parameter
 from ..tensor import Tensor, array_of, base_of, layout_of, untracked
 from ..tracing.symbolic_sizes import as_number
 from ..tracing.trace import Trace
-from ..tracing.traced_number import of_one_type
 from ..tracing.varying import NUMBERS
 from ..trees import is_mapping, is_sequence, leaves, map_items, map_leaves
 from .guards import is_same
@@ -26,7 +25,7 @@ def trace_call(trace: Trace, function: Callable[..., Any], args: Any, kwargs: An
         if isinstance(leaf, Tensor) and isinstance(base := base_of(leaf), Parameter):
             return leaf if any(base is each for each in trace.arguments) else leaf.snapshot()
         leaf = as_number(leaf)
-        return of_one_type(leaf) if isinstance(leaf, Tensor) else real(leaf)
+        return leaf if isinstance(leaf, Tensor) else real(leaf)
 
     with trace.active():
         return map_leaves(returned, callee(function)(*args, **kwargs))

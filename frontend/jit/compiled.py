@@ -16,8 +16,8 @@ from ..context import Placement
 from ..control.calls import callee
 from ..logs import log
 from ..origins import user_origin
-from ..tensor import Tensor, active_trace, layout_of
-from ..tracing.trace import Restart, Trace
+from ..tensor import Tensor, layout_of
+from ..tracing.trace import Restart, Trace, active_trace
 from ..tracing.varying import History, NumberArguments, Tape
 from ..trees import leaves
 from .arguments import StandIns, trace_call

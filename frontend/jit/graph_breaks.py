@@ -12,8 +12,8 @@ from ...ir.interpreter import interpret
 from ..context import GRAPH_MODE, Placement, settings
 from ..origins import user_origin
 from ..parameter import Parameter
-from ..tensor import Tensor, active_trace, base_of
-from ..tracing.trace import Trace, Traced
+from ..tensor import Tensor, base_of
+from ..tracing.trace import Trace, Traced, active_trace
 from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
 from .arguments import trace_call
@@ -30,9 +30,10 @@ def finish_by_parts(trace: Trace, result: Any) -> Any:
             return leaf
         return tensor.snapshot() if isinstance(base := base_of(tensor), Parameter) and base is not tensor else tensor
 
-    if all(finished(leaf) is leaf for leaf in leaves(result)):
-        return result  # a list or a dict stays the same object
-    return map_leaves(finished, result)
+    is_same = all(finished(leaf) is leaf for leaf in leaves(result))  # then a list or a dict stays the same object
+    result = result if is_same else map_leaves(finished, result)
+    trace.unlink()
+    return result
 
 
 def _interpret(traced: Traced, arrays: list[Array]) -> list[Array]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...backends.runtime.locks import hold_across_fork
 from ..parameter import ParameterTuple
-from ..tensor import Tensor, active_trace
+from ..tensor import Tensor, tracer
 from ..versioned import Versioned
 from . import purity
 from .purity import is_atom, is_own
@@ -46,7 +46,7 @@ class GuardBuilder(Reads):
             return
         if not self.has_seen("version", value):
             self._keep_model(value)
-        if (trace := active_trace()) and trace.differentiating and hasattr(kind, "construct"):
+        if (trace := tracer()) and trace.differentiating and hasattr(kind, "construct"):
             self.keep_inherited(kind, "bprop")
 
     def watch_receiver(self, receiver: Any) -> None:

@@ -21,6 +21,7 @@ from ..trees import leaves, map_leaves
 class _Output:
     number: int
     is_python_number: bool = False
+    is_int_if: "_Output | None" = None
 
 
 @dataclass(frozen=True)
@@ -51,26 +52,34 @@ class Results:
         self._copies_parameters = copies_parameters  # or views of them, which arguments may be
         self.outputs: list[Tensor] = []
         numbers: dict[int, int] = {}
+        chosen: dict[int, list[tuple[_Output, Any]]] = {}
         arguments = {id(each): _Argument(number) for number, each in enumerate(trace.arguments)}
         distinct = {id(leaf): leaf for leaf in leaves(result) if isinstance(leaf, Tensor)}
-        sharing = Counter(id(base_of(each)) for each in distinct.values())
+
+        def is_outer(tensor: Tensor) -> bool:
+            return not trace.has_made(base_of(tensor))
+
+        sharing = Counter(key for each in distinct.values() for key in bases_of(each, is_outer))
+
+        def is_seen_elsewhere(tensor: Tensor) -> bool:
+            base = base_of(tensor)
+            return not isinstance(base, Parameter) and (is_outer(base) or sharing[id(base)] > 1)
 
         def output(tensor: Tensor) -> _Output:
             if id(tensor) not in numbers:
                 numbers[id(tensor)] = len(self.outputs)
                 self.outputs.append(tensor)
-            return _Output(numbers[id(tensor)], isinstance(tensor, Number))
-
-        def is_outer(tensor: Tensor) -> bool:
-            return not trace.has_made(base_of(tensor))
+            if not isinstance(tensor, Number):
+                return _Output(numbers[id(tensor)])
+            return _Output(numbers[id(tensor)], True, None if tensor.is_int_if is None else output(tensor.is_int_if))
 
         def choices(base: Tensor) -> list[tuple[_Output, Any]]:
-            if not any(map(is_outer, bases_of(base, is_outer).values())):
+            if not any(is_seen_elsewhere(each) for each in bases_of(base, is_outer).values() if each is not base):
                 return []
             return [
                 (output(Number.of(wrap(condition))), describe(source))
                 for source, condition in aliases_of(trace, base, is_outer).values()
-                if isinstance(condition, Value) and is_outer(source) and not isinstance(base_of(source), Parameter)
+                if isinstance(condition, Value) and is_seen_elsewhere(source)
             ]
 
         def describe(leaf: Any) -> Any:
@@ -82,7 +91,7 @@ class Results:
                 source = arguments[id(base)]
             elif not trace.has_made(base):
                 source = base
-            elif tests := choices(base):
+            elif tests := chosen[id(base)] if id(base) in chosen else chosen.setdefault(id(base), choices(base)):
                 source = _Chosen(tests, output(base))
             elif sharing[id(base)] > 1:
                 source = output(base)
@@ -106,7 +115,10 @@ class Results:
 
         def built(leaf: Any) -> Any:
             if (kind := type(leaf)) is _Output:
-                return tensors[leaf.number].item() if leaf.is_python_number else tensors[leaf.number]
+                if not leaf.is_python_number:
+                    return tensors[leaf.number]
+                number = tensors[leaf.number].item()
+                return int(number) if leaf.is_int_if and built(leaf.is_int_if) else number
             if kind is _Argument:
                 return arguments[leaf.number]
             if kind is _Chosen:

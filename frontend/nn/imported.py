@@ -20,7 +20,8 @@ from ..ops.arguments import as_size, only_default
 from ..ops.random.streams import with_streams
 from ..origins import blaming
 from ..parameter import Parameter, ParameterTuple
-from ..tensor import Tensor, active_trace, apply, constant, untracked, without_gradient
+from ..tensor import Tensor, apply, constant, untracked, without_gradient
+from ..tracing.trace import active_trace
 
 __all__ = ["GraphCell"]
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from ...ir.errors import ArgumentError, ArgumentTypeError, ShapeError, UnsupportedError
 from ...ir.sizes import Size
-from ..tensor import Tensor, active_trace
+from ..tensor import Tensor
 from ..tracing.symbolic_sizes import TracedSize
+from ..tracing.trace import active_trace
 
 
 def as_int(value: Any, what: str) -> int:

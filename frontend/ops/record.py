@@ -5,13 +5,15 @@ from typing import Any
 
 from ...ir.errors import CellcError
 from ...ir.primitive import recorder
+from ...ir.primitives import WITH_GRADIENT
 from ...ir.primitives.checks import common_dtype
 from ...ir.types import ALL, COMPLEX, F32, HALVES, DType
 from ..context import GRAPH_MODE, Placement, settings
 from ..jit.compiled import Compiled
 from ..origins import running_operator, user_origin
 from ..parameter import Parameter
-from ..tensor import Tensor, active_trace, as_dtype
+from ..tensor import Tensor, as_dtype, wrap
+from ..tracing.trace import active_trace
 from ..trees import is_sequence, leaves, map_items, map_leaves
 from ..views import View
 from .calling import Convention
@@ -80,7 +82,7 @@ class Operator:
         """Of a Parameter that it has updated, the caller gets the new value. Eagerly that costs no copy."""
         if not self.in_place:
             return result
-        return map_leaves(lambda leaf: leaf.snapshot() if isinstance(leaf, Parameter) else leaf, result)
+        return map_leaves(lambda leaf: _new_value(leaf) if isinstance(leaf, Parameter) else leaf, result)
 
     def _record(self, /, *args: Any, **attrs: Any) -> Any:
         trace = active_trace()
@@ -117,6 +119,14 @@ class Operator:
                 return _unshared(result, first, operands)
         result = self.body(*operands, **attrs)
         return result if self.view or self.in_place else _unshared(result, first, operands)
+
+
+def _new_value(parameter: Parameter) -> Tensor:
+    """To a gradient the Parameter stays one variable, but this value depends on the update's operands."""
+    trace = active_trace()
+    if trace and trace.differentiating and (node := trace.value_of(parameter).node).prim is WITH_GRADIENT:
+        return wrap(node.operands[0])
+    return parameter.snapshot()
 
 
 def _unshared(result: Any, first: Any, operands: list[Any]) -> Any:

@@ -7,7 +7,8 @@ from ...ir.errors import ArgumentTypeError, ShapeError
 from ...ir.types import ALL, NUMBERS, DType
 from ..dtype import is_narrowing
 from ..origins import passed_in
-from ..tensor import Tensor, active_trace, as_dtype, without_gradient
+from ..tensor import Tensor, as_dtype, without_gradient
+from ..tracing.trace import active_trace
 from ..trees import leaves, map_leaves
 from .calling import promote_all
 from .operator import Operator, Random, Sample, operator
@@ -38,7 +39,7 @@ assign_sub = _assignment("AssignSub assign_sub", NUMBERS, lambda old, value: old
 def _add_unless_passed_in(self: Any, variable: Any, *args: Any) -> Any:
     """As MindSpore's own tests demand, the class leaves alone a plain Tensor that the caller passed into the Cell."""
     if type(variable) is Tensor:
-        own = trace.as_the_caller_has_it(variable) if (trace := active_trace()) else variable
+        own = trace.original_of(variable) if (trace := active_trace()) else variable
         if any(each is variable or each is own for each in leaves(passed_in.get())):
             variable = variable.snapshot()
     return assign_add(variable, *args)

@@ -164,6 +164,7 @@ def held_by(roots: Iterable[Any]) -> set[int]:
         if isinstance(tensor := pending.pop(), Tensor) and id(tensor) not in found:
             found.add(id(tensor))
             pending += [each for link in links_of(tensor) for each in (link.source, link.test)]
+            pending.append(vars(tensor).get("is_int_if"))
             if type(view := tensor._data) is View:
                 pending += [view.base, *(position for position, _ in view.layout.shifts)]
     return found

@@ -130,7 +130,7 @@ class Recorder:
     def _own_value(self, tensor: Tensor) -> Value:
         """The value of a tensor that is no view, before any write to it."""
         if not isinstance(data := tensor._data, Array):
-            if isinstance(data, TensorType) or data.node not in self.graph:
+            if not isinstance(data, Value) or data.node not in self.graph:
                 raise escaped(tensor)
             return data
         if id(tensor) in self.constants:

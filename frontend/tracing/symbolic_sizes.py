@@ -15,7 +15,7 @@ from ...ir.primitives import BROADCAST, MEASURE, REQUIRE, SIZE, SLICE
 from ...ir.sizes import Size, is_measured, resolve, symbols_in
 from ...ir.types import Shape
 from ..origins import running_operator, user_origin
-from ..tensor import Tensor, Tracer, Variable, active_trace, apply
+from ..tensor import Tensor, Tracer, Variable, apply, tracer
 from ..trees import map_leaves
 from .traced_number import Number
 
@@ -221,7 +221,7 @@ class TracedSize(Variable, int if TYPE_CHECKING else object):
 
     def __repr__(self) -> str:
         """Text that the user's function makes must have the number, where a call has one."""
-        if active_trace() is (trace := self.symbols.trace) and trace.run_part and not running_operator.get():
+        if tracer() is (trace := self.symbols.trace) and trace.run_part and not running_operator.get():
             operator.index(self)
         return str(self.symbols.inner(self))
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import gc
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -19,6 +19,7 @@ from ...backends.runtime.slots import SharedSlot, Slot
 from ...ir.errors import BoundsError, Origin, ShapeError, TraceError
 from ...ir.graph import INPUT, Node, Value, extract
 from ...ir.interpreter import interpret
+from ...ir.primitive import recorder
 from ...ir.sizes import symbols_in
 from ..logs import log
 from ..origins import user_origin
@@ -26,7 +27,7 @@ from ..parameter import Parameter
 from ..tensor import Tensor, along_steps, array_of, base_of, check_writable, steps_of
 from ..views import View, strided
 from .aliasing import has_unknown_links, held_by, propagate, shared_bases
-from .functionalizer import Functionalizer, Link
+from .functionalizer import Functionalizer, Link, links_of
 from .recorder import CannotStage, Restart, RunPart, Traced
 from .traced_number import plain
 from .varying import Tape
@@ -205,10 +206,23 @@ class Trace(Functionalizer):
                     check_writable(original)
                     self.store(original, self.value_of(argument))
 
+    def original_of(self, argument: Tensor) -> Tensor:
+        return self._originals.get(id(argument), argument)
+
     def as_the_caller_has_it(self, tensor: Tensor) -> Tensor:
-        """After a trace for one call, a result that is an argument or a view of one."""
-        original = self._originals.get(id(base_of(tensor)))
-        return tensor if original is None else along_steps(original, steps_of(tensor))
+        """For a result of a trace that has run in parts: the tensor that its links say it is, or a view of that."""
+
+        def holds(link: Link) -> bool:
+            return link.test is True or (isinstance(link.test, Tensor) and bool(link.test) == link.expected)
+
+        while link := next(filter(holds, links_of(base_of(tensor))), None):
+            tensor = along_steps(link.source, steps_of(tensor))
+        return tensor
+
+    def unlink(self) -> None:
+        for tensor in self.linked_tensors():
+            vars(tensor).pop("_links", None)
+        self._linked = []
 
     def keeps_tensors(self, results: Sequence[Any]) -> bool:
         """Whether a tensor that was made in the trace has been stored somewhere, such as in a cache."""
@@ -263,9 +277,7 @@ class Trace(Functionalizer):
         for key, (target, value) in self.writes.items():
             if key not in self._originals:
                 target._store(array_of(value))
-        for tensor in self.linked_tensors():
-            vars(tensor).pop("_links", None)
-        self.inputs, self.writes, self._linked, self.constants = {}, ChainMap(), [], WeakValueDictionary()
+        self.inputs, self.writes, self.constants = {}, ChainMap(), WeakValueDictionary()
 
     def finish(self, results: Sequence[Tensor]) -> Traced:
         """The whole graph. Its outputs are the results, then the new values of written arguments and of slots."""
@@ -286,6 +298,10 @@ class Trace(Functionalizer):
     def _used_inputs(self) -> list[tuple[Tensor, Value]]:
         self.graph.sweep()
         return [(tensor, value) for tensor, value in self.inputs.values() if self.graph.users(value)]
+
+
+def active_trace() -> Trace | None:
+    return cast("Trace | None", recorder.get())
 
 
 def _in_order(nodes: Iterable[Node]) -> list[Node]:

@@ -16,7 +16,7 @@ from ...ir.errors import OTHER_TYPE, TOO_LARGE, ZERO_DIVISOR
 from ...ir.graph import Value
 from ...ir.types import BOOL, F32, F64, I64, DType
 from ..origins import running_operator
-from ..tensor import Tensor, Variable, active_trace, apply, as_dtype, constant
+from ..tensor import Tensor, Variable, apply, as_dtype, constant, tracer
 
 _LIMIT = 9.2e18  # below 2**63 by more than a float's rounding
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"}
@@ -41,7 +41,7 @@ class Number(Tensor):
     @staticmethod
     def of(tensor: Tensor, is_int_if: Tensor | None = None) -> "Number":
         number: Any = Tensor.snapshot(tensor)
-        if trace := active_trace():
+        if trace := tracer():
             trace.has_numbers = True
         number.__class__, number.is_int_if = Number, is_int_if
         return number

@@ -17,7 +17,7 @@ import numpy as np
 from ...ir import primitives as prims
 from ...ir.types import F64, I64
 from ..jit.guards import MISSING, Source, is_same
-from ..tensor import Tensor, Variable, active_trace, apply, constant, untracked
+from ..tensor import Tensor, Variable, apply, constant, tracer, untracked
 from ..trees import leaves, map_leaves
 from .traced_number import Number, Specializable, plain
 
@@ -350,7 +350,7 @@ class _PythonNumber(Varying, Variable):
     """Stands for one of Python's own numbers, which follow the dtype of a tensor. NumPy's do so after `.item()`."""
 
     def number(self) -> Any:
-        trace = active_trace()
+        trace = tracer()
         if not trace or trace.tape is not self.tape or not self.tape.is_open:
             return self.specialize()
         if not isinstance(self.value, float) and not self.tape.apply(_fits, self):

@@ -8,7 +8,8 @@ from ...passes.transforms.autodiff import pull_back, zeros_like
 from ..jit.graph_breaks import run_once
 from ..ops.arguments import as_ints
 from ..origins import blaming
-from ..tensor import Tensor, active_trace, wrap
+from ..tensor import Tensor, wrap
+from ..tracing.trace import active_trace
 from ..trees import leaves, map_leaves
 from .linearizing import Linearized, as_weights, fitted
 from .transformed import Transformed

@@ -10,9 +10,9 @@ from ...ir.primitives import BROADCAST, WITH_GRADIENT
 from ...passes.transforms.autodiff import pull_back
 from ..control.calls import callee
 from ..parameter import Parameter
-from ..tensor import Tensor, active_trace, apply, as_dtype, constant, layout_of, wrap
+from ..tensor import Tensor, apply, as_dtype, constant, layout_of, wrap
 from ..tracing.functionalizer import Link
-from ..tracing.trace import Trace
+from ..tracing.trace import Trace, active_trace
 from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
 

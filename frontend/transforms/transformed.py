@@ -8,7 +8,7 @@ from ..context import GRAPH_MODE, settings
 from ..jit.compiled import Compiled
 from ..jit.graph_breaks import run_once
 from ..jit.program_cache import function_name
-from ..tensor import active_trace
+from ..tracing.trace import active_trace
 
 
 class Transformed:

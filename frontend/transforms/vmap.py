@@ -13,8 +13,8 @@ from ...passes.transforms.batching import inline_batched
 from ..control.calls import callee
 from ..ops.arguments import as_axis
 from ..origins import blaming, user_origin
-from ..tensor import Tensor, active_trace, base_of, wrap
-from ..tracing.trace import CannotStage
+from ..tensor import Tensor, base_of, wrap
+from ..tracing.trace import CannotStage, active_trace
 from ..trees import is_sequence, leaves, map_leaves
 from .transformed import Transformed
 

@@ -84,7 +84,8 @@ def test_a_later_call_leaves_earlier_results_alone(gpu):
 
 def test_an_eager_operator_is_one_kernel_whatever_its_numbers(gpu):
     x = Tensor(values := numbers(9, 8))
-    _ = x[1] * 2.5
+    for number in 0.25, 0.75, 1.25:  # from its third value on, a number is an input of the graph
+        _ = x[1] * number
     built, launched = compiler.binary_for.cache_info().misses, gpu.counts["kernels"]
     for row in range(2, 9):
         assert_same(x[row] * (row + 0.5), values[row] * (row + 0.5))

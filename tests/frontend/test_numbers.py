@@ -283,3 +283,20 @@ def test_a_bare_operator_gains_too(counts):
     for step in range(8):
         assert_same(ops.maximum(X, step / 8), np.maximum(X.asnumpy(), np.float32(step / 8)))
     assert counts.build <= 3
+
+
+def test_a_number_that_is_an_int_on_one_path_keeps_its_type(graph_mode):
+    def function(x, n):
+        scale, total = 1 if n > 0 else 0.5, 0
+        for _ in range(n):
+            total += 0.5
+        return x * scale, total
+
+    net = Call(function)
+    for n in range(3):
+        (product, total), expected = net(Tensor([3]), Tensor(n)), function(Tensor([3]), n)
+        assert (product.dtype, product.tolist(), repr(total)) == (
+            expected[0].dtype,
+            expected[0].tolist(),
+            repr(expected[1]),
+        )

@@ -323,11 +323,14 @@ def test_a_cache_with_a_position_of_its_own_compiles_once(graph_mode):
     assert_same(program(chunks[1]), np.concatenate([*chunks, chunks[1]], 1).mean(1), 1e-6, 1e-6)
 
 
-def test_a_result_that_a_path_chose_is_the_callers_tensor(mode):
+@pytest.mark.parametrize("breaks", [False, True])
+def test_a_result_that_a_path_chose_is_the_callers_tensor(breaks, mode):
     def function(x, n):
         y = x[1] if n > 0 else x[0] * 2
         while n > 1:
             y, n = y + 1, n - 1
+        if breaks:
+            float(x.sum())
         return y
 
     net = Call(function)
@@ -335,6 +338,18 @@ def test_a_result_that_a_path_chose_is_the_callers_tensor(mode):
         x, array = Tensor(grid(2, 2)), grid(2, 2)
         net(x, Tensor(n))[0] = function(array, n)[0] = 9
         assert_same(x, array)
+
+
+def test_two_results_share_memory_if_a_path_made_them_one(mode):
+    def function(x):
+        y = x + 1
+        return (y[::-1] if y.sum() > 0 else y * 1), y
+
+    net = Call(function)
+    for first, expected in (1.0, [2, 9]), (-5.0, [-4, 1]):
+        chosen, y = net(Tensor([first, 0.0]))
+        chosen[0] = 9
+        assert y.tolist() == expected
 
 
 def test_a_length_from_data_broadcasts_if_it_is_one(graph_mode):
@@ -454,6 +469,12 @@ def test_a_write_to_a_differentiated_argument_reaches_the_caller(mode):
 
     x = Tensor([1.0, 2.0])
     assert (ms.grad(function)(x).tolist(), x.tolist()) == ([0, 40], [6, 2])
+
+
+def test_a_gradient_flows_from_the_result_of_a_parameters_update(mode):
+    weight = Parameter(ops.zeros(3))
+    of_y, of_weight = ms.grad(lambda y: ops.index_add(weight, Tensor([1]), y * y, 0) * 2, 0, weight)(Tensor([3.0]))
+    assert (of_y.tolist(), of_weight.tolist(), weight.tolist()) == ([12], [2, 2, 2], [0, 9, 0])
 
 
 def test_a_pull_back_keeps_the_values_of_its_forward_pass():

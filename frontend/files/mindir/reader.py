@@ -27,8 +27,8 @@ from ...api.compile import trace_whole
 from ...ops.random.streams import with_streams
 from ...origins import blaming
 from ...parameter import Parameter
-from ...tensor import Tensor, active_trace, constant, untracked
-from ...tracing.trace import Traced
+from ...tensor import Tensor, constant, untracked
+from ...tracing.trace import Traced, active_trace
 from .. import messages
 from . import operators
 from .values import as_array, as_value, type_of

@@ -6,7 +6,8 @@ import numpy as np
 
 from ....ir import primitives as prims
 from ....ir.types import BOOL, I32, I64
-from ...tensor import Tensor, active_trace, apply, as_dtype, constant
+from ...tensor import Tensor, apply, as_dtype, constant
+from ...tracing.trace import active_trace
 from ..arguments import as_axis, need_rank
 from ..operator import Random, Sample, basic_operator
 from ..shape.shapes import broadcast_to, reshape, stack

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +12,9 @@ from ....ir.primitive import recorder
 from ....ir.primitives.checks import at_least
 from ....ir.types import BOOL, I32, I64
 from ...origins import blaming
-from ...tensor import Tensor, Variable, active_trace, apply, apply_in_place, constant, view_of
+from ...tensor import Tensor, Variable, apply, apply_in_place, constant, view_of
 from ...tracing.symbolic_sizes import TracedSize, as_number
+from ...tracing.trace import active_trace
 from ...views import Broadcast, Reshape, Slice
 from ..arguments import as_int, as_ints, as_size
 from ..arithmetic import cast, select
@@ -251,7 +251,7 @@ def _plain_view(x: Tensor, index: Any) -> Tensor | None:
     if recorder.get() or len(items) > len(shape):
         return None
     runs, kept = [], []
-    for item, size in zip_longest(items, shape, fillvalue=slice(None)):
+    for item, size in zip((*items, *[slice(None)] * (len(shape) - len(items))), shape, strict=True):
         if type(item) is int and -size <= item < size:
             runs.append((item % size, 1, 1))
         elif type(item) is slice and {type(item.start), type(item.stop), type(item.step)} <= _PLAIN and item.step != 0:

@@ -8,8 +8,9 @@ from ....ir.conditions import Condition
 from ....ir.graph import Value
 from ....ir.types import I32, I64
 from ...parameter import Parameter
-from ...tensor import Tensor, active_trace, apply, as_dtype, base_of, constant, view_of
+from ...tensor import Tensor, apply, as_dtype, base_of, constant, view_of
 from ...tracing.symbolic_sizes import as_number
+from ...tracing.trace import active_trace
 from ...views import Window
 from ..arguments import as_int, as_size
 from ..shape.slices import Run, take_range

@@ -13,7 +13,8 @@ from ....ir import primitives as prims
 from ....ir.errors import ShapeError
 from ....ir.types import FLOATS, I32, I64, NUMBERS
 from ...control.staging import repeat
-from ...tensor import Tensor, active_trace, apply, as_dtype, constant
+from ...tensor import Tensor, apply, as_dtype, constant
+from ...tracing.trace import active_trace
 from ..arguments import as_int
 from ..arithmetic import equal, isnan, log, not_equal, select, sign, sqrt
 from ..calling import Matching

@@ -13,7 +13,8 @@ from ....backends.runtime.random import get_seed as get_seed
 from ....ir.errors import ArgumentError
 from ....ir.types import U64
 from ...parameter import Parameter
-from ...tensor import Tensor, active_trace, constant, untracked
+from ...tensor import Tensor, constant, untracked
+from ...tracing.trace import active_trace
 from ..arguments import as_int
 from ..operator import Operator, operator
 
