@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check fuzz installs bench bench-eager bench-startup bench-variable gpu-check clean
+.PHONY: demo test check fuzz installs bench bench-eager bench-startup bench-variable bench-updates gpu-check clean
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
@@ -38,6 +38,9 @@ bench-startup: .venv/dev-ready .venv-peers/ready .venv-mindspore/ready
 
 bench-variable: .venv/ready
 	$(BIN)/python benchmarks/variable.py
+
+bench-updates: .venv/ready .venv-mindspore/ready
+	$(BIN)/python benchmarks/updates.py --mindspore .venv-mindspore/bin/python $(ARGS)
 
 # Installs nothing. See docs/cuda.md for what the interpreter needs.
 gpu-check:

@@ -22,7 +22,7 @@ PACKAGES = (
 
 FIRST_KERNEL = """
 import cellc, numpy
-from cellc.backends.cuda.device import gpu
+from cellc.backends.cuda.runtime.device import gpu
 device = gpu(0)
 print(f"{device}: {device.arch}, driver for CUDA {device.driver.cuDriverGetVersion()}, cuBLAS: {bool(device.cublas)}")
 x = numpy.arange(1000, dtype="f4")

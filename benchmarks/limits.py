@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from cellc.backends.cpu import compiler
 from cellc.backends.cpu.runtime import objects
 from cellc.backends.cpu.runtime.pool import thread_count
 from cellc.backends.cpu.target import host
@@ -50,6 +51,6 @@ def peak_flops():
             "ret void\n}",
         ]
     )
-    compiled = objects.compile(text, host(), lambda symbol: text.replace("SYMBOL", symbol))
+    compiled = compiler.compile(text, host(), lambda symbol: text.replace("SYMBOL", symbol))
     run, zeros = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(objects.load(compiled)), np.zeros(lanes, np.float32)
     return 2 * lanes * CHAINS * STEPS * thread_count() / best_time(lambda _: run(zeros.ctypes.data), 7)

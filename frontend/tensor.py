@@ -16,9 +16,9 @@ from ..backends.runtime.buffers import HOST, Array, Memory, overlap
 from ..ir.errors import ArgumentError, ArgumentTypeError, ShapeError, TraceError
 from ..ir.primitive import Primitive, bind, recorder
 from ..ir.primitives import CAST, CONCAT, RESHAPE, WITH_GRADIENT
-from ..ir.primitives.elementwise import convert
-from ..ir.types import BOOL, F32, FLOATS, I64, DType, Shape, TensorType, computed_as, type_of
+from ..ir.types import F32, I64, DType, Shape, TensorType, type_of
 from .context import Placement
+from .conversions import check_dtype, format_values, to_array
 from .dtype import TYPES, Type, to_numpy
 from .origins import blaming, running_operator, user_origin
 from .trees import leaves
@@ -80,7 +80,7 @@ class Tensor:
             elif _has_variables(input_data):
                 self._adopt(constant(input_data, _dtype_of_variables(input_data) if target is None else target)._data)
             else:
-                self._adopt(_placed(_to_array(input_data, target)))
+                self._adopt(_placed(to_array(input_data, target)))
 
     def _adopt(self, data: Array | View | Value) -> None:
         self._data = data
@@ -102,7 +102,7 @@ class Tensor:
         with blaming("Tensor.from_numpy"):
             if not isinstance(array, np.ndarray):
                 raise ArgumentTypeError(f"needs an ndarray, but got {type(array).__name__}.")
-            _check_dtype(array, array)
+            check_dtype(array, array)
             return wrap(np.require(array, requirements=["C", "A", "E"]))
 
     @staticmethod
@@ -110,7 +110,7 @@ class Tensor:
         """Shares the memory of another library's contiguous array, on the host or on a GPU."""
         with blaming("from_dlpack"):
             array = dlpack.share(source)
-            _check_dtype(array, array)
+            check_dtype(array, array)
             return wrap(array)
 
     def __dlpack__(self, **options: Any) -> Any:
@@ -303,7 +303,7 @@ class Tensor:
             return f"Tensor(shape={list(self.shape)}, dtype={self.dtype}, value= <none>)"
         if not isinstance(base_of(self)._data, Array) and not tracer():
             return f"Tensor(shape={list(self.shape)}, dtype={self.dtype}, value= <left over from a trace>)"
-        text = _format_values(np.asarray(self._values()))
+        text = format_values(np.asarray(self._values()))
         return f"Tensor(shape={list(self.shape)}, dtype={self.dtype}, value={chr(10) if self.ndim > 1 else ' '}{text})"
 
     if TYPE_CHECKING:
@@ -523,7 +523,7 @@ def _placed(array: np.ndarray) -> Array:
 def constant(value: Any, dtype: DType) -> Tensor:
     """Numbers that do not fit wrap around, as in a cast."""
     if not _has_variables(value):
-        return wrap(_to_array(value, dtype))
+        return wrap(to_array(value, dtype))
     if isinstance(value, Variable):
         return Tensor(value.number(), TYPES[dtype])
     parts = [constant(each, dtype) for each in value]
@@ -538,36 +538,3 @@ def _has_variables(value: Any) -> bool:
 
 def _dtype_of_variables(value: Any) -> DType:
     return F32 if any(isinstance(leaf, float) for leaf in leaves(value)) else I64
-
-
-def _to_array(data: Any, dtype: DType | None) -> np.ndarray:
-    if isinstance(data, np.ndarray | np.generic):
-        array = np.array(data, order="C")
-    else:
-        try:
-            array = np.array(data)
-        except ValueError:
-            raise ArgumentTypeError("needs nested lists of equal lengths.") from None
-        if array.dtype == object and isinstance(data, int) and dtype is not None:  # beyond 64 bits
-            array = np.array(float(data) if dtype.kind not in "biu" else data % 2**64)
-        if dtype is None:
-            dtype = {"b": BOOL, "i": I64, "u": I64, "f": F32}.get(array.dtype.kind)
-    _check_dtype(array, data)
-    with np.errstate(all="ignore"):
-        return array if dtype is None or dtype == array.dtype else np.asarray(convert(array, dtype))
-
-
-def _check_dtype(array: Array, data: Any) -> None:
-    if array.dtype not in TYPES:
-        found = f"an array of dtype {array.dtype.str}" if isinstance(data, Array) else repr(data)[:60]
-        raise ArgumentTypeError(f"needs booleans or numbers in this machine's byte order, but got {found}.")
-
-
-def _format_values(array: np.ndarray) -> str:
-    if not array.size:
-        return ""
-    if not array.ndim:
-        return f"{array.item():g}" if array.dtype in FLOATS else str(array)
-    digits = 4 if array.itemsize == 2 else 8
-    formatter: Any = {"float_kind": lambda number: f"{number: {digits + 7}.{digits}e}"}
-    return np.array2string(array.astype(computed_as(array.dtype)), 1 << 20, separator=", ", formatter=formatter)

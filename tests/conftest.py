@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import tempfile
 
 import pytest
@@ -16,6 +17,7 @@ import cellc  # noqa: E402
 from cellc.backends.cuda.runtime import device  # noqa: E402
 from mindspore import context  # noqa: E402
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
 gc.set_threshold(100_000)  # Numba makes many objects, and the default would scan the whole heap again and again
 
 

@@ -77,6 +77,10 @@ class Compiled:
             self, Compiled(MethodType(self.function, instance), declared=self.declared)
         )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts with nothing compiled."""
+        return Compiled, (self.function, self.general, self.declared)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if active_trace():
             return callee(self.function)(*args, **kwargs)

@@ -62,6 +62,9 @@ class Operator:
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
 
+    def __deepcopy__(self, memo: Any) -> "Operator":
+        return self
+
     def __call__(self, *args: Any, **attrs: Any) -> Any:
         bare = settings["mode"] == GRAPH_MODE and not recorder.get() and not running_operator.get()
         if bare and not self.view and any(isinstance(leaf, Tensor) for leaf in leaves(args)):

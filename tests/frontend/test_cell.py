@@ -176,3 +176,11 @@ def test_the_mode_can_change_between_calls():
     for mode in (ms.GRAPH_MODE, ms.PYNATIVE_MODE, ms.GRAPH_MODE):
         ms.set_context(mode=mode)
         assert_same(net(x), x.asnumpy() @ net.weight.asnumpy().T + net.bias.asnumpy(), 1e-5, 1e-6)
+
+
+def test_a_cell_that_holds_operators_and_compiled_functions_is_copied_after_they_have_run(graph_mode, gpu):
+    net, x = Call(ms.jit(lambda x: x * 2)), Tensor([-1.0, 3.0])
+    net.activation = ops.relu
+    net.function(net.activation(x))
+    other = copy.deepcopy(net)
+    assert other(other.activation(x)).tolist() == [0, 6]

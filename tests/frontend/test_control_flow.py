@@ -321,7 +321,6 @@ def count_down(n):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
 def test_a_long_loop_can_pause_and_be_interrupted():
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
     program = cellc.compile(count_down, "i64[]")
     assert program(np.int64(5_000_000)) == 10_000_000
     with pytest.raises(KeyboardInterrupt):

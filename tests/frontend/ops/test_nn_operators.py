@@ -232,7 +232,7 @@ def test_the_gradient_operator_of_a_normalization_agrees_with_grad(kind):
     x, dy, gamma = tensors((X, Y, CHANCES[0]))
     if kind == "BatchNorm":
         (_, mean, variance, *_), pull = ms.vjp(
-            lambda *own: ops.BatchNorm(True)(*own, gamma, gamma)[:3], x, gamma, gamma
+            lambda *own: ops.BatchNorm(True)(*own, gamma.copy(), gamma.copy())[:3], x, gamma, gamma
         )
         found = ops.BatchNormGrad(True)(dy, x, gamma, mean, variance)
     else:
