@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..backends.runtime.buffers import Array, Memory
+from ..backends.runtime.buffers import Array, Memory, aligned_copy
 from ..backends.runtime.slots import Slot
 from ..ir.errors import ArgumentTypeError, UnsupportedError
 from ..ir.types import I32
@@ -71,7 +71,7 @@ class Parameter(Tensor, Versioned):
         return self.slot.writable()
 
     def _store(self, array: Array) -> None:
-        self.slot.write(array.copy())
+        self.slot.write(aligned_copy(array))
 
     def _lend(self) -> np.ndarray:
         return self.slot.lend()
@@ -122,7 +122,7 @@ def _unshared(values: Array) -> Array:
     """One repeated value takes no memory until it is used: an optimizer may never need some of its state."""
     if isinstance(values, np.ndarray) and values.size > 1 and not any(values.strides):
         return np.broadcast_to(values[(0,) * values.ndim], values.shape)
-    return values.copy()
+    return aligned_copy(values)
 
 
 class ParameterTuple(tuple[Parameter, ...]):

@@ -46,6 +46,11 @@ def aligned_copies(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
     return copies
 
 
+def aligned_copy(array: Array) -> Array:
+    """For an array that kernels may update in place. NumPy's own would have vectors straddle cache lines."""
+    return aligned_copies([array])[0] if isinstance(array, np.ndarray) and array.nbytes >= 4096 else array.copy()
+
+
 def _allocator(type: TensorType, recycles: bool = True) -> Callable[[], np.ndarray]:
     shape, dtype, size = type.shape, type.dtype, type.nbytes
     if size < RECYCLED_FROM or not recycles:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .buffers import Array, Memory
+from .buffers import Array, Memory, aligned_copy
 from .turns import Access, in_turn
 
 T = TypeVar("T")
@@ -72,7 +72,7 @@ class Slot:
         array = self.array
         is_held = (self._loan and self._loan() is not None) or (self._share and self._share() is not None)
         if is_held or (isinstance(array, np.ndarray) and not array.flags.carray):
-            self.write(array.copy())
+            self.write(aligned_copy(array))
         elif self._version is not None:
             self.write(array)
         return self.array
@@ -85,7 +85,7 @@ class Slot:
         if not isinstance(self.array, np.ndarray):
             return np.asarray(self.array)
         if _alive(self._share) is not None or not self.array.flags.carray:
-            self._move(self.array.copy())
+            self._move(aligned_copy(self.array))
         if self._version is not None and self._shadow is None:
             self._shadow = _bytes(self.array).copy()
             Slot.latest_change = object()
@@ -112,7 +112,8 @@ class Slot:
     def read(self, memory: Memory) -> Array:
         """The array moves to where it is read, and stays there. One that is on loan stays with its borrower."""
         array = self.array
-        moved = memory.put(np.asarray(array, order="C") if isinstance(array, np.ndarray) else array)
+        is_strided = isinstance(array, np.ndarray) and not array.flags.c_contiguous
+        moved = memory.put(aligned_copy(array) if is_strided else array)
         if moved is not array and _alive(self._loan) is None and self.array is array:  # another thread may replace it
             self._move(moved)
         return moved

@@ -62,7 +62,7 @@ class Compiled:
         self._entries: dict[Hashable, tuple[_Entry, ...]] = {}  # the latest first
         self._history: History | None = History()
         self._last_traced: Hashable = None  # the signature, for the log
-        self._likely: _Entry | None = None  # the last call's, if that had only distinct Tensors and wrote to none
+        self._likely: _Entry | None = None  # the last call's, if that had only distinct Tensors, which it only read
         self._programs = Programs(function, general)
         self._of_bases: Compiled | None = None  # for calls in which what it writes to shares memory
 
@@ -171,7 +171,9 @@ class Compiled:
                 outputs = program.run([tensor._read(program.memory) for tensor in tensors])
         except entry.refusals:
             return _REFUSED
-        is_plain = len(tensors) == len(args) and not (kwargs or self.declared or writes or entry.tape)
+        is_plain = (
+            len(tensors) == len(args) and writes.are_to_parameters and not (kwargs or self.declared or entry.tape)
+        )
         self._likely = (
             entry if is_plain and all(type(each) is Tensor and layout_of(each).is_contiguous for each in args) else None
         )

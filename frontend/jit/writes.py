@@ -28,10 +28,15 @@ class Writes:
     def __bool__(self) -> bool:
         return bool(self.arguments or self._written or self._updated)
 
+    @property
+    def are_to_parameters(self) -> bool:
+        """Then only an argument that is a view can overlap what is written."""
+        return not (self.arguments or self._written)
+
     def shared(self, arguments: Sequence[Tensor]) -> dict[int, Any]:
         """By their ids, the bases that the graph must not take for distinct inputs, each as it must be passed."""
         reached = {key: self._parameters[key] for each in arguments if (key := id(base_of(each))) in self._parameters}
-        if not (self.arguments or self._written or reached):
+        if self.are_to_parameters and not reached:
             return {}
         inputs: dict[Any, Tensor] = {(number,): each for number, each in enumerate(arguments)} | self._read | reached
         written: dict[Any, Tensor] = {(number,): arguments[number] for number in self.arguments} | self._written
