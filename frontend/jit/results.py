@@ -8,13 +8,15 @@ from typing import Any
 from ...backends.runtime.buffers import Array
 from ...ir.graph import Value
 from ...ir.primitives import SIZE
-from ...ir.sizes import Size
+from ...ir.sizes import Size, symbols_in
+from ...ir.types import Shape
 from ..parameter import Parameter
-from ..tensor import Tensor, along_steps, apply, base_of, steps_of, untracked, wrap
+from ..tensor import Tensor, along_steps, apply, base_of, untracked, view_of, wrap
 from ..tracing.aliasing import aliases_of, bases_of
 from ..tracing.trace import Trace
 from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
+from ..views import View
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,14 @@ class _Argument:
 
 @dataclass(frozen=True)
 class _ViewOf:
-    """`base` may also be a captured tensor. The sizes and positions in `steps` may be outputs."""
+    """`base` may also be a captured tensor. The sizes and positions in `steps` may be outputs.
+
+    `shapes` has the one after each step, if neither they nor the steps vary.
+    """
 
     base: Any
     steps: Any
+    shapes: list[Shape] | None
 
 
 @dataclass(frozen=True)
@@ -74,13 +80,15 @@ class Results:
             return _Output(numbers[id(tensor)], True, None if tensor.is_int_if is None else output(tensor.is_int_if))
 
         def choices(base: Tensor) -> list[tuple[_Output, Any]]:
-            if not any(is_seen_elsewhere(each) for each in bases_of(base, is_outer).values() if each is not base):
-                return []
-            return [
-                (output(Number.of(wrap(condition))), describe(source))
-                for source, condition in aliases_of(trace, base, is_outer).values()
-                if isinstance(condition, Value) and is_seen_elsewhere(source)
-            ]
+            if id(base) not in chosen:
+                others = (each for each in bases_of(base, is_outer).values() if each is not base)
+                aliases = aliases_of(trace, base, is_outer).values() if any(map(is_seen_elsewhere, others)) else ()
+                chosen[id(base)] = [
+                    (output(Number.of(wrap(condition))), describe(source))
+                    for source, condition in aliases
+                    if isinstance(condition, Value) and is_seen_elsewhere(source)
+                ]
+            return chosen[id(base)]
 
         def describe(leaf: Any) -> Any:
             if isinstance(leaf, Size):
@@ -91,13 +99,17 @@ class Results:
                 source = arguments[id(base)]
             elif not trace.has_made(base):
                 source = base
-            elif tests := chosen[id(base)] if id(base) in chosen else chosen.setdefault(id(base), choices(base)):
+            elif tests := choices(base):
                 source = _Chosen(tests, output(base))
             elif sharing[id(base)] > 1:
                 source = output(base)
             else:
                 return output(leaf)
-            return source if leaf is base else _ViewOf(source, map_leaves(describe, steps_of(leaf)))
+            if type(view := leaf._data) is not View:
+                return source
+            shapes = [each.shape for each in view.chain()]
+            is_fixed = not view.layout.shifts and not symbols_in((shapes, view.steps()))
+            return _ViewOf(source, map_leaves(describe, view.steps()), shapes if is_fixed else None)
 
         with trace.active():
             self.template = map_leaves(describe, result)
@@ -112,23 +124,31 @@ class Results:
         if self._is_one_output:
             return untracked(outputs[0])
         tensors = list(map(untracked, outputs))
+        if type(self.template) is _ViewOf:  # as of most operators that are replayed
+            return self._returned(_built(self.template, tensors, arguments))
+        return map_leaves(lambda leaf: self._returned(_built(leaf, tensors, arguments)), self.template)
 
-        def built(leaf: Any) -> Any:
-            if (kind := type(leaf)) is _Output:
-                if not leaf.is_python_number:
-                    return tensors[leaf.number]
-                number = tensors[leaf.number].item()
-                return int(number) if leaf.is_int_if and built(leaf.is_int_if) else number
-            if kind is _Argument:
-                return arguments[leaf.number]
-            if kind is _Chosen:
-                return built(next((source for test, source in leaf.tests if built(test)), leaf.fresh))
-            if kind is _ViewOf:
-                return along_steps(built(leaf.base), map_leaves(built, leaf.steps) if tensors else leaf.steps)
-            return leaf
+    def _returned(self, leaf: Any) -> Any:
+        is_state = self._copies_parameters and isinstance(leaf, Tensor) and isinstance(base_of(leaf), Parameter)
+        return leaf.snapshot() if is_state else leaf
 
-        def returned(leaf: Any) -> Any:
-            is_state = isinstance(result := built(leaf), Tensor) and isinstance(base_of(result), Parameter)
-            return result.snapshot() if is_state and self._copies_parameters else result
 
-        return map_leaves(returned, self.template)
+def _built(leaf: Any, outputs: list[Tensor], arguments: Sequence[Tensor]) -> Any:
+    if (kind := type(leaf)) is _Argument:
+        return arguments[leaf.number]
+    if kind is _Output:
+        if not leaf.is_python_number:
+            return outputs[leaf.number]
+        number = outputs[leaf.number].item()
+        return int(number) if _built(leaf.is_int_if, outputs, arguments) else number
+    if kind is _ViewOf:
+        base = _built(leaf.base, outputs, arguments)
+        if leaf.shapes is None:
+            return along_steps(base, map_leaves(lambda each: _built(each, outputs, arguments), leaf.steps))
+        for step, shape in zip(leaf.steps, leaf.shapes, strict=True):
+            base = view_of(base, step, shape)
+        return base
+    if kind is _Chosen:
+        source = next((each for test, each in leaf.tests if _built(test, outputs, arguments)), leaf.fresh)
+        return _built(source, outputs, arguments)
+    return leaf
