@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import Context
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
@@ -22,7 +23,7 @@ from .conversions import check_dtype, format_values, to_array
 from .dtype import TYPES, Type, to_numpy
 from .origins import blaming, running_operator, user_origin
 from .trees import leaves
-from .views import Broadcast, Layout, Step, View, strided
+from .views import Broadcast, Layout, Step, View, read_through, strided, with_operands, write_through
 
 if TYPE_CHECKING:
     from ..ir.graph import Value
@@ -244,7 +245,7 @@ class Tensor:
             return self._lend()
         if view.is_read_only or not isinstance(view.base._data, np.ndarray):
             return np.array(array_of(self), order="C")
-        return strided(_base_of_view(view)._lend(), view.layout, view.layout.start())
+        return elements_of(view, _base_of_view(view)._lend())
 
     def numpy(self) -> np.ndarray:
         return self.asnumpy()
@@ -412,21 +413,32 @@ def _base_of_view(view: View) -> Tensor:
     return view.base
 
 
+def elements_of(view: View, whole: np.ndarray, position: Callable[[Tensor], int] = int) -> np.ndarray:
+    """The view's part of its base's array. A stand-in's array lacks the strides that it claims, and gives a copy."""
+    if view.base._strides is None:
+        return strided(whole, view.layout, view.layout.start(position))
+    steps = with_operands(view.steps(), lambda start: np.array(position(start), I64))
+    return Context().run(read_through, whole, steps)  # outside any trace
+
+
 def _array_of_view(view: View) -> Array:
     array, layout = array_of(_base_of_view(view)), view.layout
     if not isinstance(array, np.ndarray):
-        if layout.is_contiguous:
+        if layout.is_contiguous and view.base._strides is None:
             return array.part(layout.start(), layout.shape)
         if Placement.gpu and not tracer():
             return array_of(view.base._read_on_device(view.steps()))
     elif not array.flags.c_contiguous:  # a Parameter of one repeated value, which has not been used yet
         array = view.base._read(HOST)
-    return strided(np.asarray(array), layout, layout.start())
+    return elements_of(view, np.asarray(array))
 
 
 def _store_in_view(view: View, value: Tensor) -> None:
     base, layout, source = _base_of_view(view), view.layout, array_of(value)
-    if isinstance(array := base._writable(), np.ndarray):
+    if base._strides is not None:
+        steps = with_operands(view.steps(), lambda start: np.asarray(array_of(start)))
+        base._store(write_through(np.asarray(array_of(base)), steps, np.asarray(source)))
+    elif isinstance(array := base._writable(), np.ndarray):
         strided(array, layout, layout.start())[...] = source
     elif layout.is_contiguous:
         _copy_into(array.part(layout.start(), layout.shape), source)

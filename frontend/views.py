@@ -257,6 +257,12 @@ def with_operands(steps: Sequence[Step], operand: Callable[[Any], Operand]) -> l
     return [step._replace(start=operand(step.start)) if isinstance(step, Window) else step for step in steps]
 
 
+def read_through(x: Operand, steps: Sequence[Step]) -> Operand:
+    for step in steps:
+        x = step.read(x)
+    return x
+
+
 def write_through(x: Operand, steps: Sequence[Step], new: Operand) -> Operand:
     """x, with `new` in the place of the elements that the steps lead to."""
     parents = [x]

@@ -5,11 +5,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ...ir.graph import Node, Value, outline
-from ...ir.primitives import COND, TRUTH
-from ..tensor import Tensor, wrap
+from ...ir.primitives import COND
+from ..tensor import Tensor, along_steps, base_of, steps_of, wrap
 from ..tracing.aliasing import Alias, aliases_after
 from ..tracing.functionalizer import Link, Subtrace
 from ..tracing.trace import Trace, active_trace
+from ..views import Step, Window, with_operands
 from .joining import UNBOUND, UNSET, Kind, as_value, is_same, join, paired
 from .jumps import RESULT, RETURNED
 from .speculation import (
@@ -75,35 +76,43 @@ class _Arm(NamedTuple):
     results: list[Value]
     aliases: list[tuple[int, Alias]]
 
-    def conditions(self) -> list[Value]:
-        """Those that are decided inside the arm. Each becomes one more result of the node."""
-        return [condition for _, (_, condition) in self.aliases if isinstance(condition, Value)]
+    def decided(self, trace: Trace) -> list[Value]:
+        """The conditions and the positions of its aliases, each of which becomes one more result of the node."""
+        values = []
+        for _, (source, condition) in self.aliases:
+            values += [condition] if isinstance(condition, Value) else []
+            values += [trace.value_of(step.start) for step in _steps(source) if isinstance(step, Window)]
+        return values
+
+
+def _steps(source: Any) -> tuple[Step, ...]:
+    return steps_of(source) if isinstance(source, Tensor) else ()
 
 
 def _arm(trace: Trace, outcome: Outcome, kinds: list[Kind], ends: list[Any]) -> _Arm:
     start = trace.graph.now()
     results = [each for leaf, kind in zip(ends, kinds, strict=True) for each in kind.values(trace, leaf, outcome.held)]
-    found = aliases_after(trace, outcome.inner, {n: leaf for n, leaf in enumerate(ends) if not kinds[n].is_number})
+    tensors = {number: leaf for number, leaf in enumerate(ends) if not kinds[number].is_number}
+    found = aliases_after(trace, outcome.inner, tensors, windows=True)
     refuse_unknown(trace, found.values())
     return _Arm(outcome.nodes + trace.graph.since(start), results, [(key[0], each) for key, each in found.items()])
 
 
 def _record(trace: Trace, test: Tensor, kinds: list[Kind], yes: _Arm, no: _Arm) -> list[Tensor]:
-    never, if_yes, if_no = as_value(trace, False, TRUTH, {}), yes.conditions(), no.conditions()
-    parts = [
-        (yes.nodes, yes.results + if_yes + [never] * len(if_no)),
-        (no.nodes, no.results + [never] * len(if_yes) + if_no),
-    ]
+    if_yes, if_no = yes.decided(trace), no.decided(trace)
+    not_yes, not_no = ([as_value(trace, 0, each.type, {}) for each in values] for values in (if_yes, if_no))
+    parts = [(yes.nodes, yes.results + if_yes + not_no), (no.nodes, no.results + not_yes + if_no)]
     (then, otherwise), captured = outline(trace.graph, parts)
     values = iter(trace.record_all(COND, (trace.value_of(test), *captured), then=then, otherwise=otherwise))
     tensors = [kind.tensor(values) for kind in kinds]
     for arm in yes, no:
         for number, (source, condition) in arm.aliases:
+            holds = wrap(next(values)) if isinstance(condition, Value) else None
+            if any(isinstance(step, Window) for step in _steps(source)):
+                steps = with_operands(_steps(source), lambda _: wrap(next(values)))
+                source = along_steps(base_of(source), steps)
             source = source if isinstance(source, Tensor) else tensors[source]
-            if condition is True:
-                trace.link(tensors[number], Link(source, test, expected=arm is yes))
-            else:
-                trace.link(tensors[number], Link(source, None if condition is None else wrap(next(values))))
+            trace.link(tensors[number], Link(source, test, arm is yes) if condition is True else Link(source, holds))
     return tensors
 
 

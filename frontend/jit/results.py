@@ -13,6 +13,7 @@ from ...ir.types import Shape
 from ..parameter import Parameter
 from ..tensor import Tensor, along_steps, apply, base_of, untracked, view_of, wrap
 from ..tracing.aliasing import aliases_of, bases_of
+from ..tracing.functionalizer import links_of
 from ..tracing.trace import Trace
 from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
@@ -68,8 +69,11 @@ class Results:
         sharing = Counter(key for each in distinct.values() for key in bases_of(each, is_outer))
 
         def is_seen_elsewhere(tensor: Tensor) -> bool:
-            base = base_of(tensor)
-            return not isinstance(base, Parameter) and (is_outer(base) or sharing[id(base)] > 1)
+            return any(is_outer(each) or sharing[id(each)] > 1 for each in bases_of(tensor, is_outer).values())
+
+        def is_an_end(tensor: Tensor) -> bool:
+            """Whether `aliases_of` has not gone on to all that this tensor may be, or it is a result's base too."""
+            return not links_of(tensor) or sharing[id(tensor)] > 1
 
         def output(tensor: Tensor) -> _Output:
             if id(tensor) not in numbers:
@@ -81,12 +85,12 @@ class Results:
 
         def choices(base: Tensor) -> list[tuple[_Output, Any]]:
             if id(base) not in chosen:
-                others = (each for each in bases_of(base, is_outer).values() if each is not base)
-                aliases = aliases_of(trace, base, is_outer).values() if any(map(is_seen_elsewhere, others)) else ()
+                is_open = any(is_seen_elsewhere(link.source) for link in links_of(base))
+                aliases = aliases_of(trace, base, is_outer).values() if is_open else ()
                 chosen[id(base)] = [
                     (output(Number.of(wrap(condition))), describe(source))
                     for source, condition in aliases
-                    if isinstance(condition, Value) and is_seen_elsewhere(source)
+                    if isinstance(condition, Value) and is_an_end(source) and is_seen_elsewhere(source)
                 ]
             return chosen[id(base)]
 

@@ -64,11 +64,13 @@ def bases_of(leaf: Tensor, is_outer: Callable[[Tensor], bool]) -> dict[int, Tens
     return found
 
 
-def aliases_after(trace: Functionalizer, inner: Subtrace, ends: Mapping[Any, Any]) -> dict[tuple[Any, Hashable], Alias]:
+def aliases_after(
+    trace: Functionalizer, inner: Subtrace, ends: Mapping[Any, Any], windows: bool = False
+) -> dict[tuple[Any, Hashable], Alias]:
     """What the tensors that a subtrace ends with may be: outer tensors, or earlier ones among the ends themselves.
 
     An entry's key starts with the end's own. Its source is a Tensor, or the key of that earlier end. The conditions
-    are computed by nodes that belong to the subtrace.
+    are computed by nodes that belong to the subtrace. With `windows`, so may the positions of a source be.
     """
     found: dict[tuple[Any, Hashable], Alias] = {}
     holders = defaultdict[int, list[Alias]](list)  # by the id of an inner tensor, the ends that may be it
@@ -89,7 +91,7 @@ def aliases_after(trace: Functionalizer, inner: Subtrace, ends: Mapping[Any, Any
         for tensor, condition in aliases_of(trace, leaf, inner.is_outer).values():
             base = base_of(tensor)
             if condition is not None and (
-                tensor is base or inner.is_outer(tensor) or (inner.is_outer(base) and _is_fixed(tensor))
+                tensor is base or inner.is_outer(tensor) or (inner.is_outer(base) and _is_fixed(tensor, windows))
             ):
                 meet(end, tensor, condition)
                 continue
@@ -104,9 +106,9 @@ def name_of(tensor: Tensor) -> Hashable:
     return id(base_of(tensor)), *((type(step), step) for step in steps)
 
 
-def _is_fixed(view: Tensor) -> bool:
+def _is_fixed(view: Tensor, windows: bool) -> bool:
     """Whether a view can be taken again outside the subtrace that took it."""
-    return not layout_of(view).shifts and not any(map(is_measured, symbols_in(steps_of(view))))
+    return (windows or not layout_of(view).shifts) and not any(map(is_measured, symbols_in(steps_of(view))))
 
 
 def has_unknown_links(trace: Functionalizer) -> bool:

@@ -24,8 +24,8 @@ from ...ir.sizes import symbols_in
 from ..logs import log
 from ..origins import user_origin
 from ..parameter import Parameter
-from ..tensor import Tensor, along_steps, array_of, base_of, check_writable, steps_of
-from ..views import View, strided
+from ..tensor import Tensor, along_steps, array_of, base_of, check_writable, elements_of, steps_of
+from ..views import View
 from .aliasing import has_unknown_links, held_by, propagate, shared_bases
 from .functionalizer import Functionalizer, Link, links_of
 from .recorder import CannotStage, Restart, RunPart, Traced
@@ -109,8 +109,7 @@ class Trace(Functionalizer):
 
     def _strided(self, view: View, whole: Callable[[Tensor], Array]) -> np.ndarray:
         self.symbols.fix(symbols_in(view.layout))
-        start = view.layout.start(lambda position: int(np.asarray(self.array_of(position))))
-        return strided(np.asarray(whole(view.base)), view.layout, start)
+        return elements_of(view, np.asarray(whole(view.base)), lambda start: int(np.asarray(self.array_of(start))))
 
     def array_of(self, tensor: Tensor) -> Array:
         """The tensor's value, for Python to look at."""
@@ -181,11 +180,12 @@ class Trace(Functionalizer):
         if has_unknown_links(self):
             self.restart("a variable may share memory with another after a branch or loop")
         self._join_originals()
-        if self.assumes_whole_windows and not self.mapping:  # which is checked while a restart is still possible
+        # What the graph assumes of sizes from data is checked while a restart is still possible.
+        if (self.assumes_whole_windows or self.symbols.measured) and not self.mapping:
             try:
                 self.run_so_far()
             except (BoundsError, ShapeError):
-                self.restart("a slice does not lie inside its tensor")
+                self.restart("a size from data is not what the graph assumed")
         log.info("Tracing on each call, because %s (%s)", reason, user_origin().place)
         self.reusable = False
         self.guard_builder.stop()

@@ -55,7 +55,7 @@ class Linearized:
             return leaf
         own = self._own_value(leaf)
         if not isinstance(leaf, Number):
-            own._strides = layout_of(leaf).strides
+            own._strides = None if (layout := layout_of(leaf)).is_contiguous else layout.strides
             self.trace.link(own, Link(leaf, True))
         return own
 

@@ -238,7 +238,7 @@ def test_a_measured_size_is_taken_to_fit():
 def test_a_function_that_runs_by_parts_still_checks_a_measured_size():
     function = ms.jit(lambda x: float((x[x > 0] + Tensor([1.0, 2])).sum()))
     assert function(Tensor([1.0, -2, 3])) == 7
-    with pytest.raises(ShapeError, match="_0 is 3"):
+    with pytest.raises(ShapeError, match="sizes 3 and 2 differ"):
         function(Tensor([1.0, 2, 3]))
 
 

@@ -237,6 +237,13 @@ def chosen_among_three(x, n):
     return x * 1
 
 
+def chosen_at_a_position(x, n):
+    row = x[n - 1] if n > 1 else x[n : n + 2][1, ::-1]
+    row[1:] = 9
+    x[1] += 1
+    return row * 1
+
+
 def best_so_far(x, n):
     best, y = x, x * 1
     for i in range(n):
@@ -266,7 +273,15 @@ def a_view_of_the_state(x, n):
 
 IN_ONE_GRAPH = [
     *(chosen_by_a_branch, chosen_twice, kept_by_a_loop_that_may_not_run, written_and_replaced, returned_by_a_step),
-    *(a_view_read_in_each_step, windows, swapped_buffers, written_after_a_swap, chosen_among_three, best_so_far),
+    *(
+        a_view_read_in_each_step,
+        windows,
+        swapped_buffers,
+        written_after_a_swap,
+        chosen_among_three,
+        best_so_far,
+        chosen_at_a_position,
+    ),
 ]
 IN_PARTS = [a_row_from_a_loop, a_view_of_the_state]
 
@@ -366,6 +381,7 @@ def test_a_window_that_is_cut_short_before_a_graph_break(graph_mode):
         return x * float(x.sum())
 
     assert_like_numpy(function, grid(4), np.array(3))
+    assert_like_numpy(lambda x: (x - x[x < -3]) * float(x.sum()), grid(4))
 
 
 def test_a_strided_argument_of_variable_size_is_reshaped_to_a_view(graph_mode):
@@ -429,6 +445,16 @@ def test_a_strided_argument_is_reshaped_to_a_copy(mode):
     assert not x.any()
     net(x)
     assert x.tolist() == [[9, 0], [0, 0]]
+
+
+def test_python_reads_the_right_elements_of_a_strided_argument(mode):
+    def function(x):
+        return x * float(x[0, 1]) + float(x.T[2].sum())
+
+    x, array = Tensor(grid(3, 4)), grid(3, 4)
+    for take in lambda x: x.T, lambda x: x[::-1, 1:]:
+        assert_same(run(function, take(x)), function(take(array)))
+        assert_same(ms.value_and_grad(function)(take(x))[0], function(take(array)))
 
 
 def test_two_tensors_on_one_array_are_refused(graph_mode):

@@ -13,7 +13,7 @@ from fuzzing.storage.checks import WAYS, ways_for
 from fuzzing.storage.programs import case_for
 from fuzzing.storage.shrinking import load, save, shrink
 
-SEEDS = "1:31"
+SEEDS = "1:41"
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 
 
