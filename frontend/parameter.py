@@ -59,6 +59,10 @@ class Parameter(Tensor, Versioned):
             trace.register(copy)
         return copy
 
+    def __getstate__(self) -> dict[str, Any]:
+        """In a trace, the slot lacks the writes that are held back."""
+        return vars(self) | {"slot": Slot(_unshared(self._values()))} if tracer() else vars(self)
+
     def snapshot(self) -> Tensor:
         """Eagerly it shares the array, which is copied only if either of the two is written to while both exist."""
         if tracer():
@@ -107,8 +111,9 @@ class Parameter(Tensor, Versioned):
             data = self if isinstance(init, str) and init == "same" else initializer(init, self.shape, self.dtype)
         return Parameter(data, self.name, self.requires_grad)
 
-    def copy(self) -> Parameter:
-        return self.clone()
+    def copy(self) -> Tensor:
+        """In a trace it is a plain Tensor, since a new Parameter would need the values."""
+        return self.snapshot() if tracer() else self.clone()
 
     def __repr__(self) -> str:
         return (

@@ -23,7 +23,7 @@ from .conversions import check_dtype, format_values, to_array
 from .dtype import TYPES, Type, to_numpy
 from .origins import blaming, running_operator, user_origin
 from .trees import leaves
-from .views import Broadcast, Layout, Step, View, read_through, strided, with_operands, write_through
+from .views import Broadcast, Layout, Reshape, Step, View, read_through, strided, with_operands, write_through
 
 if TYPE_CHECKING:
     from ..ir.graph import Value
@@ -48,6 +48,7 @@ class Tracer(Protocol):
     def write(self, target: Tensor, value: Tensor) -> None: ...
     def take_step(self, x: Tensor, step: Step) -> tuple[Value, Step]: ...
     def add_view(self, view: View, value: Value) -> None: ...
+    def if_view_depends_on_path(self, x: Tensor, step: Step, value: Value) -> Tensor | None: ...
 
 
 def tracer() -> Tracer | None:
@@ -90,8 +91,8 @@ class Tensor:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy or a pickle has the values, and shares them with nothing."""
-        if type(self._data) is View or self._is_borrowed:
-            return {"_data": array_of(self).copy()}
+        if type(self._data) is View or self._is_borrowed or tracer():
+            return {"_data": self._values().copy()}
         return vars(self)
 
     def __copy__(self) -> Tensor:
@@ -366,6 +367,13 @@ def view_of(x: Tensor, step: Step, shape: Shape | None = None) -> Tensor:
     assert shape is not None
     if (layout := step.layout(before, shape)) is None:
         return view_of(x.snapshot(), step) if value is None else wrap(value)
+    if (
+        trace
+        and value
+        and type(step) is Reshape
+        and (unsure := trace.if_view_depends_on_path(x, step, value)) is not None
+    ):
+        return unsure
     repeats = type(step) is Broadcast and math.prod(shape) != math.prod(before.shape)
     if type(parent := x._data) is View:
         view = View(parent.base, parent.base_shape, parent, step, parent.dtype, layout, parent.is_read_only or repeats)

@@ -2,7 +2,8 @@
 
 import inspect
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ...backends.build import build
 from ...backends.program import Program
 from ...backends.runtime.dlpack import is_on_gpu
 from ...backends.targets import find_target
-from ...ir.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from ...ir.errors import ArgumentError, ArgumentTypeError, TraceError, UnsupportedError
 from ...ir.sizes import is_measured, size_hint, symbol, symbols_in
 from ...ir.types import TensorType, parse_type, sizes_given
 from ...passes.pipeline import Observer, Pass, named
@@ -65,15 +66,38 @@ def trace_whole(
     types = _with_symbols(list(map(_input_type, example_inputs or getattr(function, "get_inputs", tuple)() or ())))
     blanks = list(map(_blank, types))
     arguments = list(map(trace.add_argument, map(untracked, blanks), argument_names(function, len(blanks)), types))
-    result = trace_call(trace, function, arguments, {})
+    roots = [function] if isinstance(function, Cell) else cells
+    with _keeping_attributes(trace, roots):
+        result = trace_call(trace, function, arguments, {})
     with trace.active():
         outputs = [_output(leaf) for leaf in leaves(result) if leaf is not None]
-    names = _buffer_names([function] if isinstance(function, Cell) else cells)
+    names = _buffer_names(roots)
     if pins:
         pin_values(trace, names)
     for key in names.keys() & trace.inputs.keys():
         trace.graph.set_attrs(trace.inputs[key][1].node, name=names[key])
     return trace.finish(outputs), len(outputs) == 1 and not isinstance(result, tuple | list | dict)
+
+
+@contextmanager
+def _keeping_attributes(trace: Trace, roots: Sequence[Cell]) -> Iterator[None]:
+    """A traced tensor has no values, so none may stay on a Cell. Nor could a Program follow it."""
+    before = [(cell, dict(vars(cell))) for root in roots for _, cell in root.cells_and_names()]
+    replaced = []
+    try:
+        yield
+    finally:
+        for cell, attributes in before:
+            for name, value in list(vars(cell).items()):
+                if type(value) is Tensor and value is not attributes.get(name) and trace.has_made(value):
+                    replaced += [name] if id(attributes.get(name)) in trace.inputs else []
+                    if name in attributes:
+                        setattr(cell, name, attributes[name])
+                    else:
+                        delattr(cell, name)
+    if replaced:
+        hint = f"Write to it in place, as in `self.{replaced[0]}[...] = value`, or make it a Parameter."
+        raise TraceError(f"cannot follow the tensor {replaced[0]!r}, which each call replaces by another.", hint)
 
 
 def _blank(type: TensorType) -> np.ndarray:

@@ -88,7 +88,7 @@ def _describe(
             key += (type(value), len(value))
             _describe(value, key, tensors, weights, types, numbers)
         elif is_mapping(value):
-            key += (type(value), tuple(value))
+            key += (type(value), tuple((type(name), name) if type(name) is not str else name for name in value))
             _describe(value.values(), key, tensors, weights, types, numbers)
         elif isinstance(value, np.ndarray):
             key += (np.ndarray, value.dtype, value.shape, value.tobytes())

@@ -108,12 +108,12 @@ def plus(input: Promoted, other: Promoted) -> Tensor:
 
 
 @basic_operator("Add! .add", Sample(Random(40), Random(40), alpha=2))
-def add_scaled(input: Promoted, other: Promoted, *, alpha: float = 1) -> Tensor:
+def add_scaled(input: Promoted, other: Promoted, alpha: Any = 1) -> Tensor:
     return input + (other if alpha == 1 else other * alpha)
 
 
 @basic_operator("Sub! subtract .sub .subtract", Sample(Random(40), Random(40), alpha=2), dtypes=NUMBERS)
-def sub_scaled(input: Promoted, other: Promoted, *, alpha: float = 1) -> Tensor:
+def sub_scaled(input: Promoted, other: Promoted, alpha: Any = 1) -> Tensor:
     return input - (other if alpha == 1 else other * alpha)
 
 

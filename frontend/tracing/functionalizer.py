@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary, WeakSet
 from ...ir.graph import Node, Value
 from ...ir.primitives import WITH_GRADIENT
 from ..parameter import Parameter
-from ..tensor import Tensor, base_of, steps_of, wrap
+from ..tensor import Tensor, base_of, layout_of, steps_of, wrap
 from ..views import Step, View, with_operands, write_through
 from .recorder import Recorder, RunPart
 from .varying import Tape
@@ -123,6 +123,23 @@ class Functionalizer(Recorder):
             self._symbolic_views.add(view)
         if id(self._current(view.base)) not in self.constants:  # whose every use is a node of its own
             self._views[view] = self.value_of(view.base), value
+
+    def if_view_depends_on_path(self, x: Tensor, step: Step, value: Value) -> Tensor | None:
+        """If x may be a tensor of which this reshape is a copy, the result: it may or may not share memory with x."""
+        pending, seen = [base_of(x)] if self._linked else [], set[int]()
+        while pending:
+            for source, *_ in links_of(pending.pop()):
+                if id(source) in seen:
+                    continue
+                seen.add(id(source))
+                pending.append(source)
+                layout = layout_of(source)
+                for each in [] if type(x._data) is not View else x._data.chain():
+                    layout = layout and each.step.layout(layout, each.shape)
+                if layout is None or step.layout(layout, value.shape) is None:
+                    self.link(result := wrap(value), Link(base_of(x), None))
+                    return result
+        return None
 
     def resolve_sizes(self, values: dict[str, int]) -> None:
         self.graph.resolve_sizes(values)

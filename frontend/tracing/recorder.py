@@ -154,4 +154,7 @@ class Recorder:
             log.info("Tracing on each call, because %s (%s)", reason, user_origin().place)
             raise Restart
         self.leave_speculation(reason)
-        raise TraceError(f"This cannot be compiled: {reason}.", "Write to a .copy() of it.").at(user_origin())
+        raise TraceError(
+            f"This cannot be compiled: {reason}.",
+            "PYNATIVE_MODE runs it. Or take a .copy(), or make the position a number.",
+        ).at(user_origin())

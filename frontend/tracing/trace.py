@@ -7,6 +7,7 @@ starts. Such a trace is right for this call only.
 from __future__ import annotations
 
 import gc
+import itertools
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, cast
@@ -33,6 +34,8 @@ from .traced_number import plain
 from .varying import Tape
 
 __all__ = ["CannotStage", "Restart", "Trace", "Traced"]
+
+MOST_PEEKED = 32  # nodes
 
 
 class Trace(Functionalizer):
@@ -92,6 +95,17 @@ class Trace(Functionalizer):
             fresh = {value.node: None for value in node.operands if value not in self.known and value.node not in seen}
             seen.update(fresh)
             stack += fresh
+
+    def peek(self, tensor: Tensor) -> int | None:
+        """An integer's value in this call, if a few nodes give it. That is no read: it may only choose among graphs."""
+        if self.run_part is None or self.speculating or self.mapping or self.known:
+            return None
+        value, arrays = self.value_of(tensor), {given: source for source, given in self.inputs.values()}
+        needed = list(itertools.islice(self._needed([value.node]), MOST_PEEKED + 1))
+        if len(needed) > MOST_PEEKED or any(node.symbols or node.has_effect or node.bodies() for node in needed):
+            return None
+        graph, inputs = extract(_in_order(needed), [value])
+        return int(interpret(graph, [np.asarray(array_of(arrays[given])) for given in inputs])[0].item())
 
     def lend(self, tensor: Tensor) -> np.ndarray:
         """The tensor's value, for Python to look at and perhaps to write to."""

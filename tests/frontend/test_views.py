@@ -244,6 +244,12 @@ def chosen_at_a_position(x, n):
     return row * 1
 
 
+def reshaped_after_a_choice(x, n):
+    y = x[:, ::-1] if n > 1 else x
+    y.reshape(-1)[0] = 9
+    return y * 1
+
+
 def best_so_far(x, n):
     best, y = x, x * 1
     for i in range(n):
@@ -283,7 +289,7 @@ IN_ONE_GRAPH = [
         chosen_at_a_position,
     ),
 ]
-IN_PARTS = [a_row_from_a_loop, a_view_of_the_state]
+IN_PARTS = [reshaped_after_a_choice, a_row_from_a_loop, a_view_of_the_state]
 
 
 @pytest.mark.parametrize("function", IN_ONE_GRAPH + IN_PARTS)
@@ -382,6 +388,18 @@ def test_a_window_that_is_cut_short_before_a_graph_break(graph_mode):
 
     assert_like_numpy(function, grid(4), np.array(3))
     assert_like_numpy(lambda x: (x - x[x < -3]) * float(x.sum()), grid(4))
+
+
+def test_a_short_last_window_in_a_function_that_counts_its_calls(graph_mode):
+    data, calls = Tensor(grid(5)), {"count": 0}
+
+    def function(start):
+        calls["count"] += 1
+        return data[start : start + 2] * 1
+
+    net = Call(function)
+    assert [net(Tensor(start)).tolist() for start in (0, 2, 4)] == [[-4, -3], [-2, -1], [0]]
+    assert calls == {"count": 3}
 
 
 def test_a_strided_argument_of_variable_size_is_reshaped_to_a_view(graph_mode):
@@ -572,6 +590,31 @@ def test_a_copy_shares_nothing(kind, duplicate):
     other = duplicate(original := kind(grid(2)))
     other[0], original[1] = 8, 9
     assert (original.tolist(), other.tolist()) == ([-4, 9], [8, -3])
+
+
+@pytest.mark.parametrize("kind", [Tensor, Parameter])
+def test_a_deep_copy_inside_a_function_has_the_writes_before_it(kind, mode):
+    state = kind(grid(1))
+    net = Call(lambda x: copy.deepcopy(state.add_(x)) * 1)
+    assert [net(Tensor([1.0])).item() for _ in range(3)] == [-3, -2, -1]
+
+
+def test_compiling_leaves_no_traced_tensor_on_a_cell():
+    class Totals(nn.Cell):
+        def __init__(self, adds):
+            super().__init__()
+            self.adds, self.total, self.mask = adds, ops.zeros(2), None
+
+        def construct(self, x):
+            self.mask = ops.ones(2) if self.mask is None else self.mask
+            if self.adds:
+                self.total += x
+            return self.total + x * self.mask
+
+    assert ms.compile(net := Totals(False), "f32[2]")(grid(2)).tolist() == net(Tensor(grid(2))).tolist()
+    with pytest.raises(TraceError, match="'total', which each call replaces"):
+        ms.compile(net := Totals(True), "f32[2]")
+    assert net(ops.ones(2)).tolist() == [2, 2]
 
 
 def test_a_write_through_asnumpy_reaches_packed_weights(graph_mode):

@@ -51,6 +51,10 @@ def window_at(x: Tensor, axis: int, start: Tensor, length: Any) -> Tensor | None
     limits = Condition(0, "<=", length), Condition(length, "<=", as_size(x.shape[axis], "size"))
     if not (trace.reusable or trace.mapping) or False in (each.verdict(examples) for each in limits):
         return None
+    if (first := trace.peek(start)) is not None and (
+        first < 0 or Condition(first + length, "<=", limits[1].right).verdict(examples) is False
+    ):
+        return None
     trace.assumes_whole_windows = True
     return _checked_window(x, axis, start, length, from_end=False)
 

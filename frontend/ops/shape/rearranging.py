@@ -11,7 +11,7 @@ from ....ir.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ....ir.primitives.movement import with_item
 from ....ir.types import I64
 from ...tensor import Tensor, apply, constant
-from ...tracing.symbolic_sizes import smaller
+from ...tracing.symbolic_sizes import TracedSize, as_number, smaller
 from ..arguments import as_axis, as_int, as_ints, need_rank, one_of, positive, unpacked
 from ..calling import Tensors, promote_all
 from ..index.windows import is_position, window_at
@@ -56,7 +56,8 @@ def ravel(input: Tensor) -> Tensor:
 @operator("narrow .narrow", Sample(X, 2, -4, 3), view=True)
 def narrow(input: Tensor, axis: Any, start: Any, length: Any) -> Tensor:
     axis, length = as_axis(input, axis), as_int(length, "length")
-    if is_position(start) and (window := window_at(input, axis, start, length)) is not None:
+    position = start if isinstance(start, TracedSize) else as_number(start)
+    if is_position(position) and (window := window_at(input, axis, position, length)) is not None:
         return window
     start = as_int(start, "start")
     first = start + input.shape[axis] if start < 0 else start
