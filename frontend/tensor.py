@@ -66,6 +66,7 @@ class Tensor:
     _data: Array | View | Value  # an array is contiguous
     _is_borrowed = False  # whether the array is a Parameter's, of which the first write must make a copy
     _strides: Shape | None = None  # if it stands in for a view with these strides
+    _OWN_ATTRIBUTES = frozenset(["_data", "_is_borrowed", "_strides", "_links"])
     __array_priority__ = 100  # so that `np.float32(2) * tensor` is a Tensor
 
     def __init__(self, input_data: Any = None, dtype: Type | None = None, shape: Any = None, init: Any = None) -> None:

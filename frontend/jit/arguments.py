@@ -16,7 +16,7 @@ from ..tracing.trace import Trace
 from ..tracing.varying import NUMBERS
 from ..trees import is_mapping, is_sequence, leaves, map_items, map_leaves
 from .guards import is_same
-from .signature import Types, is_argument
+from .signature import Types, attributes_of, is_argument
 
 
 def trace_call(trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -38,10 +38,9 @@ def _stand_in(tensor: Tensor) -> Tensor:
         vars(stand_in).update(vars(tensor))
         return stand_in
     array, layout = array_of(tensor), layout_of(tensor)
-    if layout.is_contiguous and not (base := base_of(tensor))._is_borrowed and not isinstance(base, Parameter):
-        return untracked(array)
-    stand_in = untracked(array.copy())
-    stand_in._strides = None if layout.is_contiguous else layout.strides
+    is_shared = layout.is_contiguous and not (base := base_of(tensor))._is_borrowed and not isinstance(base, Parameter)
+    stand_in = untracked(array if is_shared else array.copy())
+    stand_in.__class__, stand_in._strides = type(tensor), None if layout.is_contiguous else layout.strides
     return stand_in
 
 
@@ -97,13 +96,22 @@ class StandIns:
         return tape.argument(position, value)
 
     def are_changed(self) -> bool:
-        return bool(self._changed())
+        return bool(self._changed() or self._with_attributes())
+
+    def _with_attributes(self) -> list[Tensor]:
+        return [
+            each
+            for each in self._trace.arguments
+            if id(each) in self._originals and not isinstance(each, Parameter) and attributes_of(each)
+        ]
 
     def _changed(self) -> list[Any]:
         return [copy for copy, before in self._copies if not is_same(_items(copy), before)]
 
     def write_back(self) -> None:
-        """Repeats on the caller's lists and dicts what the function did to their copies."""
+        """Repeats on the caller's lists, dicts and Tensors what the function did to their stand-ins."""
+        for stand_in in self._with_attributes():
+            vars(self._originals[id(stand_in)]).update(attributes_of(stand_in))
         for copy in self._changed():
             original = self._originals[id(copy)]
             with self._trace.active():

@@ -93,7 +93,9 @@ class Compiled:
         tried: for the call's own sizes, for its own numbers, and at last a trace for this call alone.
         """
         if (entry := self._likely) and not kwargs and not Placement.gpu and entry.guards.hold():
-            arrays = [*{id(each): each._data for each in args if type(each) is Tensor}.values()]
+            arrays = [
+                *{id(each): each._data for each in args if type(each) is Tensor and len(each.__dict__) == 1}.values()
+            ]
             try:
                 if len(arrays) == len(args) and (outputs := entry.program.run_if_exact(arrays)) is not None:
                     return entry.results.build(outputs, args)
@@ -207,7 +209,7 @@ class Compiled:
         result = trace_call(trace, self.function, arguments.args, arguments.kwargs)
         trace.guard_builder.finish()
         if arguments.are_changed():
-            trace.needs_python("it changes a list or dict that it is given")
+            trace.needs_python("it changes a list, a dict or an attribute of a Tensor that it is given")
             arguments.write_back()
         elif trace.guard_builder.obstacle:
             trace.needs_python(trace.guard_builder.obstacle)

@@ -74,7 +74,7 @@ def _describe(
             key += (type(value), "that varies")
         elif type(value) is int:  # the commonest plain value
             key += (int, value)
-        elif type(value) is Tensor or is_argument(value, weights):
+        elif (type(value) is Tensor and len(value.__dict__) == 1) or is_argument(value, weights):
             if (identity := id(value)) in tensors:
                 key.append(list(tensors).index(identity))
             else:
@@ -161,4 +161,10 @@ def in_words(key: Sequence[Any]) -> str:
 
 
 def is_argument(value: Any, weights: bool) -> bool:
-    return isinstance(value, Tensor) and not (weights and isinstance(value, Parameter))
+    """With `weights`, a Parameter is captured instead. So is a Tensor with attributes, which then get guards."""
+    return isinstance(value, Tensor) and not (weights and (isinstance(value, Parameter) or attributes_of(value)))
+
+
+def attributes_of(tensor: Tensor) -> dict[str, Any]:
+    """Those that the user has given it."""
+    return {name: value for name, value in vars(tensor).items() if name not in Tensor._OWN_ATTRIBUTES}

@@ -799,3 +799,22 @@ def test_a_script_without_a_file_is_traced_only_after_a_change(arguments):
     assert [line.partition(" (")[0] for line in done.stderr.splitlines() if line.startswith("Tracing")] == [
         "Tracing function again, because 'GAIN' changed"
     ]
+
+
+def test_a_tensor_argument_keeps_its_class_and_its_attributes():
+    class Doubling(Tensor):
+        def doubled(self):
+            return self * 2
+
+    def tagged(x):
+        x.tag = 1
+        return x * 1
+
+    scaled, x = ms.jit(lambda x: x * getattr(x, "scale", 1)), Tensor([1.0])
+    assert [scaled(x).item(), scaled(x).item()] == [1, 1]
+    for scale in 3, 5:
+        x.scale = scale
+        assert scaled(x).item() == scale
+    assert ms.jit(lambda x: x.doubled())(Doubling([2.0])).item() == 4
+    ms.jit(tagged)(y := Tensor([1.0]))
+    assert y.tag == 1
