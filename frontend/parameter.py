@@ -52,6 +52,13 @@ class Parameter(Tensor, Versioned):
     def data(self) -> Self:
         return self
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """`p.data = value` writes to the tensor, and changes nothing that a guard watches."""
+        if name == "data":
+            self.set_data(value)
+        else:
+            super().__setattr__(name, value)
+
     def __copy__(self) -> Self:
         copy = self.__new__(type(self))
         vars(copy).update(vars(self), slot=Slot(_unshared(self._values())))

@@ -162,7 +162,7 @@ class SGD(Optimizer):
         self.accum, self.stat = self.parameters.clone("accum", "zeros"), self.parameters.clone("stat", "ones")
 
     def update(self, number: int, weight: Parameter, gradient: Tensor, rate: Tensor) -> None:
-        if self.has_momentum:
+        if self.has_momentum or float(self.momentum) > 0:  # without one, the state takes no memory
             accum, stat = self.accum[number], self.stat[number]
             updates.sgd(weight, gradient, rate, accum, self.momentum, stat, self.dampening, nesterov=self.nesterov)
         else:

@@ -12,6 +12,7 @@ from ..ops.shape.shapes import stack
 from ..ops.state import assign
 from ..parameter import Parameter, ParameterTuple
 from ..tensor import Tensor
+from ..tracing.trace import active_trace
 from ..transforms.gradients import GradOperation, jvp, value_and_grad, vjp
 from ..trees import leaves, map_leaves
 from .basic import Identity
@@ -119,8 +120,10 @@ class TrainOneStepWithLossScaleCell(TrainOneStepCell):
             self.loss_scaling_manager(self.scale_sense, overflow)
         before = {each: each.value() for each in self.optimizer.get_parameters()}
         self.optimizer(gradients)
+        trace = active_trace()
         for parameter, old in before.items():
-            assign(parameter, select(overflow, old, parameter))
+            if not trace or trace.value_of(parameter) is not trace.value_of(old):  # a setting stays unwritten
+                assign(parameter, select(overflow, old, parameter))
         return loss, overflow, self.scale_sense
 
 

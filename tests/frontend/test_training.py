@@ -245,3 +245,12 @@ def test_a_loss_scaler_grows_after_a_calm_window():
         scaler.adjust(ms.amp.all_finite(scaler.unscale((Tensor([gradient]),))))
         scales.append(float(scaler.scale(Tensor(1.0))))
     assert scales == [4, 8, 4]
+
+
+def test_a_scaled_step_of_plain_sgd_is_one_program():
+    net = nn.Dense(1, 1, "ones", has_bias=False)
+    loss, optimizer = nn.WithLossCell(net, nn.MSELoss()), nn.SGD(net.trainable_params(), 0.25)
+    step = ms.compile(nn.TrainOneStepWithLossScaleCell(loss, optimizer, Tensor(8.0)), "f32[1,1]", "f32[1,1]")
+    for _ in range(2):
+        step(np.float32([[1]]), np.float32([[0]]))
+    assert net.weight.item() == 0.25

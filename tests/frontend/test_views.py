@@ -695,3 +695,25 @@ def test_a_small_write_allocates_little(name, kind, mode):
         tracemalloc.stop()
     assert x.any()
     assert peak < x.nbytes / 8
+
+
+def test_a_parameters_data_can_be_assigned(mode):
+    weight = Parameter(Tensor([1.0]))
+
+    def function(x):
+        weight.data -= x
+        return weight * 1
+
+    net = Call(function)
+    assert [net(Tensor([0.5])).item() for _ in range(3)] == [0.5, 0, -0.5]
+    assert ms.compile(function, "f32[1]")(np.float32([1])).tolist() == weight.tolist() == [-1.5]
+
+
+def test_sgd_uses_its_state_once_it_is_given_a_momentum(mode):
+    weight = Parameter(Tensor([0.0]))
+    optimizer = nn.SGD([weight], 1.0)
+    optimizer((ops.ones(1),))
+    ops.assign(optimizer.momentum, 0.5)
+    for _ in range(2):
+        optimizer((ops.ones(1),))
+    assert weight.tolist() == [-3.5]
