@@ -23,6 +23,8 @@ UNNAMED = "Parameter"
 class Parameter(Tensor, Versioned):
     """Its storage is a Slot, which programs update in place."""
 
+    _has_slot = True
+
     def __init__(
         self,
         default_input: Any,

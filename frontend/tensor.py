@@ -14,6 +14,7 @@ import numpy as np
 
 from ..backends.runtime import dlpack
 from ..backends.runtime.buffers import HOST, Array, Memory, overlap
+from ..backends.runtime.device_arrays import DeviceArray
 from ..ir.errors import ArgumentError, ArgumentTypeError, ShapeError, TraceError
 from ..ir.primitive import Primitive, bind, recorder
 from ..ir.primitives import CAST, CONCAT, RESHAPE, WITH_GRADIENT
@@ -64,6 +65,7 @@ class Variable:
 
 class Tensor:
     _data: Array | View | Value  # an array is contiguous
+    _has_slot = False  # whether its storage is a Slot, as a Parameter's is
     _is_borrowed = False  # whether the array is a Parameter's, of which the first write must make a copy
     _strides: Shape | None = None  # if it stands in for a view with these strides
     _OWN_ATTRIBUTES = frozenset(["_data", "_is_borrowed", "_strides", "_links"])
@@ -126,13 +128,13 @@ class Tensor:
     def __cuda_array_interface__(self) -> dict[str, Any]:
         """Only a plain Tensor on a GPU has one: this protocol could not keep a Parameter's copy alive."""
         array = base_of(self)._data
-        if isinstance(array, np.ndarray) or type(base_of(self)) is not Tensor or not layout_of(self).is_contiguous:
+        if isinstance(array, np.ndarray) or base_of(self)._has_slot or not layout_of(self).is_contiguous:
             raise AttributeError("Only a contiguous Tensor on a GPU, and no Parameter, has a __cuda_array_interface__.")
         return cast(Any, self._exported()).__cuda_array_interface__
 
     def _exported(self) -> Array:
         """What another library may write to. A Parameter could not tell when it does, and gives a copy."""
-        if type(base := base_of(self)) is not Tensor:
+        if (base := base_of(self))._has_slot:
             return self._values().copy()
         base._own()
         return self._values()
@@ -145,7 +147,8 @@ class Tensor:
     @property
     def device(self) -> str:
         """Where the values are: "CPU", or a GPU such as "GPU:0"."""
-        return str(getattr(base_of(self)._data, "device", "cpu")).replace("cpu", "CPU")
+        data = base_of(self)._data
+        return str(data.device) if isinstance(data, DeviceArray) else "CPU"
 
     @property
     def shape(self) -> Shape:
@@ -396,11 +399,8 @@ def check_writable(tensor: Tensor) -> None:
         message = "cannot write to a broadcast, in which many elements share one place in memory."
         raise ArgumentError(message, "Write to its .copy().").at(user_origin(running_operator.get() or "Assignment"))
     base = base_of(tensor)
-    if (
-        type(base) is Tensor
-        and type(base._data) is np.ndarray
-        and not (base._data.flags.writeable or base._is_borrowed)
-    ):
+    copies_first = base._has_slot or base._is_borrowed
+    if type(base._data) is np.ndarray and not base._data.flags.writeable and not copies_first:
         message = "cannot write to a Tensor that shares a read-only array."
         raise ArgumentError(message).at(user_origin(running_operator.get() or "Assignment"))
 
@@ -467,10 +467,7 @@ def _copy_into(target: Array, source: Array) -> None:
 def _copied(source: Tensor, dtype: DType | None) -> Array | View | Value:
     """For `Tensor(source, dtype)`."""
     dtype = dtype or source._default_dtype()
-    if dtype != source._data.dtype:
-        return converted(source, dtype)._data
-    trace = tracer()
-    return trace.value_of(source) if trace else array_of(source).copy()
+    return (Tensor.snapshot(source) if dtype == source._data.dtype else converted(source, dtype))._data
 
 
 def _placeholder(dtype: DType, shape: Any) -> Any:

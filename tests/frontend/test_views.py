@@ -717,3 +717,11 @@ def test_sgd_uses_its_state_once_it_is_given_a_momentum(mode):
     for _ in range(2):
         optimizer((ops.ones(1),))
     assert weight.tolist() == [-3.5]
+
+
+def test_a_subclass_of_tensor_shares_its_memory_through_dlpack():
+    class Tagged(Tensor):
+        pass
+
+    np.from_dlpack(x := Tagged([1.0]))[0] = 5
+    assert x.item() == 5
