@@ -13,6 +13,11 @@ from .dtype import Type, float32
 from .origins import blaming
 from .tensor import Tensor
 
+__all__ = [
+    "Constant", "Dirac", "HeNormal", "HeUniform", "Identity", "Initializer", "Normal", "One", "Orthogonal", "Sparse",
+    "TruncatedNormal", "Uniform", "VarianceScaling", "XavierNormal", "XavierUniform", "Zero", "initializer",
+]  # fmt: skip
+
 _BLOCK = 1 << 20  # elements
 
 

@@ -17,6 +17,8 @@ from ..ops.arguments import one_of, only_default, positive
 from ..origins import blaming
 from ..trees import leaves
 
+__all__ = ["Callback", "CheckpointConfig", "History", "LossMonitor", "ModelCheckpoint", "RunContext", "TimeMonitor"]
+
 
 class Arguments(dict[str, Any]):
     """`cur_epoch_num`, `cur_step_num`, `net_outputs` and the rest, also as attributes."""

@@ -8,6 +8,8 @@ from ...ir.errors import ShapeError
 from ..ops.arguments import one_of, positive
 from ..origins import blaming
 
+__all__ = ["MAE", "MSE", "Accuracy", "Loss", "Metric", "TopKCategoricalAccuracy"]
+
 
 class Metric:
     """A subclass defines `clear`, `update` and `eval`. As it is, this gives a weighted mean."""

@@ -11,11 +11,22 @@ from ..cell import Cell
 from ..dtype import Type, float16, float32
 from ..forward_hooks import Cast
 from ..nn import wrappers
+from ..nn.wrappers import all_finite
 from ..ops.arguments import one_of, only_default
 from ..origins import blaming
 from ..parameter import Parameter
 from ..tensor import Tensor
 from ..trees import map_leaves
+
+__all__ = [
+    "DynamicLossScaleManager",
+    "DynamicLossScaler",
+    "FixedLossScaleManager",
+    "StaticLossScaler",
+    "all_finite",
+    "auto_mixed_precision",
+    "build_train_network",
+]
 
 _PRODUCTS = ("Conv", "Dense", "Linear", "LSTMCell", "RNNCell", "GRUCell")
 _NORMS = ("BatchNorm", "LayerNorm")
