@@ -1,0 +1,1 @@
+"""`mindspore.dataset`: pipelines that read, transform and batch rows of NumPy arrays."""
