@@ -1,0 +1,75 @@
+"""What all transforms have in common: how they are called, and how they report a mistake."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from ....ir.errors import ArgumentError, CellcError, UnsupportedError
+from ...origins import blaming
+from ..operation import Operation
+
+Function = TypeVar("Function")
+
+
+class DataError(CellcError, ValueError, RuntimeError):
+    """A transform cannot work on the value that it was given."""
+
+
+class Transform(Operation):
+    """A function of a row's columns. Subclasses define `apply`, which may return a view of its input."""
+
+    several_columns = False
+    apply: Callable[..., Any]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "__init__" in vars(cls):
+            cls.__init__ = blaming(cls.__name__)(cls.__init__)  # pyright: ignore
+
+    def __call__(self, *values: Any) -> Any:
+        with blaming(type(self).__name__):
+            if not values or (len(values) > 1 and not self.several_columns):
+                raise DataError(f"works on one column, but got {len(values)}.")
+            result = self.run(*map(self.convert, values))
+        if isinstance(result, tuple):
+            return tuple(_detached(column, values) for column in result)
+        return _detached(result, values)
+
+    def convert(self, value: Any) -> Any:
+        """Gives a column the form that `apply` works on."""
+        return np.asarray(value)
+
+    def run(self, *values: Any) -> Any:
+        return self.apply(*values)
+
+    def device(self, device_target: str = "CPU") -> Self:
+        with blaming(f"{type(self).__name__}.device"):
+            if device_target == "Ascend":
+                raise UnsupportedError('cannot use "Ascend": cellc runs transforms on the CPU.')
+            if device_target != "CPU":
+                raise ArgumentError(f'needs "CPU", but got {device_target!r}.')
+        return self
+
+
+def _detached(result: Any, inputs: tuple[Any, ...]) -> Any:
+    """Returns a result that the caller may write to without changing an input."""
+    if isinstance(result, np.generic):
+        return np.asarray(result)
+    if not isinstance(result, np.ndarray):
+        return result
+    shared = any(isinstance(value, np.ndarray) and np.may_share_memory(result, value) for value in inputs)
+    if shared or not (result.flags.c_contiguous and result.flags.writeable):
+        return result.copy()
+    return result
+
+
+def is_pil(value: Any) -> bool:
+    """Tells whether `value` is a PIL image, without importing Pillow."""
+    return isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ()))
+
+
+def not_random(function: Function) -> Function:
+    """Marks a function as fit for MindSpore's cache server. It has no effect here."""
+    return function

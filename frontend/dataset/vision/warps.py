@@ -1,0 +1,282 @@
+"""Rotations, and affine and perspective transforms.
+
+OpenCV 4, which MindSpore has built in, rounds the position that a pixel comes from to 1/32 of a pixel. OpenCV 5 does
+not, which moves sharp edges by several grey levels. So the positions are computed here, in OpenCV 4's fixed point.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from ....ir.errors import ArgumentError, ArgumentTypeError
+from ..transforms import arguments
+from ..transforms.base import DataError, is_pil
+from . import options
+from .geometry import color_for, method_for
+from .images import Effect, Image, ImageTransform, RandomTransform, opencv, size_of, through_opencv, unchanged
+from .options import Color, Inter
+
+Point = Sequence[float]
+_FRACTION_BITS = 5  # of a position
+_AFFINE_BITS = 10  # of the two terms whose sum is an affine position
+_LARGEST = 2**15 - 2  # OpenCV keeps whole pixels in 16 bits
+
+
+def _fraction_bits(method: Inter) -> int:
+    return 0 if method is Inter.NEAREST else _FRACTION_BITS
+
+
+def _sample(array: np.ndarray, x: np.ndarray, y: np.ndarray, method: Inter, fill: Color) -> np.ndarray:
+    """Reads `array` at positions in fixed point."""
+    if max(*size_of(array), *x.shape) > _LARGEST:
+        raise DataError(f"needs edges of at most {_LARGEST} pixels, but got the shape {array.shape}.")
+    bits = _fraction_bits(method)
+    pixels = np.empty((*x.shape, 2), np.int16)
+    pixels[..., 0], pixels[..., 1] = (x >> bits).clip(-_LARGEST, _LARGEST), (y >> bits).clip(-_LARGEST, _LARGEST)
+    mask = 2**bits - 1
+    fractions = ((y & mask) << bits | x & mask).astype(np.uint16) if bits else None
+    code = method_for(array, Inter.LINEAR if method is Inter.AREA else method)
+    return through_opencv(opencv().remap, array, pixels, fractions, code, borderValue=fill)
+
+
+def _warp_affine(array: np.ndarray, source: np.ndarray, size: Sequence[int], method: Inter, fill: Color) -> np.ndarray:
+    """Warps by the matrix `source`, which takes a pixel of the result to its place in `array`."""
+    rows, columns = np.arange(size[0])[:, None], np.arange(size[1])
+    dropped = _AFFINE_BITS - _fraction_bits(method)
+
+    def fixed(values: np.ndarray) -> np.ndarray:
+        return np.rint(values * 2**_AFFINE_BITS).clip(-(2**29), 2**29).astype(np.int32)
+
+    x, y = ((fixed(b * rows + c) + 2 ** (dropped - 1) + fixed(a * columns)) >> dropped for a, b, c in source)
+    return _sample(array, x, y, method, fill)
+
+
+def _pillow_method(image: Image, method: Inter) -> int:
+    if method is Inter.ANTIALIAS:
+        raise ArgumentTypeError("cannot warp with Inter.ANTIALIAS.")
+    return method_for(image, method)
+
+
+def rotate(
+    image: Image, degrees: float, method: Inter, fill: Color, expand: bool = False, center: Point | None = None
+) -> Image:
+    """Turns an image counterclockwise about `center`, which is (x, y)."""
+    if is_pil(image):
+        return image.rotate(degrees, _pillow_method(image, method), expand, center, fillcolor=color_for(image, fill))
+    cv2 = opencv()
+    height, width = size = size_of(image)
+    matrix = cv2.getRotationMatrix2D(center or ((width - 1) / 2, (height - 1) / 2), degrees, 1)
+    if expand:
+        bounds = np.abs(matrix[:, :2]) @ (width, height)
+        matrix[:, 2] += (bounds - (width, height)) / 2
+        size = round(bounds[1]), round(bounds[0])
+    return _warp_affine(image, cv2.invertAffineTransform(matrix), size, method, fill)
+
+
+def affine(
+    image: Image,
+    method: Inter,
+    fill: Color,
+    degrees: float = 0,
+    shift: Point = (0, 0),
+    scale: float = 1,
+    shear: Point = (0, 0),
+) -> Image:
+    """Shears, scales and turns an image clockwise about its middle, then shifts it by (x, y) pixels."""
+    height, width = size_of(image)
+    angle, slant_x, slant_y = math.radians(degrees), *(math.tan(math.radians(slant)) for slant in shear)
+    rotation = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
+    inverse = np.linalg.inv(scale * rotation @ [[1, 0], [-slant_y, 1]] @ [[1, -slant_x], [0, 1]])
+    middle = np.array([width, height]) / 2 + (0.5 if is_pil(image) else -0.5)
+    source = np.column_stack([inverse, middle - inverse @ (middle + shift)])
+    if not is_pil(image):
+        return _warp_affine(image, source, (height, width), method, fill)
+    import PIL.Image
+
+    kind, code = PIL.Image.Transform.AFFINE, _pillow_method(image, method)
+    return image.transform(image.size, kind, source.ravel().tolist(), code, fillcolor=color_for(image, fill))
+
+
+def _homography(start: Sequence[Point], end: Sequence[Point]) -> np.ndarray:
+    """Returns the matrix that takes the four points of `end` to those of `start`."""
+    equations = []
+    for (u, v), (x, y) in zip(start, end, strict=True):
+        equations += [[x, y, 1, 0, 0, 0, -u * x, -u * y], [0, 0, 0, x, y, 1, -v * x, -v * y]]
+    return np.append(np.linalg.lstsq(np.array(equations, float), np.ravel(start), rcond=None)[0], 1).reshape(3, 3)
+
+
+def perspective(image: Image, start: Sequence[Point], end: Sequence[Point], method: Inter) -> Image:
+    """Warps an image so that the four points of `start` come to lie at those of `end`."""
+    source = _homography(start, end)
+    if is_pil(image):
+        import PIL.Image
+
+        kind, code = PIL.Image.Transform.PERSPECTIVE, _pillow_method(image, method)
+        return image.transform(image.size, kind, source.ravel()[:8].tolist(), code)
+    rows, columns = np.indices(size_of(image), sparse=True)
+    x, y, depth = (b * rows + c + a * columns for a, b, c in source)
+    factor = np.divide(2 ** _fraction_bits(method), depth, out=np.zeros_like(depth), where=depth != 0)
+    x, y = (np.rint(position * factor).clip(-(2**30), 2**30).astype(np.int32) for position in (x, y))
+    return _sample(image, x, y, method, (0, 0, 0))
+
+
+def _point(name: str, value: Any, limit: float = math.inf) -> tuple[float, ...]:
+    return tuple(arguments.number(name, part, -limit, limit) for part in arguments.sequence(name, value, 2))
+
+
+class Rotate(ImageTransform):
+    """Turns an image counterclockwise. With `expand`, the result is large enough to hold all of it."""
+
+    def __init__(
+        self,
+        degrees: float,
+        resample: Inter = Inter.NEAREST,
+        expand: bool = False,
+        center: Point | None = None,
+        fill_value: Any = 0,
+    ) -> None:
+        self.degrees = arguments.number("degrees", degrees)
+        self.resample = arguments.member("resample", resample, Inter)
+        self.expand = expand
+        self.center = None if center is None else _point("center", center)
+        self.fill_value = options.color(fill_value)
+
+    def apply(self, image: Image) -> Image:
+        return rotate(image, self.degrees, self.resample, self.fill_value, self.expand, self.center)
+
+
+class RandomRotation(RandomTransform):
+    """Applies Rotate with an angle from the range `degrees`."""
+
+    keeps_pil = True
+
+    def __init__(
+        self,
+        degrees: Any,
+        resample: Inter = Inter.NEAREST,
+        expand: bool = False,
+        center: Point | None = None,
+        fill_value: Any = 0,
+    ) -> None:
+        self.degrees = options.around("degrees", degrees)
+        self.resample = arguments.member("resample", resample, Inter)
+        self.expand = expand
+        self.center = None if center is None else _point("center", center)
+        self.fill_value = options.color(fill_value)
+
+    def draw(self, random: np.random.Generator, image: Image) -> Effect:
+        degrees = random.uniform(*self.degrees)
+        return lambda image: rotate(image, degrees, self.resample, self.fill_value, self.expand, self.center)
+
+
+class Affine(ImageTransform):
+    """Shears, scales and turns an image clockwise, then shifts it by fractions of its (width, height)."""
+
+    def __init__(
+        self,
+        degrees: float,
+        translate: Point,
+        scale: float,
+        shear: Any,
+        resample: Inter = Inter.NEAREST,
+        fill_value: Any = 0,
+    ) -> None:
+        self.degrees = arguments.number("degrees", degrees, -180, 180)
+        self.translate = _point("translate", translate, 1)
+        self.scale = arguments.positive("scale", scale)
+        self.shear = _point("shear", (shear, 0) if isinstance(shear, Real) else shear, 180)
+        self.resample = arguments.member("resample", resample, Inter)
+        self.fill_value = options.color(fill_value)
+
+    def apply(self, image: Image) -> Image:
+        height, width = size_of(image)
+        shift = self.translate[0] * width, self.translate[1] * height
+        return affine(image, self.resample, self.fill_value, self.degrees, shift, self.scale, self.shear)
+
+
+def _ranges(name: str, value: Any, limit: float = math.inf) -> tuple[float, ...]:
+    """Takes (x_min, x_max, y_min, y_max), of which the last two may be left out."""
+    ends = () if value is None else arguments.sequence(name, value, 2, 4)
+    return tuple(arguments.number(name, end, -limit, limit) for end in (*ends, 0, 0, 0, 0)[:4])
+
+
+def _between(random: np.random.Generator, start: float, stop: float) -> float:
+    return start + (stop - start) * random.random()
+
+
+class RandomAffine(RandomTransform):
+    """Applies Affine with amounts from the given ranges."""
+
+    keeps_pil = True
+
+    def __init__(
+        self,
+        degrees: Any,
+        translate: Any = None,
+        scale: Any = None,
+        shear: Any = None,
+        resample: Inter = Inter.NEAREST,
+        fill_value: Any = 0,
+    ) -> None:
+        self.degrees = options.around("degrees", degrees)
+        self.translate = _ranges("translate", translate, 1)
+        self.scale = (1, 1) if scale is None else arguments.interval("scale", scale, 0)
+        if not self.scale[1]:
+            raise ArgumentError(f"needs a positive `scale`, but got {scale!r}.")
+        self.shear = _ranges("shear", options.around("shear", shear) if isinstance(shear, Real) else shear)
+        self.resample = arguments.member("resample", resample, Inter)
+        self.fill_value = options.color(fill_value)
+
+    def draw(self, random: np.random.Generator, image: Image) -> Effect:
+        height, width = size_of(image)
+        if is_pil(image):
+            # For a PIL image, MindSpore reads the first two values as the largest shifts along x and y.
+            x, y = self.translate[0] * width, self.translate[1] * height
+            shift = round(_between(random, -x, x)), round(_between(random, -y, y))
+        else:
+            shift = _between(random, *self.translate[:2]) * width, _between(random, *self.translate[2:]) * height
+        degrees, scale = random.uniform(*self.degrees), random.uniform(*self.scale)
+        shear = _between(random, *self.shear[:2]), _between(random, *self.shear[2:])
+        return lambda image: affine(image, self.resample, self.fill_value, degrees, shift, scale, shear)
+
+
+class Perspective(ImageTransform):
+    """Warps an image so that four (x, y) points come to lie at four others."""
+
+    keeps_pil = True
+
+    def __init__(
+        self, start_points: Sequence[Point], end_points: Sequence[Point], interpolation: Inter = Inter.BILINEAR
+    ) -> None:
+        self.start_points, self.end_points = (
+            [_point(name, point) for point in arguments.sequence(name, points, 4)]
+            for name, points in (("start_points", start_points), ("end_points", end_points))
+        )
+        self.interpolation = arguments.member("interpolation", interpolation, Inter)
+
+    def apply(self, image: Image) -> Image:
+        return perspective(image, self.start_points, self.end_points, self.interpolation)
+
+
+class RandomPerspective(RandomTransform):
+    """With the probability `prob`, moves each corner of a PIL image inward by up to `distortion_scale` of the way to the middle."""
+
+    needs_pil = in_python = True
+
+    def __init__(self, distortion_scale: float = 0.5, prob: float = 0.5, interpolation: Inter = Inter.BICUBIC) -> None:
+        self.distortion_scale = arguments.probability(distortion_scale, "distortion_scale")
+        self.prob = arguments.probability(prob)
+        self.interpolation = arguments.member("interpolation", interpolation, Inter)
+
+    def draw(self, random: np.random.Generator, image: Image) -> Effect:
+        if random.random() >= self.prob:
+            return unchanged
+        size, sides = np.array(image.size), np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
+        corners = sides * (size - 1)
+        moves = random.integers((size / 2 * self.distortion_scale).astype(int), size=(4, 2), endpoint=True)
+        moved = corners + moves * (1 - 2 * sides)
+        return partial(perspective, start=corners.tolist(), end=moved.tolist(), method=self.interpolation)
