@@ -98,7 +98,7 @@ class Fill(Transform):
 
 
 class Slice(Transform):
-    """Indexes each axis by itself with an int, a list of ints, a slice, or None or `...` for all. No axis is dropped."""
+    """Indexes each axis by itself with an int, a list, a slice, or None or `...` for all. No axis is dropped."""
 
     def __init__(self, *slices: Any) -> None:
         self.slices = [self._index(index) for index in slices]

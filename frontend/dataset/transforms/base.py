@@ -21,6 +21,8 @@ class Transform(Operation):
     """A function of a row's columns. Subclasses define `apply`, which may return a view of its input."""
 
     several_columns = False
+    needs_pil = False
+    in_python = False  # in MindSpore, which makes a Compose that holds it return a tuple
     apply: Callable[..., Any]
 
     def __init_subclass__(cls) -> None:

@@ -64,7 +64,7 @@ class CutOut(ImageTransform):
 
 
 class RandomErasing(ImageTransform):
-    """With the probability `prob`, fills a random rectangle of a (C, H, W) image with `value`, or with noise for "random"."""
+    """With the probability `prob`, fills a rectangle of a (C, H, W) image with `value`, or "random" noise."""
 
     in_python = True
 

@@ -263,7 +263,7 @@ class Perspective(ImageTransform):
 
 
 class RandomPerspective(RandomTransform):
-    """With the probability `prob`, moves each corner of a PIL image inward by up to `distortion_scale` of the way to the middle."""
+    """With the probability `prob`, moves each corner of a PIL image up to `distortion_scale` of the way inward."""
 
     needs_pil = in_python = True
 
