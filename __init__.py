@@ -19,5 +19,5 @@ def __getattr__(name: str) -> Any:
         return getattr(import_module("cellc.backends.runtime.random"), name)
     if name.startswith("_") and name != "__all__":
         raise AttributeError(f"module 'cellc' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module("cellc.frontend.api.modules").MODULES["mindspore"], name)
+    value = globals()[name] = getattr(import_module("cellc.frontend.api.modules").module(""), name)
     return value

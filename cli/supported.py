@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..frontend.api.modules import MODULES
+from ..frontend.api.modules import module, names
 from ..frontend.cell import Cell
 from ..frontend.ops.operator import OPERATORS, Operator
 from ..frontend.tensor import Tensor
@@ -21,7 +21,8 @@ _INTRODUCTION = """\
 A row is one operator under all its spellings. It runs eagerly, compiled and on CUDA. The dtypes are those that its
 first operand may have; an option or another operand may narrow them. Floats are float16, bfloat16, float32 and float64.
 [Other names](#other-names) follow the tables."""
-_MODULES = "ops nn mint mint.nn mint.nn.functional mint.linalg mint.special numpy common.initializer train dataset"
+_MODULES = """ops nn mint mint.nn mint.nn.functional mint.linalg mint.special numpy common.initializer train amp
+    dataset"""
 _GROUPS = {"floats": FLOATS, "integers": INTEGERS, "complex": COMPLEX}
 
 
@@ -30,24 +31,30 @@ def main(options: Namespace) -> None:
 
 
 def page() -> str:
-    owners = {name: MODULES[name] for name in ("mindspore", *(f"mindspore.{each}" for each in _MODULES.split()))}
+    owners = {each.__name__: names(each) for each in filter(None, map(module, ["", *_MODULES.split()]))}
+    owners |= {kind.__name__: _members(kind) for kind in (Tensor, Cell)}
     spellings, others = defaultdict[Operator, list[str]](list), []
-    for title, owner in (owners | {"Tensor": Tensor, "Cell": Cell}).items():
+    for title, owner in owners.items():
         untabled = []
-        for name, member in sorted(vars(owner).items(), key=lambda item: (item[0].lower(), item[0])):
+        for name, member in sorted(owner.items(), key=lambda item: (item[0].lower(), item[0])):
             if title in ("mindspore.ops", "Tensor") and (record := _record(member)):
-                spellings[record].append("." * (owner is Tensor) + name)
-            elif name[0] != "_" and not inspect.ismodule(member):
+                spellings[record].append(f".{name}" if title == "Tensor" else name)
+            elif name[0] != "_":
                 untabled.append(name)
         others += [f"### `{title}`", textwrap.fill(_quoted(untabled), 120)] * bool(untabled)
 
     families = defaultdict[str, list[str]](list)
-    for record, names in spellings.items():
+    for record, spelled in spellings.items():
         families[record.body.__module__.removeprefix("cellc.frontend.").removeprefix("ops.")].append(
-            _row(names, record.dtypes)
+            _row(spelled, record.dtypes)
         )
     tables = [_table(family, rows) for family, rows in sorted(families.items())]
     return "\n\n".join([_INTRODUCTION, *tables, "## Other names", *others]) + "\n"
+
+
+def _members(kind: type) -> dict[str, Any]:
+    """Leaves out the members that only say that they are missing."""
+    return {name: member for name, member in vars(kind).items() if hasattr(kind, name)}
 
 
 def _record(member: Any) -> Operator | None:

@@ -1,163 +1,145 @@
-"""MindSpore's module paths, and what each holds. `import cellc` has the names of the first."""
+"""The module objects that stand for MindSpore's, and the import hook that finds them."""
 
+import builtins
+import re
 import sys
+from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from ...backends.program import Program
-from ...loading import load
-from .. import context, dtype, initializer, nn, v1  # noqa: F401 (v1 defines its operators)
+from ...ir.errors import UnsupportedError
 from ..cell import Cell
-from ..dialects import functions
-from ..files.checkpoints import load_checkpoint, load_param_into_net, save_checkpoint
-from ..files.exporting import export
-from ..jit.compiled import jit
-from ..jit.purity import REPEATABLE, STATEFUL
-from ..mint import functional as mint_functional
-from ..mint import functions as mint
-from ..nn import distributions, schedules, wrappers
-from ..numpy import math as numpy_math
-from ..ops.random import streams
-from ..ops.spellings import CLASSES, FUNCTIONS, Primitive
-from ..parameter import Parameter, ParameterTuple
-from ..tensor import Tensor
-from ..tracing.varying import mutable
-from ..train import callbacks, datasets, metrics, precision
-from ..train.model import Model
-from ..transforms import gradients, jacobians, linearizing, vmap
+from ..jit.purity import STATEFUL
+from ..origins import user_origin
 from . import missing
-from .compile import compile
+from .paths import ALIASES, PATHS, SPLIT, Lazy, Source, exported
 
-API_VERSION = "2.10.0"  # the release of MindSpore whose behaviour cellc follows
-
-
-def _named(*members: Any) -> dict[str, Any]:
-    return {each.__name__: each for each in members}
-
-
-def constexpr(fn: Any = None, **_: Any) -> Any:
-    """Python runs while a function is traced, and calls are inlined, so this leaves a function or class as it is."""
-    return constexpr if fn is None else fn
-
-
-def _exported(module: ModuleType) -> dict[str, Any]:
-    return {name: getattr(module, name) for name in module.__all__}
-
-
-_LAYERS = _exported(nn) | metrics.CLASSES | schedules.LISTS | {"get_activation": nn.get_activation}
-_TRANSFORMS = _named(gradients.grad, gradients.value_and_grad, gradients.vjp, gradients.jvp, vmap.vmap)
-_TRANSFORMS |= _named(jacobians.jacfwd, jacobians.jacrev, jacobians.linearize, jacobians.get_grad)
-_COMPOSITE = (
-    _named(
-        linearizing.InsertGradientOf,
-        linearizing.HookBackward,
-        gradients.GradOperation,
-        vmap.HyperMap,
-        vmap.Map,
-        vmap.MultitypeFuncGraph,
-    )
-    | _TRANSFORMS
-)
-_PRIMITIVE = {"Primitive": Primitive, "constexpr": constexpr}
-_FUNCTIONS = FUNCTIONS | functions.FUNCTIONS | vmap.FUNCTIONS | _TRANSFORMS
-_SEEDS = _named(streams.set_seed, streams.get_seed)
-_OURS = {"compile": compile, "Program": Program, "from_dlpack": Tensor.from_dlpack}
-_FILES = _named(save_checkpoint, load_checkpoint, load_param_into_net, export, load)
-_SCALES = _named(precision.FixedLossScaleManager, precision.DynamicLossScaleManager, precision.build_train_network)
-_AMP = _SCALES | _named(precision.auto_mixed_precision, wrappers.all_finite)
-_AMP |= _named(precision.StaticLossScaler, precision.DynamicLossScaler)
-_TRAIN = _FILES | _SCALES | callbacks.CLASSES | metrics.CLASSES | _named(Model)
-_JIT = {"jit": jit, "ms_function": jit, "mutable": mutable}
-_JIT |= dict.fromkeys(("constexpr", "jit_class", "lazy_inline", "ms_class", "no_inline"), constexpr)
-_PARAMETERS = {"Parameter": Parameter, "ParameterTuple": ParameterTuple}
-_DTYPES = _exported(dtype) | {"bool": dtype.bool_}
-_COMMON = _DTYPES | _JIT | _PARAMETERS | _SEEDS | {"Tensor": Tensor}
-_INITIALIZERS = {kind.__name__: kind for kind in (initializer.Initializer, initializer.Constant, *initializer.NAMED)}
-
-# A traced function that uses one of these is traced on each call, or has a guard that calls it again.
-STATEFUL.add(*_TRAIN.values(), datasets.Dataset, datasets.GeneratorDataset, datasets.NumpySlicesDataset, Program)
-STATEFUL.add(compile, streams.set_seed, context.set_context, context.set_device, context.set_deterministic)
-REPEATABLE.add(context.get_context, context.get_current_device, streams.get_seed)
-
-_CONTENTS: dict[str, dict[str, Any]] = {
-    "": _COMMON
-    | _exported(context)
-    | _TRAIN
-    | _TRANSFORMS
-    | _OURS
-    | {"tensor": Tensor, "from_numpy": Tensor.from_numpy, "is_tensor": functions.is_tensor},
-    ".context": _exported(context),
-    ".common": _COMMON,
-    ".common.api": _JIT,
-    ".common.dtype": _DTYPES,
-    ".common.initializer": _INITIALIZERS | {"initializer": initializer.initializer},
-    ".common.parameter": _PARAMETERS,
-    ".common.tensor": {"Tensor": Tensor},
-    ".nn": _LAYERS,
-    ".nn.cell": {"Cell": Cell},
-    ".nn.layer": _LAYERS,
-    **{f".nn.{name}": _LAYERS for name in ("dynamic_lr", "learning_rate_schedule", "loss", "metrics", "optim", "wrap")},
-    **{f".nn.{name}": _LAYERS for name in ("loss.loss", "wrap.cell_wrapper", "wrap.loss_scale")},
-    ".nn.probability": {},
-    ".nn.probability.distribution": distributions.CLASSES,
-    ".mint": mint.MINT,
-    ".mint.linalg": mint.LINALG,
-    ".mint.nn": nn.MINT,
-    ".mint.nn.functional": mint_functional.FUNCTIONAL,
-    ".mint.special": mint.SPECIAL,
-    ".numpy": numpy_math.NUMPY,
-    ".ops": CLASSES | functions.LOOPS | _FUNCTIONS | _COMPOSITE | _PRIMITIVE,
-    ".ops.composite": _FUNCTIONS | _COMPOSITE,
-    ".ops.function": _FUNCTIONS,
-    **{f".ops.function.{name}_func": _FUNCTIONS for name in ("array", "clip", "math", "nn", "random")},
-    ".ops.functional": _FUNCTIONS,
-    ".ops.operations": CLASSES,
-    **{f".ops.operations.{name}_ops": CLASSES for name in ("array", "math", "nn", "_grad", "_inner", "_quant")},
-    ".ops.primitive": _PRIMITIVE,
-    ".amp": _AMP,
-    ".dataset": _named(datasets.Dataset, datasets.GeneratorDataset, datasets.NumpySlicesDataset),
-    ".dataset.config": _SEEDS,
-    ".train": _TRAIN,
-    ".train.callback": callbacks.CLASSES,
-    ".train.amp": _AMP,
-    ".train.loss_scale_manager": _SCALES,
-    ".train.metrics": metrics.CLASSES,
-    ".train.model": _named(Model),
-    ".train.serialization": _FILES,
-}
+ROOT = "mindspore"
+_FILE_NAME = re.compile(r"_?[a-z][a-z0-9_]*(?<!_)")
 
 
 class _Module(ModuleType):
+    """Its names arrive as they are asked for: those of lazy sources, its submodules, and stand-ins."""
+
+    __slots__ = ("_path", "_pending")
+
+    def __init__(self, path: str, sources: list[Source]) -> None:
+        super().__init__(_join(ROOT, path))
+        self._path, self._pending = path, [each for each in sources if isinstance(each, Lazy)]
+        for source in sources:
+            if isinstance(source, dict):
+                vars(self).update(source)
+        vars(self).update(__path__=[], __spec__=_spec(self.__name__), __file__=__file__)
+
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(missing.explanation(self.__name__, name), name=name, obj=self)
+        if name == "__all__":
+            return [each for each in names(self) if each[0] != "_" and not hasattr(builtins, each)]
+        if not name.startswith("__"):
+            path = _join(self._path, name)
+            if path not in PATHS and path not in ALIASES and self._defines(name):
+                return vars(self)[name]
+            if (found := module(path) or missing.stand_in(path)) is not None:
+                return vars(self).setdefault(name, found)
+        raise AttributeError(missing.explanation(f"{self.__name__}.{name}"), name=name, obj=self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """An import binds each file in its package, where `mutable` or `data_sink` must stay the function."""
+        if not (isinstance(value, _Module) and value._path == _join(self._path, name) and self._defines(name)):
+            super().__setattr__(name, value)
+
+    def __dir__(self) -> list[str]:
+        return [*names(self), *(path.rpartition(".")[2] for path in PATHS if _parent(path) == self._path and path)]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """What was taken for a file of a package may have been meant as a function."""
+        raise UnsupportedError(missing.explanation(self.__name__)).at(user_origin())
+
+    def _defines(self, name: str) -> bool:
+        for source in list(self._pending):
+            if name in vars(self):
+                break
+            for each, value in _load(source).items():
+                vars(self).setdefault(each, value)
+            self._pending = [each for each in self._pending if each is not source]
+        return name in vars(self)
 
 
-def _build() -> dict[str, ModuleType]:
-    modules: dict[str, ModuleType] = {}
-    for path, names in _CONTENTS.items():
-        full = f"mindspore{path}"
-        module = modules[full] = _Module(full)
-        vars(module).update(
-            names,
-            __path__=[],
-            __all__=[name for name in names if name not in ("bool", "compile")],
-            __spec__=ModuleSpec(full, None, is_package=True),
-            __file__=__file__,  # which an ImportError then names
-        )
-        if path:
-            parent, _, name = full.rpartition(".")
-            setattr(modules[parent], name, module)
-    modules["mindspore.dtype"] = modules["mindspore.common.dtype"]
-    vars(modules["mindspore"]).update(dtype=modules["mindspore.dtype"], __version__=API_VERSION)
-    return modules
+def names(owner: ModuleType) -> dict[str, Any]:
+    """Returns all that a module provides, without its submodules and the stand-ins."""
+    assert isinstance(owner, _Module)
+    owner._defines("")
+    members = {name: each for name, each in vars(owner).items() if not name.startswith("__")}
+    return {name: each for name, each in members.items() if not isinstance(each, _Module | missing.StandIn)}
 
 
-MODULES = _build()
+def _load(source: Lazy) -> dict[str, Any]:
+    members = exported(import_module(f"...{source.module}", __name__))
+    if source.is_stateful:  # a Cell always tells a trace what it reads
+        STATEFUL.add(*(each for each in members.values() if not (isinstance(each, type) and issubclass(each, Cell))))
+    return members
+
+
+def _join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path and name else path or name
+
+
+def _parent(path: str) -> str:
+    return path.rpartition(".")[0]
+
+
+def _sources(path: str) -> list[Source] | None:
+    if path in PATHS:
+        return PATHS[path]
+    if missing.is_whole_module(path):
+        return []
+    package = ALIASES.get(_parent(path), _parent(path))
+    if package in SPLIT and _FILE_NAME.fullmatch(path.rpartition(".")[2]) and missing.stand_in(path) is None:
+        return PATHS[package]
+    return None
+
+
+_modules: dict[str, _Module] = {}
+
+
+def module(path: str) -> ModuleType | None:
+    """Returns the module at a path below `mindspore`, if there is one. `sys.modules` may hold a real MindSpore."""
+    path = ALIASES.get(path, path)
+    if path not in _modules and (sources := _sources(path)) is not None:
+        _modules.setdefault(path, _Module(path, sources))
+    return _modules.get(path)
+
+
+def _spec(name: str) -> ModuleSpec:
+    return ModuleSpec(name, _Importer, is_package=True)  # pyright: ignore[reportArgumentType]
+
+
+class _Importer:
+    @staticmethod
+    def find_spec(fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        root, _, below = fullname.partition(".")
+        if root != ROOT or sys.modules.get(ROOT) is not module(""):
+            return None
+        if module(below) is None:
+            # `from mindspore.ops import name` asks here too, and would replace an error that had this module's name.
+            raise missing.MissingModuleError(fullname)
+        return _spec(fullname)
+
+    @staticmethod
+    def create_module(spec: ModuleSpec) -> None:
+        return None
+
+    @staticmethod
+    def exec_module(blank: ModuleType) -> None:
+        """Replacing the blank module leaves an alias, such as `mindspore.dtype`, with its own name and spec."""
+        sys.modules[blank.__name__] = module(blank.__name__.partition(".")[2]) or blank
 
 
 def install() -> None:
-    """Make `import mindspore` give cellc, whatever else is installed."""
-    sys.modules.update(MODULES)
-    if missing.Finder not in sys.meta_path:
-        sys.meta_path.append(missing.Finder)
+    """Makes `import mindspore` give cellc, whatever else is installed."""
+    for name in [name for name, each in sys.modules.items() if name.startswith(f"{ROOT}.")]:
+        if not isinstance(sys.modules[name], _Module):
+            del sys.modules[name]
+    sys.modules[ROOT] = module("")  # pyright: ignore[reportArgumentType]
+    if _Importer not in sys.meta_path:
+        sys.meta_path.append(_Importer)

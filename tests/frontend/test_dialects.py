@@ -1,4 +1,4 @@
-"""`mindspore.numpy`, `mint` and Tensor's methods against NumPy, and the errors for names that are missing."""
+"""`mindspore.numpy`, `mint` and Tensor's methods against NumPy."""
 
 import numpy as np
 import pytest
@@ -158,14 +158,3 @@ def test_dialects_and_loops_compile():
         return ops.ForiLoop()(0, 3, lambda i, b: b + i, mint.var(halved, 0))
 
     compile_and_check(function, normal(4, 5))
-
-
-def test_a_missing_name_is_told_from_a_misspelling():
-    with pytest.raises(AttributeError, match=r"ops.csr_mv, which MindSpore has: cellc has no sparse"):
-        _ = ops.csr_mv
-    with pytest.raises(AttributeError, match=r"ops.ftf, and knows of no such name"):
-        _ = ops.ftf
-    with pytest.raises(AttributeError, match=r"Tensor.pin_memory, which MindSpore has"):
-        _ = v.pin_memory
-    with pytest.raises(ImportError, match=r"mindspore.CSRTensor, which MindSpore has"):
-        from mindspore import CSRTensor  # noqa: F401

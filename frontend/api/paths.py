@@ -1,0 +1,130 @@
+"""MindSpore's module paths, and what each holds. `import cellc` has the names of the first."""
+
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from ...backends.program import Program
+from ...loading import load
+from .. import context, dtype, initializer, nn, v1  # noqa: F401 (v1 defines its operators)
+from ..dialects import functions
+from ..files.checkpoints import load_checkpoint, load_param_into_net, save_checkpoint
+from ..files.exporting import export
+from ..jit.compiled import jit
+from ..jit.purity import REPEATABLE, STATEFUL
+from ..mint import functional as mint_functional
+from ..mint import functions as mint
+from ..nn import distributions, schedules
+from ..numpy import math as numpy_math
+from ..ops.random import streams
+from ..ops.spellings import CLASSES, FUNCTIONS, Primitive
+from ..parameter import Parameter, ParameterTuple
+from ..tensor import Tensor
+from ..tracing.varying import mutable
+from ..transforms import gradients, jacobians, linearizing, vmap
+from . import hints
+from .compile import compile
+
+API_VERSION = "2.10.0"  # the release of MindSpore whose behaviour cellc follows
+
+
+class Lazy(NamedTuple):
+    """The names that a module of `cellc.frontend` lists. It is imported when one of them may be wanted."""
+
+    module: str
+    is_stateful: bool = False  # whether they use state that they do not tell a trace of
+
+
+Source = dict[str, Any] | Lazy
+
+
+def _named(*members: Any) -> dict[str, Any]:
+    return {each.__name__: each for each in members}
+
+
+def exported(module: ModuleType) -> dict[str, Any]:
+    return {name: getattr(module, name) for name in module.__all__}
+
+
+_HINTS = exported(hints)
+_LAYERS = exported(nn) | schedules.LISTS | _named(nn.get_activation, hints.no_init_parameters)
+_TRANSFORMS = _named(gradients.grad, gradients.value_and_grad, gradients.vjp, gradients.jvp, vmap.vmap)
+_TRANSFORMS |= _named(jacobians.jacfwd, jacobians.jacrev, jacobians.linearize, jacobians.get_grad)
+_COMPOSITE = _TRANSFORMS | _named(linearizing.InsertGradientOf, linearizing.HookBackward, gradients.GradOperation)
+_COMPOSITE |= _named(vmap.HyperMap, vmap.Map, vmap.MultitypeFuncGraph) | {"add_flags": hints.unchanged}
+_PRIMITIVE = {"Primitive": Primitive, "constexpr": hints.unchanged, "_primexpr": hints.unchanged}
+_FUNCTIONS = FUNCTIONS | functions.FUNCTIONS | vmap.FUNCTIONS | _TRANSFORMS
+_FILES = _named(save_checkpoint, load_checkpoint, load_param_into_net, export, load)
+_DTYPES = exported(dtype) | {"bool": dtype.bool_}
+_COMMON = _DTYPES | _HINTS | _named(Tensor, Parameter, ParameterTuple, mutable, streams.set_seed, streams.get_seed)
+_COMMON |= {"jit": jit, "ms_function": jit, "from_numpy": Tensor.from_numpy, "is_tensor": functions.is_tensor}
+_OURS = {"compile": compile, "Program": Program, "from_dlpack": Tensor.from_dlpack, "__version__": API_VERSION}
+
+# A traced function that uses one of these is traced on each call, or has a guard that calls it again.
+STATEFUL.add(*_FILES.values(), Program, compile, streams.set_seed)
+STATEFUL.add(context.set_context, context.set_device, context.set_deterministic)
+REPEATABLE.add(context.get_context, context.get_current_device, streams.get_seed)
+
+_TRAIN, _METRICS, _AMP = Lazy("train", True), Lazy("train.metrics", True), Lazy("train.precision")
+_DATASET = Lazy("dataset", True)
+
+PATHS: dict[str, list[Source]] = {
+    "": [_COMMON | exported(context) | _FILES | _TRANSFORMS | _OURS | {"tensor": Tensor}, _TRAIN],
+    "amp": [_AMP],
+    "common": [_COMMON],
+    "common.dtype": [_DTYPES],
+    "common.initializer": [exported(initializer)],
+    "context": [exported(context)],
+    "dataset": [_DATASET],
+    "dataset.config": [Lazy("dataset.config", True)],
+    "dataset.engine": [_DATASET],
+    "dataset.text": [Lazy("dataset.text", True)],
+    "dataset.transforms": [Lazy("dataset.transforms", True)],
+    "dataset.transforms.c_transforms": [Lazy("dataset.transforms.v1", True)],
+    "dataset.transforms.py_transforms": [Lazy("dataset.transforms.v1", True)],
+    "dataset.vision": [Lazy("dataset.vision", True)],
+    "dataset.vision.c_transforms": [Lazy("dataset.vision.c_transforms", True)],
+    "dataset.vision.py_transforms": [Lazy("dataset.vision.py_transforms", True)],
+    "experimental": [],
+    "experimental.optim": [Lazy("train.optim")],
+    "experimental.optim.lr_scheduler": [Lazy("train.optim.lr_scheduler")],
+    "mindrecord": [Lazy("dataset.mindrecord", True)],
+    "mint": [mint.MINT],
+    "mint.linalg": [mint.LINALG],
+    "mint.nn": [nn.MINT],
+    "mint.nn.functional": [mint_functional.FUNCTIONAL],
+    "mint.optim": [Lazy("train.optim")],
+    "mint.special": [mint.SPECIAL],
+    "nn": [_LAYERS, _METRICS],
+    "nn.dynamic_lr": [schedules.LISTS],
+    "nn.layer": [_LAYERS],
+    "nn.loss": [_LAYERS],
+    "nn.metrics": [_METRICS],
+    "nn.optim": [_LAYERS, Lazy("nn.optimizers")],
+    "nn.probability": [],
+    "nn.probability.distribution": [distributions.CLASSES],
+    "nn.utils": [_named(hints.no_init_parameters)],
+    "nn.wrap": [_LAYERS],
+    "numpy": [numpy_math.NUMPY],
+    "ops": [CLASSES | functions.LOOPS | _FUNCTIONS | _COMPOSITE | _PRIMITIVE | {"Tensor": Tensor}],
+    "ops.auto_generate": [CLASSES | _FUNCTIONS],
+    "ops.composite": [_FUNCTIONS | _COMPOSITE],
+    "ops.function": [_FUNCTIONS],
+    "ops.functional": [_FUNCTIONS],
+    "ops.operations": [CLASSES | _COMPOSITE],
+    "ops.primitive": [_PRIMITIVE],
+    "train": [_FILES, _TRAIN],
+    "train.amp": [_AMP],
+    "train.callback": [Lazy("train.callbacks", True), _TRAIN],
+    "train.metrics": [_METRICS],
+    "train.summary": [Lazy("train.summary", True)],
+}
+ALIASES = {"dtype": "common.dtype", "graph": "common", "nn.cell": "nn.layer", "nn.learning_rate_schedule": "nn.layer"}
+
+# MindSpore splits each of these packages into files, and scripts import from those: `nn.layer.activation`,
+# `train.model`, `dataset.vision.utils`. Any lower-case name below one of them is a module with the package's names.
+SPLIT = frozenset(
+    """common communication dataset.engine dataset.text dataset.transforms dataset.vision experimental.optim
+    mindrecord mint.optim nn.layer nn.loss nn.metrics nn.optim nn.probability.distribution nn.utils nn.wrap
+    ops.auto_generate ops.composite ops.function ops.operations train train.callback train.metrics train.summary
+    """.split()  # noqa: SIM905
+)
