@@ -41,8 +41,8 @@ def _match(patterns: dict[str, str], text: str, tail: str = "") -> str | None:
 
 
 def is_whole_module(path: str) -> bool:
-    """Whether a path names a module that holds nothing but stand-ins. What is in one counts as a name."""
-    return _match(_MODULES, path) is not None
+    """Whether a path names a module that holds nothing but stand-ins. So does any lower-case name in one."""
+    return _match(_MODULES, path, r"(\.[a-z_][a-z0-9_]*)*") is not None
 
 
 def _reason(path: str) -> str | None:

@@ -37,7 +37,7 @@ class _Module(ModuleType):
             return [each for each in names(self) if each[0] != "_" and not hasattr(builtins, each)]
         if not name.startswith("__"):
             path = _join(self._path, name)
-            if path not in PATHS and path not in ALIASES and self._defines(name):
+            if not _is_listed(path) and self._defines(name):
                 return vars(self)[name]
             if (found := module(path) or missing.stand_in(path)) is not None:
                 return vars(self).setdefault(name, found)
@@ -45,7 +45,8 @@ class _Module(ModuleType):
 
     def __setattr__(self, name: str, value: Any) -> None:
         """An import binds each file in its package, where `mutable` or `data_sink` must stay the function."""
-        if not (isinstance(value, _Module) and value._path == _join(self._path, name) and self._defines(name)):
+        is_file = isinstance(value, _Module) and not _is_listed(_join(self._path, name))
+        if not (is_file and self._defines(name)):
             super().__setattr__(name, value)
 
     def __dir__(self) -> list[str]:
@@ -86,6 +87,10 @@ def _join(path: str, name: str) -> str:
 
 def _parent(path: str) -> str:
     return path.rpartition(".")[0]
+
+
+def _is_listed(path: str) -> bool:
+    return path in PATHS or path in ALIASES
 
 
 def _sources(path: str) -> list[Source] | None:
