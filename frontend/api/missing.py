@@ -75,7 +75,7 @@ class StandIn(type):
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         # Scripts make an operator in a constructor whether or not they will run it.
-        if re.fullmatch(r"ops\.([\w.]+\.)?[A-Z]\w+", cls.path) and not cls.path.endswith("RegOp"):
+        if re.fullmatch(r"ops\.([a-z_.]+\.)?[A-Z]\w+", cls.path) and not cls.path.endswith("RegOp"):
             return type.__call__(cls)
         cls.refuse()
 

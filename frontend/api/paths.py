@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ...backends.program import Program
 from ...loading import load
-from .. import context, dtype, initializer, nn, v1  # noqa: F401 (v1 defines its operators)
+from .. import context, dtype, hints, initializer, nn, v1  # noqa: F401 (v1 defines its operators)
 from ..dialects import functions
 from ..files.checkpoints import load_checkpoint, load_param_into_net, save_checkpoint
 from ..files.exporting import export
@@ -21,7 +21,6 @@ from ..parameter import Parameter, ParameterTuple
 from ..tensor import Tensor
 from ..tracing.varying import mutable
 from ..transforms import gradients, jacobians, linearizing, vmap
-from . import hints
 from .compile import compile
 
 API_VERSION = "2.10.0"  # the release of MindSpore whose behaviour cellc follows

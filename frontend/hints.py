@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from ..control.calls import callee
+from .control.calls import callee
 
 __all__ = [
     "JitConfig",
