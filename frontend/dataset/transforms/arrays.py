@@ -138,7 +138,7 @@ class Mask(Transform):
 class Concatenate(Transform):
     """Joins the columns, which are vectors, between `prepend` and `append`."""
 
-    several_columns = True
+    columns = None
 
     def __init__(self, axis: int = 0, prepend: np.ndarray | None = None, append: np.ndarray | None = None) -> None:
         self.axis = arguments.integer("axis", axis, -1, 0)
@@ -172,5 +172,5 @@ class Unique(Transform):
     def apply(self, array: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         values, first, places, counts = np.unique(array, return_index=True, return_inverse=True, return_counts=True)
         order = np.argsort(first)
-        places = np.argsort(order)[places].reshape(array.shape)
+        places = np.argsort(order)[places.ravel()]
         return values[order], places.astype(np.int32), counts[order].astype(np.int32)

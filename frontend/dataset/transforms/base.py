@@ -20,7 +20,7 @@ class DataError(CellcError, ValueError, RuntimeError):
 class Transform(Operation):
     """A function of a row's columns. Subclasses define `apply`, which may return a view of its input."""
 
-    several_columns = False
+    columns: int | None = 1  # how many it takes, where None is any number
     needs_pil = False
     in_python = False  # in MindSpore, which makes a Compose that holds it return a tuple
     apply: Callable[..., Any]
@@ -32,8 +32,8 @@ class Transform(Operation):
 
     def __call__(self, *values: Any) -> Any:
         with blaming(type(self).__name__):
-            if not values or (len(values) > 1 and not self.several_columns):
-                raise DataError(f"works on one column, but got {len(values)}.")
+            if not values or self.columns not in (None, len(values)):
+                raise DataError(f"got {len(values)} columns, but works on {self.columns or 'one or more'}.")
             result = self.run(*map(self.convert, values))
         if isinstance(result, tuple):
             return tuple(_detached(column, values) for column in result)

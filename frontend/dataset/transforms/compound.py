@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from ..operation import Operation
 from ..randomness import generator
 from . import arguments
 from .base import Transform, is_pil
@@ -16,11 +15,12 @@ Step = Callable[..., Any]
 class Compound(Transform):
     """Applies in turn those of its transforms that `choose` picks."""
 
-    several_columns = True
+    columns = None
 
     def __init__(self, transforms: Sequence[Step]) -> None:
         self.transforms = arguments.functions("transforms", transforms)
-        self.needs_pil = any(isinstance(step, Operation) and step.needs_pil for step in self.transforms)
+        self.needs_pil = any(isinstance(step, Transform) and step.needs_pil for step in self.transforms)
+        self.in_python |= any(isinstance(step, Transform) and step.in_python for step in self.transforms)
 
     def parts(self) -> Sequence[Step]:
         return self.transforms
@@ -32,9 +32,12 @@ class Compound(Transform):
         return value
 
     def apply(self, *values: Any) -> Any:
+        on_pil = self.in_python or is_pil(values[0])
         for step in self.choose():
             result = step(*values)
             values = result if isinstance(result, tuple) else (result,)
+            if not on_pil:
+                values = tuple(value if isinstance(value, dict) else np.asarray(value) for value in values)
         return values if len(values) > 1 else values[0]
 
 
@@ -46,11 +49,9 @@ class Compose(Compound):
 
     def apply(self, *values: Any) -> Any:
         result = super().apply(*values)
-        if isinstance(result, tuple):
-            return result
-        if is_pil(values[0]) or any(getattr(step, "in_python", False) for step in self.transforms):
+        if (self.in_python or is_pil(values[0])) and not isinstance(result, tuple):
             return (result,)
-        return np.asarray(result) if isinstance(result, int | float | str | list) else result
+        return result
 
 
 class RandomApply(Compound):

@@ -1,6 +1,16 @@
 """`mindspore.dataset.vision`: transforms of images. OpenCV and Pillow are imported when one first runs."""
 
 from ..transforms.base import not_random
+from .augmentation import AutoAugment, RandAugment, RandomSelectSubpolicy, TrivialAugmentWide, UniformAugment
+from .boxes import (
+    BoundingBoxAugment,
+    RandomCropWithBBox,
+    RandomHorizontalFlipWithBBox,
+    RandomResizedCropWithBBox,
+    RandomResizeWithBBox,
+    RandomVerticalFlipWithBBox,
+    ResizeWithBBox,
+)
 from .colors import (
     AdjustBrightness,
     AdjustContrast,
@@ -63,6 +73,7 @@ from .geometry import (
     VerticalFlip,
 )
 from .images import get_image_num_channels, get_image_size
+from .mixing import CutMixBatch, MixUp, MixUpBatch
 from .options import AutoAugmentPolicy, Border, ConvertMode, ImageBatchFormat, ImageReadMode, Inter, SliceMode
 from .warps import Affine, Perspective, RandomAffine, RandomPerspective, RandomRotation, Rotate
 
@@ -75,13 +86,16 @@ __all__ = [
     "AdjustSaturation",
     "AdjustSharpness",
     "Affine",
+    "AutoAugment",
     "AutoAugmentPolicy",
     "AutoContrast",
     "Border",
+    "BoundingBoxAugment",
     "CenterCrop",
     "ConvertColor",
     "ConvertMode",
     "Crop",
+    "CutMixBatch",
     "CutOut",
     "Decode",
     "Equalize",
@@ -96,12 +110,15 @@ __all__ = [
     "Inter",
     "Invert",
     "LinearTransformation",
+    "MixUp",
+    "MixUpBatch",
     "Normalize",
     "NormalizePad",
     "Pad",
     "PadToSize",
     "Perspective",
     "Posterize",
+    "RandAugment",
     "RandomAdjustSharpness",
     "RandomAffine",
     "RandomAutoContrast",
@@ -109,22 +126,29 @@ __all__ = [
     "RandomColorAdjust",
     "RandomCrop",
     "RandomCropDecodeResize",
+    "RandomCropWithBBox",
     "RandomEqualize",
     "RandomErasing",
     "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomHorizontalFlipWithBBox",
     "RandomInvert",
     "RandomLighting",
     "RandomPerspective",
     "RandomPosterize",
     "RandomResize",
+    "RandomResizeWithBBox",
     "RandomResizedCrop",
+    "RandomResizedCropWithBBox",
     "RandomRotation",
+    "RandomSelectSubpolicy",
     "RandomSharpness",
     "RandomSolarize",
     "RandomVerticalFlip",
+    "RandomVerticalFlipWithBBox",
     "Rescale",
     "Resize",
+    "ResizeWithBBox",
     "ResizedCrop",
     "RgbToHsv",
     "Rotate",
@@ -136,6 +160,8 @@ __all__ = [
     "ToPIL",
     "ToTensor",
     "ToType",
+    "TrivialAugmentWide",
+    "UniformAugment",
     "VerticalFlip",
     "encode_jpeg",
     "encode_png",

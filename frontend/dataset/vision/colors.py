@@ -123,7 +123,7 @@ def auto_contrast(image: Image, cutoff: float = 0.0, ignore: Sequence[int] = ())
     def stretch(plane: np.ndarray) -> np.ndarray:
         counts = np.bincount(plane.ravel(), minlength=256)
         counts[list(ignore)] = 0
-        cut = int(counts.sum() * cutoff / 100)
+        cut = counts.sum() * int(cutoff) // 100
         low = np.searchsorted(counts.cumsum(), cut, side="right")
         high = 255 - np.searchsorted(counts[::-1].cumsum(), cut, side="right")
         if high <= low:
@@ -219,7 +219,7 @@ class AdjustSharpness(ImageTransform):
 
 
 class AdjustGamma(ImageTransform):
-    """Computes `gain * image ** gamma`, on a scale where white is 1."""
+    """Computes `gain * image ** gamma`, on a scale where white is 1. For floats, the gain comes before the power."""
 
     keeps_pil = True
 
@@ -232,9 +232,10 @@ class AdjustGamma(ImageTransform):
 
     def apply(self, image: Image) -> Image:
         if is_pil(image):
-            return image.point(self._curve(_LEVELS).astype(int).tolist() * channels_of(image))
+            tables = [_LEVELS if band == "A" else self._curve(_LEVELS) for band in image.getbands()]
+            return image.point(np.concatenate(tables).astype(int).tolist())
         if image.dtype.kind == "f":
-            return (self.gain * image**self.gamma).clip(0, 1)
+            return ((self.gain * image.astype(np.float32)) ** self.gamma).clip(0, 1)
         return _map_levels(image, self._curve)
 
 
@@ -301,10 +302,9 @@ class GaussianBlur(ImageTransform):
         if not all(size % 2 for size in self.kernel_size):
             raise ArgumentError(f"needs an odd `kernel_size`, but got {kernel_size!r}.")
         sigmas = [sigma or 0] * 2 if sigma is None or isinstance(sigma, Real) else arguments.sequence("sigma", sigma, 2)
-        self.sigma = tuple(
-            arguments.number("sigma", value, 0) or 0.15 * size + 0.35
-            for value, size in zip(sigmas, self.kernel_size, strict=True)
-        )
+        across, down = (arguments.number("sigma", value, 0) for value in sigmas)
+        across = across or 0.15 * self.kernel_size[0] + 0.35
+        self.sigma = across, down or across
 
     def apply(self, image: Image) -> Image:
         return through_opencv(opencv().GaussianBlur, image, self.kernel_size, self.sigma[0], sigmaY=self.sigma[1])

@@ -45,8 +45,6 @@ class ToType(TypeCast):
 class ToNumpy(Transform):
     """Turns a PIL image into an array."""
 
-    in_python = True
-
     def apply(self, image: np.ndarray) -> np.ndarray:
         return image
 

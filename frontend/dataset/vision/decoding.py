@@ -38,8 +38,10 @@ def _undecodable(data: np.ndarray) -> DataError:
 
 def _decode(data: np.ndarray, flags: int) -> np.ndarray:
     cv2 = opencv()
+    # A JPEG that lacks only its end marker is whole, but the decoder reads a few bytes ahead.
+    unmarked = data[:2].tobytes() == b"\xff\xd8" and data[-2:].tobytes() != b"\xff\xd9"
     try:
-        image = cv2.imdecode(data, flags)
+        image = cv2.imdecode(np.pad(data, (0, 8)) if unmarked else data, flags)
     except cv2.error:
         image = None
     if image is None:
@@ -109,7 +111,8 @@ def read_file(filename: Path) -> np.ndarray:
 def read_image(filename: Path, mode: ImageReadMode = ImageReadMode.UNCHANGED) -> np.ndarray:
     """Reads an image file as an array of shape (H, W, C)."""
     cv2 = opencv()
-    flags = cv2.IMREAD_ANYCOLOR, cv2.IMREAD_GRAYSCALE, cv2.IMREAD_COLOR
+    unchanged = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    flags = unchanged, cv2.IMREAD_GRAYSCALE, cv2.IMREAD_COLOR
     try:
         image = _decode(read_file(filename), flags[arguments.member("mode", mode, ImageReadMode)])
     except DataError:

@@ -43,7 +43,7 @@ class Erase(ImageTransform):
 
 
 class CutOut(ImageTransform):
-    """Fills random squares with zeros. A square may lie partly outside the image."""
+    """Fills random squares with zeros. A square may lie partly or wholly outside the image."""
 
     def __init__(self, length: int, num_patches: int = 1, is_hwc: bool = True) -> None:
         self.length = arguments.integer("length", length, 1)
@@ -58,7 +58,7 @@ class CutOut(ImageTransform):
             raise DataError(
                 f"cannot fit a square of {self.length} into the shape {image.shape} with is_hwc={self.is_hwc}."
             )
-        for top, left in generator().integers(pixels.shape[:2], size=(self.num_patches, 2)) - self.length // 2:
+        for top, left in generator().integers(-self.length, pixels.shape[:2], (self.num_patches, 2), endpoint=True):
             pixels[max(top, 0) : top + self.length, max(left, 0) : left + self.length] = 0
         return result
 

@@ -323,7 +323,8 @@ class RandomResizedCrop(RandomTransform):
                 return Window(int(top), int(left), height, width)
         # The largest part in the middle that has an allowed ratio.
         height, width = min(rows, round(columns / self.ratio[0]) or 1), min(columns, round(rows * self.ratio[1]) or 1)
-        return Window((rows - height) // 2, (columns - width) // 2, height, width)
+        nearest = round if is_pil(image) else math.ceil
+        return Window(nearest((rows - height) / 2), nearest((columns - width) / 2), height, width)
 
     def draw(self, random: np.random.Generator, image: Image) -> Effect:
         window = self.window(random, image)

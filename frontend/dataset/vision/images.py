@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ....ir.errors import ArgumentTypeError
+from ....ir.errors import ArgumentTypeError, CellcError
 from ...origins import blaming
 from ..randomness import generator
 from ..transforms import arguments
@@ -99,11 +99,19 @@ class ImageTransform(Transform):
             raise ArgumentTypeError("needs a PIL image, but got an array.", "Put ToPIL() or Decode(to_pil=True) first.")
         return value
 
+    def run(self, *images: Image) -> Any:
+        try:
+            return self.apply(*images)
+        except (OSError, ValueError) as error:
+            if isinstance(error, CellcError) or not is_pil(images[0]):
+                raise
+            raise DataError(f"cannot work on a PIL image of mode {images[0].mode}. Pillow says: {error}") from None
+
 
 class RandomTransform(ImageTransform):
     """Draws one effect, and applies it to each column, such as an image and its mask."""
 
-    several_columns = True
+    columns = None
 
     def draw(self, random: np.random.Generator, image: Image) -> Effect:
         raise NotImplementedError

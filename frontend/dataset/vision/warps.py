@@ -88,17 +88,28 @@ def affine(
 ) -> Image:
     """Shears, scales and turns an image clockwise about its middle, then shifts it by (x, y) pixels."""
     height, width = size_of(image)
-    angle, slant_x, slant_y = math.radians(degrees), *(math.tan(math.radians(slant)) for slant in shear)
-    rotation = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
-    inverse = np.linalg.inv(scale * rotation @ [[1, 0], [-slant_y, 1]] @ [[1, -slant_x], [0, 1]])
-    middle = np.array([width, height]) / 2 + (0.5 if is_pil(image) else -0.5)
-    source = np.column_stack([inverse, middle - inverse @ (middle + shift)])
-    if not is_pil(image):
-        return _warp_affine(image, source, (height, width), method, fill)
-    import PIL.Image
+    angle, slant_x, slant_y = map(math.radians, (degrees, *shear))
 
-    kind, code = PIL.Image.Transform.AFFINE, _pillow_method(image, method)
-    return image.transform(image.size, kind, source.ravel().tolist(), code, fillcolor=color_for(image, fill))
+    def source(linear: np.ndarray, middle: np.ndarray) -> np.ndarray:
+        inverse = np.linalg.inv(scale * linear)
+        return np.column_stack([inverse, middle - inverse @ (middle + shift)])
+
+    if is_pil(image):
+        import PIL.Image
+
+        # MindSpore shears a PIL image by turning each axis by itself.
+        matrix = source(_turn(angle + slant_y, angle + slant_x), np.add(image.size, 1) / 2).ravel().tolist()
+        outside = color_for(image, fill) if any(fill) else None  # None is transparent, too
+        return image.transform(
+            image.size, PIL.Image.Transform.AFFINE, matrix, _pillow_method(image, method), 1, outside
+        )
+    linear = _turn(angle, angle) @ [[1, 0], [-math.tan(slant_y), 1]] @ [[1, -math.tan(slant_x)], [0, 1]]
+    return _warp_affine(image, source(linear, np.array([width - 1, height - 1]) / 2), (height, width), method, fill)
+
+
+def _turn(x_axis: float, y_axis: float) -> np.ndarray:
+    """Returns the matrix that turns each axis by its angle."""
+    return np.array([[math.cos(x_axis), -math.sin(y_axis)], [math.sin(x_axis), math.cos(y_axis)]])
 
 
 def _homography(start: Sequence[Point], end: Sequence[Point]) -> np.ndarray:
@@ -146,7 +157,7 @@ class Rotate(ImageTransform):
         self.fill_value = options.color(fill_value)
 
     def apply(self, image: Image) -> Image:
-        return rotate(image, self.degrees, self.resample, self.fill_value, self.expand, self.center)
+        return _rotate_with(self, self.degrees, image)
 
 
 class RandomRotation(RandomTransform):
@@ -169,8 +180,13 @@ class RandomRotation(RandomTransform):
         self.fill_value = options.color(fill_value)
 
     def draw(self, random: np.random.Generator, image: Image) -> Effect:
-        degrees = random.uniform(*self.degrees)
-        return lambda image: rotate(image, degrees, self.resample, self.fill_value, self.expand, self.center)
+        return partial(_rotate_with, self, random.uniform(*self.degrees))
+
+
+def _rotate_with(transform: Rotate | RandomRotation, degrees: float, image: Image) -> Image:
+    # For an array, MindSpore reads the fill color of these two as (blue, green, red).
+    fill = transform.fill_value if is_pil(image) else transform.fill_value[::-1]
+    return rotate(image, degrees, transform.resample, fill, transform.expand, transform.center)
 
 
 class Affine(ImageTransform):
