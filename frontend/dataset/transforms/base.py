@@ -23,6 +23,7 @@ class Transform(Operation):
     columns: int | None = 1  # how many it takes, where None is any number
     needs_pil = False
     in_python = False  # in MindSpore, which makes a Compose that holds it return a tuple
+    name = ""  # for errors, in place of its class's
     apply: Callable[..., Any]
 
     def __init_subclass__(cls) -> None:
@@ -31,7 +32,7 @@ class Transform(Operation):
             cls.__init__ = blaming(cls.__name__)(cls.__init__)  # pyright: ignore
 
     def __call__(self, *values: Any) -> Any:
-        with blaming(type(self).__name__):
+        with blaming(self.name or type(self).__name__):
             if not values or self.columns not in (None, len(values)):
                 raise DataError(f"got {len(values)} columns, but works on {self.columns or 'one or more'}.")
             result = self.run(*map(self.convert, values))

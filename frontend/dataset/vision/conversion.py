@@ -16,7 +16,12 @@ from .options import ConvertMode
 def channels_first(array: np.ndarray) -> np.ndarray:
     if array.ndim != 3:
         raise DataError(f"needs one image of shape (H, W) or (H, W, C), but got {array.shape}.")
-    return np.ascontiguousarray(array.transpose(2, 0, 1))
+    planes = array.transpose(2, 0, 1)
+    if array.dtype != np.uint8 or len(planes) != 3:
+        return np.ascontiguousarray(planes)
+    result = np.empty(planes.shape, np.uint8)
+    opencv().split(array, list(result))  # five times as fast as NumPy's copy
+    return result
 
 
 class HWC2CHW(ImageTransform):
@@ -98,26 +103,47 @@ class Normalize(ImageTransform):
             raise ArgumentError(f"needs a std for each mean, but got {len(self.std)} for {len(self.mean)}.")
         self.is_hwc = is_hwc
 
-    def apply(self, image: np.ndarray) -> np.ndarray:
-        channels = 1 if image.ndim == 2 else image.shape[-1 if self.is_hwc else -3]
+    def fused(self, following: Any) -> Transform | None:
+        if type(self) is Normalize and self.is_hwc and type(following) is HWC2CHW:
+            return _NormalizePlanes(self)
+        return None
+
+    def check_channels(self, image: np.ndarray, is_hwc: bool) -> None:
+        channels = 1 if image.ndim == 2 else image.shape[-1 if is_hwc else -3]
         if len(self.mean) not in (1, channels):
-            hint = "After ToTensor or HWC2CHW, pass is_hwc=False." if self.is_hwc and image.ndim > 2 else ""
+            hint = "After ToTensor or HWC2CHW, pass is_hwc=False." if is_hwc and image.ndim > 2 else ""
             raise DataError(
                 f"has {len(self.mean)} means, but an image of shape {image.shape} has {channels} channels.", hint
             )
+
+    def apply(self, image: np.ndarray) -> np.ndarray:
+        self.check_channels(image, self.is_hwc)
         mean, std = np.array([self.mean, self.std], np.float32)
         result = image.astype(np.float32, order="C")
         if len(mean) == 1:
             view = result
         elif self.is_hwc:
             # NumPy is slow over a short last axis, so a whole row of pixels is one axis.
-            view = result.reshape(-1, image.shape[-2] * channels)
+            view = result.reshape(-1, image.shape[-2] * len(mean))
             mean, std = np.tile([mean, std], image.shape[-2])
         else:
             view, mean, std = result, mean[:, None, None], std[:, None, None]
         view -= mean
         view /= std
         return result
+
+
+class _NormalizePlanes(ImageTransform):
+    """Normalize and HWC2CHW in the other order, which moves bytes rather than floats."""
+
+    name = "Normalize"
+
+    def __init__(self, normalize: Normalize) -> None:
+        self.normalize = Normalize(normalize.mean, normalize.std, is_hwc=False)
+
+    def apply(self, image: np.ndarray) -> np.ndarray:
+        self.normalize.check_channels(image, is_hwc=True)
+        return self.normalize.apply(image if image.ndim == 2 else channels_first(image))
 
 
 class NormalizePad(Normalize):

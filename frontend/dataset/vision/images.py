@@ -5,7 +5,6 @@ give different pixels, so a function that takes both kinds has a branch for each
 """
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,11 +19,10 @@ Image = Any  # an array or a PIL image
 Effect = Callable[[Image], Image]
 
 
-@cache
 def opencv() -> Any:
+    """Imports OpenCV. Its thread pool needs no setting: it serves one caller at a time, and only for large images."""
     import cv2
 
-    cv2.setNumThreads(0)
     return cv2
 
 

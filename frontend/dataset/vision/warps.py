@@ -14,7 +14,7 @@ import numpy as np
 
 from ....ir.errors import ArgumentError, ArgumentTypeError
 from ..transforms import arguments
-from ..transforms.base import DataError, is_pil
+from ..transforms.base import is_pil
 from . import options
 from .geometry import color_for, method_for
 from .images import Effect, Image, ImageTransform, RandomTransform, opencv, size_of, through_opencv, unchanged
@@ -23,7 +23,6 @@ from .options import Color, Inter
 Point = Sequence[float]
 _FRACTION_BITS = 5  # of a position
 _AFFINE_BITS = 10  # of the two terms whose sum is an affine position
-_LARGEST = 2**15 - 2  # OpenCV keeps whole pixels in 16 bits
 
 
 def _fraction_bits(method: Inter) -> int:
@@ -32,15 +31,9 @@ def _fraction_bits(method: Inter) -> int:
 
 def _sample(array: np.ndarray, x: np.ndarray, y: np.ndarray, method: Inter, fill: Color) -> np.ndarray:
     """Reads `array` at positions in fixed point."""
-    if max(*size_of(array), *x.shape) > _LARGEST:
-        raise DataError(f"needs edges of at most {_LARGEST} pixels, but got the shape {array.shape}.")
-    bits = _fraction_bits(method)
-    pixels = np.empty((*x.shape, 2), np.int16)
-    pixels[..., 0], pixels[..., 1] = (x >> bits).clip(-_LARGEST, _LARGEST), (y >> bits).clip(-_LARGEST, _LARGEST)
-    mask = 2**bits - 1
-    fractions = ((y & mask) << bits | x & mask).astype(np.uint16) if bits else None
+    x, y = (np.multiply(position, 0.5 ** _fraction_bits(method), dtype=np.float32) for position in (x, y))
     code = method_for(array, Inter.LINEAR if method is Inter.AREA else method)
-    return through_opencv(opencv().remap, array, pixels, fractions, code, borderValue=fill)
+    return through_opencv(opencv().remap, array, x, y, code, borderValue=fill)
 
 
 def _warp_affine(array: np.ndarray, source: np.ndarray, size: Sequence[int], method: Inter, fill: Color) -> np.ndarray:
