@@ -1,7 +1,7 @@
 """Where a pipeline's random draws come from.
 
-A stage draws for each row from a stream of its own, which the seed, the epoch, the stage and the row's position name.
-So a draw depends neither on the worker that makes it nor on when it does.
+An order of rows is seeded from NumPy's global generator. A transform draws for each row from a stream of its own, named
+by the stage's seed for this epoch and the row's position, so a draw depends neither on its worker nor on the timing.
 """
 
 from __future__ import annotations
@@ -12,7 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from ...backends.runtime import random
+
 Key = tuple[int, ...]
+
+# A stream that follows `set_seed` and goes into checkpoints. Unlike NumPy's, no script draws from it.
+_STAGE_SEEDS = -(2**31)
 
 
 class _Current(threading.local):
@@ -21,19 +26,18 @@ class _Current(threading.local):
 
 
 _current = _Current()
-_outside = np.random.default_rng()
 
 
 def generator() -> np.random.Generator:
-    """What a random transform draws from: the stream of the row at hand, or outside a pipeline, the seed's own."""
+    """What a random transform draws from: the stream of the row at hand, or outside a pipeline, NumPy's global one."""
     if _current.key is None:
-        return _outside
+        return np.random.Generator(np.random.get_bit_generator())  # pyright: ignore[reportAttributeAccessIssue]
     if _current.stream is None:
         _current.stream = np.random.default_rng(_current.key)
     return _current.stream
 
 
-def keyed(key: Key, function: Callable[..., Any], *arguments: Any) -> Any:
+def keyed(key: Key | None, function: Callable[..., Any], *arguments: Any) -> Any:
     """Calls `function`, for which `generator()` is the stream that `key` names."""
     before = _current.key, _current.stream
     _current.key, _current.stream = key, None
@@ -43,6 +47,18 @@ def keyed(key: Key, function: Callable[..., Any], *arguments: Any) -> Any:
         _current.key, _current.stream = before
 
 
-def restart(seed: int | None) -> None:
-    global _outside
-    _outside = np.random.default_rng(seed)
+def stage_seed() -> int:
+    with random.drawing():
+        stream = random.stream(_STAGE_SEEDS)
+        seed = int(stream.lend())
+        stream.write(random.first_state(seed))
+    return seed
+
+
+def order_seed() -> int:
+    return int(generator().integers(2**63))
+
+
+def undoing_draws() -> Any:
+    """A context for a look at the data, such as a count of its rows, which must not change the epochs that follow."""
+    return random.restoring(random.get_state())
