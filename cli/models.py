@@ -86,7 +86,9 @@ def _trace_script(path: str, name: str, examples: list[Any], weights: Weights | 
     cells = [function] if isinstance(function, Cell) else [each for each in names.values() if isinstance(each, Cell)]
     if weights:
         for cell in cells:
-            weights.load_early(cell.state_dict())
+            weights.adopt_names(cell)
+            named = {parameter.name: parameter for parameter in cell.get_parameters()}
+            weights.load_early(dict(cell.named_buffers()) | named)
     traced, single = trace_whole(function, examples, cells)
     while weights and weights.load(traced):  # Python has read a Parameter that none of those Cells holds
         traced, single = trace_whole(function, examples, cells)

@@ -8,7 +8,9 @@ import numpy as np
 from ..backends.runtime.random import Stream
 from ..backends.runtime.slots import SharedSlot
 from ..frontend.api.pinning import pinned_inputs
-from ..frontend.files.checkpoints import fitted, load_checkpoint, match_names
+from ..frontend.cell import Cell
+from ..frontend.files.checkpoints import fitted, load_checkpoint
+from ..frontend.files.names import match_names, match_parameters
 from ..frontend.tensor import Tensor, untracked
 from ..frontend.tracing.trace import Traced
 from ..ir.errors import MismatchError
@@ -22,6 +24,11 @@ class Weights:
     def __init__(self, path: str) -> None:
         self.path = path
         self._stored = {name: value for name, value in load_checkpoint(path).items() if isinstance(value, Tensor)}
+
+    def adopt_names(self, cell: Cell) -> None:
+        """Keeps each value under its Parameter's name too, as the graph will ask for it."""
+        keys = match_parameters(cell, list(self._stored), strict=False)
+        self._stored |= {parameter.name: self._stored[key] for parameter, key in keys.items()}
 
     def load_early(self, tensors: Mapping[str, Tensor]) -> None:
         """Sets Parameters and buffers before tracing, when it is not yet known which of them the model reads."""

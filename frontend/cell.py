@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from operator import attrgetter
 from types import MappingProxyType, MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from ..ir.errors import ArgumentError, ArgumentTypeError, MismatchError
 from ..ir.primitive import recorder
+from .cell_hooks import Cast, Hook, When
 from .context import GRAPH_MODE, settings
 from .control.calls import callee
 from .dtype import Type, bfloat16, float16, float32
-from .forward_hooks import Cast, Hook
+from .hints import CellHints
 from .jit.compiled import Compiled
 from .origins import blaming, passed_in, user_origin
 from .parameter import UNNAMED, Parameter, ParameterTuple
 from .tensor import Tensor, base_of
 from .tracing.trace import active_trace
-from .transforms.linearizing import with_bprop
+from .transforms.custom_gradients import with_bprop_of
 from .trees import leaves, map_leaves
 from .versioned import Versioned
+
+NUMBERED = f"{UNNAMED}$"  # starts the name of a Parameter that came in a tuple without one
 
 
 class Unmatched(NamedTuple):
@@ -29,15 +33,22 @@ class Unmatched(NamedTuple):
     unexpected_keys: list[str]
 
 
-class Cell(Versioned):
+class Cell(Versioned, CellHints):
+    """A Parameter has a path, through attributes, and a name, under which `save_checkpoint` stores it.
+
+    As in MindSpore, assigning a Cell names its Parameters by their paths from the new parent. So the two differ
+    for whatever is added to a Cell that already has a parent.
+    """
+
     training: bool
     auto_prefix: bool
+    phase = "train"
     _compiled: Compiled | None
-    _prefix: str  # of its Parameters' names
+    _tuple_keys: Mapping[str, tuple[str, ...]] = MappingProxyType({})  # for each ParameterTuple, its members' paths
     _buffers: Mapping[str, bool] = MappingProxyType({})  # whether each is persistent
 
     def __init__(self, auto_prefix: bool = True, flags: Any = None) -> None:
-        vars(self).update(training=False, auto_prefix=auto_prefix, _compiled=None, _prefix="")
+        vars(self).update(training=False, auto_prefix=auto_prefix, _compiled=None)
 
     def construct(self, *args: Any, **kwargs: Any) -> Any:
         raise AttributeError(f"{type(self).__name__} does not define construct.")
@@ -54,10 +65,7 @@ class Cell(Versioned):
                 return _without_parameters(self.construct(*args, **kwargs))
             finally:
                 passed_in.reset(token)
-        if compiled is None:
-            fresh = Compiled(MethodType(Cell.__call__, self), declared=self.get_inputs() or ())
-            compiled = vars(self)["_compiled"] = self._compiled or fresh  # another thread may have been first
-        return compiled.run(args, kwargs)
+        return (compiled or self._as_compiled()).run(args, kwargs)
 
     def set_inputs(self, *inputs: Any) -> None:
         """Declare the arguments. Where a Tensor has None in its shape, one compiled graph serves every size."""
@@ -69,6 +77,8 @@ class Cell(Versioned):
     def _traced_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         trace = active_trace()
         assert trace
+        if not trace.scopes:
+            self.check_names_and_refresh_name()
         trace.guard_builder.watch(self)
         if id(self) not in trace.scopes:
             for path, cell in self.cells_and_names(name_prefix=trace.scope):
@@ -77,8 +87,8 @@ class Cell(Versioned):
         token = passed_in.set(passed_in.get() or (args, kwargs))
         try:
             result = _without_parameters(callee(self.construct)(*args, **kwargs))
-            if trace.differentiating and (bprop := getattr(self, "bprop", None)):
-                return with_bprop(trace, bprop, args, result)
+            if trace.differentiating and getattr(self, "bprop", None):
+                return with_bprop_of(trace, self, args, kwargs, result)
             return result
         finally:
             trace.scope = outer
@@ -100,11 +110,20 @@ class Cell(Versioned):
         super().__setattr__(name, value)
         if isinstance(value, Cell):
             if self.auto_prefix:
-                value.update_parameters_name(f"{self._prefix}{name}.")
-        elif isinstance(value, Parameter | ParameterTuple):
-            for path, parameter in _own_parameters(name, value):
-                if self._prefix or parameter.name == UNNAMED:
-                    parameter.name = self._prefix + path
+                value.update_parameters_name(f"{name}.")
+        elif isinstance(value, Parameter):
+            if value.name == UNNAMED:
+                value.name = name
+        elif isinstance(value, ParameterTuple):
+            self._name_members(name, value)
+
+    def _name_members(self, attribute: str, members: ParameterTuple) -> None:
+        taken = {key for keys in self._tuple_keys.values() for key in keys}
+        free = (name for number in itertools.count(1) if (name := f"{NUMBERED}{number}") not in taken)
+        for member in members:
+            if member.name == UNNAMED:
+                member.name = next(free)
+        self._tuple_keys = {**self._tuple_keys, attribute: tuple(member.name for member in members)}
 
     if not TYPE_CHECKING:
 
@@ -126,6 +145,17 @@ class Cell(Versioned):
     @property
     def cls_name(self) -> str:
         return type(self).__name__
+
+    def _get_name(self) -> str:
+        return self.cls_name
+
+    @property
+    def _cells(self) -> MutableMapping[str, Any]:
+        return _Attributes(self, Cell)
+
+    @property
+    def _params(self) -> MutableMapping[str, Any]:
+        return _Attributes(self, Parameter)
 
     def name_cells(self) -> OrderedDict[str, Cell]:
         """The direct children, each once."""
@@ -152,14 +182,33 @@ class Cell(Versioned):
     def parameters_and_names(self, name_prefix: str = "", expand: bool = True) -> Iterator[tuple[str, Parameter]]:
         seen: set[int] = set()
         for path, cell in self.cells_and_names(name_prefix=name_prefix) if expand else [(name_prefix, self)]:
-            for attribute, value in list(vars(cell).items()):
-                for name, parameter in _own_parameters(attribute, value):
-                    if id(parameter) not in seen:
-                        seen.add(id(parameter))
-                        yield _join(path, name), parameter
+            for name, parameter in cell._own_parameters():
+                if id(parameter) not in seen:
+                    seen.add(id(parameter))
+                    yield _join(path, name), parameter
+
+    def _own_parameters(self) -> Iterator[tuple[str, Parameter]]:
+        for attribute, value in list(vars(self).items()):
+            if isinstance(value, Parameter):
+                yield attribute, value
+            elif isinstance(value, ParameterTuple):
+                yield from zip(self._tuple_keys[attribute], value, strict=True)
 
     def get_parameters(self, expand: bool = True) -> Iterator[Parameter]:
-        return (parameter for _, parameter in self.parameters_and_names(expand=expand))
+        named = list(self.parameters_and_names(expand=expand))
+        if expand:
+            _separate_names(named)
+        return (parameter for _, parameter in named)
+
+    def check_names_and_refresh_name(self) -> None:
+        _separate_names(list(self.parameters_and_names()))
+
+    def check_names(self) -> None:
+        """Raises if two Parameters have one name."""
+        names = [parameter.name for parameter in self.get_parameters()]
+        if len(set(names)) != len(names):
+            twice = next(name for name in names if names.count(name) > 1)
+            raise ArgumentError(f"Two Parameters of {self.cls_name} have the name {twice!r}.").at(user_origin())
 
     def trainable_params(self, recurse: bool = True) -> list[Parameter]:
         return [parameter for parameter in self.get_parameters(recurse) if parameter.requires_grad]
@@ -173,17 +222,47 @@ class Cell(Versioned):
     def update_parameters_name(self, prefix: str = "", recurse: bool = True) -> None:
         for path, parameter in self.parameters_and_names(expand=recurse):
             parameter.name = prefix + path
-        for path, cell in self.cells_and_names() if recurse else [("", self)]:
-            vars(cell)["_prefix"] = prefix + _join(path, "")
+
+    def update_cell_prefix(self) -> None:
+        """Gives each Cell its path, as `param_prefix`."""
+        for path, cell in self.cells_and_names():
+            cell.param_prefix = path
 
     def insert_child_to_cell(self, child_name: str, child_cell: Cell) -> None:
-        setattr(self, child_name, child_cell)
+        """Unlike an assignment, it leaves the names of the child's Parameters as they are."""
+        super().__setattr__(child_name, child_cell)
 
-    def insert_param_to_cell(self, param_name: str, param: Parameter) -> None:
+    def insert_param_to_cell(self, param_name: str, param: Parameter, check_name_contain_dot: bool = True) -> None:
         setattr(self, param_name, param)
 
-    def init_parameters_data(self) -> None:
-        """Parameters get their values when they are made, so there is nothing left to do."""
+    def add_flags(self, **flags: Any) -> Self:
+        """Each becomes an attribute. `fp16`, `bf16` and `fp32` are `to_float` for this Cell alone."""
+        for name, value in flags.items():
+            setattr(self, name, value)
+            if value and name in _FLOAT_FLAGS:
+                Cast.around(self, _FLOAT_FLAGS[name])
+        self._flags = self.get_flags() | flags
+        return self
+
+    def add_flags_recursive(self, **flags: Any) -> Self:
+        for _, cell in self.cells_and_names():
+            cell.add_flags(**flags)
+        return self
+
+    def get_flags(self) -> dict[str, Any]:
+        return vars(self).get("_flags", {})
+
+    def compile_and_run(self, *args: Any, **kwargs: Any) -> Any:
+        """Calls this Cell as a compiled graph, whatever the mode."""
+        if recorder.get():
+            return self(*args, **kwargs)
+        return self._as_compiled().run(args, kwargs)
+
+    def _as_compiled(self) -> Compiled:
+        if self._compiled is None:
+            fresh = Compiled(MethodType(Cell.__call__, self), declared=self.get_inputs() or ())
+            vars(self)["_compiled"] = self._compiled or fresh  # another thread may have been first
+        return vars(self)["_compiled"]
 
     def get_sub_cell(self, target: str) -> Cell:
         return attrgetter(target)(self) if target else self
@@ -200,21 +279,45 @@ class Cell(Versioned):
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         return (tensor for _, tensor in self.named_buffers(recurse=recurse))
 
+    def get_buffer(self, target: str) -> Tensor:
+        return attrgetter(target)(self)
+
     def _held_buffers(self) -> list[str]:
         return [name for name in self._buffers if vars(self).get(name) is not None]
 
-    def state_dict(self, *, prefix: str = "") -> OrderedDict[str, Tensor]:
-        state = OrderedDict[str, Tensor]()
-        for path, cell in self.cells_and_names():
-            kept = [(_join(path, name), vars(cell)[name]) for name in cell._held_buffers() if cell._buffers[name]]
-            state.update((prefix + name, each) for name, each in (*cell.parameters_and_names(path, False), *kept))
+    def state_dict(self, *, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> Any:
+        """Returns the Parameters and persistent buffers by path. One that is shared comes under each of its paths."""
+        state = OrderedDict[str, Tensor]() if destination is None else destination
+        for path, cell in self._every_path("", ()):
+            buffers = [(name, vars(cell)[name]) for name in cell._held_buffers() if cell._buffers[name]]
+            state.update((prefix + _join(path, name), each) for name, each in (*cell._own_parameters(), *buffers))
         return state
 
+    def _every_path(self, path: str, parents: tuple[Cell, ...]) -> Iterator[tuple[str, Cell]]:
+        yield path, self
+        for name, child in self._cells.items():
+            if not any(child is each for each in (*parents, self)):
+                yield from child._every_path(_join(path, name), (*parents, self))
+
+    def positional_paths(self) -> dict[int, str]:
+        """By id, the members of tuples that came without a name, as `attribute.position`: cellc 0.1 stored them so."""
+        return {
+            id(member): _join(path, f"{attribute}.{position}")
+            for path, cell in self.cells_and_names()
+            for attribute, keys in cell._tuple_keys.items()
+            if isinstance(members := vars(cell).get(attribute), ParameterTuple)
+            for position, member in enumerate(members)
+            if keys[position].startswith(NUMBERED)
+        }
+
     def load_state_dict(self, state_dict: Mapping[str, Tensor], strict: bool = True) -> Unmatched:
-        """Loads everything or, if something does not fit, nothing."""
-        own = self.state_dict()
-        unmatched = Unmatched([key for key in own if key not in state_dict], [k for k in state_dict if k not in own])
-        pairs = {name: (each, Tensor(state_dict[name], each.dtype)) for name, each in own.items() if name in state_dict}
+        """Loads everything or, if something does not fit, nothing. What is shared needs only one of its paths."""
+        own, positional = self.state_dict(), self.positional_paths()
+        places = {positional[id(each)]: each for each in own.values() if id(each) in positional} | own
+        pairs = {key: (places[key], Tensor(new, places[key].dtype)) for key, new in state_dict.items() if key in places}
+        loaded = {id(old) for old, _ in pairs.values()}
+        missing = [key for key, each in own.items() if id(each) not in loaded]
+        unmatched = Unmatched(missing, [key for key in state_dict if key not in places])
         with blaming("load_state_dict"):
             if strict and any(unmatched):
                 raise MismatchError(f"lacks the names {unmatched[0]}, and has no place for {unmatched[1]}.")
@@ -226,10 +329,18 @@ class Cell(Versioned):
         return unmatched
 
     def register_forward_pre_hook(self, hook_fn: Any, *, prepend: bool = False, with_kwargs: bool = False) -> Hook:
-        return Hook(self, hook_fn, True, with_kwargs).add(prepend)
+        return Hook(self, hook_fn, When.BEFORE, with_kwargs).add(prepend)
 
     def register_forward_hook(self, hook_fn: Any, *, prepend: bool = False, with_kwargs: bool = False) -> Hook:
-        return Hook(self, hook_fn, False, with_kwargs).add(prepend)
+        return Hook(self, hook_fn, When.AFTER, with_kwargs).add(prepend)
+
+    def register_backward_pre_hook(self, hook_fn: Any) -> Hook:
+        """`hook_fn(cell, gradients of the results)` may return others."""
+        return Hook(self, hook_fn, When.BEFORE_BACKWARD).add(prepend=False)
+
+    def register_backward_hook(self, hook_fn: Any) -> Hook:
+        """`hook_fn(cell, gradients of the arguments, gradients of the results)` may return others for the arguments."""
+        return Hook(self, hook_fn, When.AFTER_BACKWARD).add(prepend=False)
 
     def to_float(self, dst_type: Type) -> Self:
         if dst_type not in (float16, bfloat16, float32):
@@ -238,36 +349,57 @@ class Cell(Versioned):
             Cast.around(cell, dst_type)
         return self
 
-    def recompute(self, **options: Any) -> None:
-        """A hint for MindSpore's compiler, which changes no result. It has no effect."""
-
-    def set_jit_config(self, jit_config: Any) -> None:
-        """It chooses among MindSpore's own compilers, and has no effect."""
-
     def apply(self, fn: Callable[[Cell], Any]) -> Self:
         for child in self.cells():
             child.apply(fn)
         callee(fn)(self)
         return self
 
-    def set_grad(self, requires_grad: bool = True) -> Self:
-        """Any Cell can be differentiated, so there is nothing to do."""
-        return self
-
     def set_train(self, mode: bool = True) -> Self:
         for _, cell in self.cells_and_names():
             cell.training = mode
+        self.phase = "train" if mode else "predict"
         return self
+
+
+_FLOAT_FLAGS = {"fp16": float16, "bf16": bfloat16, "fp32": float32}
+
+
+class _Attributes(MutableMapping[str, Any]):
+    """A Cell's attributes of one class, which scripts read and replace as `_cells` and `_params`."""
+
+    def __init__(self, cell: Cell, kind: type) -> None:
+        self.cell, self.kind = cell, kind
+
+    def __getitem__(self, name: str) -> Any:
+        if not isinstance(value := vars(self.cell).get(name), self.kind):
+            raise KeyError(name)
+        return value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        Versioned.__setattr__(self.cell, name, value)
+
+    def __delitem__(self, name: str) -> None:
+        if name not in self:
+            raise KeyError(name)
+        delattr(self.cell, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([name for name, value in list(vars(self.cell).items()) if isinstance(value, self.kind)])
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
 
 def _join(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
-def _own_parameters(attribute: str, value: Any) -> list[tuple[str, Parameter]]:
-    if isinstance(value, ParameterTuple):
-        return [(f"{attribute}.{n}" if p.given_name == UNNAMED else p.given_name, p) for n, p in enumerate(value)]
-    return [(attribute, value)] if isinstance(value, Parameter) else []
+def _separate_names(named: list[tuple[str, Parameter]]) -> None:
+    """If two names are equal, all become paths. MindSpore does that at a Cell's first call, and fails before it."""
+    if len({each.name for _, each in named}) < len(named) == len({path for path, _ in named}):
+        for path, parameter in named:
+            parameter.name = path
 
 
 def _without_parameters(result: Any) -> Any:

@@ -7,8 +7,11 @@ import numpy as np
 from ..backends.runtime.buffers import Array
 from ..ir.errors import ArgumentTypeError
 from ..ir.primitives.elementwise import convert
-from ..ir.types import BOOL, F32, FLOATS, I64, DType, computed_as
+from ..ir.types import F32, F64, FLOATS, I32, I64, DType, computed_as
 from .dtype import TYPES
+
+# What data that is no array becomes. In MindSpore, a list of arrays of any other dtype keeps that.
+_DEFAULTS = {F64: F32, I32: I64}
 
 
 def to_array(data: Any, dtype: DType | None) -> np.ndarray:
@@ -22,7 +25,7 @@ def to_array(data: Any, dtype: DType | None) -> np.ndarray:
         if array.dtype == object and isinstance(data, int) and dtype is not None:  # beyond 64 bits
             array = np.array(float(data) if dtype.kind not in "biu" else data % 2**64)
         if dtype is None:
-            dtype = {"b": BOOL, "i": I64, "u": I64, "f": F32}.get(array.dtype.kind)
+            dtype = _DEFAULTS.get(array.dtype)
     check_dtype(array, data)
     with np.errstate(all="ignore"):
         return array if dtype is None or dtype == array.dtype else np.asarray(convert(array, dtype))

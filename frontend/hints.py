@@ -1,7 +1,8 @@
 """Hints to MindSpore's compiler, which change no result. They are accepted, and have no effect."""
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from types import MappingProxyType
+from typing import Any, Self
 
 from .control.calls import callee
 
@@ -46,3 +47,22 @@ def set_recursion_limit(recursion_limit: int = 1000) -> None:
 
 def ms_memory_recycle() -> None:
     """Memory is freed when its last tensor goes."""
+
+
+class CellHints:
+    """Those of a Cell's members that steer MindSpore's compiler, or spread a model over several devices."""
+
+    bprop_debug = False
+    parallel_parameter_name_list = ()
+    parameter_layout_dict = MappingProxyType[str, Any]({})
+    param_prefix = ""
+    pipeline_stage = None
+    requires_grad = False
+
+    def _hint(self, *args: Any, **options: Any) -> Self:
+        return self
+
+    # A Cell is compiled at its first call, any Cell can be differentiated, and Parameters are made with their values.
+    compile = set_grad = init_parameters_data = _hint
+    recompute = set_jit_config = set_boost = generate_scope = update_cell_type = _hint
+    shard = set_broadcast_flag = set_comm_fusion = set_data_parallel = _hint

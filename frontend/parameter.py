@@ -50,10 +50,6 @@ class Parameter(Tensor, Versioned):
     def _data(self) -> Array:  # pyright: ignore[reportIncompatibleVariableOverride]
         return self.slot.array
 
-    @property
-    def data(self) -> Self:
-        return self
-
     def __setattr__(self, name: str, value: Any) -> None:
         """`p.data = value` writes to the tensor, and changes nothing that a guard watches."""
         if name == "data":
@@ -150,5 +146,5 @@ class ParameterTuple(tuple[Parameter, ...]):
     def clone(self, prefix: str, init: Any = "same") -> ParameterTuple:
         clones = ParameterTuple(parameter.clone(init) for parameter in self)
         for clone in clones:
-            clone.name = clone.given_name = f"{prefix}.{clone.name}"
+            clone.name = f"{prefix}.{clone.name}"
         return clones

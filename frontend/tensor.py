@@ -24,7 +24,7 @@ from .conversions import check_dtype, format_values, to_array
 from .dtype import TYPES, Type, to_numpy
 from .origins import blaming, running_operator, user_origin
 from .trees import leaves
-from .views import Broadcast, Layout, Reshape, Step, View, read_through, strided, with_operands, write_through
+from .views import Broadcast, Detach, Layout, Reshape, Step, View, read_through, strided, with_operands, write_through
 
 if TYPE_CHECKING:
     from ..ir.graph import Value
@@ -68,8 +68,10 @@ class Tensor:
     _has_slot = False  # whether its storage is a Slot, as a Parameter's is
     _is_borrowed = False  # whether the array is a Parameter's, of which the first write must make a copy
     _strides: Shape | None = None  # if it stands in for a view with these strides
+    _hooks: tuple[Any, ...] = ()  # on its gradient
     _OWN_ATTRIBUTES = frozenset(["_data", "_is_borrowed", "_strides", "_links"])
-    __array_priority__ = 100  # so that `np.float32(2) * tensor` is a Tensor
+    # Above NumPy's numbers, below its arrays: `np.float32(2) * tensor` is a Tensor, and `array += tensor` is in place.
+    __array_priority__ = -1
 
     def __init__(self, input_data: Any = None, dtype: Type | None = None, shape: Any = None, init: Any = None) -> None:
         with blaming("Tensor"):
@@ -187,6 +189,11 @@ class Tensor:
     @property
     def T(self) -> Tensor:
         return self.transpose()
+
+    @property
+    def data(self) -> Tensor:
+        """The same elements, without a gradient."""
+        return view_of(self, Detach())
 
     def _default_dtype(self) -> DType:
         """That of `Tensor(self)`."""

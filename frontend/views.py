@@ -206,7 +206,23 @@ class Diagonal(NamedTuple):
         )
 
 
-Step: TypeAlias = Reshape | Transpose | Slice | Window | Broadcast | Diagonal
+class Detach(NamedTuple):
+    """The same elements, hidden from gradients: none comes back from a read, and a write leaves the base's as it is."""
+
+    def infer(self, x: TensorType) -> Any:
+        return x
+
+    def read(self, x: Operand) -> Operand:
+        return x if isinstance(x, np.ndarray) else bind(prims.WITH_GRADIENT, x, count=1, rule=None)
+
+    def write(self, x: Operand, new: Operand) -> Operand:
+        return new if isinstance(new, np.ndarray) else bind(prims.WITH_GRADIENT, new, x, count=1, rule=None)
+
+    def layout(self, parent: Layout, shape: Shape) -> Layout:
+        return parent
+
+
+Step: TypeAlias = Reshape | Transpose | Slice | Window | Broadcast | Diagonal | Detach
 
 
 @dataclass(eq=False, repr=False)

@@ -13,8 +13,11 @@ ABANDONED_SECONDS = 3600  # without a write, after which its process must have b
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """For a user's file. Gives a path to write to, and what is there afterwards takes the place of `path`."""
+def replacing(path: str | os.PathLike[str], private: bool = False) -> Iterator[Path]:
+    """For a user's file. Gives a path to write to, and what is there afterwards takes the place of `path`.
+
+    A file that is replaced keeps its mode. A new one that is `private` can be read by its owner alone.
+    """
     if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
         yield Path(path)  # a pipe or a device must stay what it is
         return
@@ -26,6 +29,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             with partial.open("r+b") as file:
                 os.fsync(file.fileno())  # or a power cut could leave the new name without its content
             with suppress(OSError):  # there is no old file, or the disk knows no modes
+                if private:
+                    partial.chmod(0o600)
                 shutil.copymode(final, partial)
     except OSError as error:
         if PARTIAL not in str(error.filename or PARTIAL):

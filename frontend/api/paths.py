@@ -20,7 +20,7 @@ from ..ops.spellings import CLASSES, FUNCTIONS, Primitive
 from ..parameter import Parameter, ParameterTuple
 from ..tensor import Tensor
 from ..tracing.varying import mutable
-from ..transforms import gradients, jacobians, linearizing, vmap
+from ..transforms import custom_gradients, gradients, jacobians, vmap
 from .compile import compile
 
 API_VERSION = "2.10.0"  # the release of MindSpore whose behaviour cellc follows
@@ -48,7 +48,8 @@ _HINTS = exported(hints)
 _LAYERS = exported(nn) | schedules.LISTS | _named(nn.get_activation, hints.no_init_parameters)
 _TRANSFORMS = _named(gradients.grad, gradients.value_and_grad, gradients.vjp, gradients.jvp, vmap.vmap)
 _TRANSFORMS |= _named(jacobians.jacfwd, jacobians.jacrev, jacobians.linearize, jacobians.get_grad)
-_COMPOSITE = _TRANSFORMS | _named(linearizing.InsertGradientOf, linearizing.HookBackward, gradients.GradOperation)
+_COMPOSITE = _TRANSFORMS | _named(custom_gradients.InsertGradientOf, custom_gradients.HookBackward)
+_COMPOSITE |= _named(gradients.GradOperation)
 _COMPOSITE |= _named(vmap.HyperMap, vmap.Map, vmap.MultitypeFuncGraph) | {"add_flags": hints.unchanged}
 _PRIMITIVE = {"Primitive": Primitive, "constexpr": hints.unchanged, "_primexpr": hints.unchanged}
 _FUNCTIONS = FUNCTIONS | functions.FUNCTIONS | vmap.FUNCTIONS | _TRANSFORMS
@@ -56,6 +57,7 @@ _FILES = _named(save_checkpoint, load_checkpoint, load_param_into_net, export, l
 _DTYPES = exported(dtype) | {"bool": dtype.bool_}
 _COMMON = _DTYPES | _HINTS | _named(Tensor, Parameter, ParameterTuple, mutable, streams.set_seed, streams.get_seed)
 _COMMON |= {"jit": jit, "ms_function": jit, "from_numpy": Tensor.from_numpy, "is_tensor": functions.is_tensor}
+_COMMON |= _named(custom_gradients._no_grad)
 _OURS = {"compile": compile, "Program": Program, "from_dlpack": Tensor.from_dlpack, "__version__": API_VERSION}
 
 # A traced function that uses one of these is traced on each call, or has a guard that calls it again.

@@ -1,11 +1,13 @@
 """Tensor's methods that have no record: those with two signatures, those in place, and questions about a tensor."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 from ...ir.errors import ArgumentError, ArgumentTypeError
 from ...ir.primitives.checks import broadcast_dims
+from ..context import GRAPH_MODE, settings
 from ..dtype import bfloat16, int32, is_narrowing
 from ..ops.arguments import as_axis, as_int, as_ints, need_rank, one_of, only_default, require, unpacked
 from ..ops.calling import promote_all
@@ -17,6 +19,7 @@ from ..ops.spellings import publish
 from ..origins import blaming
 from ..parameter import Parameter
 from ..tensor import Tensor, layout_of
+from ..tracing.trace import active_trace
 from .dialect import Dialect, as_type, ops, overwritten
 
 method = Dialect(soft_shrink=ops.softshrink, reverse=ops.flip, clone=ops.identity)
@@ -198,6 +201,24 @@ for _name, _record in method.items():
     publish(f".{_name}", _record)
 
 
+def _define_extreme(name: str) -> None:
+    either = getattr(Tensor, name)
+
+    def method(x: Tensor, *args: Any, **attrs: Any) -> Any:
+        """MindSpore reads `x.max(1)` as PyTorch does when it runs eagerly, and as NumPy does when it compiles."""
+        trace = active_trace()
+        is_compiled = trace and (trace.in_jit or settings["mode"] == GRAPH_MODE)
+        if "keepdims" in attrs or (is_compiled and "keepdim" not in attrs):
+            return either(x, *args[2:], **dict(zip(("axis", "keepdims"), args, strict=False)), **attrs)
+        return either(x, *args, **attrs)
+
+    setattr(Tensor, name, functools.wraps(either)(method))
+
+
+_define_extreme("max")
+_define_extreme("min")
+
+
 def define_in_place(name: str, compute: Callable[..., Tensor]) -> None:
     def body(x: Tensor, *args: Any, **attrs: Any) -> Tensor:
         with blaming(f"{name}_"):
@@ -249,7 +270,6 @@ _PROPERTIES: dict[str, Callable[[Tensor], Any]] = {
     "H": lambda x: x.t().conj(),
     "mH": lambda x: x.adjoint(),
     "mT": lambda x: x.swapaxes(-2, -1),
-    "data": lambda x: x,
     "has_init": lambda x: False,
     "strides": lambda x: tuple(step * x.itemsize for step in _strides(x)),
 }

@@ -18,13 +18,16 @@ from ...backends.runtime import random
 from ...ir.errors import ArgumentError, ArgumentTypeError, MismatchError
 from ...ir.types import BF16
 from ..cell import Cell
+from ..logs import log
 from ..ops.arguments import one_of, only_default
 from ..origins import blaming
 from ..parameter import Parameter
 from ..tensor import Tensor, converted, untracked
+from .names import is_optimizer, match_parameters
 
 FORMATS = ("ckpt", "safetensors")
 RANDOM_STATE = "cellc.random_state"  # JSON, as bytes in a tensor, which MindSpore reads from either format
+_MOST_LISTED = 20
 
 
 def _codec(path: str, format: str) -> Any:
@@ -72,7 +75,7 @@ def save_checkpoint(
             entries[name] = value if isinstance(value, str) else _array(value)
         if any(name.endswith("global_step") for name, _ in chosen):
             entries[RANDOM_STATE] = _random_state()
-        with replacing(path) as partial:
+        with replacing(path, private=True) as partial:
             codec.write(partial, entries, crc_check)
 
 
@@ -167,20 +170,17 @@ def load_param_into_net(
                 raise ArgumentTypeError(f"needs Parameters by name, but got {name!r}: {type(value).__name__}.")
         parameters = list(net.get_parameters())
         values = {name: value for name, value in parameter_dict.items() if isinstance(value, Tensor)}
-        keys = match_names([each.name for each in parameters], list(values), strict_load)
-        found = [each for each in parameters if each.name in keys]
-        new = [fitted(values[keys[each.name]], each, each.name, strict_load) for each in found]
-        with _resuming([values[keys[each.name]] for each in _step_counters(net) if each.name in keys]):
-            for parameter, value in zip(found, new, strict=True):
+        keys = match_parameters(net, list(values), strict_load)
+        new = {each: fitted(values[key], each, each.name, strict_load) for each, key in keys.items()}
+        counters = [vars(cell)["global_step"] for _, cell in net.cells_and_names() if is_optimizer(cell)]
+        with _resuming([values[keys[each]] for each in counters if each in keys]):
+            for parameter, value in new.items():
                 parameter.set_data(value)
+        if unset := [each.name for each in parameters if each not in keys]:
+            listed = ", ".join(unset[:_MOST_LISTED]) + (", ..." if len(unset) > _MOST_LISTED else "")
+            log.warning("The checkpoint has no value for %d of %d Parameters: %s", len(unset), len(parameters), listed)
         used = set(keys.values())
-        return [each.name for each in parameters if each.name not in keys], [k for k in parameter_dict if k not in used]
-
-
-def _step_counters(net: Cell) -> list[Parameter]:
-    """Returns those of the optimizers in it."""
-    counters = [vars(cell).get("global_step") for _, cell in net.cells_and_names() if hasattr(cell, "learning_rate")]
-    return [each for each in counters if isinstance(each, Parameter)]
+        return unset, [key for key in parameter_dict if key not in used]
 
 
 def _resuming(counters: list[Tensor]) -> AbstractContextManager[None]:
@@ -191,22 +191,6 @@ def _resuming(counters: list[Tensor]) -> AbstractContextManager[None]:
             except (ValueError, RecursionError):
                 raise ArgumentError(f"cannot restore the random state: {RANDOM_STATE} is not JSON.") from None
     return nullcontext()
-
-
-def match_names(names: list[str], keys: list[str], strict: bool) -> dict[str, str]:
-    """The key for each name: itself or, unless `strict`, the name after whichever prefix serves the most."""
-    free = set(keys)
-    matched = {name: name for name in names if name in free}
-    free -= matched.keys()
-    missing, by_prefix = set(names) - matched.keys(), dict[str, list[str]]()
-    longest = max(map(len, missing), default=0)
-    for key in [] if strict else filter(free.__contains__, keys):
-        cuts = range(max(len(key) - longest, 1), len(key) + 1)
-        for cut in (cut for cut in cuts if key[cut - 1] == "." and key[cut:] in missing):
-            by_prefix.setdefault(key[:cut], []).append(key[cut:])
-    # An optimizer's state, such as "moment1.fc.weight", comes after the weights, and so loses a tie.
-    prefix = max(by_prefix, key=lambda prefix: len(by_prefix[prefix]), default="")
-    return matched | {name: prefix + name for name in by_prefix.get(prefix, ())}
 
 
 def fitted(value: Tensor, like: Tensor, name: str, strict: bool) -> Tensor:

@@ -82,9 +82,13 @@ class Compiled:
         return Compiled, (self.function, self.general, self.declared)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if active_trace():
+        if not (trace := active_trace()):
+            return self.run(args, kwargs)
+        outer, trace.in_jit = trace.in_jit, True
+        try:
             return callee(self.function)(*args, **kwargs)
-        return self.run(args, kwargs)
+        finally:
+            trace.in_jit = outer
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Tries the quickest way first: the last call's program, without so much as a signature.
@@ -106,7 +110,7 @@ class Compiled:
                 return result
         except Restart:
             pass
-        return run_once(lambda: self.function(*args, **kwargs))
+        return run_once(lambda: self(*args, **kwargs))
 
     def _run_any(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.declared and (types := variable_types(self.declared, args)):
@@ -143,6 +147,7 @@ class Compiled:
             args, kwargs, (id(Placement.gpu), 0), not self.general, {}, NumberArguments(history)
         )
         trace = Trace(self._programs.run_part, tape=history and Tape(history))
+        trace.in_jit = True
         try:
             with drawing():
                 arguments = StandIns(trace, self.function, args, kwargs, not self.general, types, numbers.varying)

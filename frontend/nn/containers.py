@@ -16,13 +16,25 @@ class _Container(Cell):
         """Unlike `name_cells`, with every place of a Cell that is held twice."""
         return {name: value for name, value in vars(self).items() if isinstance(value, Cell)}
 
+    def _prefix(self) -> str:
+        """As in MindSpore, a container learns its own path from its children's names. An empty one has none."""
+        for key, child in self._children().items():
+            for _, parameter in child.parameters_and_names():
+                parts = parameter.name.split(".")[:-1]
+                if key in parts:
+                    return "".join(f"{part}." for part in parts[: len(parts) - 1 - parts[::-1].index(key)])
+        return ""
+
     def _checked(self, cell: Any) -> Cell:
         if not isinstance(cell, Cell):
             raise ArgumentTypeError(f"holds Cells only, but got {cell!r}.").at(user_origin(type(self).__name__))
         return cell
 
-    def _put(self, name: str, cell: Any) -> None:
-        setattr(self, name, self._checked(cell))
+    def _put(self, cells: Iterable[tuple[str, Any]], prefix: str) -> None:
+        for name, cell in [(name, self._checked(cell)) for name, cell in cells]:
+            self.insert_child_to_cell(name, cell)
+            if self.auto_prefix:
+                cell.update_parameters_name(f"{prefix}{name}.")
 
     def __len__(self) -> int:
         return len(self._children())
@@ -43,7 +55,7 @@ class _Sequence(_Container):
         return part
 
     def __setitem__(self, index: int, cell: Cell) -> None:
-        self._put(list(self._children())[index], cell)
+        self._put([(list(self._children())[index], cell)], self._prefix())
 
     def __delitem__(self, index: Any) -> None:
         cells = list(self)
@@ -58,8 +70,7 @@ class _Sequence(_Container):
 
     def extend(self, cells: Iterable[Cell]) -> Self:
         free = (name for name in map(str, itertools.count(len(self))) if name not in vars(self))
-        for cell, name in zip(list(cells), free, strict=False):
-            self._put(name, cell)
+        self._put(zip(free, list(cells), strict=False), self._prefix())
         return self
 
     def insert(self, index: int, cell: Cell) -> None:
@@ -68,9 +79,10 @@ class _Sequence(_Container):
         self._renumber(cells)
 
     def _renumber(self, cells: list[Cell]) -> None:
+        prefix = self._prefix()
         for name in self._children():
             delattr(self, name)
-        self.extend(cells)
+        self._put(((str(number), cell) for number, cell in enumerate(cells)), prefix)
 
 
 class SequentialCell(_Sequence):
@@ -79,8 +91,8 @@ class SequentialCell(_Sequence):
     def __init__(self, *args: Any) -> None:
         super().__init__()
         cells = args[0] if len(args) == 1 and isinstance(args[0], list | tuple | dict) else args
-        for name, cell in cells.items() if isinstance(cells, dict) else enumerate(cells):
-            self._put(str(name), cell)
+        named = cells.items() if isinstance(cells, dict) else enumerate(cells)
+        self._put(((str(name), cell) for name, cell in named), "")
 
     @property
     def cell_list(self) -> list[Cell]:
@@ -93,9 +105,9 @@ class SequentialCell(_Sequence):
 
 
 class CellList(_Sequence):
-    def __init__(self, cells: Iterable[Cell] = (), auto_prefix: bool = True) -> None:
+    def __init__(self, cells: Iterable[Cell] | None = (), auto_prefix: bool = True) -> None:
         super().__init__(auto_prefix)
-        self.extend(cells)
+        self.extend(() if cells is None else cells)
 
 
 class CellDict(_Container):
@@ -109,7 +121,7 @@ class CellDict(_Container):
     def __setitem__(self, key: str, cell: Cell) -> None:
         if key not in self and hasattr(self, key):
             raise KeyError(f"{key!r} is an attribute of CellDict, so it cannot be a key.")
-        self._put(key, cell)
+        self._put([(key, cell)], self._prefix())
 
     def __delitem__(self, key: str) -> None:
         self.pop(key)

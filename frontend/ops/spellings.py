@@ -82,8 +82,6 @@ def _define_method(name: str, record: Operator) -> None:
         return record.run(self, Tensor(other) if isinstance(other, list | tuple) else other)
 
     def reflected(self: Tensor, other: Any) -> Any:
-        if isinstance(other, np.ndarray):  # an array on the left gives an array
-            return getattr(other, name)(self.asnumpy())
         return record.run(Tensor(other) if isinstance(other, list | tuple) else other, self)
 
     def comparison(self: Tensor, other: Any) -> Any:

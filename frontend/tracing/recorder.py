@@ -18,7 +18,7 @@ from ...ir.primitive import Primitive, recorder
 from ...ir.primitives import CONST
 from ...ir.sizes import symbols_in
 from ...ir.types import TensorType
-from ...passes.transforms.autodiff import CustomVjp
+from ...passes.transforms.autodiff import CustomVjp, GradientHook
 from ..jit.guard_builder import GuardBuilder
 from ..logs import log
 from ..origins import running_operator, user_origin
@@ -64,6 +64,8 @@ class Recorder:
         self.differentiating = self.mapping = 0  # how many calls of `grad` and of `vmap` are under way
         self.has_numbers = False  # whether there are stand-ins for Python's numbers
         self.custom_vjps: dict[int, CustomVjp] = {}
+        self.gradient_hooks: dict[Value, list[GradientHook]] = {}
+        self.in_jit = False  # whether a function that `jit` has wrapped is running
         self.symbols, self.fixed_because = Symbols(cast(Host, self)), ""
         self.scope = ""
         self.scopes: dict[int, str] = {}  # the attribute path of each Cell, by id

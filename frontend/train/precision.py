@@ -8,8 +8,8 @@ from ...ir.errors import ArgumentError
 from ...ir.types import F32
 from .. import nn
 from ..cell import Cell
+from ..cell_hooks import Cast
 from ..dtype import Type, float16, float32
-from ..forward_hooks import Cast
 from ..nn import wrappers
 from ..nn.wrappers import all_finite
 from ..ops.arguments import one_of, only_default

@@ -6,8 +6,8 @@ from typing import Any
 from ...ir.conditions import assume
 from ...ir.errors import ArgumentTypeError, ShapeError
 from ...ir.graph import Value
-from ...ir.primitives import BROADCAST, WITH_GRADIENT
-from ...passes.transforms.autodiff import pull_back
+from ...ir.primitives import BROADCAST
+from ...passes.transforms.autodiff import pull_back, zeros_like
 from ..control.calls import callee
 from ..parameter import Parameter
 from ..tensor import Tensor, apply, as_dtype, constant, layout_of, wrap
@@ -26,6 +26,7 @@ class Linearized:
         trace = active_trace()
         assert trace
         self.trace, trace.keeps_history = trace, True
+        self._leaves: dict[Value, tuple[Tensor, ...]] = {}  # the tensors that each argument or weight stands for
         given = list(args)
         for place in places:
             given[place] = map_leaves(self._own_argument, given[place])
@@ -34,6 +35,7 @@ class Linearized:
             # Each weight gets a value of its own too, so that what was computed from it before stays out of this.
             for weight in dict.fromkeys(leaves(weights)):
                 trace.set_value(weight, self._own_value(weight))
+                self._leaves[trace.value_of(weight)] = (weight,)
             self.weights = map_leaves(self._value, weights)
             trace.differentiating += 1
             try:
@@ -54,6 +56,7 @@ class Linearized:
         if not isinstance(leaf, Tensor):
             return leaf
         own = self._own_value(leaf)
+        self._leaves[self.trace.value_of(own)] = leaf, own
         if not isinstance(leaf, Number):
             own._strides = None if (layout := layout_of(leaf)).is_contiguous else layout.strides
             self.trace.link(own, Link(leaf, True))
@@ -70,8 +73,22 @@ class Linearized:
             raise ArgumentTypeError(f"needs a gradient for each of {len(values)} results, but got {len(given)}.")
         seeds = [(value, fitted(self.trace, each, value)) for value, each in zip(values, given, strict=True) if value]
         wanted = list(dict.fromkeys(filter(None, leaves([self.args, self.weights]))))
-        found = dict(zip(wanted, pull_back(self.trace.graph, seeds, wanted, self.trace.custom_vjps), strict=True))
+        trace, trained = self.trace, [value for value in wanted if not self._is_frozen(value)]
+        pulled = pull_back(trace.graph, seeds, trained, trace.custom_vjps, trace.gradient_hooks)
+        found = {value: self._hooked(value, each) for value, each in zip(trained, pulled, strict=True)}
+        found |= {value: zeros_like(trace.graph, value) for value in wanted if value not in found}
         return map_leaves(lambda value: wrap(found[value]) if value else (), (self.args, self.weights))
+
+    def _is_frozen(self, value: Value) -> bool:
+        return any(isinstance(each, Parameter) and not each.requires_grad for each in self._leaves.get(value, ()))
+
+    def _hooked(self, value: Value, gradient: Value) -> Value:
+        for tensor in self._leaves.get(value, ()):
+            if not isinstance(tensor, Parameter) and not self.trace.has_made(tensor):  # a Parameter is guarded whole
+                self.trace.guard_builder.keep_own(tensor, "_hooks")
+            for hook in tensor._hooks:
+                gradient = hook(gradient)
+        return gradient
 
 
 def fitted(trace: Trace, gradient: Any, value: Value) -> Value:
@@ -86,66 +103,6 @@ def fitted(trace: Trace, gradient: Any, value: Value) -> Value:
     if tensor.ndim != value.type.rank or not all(assume(given, "==", size) for given, size in pairs):
         raise ShapeError(f"got the gradient {tensor.ir_type} for {value.type}.")
     return trace.value_of(apply(BROADCAST, tensor, shape=value.shape))  # which requires run-time sizes to be equal
-
-
-def with_bprop(trace: Trace, bprop: Callable[..., Any], args: Sequence[Any], result: Any) -> Any:
-    """A Cell's result, whose gradient is `bprop(*args, result, its gradient)`. That of Parameters inside is lost."""
-
-    def with_values(tree: Any, values: Sequence[Value]) -> Any:
-        given = map(wrap, values)
-        return map_leaves(lambda leaf: next(given) if leaf is Tensor else leaf, tree)
-
-    def rule(sources: Sequence[Value], results: Sequence[Value], gradients: Sequence[Value]) -> list[Value | None]:
-        found = callee(bprop)(
-            *with_values(inputs, sources), with_values(outputs, results), with_values(outputs, gradients)
-        )
-        found = found if isinstance(found, tuple | list) else (found,)
-        if len(found) != len(inputs):
-            name = getattr(bprop, "__qualname__", "bprop")
-            raise ArgumentTypeError(
-                f"needs a gradient from {name} for each of {len(inputs)} arguments, but got {len(found)}."
-            )
-        pairs = [
-            (leaf, each)
-            for arg, tree in zip(inputs, found, strict=True)
-            for leaf, each in zip(leaves(arg), leaves(tree), strict=False)
-        ]
-        given = [each for leaf, each in pairs if leaf is Tensor]
-        return [
-            None if each is None else fitted(trace, each, value) for each, value in zip(given, sources, strict=True)
-        ]
-
-    inputs, outputs = map_leaves(lambda leaf: Tensor if isinstance(leaf, Tensor) else leaf, (tuple(args), result))
-    results, sources = (
-        [trace.value_of(leaf) for leaf in leaves(tree) if isinstance(leaf, Tensor)] for tree in (result, tuple(args))
-    )
-    trace.custom_vjps[number := len(trace.custom_vjps) + 1] = rule
-    return with_values(outputs, trace.record_all(WITH_GRADIENT, (*results, *sources), count=len(results), rule=number))
-
-
-class InsertGradientOf:
-    """Passes a value on. Its gradient goes through `f`, which may return None to leave it as it is."""
-
-    def __init__(self, f: Callable[[Any], Any]) -> None:
-        self.f = f
-
-    def __call__(self, x: Any) -> Any:
-        if not (trace := active_trace()) or not trace.differentiating:
-            return x
-        return with_bprop(trace, lambda x, result, gradient: (self._changed(gradient),), [x], x)
-
-    def _changed(self, gradient: Any) -> Any:
-        return gradient if (new := callee(self.f)(gradient)) is None else new
-
-
-class HookBackward(InsertGradientOf):
-    """The same, with the gradient in a tuple. `cell_id` has no effect."""
-
-    def __init__(self, hook_fn: Callable[[Any], Any], cell_id: str = "") -> None:
-        super().__init__(hook_fn)
-
-    def _changed(self, gradient: Any) -> Any:
-        return leaves(super()._changed((gradient,)))[0]
 
 
 def as_weights(weights: Any) -> Any:

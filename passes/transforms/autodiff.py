@@ -1,6 +1,7 @@
 """Reverse-mode differentiation. It adds ordinary nodes, which fuse, and can be differentiated in turn."""
 
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,20 @@ from .vjp_rules import RULES
 CustomVjp = Callable[[Sequence[Value], Sequence[Value], Sequence[Value]], Sequence[Value | None]]
 """Takes a `with_gradient` node's sources, its results and their gradients. Gives the sources' gradients."""
 
+GradientHook = Callable[[Value], Value]
+
 
 def pull_back(
-    graph: Graph, seeds: Sequence[tuple[Value, Value]], wanted: Sequence[Value], own: Mapping[int, CustomVjp]
+    graph: Graph,
+    seeds: Sequence[tuple[Value, Value]],
+    wanted: Sequence[Value],
+    own: Mapping[int, CustomVjp],
+    hooks: Mapping[Value, Sequence[GradientHook]] = MappingProxyType({}),
 ) -> list[Value]:
-    """The gradient for each of `wanted`, given that of some results. No path goes on through one of them."""
+    """The gradient for each of `wanted`, given that of some results. No path goes on through one of them.
+
+    The whole gradient of a value on the way goes through that value's `hooks`.
+    """
     active, nodes = set(wanted), []
     for node in graph.since(min((value.node.serial for value in wanted), default=graph.now())):
         if not active.isdisjoint(node.operands) and active.isdisjoint(node.results):
@@ -36,6 +46,9 @@ def pull_back(
             accumulate(value, gradient, value.node)
     for node in reversed(nodes):
         if any(value in found and value.type.size for value in node.results):
+            for value in filter(found.__contains__, node.results):
+                for hook in hooks.get(value, ()):
+                    found[value] = hook(found[value])
             needed = [value in active and value.type.size != 0 for value in node.operands]
             try:
                 gradients = _of_operands(graph, node, [found.pop(value, None) for value in node.results], needed, own)

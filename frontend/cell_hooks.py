@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, Self
 
 from ..ir.errors import ArgumentTypeError
@@ -12,7 +13,11 @@ from .control.calls import callee
 from .dtype import Type
 from .origins import user_origin
 from .tensor import Tensor
+from .tracing.trace import active_trace
+from .transforms.custom_gradients import through
 from .trees import map_leaves
+
+When = Enum("When", "BEFORE AFTER BEFORE_BACKWARD AFTER_BACKWARD")
 
 
 @dataclass(eq=False)
@@ -21,8 +26,8 @@ class Hook:
 
     cell: Any
     function: Callable[..., Any]
-    is_before: bool
-    with_kwargs: bool
+    when: When
+    with_kwargs: bool = False
 
     def add(self, prepend: bool) -> Self:
         if not callable(self.function):
@@ -45,8 +50,8 @@ class Cast:
     def around(cell: Any, dtype: Type) -> None:
         for old in [each for each in _hooks(cell) if isinstance(each.function, Cast)]:
             old.remove()
-        for is_before in (True, False):
-            Hook(cell, Cast(dtype), is_before, with_kwargs=True).add(prepend=not is_before)
+        for when in (When.BEFORE, When.AFTER):
+            Hook(cell, Cast(dtype), when, with_kwargs=True).add(prepend=when is When.AFTER)
 
     def __call__(self, cell: Any, args: Any, kwargs: Any, *result: Any) -> Any:
         if result:
@@ -82,13 +87,44 @@ class _Hooked:
         """A hook that returns something replaces the arguments, or the result."""
 
         def run(hook: Hook, *result: Any) -> Any:
-            return callee(hook.function)(self.cell, args, *[kwargs] * hook.with_kwargs, *result)
+            given = (args, kwargs) if hook.with_kwargs else (args,)
+            return callee(hook.function)(self.cell, *given, *result)
 
-        for hook in self.hooks:
-            if hook.is_before and (new := run(hook)) is not None:
-                args, kwargs = new if hook.with_kwargs else (new if isinstance(new, tuple) else (new,), kwargs)
-        result = callee(self.own or type(self.cell).construct.__get__(self.cell))(*args, **kwargs)
-        for hook in self.hooks:
-            if not hook.is_before and (new := run(hook, result)) is not None:
+        for hook in self._at(When.BEFORE):
+            if (new := run(hook)) is not None:
+                args, kwargs = new if hook.with_kwargs else (_as_tuple(new), kwargs)
+        result = self._construct(args, kwargs)
+        for hook in self._at(When.AFTER):
+            if (new := run(hook, result)) is not None:
                 result = new
         return result
+
+    def _at(self, when: When) -> list[Hook]:
+        return [hook for hook in self.hooks if hook.when is when]
+
+    def _construct(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The backward hooks see the gradients where they enter and leave `construct`."""
+        construct = callee(self.own or type(self.cell).construct.__get__(self.cell))
+        entering, leaving, trace = self._at(When.BEFORE_BACKWARD), self._at(When.AFTER_BACKWARD), active_trace()
+        if not (entering or leaving) or not trace or not trace.differentiating:
+            return construct(*args, **kwargs)
+        trace.leave_speculation("a Cell has a backward hook")
+        of_results: list[tuple[Tensor, ...]] = []
+
+        def chained(hooks: list[Hook], gradients: tuple[Tensor, ...], *others: Any) -> tuple[Tensor, ...]:
+            for hook in hooks:
+                if (new := callee(hook.function)(self.cell, gradients, *others)) is not None:
+                    gradients = _as_tuple(new)
+            return gradients
+
+        def enter(gradients: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            of_results[:] = [chained(entering, gradients)]
+            return of_results[0]
+
+        if leaving:
+            args = through(trace, lambda gradients: chained(leaving, gradients, *of_results or [()]), args)
+        return through(trace, enter, construct(*args, **kwargs))
+
+
+def _as_tuple(given: Any) -> tuple[Any, ...]:
+    return given if isinstance(given, tuple) else (given,)
