@@ -4,6 +4,7 @@ import math
 from typing import Any, ClassVar
 
 from ...ir.errors import ArgumentTypeError
+from ...ir.types import FLOATS
 from ..control.calls import callee
 from ..ops.arguments import need_shape, one_of, positive, require
 from ..ops.arithmetic import exp, log, select, square
@@ -11,27 +12,47 @@ from ..ops.index.gathers import gather
 from ..ops.nn import activations, ctc, losses, margins
 from ..ops.random import sampling
 from ..ops.shape import shapes
+from ..ops.spellings import CLASSES
 from ..origins import blaming
 from ..tensor import Tensor
 from .activations import get_activation
 from .layer import Layer
 
+__all__ = [
+    "BCELoss", "BCEWithLogitsLoss", "CTCLoss", "CosineEmbeddingLoss", "CrossEntropyLoss", "DiceLoss", "FocalLoss",
+    "GaussianNLLLoss", "HingeEmbeddingLoss", "HuberLoss", "KLDivLoss", "L1Loss", "LossBase", "MAELoss", "MSELoss",
+    "MarginRankingLoss", "MultiClassDiceLoss", "MultiLabelSoftMarginLoss", "MultiMarginLoss", "MultilabelMarginLoss",
+    "NLLLoss", "PoissonNLLLoss", "RMSELoss", "SampledSoftmaxLoss", "SmoothL1Loss", "SoftMarginLoss",
+    "SoftmaxCrossEntropyWithLogits", "TripletMarginLoss", "TripletMarginWithDistanceLoss", "_Loss",
+]  # fmt: skip
+
 
 class LossBase(Layer):
+    """A subclass passes its losses to `get_loss`. It may use the operators here, or replace them."""
+
     reductions = losses.REDUCTIONS
+    reduce_mean, reduce_sum, mul, cast = (CLASSES[name]() for name in ("ReduceMean", "ReduceSum", "Mul", "Cast"))
+    reduce, average = True, True
     reduction: Any = "mean"
 
     def __post_init__(self) -> None:
         self.reduction = one_of("none" if self.reduction is None else self.reduction, self.reductions, "reduction")
+        self.reduce, self.average = self.reduction != "none", self.reduction != "sum"
 
     def get_axis(self, x: Tensor) -> tuple[int, ...]:
         return tuple(range(x.ndim))
 
     def get_loss(self, x: Tensor, weights: Any = 1.0) -> Tensor:
-        return losses.reduced(x * weights, self.reduction)
+        weighted = x * weights
+        if self.reduce:
+            weighted = losses.reduced(weighted, "mean" if self.average else "sum")
+        return weighted.astype(x.dtype) if x.dtype.numpy in FLOATS else weighted
 
 
-class _Loss(LossBase):
+_Loss = LossBase  # its name in MindSpore 1.1
+
+
+class _Applied(LossBase):
     """Calls `function` with its inputs, and its settings by name."""
 
     function: ClassVar[Any]
@@ -43,7 +64,7 @@ class _Loss(LossBase):
         return self._loss(logits, labels)
 
 
-class MSELoss(_Loss):
+class MSELoss(_Applied):
     function = losses.mse_loss
 
 
@@ -52,7 +73,7 @@ class RMSELoss(LossBase):
         return losses.mse_loss(logits, label, self.reduction).sqrt()
 
 
-class L1Loss(_Loss):
+class L1Loss(_Applied):
     function = losses.l1_loss
 
 
@@ -60,30 +81,30 @@ class MAELoss(L1Loss):
     pass
 
 
-class SmoothL1Loss(_Loss):
+class SmoothL1Loss(_Applied):
     function = losses.smooth_l1_loss
     beta: float = 1.0
     reduction: Any = "none"
 
 
-class HuberLoss(_Loss):
+class HuberLoss(_Applied):
     function = losses.huber_loss
     reduction: Any = "mean"
     delta: float = 1.0
 
 
-class KLDivLoss(_Loss):
+class KLDivLoss(_Applied):
     function, reductions = losses.kl_div, (*losses.REDUCTIONS, "batchmean")
 
 
-class NLLLoss(_Loss):
+class NLLLoss(_Applied):
     function = losses.nll_loss
     weight: Any = None
     ignore_index: int = -100
     reduction: Any = "mean"
 
 
-class CrossEntropyLoss(_Loss):
+class CrossEntropyLoss(_Applied):
     function = losses.cross_entropy
     weight: Any = None
     ignore_index: int = -100
@@ -102,24 +123,24 @@ class SoftmaxCrossEntropyWithLogits(LossBase):
         return losses.cross_entropy(logits, labels, reduction=self.reduction)
 
 
-class BCELoss(_Loss):
+class BCELoss(_Applied):
     function = losses.binary_cross_entropy
     weight: Any = None
     reduction: Any = "mean"
 
 
-class BCEWithLogitsLoss(_Loss):
+class BCEWithLogitsLoss(_Applied):
     function = losses.binary_cross_entropy_with_logits
     reduction: Any = "mean"
     weight: Any = None
     pos_weight: Any = None
 
 
-class SoftMarginLoss(_Loss):
+class SoftMarginLoss(_Applied):
     function = margins.soft_margin_loss
 
 
-class MultilabelMarginLoss(_Loss):
+class MultilabelMarginLoss(_Applied):
     function = margins.multilabel_margin_loss
 
 
@@ -127,13 +148,13 @@ class MultiLabelSoftMarginLoss(BCELoss):
     function = margins.multilabel_soft_margin_loss
 
 
-class HingeEmbeddingLoss(_Loss):
+class HingeEmbeddingLoss(_Applied):
     function = margins.hinge_embedding_loss
     margin: float = 1.0
     reduction: Any = "mean"
 
 
-class MultiMarginLoss(_Loss):
+class MultiMarginLoss(_Applied):
     function = margins.multi_margin_loss
     p: int = 1
     margin: float = 1.0
@@ -144,7 +165,7 @@ class MultiMarginLoss(_Loss):
         return self._loss(logits, labels, weight=self.weight if weight is None else weight)
 
 
-class _OfThree(_Loss):
+class _OfThree(_Applied):
     margin: float = 0.0
     reduction: Any = "mean"
 

@@ -21,8 +21,8 @@ __all__ = [
 class LearningRateSchedule(Cell):
     """A subclass defines `construct(global_step)`."""
 
-    def construct(self, global_step: Tensor) -> Tensor:
-        return self.at(global_step.float())
+    def construct(self, global_step: Any) -> Tensor:
+        return self.at(Tensor(global_step).float())
 
     def at(self, step: Tensor) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} does not define construct.")
@@ -77,12 +77,14 @@ class PolynomialDecayLR(LearningRateSchedule):
         update_decay_steps: bool = False,
     ) -> None:
         super().__init__()
-        self.start, self.end, self.power, self.repeats = learning_rate, end_learning_rate, power, update_decay_steps
+        self.learning_rate, self.end_learning_rate = learning_rate, end_learning_rate
+        self.power, self.update_decay_steps = power, update_decay_steps
         self.decay_steps = self._steps(decay_steps)
 
     def at(self, step: Tensor) -> Tensor:
-        length = self.decay_steps * ((step / self.decay_steps).ceil().maximum(1) if self.repeats else 1)
-        return (self.start - self.end) * (1 - step.minimum(length) / length).pow(self.power) + self.end
+        length = self.decay_steps * ((step / self.decay_steps).ceil().maximum(1) if self.update_decay_steps else 1)
+        share = (1 - step.minimum(length) / length).pow(self.power)
+        return (self.learning_rate - self.end_learning_rate) * share + self.end_learning_rate
 
 
 class WarmUpLR(LearningRateSchedule):

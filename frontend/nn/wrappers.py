@@ -4,20 +4,32 @@ from typing import Any
 
 import numpy as np
 
+from ...ir.errors import ArgumentTypeError
 from ...ir.types import F32, I32
 from ..cell import Cell
+from ..control.calls import callee
+from ..ops.arguments import positive
 from ..ops.arithmetic import maximum, select
 from ..ops.shape.creation import ones_like
 from ..ops.shape.shapes import stack
+from ..ops.spellings import CLASSES
 from ..ops.state import assign
+from ..origins import blaming
 from ..parameter import Parameter, ParameterTuple
 from ..tensor import Tensor
 from ..tracing.trace import active_trace
 from ..transforms.gradients import GradOperation, jvp, value_and_grad, vjp
+from ..transforms.vmap import HyperMap
 from ..trees import leaves, map_leaves
 from .basic import Identity
 from .layer import Layer
-from .optimizers import Optimizer
+from .optimizer import Optimizer
+
+__all__ = [
+    "DistributedGradReducer", "DynamicLossScaleUpdateCell", "FixedLossScaleUpdateCell", "ForwardValueAndGrad", "Jvp",
+    "ParameterUpdate", "TrainOneStepCell", "TrainOneStepWithLossScaleCell", "VirtualDatasetCellTriple", "Vjp",
+    "WithEvalCell", "WithGradCell", "WithLossCell", "_VirtualDatasetCell",
+]  # fmt: skip
 
 
 class WithLossCell(Cell):
@@ -53,19 +65,58 @@ class TrainOneStepCell(Cell):
     ) -> None:
         super().__init__(auto_prefix=False)
         self.network, self.optimizer, self.weights = network, optimizer, optimizer.parameters
-        self.sens, self.return_grad = 1.0 if sens is None else sens, return_grad
-        self.grad, self.grad_reducer = GradOperation(get_by_list=True, sens_param=True), Identity()
+        self.sens, self.sense_flag, self.return_grad = 1.0 if sens is None else sens, sens is not None, return_grad
+        self.grad, self.grad_no_sens = GradOperation(False, True, True), GradOperation(False, True)
+        self.parallel_mode, self.reducer_flag = "stand_alone", False
+        self.grad_reducer: Any = Identity()
 
     def construct(self, *inputs: Any) -> Any:
         loss, gradients = value_and_grad(self.network, None, self.weights)(*inputs)
-        gradients = self.grad_reducer(tuple(each * self.sens for each in gradients) if self.sens != 1 else gradients)
+        gradients = callee(self.grad_reducer)(
+            tuple(each * self.sens for each in gradients) if self.sens != 1 else gradients
+        )
         self.optimizer(gradients)
         if self.return_grad:
             return loss, {each.name: gradient for each, gradient in zip(self.weights, gradients, strict=True)}
         return loss
 
 
-def all_finite(inputs: Any) -> Tensor:
+class DistributedGradReducer(Cell):
+    """Sums gradients over a group of one process. With `mean`, it divides them by `degree`."""
+
+    def __init__(
+        self,
+        parameters: Any,
+        mean: bool | None = None,
+        degree: int | None = None,
+        fusion_type: int = 1,
+        group: str = "hccl_world_group",
+    ) -> None:
+        super().__init__(auto_prefix=False)
+        with blaming("DistributedGradReducer"):
+            self.mean, self.degree = bool(mean), 1 if degree is None else positive(degree, "degree")
+
+    def construct(self, grads: Any) -> Any:
+        return map_leaves(lambda each: each / self.degree, grads) if self.mean and self.degree != 1 else grads
+
+
+class _VirtualDatasetCell(Cell):
+    """MindSpore shards a network's inputs here. One process takes them whole."""
+
+    def __init__(self, backbone: Cell) -> None:
+        super().__init__(auto_prefix=False)
+        self._backbone = backbone
+
+    def construct(self, *inputs: Any) -> Any:
+        return self._backbone(*inputs)
+
+
+class VirtualDatasetCellTriple(_VirtualDatasetCell):
+    pass
+
+
+def all_finite(inputs: Any, status: Any = None) -> Tensor:
+    """`status` is for Ascend's overflow flags, and has no effect."""
     return stack([each.isfinite().all() for each in leaves(inputs)]).all()
 
 
@@ -99,31 +150,52 @@ class DynamicLossScaleUpdateCell(FixedLossScaleUpdateCell):
         return overflow
 
 
+def step_if(condition: Tensor, optimizer: Cell, gradients: Any) -> None:
+    """Takes the step, and keeps what it wrote only if the condition holds. A compiled step so needs no branch."""
+    before = {each: each.value() for each in optimizer.get_parameters()}
+    optimizer(gradients)
+    trace = active_trace()
+    for parameter, old in before.items():
+        if not trace or trace.value_of(parameter) is not trace.value_of(old):  # a setting stays unwritten
+            assign(parameter, select(condition, parameter, old))
+
+
 class TrainOneStepWithLossScaleCell(TrainOneStepCell):
     """Returns the loss, whether a gradient overflowed, and the scale. A step that overflows changes no weight."""
 
     def __init__(self, network: Cell, optimizer: Optimizer, scale_sense: Any) -> None:
         super().__init__(network, optimizer)
-        self.loss_scaling_manager = manager = None if isinstance(scale_sense, Tensor) else scale_sense
+        if not isinstance(scale_sense, Tensor | Cell):
+            with blaming(type(self).__name__):
+                raise ArgumentTypeError(f"needs a Tensor or a Cell as its scale_sense, but got {scale_sense!r}.")
+        self.loss_scaling_manager: Any = None if isinstance(scale_sense, Tensor) else scale_sense
+        manager = self.loss_scaling_manager
         first = scale_sense if manager is None else np.array(manager.get_loss_scale(), F32)
         self.scale_sense = Parameter(first, "scale_sense")
+        self.hyper_map, self.base = HyperMap(), Tensor(1.0)
+        self.reduce_sum, self.less_equal = CLASSES["ReduceSum"](), CLASSES["LessEqual"]()
+        self.is_distributed = self.gpu_target = False
 
     def set_sense_scale(self, sens: Tensor) -> None:
         self.scale_sense.set_data(sens)
 
+    def start_overflow_check(self, pre_cond: Any, compute_input: Any) -> tuple[Tensor, Any]:
+        """Returns a status for `get_overflow_status`, which needs none, and its second argument."""
+        return Tensor(False), compute_input
+
+    def get_overflow_status(self, status: Any, compute_output: Any) -> Tensor:
+        return ~all_finite(compute_output)
+
+    def process_loss_scale(self, overflow: Tensor) -> Tensor:
+        """Updates the scale, and returns whether the step is to be dropped."""
+        return overflow if self.loss_scaling_manager is None else self.loss_scaling_manager(self.scale_sense, overflow)
+
     def construct(self, *inputs: Any) -> Any:
         loss, pull_back = vjp(self.network, *inputs, weights=self.weights)
         scaled = pull_back(ones_like(loss) * self.scale_sense.astype(loss.dtype))[1]
-        gradients = self.grad_reducer(tuple((each / self.scale_sense).astype(each.dtype) for each in scaled))
-        overflow = ~all_finite(gradients)
-        if self.loss_scaling_manager is not None:
-            self.loss_scaling_manager(self.scale_sense, overflow)
-        before = {each: each.value() for each in self.optimizer.get_parameters()}
-        self.optimizer(gradients)
-        trace = active_trace()
-        for parameter, old in before.items():
-            if not trace or trace.value_of(parameter) is not trace.value_of(old):  # a setting stays unwritten
-                assign(parameter, select(overflow, old, parameter))
+        gradients = callee(self.grad_reducer)(tuple((each / self.scale_sense).astype(each.dtype) for each in scaled))
+        overflow = self.process_loss_scale(self.get_overflow_status(None, gradients))
+        step_if(~overflow, self.optimizer, gradients)
         return loss, overflow, self.scale_sense
 
 

@@ -1,22 +1,41 @@
 """`Model`: the loops that train and evaluate a network."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
-from ...ir.errors import ArgumentError
+from ...ir.errors import ArgumentError, ArgumentTypeError
 from ..cell import Cell
 from ..nn.wrappers import WithEvalCell
-from ..ops.arguments import one_of, only_default, positive
+from ..ops.arguments import positive
 from ..origins import blaming
-from .callbacks import Arguments, RunContext, notify
-from .datasets import Dataset, as_list
-from .metrics import BY_NAME, Loss
+from .batches import batch_count, batches
+from .callbacks.base import InternalCallbackParam, RunContext, _CallbackManager, _handle_loss, as_callbacks
+from .metrics import Loss, get_metrics
 from .precision import build_train_network
+
+_interrupted: ContextVar[dict[Cell, bool] | None] = ContextVar("interrupted", default=None)
+"""While a Model trains: the modes that Cells had before an evaluation, which they get back before the next step."""
+
+
+def _stop_training(network: Cell) -> Cell:
+    if (modes := _interrupted.get()) is not None:
+        for _, cell in network.cells_and_names():
+            modes.setdefault(cell, cell.training)
+    network.set_train(False)
+    return network
+
+
+def _resume_training() -> None:
+    modes = _interrupted.get() or {}
+    while modes:
+        cell, cell.training = modes.popitem()
 
 
 class Model:
-    """Without a `loss_fn` the network gives the loss, and without an `optimizer` it takes the step too."""
+    """Without a `loss_fn` the network gives the loss, and without an `optimizer` it takes the step too.
+
+    A dataset is any iterable of batches. The options that concern sinking have no effect, as on MindSpore's CPU.
+    """
 
     def __init__(
         self,
@@ -28,64 +47,66 @@ class Model:
         eval_indexes: Any = None,
         amp_level: str = "O0",
         boost_level: str = "O0",
-        **options: Any,
+        **kwargs: Any,
     ) -> None:
         with blaming("Model"):
-            named = metrics
-            if not isinstance(named, dict):
-                named = {name: BY_NAME[one_of(name, list(BY_NAME), "metric")]() for name in metrics or ()}
-            if named and eval_network is None and loss_fn is None:
+            if not isinstance(network, Cell):
+                raise ArgumentTypeError(f"needs a Cell as its network, but got {type(network).__name__}.")
+            self._metrics, self._metric_fns = metrics, get_metrics(metrics)
+            if self._metric_fns and eval_network is None and loss_fn is None:
                 raise ArgumentError("needs a loss_fn or an eval_network for its metrics.")
-        self.predict_network = network
-        self.train_network = build_train_network(network, optimizer, loss_fn, amp_level, boost_level, **options)
-        self.eval_network = WithEvalCell(network, loss_fn) if eval_network is None else eval_network
-        self._metrics, self._indexes = named, (0, 1, 2) if eval_network is None else eval_indexes
-        self._shared = {
-            "network": network,
-            "loss_fn": loss_fn,
-            "optimizer": optimizer,
-            "train_network": self.train_network,
-        }
+            if eval_network is not None and eval_indexes is not None and len(eval_indexes) != 3:
+                raise ArgumentError(f"needs the places of the loss, the scores and the labels, not {eval_indexes}.")
+        self._network, self._loss_fn, self._optimizer = network, loss_fn, optimizer
+        self._amp_level, self._boost_level, self._options = amp_level, boost_level, kwargs
+        self._loss_scale_manager = kwargs.get("loss_scale_manager")
+        self._parallel_mode, self._device_number = "stand_alone", 1
+        self._train_network, self._predict_network = self._build_train_network(), network
+        self._eval_network = WithEvalCell(network, loss_fn) if eval_network is None else eval_network
+        self._eval_indexes = [0, 1, 2] if eval_network is None else eval_indexes
 
-    @contextmanager
-    def _running(
-        self, mode: str, dataset: Dataset, callbacks: Any, **arguments: Any
-    ) -> Iterator[tuple[RunContext, Callable[[str], None]]]:
-        listed = [] if callbacks is None else as_list(callbacks)
-        arguments |= {
-            "mode": mode,
-            "batch_num": dataset.get_dataset_size(),
-            "list_callback": listed,
-            "dataset_sink_mode": False,
-        }
-        if not arguments["batch_num"]:
-            with blaming(f"Model.{mode}"):
-                raise ArgumentError("got a dataset without rows.")
-        start = {"cur_step_num": 0, "cur_epoch_num": 0, "net_outputs": None}
-        context = RunContext(Arguments(self._shared | start | arguments))
-        with ExitStack() as stack:
-            for callback in listed:
-                stack.enter_context(callback)
-            notify(listed, "begin", context)
-            yield context, lambda event: notify(listed, event, context)
-            notify(listed, "end", context)
+    def _build_train_network(self) -> Cell:
+        levels = self._amp_level, self._boost_level
+        return build_train_network(self._network, self._optimizer, self._loss_fn, *levels, **self._options)
+
+    @property
+    def train_network(self) -> Cell:
+        return self._train_network
+
+    @property
+    def eval_network(self) -> Cell:
+        return self._eval_network
+
+    @property
+    def predict_network(self) -> Cell:
+        return self._predict_network
+
+    def build(
+        self,
+        train_dataset: Any = None,
+        valid_dataset: Any = None,
+        sink_size: int = -1,
+        epoch: int = 1,
+        sink_mode: bool = True,
+    ) -> None:
+        """It has no effect: a network is compiled at its first step."""
 
     def train(
         self,
         epoch: int,
-        train_dataset: Dataset,
+        train_dataset: Any,
         callbacks: Any = None,
         dataset_sink_mode: bool = False,
         sink_size: int = -1,
         initial_epoch: int = 0,
     ) -> None:
-        self.fit(epoch, train_dataset, callbacks=callbacks, sink_size=sink_size, initial_epoch=initial_epoch)
+        self._train(epoch, train_dataset, callbacks, initial_epoch)
 
     def fit(
         self,
         epoch: int,
-        train_dataset: Dataset,
-        valid_dataset: Dataset | None = None,
+        train_dataset: Any,
+        valid_dataset: Any = None,
         valid_frequency: Any = 1,
         callbacks: Any = None,
         dataset_sink_mode: bool = False,
@@ -94,56 +115,135 @@ class Model:
         initial_epoch: int = 0,
     ) -> None:
         """`valid_frequency` is a number of epochs, or a list of them."""
+        with blaming("Model.fit"):
+            if valid_dataset is not None and not self._metric_fns:
+                raise ArgumentError("needs a Model that was given metrics, to use a valid_dataset.")
+            if isinstance(every := valid_frequency, int):
+                valid_frequency = range(positive(every, "valid_frequency"), epoch + 1, every)
+        validated = () if valid_dataset is None else valid_frequency
+        self._train(epoch, train_dataset, callbacks, initial_epoch, valid_dataset, validated)
+
+    def _arguments(self, mode: str, dataset: Any, callbacks: Any) -> InternalCallbackParam:
+        return InternalCallbackParam(
+            mode=mode,
+            network=self._network,
+            loss_fn=self._loss_fn,
+            optimizer=self._optimizer,
+            train_network=self._train_network,
+            list_callback=as_callbacks(callbacks),
+            batch_num=batch_count(dataset),
+            cur_epoch_num=0,
+            cur_step_num=0,
+            net_outputs=None,
+            dataset_sink_mode=False,
+            parallel_mode=self._parallel_mode,
+            device_number=self._device_number,
+        )
+
+    def _train(
+        self, epoch: int, dataset: Any, callbacks: Any, first: int, valid_dataset: Any = None, validated: Any = ()
+    ) -> None:
         with blaming("Model.train"):
-            only_default(sink_size=(sink_size, -1))
-            if not 0 <= initial_epoch < positive(epoch, "epoch"):
-                raise ArgumentError(f"needs an initial_epoch from 0 to below {epoch}, but got {initial_epoch}.")
-        checked = valid_frequency
-        if isinstance(valid_frequency, int):
-            checked = range(valid_frequency, epoch + 1, valid_frequency)
-        running = self._running("train", train_dataset, callbacks, epoch_num=epoch, train_dataset=train_dataset)
-        with running as (context, tell):
-            arguments = context.original_args()
-            for number in range(initial_epoch + 1, epoch + 1):
-                arguments.cur_epoch_num = number
-                self.train_network.set_train(True)
-                tell("epoch_begin")
-                for row in train_dataset:
-                    arguments.update(cur_step_num=arguments.cur_step_num + 1, train_dataset_element=row)
-                    tell("step_begin")
-                    arguments.net_outputs = self.train_network(*row)
-                    tell("step_end")
+            if not 0 <= first < positive(epoch, "epoch"):
+                raise ArgumentError(f"needs an initial_epoch from 0 to below {epoch}, but got {first}.")
+            arguments = self._arguments("train", dataset, callbacks)
+        arguments.update(epoch_num=epoch - first, train_dataset=dataset, train_dataset_element=None)
+        if valid_dataset is not None:
+            arguments.update(valid_dataset=valid_dataset, eval_network=self._eval_network)
+        context, token = RunContext(arguments), _interrupted.set({})
+        self._train_network.set_train(True)
+        try:
+            manager: Any
+            with _CallbackManager(arguments.list_callback) as manager:
+                manager.on_train_begin(context)
+                for arguments.cur_epoch_num in range(first + 1, epoch + 1):
+                    self._train_epoch(context, manager)
+                    if arguments.cur_epoch_num in validated:
+                        self._validate(context, manager)
+                    manager.on_train_epoch_end(context)
                     if context.get_stop_requested():
                         break
-                arguments.pop("metrics", None)
-                if valid_dataset is not None and number in checked:
-                    arguments.metrics = self.eval(valid_dataset)
-                tell("epoch_end")
-                if context.get_stop_requested():
-                    break
+                manager.on_train_end(context)
+        finally:
+            _interrupted.reset(token)
 
-    def eval(self, valid_dataset: Dataset, callbacks: Any = None, dataset_sink_mode: bool = False) -> dict[str, Any]:
-        if not self._metrics:
-            with blaming("Model.eval"):
+    def _train_epoch(self, context: RunContext, manager: Any) -> None:
+        arguments, network = context.original_args(), self._train_network
+        arguments.pop("metrics", None)
+        arguments.pop("eval_results", None)
+        _resume_training()
+        if not network.training or not self._network.training:  # a callback has evaluated by hand
+            network.set_train(True)
+        manager.on_train_epoch_begin(context)
+        before = arguments.cur_step_num
+        for row in batches(arguments.train_dataset):
+            arguments.update(cur_step_num=arguments.cur_step_num + 1, train_dataset_element=row)
+            manager.on_train_step_begin(context)
+            _resume_training()
+            arguments.net_outputs = network(*row)
+            manager.on_train_step_end(context)
+            if context.get_stop_requested():
+                break
+        if arguments.cur_step_num == before:
+            with blaming("Model.train"):
+                raise ArgumentError(f"got no rows from its dataset in epoch {arguments.cur_epoch_num}.")
+        if arguments.batch_num < 0:
+            arguments.batch_num = arguments.cur_step_num - before
+
+    def _validate(self, context: RunContext, manager: Any) -> None:
+        """The callbacks get the training's own context, with the validation's counts for as long as that runs."""
+        arguments = context.original_args()
+        kept = {name: arguments[name] for name in ("mode", "batch_num", "cur_step_num", "net_outputs")}
+        arguments.update(mode="eval", batch_num=batch_count(arguments.valid_dataset), cur_step_num=0)
+        try:
+            self._evaluate(context, manager)
+        finally:
+            arguments.update(kept)
+
+    def eval(self, valid_dataset: Any, callbacks: Any = None, dataset_sink_mode: bool = False) -> dict[str, Any]:
+        with blaming("Model.eval"):
+            if not self._metric_fns:
                 raise ArgumentError("needs a Model that was given metrics.")
-        self.eval_network.set_train(False)
-        for metric in self._metrics.values():
-            metric.clear()
-        running = self._running("eval", valid_dataset, callbacks, eval_network=self.eval_network, cur_epoch_num=1)
-        with running as (context, tell):
-            arguments = context.original_args()
-            tell("epoch_begin")
-            for row in valid_dataset:
-                arguments.cur_step_num += 1
-                tell("step_begin")
-                outputs = arguments.net_outputs = self.eval_network(*row)
-                tell("step_end")
-                for metric in self._metrics.values():
-                    places = self._indexes and (self._indexes[:1] if isinstance(metric, Loss) else self._indexes[1:])
-                    metric.update(*([outputs[place] for place in places] if places else outputs))
-            arguments.metrics = {name: metric.eval() for name, metric in self._metrics.items()}
-            tell("epoch_end")
+            arguments = self._arguments("eval", valid_dataset, callbacks)
+        arguments.update(valid_dataset=valid_dataset, eval_network=self._eval_network, cur_epoch_num=1)
+        with _CallbackManager(arguments.list_callback) as manager:
+            self._evaluate(RunContext(arguments), manager)
         return arguments.metrics
 
-    def predict(self, *predict_data: Any) -> Any:
-        return self.predict_network.set_train(False)(*predict_data)
+    def _evaluate(self, context: RunContext, manager: Any) -> None:
+        arguments, network = context.original_args(), _stop_training(self._eval_network)
+        self._clear_metrics()
+        manager.on_eval_begin(context)
+        manager.on_eval_epoch_begin(context)
+        for row in batches(arguments.valid_dataset):
+            arguments.update(cur_step_num=arguments.cur_step_num + 1, eval_dataset_element=row)
+            manager.on_eval_step_begin(context)
+            outputs = arguments.net_outputs = network(*row)
+            manager.on_eval_step_end(context)
+            self._update_metrics(outputs)
+        if not arguments.cur_step_num:
+            with blaming("Model.eval"):
+                raise ArgumentError("got no rows from its dataset.")
+        arguments.metrics = self._get_metrics()
+        arguments.eval_results = dict(arguments.metrics)
+        if self._eval_indexes:
+            arguments.eval_results["eval_loss"] = _handle_loss(arguments.net_outputs[self._eval_indexes[0]])
+        manager.on_eval_epoch_end(context)
+        manager.on_eval_end(context)
+
+    def _clear_metrics(self) -> None:
+        for metric in self._metric_fns.values():
+            metric.clear()
+
+    def _update_metrics(self, outputs: Any) -> None:
+        outputs, indexes = outputs if isinstance(outputs, tuple | list) else (outputs,), self._eval_indexes
+        for metric in self._metric_fns.values():
+            places = indexes and (indexes[:1] if isinstance(metric, Loss) else indexes[1:])
+            metric.update(*([outputs[place] for place in places] if places else outputs))
+
+    def _get_metrics(self) -> dict[str, Any]:
+        return {name: metric.eval() for name, metric in self._metric_fns.items()}
+
+    def predict(self, *predict_data: Any, backend: Any = None, config: Any = None) -> Any:
+        """`backend` and `config` choose among MindSpore's runtimes, and have no effect."""
+        return _stop_training(self._predict_network)(*predict_data)

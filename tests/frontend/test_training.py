@@ -91,7 +91,7 @@ def test_groups_and_a_rate_that_is_set(mode):
     optimizer = nn.SGD(groups, 0.25)
     for _ in range(2):
         optimizer((Tensor([1.0]), Tensor([4.0])))
-        ops.assign(optimizer.learning_rate, 1.0)
+        ops.assign(optimizer.get_lr_parameter(b).learning_rate, 1.0)
     assert (a.item(), b.item()) == (-1, -1)
     with pytest.raises(ValueError, match="a tuple of 2 gradients"):
         optimizer((a,))
