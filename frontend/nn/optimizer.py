@@ -184,9 +184,6 @@ class Optimizer(Cell):
             one_of(value, ("cpu", "gpu", "ascend"), "target")
         self._target = value
 
-    def update_parameters_name(self, prefix: str = "", recurse: bool = True) -> None:
-        """The Parameters are the network's, and keep its names."""
-
     def _for_each(self, setting: Any) -> tuple[Any, ...]:
         return tuple(setting) if isinstance(setting, tuple | list | CellList) else (setting,) * len(self.parameters)
 

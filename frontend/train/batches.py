@@ -1,6 +1,6 @@
 """How a training loop takes batches from a dataset, or from any other iterable."""
 
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterator, Sized
 from typing import Any
 
 import numpy as np
@@ -22,29 +22,28 @@ def batch_count(dataset: Any) -> int:
     return len(dataset) if isinstance(dataset, Sized) else -1
 
 
-def batches(dataset: Any) -> Iterator[list[Any]]:
-    """Yields the arguments of a network, for one epoch."""
-    is_wrapper = not isinstance(dataset, Iterable) and hasattr(dataset, "create_tuple_iterator")
-    for row in dataset.create_tuple_iterator() if is_wrapper else dataset:
-        columns = row if isinstance(row, tuple | list) else [row]
-        yield [Tensor(each) if isinstance(each, np.ndarray) else each for each in columns]
+def _argument(column: Any) -> Any:
+    return Tensor(column) if isinstance(column, np.ndarray) and column.dtype.kind not in "OSU" else column
 
 
 class DatasetHelper:
-    """An iterable of batches. Nothing is sunk to a device: it yields each batch, whatever the options."""
+    """Each loop over it is an epoch of a network's arguments. The options that concern sinking have no effect."""
 
     def __init__(self, dataset: Any, dataset_sink_mode: bool = True, sink_size: int = -1, epoch_num: int = 1) -> None:
+        is_pipeline = hasattr(dataset, "create_tuple_iterator")  # whose one iterator counts the epochs
         self.dataset = dataset
+        self._rows = dataset.create_tuple_iterator(num_epochs=epoch_num) if is_pipeline else dataset
 
     def __iter__(self) -> Iterator[list[Any]]:
-        return batches(self.dataset)
+        for row in self._rows:
+            yield [_argument(column) for column in (row if isinstance(row, tuple | list) else [row])]
 
     def sink_size(self) -> int:
         """Returns how many steps a call of the network takes."""
         return 1
 
     def types_shapes(self) -> tuple[list[Any], list[Any]]:
-        first = next(iter(self))
+        first = next(iter(DatasetHelper(self.dataset)))
         return [each.dtype for each in first], [each.shape for each in first]
 
     def stop_send(self) -> None:
@@ -67,9 +66,10 @@ def data_sink(
     """
 
     def for_ever() -> Iterator[list[Any]]:
+        epoch = DatasetHelper(dataset, epoch_num=-1)
         while True:
             row = None
-            for row in batches(dataset):
+            for row in epoch:
                 yield row
             if row is None:
                 with blaming("data_sink"):

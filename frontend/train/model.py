@@ -8,7 +8,7 @@ from ..cell import Cell
 from ..nn.wrappers import WithEvalCell
 from ..ops.arguments import positive
 from ..origins import blaming
-from .batches import batch_count, batches
+from .batches import DatasetHelper, batch_count
 from .callbacks.base import InternalCallbackParam, RunContext, _CallbackManager, _handle_loss, as_callbacks
 from .metrics import Loss, get_metrics
 from .precision import build_train_network
@@ -150,14 +150,15 @@ class Model:
         arguments.update(epoch_num=epoch - first, train_dataset=dataset, train_dataset_element=None)
         if valid_dataset is not None:
             arguments.update(valid_dataset=valid_dataset, eval_network=self._eval_network)
-        context, token = RunContext(arguments), _interrupted.set({})
+        context, rows = RunContext(arguments), DatasetHelper(dataset, epoch_num=epoch - first)
+        token = _interrupted.set({})
         self._train_network.set_train(True)
         try:
             manager: Any
             with _CallbackManager(arguments.list_callback) as manager:
                 manager.on_train_begin(context)
                 for arguments.cur_epoch_num in range(first + 1, epoch + 1):
-                    self._train_epoch(context, manager)
+                    self._train_epoch(context, manager, rows)
                     if arguments.cur_epoch_num in validated:
                         self._validate(context, manager)
                     manager.on_train_epoch_end(context)
@@ -167,7 +168,7 @@ class Model:
         finally:
             _interrupted.reset(token)
 
-    def _train_epoch(self, context: RunContext, manager: Any) -> None:
+    def _train_epoch(self, context: RunContext, manager: Any, rows: DatasetHelper) -> None:
         arguments, network = context.original_args(), self._train_network
         arguments.pop("metrics", None)
         arguments.pop("eval_results", None)
@@ -176,7 +177,7 @@ class Model:
             network.set_train(True)
         manager.on_train_epoch_begin(context)
         before = arguments.cur_step_num
-        for row in batches(arguments.train_dataset):
+        for row in rows:
             arguments.update(cur_step_num=arguments.cur_step_num + 1, train_dataset_element=row)
             manager.on_train_step_begin(context)
             _resume_training()
@@ -215,7 +216,7 @@ class Model:
         self._clear_metrics()
         manager.on_eval_begin(context)
         manager.on_eval_epoch_begin(context)
-        for row in batches(arguments.valid_dataset):
+        for row in DatasetHelper(arguments.valid_dataset):
             arguments.update(cur_step_num=arguments.cur_step_num + 1, eval_dataset_element=row)
             manager.on_eval_step_begin(context)
             outputs = arguments.net_outputs = network(*row)

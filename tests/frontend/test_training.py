@@ -1,6 +1,5 @@
-"""Losses, optimizers, random operators, datasets and `Model`."""
+"""Losses, optimizers, random operators and `Model`."""
 
-import itertools
 import re
 
 import numpy as np
@@ -142,26 +141,6 @@ def test_random_operators_draw_anew_and_alike_everywhere(compile):
 def test_dropouts_gradient_has_its_mask(mode):
     result, gradient = ms.value_and_grad(nn.Dropout(p=0.5).set_train())(ops.ones(1000))
     assert_same(gradient, result)
-
-
-def test_datasets():
-    rows = dataset.NumpySlicesDataset({"x": np.arange(10), "y": np.arange(10) * 2}, shuffle=False)
-    batches = rows.map(lambda y: (y + 1, -y), "y", ["up", "down"]).batch(4)
-    assert (len(batches), len(rows.batch(4, True)), batches.get_col_names()) == (3, 2, ["up", "down", "x"])
-    iterator = batches.create_dict_iterator(output_numpy=True)
-    for _ in range(2):
-        assert [batch["up"].tolist() for batch in iterator] == [[1, 3, 5, 7], [9, 11, 13, 15], [17, 19]]
-    generated = dataset.GeneratorDataset(lambda: ((n, n) for n in range(50)), ["a", "b"]).map(np.negative, "b")
-    epochs = [[(int(a), int(b)) for a, b in generated.shuffle(8)] for _ in range(2)]
-    assert epochs[0] != epochs[1] and sorted(epochs[0]) == sorted(epochs[1]) == [(n, -n) for n in range(50)]
-    with pytest.raises(ValueError, match=r"rows of one shape in 'a'"):
-        list(dataset.GeneratorDataset([np.ones(1), np.ones(2)], "a").batch(2))
-
-
-@pytest.mark.parametrize("once", [iter, zip, reversed, itertools.chain, lambda items: (each for each in items)])
-def test_a_source_that_runs_out_serves_every_epoch(once):
-    rows = dataset.GeneratorDataset(once([5, 5, 5]), "a")
-    assert (len(rows), *([int(a) for (a,) in rows] for _ in range(2))) == (3, [5, 5, 5], [5, 5, 5])
 
 
 def classifier():

@@ -55,7 +55,7 @@ _RATES: dict[str, Callable[..., np.ndarray]] = {
 
 
 class ConfusionMatrixMetric(Measured):
-    """A rate, from zeros and ones with their classes along axis 1. `skip_channel` leaves out class 0.
+    """A rate, from zeros and ones with classes along axis 1. As in MindSpore, `skip_channel=False` skips class 0.
 
     The counts are summed over all samples and classes. With `calculation_method`, the rate of each is averaged instead.
     """
@@ -78,7 +78,7 @@ class ConfusionMatrixMetric(Measured):
     def _measure(self, *inputs: np.ndarray) -> Any:
         need_same_shape(*inputs)
         require(inputs[0].ndim > 1, "inputs with an axis of samples and one of classes")
-        first = 1 if self.skip_channel and inputs[0].shape[1] > 1 else 0
+        first = 1 if not self.skip_channel and inputs[0].shape[1] > 1 else 0
         found, true = (each.reshape(*each.shape[:2], -1)[:, first:] != 0 for each in inputs)
         cases = found & true, found & ~true, ~found & ~true, ~found & true
         return np.array([each.sum(2, dtype=np.float64) for each in cases])
@@ -89,7 +89,7 @@ class ConfusionMatrixMetric(Measured):
             return self._rate(*counts.sum((1, 2))).reshape(1)
         rates = self._rate(*counts)
         known = (~np.isnan(rates)).sum(1)
-        return ratio(ratio(np.nansum(rates, 1), known).sum(), np.count_nonzero(known)).reshape(1)
+        return ratio(ratio(np.nansum(rates, 1), known).sum(), np.count_nonzero(known))[()]
 
 
 def _surface(mask: np.ndarray) -> np.ndarray:
