@@ -72,10 +72,10 @@ class _PackedDataset(MappableDataset):
             array.flags.writeable = False
         return arrays
 
-    def _length(self) -> int:
+    def _stored_size(self) -> int:
         return len(self._arrays[0])
 
-    def _load(self, index: int) -> Row:
+    def _row_at(self, index: int) -> Row:
         return tuple([array[index, ...] for array in self._arrays])
 
 
@@ -238,14 +238,14 @@ class ImageFolderDataset(MappableDataset):
     def num_classes(self) -> int:
         return len(self.get_class_indexing())
 
-    def _length(self) -> int:
+    def _stored_size(self) -> int:
         return len(self._files)
 
-    def _labels(self, name: str) -> np.ndarray:
+    def _column_values(self, name: str) -> np.ndarray:
         require(name == "label", f"'label' as the class_column, but got {name!r}")
         return np.array([label for _, label in self._files])
 
-    def _load(self, index: int) -> Row:
+    def _row_at(self, index: int) -> Row:
         path, label = self._files[index]
         image = FileContent.of(self.decrypt(path) if self.decrypt else Path(path).read_bytes(), path)
         if self.decode:
@@ -258,5 +258,5 @@ class ImageFolderDataset(MappableDataset):
         return image, np.array(label, np.int32)
 
     def _produce(self, epoch: Epoch) -> Iterable[Row] | Stage:
-        indices = map(int, self._order(epoch))
-        return Stage(indices, self._load, self._origin, self.num_parallel_workers, is_users=self.decrypt is not None)
+        indices = map(int, self._row_order(epoch))
+        return Stage(indices, self._row_at, self._origin, self.num_parallel_workers, is_users=self.decrypt is not None)

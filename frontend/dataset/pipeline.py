@@ -1,7 +1,7 @@
 """`Dataset`, and the nodes that its methods build.
 
 A pipeline is a tree. Each node knows its columns and, if it can without reading, its size. For an epoch, it gives a
-generator of rows that pulls from those of its children, so ending the root's generator ends all the work.
+generator of rows that pulls from those of its children.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import copy
 import itertools
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -39,6 +39,7 @@ class Epoch:
     demand: int = 1  # how many of the node's rows go into one of the consumer's
     prefetches: bool = True
     pinned: dict[Any, Any] | None = None  # under a split, the orders that its parts share
+    runners: set[workers.Runner] = field(default_factory=set)  # those of the whole tree that are at work
 
     def order(self, node: Any, draw: Callable[[], T]) -> T:
         if self.pinned is None:
@@ -78,12 +79,12 @@ class Dataset:
 
     # What a node defines. The defaults suit one that passes its child's rows on.
 
-    def _columns(self) -> list[str]:
-        return self.children[0]._columns()
+    def _column_list(self) -> list[str]:
+        return self.children[0]._column_list()
 
     def _known_size(self) -> int | None:
         """None if only reading the rows can tell."""
-        return self.children[0]._size()
+        return self.children[0]._size_if_known()
 
     def _is_endless(self) -> bool:
         return any(child._is_endless() for child in self.children)
@@ -98,17 +99,17 @@ class Dataset:
 
     # Running
 
-    def _rows(self, epoch: Epoch) -> Rows:
-        yield from self._run(self._work(epoch), epoch)
+    def _iterate_rows(self, epoch: Epoch) -> Rows:
+        yield from self._run_work(self._start_work(epoch), epoch)
 
-    def _work(self, epoch: Epoch) -> Iterable[Row] | Stage:
+    def _start_work(self, epoch: Epoch) -> Iterable[Row] | Stage:
         with self._blame():
             return self._produce(epoch)
 
-    def _run(self, work: Iterable[Row] | Stage, epoch: Epoch) -> Iterator[Any]:
+    def _run_work(self, work: Iterable[Row] | Stage, epoch: Epoch) -> Iterator[Any]:
         if isinstance(work, Stage):
             prefetch = max(4, config.get_prefetch_size() // abs(self.get_batch_size()))
-            work = workers.run(work, epoch.demand, prefetch if epoch.prefetches else 0)
+            work = workers.run(work, epoch.demand, prefetch if epoch.prefetches else 0, epoch.runners)
         with self._blame():
             yield from work
 
@@ -121,29 +122,38 @@ class Dataset:
             error.at(self._origin)
             raise
 
-    def _size(self) -> int | None:
+    def _size_if_known(self) -> int | None:
         return self._known_size() if self.dataset_size is None else self.dataset_size
 
     @contextlib.contextmanager
+    def _reading(self, epoch: Epoch) -> Iterator[Rows]:
+        """The workers end with the block, even if a traceback keeps the generators of their stages alive."""
+        try:
+            yield self._iterate_rows(epoch)
+        finally:
+            for runner in list(epoch.runners):
+                runner.stop()
+
+    @contextlib.contextmanager
     def _peek(self, prefetches: bool = False) -> Iterator[Rows]:
-        with undoing_draws(), contextlib.closing(self._rows(Epoch(prefetches=prefetches))) as rows:
+        with undoing_draws(), self._reading(Epoch(prefetches=prefetches)) as rows:
             yield rows
 
     def _places(self, columns: Any, what: str = "columns") -> list[int]:
-        names, wanted = self._columns(), distinct_names(columns, what)
+        names, wanted = self._column_list(), distinct_names(columns, what)
         if unknown := [name for name in wanted if name not in names]:
             raise ArgumentError(f"got the column {unknown[0]!r}, but there are {', '.join(names)}.")
         return [names.index(name) for name in wanted]
 
-    def _epoch(self, number: int) -> Rows:
+    def _epoch_rows(self, number: int) -> Rows:
         done, skipped = divmod(self._first_step, self.get_dataset_size()) if self._first_step else (0, 0)
-        with contextlib.closing(self._rows(Epoch((done + number,)))) as rows:
+        with self._reading(Epoch((done + number,))) as rows:
             yield from itertools.islice(rows, 0 if number else skipped, None)
 
     def _iterator(self, kind: type[T], num_epochs: int, output_numpy: bool) -> T:
         if num_epochs != -1:
             positive(num_epochs, "num_epochs")
-        return kind(self, self._epoch, self._columns(), num_epochs, output_numpy)  # pyright: ignore[reportCallIssue]
+        return kind(self, self._epoch_rows, self._column_list(), num_epochs, output_numpy)  # pyright: ignore[reportCallIssue]
 
     def create_tuple_iterator(
         self, columns: Any = None, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False
@@ -166,8 +176,8 @@ class Dataset:
         with blaming("save"):
             only_default(file_type=(file_type, "mindrecord"))
             require(not self._is_endless(), "a dataset that does not repeat forever")
-        with contextlib.closing(self._rows(Epoch())) as rows, blaming("save"):
-            save(rows, self._columns(), file_name, num_files)
+        with self._reading(Epoch()) as rows, blaming("save"):
+            save(rows, self._column_list(), file_name, num_files)
 
     def build_vocab(self, columns: Any, freq_range: Any, top_k: Any, special_tokens: Any, special_first: bool) -> Any:
         from .text import Vocab
@@ -190,31 +200,22 @@ class Dataset:
 
     def get_dataset_size(self) -> int:
         """Of a dataset that repeats forever, the size of one repetition."""
-        with blaming(self._origin.operator):
-            if (size := self._size()) is not None:
-                return size
+        with self._blame():
+            if (size := self._size_if_known()) is None:
+                size = self.dataset_size = self._count_rows()
+        return size
+
+    def _count_rows(self) -> int:
         if self._is_endless():
             raise ArgumentError("cannot count rows that repeat forever.").at(user_origin("get_dataset_size"))
-        self.dataset_size = self._count()
-        return self.dataset_size
-
-    def _count(self) -> int:
         with self._peek(prefetches=True) as rows:
             return sum(1 for _ in rows)
 
     def __len__(self) -> int:
         return self.get_dataset_size()
 
-    def __bool__(self) -> bool:
-        """As a sequence's, but without reading more than a row."""
-        if (size := self._size()) is not None:
-            return size > 0
-        with self._peek() as rows:
-            return next(rows, None) is not None
-
     def get_col_names(self) -> list[str]:
-        with blaming(self._origin.operator):
-            return list(self._columns())
+        return list(self._column_list())
 
     def output_shapes(self, estimate: bool = False) -> list[list[int | None]]:
         """Those of the first row. With `estimate`, a size that varies over the first ten rows is None."""
@@ -398,7 +399,7 @@ class _PartDataset(Dataset):
 
     def _produce(self, epoch: Epoch) -> Iterable[Row]:
         wanted = np.bincount(self._positions).astype(bool)
-        rows = self.children[0]._rows(replace(epoch, pinned=self._pinned))
+        rows = self.children[0]._iterate_rows(replace(epoch, pinned=self._pinned))
         return (row for is_wanted, row in zip(wanted, rows, strict=False) if is_wanted)
 
 
@@ -410,15 +411,15 @@ class _RowwiseDataset(Dataset):
         part.children, part.dataset_size = [self.children[0]._part(positions, pinned)], None
         return part
 
-    def _count(self) -> int:
+    def _count_rows(self) -> int:
         return self.children[0].get_dataset_size()
 
     def _extended(self, epoch: Epoch, function: Callable[[Any], Any], count: int | None) -> Stage:
         """Where the child's work is cellc's own too, a worker does both without handing the row back."""
-        work = self.children[0]._work(epoch)
+        work = self.children[0]._start_work(epoch)
         if isinstance(work, Stage) and not work.is_users:
             return work.then(function, count)
-        return Stage(self.children[0]._run(work, epoch), function, self._origin, count)
+        return Stage(self.children[0]._run_work(work, epoch), function, self._origin, count)
 
 
 class MapDataset(_RowwiseDataset):
@@ -437,13 +438,13 @@ class MapDataset(_RowwiseDataset):
         self.operations, self.python_multiprocessing = as_list(operations), python_multiprocessing
         for operation in self.operations:
             _need_callable(operation, "an operation")
-        names = input_dataset._columns()
+        names = input_dataset._column_list()
         places = input_dataset._places(input_columns or names[0], "input_columns")
         self.input_columns = [names[place] for place in places]
         self.output_columns = distinct_names(output_columns or self.input_columns, "output_columns")
         self._layout = Columns(names, places, self.output_columns)
 
-    def _columns(self) -> list[str]:
+    def _column_list(self) -> list[str]:
         return self._layout.names
 
     def _produce(self, epoch: Epoch) -> Stage:
@@ -455,9 +456,9 @@ class MapDataset(_RowwiseDataset):
             stage = self._extended(epoch, Steps(ours, self._layout, self._origin, True, not rest), count)
             if not rest:
                 return stage
-            items = self._run(stage, epoch)
+            items = self._run_work(stage, epoch)
         else:
-            items = self.children[0]._rows(epoch)
+            items = self.children[0]._iterate_rows(epoch)
         steps = Steps(rest, self._layout, self._origin, not ours, True)
         return Stage(items, steps, self._origin, count, is_users=True, forks=self.python_multiprocessing)
 
@@ -469,11 +470,11 @@ class ProjectDataset(_RowwiseDataset):
         super().__init__(input_dataset)
         self._kept, self.columns = input_dataset._places(columns), as_list(columns)
 
-    def _columns(self) -> list[str]:
+    def _column_list(self) -> list[str]:
         return self.columns
 
     def _produce(self, epoch: Epoch) -> Iterable[Row]:
-        return (tuple([row[place] for place in self._kept]) for row in self.children[0]._rows(epoch))
+        return (tuple([row[place] for place in self._kept]) for row in self.children[0]._iterate_rows(epoch))
 
 
 class RenameDataset(_RowwiseDataset):
@@ -484,13 +485,13 @@ class RenameDataset(_RowwiseDataset):
         places, new = input_dataset._places(input_columns, "input_columns"), as_list(output_columns)
         require(len(places) == len(new), "as many output_columns as input_columns")
         renamed = dict(zip(places, new, strict=True))
-        self._names = distinct_names([renamed.get(*each) for each in enumerate(input_dataset._columns())], "names")
+        self._names = distinct_names([renamed.get(*each) for each in enumerate(input_dataset._column_list())], "names")
 
-    def _columns(self) -> list[str]:
+    def _column_list(self) -> list[str]:
         return self._names
 
     def _produce(self, epoch: Epoch) -> Iterable[Row]:
-        return self.children[0]._rows(epoch)
+        return self.children[0]._iterate_rows(epoch)
 
 
 class FilterDataset(Dataset):
@@ -501,7 +502,7 @@ class FilterDataset(Dataset):
     ) -> None:
         super().__init__(input_dataset, num_parallel_workers)
         _need_callable(predicate, "predicate")
-        self.predicate, self._read = predicate, input_dataset._places(input_columns or input_dataset._columns())
+        self.predicate, self._read = predicate, input_dataset._places(input_columns or input_dataset._column_list())
 
     def _known_size(self) -> None:
         return None
@@ -510,8 +511,8 @@ class FilterDataset(Dataset):
         return row if self.predicate(*(private(row[place]) for place in self._read)) else None
 
     def _produce(self, epoch: Epoch) -> Iterable[Row]:
-        stage = Stage(self.children[0]._rows(epoch), self._kept, self._origin, self.num_parallel_workers, True)
-        return (row for row in self._run(stage, epoch) if row is not None)
+        stage = Stage(self.children[0]._iterate_rows(epoch), self._kept, self._origin, self.num_parallel_workers, True)
+        return (row for row in self._run_work(stage, epoch) if row is not None)
 
 
 class BatchDataset(Dataset):
@@ -534,7 +535,7 @@ class BatchDataset(Dataset):
         self.batch_size = batch_size if callable(batch_size) else positive(batch_size, "batch_size")
         self.drop_remainder, self.per_batch_map = drop_remainder, per_batch_map
         self.python_multiprocessing = python_multiprocessing
-        names = input_dataset._columns()
+        names = input_dataset._column_list()
         if per_batch_map is None:
             require(not output_columns, "a per_batch_map for its output_columns")
         else:
@@ -544,7 +545,7 @@ class BatchDataset(Dataset):
         self._layout = Columns(names, input_dataset._places(inputs, "input_columns"), outputs)
         self._padded = {} if pad_info is None else batching.paddings(pad_info, self._layout.names)
 
-    def _columns(self) -> list[str]:
+    def _column_list(self) -> list[str]:
         return self._layout.names
 
     def get_batch_size(self) -> int:
@@ -556,17 +557,17 @@ class BatchDataset(Dataset):
         return size // self.batch_size if self.drop_remainder else -(-size // self.batch_size)
 
     def _known_size(self) -> int | None:
-        size = self.children[0]._size()
-        return None if size is None else self._batches_in(size)
+        size = self.children[0]._size_if_known()
+        return None if size is None or callable(self.batch_size) else self._batches_in(size)
 
-    def _count(self) -> int:
+    def _count_rows(self) -> int:
         return self._batches_in(self.children[0].get_dataset_size())
 
     def _mapped(self, item: tuple[list[Row], batching.BatchInfo]) -> Row:
         return batching.collate_mapped(*item, self.per_batch_map, self._layout, self._padded)
 
     def _produce(self, epoch: Epoch) -> Iterable[Row] | Stage:
-        rows = self.children[0]._rows(replace(epoch, demand=epoch.demand * abs(self.get_batch_size())))
+        rows = self.children[0]._iterate_rows(replace(epoch, demand=epoch.demand * abs(self.get_batch_size())))
         groups = batching.groups(rows, self.batch_size, self.drop_remainder, epoch.numbers[0])
         if self.per_batch_map is None:
             return (batching.collate(group, self._layout.names, self._padded) for group, _ in groups)
@@ -592,7 +593,7 @@ class BucketBatchByLengthDataset(Dataset):
         drop_remainder: bool,
     ) -> None:
         super().__init__(input_dataset)
-        self._read, names = input_dataset._places(column_names, "column_names"), input_dataset._columns()
+        self._read, names = input_dataset._places(column_names, "column_names"), input_dataset._column_list()
         self._boundaries = [positive(each, "boundary") for each in bucket_boundaries]
         self._sizes = [positive(each, "batch size") for each in bucket_batch_sizes]
         require(self._boundaries == sorted(set(self._boundaries)), "bucket_boundaries that increase")
@@ -619,9 +620,9 @@ class BucketBatchByLengthDataset(Dataset):
         def length(row: Row) -> int:
             return int(self._length(*(private(row[place]) for place in self._read)))
 
-        rows = self.children[0]._rows(replace(epoch, demand=epoch.demand * max(self._sizes)))
+        rows = self.children[0]._iterate_rows(replace(epoch, demand=epoch.demand * max(self._sizes)))
         for group, bucket in batching.buckets(rows, length, self._boundaries, self._sizes, self._drops):
-            yield batching.collate(group, self._columns(), self._paddings(bucket))
+            yield batching.collate(group, self._column_list(), self._paddings(bucket))
 
 
 class ShuffleDataset(Dataset):
@@ -634,11 +635,11 @@ class ShuffleDataset(Dataset):
     def is_shuffled(self) -> bool:
         return True
 
-    def _count(self) -> int:
+    def _count_rows(self) -> int:
         return self.children[0].get_dataset_size()
 
     def _produce(self, epoch: Epoch) -> Iterable[Row]:
-        random, rows = np.random.default_rng(epoch.order(self, order_seed)), self.children[0]._rows(epoch)
+        random, rows = np.random.default_rng(epoch.order(self, order_seed)), self.children[0]._iterate_rows(epoch)
         held = list(itertools.islice(rows, self.buffer_size))
         while held:
             place = int(random.random() * len(held))
@@ -666,7 +667,7 @@ class RepeatDataset(Dataset):
     def _produce(self, epoch: Epoch) -> Iterable[Row]:
         for number in itertools.count() if self.count == -1 else range(self.count):
             row = None
-            for row in self.children[0]._rows(replace(epoch, numbers=(*epoch.numbers, number))):
+            for row in self.children[0]._iterate_rows(replace(epoch, numbers=(*epoch.numbers, number))):
                 yield row
             if row is None:
                 return
@@ -681,11 +682,11 @@ class SkipDataset(Dataset):
         require(self.count >= 0, f"a count that is not negative, but got {count}")
 
     def _known_size(self) -> int | None:
-        size = self.children[0]._size()
+        size = self.children[0]._size_if_known()
         return None if size is None else max(0, size - self.count)
 
     def _produce(self, epoch: Epoch) -> Iterable[Row]:
-        return itertools.islice(self.children[0]._rows(epoch), self.count, None)
+        return itertools.islice(self.children[0]._iterate_rows(epoch), self.count, None)
 
 
 class TakeDataset(Dataset):
@@ -701,11 +702,11 @@ class TakeDataset(Dataset):
     def _known_size(self) -> int | None:
         if self.children[0]._is_endless():
             return self.count
-        size = self.children[0]._size()
+        size = self.children[0]._size_if_known()
         return None if size is None else min(size, self.count)
 
     def _produce(self, epoch: Epoch) -> Iterable[Row]:
-        return itertools.islice(self.children[0]._rows(epoch), self.count)
+        return itertools.islice(self.children[0]._iterate_rows(epoch), self.count)
 
 
 class ZipDataset(Dataset):
@@ -715,20 +716,22 @@ class ZipDataset(Dataset):
 
     def __init__(self, datasets: Sequence[Dataset]) -> None:
         super().__init__(_datasets(datasets))
-        self._names = distinct_names([name for child in self.children for name in child._columns()], "column names")
+        self._names = distinct_names([name for child in self.children for name in child._column_list()], "column names")
 
-    def _columns(self) -> list[str]:
+    def _column_list(self) -> list[str]:
         return self._names
 
     def _is_endless(self) -> bool:
         return all(child._is_endless() for child in self.children)
 
     def _known_size(self) -> int | None:
-        sizes: list[Any] = [child._size() for child in self.children if self._is_endless() or not child._is_endless()]
+        sizes: list[Any] = [
+            child._size_if_known() for child in self.children if self._is_endless() or not child._is_endless()
+        ]
         return None if None in sizes else min(sizes)
 
     def _produce(self, epoch: Epoch) -> Iterable[Row]:
-        return (sum(rows, ()) for rows in zip(*(child._rows(epoch) for child in self.children), strict=False))
+        return (sum(rows, ()) for rows in zip(*(child._iterate_rows(epoch) for child in self.children), strict=False))
 
 
 class ConcatDataset(Dataset):
@@ -739,9 +742,9 @@ class ConcatDataset(Dataset):
         for dataset in _datasets(datasets):  # a long sum stays a flat tree
             is_plain = type(dataset) is ConcatDataset and dataset._sampler is None
             self.children += dataset.children if is_plain else [dataset]
-        names, self._sampler = self._columns(), None
+        names, self._sampler = self._column_list(), None
         for place, child in enumerate(self.children):
-            if (own := child._columns()) != names:
+            if (own := child._column_list()) != names:
                 require(sorted(own) == sorted(names), f"datasets with the same columns, but got {names} and {own}")
                 self.children[place] = ProjectDataset(child, names)
 
@@ -760,24 +763,28 @@ class ConcatDataset(Dataset):
         return Population(sum(child.get_dataset_size() for child in self.children), labels, epoch.numbers)
 
     def _known_size(self) -> int | None:
-        if self._sampler is not None:
-            with undoing_draws():
-                return len(self._chosen(self._sampler, Epoch()))
-        sizes: list[Any] = [child._size() for child in self.children]
-        return None if None in sizes else sum(sizes)
+        sizes: list[Any] = [child._size_if_known() for child in self.children]
+        return None if None in sizes or self._sampler is not None else sum(sizes)
+
+    def _count_rows(self) -> int:
+        if self._sampler is None:
+            return sum(child.get_dataset_size() for child in self.children)
+        with undoing_draws():
+            return len(self._chosen(self._sampler, Epoch()))
 
     def _chosen(self, sampler: BuiltinSampler, epoch: Epoch) -> np.ndarray:
-        chosen = sampler._order(self._population(epoch))
+        chosen = sampler._epoch_indices(self._population(epoch))
         return chosen[np.sort(np.unique(chosen, return_index=True)[1])]  # a stream has each row once
 
     def _produce(self, epoch: Epoch) -> Iterable[Row]:
         if (sampler := self._sampler) is None:
-            return (row for child in self.children for row in child._rows(epoch))
+            return (row for child in self.children for row in child._iterate_rows(epoch))
         chosen = epoch.order(self, lambda: self._chosen(sampler, epoch))
         ends = np.cumsum([child.get_dataset_size() for child in self.children])
         wanted = np.split(np.bincount(chosen, minlength=ends[-1]), ends[:-1])
         streams = [
-            itertools.compress(child._rows(epoch), mask) for child, mask in zip(self.children, wanted, strict=True)
+            itertools.compress(child._iterate_rows(epoch), mask)
+            for child, mask in zip(self.children, wanted, strict=True)
         ]
         return (next(streams[number]) for number in np.searchsorted(ends, chosen, side="right"))
 

@@ -17,7 +17,16 @@ from ..ops.arguments import as_int, require
 from ..origins import blaming
 from .pipeline import Epoch
 from .rows import Row, as_list, distinct_names
-from .samplers import Shuffle, check_shard, sample_limit, shared_seed, shuffles
+from .samplers import (
+    BuiltinSampler,
+    Population,
+    Shuffle,
+    check_shard,
+    sample_limit,
+    select_sampler,
+    shared_seed,
+    shuffles,
+)
 from .sources import MappableDataset, SourceDataset
 
 
@@ -184,6 +193,23 @@ def _value(field: str, default: Any, path: str, line: int) -> Any:
     return dtype(number)
 
 
+class _FileSampler(BuiltinSampler):
+    """Shuffles the order of the files, or else the rows within each."""
+
+    def __init__(self, sizes: Sequence[int], mode: Shuffle, num_shards: int) -> None:
+        self._ends, self._mode, self._num_shards = np.cumsum(sizes), mode, num_shards
+
+    def _choose_among(self, rows: Population) -> np.ndarray:
+        random = np.random.default_rng(shared_seed(self._num_shards, rows.epoch))
+        files = np.split(np.arange(rows.size), self._ends[:-1])
+        if self._mode == Shuffle.FILES:
+            return np.concatenate([files[number] for number in random.permutation(len(files))])
+        return np.concatenate([random.permutation(file) for file in files])
+
+    def is_shuffled(self) -> bool:
+        return True
+
+
 class MindDataset(MappableDataset):
     """From MindRecord files. A single path stands for the whole set that its file belongs to."""
 
@@ -218,15 +244,19 @@ class MindDataset(MappableDataset):
             self.padded_sample, self.num_padded = padded_sample, as_int(num_padded or 0, "num_padded")
             require(self.num_padded >= 0, "a num_padded that is not negative")
             require(padded_sample is None or set(self._names) <= set(padded_sample), "each column in padded_sample")
+        if shuffle in (Shuffle.FILES, Shuffle.INFILE):
+            sizes = [*(len(shard.places) for shard in self._reader.shards), self.num_padded]
+            self.sampler = select_sampler(num_samples, None, False, num_shards, shard_id)
+            self.sampler.add_child(_FileSampler(sizes, shuffle, num_shards or 1))
 
-    def _length(self) -> int:
+    def _stored_size(self) -> int:
         return len(self._reader) + self.num_padded
 
-    def _labels(self, name: str) -> np.ndarray:
+    def _column_values(self, name: str) -> np.ndarray:
         require(name in self._reader.names and not self.num_padded, f"the column {name!r} in all rows, to sample by it")
-        return np.array([self._reader.row(index, [name])[0].item() for index in range(self._length())])
+        return np.array([self._reader.row(index, [name])[0].item() for index in range(self._stored_size())])
 
-    def _load(self, index: int) -> Row:
+    def _row_at(self, index: int) -> Row:
         if self.padded_sample is None or index < len(self._reader):
             return self._reader.row(index, self._names)
         stored = zip(self._names, self._reader.row(0, self._names), strict=True)

@@ -13,7 +13,7 @@ from ...ir.errors import ArgumentError, ArgumentTypeError, BoundsError
 from ..ops.arguments import as_int, only_default, positive, require
 from ..origins import blaming
 from . import config
-from .randomness import order_seed, undoing_draws
+from .randomness import order_seed
 
 
 class Shuffle(str, Enum):  # noqa: UP042
@@ -64,33 +64,31 @@ class BuiltinSampler:
         with blaming(type(self).__name__):
             self.num_samples = sample_limit(num_samples)
 
-    def _choose(self, rows: Population) -> Any:
+    def _choose_among(self, rows: Population) -> Any:
         raise NotImplementedError
 
-    def _count(self, rows: Population) -> int:
+    def _count_chosen(self, rows: Population) -> int | None:
+        """How many it chooses, or None if only choosing can tell."""
         return rows.size
 
-    def _order(self, rows: Population) -> np.ndarray:
+    def _epoch_indices(self, rows: Population) -> np.ndarray:
         """The indices of an epoch's rows."""
         if self.child_sampler is not None:
-            among, labels = self.child_sampler._order(rows), rows.labels
-            return among[self._checked(Population(len(among), lambda name: labels(name)[among], rows.epoch))]
-        return self._checked(rows)
+            among, labels = self.child_sampler._epoch_indices(rows), rows.labels
+            return among[self._checked_choice(Population(len(among), lambda name: labels(name)[among], rows.epoch))]
+        return self._checked_choice(rows)
 
-    def _checked(self, rows: Population) -> np.ndarray:
-        chosen = np.asarray(self._choose(rows))[: self.num_samples or None]
+    def _checked_choice(self, rows: Population) -> np.ndarray:
+        chosen = np.asarray(self._choose_among(rows))[: self.num_samples or None]
         if len(chosen) and (chosen.ndim != 1 or chosen.dtype.kind not in "iu"):
             raise ArgumentTypeError(f"needs integers from its sampler, but got {chosen[0].tolist()!r}.")
         if len(outside := chosen[(chosen < 0) | (chosen >= rows.size)]):
             raise BoundsError(f"got the index {outside[0]} from its sampler, but has {rows.size} rows.")
         return chosen.astype(np.int64, copy=False)
 
-    def _size(self, rows: Population) -> int:
-        if self.child_sampler is not None:
-            with undoing_draws():
-                return len(self._order(rows))
-        count = self._count(rows)
-        return min(count, self.num_samples or count)
+    def _epoch_size(self, rows: Population) -> int | None:
+        count = self._count_chosen(rows) if self.child_sampler is None else None
+        return count and min(count, self.num_samples or count)
 
     def add_child(self, sampler: BuiltinSampler) -> None:
         with blaming("add_child"):
@@ -122,21 +120,15 @@ class Sampler(BuiltinSampler):
     def reset(self) -> None:
         """Called after the indices of an epoch have been taken."""
 
-    def _indices(self, rows: Population) -> list[int]:
+    def _choose_among(self, rows: Population) -> list[int]:
         self.dataset_size = rows.size
-        return list(itertools.islice(self, self.num_samples or None))
-
-    def _choose(self, rows: Population) -> list[int]:
-        indices = self._indices(rows)
+        indices = list(itertools.islice(self, self.num_samples or None))
         self.reset()
         return indices
 
-    def _count(self, rows: Population) -> int:
+    def _count_chosen(self, rows: Population) -> int | None:
         self.dataset_size = rows.size
-        if isinstance(self, Sized):
-            return len(self)
-        with undoing_draws():
-            return len(self._indices(rows))
+        return len(self) if isinstance(self, Sized) else None
 
 
 class IterSampler(Sampler):
@@ -149,8 +141,8 @@ class IterSampler(Sampler):
     def __iter__(self) -> Iterator[int]:
         return iter(self.sampler)
 
-    def _count(self, rows: Population) -> int:
-        return len(self.sampler) if isinstance(self.sampler, Sized) else super()._count(rows)
+    def _count_chosen(self, rows: Population) -> int | None:
+        return len(self.sampler) if isinstance(self.sampler, Sized) else None
 
 
 class _Replay:
@@ -177,22 +169,25 @@ class SequentialSampler(BuiltinSampler):
             self.start_index = as_int(start_index or 0, "start_index")
             require(self.start_index >= 0, "a start_index that is not negative")
 
-    def _choose(self, rows: Population) -> np.ndarray:
+    def _choose_among(self, rows: Population) -> np.ndarray:
         return np.arange(self.start_index, rows.size)
 
-    def _count(self, rows: Population) -> int:
+    def _count_chosen(self, rows: Population) -> int:
         return max(0, rows.size - self.start_index)
 
 
 class RandomSampler(BuiltinSampler):
-    def __init__(self, replacement: bool = False, num_samples: int | None = None, shuffle: Any = Shuffle.GLOBAL):
+    def __init__(
+        self, replacement: bool = False, num_samples: int | None = None, shuffle: Any = Shuffle.GLOBAL
+    ) -> None:
         super().__init__(num_samples)
         with blaming("RandomSampler"):
             require(isinstance(replacement, bool), f"a bool as replacement, but got {replacement!r}")
-            require(shuffles(shuffle), "a shuffle other than Shuffle.FALSE")
+            if shuffle not in (True, Shuffle.ADAPTIVE, Shuffle.PARTIAL):
+                only_default(shuffle=(shuffle, Shuffle.GLOBAL))
         self.replacement = replacement
 
-    def _choose(self, rows: Population) -> np.ndarray:
+    def _choose_among(self, rows: Population) -> np.ndarray:
         return _random().choice(rows.size, rows.size, self.replacement)
 
     def is_shuffled(self) -> bool:
@@ -216,13 +211,13 @@ class DistributedSampler(BuiltinSampler):
             return range(self.shard_id, size + -size % self.num_shards, self.num_shards)
         return range((self.shard_id - self.offset) % self.num_shards, size, self.num_shards)
 
-    def _choose(self, rows: Population) -> np.ndarray:
+    def _choose_among(self, rows: Population) -> np.ndarray:
         places = np.array(self._places(rows.size), np.int64) % max(1, rows.size)
         if not self.shuffle:
             return places
         return np.random.default_rng(shared_seed(self.num_shards, rows.epoch)).permutation(rows.size)[places]
 
-    def _count(self, rows: Population) -> int:
+    def _count_chosen(self, rows: Population) -> int:
         return len(self._places(rows.size))
 
     def set_offset(self, offset: int) -> DistributedSampler:
@@ -246,15 +241,15 @@ class SubsetSampler(BuiltinSampler):
         super().__init__(num_samples)
         self.indices = list(indices) if isinstance(indices, Iterable) else [indices]
 
-    def _choose(self, rows: Population) -> Sequence[int] | np.ndarray:
+    def _choose_among(self, rows: Population) -> Sequence[int] | np.ndarray:
         return self.indices
 
-    def _count(self, rows: Population) -> int:
+    def _count_chosen(self, rows: Population) -> int:
         return len(self.indices)
 
 
 class SubsetRandomSampler(SubsetSampler):
-    def _choose(self, rows: Population) -> np.ndarray:
+    def _choose_among(self, rows: Population) -> np.ndarray:
         return _random().permutation(np.asarray(self.indices))
 
     def is_shuffled(self) -> bool:
@@ -269,12 +264,12 @@ class WeightedRandomSampler(BuiltinSampler):
             is_valid = self.weights.ndim == 1 and (self.weights >= 0).all() and 0 < self.weights.sum() < np.inf
             require(bool(is_valid), "a list of finite weights, of which none is negative and some are positive")
 
-    def _choose(self, rows: Population) -> np.ndarray:
-        count = self._count(rows)
+    def _choose_among(self, rows: Population) -> np.ndarray:
+        count = self._count_chosen(rows)
         chances = self.weights / self.weights.sum()
         return _random().choice(len(chances), min(count, self.num_samples or count), self.replacement, chances)
 
-    def _count(self, rows: Population) -> int:
+    def _count_chosen(self, rows: Population) -> int:
         require(len(self.weights) <= rows.size, f"at most a weight for each of its {rows.size} rows")
         return rows.size if self.replacement else int(np.count_nonzero(self.weights))
 
@@ -298,7 +293,7 @@ class PKSampler(BuiltinSampler):
             only_default(num_class=(num_class, None))
             self.num_val, self.shuffle, self.class_column = positive(num_val, "num_val"), shuffle, class_column
 
-    def _choose(self, rows: Population) -> np.ndarray:
+    def _choose_among(self, rows: Population) -> np.ndarray:
         labels, random = rows.labels(self.class_column), _random()
         order = random.permutation(rows.size)
         order = order[np.argsort(labels[order], kind="stable")]
@@ -306,8 +301,8 @@ class PKSampler(BuiltinSampler):
         chosen = np.array([np.resize(members, self.num_val) for members in classes if len(members)])
         return (random.permutation(chosen) if self.shuffle else chosen).reshape(-1)
 
-    def _count(self, rows: Population) -> int:
-        return self.num_val * len(np.unique(rows.labels(self.class_column)))
+    def _count_chosen(self, rows: Population) -> None:
+        return None
 
     def is_shuffled(self) -> bool:
         return self.shuffle or super().is_shuffled()

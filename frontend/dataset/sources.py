@@ -15,6 +15,7 @@ from ..ops.arguments import as_int, only_default, require
 from ..origins import blaming
 from . import batching
 from .pipeline import Dataset, Epoch
+from .randomness import undoing_draws
 from .rows import Row, as_arrays, as_list, as_row, distinct_names
 from .samplers import (
     BuiltinSampler,
@@ -34,7 +35,7 @@ class SourceDataset(Dataset):
 
     _names: Sequence[str] = ()
 
-    def _columns(self) -> list[str]:
+    def _column_list(self) -> list[str]:
         return list(self._names)
 
 
@@ -56,37 +57,46 @@ class MappableDataset(SourceDataset):
         with blaming(self._origin.operator):
             self.sampler = select_sampler(num_samples, sampler, shuffle, num_shards, shard_id)
 
-    def _length(self) -> int:
+    def _stored_size(self) -> int:
         raise NotImplementedError
 
-    def _load(self, index: int) -> Row:
+    def _row_at(self, index: int) -> Row:
         raise NotImplementedError
 
-    def _labels(self, name: str) -> np.ndarray:
+    def _column_values(self, name: str) -> np.ndarray:
         (place,) = self._places(name)
-        return np.array([self._load(index)[place] for index in range(self._length())]).reshape(self._length())
+        return np.array([self._row_at(index)[place] for index in range(self._stored_size())]).reshape(
+            self._stored_size()
+        )
 
-    def _order(self, epoch: Epoch) -> np.ndarray:
-        return epoch.order(self, lambda: self.sampler._order(Population(self._length(), self._labels, epoch.numbers)))
+    def _row_order(self, epoch: Epoch) -> np.ndarray:
+        return epoch.order(
+            self,
+            lambda: self.sampler._epoch_indices(Population(self._stored_size(), self._column_values, epoch.numbers)),
+        )
 
     def _known_size(self) -> int | None:
-        return self.sampler._size(Population(self._length(), self._labels))
+        return self.sampler._epoch_size(Population(self._stored_size(), self._column_values))
+
+    def _count_rows(self) -> int:
+        with undoing_draws():
+            return len(self._row_order(Epoch()))
 
     def _produce(self, epoch: Epoch) -> Iterable[Row] | Stage:
-        return Stage(map(int, self._order(epoch)), self._load, self._origin, self.num_parallel_workers)
+        return Stage(map(int, self._row_order(epoch)), self._row_at, self._origin, self.num_parallel_workers)
 
     def _part(self, positions: np.ndarray, pinned: dict[Any, Any]) -> Dataset:
         part, kind = copy.copy(self), SubsetRandomSampler if self.is_shuffled() else SubsetSampler
         with self._blame():
-            part.use_sampler(kind(self._order(Epoch(pinned=pinned))[positions].tolist()))
+            part.use_sampler(kind(self._row_order(Epoch(pinned=pinned))[positions].tolist()))
         return part
 
     def __getitem__(self, index: int) -> Any:
         """The row that is stored at this index, whatever the sampler."""
         with blaming(self._origin.operator):
-            if not 0 <= as_int(index, "index") < self._length():
-                raise BoundsError(f"got the index {index}, but has {self._length()} rows.")
-        values = [as_arrays(value) for value in self._load(index)]
+            if not 0 <= as_int(index, "index") < self._stored_size():
+                raise BoundsError(f"got the index {index}, but has {self._stored_size()} rows.")
+        values = [as_arrays(value) for value in self._row_at(index)]
         return values[0] if len(values) == 1 else tuple(values)
 
     def use_sampler(self, new_sampler: Any) -> None:
@@ -154,14 +164,14 @@ class GeneratorDataset(MappableDataset):
         row = as_row(tuple(item) if is_wrapped else item, self._names)
         return tuple(map(np.asarray, row, self._dtypes)) if self._dtypes else row
 
-    def _length(self) -> int:
+    def _stored_size(self) -> int:
         return len(self.source)
 
-    def _load(self, index: int) -> Row:
+    def _row_at(self, index: int) -> Row:
         return self._as_row(self.source[index])
 
     def _load_batch(self, indices: Sequence[int]) -> Row:
-        rows = [self._load(int(index)) for index in indices]
+        rows = [self._row_at(int(index)) for index in indices]
         if self.collate_fn is None:
             return batching.collate(rows, self._names, {})
         return as_row(self.collate_fn(*map(list, zip(*rows, strict=True))), self._names)
@@ -181,19 +191,23 @@ class GeneratorDataset(MappableDataset):
             batches = epoch.order(self, lambda: [list(each) for each in self._batch_sampler])
             return Stage(batches, self._load_batch, *options)
         if self._is_indexed:
-            return Stage(map(int, self._order(epoch)), self._load, *options)
+            return Stage(map(int, self._row_order(epoch)), self._row_at, *options)
         items = self._replay or self.source
         items = items() if callable(items) and not isinstance(items, Iterable) else items
         return (self._as_row(item) for item in itertools.islice(items, sample_limit(self.num_samples)))
 
     def _part(self, positions: np.ndarray, pinned: dict[Any, Any]) -> Dataset:
-        if self._is_indexed and self._batch_sampler is None:
-            return super()._part(positions, pinned)
-        return Dataset._part(self, positions, pinned)
+        return super()._part(positions, pinned) if self._is_sampled() else Dataset._part(self, positions, pinned)
+
+    def _count_rows(self) -> int:
+        return super()._count_rows() if self._is_sampled() else Dataset._count_rows(self)
+
+    def _is_sampled(self) -> bool:
+        return self._is_indexed and self._batch_sampler is None
 
     def use_sampler(self, new_sampler: Any) -> None:
         with blaming("use_sampler"):
-            require(self._is_indexed and self._batch_sampler is None, "a source whose rows a sampler can choose")
+            require(self._is_sampled(), "a source whose rows a sampler can choose")
         super().use_sampler(new_sampler)
 
     def is_shuffled(self) -> bool:

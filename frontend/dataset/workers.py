@@ -16,7 +16,7 @@ import threading
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -64,7 +64,7 @@ class _Chunk(NamedTuple):
     error: Exception | None = None
 
 
-def _chunks(items: Iterable[Any], size: int) -> Generator[_Chunk, None, None]:
+def _chunks(items: Iterable[Any], size: int) -> Iterator[_Chunk]:
     start, rows = 0, []
     try:
         for item in items:
@@ -137,14 +137,14 @@ def _can_fork() -> bool:
 def _is_cheap(stage: Stage, items: Iterable[Any], seed: int) -> bool:
     """The fastest of three rows counts, since the first may import a library."""
     for item in itertools.islice(items, 3):
-        start = time.thread_time()
+        start = time.perf_counter()
         _compute(stage.function, seed, 0, [item])
-        if time.thread_time() - start < _WORTH_A_THREAD:
+        if time.perf_counter() - start < _WORTH_A_THREAD:
             return True
     return False
 
 
-class _Runner:
+class Runner:
     """Computes chunks on a pool, or without one, in this thread when their rows are wanted."""
 
     def __init__(self, stage: Stage) -> None:
@@ -197,10 +197,11 @@ class _Runner:
         self.pool = None
 
 
-def run(stage: Stage, demand: int, prefetch: int) -> Iterator[Any]:
+def run(stage: Stage, demand: int, prefetch: int, at_work: set[Runner]) -> Iterator[Any]:
     """The consumer takes `demand` rows at a time. So many, and `prefetch` more, are under way while it is busy."""
     size = max(1, min(8, demand // 8))
-    chunks, runner = _chunks(stage.items, size), _Runner(stage)
+    chunks, runner = _chunks(stage.items, size), Runner(stage)
+    at_work.add(runner)
     try:
         first = list(itertools.islice(chunks, -(-(demand + prefetch) // size)))
         window = deque(zip(first, runner.start(first), strict=True))
@@ -213,4 +214,4 @@ def run(stage: Stage, demand: int, prefetch: int) -> Iterator[Any]:
         raise WorkerError("has lost a worker process.", hint).at(stage.origin) from None
     finally:
         runner.stop()
-        chunks.close()
+        at_work.discard(runner)
