@@ -19,7 +19,7 @@ class Compound(Transform):
 
     def __init__(self, transforms: Sequence[Step]) -> None:
         self.transforms = arguments.functions("transforms", transforms)
-        self.needs_pil = any(isinstance(step, Transform) and step.needs_pil for step in self.transforms)
+        self.needs_pil = any(not isinstance(step, Transform) or step.needs_pil for step in self.transforms)
         self.in_python |= any(isinstance(step, Transform) and step.in_python for step in self.transforms)
 
     def parts(self) -> Sequence[Step]:

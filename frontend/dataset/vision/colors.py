@@ -463,7 +463,7 @@ _COMPONENTS *= [55.46, 4.794, 1.148]
 def _shift_colors(image: Image, shift: np.ndarray) -> Image:
     if is_pil(image):
         return image.convert("RGB").point((_LEVELS + shift[:, None]).clip(0, 255).astype(int).ravel().tolist())
-    return saturated((_rgb(image) + shift).clip(0, 255), image.dtype)
+    return saturated(_bytes(_rgb(image)) + shift, image.dtype)
 
 
 class RandomLighting(RandomTransform):

@@ -9,7 +9,7 @@ from ....ir.errors import ArgumentError, ArgumentTypeError
 from ..transforms import arguments
 from ..transforms.arrays import TypeCast
 from ..transforms.base import DataError, Transform, is_pil
-from .images import Image, ImageTransform, channels_of, opencv, through_opencv
+from .images import Image, ImageTransform, channels_of, checked, opencv, through_opencv
 from .options import ConvertMode
 
 
@@ -57,7 +57,10 @@ class ToNumpy(Transform):
 class ToPIL(ImageTransform):
     """Turns an array of shape (H, W) or (H, W, C) into a PIL image."""
 
-    keeps_pil = in_python = True
+    needs_pil = in_python = True
+
+    def convert(self, value: Any) -> Image:
+        return checked(value)
 
     def apply(self, image: Image) -> Image:
         import PIL.Image

@@ -121,6 +121,12 @@ class RandomTransform(ImageTransform):
         return results if len(results) > 1 else results[0]
 
 
+def variant(transform: type[ImageTransform], module: str, *, for_pil: bool) -> Any:
+    """Derives a class for one kind of image, as MindSpore 1.x had them."""
+    kinds = dict.fromkeys(("keeps_pil", "needs_pil", "in_python"), for_pil)
+    return type(transform.__name__, (transform,), {**kinds, "__doc__": transform.__doc__, "__module__": module})
+
+
 def unchanged(image: Image) -> Image:
     return image
 

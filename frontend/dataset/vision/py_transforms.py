@@ -1,7 +1,7 @@
 """`vision.py_transforms` of MindSpore 1.x: transforms of PIL images, and of arrays of shape (C, H, W)."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 from . import colors, conversion, decoding, erasing, geometry, warps
 from .augmentation import UniformAugment
@@ -9,7 +9,7 @@ from .colors import Grayscale, RandomGrayscale
 from .conversion import HWC2CHW, HsvToRgb, LinearTransformation, RgbToHsv, ToPIL, ToTensor, ToType
 from .erasing import RandomErasing
 from .geometry import FiveCrop, TenCrop
-from .images import ImageTransform
+from .images import variant
 from .mixing import MixUp
 from .options import Border, Inter
 from .warps import RandomPerspective
@@ -90,12 +90,7 @@ class Cutout(erasing.CutOut):
         super().__init__(length, num_patches, is_hwc=False)
 
 
-def _for_pil(transform: type[ImageTransform]) -> Any:
-    """Derives a class that takes only PIL images, so that they stay such after a function of the user's."""
-    body = {"needs_pil": True, "in_python": True, "__doc__": transform.__doc__, "__module__": __name__}
-    return type(transform.__name__, (transform,), body)
-
-
+_for_pil = partial(variant, module=__name__, for_pil=True)
 AdjustGamma = _for_pil(colors.AdjustGamma)
 AutoContrast = _for_pil(colors.AutoContrast)
 CenterCrop = _for_pil(geometry.CenterCrop)
