@@ -58,9 +58,9 @@ class OneHot(Transform):
         if labels.dtype.kind not in "iu":
             raise DataError(f"needs integer labels, but got {labels.dtype.name}.")
         labels = labels.squeeze()
-        wrong = labels[(labels >= self.num_classes) | (labels < -self.num_classes)]
+        wrong = labels[(labels >= self.num_classes) | (labels < 0)]
         if wrong.size:
-            raise DataError(f"got the label {wrong[0]}, but there are only {self.num_classes} classes.")
+            raise DataError(f"got the label {wrong[0]}, but the classes are 0 to {self.num_classes - 1}.")
         rows = np.zeros((*labels.shape, self.num_classes), labels.dtype)
         np.put_along_axis(rows, labels[..., None].astype(np.intp), 1, axis=-1)
         if self.smoothing_rate:

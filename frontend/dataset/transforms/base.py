@@ -1,7 +1,7 @@
 """What all transforms have in common: how they are called, and how they report a mistake."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -66,6 +66,11 @@ def _detached(result: Any, inputs: tuple[Any, ...]) -> Any:
     if shared or not (result.flags.c_contiguous and result.flags.writeable):
         return result.copy()
     return result
+
+
+def packed(columns: Sequence[Any]) -> Any:
+    """Returns columns as a transform does: one by itself, and several as a tuple."""
+    return columns[0] if len(columns) == 1 else tuple(columns)
 
 
 def is_pil(value: Any) -> bool:

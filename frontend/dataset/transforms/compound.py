@@ -7,7 +7,7 @@ import numpy as np
 
 from ..randomness import generator
 from . import arguments
-from .base import Transform, is_pil
+from .base import Transform, is_pil, packed
 
 Step = Callable[..., Any]
 
@@ -38,7 +38,7 @@ class Compound(Transform):
             values = result if isinstance(result, tuple) else (result,)
             if not on_pil:
                 values = tuple(value if isinstance(value, dict) else np.asarray(value) for value in values)
-        return values if len(values) > 1 else values[0]
+        return packed(values)
 
 
 class Compose(Compound):

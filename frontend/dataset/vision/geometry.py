@@ -9,7 +9,7 @@ import numpy as np
 
 from ....ir.errors import ArgumentTypeError
 from ..transforms import arguments
-from ..transforms.base import DataError, is_pil
+from ..transforms.base import DataError, is_pil, packed
 from . import options
 from .decoding import decode
 from .images import (
@@ -315,7 +315,7 @@ class RandomResizedCrop(RandomTransform):
         rows, columns = size_of(image)
         for _ in range(self.max_attempts):
             area = rows * columns * random.uniform(*self.scale)
-            ratio = math.exp(random.uniform(*map(math.log, self.ratio)))
+            ratio = math.exp(random.uniform(math.log(self.ratio[0]), math.log(self.ratio[1])))
             width = round(math.sqrt(area * ratio))
             height = round(width / ratio)
             if 0 < height <= rows and 0 < width <= columns:
@@ -384,5 +384,4 @@ class SlicePatches(ImageTransform):
             rows, columns = size_of(image)
         height, width = rows // self.num_height, columns // self.num_width
         grid = np.ndindex(self.num_height, self.num_width)
-        patches = tuple(crop(image, Window(row * height, column * width, height, width)) for row, column in grid)
-        return patches if len(patches) > 1 else patches[0]
+        return packed([crop(image, Window(row * height, column * width, height, width)) for row, column in grid])

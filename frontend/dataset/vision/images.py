@@ -13,7 +13,7 @@ from ....ir.errors import ArgumentTypeError, CellcError
 from ...origins import blaming
 from ..randomness import generator
 from ..transforms import arguments
-from ..transforms.base import DataError, Transform, is_pil
+from ..transforms.base import DataError, Transform, is_pil, packed
 
 Image = Any  # an array or a PIL image
 Effect = Callable[[Image], Image]
@@ -115,10 +115,11 @@ class RandomTransform(ImageTransform):
         raise NotImplementedError
 
     def apply(self, *images: Image) -> Any:
-        if len(images) > 1 and len(set(map(size_of, images))) > 1:
-            raise DataError(f"needs images of one size, but got {' and '.join(str(size_of(i)) for i in images)}.")
-        results = tuple(map(self.draw(generator(), images[0]), images))
-        return results if len(results) > 1 else results[0]
+        sizes = [size_of(image) for image in images]
+        if len(set(sizes)) > 1:
+            raise DataError(f"needs images of one size, but got {sizes}.")
+        effect = self.draw(generator(), images[0])
+        return packed([effect(image) for image in images])
 
 
 def variant(transform: type[ImageTransform], module: str, *, for_pil: bool) -> Any:
@@ -134,11 +135,10 @@ def unchanged(image: Image) -> Image:
 class Sometimes(RandomTransform):
     """Applies its `effect` with the probability `prob`."""
 
+    effect: Callable[..., Image]
+
     def __init__(self, prob: float = 0.5) -> None:
         self.prob = arguments.probability(prob)
-
-    def effect(self, image: Image) -> Image:
-        raise NotImplementedError
 
     def draw(self, random: np.random.Generator, image: Image) -> Effect:
         return self.effect if random.random() < self.prob else unchanged
