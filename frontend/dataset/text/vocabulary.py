@@ -57,6 +57,8 @@ class Vocab:
         lines = [line for _, line in itertools.islice(lines_of(file_path), limit)]
         while lines and not lines[-1]:
             lines.pop()
+        if not lines:
+            raise FileError(file_path, "has no tokens")
         if arguments.string("delimiter", delimiter):
             lines = [re.split(f"[{re.escape(delimiter)}]", line, maxsplit=1)[0] for line in lines]
         seen: dict[str, int] = {}

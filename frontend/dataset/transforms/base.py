@@ -21,7 +21,6 @@ class Transform(Operation):
     """A function of a row's columns. Subclasses define `apply`, which may return a view of its input."""
 
     columns: int | None = 1  # how many it takes, where None is any number
-    needs_pil = False
     in_python = False  # in MindSpore, which makes a Compose that holds it return a tuple
     name = ""  # for errors, in place of its class's
     apply: Callable[..., Any]

@@ -85,7 +85,7 @@ def adjust_hue(image: Image, turn: float) -> Image:
     """Turns the hue by a fraction of the color circle."""
     turned = (_LEVELS + int(turn * 255)) % 256
     if is_pil(image):
-        if channels_of(image) < 3:
+        if channels_of(image) < 3 and image.mode != "P":
             return image
         return image.convert("HSV").point([*turned.tolist(), *range(256), *range(256)]).convert(image.mode)
     cv2 = opencv()
@@ -228,7 +228,7 @@ class AdjustGamma(ImageTransform):
         self.gain = arguments.number("gain", gain)
 
     def _curve(self, levels: np.ndarray) -> np.ndarray:
-        return np.floor(255 * self.gain * (levels / 255) ** self.gamma).clip(0, 255)
+        return np.floor(255.999 * self.gain * (levels / 255) ** self.gamma).clip(0, 255)
 
     def apply(self, image: Image) -> Image:
         if is_pil(image):

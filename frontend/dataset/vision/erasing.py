@@ -10,7 +10,7 @@ import numpy as np
 from ..randomness import generator
 from ..transforms import arguments
 from ..transforms.base import DataError
-from .geometry import checked_window
+from .geometry import checked_window, crop
 from .images import ImageTransform, saturated
 
 
@@ -36,9 +36,8 @@ class Erase(ImageTransform):
 
     def apply(self, image: np.ndarray) -> np.ndarray:
         _check_channels(image, -1, len(self.value))
-        top, left, height, width = self.window
         result = image.copy()
-        result[top : top + height, left : left + width] = saturated(self.value, image.dtype)
+        crop(result, self.window)[...] = saturated(self.value, image.dtype)
         return result
 
 

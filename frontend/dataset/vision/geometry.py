@@ -48,7 +48,7 @@ def method_for(image: Image, method: Inter) -> int:
 
 def color_for(image: Image, fill: Color) -> Any:
     """Returns an RGB color in the form that the image's library takes."""
-    return fill[0] if is_pil(image) and channels_of(image) < 3 else fill
+    return fill[0] if is_pil(image) and channels_of(image) < 3 and image.mode != "P" else fill
 
 
 def resized_size(image: Image, size: Size) -> tuple[int, int]:
@@ -162,13 +162,13 @@ class Crop(ImageTransform):
 
 
 class ResizedCrop(ImageTransform):
-    """Cuts out a part, and resizes it."""
+    """Cuts out a part, and resizes it to (height, width) or to a square."""
 
     def __init__(
         self, top: int, left: int, height: int, width: int, size: Any, interpolation: Inter = Inter.BILINEAR
     ) -> None:
         self.window = checked_window(top, left, height, width)
-        self.size = options.edge_or_size(size)
+        self.size = arguments.pair("size", size)
         self.interpolation = arguments.member("interpolation", interpolation, Inter)
 
     def apply(self, image: Image) -> Image:

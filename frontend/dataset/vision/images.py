@@ -100,7 +100,7 @@ class ImageTransform(Transform):
     def run(self, *images: Image) -> Any:
         try:
             return self.apply(*images)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, NotImplementedError) as error:
             if isinstance(error, CellcError) or not is_pil(images[0]):
                 raise
             raise DataError(f"cannot work on a PIL image of mode {images[0].mode}. Pillow says: {error}") from None

@@ -2,6 +2,7 @@
 
 OpenCV 4, which MindSpore has built in, rounds the position that a pixel comes from to 1/32 of a pixel. OpenCV 5 does
 not, which moves sharp edges by several grey levels. So the positions are computed here, in OpenCV 4's fixed point.
+Their matrices are rounded to float32 where MindSpore's are, or a few positions in each image would round otherwise.
 """
 
 import math
@@ -36,8 +37,9 @@ def _sample(array: np.ndarray, x: np.ndarray, y: np.ndarray, method: Inter, fill
     return through_opencv(opencv().remap, array, x, y, code, borderValue=fill)
 
 
-def _warp_affine(array: np.ndarray, source: np.ndarray, size: Sequence[int], method: Inter, fill: Color) -> np.ndarray:
-    """Warps by the matrix `source`, which takes a pixel of the result to its place in `array`."""
+def _warp_affine(array: np.ndarray, matrix: np.ndarray, size: Sequence[int], method: Inter, fill: Color) -> np.ndarray:
+    """Warps by a matrix that takes a pixel of `array` to its place in the result."""
+    source = opencv().invertAffineTransform(matrix.astype(np.float64))
     rows, columns = np.arange(size[0])[:, None], np.arange(size[1])
     dropped = _AFFINE_BITS - _fraction_bits(method)
 
@@ -62,12 +64,13 @@ def rotate(
         return image.rotate(degrees, _pillow_method(image, method), expand, center, fillcolor=color_for(image, fill))
     cv2 = opencv()
     height, width = size = size_of(image)
+    degrees = float(np.float32(degrees))
     matrix = cv2.getRotationMatrix2D(center or ((width - 1) / 2, (height - 1) / 2), degrees, 1)
     if expand:
-        bounds = np.abs(matrix[:, :2]) @ (width, height)
+        bounds = np.ptp(cv2.boxPoints(((0, 0), (width, height), degrees)), axis=0).astype(np.float64)
         matrix[:, 2] += (bounds - (width, height)) / 2
         size = round(bounds[1]), round(bounds[0])
-    return _warp_affine(image, cv2.invertAffineTransform(matrix), size, method, fill)
+    return _warp_affine(image, matrix, size, method, fill)
 
 
 def affine(
@@ -80,29 +83,30 @@ def affine(
     shear: Point = (0, 0),
 ) -> Image:
     """Shears, scales and turns an image clockwise about its middle, then shifts it by (x, y) pixels."""
-    height, width = size_of(image)
-    angle, slant_x, slant_y = map(math.radians, (degrees, *shear))
-
-    def source(linear: np.ndarray, middle: np.ndarray) -> np.ndarray:
-        inverse = np.linalg.inv(scale * linear)
-        return np.column_stack([inverse, middle - inverse @ (middle + shift)])
-
+    angles = np.radians([degrees, *shear])
     if is_pil(image):
         import PIL.Image
 
         # MindSpore shears a PIL image by turning each axis by itself.
-        matrix = source(_turn(angle + slant_y, angle + slant_x), np.add(image.size, 1) / 2).ravel().tolist()
+        x_axis, y_axis = angles[0] + angles[2], angles[0] + angles[1]
+        inverse = np.linalg.inv(scale * np.array([[np.cos(x_axis), -np.sin(y_axis)], [np.sin(x_axis), np.cos(y_axis)]]))
+        middle = np.add(image.size, 1) / 2
+        source = np.column_stack([inverse, middle - inverse @ (middle + shift)]).ravel().tolist()
         outside = color_for(image, fill) if any(fill) else None  # None is transparent, too
-        return image.transform(
-            image.size, PIL.Image.Transform.AFFINE, matrix, _pillow_method(image, method), 1, outside
-        )
-    linear = _turn(angle, angle) @ [[1, 0], [-math.tan(slant_y), 1]] @ [[1, -math.tan(slant_x)], [0, 1]]
-    return _warp_affine(image, source(linear, np.array([width - 1, height - 1]) / 2), (height, width), method, fill)
+        kind, code = PIL.Image.Transform.AFFINE, _pillow_method(image, method)
+        return image.transform(image.size, kind, source, code, fillcolor=outside)
+    angle, slant_x, slant_y = angles.astype(np.float32)
+    across = np.array([np.cos(angle - slant_y), np.sin(angle - slant_y)])
+    down = np.array([-np.sin(angle), np.cos(angle)]) - across * np.tan(slant_x) / np.cos(slant_y)
+    linear = np.column_stack([across / np.cos(slant_y), down]) * np.float32(scale)
+    middle = (np.array(size_of(image)[::-1], np.float32) - 1) / 2
+    offset = ((np.eye(2, dtype=np.float32) - linear) * middle).sum(1) + np.array(shift, np.float32)
+    return _warp_affine(image, np.column_stack([linear, offset]), size_of(image), method, fill)
 
 
-def _turn(x_axis: float, y_axis: float) -> np.ndarray:
-    """Returns the matrix that turns each axis by its angle."""
-    return np.array([[math.cos(x_axis), -math.sin(y_axis)], [math.sin(x_axis), math.cos(y_axis)]])
+def _in_pixels(image: Image, x: float, y: float) -> Point:
+    """Converts fractions of the width and the height."""
+    return np.multiply((x, y), size_of(image)[::-1], dtype=np.float32).tolist()
 
 
 def _homography(start: Sequence[Point], end: Sequence[Point]) -> np.ndarray:
@@ -202,8 +206,7 @@ class Affine(ImageTransform):
         self.fill_value = options.color(fill_value)
 
     def apply(self, image: Image) -> Image:
-        height, width = size_of(image)
-        shift = self.translate[0] * width, self.translate[1] * height
+        shift = _in_pixels(image, *self.translate)
         return affine(image, self.resample, self.fill_value, self.degrees, shift, self.scale, self.shear)
 
 
@@ -241,13 +244,12 @@ class RandomAffine(RandomTransform):
         self.fill_value = options.color(fill_value)
 
     def draw(self, random: np.random.Generator, image: Image) -> Effect:
-        height, width = size_of(image)
         if is_pil(image):
             # For a PIL image, MindSpore reads the first two values as the largest shifts along x and y.
-            x, y = self.translate[0] * width, self.translate[1] * height
+            x, y = _in_pixels(image, *self.translate[:2])
             shift = round(_between(random, -x, x)), round(_between(random, -y, y))
         else:
-            shift = _between(random, *self.translate[:2]) * width, _between(random, *self.translate[2:]) * height
+            shift = _in_pixels(image, _between(random, *self.translate[:2]), _between(random, *self.translate[2:]))
         degrees, scale = random.uniform(*self.degrees), random.uniform(*self.scale)
         shear = _between(random, *self.shear[:2]), _between(random, *self.shear[2:])
         return lambda image: affine(image, self.resample, self.fill_value, degrees, shift, scale, shear)

@@ -94,6 +94,7 @@ def test_vectors(tmp_path):
     ("read", "content", "message"),
     [
         (Vocab.from_file, b"a\nb\na\n", "'a' in both line 1 and line 3"),
+        (Vocab.from_file, b"\n", "no tokens"),
         (Vocab.from_file, "é\n".encode("latin-1"), "not UTF-8"),
         (Vocab.from_file, "a\n".encode("utf-16-le"), "NUL in line 1"),
         (text.Vectors.from_file, b"a 1 2\nb 1\n", "line 2, not 2"),

@@ -33,9 +33,19 @@ ON_ARRAYS = [
     (vision.RandomResizedCrop(9, (9, 9), (1, 1)), (9, 9), 127.6, [205, 110, 75, 163, 139, 141, 118, 85]),
     (vision.RandomHorizontalFlip(1), (23, 30), 123.9, [87, 82, 161, 126, 82, 46, 220, 109]),
     (vision.RandomVerticalFlip(1), (23, 30), 123.9, [20, 138, 74, 65, 192, 214, 115, 67]),
-    (vision.RandomRotation((31, 31), Inter.LINEAR, fill_value=(1, 50, 200)), (23, 30), 117.8, [1, 12, 66, 139, 150, 85, 117, 183]),
+    (
+        vision.RandomRotation((31, 31), Inter.LINEAR, fill_value=(1, 50, 200)),
+        (23, 30),
+        117.8,
+        [1, 12, 66, 139, 150, 85, 117, 183],
+    ),
     (vision.RandomRotation((-70, -70), expand=True), (36, 32), 74.3, [0, 127, 27, 90, 0, 29, 0, 44]),
-    (vision.RandomAffine((20, 20), None, (1.2, 1.2), (7, 7, 12, 12), Inter.CUBIC), (23, 30), 124.4, [44, 124, 118, 107, 186, 88, 159, 150]),
+    (
+        vision.RandomAffine((20, 20), None, (1.2, 1.2), (7, 7, 12, 12), Inter.CUBIC),
+        (23, 30),
+        124.4,
+        [44, 124, 118, 107, 186, 88, 159, 150],
+    ),
     (vision.Perspective(CORNERS, MOVED), (23, 30), 83.5, [0, 105, 206, 137, 157, 170, 165, 0]),
     (vision.AdjustBrightness(1.4), (23, 30), 166.1, [63, 104, 246, 249, 255, 55, 218, 202]),
     (vision.AdjustContrast(0.4), (23, 30), 123.4, [92, 103, 144, 145, 151, 89, 136, 131]),
@@ -52,20 +62,65 @@ ON_ARRAYS = [
     (vision.Crop((2, 3), (7, 9)), (7, 9), 126.1, [132, 95, 223, 200, 189, 123, 137, 143]),
     (vision.PadToSize((26, 35), None, 3), (26, 35), 94.7, [3, 160, 96, 92, 3, 211, 76, 197]),
     (vision.Rotate(40, Inter.CUBIC, center=(7, 9)), (23, 30), 91.6, [0, 116, 68, 100, 153, 34, 237, 0]),
-    (vision.Affine(20, (0.1, -0.2), 1.2, (10, -5), Inter.LINEAR, 9), (23, 30), 109.0, [33, 112, 131, 110, 164, 186, 114, 9]),
+    (
+        vision.Affine(20, (0.1, -0.2), 1.2, (10, -5), Inter.LINEAR, 9),
+        (23, 30),
+        109.0,
+        [33, 112, 131, 110, 164, 186, 114, 9],
+    ),
     (vision.Posterize(3), (23, 30), 108.0, [32, 64, 160, 160, 192, 32, 128, 128]),
     (vision.Solarize((50, 120)), (23, 30), 154.1, [45, 181, 176, 178, 192, 39, 156, 144]),
     (vision.RandomSolarize((90, 90)), (23, 30), 81.9, [45, 74, 79, 77, 63, 39, 99, 111]),
     (vision.GaussianBlur((7, 3)), (23, 30), 124.0, [55, 87, 166, 156, 156, 134, 106, 137]),
     (vision.GaussianBlur(5, (1.0, 2.5)), (23, 30), 123.9, [53, 76, 155, 161, 142, 115, 113, 136]),
+    (vision.Erase(3, 4, 10, 20, (1, 2, 3)), (23, 30), 87.4, [45, 74, 176, 1, 2, 39, 156, 144]),
+    (vision.RandomColorAdjust(contrast=(1.4, 1.4)), (23, 30), 124.6, [14, 54, 197, 200, 220, 5, 169, 152]),
+    (vision.ConvertColor(vision.ConvertMode.COLOR_BGR2GRAY), (23, 30), 122.9, [108, 65, 79, 194, 85, 121, 87, 170]),
+]
+ON_PIL = [
+    (vision.Resize(13), (13, 16), 123.9, [79, 161, 120, 138, 181, 106, 138, 84]),
+    (vision.Resize((31, 17), Inter.NEAREST), (31, 17), 124.3, [70, 74, 228, 192, 62, 64, 181, 205]),
+    (vision.Resize((31, 17), Inter.CUBIC), (31, 17), 124.0, [73, 69, 165, 189, 59, 50, 155, 203]),
+    (vision.CenterCrop((12, 17)), (12, 17), 126.3, [123, 161, 226, 196, 24, 126, 56, 58]),
+    (vision.CenterCrop((26, 33)), (26, 33), 99.6, [0, 198, 62, 37, 0, 32, 157, 109]),
+    (vision.Pad((1, 2, 3, 4), (9, 99, 199)), (29, 34), 117.4, [199, 126, 189, 9, 159, 44, 27, 9]),
+    (vision.Pad((7, 3), 0, Border.REFLECT), (29, 44), 123.4, [197, 174, 179, 75, 192, 87, 145, 133]),
+    (vision.Pad(5, 0, Border.SYMMETRIC), (33, 40), 121.9, [143, 36, 143, 194, 192, 137, 29, 163]),
+    (vision.Pad(5, 0, Border.EDGE), (33, 40), 122.7, [20, 36, 143, 194, 192, 137, 29, 179]),
+    (vision.RandomResizedCrop(9, (9, 9), (1, 1)), (9, 9), 126.7, [162, 113, 98, 129, 123, 149, 136, 119]),
+    (vision.RandomHorizontalFlip(1), (23, 30), 123.9, [87, 82, 161, 126, 82, 46, 220, 109]),
+    (vision.RandomVerticalFlip(1), (23, 30), 123.9, [20, 138, 74, 65, 192, 214, 115, 67]),
+    (
+        vision.RandomRotation((31, 31), Inter.LINEAR, fill_value=(1, 50, 200)),
+        (23, 30),
+        117.1,
+        [200, 200, 66, 138, 150, 85, 117, 183],
+    ),
+    (vision.RandomRotation((-70, -70), expand=True), (37, 32), 72.6, [0, 71, 39, 0, 113, 0, 33, 145]),
+    (
+        vision.RandomAffine((20, 20), None, (1.2, 1.2), (7, 7, 12, 12), Inter.CUBIC),
+        (23, 30),
+        118.7,
+        [65, 0, 188, 173, 187, 130, 102, 161],
+    ),
+    (vision.Perspective(CORNERS, MOVED), (23, 30), 84.2, [0, 117, 209, 160, 146, 160, 152, 0]),
+    (vision.AdjustBrightness(1.4), (23, 30), 165.8, [63, 103, 246, 249, 255, 54, 218, 201]),
+    (vision.AdjustContrast(0.4), (23, 30), 123.0, [91, 103, 144, 145, 150, 89, 136, 131]),
+    (vision.AdjustSaturation(1.8), (23, 30), 124.3, [53, 54, 172, 198, 232, 0, 173, 133]),
+    (vision.AdjustHue(-0.31), (23, 30), 123.3, [27, 221, 180, 157, 143, 35, 223, 189]),
+    (vision.AdjustGamma(0.6, 1.1), (23, 30), 175.8, [99, 134, 225, 226, 237, 91, 209, 199]),
+    (vision.RandomSharpness((2.2, 2.2)), (23, 30), 124.3, [45, 72, 185, 186, 223, 0, 212, 152]),
+    (vision.AutoContrast(7.3, [20, 21]), (23, 30), 124.6, [11, 53, 198, 201, 224, 2, 170, 152]),
+    (vision.Equalize(), (23, 30), 160.2, [39, 87, 253, 255, 255, 33, 228, 200]),
+    (vision.Invert(), (23, 30), 131.1, [210, 181, 79, 77, 63, 216, 99, 111]),
+    (vision.Resize(13, Inter.ANTIALIAS), (13, 16), 124.0, [78, 162, 113, 155, 213, 103, 136, 80]),
+    (vision.Grayscale(3), (23, 30), 123.4, [34, 99, 180, 153, 141, 98, 134, 157]),
+]
 
 
 @pytest.fixture(autouse=True)
 def seeded():
-    before = dataset.config.get_seed()
-    dataset.config.set_seed(1)
-    yield
-    dataset.config.set_seed(before)
+    np.random.seed(1)
 
 
 def file_of(image, kind, **options):
@@ -97,7 +152,13 @@ def test_pixels_are_mindspores(image, table):
 
 @pytest.mark.parametrize(
     "transform",
-    [vision.Resize(13), vision.CenterCrop(25), vision.HorizontalFlip(), vision.Rotate(30, Inter.LINEAR), vision.GaussianBlur(3)],
+    [
+        vision.Resize(13),
+        vision.CenterCrop(25),
+        vision.HorizontalFlip(),
+        vision.Rotate(30, Inter.LINEAR),
+        vision.GaussianBlur(3),
+    ],
     ids=lambda transform: type(transform).__name__,
 )
 def test_geometry_is_the_same_for_any_channels_and_dtype(transform):
@@ -145,7 +206,11 @@ def test_hsv():
 
 def test_a_result_is_the_callers_own():
     image = RGB.copy()
-    for transform in vision.RandomHorizontalFlip(0), vision.Crop((0, 0), (5, 30)), vision.Erase(0, 0, 4, 4, inplace=True):
+    for transform in (
+        vision.RandomHorizontalFlip(0),
+        vision.Crop((0, 0), (5, 30)),
+        vision.Erase(0, 0, 4, 4, inplace=True),
+    ):
         transform(image)[...] = 0
     picture = vision.ToPIL()(grey := image[..., 0].copy())
     grey[...] = 0
@@ -175,7 +240,12 @@ def test_compose_gives_a_tuple_for_work_on_pil_images():
     compose = transforms.Compose([vision.CenterCrop(8), vision.ToTensor()])
     assert compose(RGB).shape == (3, 8, 8)
     assert [result.shape for result in compose(PICTURE)] == [(3, 8, 8)]
-    old = [py_transforms.Decode(), py_transforms.Invert(), py_transforms.ToTensor(), py_transforms.Normalize([1, 1, 1], [1, 2, 4])]
+    old = [
+        py_transforms.Decode(),
+        py_transforms.Invert(),
+        py_transforms.ToTensor(),
+        py_transforms.Normalize([1, 1, 1], [1, 2, 4]),
+    ]
     (result,) = pickle.loads(pickle.dumps(transforms.Compose(old)))(file_of(PICTURE, "PNG"))
     np.testing.assert_allclose(result, (-(RGB / 255) / [1, 2, 4]).transpose(2, 0, 1), atol=1e-6)
 
@@ -246,7 +316,10 @@ def test_draws_are_spread_as_mindspores():
         (draws(vision.RandomErasing(1), np.ones((3, 40, 60)), lambda image: (image[0] == 0).any(0).sum()), 25.6),
         (draws(vision.RandomHorizontalFlip(0.8), np.eye(2), lambda image: image[0, 1]), 0.8),
         (draws(vision.RandomPerspective(prob=1.0), PIL.Image.new("L", (50, 40), 255), np.mean, 50), 141),
-        (draws(vision.RandomLighting(0.5), np.full((1, 1, 3), 128, np.uint8), lambda image: abs(image - 128.0), 600), 12.8),
+        (
+            draws(vision.RandomLighting(0.5), np.full((1, 1, 3), 128, np.uint8), lambda image: abs(image - 128.0), 600),
+            12.8,
+        ),
     ]
     for values, mean in spreads:
         np.testing.assert_allclose(values.mean(0), mean, rtol=0.1)
@@ -279,7 +352,12 @@ def test_policies():
 
 @pytest.mark.parametrize(
     "mix",
-    [vision.MixUpBatch(), vision.CutMixBatch(vision.ImageBatchFormat.NCHW), vision.MixUp(4, 1.0), vision.MixUp(4, 1.0, False)],
+    [
+        vision.MixUpBatch(),
+        vision.CutMixBatch(vision.ImageBatchFormat.NCHW),
+        vision.MixUp(4, 1.0),
+        vision.MixUp(4, 1.0, False),
+    ],
     ids=["MixUpBatch", "CutMixBatch", "MixUp", "MixUp with the last"],
 )
 def test_labels_are_mixed_as_their_images(mix):
@@ -340,5 +418,7 @@ def test_mistakes_are_named(mistake, kind, message):
 
 
 def test_imaging_libraries_load_on_first_use():
-    script = "import sys, mindspore.dataset.vision as v; v.Resize(8); sys.exit('cv2' in sys.modules or 'PIL' in sys.modules)"
+    script = (
+        "import sys, mindspore.dataset.vision as v; v.Resize(8); sys.exit('cv2' in sys.modules or 'PIL' in sys.modules)"
+    )
     subprocess.run([sys.executable, "-c", script], check=True)
