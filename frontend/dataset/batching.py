@@ -34,7 +34,7 @@ class BatchInfo:
 
 
 def groups(
-    rows: Iterator[Any], size: int | Callable[[BatchInfo], int], drops: bool, epoch: int
+    rows: Iterator[Any], size: int | Callable[[BatchInfo], Any], drops: bool, epoch: int
 ) -> Iterator[tuple[list[Any], BatchInfo]]:
     for number in itertools.count():
         if not (group := list(itertools.islice(rows, 1))):

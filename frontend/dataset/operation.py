@@ -11,6 +11,9 @@ class Operation:
 
     needs_pil = False  # if not, a PIL image from the user's code becomes an array before it
 
+    def __call__(self, *values: Any) -> Any:
+        raise NotImplementedError
+
     def parts(self) -> Sequence[Any]:
         """The callables that it calls in turn, which may be the user's."""
         return ()

@@ -532,7 +532,7 @@ class BatchDataset(Dataset):
         pad_info: Any = None,
     ) -> None:
         super().__init__(input_dataset, num_parallel_workers)
-        self.batch_size = batch_size if callable(batch_size) else positive(batch_size, "batch_size")
+        self.batch_size: Any = batch_size if callable(batch_size) else positive(batch_size, "batch_size")
         self.drop_remainder, self.per_batch_map = drop_remainder, per_batch_map
         self.python_multiprocessing = python_multiprocessing
         names = input_dataset._column_list()

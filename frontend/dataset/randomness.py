@@ -6,13 +6,14 @@ by the stage's seed for this epoch and the row's position, so a draw depends nei
 
 from __future__ import annotations
 
+import random
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ...backends.runtime import random
+from ...backends.runtime import random as streams
 
 Key = tuple[int, ...]
 
@@ -48,11 +49,19 @@ def keyed(key: Key | None, function: Callable[..., Any], *arguments: Any) -> Any
 
 
 def stage_seed() -> int:
-    with random.drawing():
-        stream = random.stream(_STAGE_SEEDS)
+    with streams.drawing():
+        stream = streams.stream(_STAGE_SEEDS)
         seed = int(stream.lend())
-        stream.write(random.first_state(seed))
+        stream.write(streams.first_state(seed))
     return seed
+
+
+def seed_globals(key: Key) -> None:
+    """For a worker process, which would otherwise go on from its parent's position and repeat the others' draws."""
+    words = np.random.SeedSequence(key).generate_state(4)
+    np.random.seed(words)
+    random.seed(words.tobytes())
+    streams.stream(None).restart([words.view(np.uint64)[0, ...].copy()])
 
 
 def order_seed() -> int:
@@ -61,4 +70,4 @@ def order_seed() -> int:
 
 def undoing_draws() -> Any:
     """A context for a look at the data, such as a count of its rows, which must not change the epochs that follow."""
-    return random.restoring(random.get_state())
+    return streams.restoring(streams.get_state())

@@ -312,7 +312,7 @@ def as_sampler(sampler: Any, num_samples: int | None = None) -> BuiltinSampler:
     if isinstance(sampler, BuiltinSampler):
         require(num_samples is None, "num_samples to be given to the sampler, not beside it")
         return sampler
-    if not isinstance(sampler, Iterable) or isinstance(sampler, str):
+    if not (hasattr(sampler, "__iter__") or hasattr(sampler, "__getitem__")) or isinstance(sampler, str):
         raise ArgumentTypeError(f"needs a Sampler or an iterable of indices as its sampler, but got {sampler!r}.")
     return IterSampler(sampler, num_samples)
 

@@ -192,7 +192,7 @@ class GeneratorDataset(MappableDataset):
             return Stage(batches, self._load_batch, *options)
         if self._is_indexed:
             return Stage(map(int, self._row_order(epoch)), self._row_at, *options)
-        items = self._replay or self.source
+        items: Any = self._replay or self.source
         items = items() if callable(items) and not isinstance(items, Iterable) else items
         return (self._as_row(item) for item in itertools.islice(items, sample_limit(self.num_samples)))
 
@@ -251,7 +251,7 @@ class NumpySlicesDataset(GeneratorDataset):
             data = {f"column_{n}": each for n, each in enumerate(data if isinstance(data, tuple) else [data])}
         names, columns = column_names or list(data), [_sliceable(each) for each in data.values()]
         with blaming("NumpySlicesDataset"):
-            shapes = [getattr(each, "shape", None) or (len(each),) if np.iterable(each) else () for each in columns]
+            shapes = [(len(each),) if isinstance(each, list) else each.shape for each in columns]
             if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
                 raise ShapeError(f"needs columns of one length, but got {', '.join(map(str, shapes))}.")
             require(len(as_list(names)) == len(columns), f"a name for each of its {len(columns)} columns")

@@ -9,7 +9,6 @@ from __future__ import annotations
 import itertools
 import os
 import pickle
-import random
 import signal
 import sys
 import threading
@@ -21,11 +20,10 @@ from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecu
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from ...backends.runtime.random import get_state, restoring
 from ...ir.errors import CellcError, Origin
 from . import config
-from .randomness import Key, keyed, stage_seed
+from .randomness import keyed, seed_globals, stage_seed
 
 _WORTH_A_THREAD = 150e-6  # seconds a row; below that, threads mostly wait for the interpreter's lock
 
@@ -84,7 +82,7 @@ def _compute(function: Callable[[Any], Any], seed: int, start: int, items: list[
     for position, item in enumerate(items, start):
         try:
             if function is _forked:
-                _seed_globals((seed, position, 1))
+                seed_globals((seed, position, 1))
             rows.append(keyed((seed, position), function, item))
         except Exception as error:
             return _Chunk(start, rows, error)
@@ -92,13 +90,6 @@ def _compute(function: Callable[[Any], Any], seed: int, start: int, items: list[
 
 
 _forked: Any = None  # in a worker process, its function, which it inherits and so need not unpickle
-
-
-def _seed_globals(key: Key) -> None:
-    """Or else each worker would go on from its parent's position, and repeat the draws of the others."""
-    words = np.random.SeedSequence(key).generate_state(4)
-    np.random.seed(words)
-    random.seed(words.tobytes())
 
 
 def _start_process(function: Callable[[Any], Any]) -> None:
@@ -170,15 +161,13 @@ class Runner:
 
     def _try_threads(self, first: list[_Chunk]) -> list[Future[_Chunk] | None]:
         """Code that draws from a global generator would race for it, so it starts again, in this thread."""
-        numpy_state, python_state = np.random.get_state(legacy=False), random.getstate()
+        before = get_state()
         futures: list[Any] = [self.submit(chunk) for chunk in first]
         wait(futures)
-        numpy_is_same = pickle.dumps(np.random.get_state(legacy=False)) == pickle.dumps(numpy_state)
-        if numpy_is_same and random.getstate() == python_state:
+        if get_state() == before:
             return futures
-        np.random.set_state(numpy_state)
-        random.setstate(python_state)
-        self.stop()
+        with restoring(before):
+            self.stop()
         return [None] * len(first)
 
     def submit(self, chunk: _Chunk) -> Future[_Chunk] | None:

@@ -109,11 +109,11 @@ def test_text_files(tmp_path):
 
 
 def test_csv_files(tmp_path):
-    (path := tmp_path / "a.csv").write_bytes('\ufeffp,q,r\r\n1,"x,\n""y",.5\r\n\r\n,z,2\r\n'.encode())
+    (path := tmp_path / "a.csv").write_bytes('\ufeffp,q,r\r\n1.0,"x,\n""y",.5\r\n\r\n,z,2\r\n,,\r\n'.encode())
     typed = ds.CSVDataset(path, column_defaults=[7, "", 0.0], shuffle=False)
     assert (typed.get_col_names(), table(typed)) == (["p", "q", "r"], [[1, 'x,\n"y', 0.5], [7, "z", 2]])
     assert typed.output_types()[::2] == [np.int32, np.float32]
-    assert column(ds.CSVDataset(path, column_names=["u", "v", "w"], shuffle=False)) == ["p", "1", ""]
+    assert column(ds.CSVDataset(path, column_names=["u", "v", "w"], shuffle=False)) == ["p", "1.0", ""]
     for text, problem in ("p,q\n1\n", "1 fields at line 2"), ("p,q\n1,2\n3,x", "'x' at line 3"), ('p,q\n1,"2', "CSV"):
         path.write_text(text)
         with pytest.raises(ValueError, match=rf"a\.csv .*{problem}"):

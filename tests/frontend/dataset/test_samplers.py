@@ -26,6 +26,10 @@ class Backwards(ds.Sampler):
         yield from range(self.dataset_size - 1, -1, -self._size)
 
 
+class Indexed:
+    __getitem__ = (6, 6, 2).__getitem__
+
+
 def with_child(sampler, child):
     sampler.add_child(child)
     return sampler
@@ -41,6 +45,7 @@ def with_child(sampler, child):
         ({"sampler": ds.WeightedRandomSampler([0, 0, 2], 3)}, [2, 2, 2]),
         ({"sampler": with_child(ds.SequentialSampler(1, 2), ds.SubsetSampler([9, 7, 5, 3]))}, [7, 5]),
         ({"sampler": Backwards(4)}, [9, 5, 1]),
+        ({"sampler": Indexed()}, [6, 6, 2]),
         ({"sampler": iter([3, 1, 4]), "num_samples": 2}, [3, 1]),
         ({"shuffle": False, "num_shards": 3, "shard_id": 2, "num_samples": 2}, [2, 5]),
     ],

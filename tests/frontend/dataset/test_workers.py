@@ -77,16 +77,16 @@ class Noise:
         return 30
 
     def __getitem__(self, index):
-        return np.array([np.random.rand(), random.random(), (ms.Tensor(index) * 2).item()]), os.getpid()
+        return np.array([np.random.rand(), random.random(), ms.ops.rand(1).item(), index]), os.getpid()
 
 
 @forking
-def test_processes_draw_for_each_row_and_run_operators():
+def test_processes_draw_from_every_generator_anew_for_each_row():
     two, three = (ds.GeneratorDataset(Noise(), ["x", "id"], num_parallel_workers=n, shuffle=False) for n in (2, 3))
     results = seeded(two.project("x"))
     values = np.array([value for value, _ in results])
-    assert results == seeded(three.project("x")) and len(np.unique(values[:, :2])) == 120
-    assert values[:30, 2].tolist() == list(range(0, 60, 2)) and os.getpid() not in column(two.project("id"))
+    assert results == seeded(three.project("x")) and len(np.unique(values[:, :3])) == 180
+    assert values[:30, 3].tolist() == list(range(30)) and os.getpid() not in column(two.project("id"))
 
 
 def test_threads_work_side_by_side_but_only_when_asked():
