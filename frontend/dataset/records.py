@@ -151,10 +151,10 @@ class CSVDataset(_LinesDataset):
             require(all(isinstance(each, str | int | float) for each in self.column_defaults), "plain column_defaults")
 
     def _fields(self, path: str) -> Iterator[tuple[int, list[str]]]:
-        """The rows that have a value, each with the number of its last line."""
+        """The rows that are not blank lines, each with the number of its last line."""
         reader = csv.reader(_lines(path, ""), delimiter=self.field_delim, strict=True)
         try:
-            yield from ((reader.line_num, fields) for fields in reader if "".join(fields).strip())
+            yield from ((reader.line_num, fields) for fields in reader if len(fields) > 1 or "".join(fields).strip())
         except csv.Error as error:
             raise FileError(path, f"is not valid CSV at line {reader.line_num}: {error}") from None
 
@@ -182,10 +182,10 @@ def _named(header: Sequence[str]) -> list[str]:
 
 def _value(field: str, default: Any, path: str, line: int) -> Any:
     if isinstance(default, str):
-        return field or default
+        return field
     dtype = np.float32 if isinstance(default, float) else np.int32
     try:
-        number = float(field) if field.strip() else default
+        number = float(field)
         if dtype is np.int32 and not (-(2**31) <= number < 2**31 and number == int(number)):
             raise ValueError
     except ValueError:

@@ -109,12 +109,12 @@ def test_text_files(tmp_path):
 
 
 def test_csv_files(tmp_path):
-    (path := tmp_path / "a.csv").write_bytes('\ufeffp,q,r\r\n1.0,"x,\n""y",.5\r\n\r\n,z,2\r\n,,\r\n'.encode())
-    typed = ds.CSVDataset(path, column_defaults=[7, "", 0.0], shuffle=False)
-    assert (typed.get_col_names(), table(typed)) == (["p", "q", "r"], [[1, 'x,\n"y', 0.5], [7, "z", 2]])
+    (path := tmp_path / "a.csv").write_bytes('\ufeffp,q,r\r\n1.0,"x,\n""y",.5\r\n\r\n7,,2\r\n'.encode())
+    typed = ds.CSVDataset(path, column_defaults=[0, "-", 0.0], shuffle=False)
+    assert (typed.get_col_names(), table(typed)) == (["p", "q", "r"], [[1, 'x,\n"y', 0.5], [7, "", 2]])
     assert typed.output_types()[::2] == [np.int32, np.float32]
-    assert column(ds.CSVDataset(path, column_names=["u", "v", "w"], shuffle=False)) == ["p", "1.0", ""]
-    for text, problem in ("p,q\n1\n", "1 fields at line 2"), ("p,q\n1,2\n3,x", "'x' at line 3"), ('p,q\n1,"2', "CSV"):
+    assert column(ds.CSVDataset(path, column_names=["u", "v", "w"], shuffle=False)) == ["p", "1.0", "7"]
+    for text, problem in ("p,q\n1\n", "1 fields at line 2"), ("p,q\n1,2\n3,", "'' at line 3"), ('p,q\n1,"2', "CSV"):
         path.write_text(text)
         with pytest.raises(ValueError, match=rf"a\.csv .*{problem}"):
             table(ds.CSVDataset(path, column_defaults=[0, 0]))
