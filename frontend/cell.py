@@ -299,21 +299,20 @@ class Cell(Versioned, CellHints):
             if not any(child is each for each in (*parents, self)):
                 yield from child._every_path(_join(path, name), (*parents, self))
 
-    def positional_paths(self) -> dict[int, str]:
-        """By id, the members of tuples that came without a name, as `attribute.position`: cellc 0.1 stored them so."""
+    def _by_position(self) -> dict[str, Parameter]:
+        """Its tuples' members that came without a name, as `attribute.position`: cellc 0.1 stored them so."""
         return {
-            id(member): _join(path, f"{attribute}.{position}")
-            for path, cell in self.cells_and_names()
-            for attribute, keys in cell._tuple_keys.items()
-            if isinstance(members := vars(cell).get(attribute), ParameterTuple)
+            f"{attribute}.{position}": member
+            for attribute, keys in self._tuple_keys.items()
+            if isinstance(members := vars(self).get(attribute), ParameterTuple)
             for position, member in enumerate(members)
             if keys[position].startswith(NUMBERED)
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor], strict: bool = True) -> Unmatched:
         """Loads everything or, if something does not fit, nothing. What is shared needs only one of its paths."""
-        own, positional = self.state_dict(), self.positional_paths()
-        places = {positional[id(each)]: each for each in own.values() if id(each) in positional} | own
+        own, cells = self.state_dict(), self.cells_and_names()
+        places = {_join(path, key): each for path, cell in cells for key, each in cell._by_position().items()} | own
         pairs = {key: (places[key], Tensor(new, places[key].dtype)) for key, new in state_dict.items() if key in places}
         loaded = {id(old) for old, _ in pairs.values()}
         missing = [key for key, each in own.items() if id(each) not in loaded]

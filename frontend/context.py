@@ -12,8 +12,11 @@ from ..ir.errors import ArgumentError, ArgumentTypeError, DeviceError
 from .origins import blaming
 
 __all__ = [
+    "COMPATIBLE",
     "GRAPH_MODE",
+    "LAX",
     "PYNATIVE_MODE",
+    "STRICT",
     "get_context",
     "get_current_device",
     "set_context",
@@ -22,6 +25,14 @@ __all__ = [
 ]
 
 GRAPH_MODE, PYNATIVE_MODE = 0, 1
+STRICT, COMPATIBLE, LAX = 0, 1, 2  # levels of `jit_syntax_level`
+
+# Options that tune MindSpore's compiler, memory pools or Ascend devices, beside those that have a default below.
+_TUNING = """aoe_config aoe_tune_mode ascend_config auto_tune_mode compile_cache_path debug_level
+    disable_format_transform enable_compile_cache enable_dump enable_hccl enable_loop_sink enable_mem_reuse
+    enable_profiling enable_task_sink env_config_path exec_order gpu_config grad_for_scalar inter_op_parallel_num
+    memory_offload memory_optimize_level mempool_block_size op_timeout precision_mode profiling_options
+    runtime_num_threads save_dump_path support_binary"""
 
 settings: dict[str, Any] = {
     "mode": PYNATIVE_MODE,
@@ -45,13 +56,14 @@ settings: dict[str, Any] = {
     "pynative_synchronize": False,
     "reserve_class_name_in_scope": True,
     "variable_memory_max_size": "0",
+    **dict.fromkeys(_TUNING.split()),
 }
 _CHOICES = {
     "mode": (GRAPH_MODE, PYNATIVE_MODE),
     "device_target": ("CPU", "GPU", "Ascend"),
     "deterministic": ("ON", "OFF"),
 }
-_TYPES = {"save_graphs": int, "save_graphs_path": str | os.PathLike}
+_TYPES = {"save_graphs": int, "save_graphs_path": str | os.PathLike} | dict.fromkeys(_TUNING.split(), object)
 _pinned: dict[str, Any] = {}
 _warn_once = cache(partial(warnings.warn, stacklevel=3))
 

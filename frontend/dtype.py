@@ -33,7 +33,26 @@ byte, short, intc, intp, ubyte, ushort, uintc, uintp = int8, int16, int32, int64
 half, single, double, long, cfloat, cdouble = float16, float32, float64, int64, complex64, complex128
 
 __all__ = [name for name, value in list(globals().items()) if isinstance(value, Type)]  # pyright: ignore
-__all__ += ["Type", "dtype_to_nptype", "pytype_to_dtype"]
+__all__ += ["Type", "dtype_to_nptype", "dtype_to_pytype", "pytype_to_dtype"]
+
+
+class _Kind(type):
+    members: tuple[Type, ...]
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, Type) and value in cls.members
+
+
+int_type, uint_type = (int8, int16, int32, int64), (uint8, uint16, uint32, uint64)
+float_type, complex_type = (float16, float32, float64, bfloat16), (complex64, complex128)
+number_type = int_type + uint_type + float_type + complex_type
+_GROUPS = {"int_type": int_type, "uint_type": uint_type, "float_type": float_type, "complex_type": complex_type}
+_CLASSES = {"Bool": (bool_,), "Float": float_type[:3], "Int": int_type, "UInt": uint_type}
+
+# The rest of `mindspore.dtype`: aliases that shadow Python's names, tuples of dtypes, and classes for `isinstance`.
+MORE: dict[str, Any] = {"bool": bool_, "int": int32, "float": float32, "int_": int64, "float_": float32}
+MORE |= _GROUPS | {"number_type": number_type, "all_types": (bool_, *number_type)}
+MORE |= {name: _Kind(name, (), {"members": members}) for name, members in _CLASSES.items()}
 
 _PYTHON = {builtins.bool: BOOL, builtins.int: I64, builtins.float: F32, builtins.complex: C64}
 _KINDS = {"b": 0, "i": 1, "u": 1, "f": 2, BF16.kind: 2, "c": 3}
@@ -41,6 +60,10 @@ _KINDS = {"b": 0, "i": 1, "u": 1, "f": 2, BF16.kind: 2, "c": 3}
 
 def dtype_to_nptype(type_: Type) -> type:
     return to_numpy(type_).type
+
+
+def dtype_to_pytype(type_: Type) -> type:
+    return type(np.zeros((), computed_as(to_numpy(type_))).item())
 
 
 def pytype_to_dtype(obj: Any) -> Type:

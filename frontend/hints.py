@@ -8,6 +8,7 @@ from .control.calls import callee
 
 __all__ = [
     "JitConfig",
+    "Symbol",
     "constexpr",
     "jit_class",
     "lazy_inline",
@@ -41,12 +42,13 @@ def no_init_parameters() -> AbstractContextManager[None]:
     return nullcontext()
 
 
-def set_recursion_limit(recursion_limit: int = 1000) -> None:
-    """A trace nests as deeply as Python's own limit allows."""
+def without_effect(*args: Any, **options: Any) -> None:
+    return None
 
 
-def ms_memory_recycle() -> None:
-    """Memory is freed when its last tensor goes."""
+# A trace nests as deeply as Python allows, and memory is freed when its last tensor goes. A Symbol is a size that may
+# vary, as None is, with promises about it that cellc does not need.
+set_recursion_limit = ms_memory_recycle = Symbol = without_effect
 
 
 class CellHints:

@@ -24,6 +24,7 @@ class Parameter(Tensor, Versioned):
     """Its storage is a Slot, which programs update in place."""
 
     _has_slot = True
+    cache_enable, comm_fusion, sliced, init_mode, inited_param = False, 0, False, None, None  # scripts read these
 
     def __init__(
         self,
@@ -32,6 +33,8 @@ class Parameter(Tensor, Versioned):
         requires_grad: bool = True,
         layerwise_parallel: bool = False,
         parallel_optimizer: bool = True,
+        storage_format: str = "",
+        device: str | None = None,
     ) -> None:
         with blaming("Parameter"):
             if not isinstance(name, str | None) or not isinstance(requires_grad, bool):
@@ -105,7 +108,7 @@ class Parameter(Tensor, Versioned):
             self.assign(value)
         return self
 
-    def init_data(self) -> Self:
+    def init_data(self, layout: Any = None, set_sliced: bool = False) -> Self:
         """Parameters get their values when they are made, so there is nothing left to do."""
         return self
 

@@ -73,7 +73,16 @@ class Tensor:
     # Above NumPy's numbers, below its arrays: `np.float32(2) * tensor` is a Tensor, and `array += tensor` is in place.
     __array_priority__ = -1
 
-    def __init__(self, input_data: Any = None, dtype: Type | None = None, shape: Any = None, init: Any = None) -> None:
+    def __init__(
+        self,
+        input_data: Any = None,
+        dtype: Type | None = None,
+        shape: Any = None,
+        init: Any = None,
+        const_arg: bool = False,
+        device: str | None = None,
+    ) -> None:
+        """`const_arg` has no effect, nor has `device`: the values lie where `device_target` says."""
         with blaming("Tensor"):
             target = None if dtype is None else to_numpy(dtype)
             if isinstance(input_data, Tensor):

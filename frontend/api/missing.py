@@ -5,7 +5,10 @@ from functools import cache
 from typing import Any, NoReturn
 
 from ...ir.errors import UnsupportedError
+from ..cell import Cell
+from ..ops.spellings import Primitive
 from ..origins import user_origin
+from ..parameter import Parameter
 from ..tensor import Tensor
 
 _INSIDES, _ASCEND = "it is part of MindSpore's insides", "it needs Ascend hardware"
@@ -24,16 +27,31 @@ _NAMES = {
     r"(\w+_)?(coo|csr)([_2]\w+)?|(COO|CSR|Row|Sparse)Tensor\w*|[Cc]oalesce|SparseToDense": "it needs sparse tensors",
     r"NPU\w+|Cus[A-Z]\w+|\w+RegOp|DataType|(op|custom)_info_register|\w*Thor|thor|Dynamic(RNN|GRUV2)|BasicLSTMCell"
     r"|FlashAttentionScore|(Incre|Prompt)FlashAttention|\w*(flash|infer|fusion)_attention\w*|PagedAttention\w*"
-    r"|ReshapeAndCache|ApplyRotaryPosEmb|rotary_position_embedding|moe_\w+|(Env)?Profiler|GetNext\w*|set_dump": _ASCEND,
+    r"|ReshapeAndCache|ApplyRotaryPosEmb|rotary_position_embedding|moe_\w+|(Env)?Profiler"
+    r"|GetNext\w*|set_dump|set_offload_context": _ASCEND,
     r"Pipeline(Cell|GradReducer)|MicroBatchInterleaved|Layout|(re)?shard|Send|Receive|NeighborExchange\w*"
     r"|\w+_(distributed|segmented)_checkpoints?|transform_checkpoint\w+|merge_(sliced_parameter|pipeline_strategys)"
-    r"|build_searched_strategy|unified_safetensors|rank_list_for_\w+": _SEVERAL,
-    r"Custom(OpBuilder)?|kernel|ms_kernel|_cell_graph_executor|tensor_operator_registry|SymbolTree": _INSIDES,
+    r"|build_searched_strategy|unified_safetensors|rank_list_for_\w+|sync_pipeline_\w+|AutoParallel": _SEVERAL,
+    r"Custom(OpBuilder)?|kernel|ms_kernel|_cell_graph_executor|tensor_operator_registry|SymbolTree"
+    r"|PrimitiveWith(Infer|Check)|Stream(Ctx)?|Event": _INSIDES,
 }
 
-# MindSpore's Tensor has these. They are listed because a `__getattr__` would slow down all of a Tensor's attributes.
-_TENSOR_MEMBERS = """data_ptr eigvals is_meta is_pinned is_shared offload pin_memory set_ set_dtype storage to_ to_coo
-    to_csr untyped_storage"""
+# What MindSpore's classes have and cellc's lack. It is a list, since a subclass may lack a name of its own.
+_MEMBERS = {
+    Tensor: """assign_value_cpp const_arg convert_bytes_to_tensor data_ptr data_sync delete_ eigvals flush_from_cache
+        get_bytes index init init_finished init_flag is_init is_meta is_pinned is_shared move_to offload
+        offload_file_path pin_memory remove_hook set_ set_cast_dtype set_const_arg set_dtype set_init_flag storage
+        symbolic_shape to_ to_coo to_csr to_dlpack untyped_storage""",
+    Parameter: """add_pipeline_stage cache_shape is_default_input_init is_in_parallel key load param_info
+        parallel_optimizer_comm_recompute requires_aggr""",
+    Cell: """cast_inputs cell_init_args cell_type compile_cache compiled get_extra_state get_func_graph_proto
+        get_mixed_precision_type get_scope jit_config_dict offload parallel_parameter_merge_net_dict
+        parameters_broadcast_dict pipeline_segment register_load_state_dict_post_hook register_load_state_dict_pre_hook
+        register_parameter_forward_hook register_saved_tensors_hooks register_state_dict_post_hook
+        register_state_dict_pre_hook remove_redundant_parameters run_construct set_extra_state set_mixed_precision_type
+        to to_empty""",
+    Primitive: "add_attr attrs del_attr del_prim_attr get_attr_dict set_const_input_indexes set_const_prim",
+}
 
 
 def _match(patterns: dict[str, str], text: str, tail: str = "") -> str | None:
@@ -102,12 +120,15 @@ def stand_in(path: str) -> StandIn | None:
 
 
 class _Member:
-    def __init__(self, name: str) -> None:
-        self.name = name
+    """Raises when it is read, unless an object has an attribute of its own with that name."""
 
-    def __get__(self, tensor: Tensor | None, owner: type) -> Any:
-        raise AttributeError(explanation(f"mindspore.Tensor.{self.name}"), name=self.name, obj=owner)
+    def __init__(self, kind: type, name: str) -> None:
+        self.kind, self.name = kind, name
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        raise AttributeError(f"cellc does not provide {self.kind.__name__}.{self.name}", name=self.name, obj=self.kind)
 
 
-for _name in _TENSOR_MEMBERS.split():
-    setattr(Tensor, _name, _Member(_name))
+for _kind, _names in _MEMBERS.items():
+    for _name in _names.split():
+        setattr(_kind, _name, _Member(_kind, _name))

@@ -7,6 +7,7 @@ from ...backends.program import Program
 from ...loading import load
 from .. import context, dtype, hints, initializer, nn, v1  # noqa: F401 (v1 defines its operators)
 from ..dialects import functions
+from ..distributed import communication, parallel
 from ..files.checkpoints import load_checkpoint, load_param_into_net, save_checkpoint
 from ..files.exporting import export
 from ..jit.compiled import jit
@@ -15,12 +16,14 @@ from ..mint import functional as mint_functional
 from ..mint import functions as mint
 from ..nn import distributions, schedules
 from ..numpy import math as numpy_math
-from ..ops.random import streams
-from ..ops.spellings import CLASSES, FUNCTIONS, Primitive
+from ..ops.collectives import ReduceOp
+from ..ops.random import generator, streams
+from ..ops.spellings import CLASSES, FUNCTIONS, Primitive, prim_attr_register
 from ..parameter import Parameter, ParameterTuple
 from ..tensor import Tensor
 from ..tracing.varying import mutable
 from ..transforms import custom_gradients, gradients, jacobians, vmap
+from . import runtime
 from .compile import compile
 
 API_VERSION = "2.10.0"  # the release of MindSpore whose behaviour cellc follows
@@ -52,29 +55,35 @@ _COMPOSITE = _TRANSFORMS | _named(custom_gradients.InsertGradientOf, custom_grad
 _COMPOSITE |= _named(gradients.GradOperation)
 _COMPOSITE |= _named(vmap.HyperMap, vmap.Map, vmap.MultitypeFuncGraph) | {"add_flags": hints.unchanged}
 _PRIMITIVE = {"Primitive": Primitive, "constexpr": hints.unchanged, "_primexpr": hints.unchanged}
+_PRIMITIVE |= _named(ReduceOp, prim_attr_register) | {"_get_cache_prim": hints.unchanged}
 _FUNCTIONS = FUNCTIONS | functions.FUNCTIONS | vmap.FUNCTIONS | _TRANSFORMS
 _FILES = _named(save_checkpoint, load_checkpoint, load_param_into_net, export, load)
-_DTYPES = exported(dtype) | {"bool": dtype.bool_}
+_DTYPES = exported(dtype) | dtype.MORE
 _COMMON = _DTYPES | _HINTS | _named(Tensor, Parameter, ParameterTuple, mutable, streams.set_seed, streams.get_seed)
 _COMMON |= {"jit": jit, "ms_function": jit, "from_numpy": Tensor.from_numpy, "is_tensor": functions.is_tensor}
-_COMMON |= _named(custom_gradients._no_grad)
+_COMMON |= exported(generator) | _named(custom_gradients._no_grad) | {"_pynative_executor": runtime.EXECUTOR}
+_CONTEXT = exported(context) | exported(parallel)
 _OURS = {"compile": compile, "Program": Program, "from_dlpack": Tensor.from_dlpack, "__version__": API_VERSION}
 
 # A traced function that uses one of these is traced on each call, or has a guard that calls it again.
 STATEFUL.add(*_FILES.values(), Program, compile, streams.set_seed)
-STATEFUL.add(context.set_context, context.set_device, context.set_deterministic)
-REPEATABLE.add(context.get_context, context.get_current_device, streams.get_seed)
+STATEFUL.add(context.set_context, context.set_device, context.set_deterministic, communication.init)
+STATEFUL.add(parallel.set_auto_parallel_context, parallel.reset_auto_parallel_context)
+REPEATABLE.add(context.get_context, context.get_current_device, streams.get_seed, communication.is_initialized)
+REPEATABLE.add(parallel.get_auto_parallel_context, *parallel.INNER.values())
 
 _TRAIN, _METRICS, _AMP = Lazy("train", True), Lazy("train.metrics", True), Lazy("train.precision")
 _DATASET = Lazy("dataset", True)
 
 PATHS: dict[str, list[Source]] = {
-    "": [_COMMON | exported(context) | _FILES | _TRANSFORMS | _OURS | {"tensor": Tensor}, _TRAIN],
+    "": [_COMMON | _CONTEXT | runtime.RUNTIME | _FILES | _TRANSFORMS | _OURS | {"tensor": Tensor}, _TRAIN],
+    "_checkparam": [Lazy("api.validators")],
     "amp": [_AMP],
     "common": [_COMMON],
     "common.dtype": [_DTYPES],
     "common.initializer": [exported(initializer)],
-    "context": [exported(context)],
+    "communication": [exported(communication)],
+    "context": [_CONTEXT],
     "dataset": [_DATASET],
     "dataset.config": [Lazy("dataset.config", True)],
     "dataset.engine": [_DATASET],
@@ -85,11 +94,19 @@ PATHS: dict[str, list[Source]] = {
     "dataset.vision": [Lazy("dataset.vision", True)],
     "dataset.vision.c_transforms": [Lazy("dataset.vision.c_transforms", True)],
     "dataset.vision.py_transforms": [Lazy("dataset.vision.py_transforms", True)],
+    "device_context": [],
+    "device_context.ascend": [runtime.of_device("Ascend")],
+    "device_context.cpu": [runtime.of_device("CPU")],
+    "device_context.cpu.op_tuning": [{"threads_num": hints.without_effect}],
+    "device_context.gpu": [runtime.of_device("GPU")],
     "experimental": [],
     "experimental.optim": [Lazy("train.optim")],
     "experimental.optim.lr_scheduler": [Lazy("train.optim.lr_scheduler")],
+    "hal": [runtime.HAL],
+    "log": [runtime.LOG],
     "mindrecord": [Lazy("dataset.mindrecord", True)],
     "mint": [mint.MINT],
+    "mint.distributed": [exported(communication)],
     "mint.linalg": [mint.LINALG],
     "mint.nn": [nn.MINT],
     "mint.nn.functional": [mint_functional.FUNCTIONAL],
@@ -107,12 +124,17 @@ PATHS: dict[str, list[Source]] = {
     "nn.wrap": [_LAYERS],
     "numpy": [numpy_math.NUMPY],
     "ops": [CLASSES | functions.LOOPS | _FUNCTIONS | _COMPOSITE | _PRIMITIVE | {"Tensor": Tensor}],
+    "ops._primitive_cache": [_PRIMITIVE],
     "ops.auto_generate": [CLASSES | _FUNCTIONS],
-    "ops.composite": [_FUNCTIONS | _COMPOSITE],
+    "ops.composite": [_FUNCTIONS | _COMPOSITE | _PRIMITIVE],
     "ops.function": [_FUNCTIONS],
-    "ops.functional": [_FUNCTIONS],
-    "ops.operations": [CLASSES | _COMPOSITE],
+    "ops.functional": [_FUNCTIONS | _PRIMITIVE],
+    "ops.operations": [CLASSES | _COMPOSITE | _PRIMITIVE],
     "ops.primitive": [_PRIMITIVE],
+    "parallel": [exported(parallel)],
+    "parallel._auto_parallel_context": [parallel.INNER],
+    "parallel._utils": [parallel.INNER | exported(parallel)],
+    "runtime": [runtime.RUNTIME],
     "train": [_FILES, _TRAIN],
     "train.amp": [_AMP],
     "train.callback": [Lazy("train.callbacks", True), _TRAIN],

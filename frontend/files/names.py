@@ -47,14 +47,12 @@ def is_optimizer(cell: Cell) -> bool:
 def _paths(net: Cell, stored: set[str]) -> dict[Parameter, str]:
     """They begin at the outermost Cell that has `auto_prefix`. An optimizer's state ends in its weight's path."""
     paths: dict[Parameter, str] = {}
-    positional = net.positional_paths()
-    cells = list(_prefixed(net, "", set()))
-    for prefix, cell in sorted(cells, key=lambda pair: is_optimizer(pair[1])):
-        own = list(cell._own_parameters())
+    for prefix, cell in sorted(_prefixed(net, "", set()), key=lambda pair: is_optimizer(pair[1])):
+        own, positional = list(cell._own_parameters()), {each: key for key, each in cell._by_position().items()}
         weights = {key: paths[each] for key, each in own if each in paths}
         for key, each in own:
-            if id(each) in positional:
-                key = ".".join(positional[id(each)].split(".")[-2:])
+            if each in positional:
+                key = positional[each]
             elif not prefix and each.given_name != UNNAMED and vars(cell).get(key) is each:
                 key = each.given_name
             state, _, weight = key.partition(".")
@@ -65,12 +63,13 @@ def _paths(net: Cell, stored: set[str]) -> dict[Parameter, str]:
 
 
 def _prefixed(cell: Cell, prefix: str, seen: set[Cell]) -> Iterator[tuple[str, Cell]]:
+    """Children come first, since a wrapper's tuple of weights is not where they got their paths."""
     seen.add(cell)
-    yield prefix, cell
     for name, child in cell.name_cells().items():
         if child not in seen:
             is_named = prefix or (cell.auto_prefix and not is_optimizer(child))
             yield from _prefixed(child, f"{prefix}{name}." if is_named else "", seen)
+    yield prefix, cell
 
 
 def _endings(path: str) -> list[str]:

@@ -32,6 +32,8 @@ MAX_VARIANTS = 4  # of a program for variable sizes, each for other outcomes of 
 MAX_OUTCOMES = 8  # entries of one signature
 _CONSTANT_NUMBERS = -1  # the variant in which no number varies
 _REFUSED = object()
+_JIT_OPTIONS = """backend capture_mode compile_once disable_format_transform dynamic exec_order fullgraph ge_options
+    hash_args infer_boost input_signature jit_config jit_level jit_syntax_level mode options"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -274,8 +276,7 @@ def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 
     `input_signature` is like `Cell.set_inputs`. The other options choose among MindSpore's own compilers.
     """
-    known = {"backend", "capture_mode", "compile_once", "dynamic", "fullgraph", "hash_args", "input_signature"}
-    if unknown := options.keys() - known - {"jit_config", "jit_level", "mode"}:
+    if unknown := options.keys() - set(_JIT_OPTIONS.split()):
         raise TypeError(f"jit has no option {min(unknown)!r}.")
     declared = options.get("input_signature", ())
     make = functools.partial(Compiled, declared=[declared] if isinstance(declared, Tensor) else declared or ())

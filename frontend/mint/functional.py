@@ -3,21 +3,25 @@
 from collections.abc import Callable
 from typing import Any
 
+from ...ir.types import FLOATS
 from ..dialects.dialect import Dialect, as_type, ops, overwritten
 from ..dtype import int64
 from ..ops.nn.channels import class_axis, on_batch
 from ..ops.nn.windows import mode_and_widths
+from ..ops.operator import Operator
+from ..ops.vision.resizing import interpolated
 from ..tensor import Tensor
 from .functions import MINT, SPECIAL
 
 FUNCTIONAL = Dialect(
     """adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d adaptive_max_pool2d
     batch_norm conv_transpose2d cosine_embedding_loss cosine_similarity embedding grid_sample soft_margin_loss
-    cross_entropy fold gelu glu group_norm hardshrink hardsigmoid hardswish interpolate l1_loss layer_norm
-    logsigmoid max_unpool2d mish mse_loss pixel_shuffle prelu selu softplus softshrink unfold upsample""",
+    cross_entropy fold gelu glu group_norm hardshrink hardsigmoid hardswish l1_loss layer_norm
+    logsigmoid max_unpool2d mish mse_loss pixel_shuffle prelu selu softplus softshrink unfold""",
     **{name: MINT[name] for name in ("flatten", "tanh")},
     linear=ops.dense,
 )
+FUNCTIONAL["interpolate"] = FUNCTIONAL["upsample"] = Operator("interpolate", interpolated, (), FLOATS, wide=True)
 
 
 FUNCTIONAL.add(

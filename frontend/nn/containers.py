@@ -18,11 +18,11 @@ class _Container(Cell):
 
     def _prefix(self) -> str:
         """As in MindSpore, a container learns its own path from its children's names. An empty one has none."""
-        for key, child in self._children().items():
-            for _, parameter in child.parameters_and_names():
-                parts = parameter.name.split(".")[:-1]
-                if key in parts:
-                    return "".join(f"{part}." for part in parts[: len(parts) - 1 - parts[::-1].index(key)])
+        firsts = ((key, next(child.parameters_and_names(), None)) for key, child in self._children().items())
+        names = list(itertools.islice(((key, first[1].name.split(".")) for key, first in firsts if first), 2))
+        for depth in reversed(range(min((len(parts) - 1 for _, parts in names), default=0))):
+            if all(parts[depth] == key for key, parts in names):
+                return "".join(f"{part}." for part in names[0][1][:depth])
         return ""
 
     def _checked(self, cell: Any) -> Cell:

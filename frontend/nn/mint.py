@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+from ..mint.functional import FUNCTIONAL
 from ..ops.arithmetic import exp
 from ..ops.nn import activations as functions
 from ..ops.nn import pools
@@ -15,7 +16,7 @@ from .layer import Applied, Layer, check_rank
 _SAME = {
     activations: "LogSigmoid Mish ReLU Sigmoid Tanh",
     basic: "Flatten Identity",
-    images: "PixelShuffle Upsample",
+    images: "PixelShuffle",
     losses: "BCELoss CosineEmbeddingLoss CrossEntropyLoss L1Loss MSELoss NLLLoss SoftMarginLoss",
     padding: " ".join(
         f"{kind}Pad{rank}d" for kind in ("Constant", "Reflection", "Replication", "Zero") for rank in "123"
@@ -151,6 +152,10 @@ class Fold(Applied):
     dilation: Any = 1
     padding: Any = 0
     stride: Any = 1
+
+
+class Upsample(images.Upsample):
+    function = FUNCTIONAL["interpolate"]
 
 
 class UpsamplingNearest2d(Layer):

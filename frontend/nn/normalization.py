@@ -75,6 +75,24 @@ class BatchNorm3d(Layer):
         return self.bn2d(check_rank(self, x, 5).flatten(start_dim=2, end_dim=3)).reshape(x.shape)
 
 
+class SyncBatchNorm(_BatchNorm):
+    """A group of one process has no statistics to share."""
+
+    ranks, data_format = (2, 3, 4), "NCHW"
+
+    num_features: int
+    eps: float = 1e-5
+    momentum: float = 0.9
+    affine: bool = True
+    gamma_init: Any = "ones"
+    beta_init: Any = "zeros"
+    moving_mean_init: Any = "zeros"
+    moving_var_init: Any = "ones"
+    use_batch_statistics: bool | None = None
+    process_groups: Any = None
+    dtype: Type = float32
+
+
 class InstanceNorm1d(_Affine):
     """It always uses each sample's own statistics. In training it tracks them, with the weight `momentum`."""
 

@@ -237,7 +237,7 @@ def select(condition: Tensor, input: Promoted, other: Promoted) -> Tensor:
     return apply(prims.SELECT, condition, input, other)
 
 
-@basic_operator("masked_fill .masked_fill", Sample(Random(5, 19), Random(19, dtype=BOOL), 1))
+@basic_operator("masked_fill MaskedFill .masked_fill", Sample(Random(5, 19), Random(19, dtype=BOOL), 1))
 def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
     return select(mask, cast(value, input.dtype), input)
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ...ir.errors import ArgumentTypeError
-from ..origins import blaming
+from ...ir.errors import ArgumentTypeError, UnsupportedError
+from ..origins import blaming, user_origin
 from ..tensor import Tensor
 from ..versioned import Versioned
 from .record import Operator
@@ -28,6 +30,8 @@ class Primitive(Versioned):
     constructor: ClassVar[inspect.Signature]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if not hasattr(self, "operator"):  # a user's subclass, which passes its name
+            return
         convention = self.operator.convention
         values = {each.name: each.default for each in convention.attributes}
         if args or kwargs or inspect.Parameter.empty in values.values():
@@ -40,6 +44,9 @@ class Primitive(Versioned):
         vars(self).update(values)
 
     def __call__(self, *args: Any) -> Any:
+        if not hasattr(self, "operator"):
+            message = "needs a `__call__` of its own: cellc does not provide MindSpore's registry of kernels."
+            raise UnsupportedError(message).at(user_origin(self.name))
         return self.operator(*args, **{name: vars(self)[name] for name in self.constructor.parameters})
 
     def __repr__(self) -> str:
@@ -52,6 +59,25 @@ class Primitive(Versioned):
     def add_prim_attr(self, name: str, value: Any) -> Self:
         setattr(self, name, value)
         return self
+
+    def _hint(self, *args: Any, **options: Any) -> Self:
+        return self
+
+    # They steer MindSpore's compiler or its choice of devices, and have no effect.
+    init_prim_io_names = place = recompute = set_device = set_prim_instance_name = set_stage = shard = _hint
+
+
+def prim_attr_register(constructor: Callable[..., None]) -> Callable[..., None]:
+    """A decorator for the `__init__` of a user's subclass of Primitive. Its arguments become attributes."""
+
+    @functools.wraps(constructor)
+    def register(self: Primitive, *args: Any, **kwargs: Any) -> None:
+        bound = inspect.signature(constructor).bind(self, *args, **kwargs)
+        bound.apply_defaults()
+        vars(self).update(list(bound.arguments.items())[1:])
+        constructor(self, *args, **kwargs)
+
+    return register
 
 
 def publish(spelling: str, record: Operator) -> None:

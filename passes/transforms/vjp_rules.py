@@ -199,21 +199,21 @@ def _update_slice(g: Term, y: Term, x: Term, update: Term, *starts: Term, axes: 
 # Sums.
 
 
+def _product_before(x: Term, axis: int) -> Term:
+    return x.shifted(axis, 1, 1).apply(prims.SCAN, op="mul", axis=axis)
+
+
 @rule(prims.REDUCE)
 def _reduce(g: Term, y: Term, x: Term, *, op: str, axes: Shape) -> Gradients:
     kept = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
 
     def of_product() -> Term:
-        """The product of the others. If one of them is 0, it stays a factor, for the second derivative's sake."""
-
-        def of_others(terms: Term) -> Term:
-            return terms.reduce(axes).reshape(kept) - terms
-
-        is_zero = x.equals(0)
-        safe, zeros = x.constant(1).where(is_zero, x), of_others(is_zero.cast(I64))
-        rest = g.reshape(kept) * (safe.reduce(axes, "mul").reshape(kept) / safe)
-        with_one_zero = rest.where(zeros.equals(1) & (rest - rest).equals(0), 0) * of_others(x.where(is_zero, 0))
-        return rest.where(zeros.equals(0), with_one_zero)
+        """The product of the others is that of those before, times that of those after. Nothing is divided out."""
+        order = [*(axis for axis in range(len(x.shape)) if axis not in axes), *axes]
+        moved, last = x.transpose(order), len(x.shape) - len(axes)
+        lines = moved.reshape((*moved.shape[:last], math.prod(moved.shape[last:])))
+        others = _product_before(lines, last) * _flipped(_product_before(_flipped(lines, [last]), last), [last])
+        return g.reshape(kept) * others.reshape(moved.shape).transpose(np.argsort(order).tolist())
 
     def of_extreme() -> Term:
         """Ties share it."""
@@ -230,7 +230,17 @@ def _scan(g: Term, y: Term, x: Term, *, op: str, axis: int) -> Gradients:
         return _flipped(_flipped(terms, [axis]).apply(prims.SCAN, op="add", axis=axis), [axis])
 
     def of_product() -> Term:
-        """A zero cannot be divided out. The first gets the products without it; so does the second, whose gradient
+        """Solves `total[i] = g[i] + x[i + 1] * total[i + 1]` by doubling. As a polynomial, it is exact to any order."""
+        if not isinstance(size := x.shape[axis], int):
+            return of_product_by_division()
+        total, factor = _flipped(g, [axis]), _flipped(x, [axis]).shifted(axis, 1, 1)
+        for level in range(max(size - 1, 0).bit_length()):
+            reached = (factor * total.shifted(axis, 1 << level, 0)).where(x.positions(axis) > (1 << level) - 1, 0)
+            total, factor = total + reached, factor * factor.shifted(axis, 1 << level, 1)
+        return _product_before(x, axis) * _flipped(total, [axis])
+
+    def of_product_by_division() -> Term:
+        """For a length that varies. The first zero gets the products without it; so does the second, whose gradient
         is 0 but has a slope."""
         is_zero = x.equals(0)
         zeros = is_zero.cast(I64).apply(prims.SCAN, op="add", axis=axis)

@@ -58,8 +58,10 @@ def test_whatever_is_missing_says_that_cellc_lacks_it():
         import mindspore.safeguard  # noqa: F401
     with pytest.raises(UnsupportedError, match=r"cellc does not provide mindspore.train.obfuscate\n.*test_api"):
         ms.train.obfuscate()
-    with pytest.raises(AttributeError, match=r"cellc does not provide mindspore.Tensor.pin_memory"):
+    with pytest.raises(AttributeError, match=r"cellc does not provide Tensor.pin_memory"):
         _ = Tensor(1).pin_memory
+    with pytest.raises(AttributeError, match=r"cellc does not provide Cell.to_empty"):
+        nn.ReLU().to_empty()
 
 
 def test_what_one_cpu_never_needs_is_imported_and_raises_when_used():

@@ -99,7 +99,7 @@ def _race(weights: Tensor, seed: Any) -> Tensor:
     return apply(prims.ARGSORT, _waits(weights.shape, seed) / weights, axis=weights.ndim - 1)
 
 
-def _permutation(count: int, seed: Any) -> Tensor:
+def permutation(count: int, seed: Any) -> Tensor:
     return _race(broadcast_to(constant(1, F32), count), seed)
 
 
@@ -139,7 +139,7 @@ def random_categorical(logits: Tensor, num_sample: Any, seed: Any = 0, *, dtype:
 
 @random_operator("randperm")
 def randperm(n: Any, *, seed: int = 0, offset: int = 0, dtype: Any = int64) -> Tensor:
-    return _permutation(as_int(n, "n"), None if seed == -1 else repeating(own_seed(seed, offset))).astype(dtype)
+    return permutation(as_int(n, "n"), None if seed == -1 else repeating(own_seed(seed, offset))).astype(dtype)
 
 
 @random_operator("Randperm")
@@ -151,7 +151,7 @@ def padded_permutation(n: Tensor, *, max_length: Positive = 1, pad: int = -1, dt
 
 @random_operator("shuffle")
 def shuffle(x: Tensor, seed: Any = None) -> Tensor:
-    return apply(prims.GATHER, x, _permutation(x.shape[0], seed), axis=0) if x.ndim else identity(x)
+    return apply(prims.GATHER, x, permutation(x.shape[0], seed), axis=0) if x.ndim else identity(x)
 
 
 @random_operator("RandomShuffle")

@@ -61,11 +61,12 @@ def repeating(seed: Any) -> Repeating | None:
 
 
 def advance(seed: Any) -> Tensor:
-    """Returns the next state of the shared stream, or of the one that an operator's own seed names."""
+    """Returns the next state of the shared stream, of the one that an operator's seed names, or of a Generator's."""
     if isinstance(seed, Repeating):
         seed.state = (seed.state + STEP) % 2**64
         return constant(seed.state, U64)
-    counter = parameter_for(None if seed is None else _checked(seed))
+    is_counter = isinstance(seed, Parameter) and seed.slot.volatile
+    counter = seed if is_counter else parameter_for(None if seed is None else _checked(seed))
     counter.assign(state := counter + constant(STEP, U64))
     return state
 

@@ -96,7 +96,9 @@ def var(input: Tensor, axis: Any = None, ddof: int = 0, keepdims: bool = False) 
 
 @basic_operator("std", Sample(X, 0), dtypes=FLOATS, wide=True)
 def std(input: Tensor, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
-    return sqrt(var(input, axis, ddof, keepdims))
+    """Where all values are equal, the gradient is 0, like that of a norm."""
+    variance = var(input, axis, ddof, keepdims)
+    return with_gradient_of(sqrt(variance), lambda: sqrt(select(equal(variance, 0), 1, variance)))
 
 
 def _extreme(op: str, x: Tensor, axis: Any, keep_dims: bool) -> tuple[Tensor, Tensor]:

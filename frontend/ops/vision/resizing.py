@@ -45,7 +45,7 @@ def _resized_axis(x: Tensor, axis: int, count: int, step: Any, kernel: str, grid
     t = numbers * step - half - below
     places = [below + offset for offset in ((0, 1) if kernel == "linear" else (-1, 0, 1, 2))]
     weights = [1 - t, t] if kernel == "linear" else cubic_weights(t)
-    if kernel == "cubic" and grid == "centres":  # as in TensorFlow: a softer kernel, on the pixels that there are
+    if kernel == "soft cubic" and grid == "centres":  # as in TensorFlow: on the pixels that there are
         weights = [w * ((place >= 0) & (place < size)) for w, place in zip(cubic_weights(t, -0.5), places, strict=True)]
         weights = [weight / sum(weights) for weight in weights]
     first, *rest = (taken(place) * as_dtype(w, x.dtype.numpy) for place, w in zip(places, weights, strict=True))
@@ -53,7 +53,9 @@ def _resized_axis(x: Tensor, axis: int, count: int, step: Any, kernel: str, grid
 
 
 def resize(x: Tensor, sizes: Sequence[int], kernel: str, grid: str, scales: Sequence[float] = ()) -> Tensor:
-    """The kernel is "nearest", "linear" or "cubic". The grid says what the input and the result have in common.
+    """The kernel is "nearest", "linear", "cubic" as in PyTorch, or "soft cubic" as in TensorFlow.
+
+    The grid says what the input and the result have in common.
 
     corners  the centres of their first pixels, and of their last
     centres  their outer edges
@@ -89,7 +91,7 @@ def _target(x: Tensor, size: Any, scale_factor: Any) -> tuple[Sequence[int], Seq
     return [math.floor(int(size) * scale) if scale % 1 else size * int(scale) for size, scale in pairs], scales
 
 
-_MODES = {"linear": ("linear", 3), "bilinear": ("linear", 4), "trilinear": ("linear", 5), "bicubic": ("cubic", 4)}
+_RANKS = {"linear": 3, "bilinear": 4, "trilinear": 5, "bicubic": 4}
 
 
 @operator("interpolate upsample", Sample(IMAGE, (8, 7)), Sample(IMAGE, 7, None, "bilinear"), dtypes=FLOATS, wide=True)
@@ -101,14 +103,27 @@ def interpolate(
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
 ) -> Tensor:
+    return interpolated(input, size, scale_factor, mode, align_corners, recompute_scale_factor, "soft cubic")
+
+
+def interpolated(
+    input: Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    cubic: str = "cubic",
+) -> Tensor:
     need_rank(input, 3, 4, 5)
-    mode = one_of(mode, ("nearest", "nearest-exact", "area", *_MODES), "mode")
+    mode = one_of(mode, ("nearest", "nearest-exact", "area", *_RANKS), "mode")
     sizes, scales = _target(input, size, scale_factor)
     scales = () if recompute_scale_factor else scales
-    if mode in _MODES:
-        need_rank(input, _MODES[mode][1])
+    if mode in _RANKS:
+        need_rank(input, _RANKS[mode])
         is_aligned = align_corners or tuple(sizes) == (1,)  # a line of one element is the input's first
-        return resize(input, sizes, _MODES[mode][0], "corners" if is_aligned else "centres", scales)
+        kernel = cubic if mode == "bicubic" else "linear"
+        return resize(input, sizes, kernel, "corners" if is_aligned else "centres", scales)
     require(align_corners is None, f"no align_corners with mode={mode!r}")
     if mode == "area":
         return adaptive_avg_pool(input, sizes, len(sizes))
@@ -127,7 +142,7 @@ def _define_class(name: str, kernel: str, dtypes: Sequence[DType] = FLOATS) -> O
 
 resize_nearest = _define_class("ResizeNearestNeighborV2", "nearest", NUMBERS)
 resize_bilinear = _define_class("ResizeBilinearV2", "linear")
-resize_bicubic = _define_class("ResizeBicubic", "cubic")
+resize_bicubic = _define_class("ResizeBicubic", "soft cubic")
 
 
 @operator("ResizeNearestNeighbor", Sample(IMAGE, size=(3, 7)), dtypes=NUMBERS)

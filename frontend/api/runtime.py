@@ -1,0 +1,54 @@
+"""`mindspore.runtime`, `hal`, `device_context` and `log`: what scripts ask of the machine that they run on."""
+
+import itertools
+import logging
+import os
+from types import SimpleNamespace
+from typing import Any
+
+from ...backends.cuda import target
+from ...backends.cuda.runtime import device
+from ...ir.errors import DeviceError
+from ..context import Placement, settings
+from ..hints import without_effect
+
+
+def synchronize() -> None:
+    if Placement.gpu:
+        Placement.gpu.device.synchronize()
+
+
+def _has_gpu(number: int) -> bool:
+    try:
+        target.on_device(device.gpu(number), False)
+    except DeviceError:
+        return False
+    return True
+
+
+def device_count(device_target: str | None = None) -> int:
+    if (kind := device_target or settings["device_target"]) == "GPU":
+        return sum(1 for _ in itertools.takewhile(_has_gpu, range(64)))
+    return int(kind == "CPU")
+
+
+def is_available(device_target: str) -> bool:
+    return _has_gpu(0) if device_target == "GPU" else device_target == "CPU"
+
+
+def of_device(kind: str) -> dict[str, Any]:
+    return {"device_count": lambda: device_count(kind), "is_available": lambda: is_available(kind)}
+
+
+_TUNING = "dispatch_threads_num empty_cache launch_blocking set_cpu_affinity set_kernel_launch_group set_memory"
+RUNTIME = dict.fromkeys(_TUNING.split(), without_effect) | {"synchronize": synchronize}
+HAL = RUNTIME | {"device_count": device_count, "is_available": is_available}
+EXECUTOR = SimpleNamespace(sync=synchronize)
+
+_LEVELS = ["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"]  # by the digit in GLOG_v
+_level = digit if (digit := os.environ.get("GLOG_v")) in ("0", "1", "2", "3", "4") else "2"  # noqa: SIM112
+_logger = logging.Logger("mindspore", _LEVELS[int(_level)])
+_logger.addHandler(_handler := logging.StreamHandler())
+_handler.setFormatter(logging.Formatter("[%(levelname)s] %(filename)s:%(lineno)d %(message)s"))
+
+LOG = {name.lower(): getattr(_logger, name.lower()) for name in _LEVELS} | {"get_level": lambda: _level}

@@ -1,0 +1,1 @@
+"""Data-parallel training, as a group of one process."""
