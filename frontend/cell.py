@@ -22,6 +22,7 @@ from .parameter import UNNAMED, Parameter, ParameterTuple
 from .tensor import Tensor, base_of
 from .tracing.trace import active_trace
 from .transforms.custom_gradients import with_bprop_of
+from .transforms.repeats import note_call
 from .trees import leaves, map_leaves
 from .versioned import Versioned
 
@@ -43,6 +44,7 @@ class Cell(Versioned, CellHints):
     training: bool
     auto_prefix: bool
     phase = "train"
+    requires_grad = False
     _compiled: Compiled | None
     _tuple_keys: Mapping[str, tuple[str, ...]] = MappingProxyType({})  # for each ParameterTuple, its members' paths
     _buffers: Mapping[str, bool] = MappingProxyType({})  # whether each is persistent
@@ -58,6 +60,8 @@ class Cell(Versioned, CellHints):
         if recorder.get():
             return self._traced_call(args, kwargs)
         if settings["mode"] != GRAPH_MODE:
+            if self.requires_grad:
+                note_call(self, args)
             if passed_in.get() is not None:
                 return _without_parameters(self.construct(*args, **kwargs))
             token = passed_in.set((args, kwargs))
@@ -80,6 +84,7 @@ class Cell(Versioned, CellHints):
         if not trace.scopes:
             self.check_names_and_refresh_name()
         trace.guard_builder.watch(self)
+        note_call(self, args)
         if id(self) not in trace.scopes:
             for path, cell in self.cells_and_names(name_prefix=trace.scope):
                 trace.scopes.setdefault(id(cell), path)
@@ -98,7 +103,7 @@ class Cell(Versioned, CellHints):
         if "_compiled" not in vars(self) and isinstance(value, Cell | Parameter | ParameterTuple):
             raise AttributeError(f"{type(self).__name__} must call super().__init__() before it sets {name!r}.")
         if isinstance(old := vars(self).get(name), Parameter) and not isinstance(value, Parameter | None):
-            if not isinstance(value, Tensor):
+            if not isinstance(value, Tensor) and not (isinstance(value, int | float) and active_trace()):
                 message = (
                     f"The Parameter {name!r} can be set to a Tensor or a Parameter, not to {type(value).__name__}."
                 )
@@ -352,6 +357,11 @@ class Cell(Versioned, CellHints):
         for child in self.cells():
             child.apply(fn)
         callee(fn)(self)
+        return self
+
+    def set_grad(self, requires_grad: bool = True) -> Self:
+        """Any Cell can be differentiated. After this, a gradient that repeats an eager call counts as that call."""
+        self.requires_grad = requires_grad
         return self
 
     def set_train(self, mode: bool = True) -> Self:

@@ -44,6 +44,7 @@ settings: dict[str, Any] = {
     # Kept and returned, but without effect: docs/semantics.md says so.
     "check_bprop": False,
     "enable_auto_mixed_precision": False,
+    "enable_ge": False,
     "enable_graph_kernel": False,
     "enable_reduce_precision": True,
     "enable_sparse": False,

@@ -59,12 +59,11 @@ class CellHints:
     parameter_layout_dict = MappingProxyType[str, Any]({})
     param_prefix = ""
     pipeline_stage = None
-    requires_grad = False
 
     def _hint(self, *args: Any, **options: Any) -> Self:
         return self
 
-    # A Cell is compiled at its first call, any Cell can be differentiated, and Parameters are made with their values.
-    compile = set_grad = init_parameters_data = _hint
+    # A Cell is compiled at its first call, and Parameters are made with their values.
+    compile = init_parameters_data = _hint
     recompute = set_jit_config = set_boost = generate_scope = update_cell_type = _hint
     shard = set_broadcast_flag = set_comm_fusion = set_data_parallel = _hint

@@ -18,7 +18,7 @@ _SEVERAL = "it needs several devices"
 _MODULES = {
     r"_c_\w+|_extends|_akg|rewrite|ops_generate|train\.\w+_pb2": _INSIDES,
     r"ops\.(_grad\w*|_op_impl|_register_for_op|_utils|_vmap|signature|composite\.multitype_ops)": _INSIDES,
-    r"boost|profiler|ops\.op_info_register|device_context\.ascend\.\w+": _ASCEND,
+    r"profiler|ops\.op_info_register|device_context\.ascend\.\w+": _ASCEND,
     r"parallel\.\w+": _SEVERAL,
 }
 
@@ -28,7 +28,8 @@ _NAMES = {
     r"NPU\w+|Cus[A-Z]\w+|\w+RegOp|DataType|(op|custom)_info_register|\w*Thor|thor|Dynamic(RNN|GRUV2)|BasicLSTMCell"
     r"|FlashAttentionScore|(Incre|Prompt)FlashAttention|\w*(flash|infer|fusion)_attention\w*|PagedAttention\w*"
     r"|ReshapeAndCache|ApplyRotaryPosEmb|rotary_position_embedding|moe_\w+|(Env)?Profiler"
-    r"|GetNext\w*|set_dump|set_offload_context": _ASCEND,
+    r"|GetNext\w*|set_dump|set_offload_context"
+    r"|AutoBoost|Boost\w+Cell|LessBN|GradientFreeze|AdaSum\w*|DimReduce|GroupLossScaleManager": _ASCEND,
     r"Pipeline(Cell|GradReducer)|MicroBatchInterleaved|Layout|(re)?shard|Send|Receive|NeighborExchange\w*"
     r"|\w+_(distributed|segmented)_checkpoints?|transform_checkpoint\w+|merge_(sliced_parameter|pipeline_strategys)"
     r"|build_searched_strategy|unified_safetensors|rank_list_for_\w+|sync_pipeline_\w+|AutoParallel": _SEVERAL,

@@ -73,12 +73,13 @@ REPEATABLE.add(context.get_context, context.get_current_device, streams.get_seed
 REPEATABLE.add(parallel.get_auto_parallel_context, *parallel.INNER.values())
 
 _TRAIN, _METRICS, _AMP = Lazy("train", True), Lazy("train.metrics", True), Lazy("train.precision")
-_DATASET = Lazy("dataset", True)
+_DATASET, _SUMMARIES = Lazy("dataset", True), Lazy("train.summary.operators")
 
 PATHS: dict[str, list[Source]] = {
     "": [_COMMON | _CONTEXT | runtime.RUNTIME | _FILES | _TRANSFORMS | _OURS | {"tensor": Tensor}, _TRAIN],
     "_checkparam": [Lazy("api.validators")],
     "amp": [_AMP],
+    "boost": [Lazy("train.boost")],
     "common": [_COMMON],
     "common.dtype": [_DTYPES],
     "common.initializer": [exported(initializer)],
@@ -123,13 +124,13 @@ PATHS: dict[str, list[Source]] = {
     "nn.utils": [_named(hints.no_init_parameters)],
     "nn.wrap": [_LAYERS],
     "numpy": [numpy_math.NUMPY],
-    "ops": [CLASSES | functions.LOOPS | _FUNCTIONS | _COMPOSITE | _PRIMITIVE | {"Tensor": Tensor}],
+    "ops": [CLASSES | functions.LOOPS | _FUNCTIONS | _COMPOSITE | _PRIMITIVE | {"Tensor": Tensor}, _SUMMARIES],
     "ops._primitive_cache": [_PRIMITIVE],
     "ops.auto_generate": [CLASSES | _FUNCTIONS],
     "ops.composite": [_FUNCTIONS | _COMPOSITE | _PRIMITIVE],
     "ops.function": [_FUNCTIONS],
     "ops.functional": [_FUNCTIONS | _PRIMITIVE],
-    "ops.operations": [CLASSES | _COMPOSITE | _PRIMITIVE],
+    "ops.operations": [CLASSES | _COMPOSITE | _PRIMITIVE, _SUMMARIES],
     "ops.primitive": [_PRIMITIVE],
     "parallel": [exported(parallel)],
     "parallel._auto_parallel_context": [parallel.INNER],
@@ -146,7 +147,7 @@ ALIASES = {"dtype": "common.dtype", "graph": "common", "nn.cell": "nn.layer", "n
 # MindSpore splits each of these packages into files, and scripts import from those: `nn.layer.activation`,
 # `train.model`, `dataset.vision.utils`. Any lower-case name below one of them is a module with the package's names.
 SPLIT = frozenset(
-    """common communication dataset.engine dataset.text dataset.transforms dataset.vision experimental.optim
+    """boost common communication dataset.engine dataset.text dataset.transforms dataset.vision experimental.optim
     mindrecord mint.optim nn.layer nn.loss nn.metrics nn.optim nn.probability.distribution nn.utils nn.wrap
     ops.auto_generate ops.composite ops.function ops.operations train train.callback train.metrics train.summary
     """.split()  # noqa: SIM905

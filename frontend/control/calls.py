@@ -49,6 +49,9 @@ METHOD_MODELS: list[Callable[[Any, Any, str], Function | None]] = []
 
 _READING_METHODS = purity.words(
     """cells cells_and_names construct get_parameters items keys name_cells trainable_params values
+    broadcast_params decay_weight flatten_gradients get_lr get_weight_decay gradients_centralization scale_grad
+    _grad_sparse_indices_deduplicate _is_dynamic_lr_or_weight_decay get_axis get_loss get_overflow_status
+    process_loss_scale start_overflow_check adjust scale unscale
     __bool__ __call__ __contains__ __getattr__ __getitem__ __iter__ __len__"""
 )
 _CACHED = type(functools.cache(id))

@@ -177,7 +177,7 @@ def store_plainly(store: Callable[..., None], owner: Any, name: str, *value: Any
 def _assigns_to_parameter(owner: Any, name: str, value: Any = None) -> bool:
     """A Cell keeps its Parameter and gives it the value, which changes a tensor and not Python's state."""
     old = owner if isinstance(owner, Parameter) and name == "data" else namespace(owner).get(name)
-    is_value = isinstance(value, Tensor) and (value is old or not isinstance(value, Parameter))
+    is_value = isinstance(value, Tensor | int | float) and (value is old or not isinstance(value, Parameter))
     return issubclass(type(owner), Versioned) and isinstance(old, Parameter) and is_value
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from ...ir.types import sizes_given
 from ..control.calls import callee
 from ..control.recording import real
-from ..parameter import Parameter
+from ..parameter import Parameter, ParameterTuple
 from ..tensor import Tensor, array_of, base_of, layout_of, untracked
 from ..tracing.symbolic_sizes import as_number
 from ..tracing.trace import Trace
@@ -22,6 +22,8 @@ from .signature import Types, attributes_of, is_argument
 def trace_call(trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     def returned(leaf: Any) -> Any:
         """A Parameter is returned as its present value, which later calls do not change."""
+        if isinstance(leaf, ParameterTuple):
+            return tuple(map(returned, leaf))
         if isinstance(leaf, Tensor) and isinstance(base := base_of(leaf), Parameter):
             return leaf if any(base is each for each in trace.arguments) else leaf.snapshot()
         leaf = as_number(leaf)

@@ -11,6 +11,7 @@ from ..ops.arguments import as_axis, one_of, positive, require
 from ..ops.index import gathers
 from ..ops.linalg import products
 from ..ops.nn import embeddings
+from ..ops.optim import lookups
 from ..ops.random import distributions
 from ..ops.random import sampling as channel_sampling
 from ..ops.shape import shapes, slices
@@ -112,8 +113,11 @@ class EmbeddingLookup(Layer):
         one_of(self.target, ("cpu", "device"), "target")
         table = embedding_rows(param_init, self.vocab_size, self.embedding_size, self.dtype)
         self.embedding_table = Parameter(table, "embedding_table")
+        if self.sparse:
+            lookups.declare_sparse(self.embedding_table)
 
     def construct(self, indices: Tensor) -> Tensor:
+        lookups.note(self.embedding_table, indices)
         rows = gathers.embedding_lookup(self.embedding_table, indices, 0)
         return rows if self.max_norm is None else limited_norm(rows, self.max_norm, -1)
 

@@ -98,6 +98,12 @@ class SequentialCell(_Sequence):
     def cell_list(self) -> list[Cell]:
         return list(self)
 
+    @cell_list.setter
+    def cell_list(self, cells: Iterable[Cell]) -> None:
+        """Scripts set it to the children, after they have replaced some through `_cells`."""
+        if (given := list(cells)) != list(self):
+            self._renumber(given)
+
     def construct(self, input_data: Any) -> Any:
         for cell in self:
             input_data = cell(input_data)

@@ -15,6 +15,7 @@ from ..tracing.functionalizer import Link
 from ..tracing.trace import Trace, active_trace
 from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
+from .repeats import already_updated
 
 
 class Linearized:
@@ -27,7 +28,7 @@ class Linearized:
         assert trace
         self.trace, trace.keeps_history = trace, True
         self._leaves: dict[Value, tuple[Tensor, ...]] = {}  # the tensors that each argument or weight stands for
-        given = list(args)
+        given, updated = list(args), already_updated(function, args)
         for place in places:
             given[place] = map_leaves(self._own_argument, given[place])
         self.args = {place: map_leaves(self._value, given[place]) for place in places}
@@ -45,7 +46,8 @@ class Linearized:
             finally:
                 trace.differentiating -= 1
         for base, holder in inner.all_writes.values():
-            trace.set_value(base, holder)
+            if id(base) not in updated:
+                trace.set_value(base, holder)
         self.outputs = map_leaves(self._value, self.result)
 
     def _own_value(self, tensor: Tensor) -> Tensor:

@@ -74,3 +74,19 @@ def test_what_one_cpu_never_needs_is_imported_and_raises_when_used():
     for use, reason in [(CSRTensor, "sparse"), (status, "Ascend"), (Number, "insides"), (DataType.F16, "Ascend")]:
         with pytest.raises(UnsupportedError, match=f"cellc does not provide .*{reason}"):
             use()
+
+
+def test_a_librarys_checks_of_its_arguments():
+    from mindspore import _checkparam as validator
+
+    assert validator.check_float_range(1.0, 0.0, 1.0, validator.INC_RIGHT, "beta") == 1
+    with pytest.raises(ValueError, match=r"Adam needs beta to be in \(0.0, 1.0\), but got 1.0"):
+        validator.Validator.check_float_range(1.0, 0.0, 1.0, validator.Rel.INC_NEITHER, "beta", "Adam")
+    with pytest.raises(TypeError, match="size of the type int, but got bool"):
+        validator.check_positive_int(True, "size")
+
+
+def test_questions_about_the_machine_and_dtypes():
+    assert ms.hal.is_available("CPU") and not ms.device_context.ascend.is_available()
+    assert isinstance(ms.float16, ms.dtype.Float) and not isinstance(ms.int8, ms.dtype.Float)
+    assert ms.dtype_to_pytype(ms.bfloat16) is float

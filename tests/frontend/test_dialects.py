@@ -158,3 +158,20 @@ def test_dialects_and_loops_compile():
         return ops.ForiLoop()(0, 3, lambda i, b: b + i, mint.var(halved, 0))
 
     compile_and_check(function, normal(4, 5))
+
+
+def test_max_along_an_axis_gives_positions_only_when_eager():
+    x = Tensor([[1.0, 2.0], [4.0, 3.0]])
+    assert [each.tolist() for each in x.max(1)] == [[2, 4], [1, 0]]
+    assert ms.jit(lambda y: y.max(1))(x).tolist() == x.max(1, keepdims=False).tolist() == [2, 4]
+    assert len(ms.jit(lambda y: y.min(dim=1))(x)) == 2
+    assert ms.grad(lambda y: y.max(1)[0].sum())(x).tolist() == [[0, 1], [1, 0]]
+
+
+def test_mint_resizes_bicubically_as_pytorch_does():
+    x = Tensor([[[[0.0, 0.0, 1.0, 0.0]]]])
+    for resized in (
+        mint.nn.functional.interpolate(x, (1, 8), mode="bicubic"),
+        mint.nn.Upsample((1, 8), None, "bicubic")(x),
+    ):
+        np.testing.assert_allclose(resized.asnumpy()[0, 0, 0, 2:6], [-0.10546875, 0.26171875, 0.87890625, 0.87890625])

@@ -161,3 +161,17 @@ BY_ZERO = I32([5, -5, 0]), I32(0)
 )
 def test_edges_of_arithmetic(function, args, expected, mode):
     assert_same(run(function, *map(Tensor, args)), expected)
+
+
+def test_an_array_on_the_left_stays_an_array_and_a_number_does_not():
+    rows, x = np.zeros((2, 2), np.float32), Tensor([1.0, 2.0])
+    for row in rows:
+        row += x
+    assert rows.tolist() == [[1, 2], [1, 2]]
+    assert np.mean(np.float32([1, 3]) == x) == 0.5
+    assert isinstance(np.float32(2) * x, Tensor)
+
+
+@pytest.mark.parametrize(("given", "expected"), [("u1", "u1"), ("i1", "i1"), ("f2", "f2"), ("i4", "i8"), ("f8", "f4")])
+def test_the_dtype_of_a_list_of_arrays(given, expected):
+    assert Tensor([np.ones(2, given)]).asnumpy().dtype == expected

@@ -1,12 +1,14 @@
 """Random operators, against SciPy's distributions. The seed is fixed, so no test fails by chance."""
 
+import copy
+
 import numpy as np
 import pytest
 from scipy import stats
 from support import assert_same
 
 import mindspore as ms
-from mindspore import Tensor, ops
+from mindspore import Tensor, mint, ops
 
 N = 20_000
 WEIGHTS = np.float32([1, 0, 5, 2])
@@ -91,3 +93,27 @@ def test_a_rejection_loop_compiles_to_the_same_draws():
     expected = ops.TruncatedNormal()((99,))
     ms.set_seed(3)
     assert_same(ms.compile(lambda: ops.TruncatedNormal()((99,)))(), expected, 1e-4, 1e-5)
+
+
+def test_a_generator_is_a_stream_of_its_own(mode):
+    generator = ms.Generator().manual_seed(5)
+    draw = ms.jit(lambda: mint.rand(3, generator=generator))
+    state, shared = generator.get_state(), ms.get_rng_state()
+    first, second = draw().tolist(), draw().tolist()
+    assert first != second
+    assert ms.get_rng_state().tolist() == shared.tolist()
+    ms.set_seed(1)
+    generator.set_state(state)
+    twin = copy.deepcopy(generator)
+    assert [mint.rand(3, generator=each).tolist() for each in (generator, twin, generator)] == [first, first, second]
+    assert twin.initial_seed() == 5
+    assert mint.randperm(9, generator=twin).tolist() != mint.randperm(9, generator=twin).tolist()
+
+
+def test_the_shared_stream_is_seeded_saved_and_restored():
+    ms.manual_seed(3)
+    first, state, second = ops.rand(2).tolist(), ms.get_rng_state(), ops.rand(2).tolist()
+    ms.set_rng_state(state)
+    assert ops.rand(2).tolist() == second != first
+    ms.manual_seed(3)
+    assert (mint.rand(2, generator=ms.default_generator).tolist(), ms.initial_seed()) == (first, 3)
