@@ -1,4 +1,4 @@
-"""Hooks, `bprop`, frozen Parameters and `_no_grad`. The expected values are MindSpore 2.10's."""
+"""Hooks, `bprop`, frozen Parameters and `_no_grad`, and gradients at awkward points."""
 
 import numpy as np
 import pytest
