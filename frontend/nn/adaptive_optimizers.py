@@ -223,6 +223,7 @@ class LARS(Optimizer):
     ) -> None:
         super().__init__(0.0, optimizer.parameters)
         self.opt, self.options = optimizer, (epsilon, coefficient, use_clip)
+        del self.learning_rate  # a Parameter, which a schedule could not replace
         self.global_step, self.learning_rate = optimizer.global_step, optimizer.learning_rate
         self.is_group, self.is_group_lr = optimizer.is_group, optimizer.is_group_lr
         self.dynamic_lr, self.weight_decay = optimizer.dynamic_lr, optimizer.weight_decay

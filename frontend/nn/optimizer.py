@@ -255,9 +255,7 @@ class Optimizer(Cell):
     def construct(self, gradients: Sequence[Tensor]) -> Any:
         with blaming(type(self).__name__):
             check_gradients(self.parameters, gradients)
-        rates = self._for_each(self.get_lr())
-        for number, (gradient, rate) in enumerate(zip(self._prepared(gradients), rates, strict=True)):
-            self._update(number, self.parameters[number], gradient, rate)
+        self._update_all(self._prepared(gradients), self.get_lr())
         lookups.forget(self.parameters)
         assign(self.global_step, self.global_step + 1)
         return True
@@ -265,6 +263,10 @@ class Optimizer(Cell):
     def _prepared(self, gradients: Sequence[Tensor]) -> Sequence[Any]:
         """Begins a step, and returns what `_update` gets for each Parameter."""
         return self.scale_grad(self.gradients_centralization(self.decay_weight(gradients)))
+
+    def _update_all(self, gradients: Sequence[Any], rates: Any) -> None:
+        for number, (gradient, rate) in enumerate(zip(gradients, self._for_each(rates), strict=True)):
+            self._update(number, self.parameters[number], gradient, rate)
 
     def _update(self, number: int, weight: Parameter, gradient: Any, rate: Tensor) -> None:
         """Moves one of the Parameters, and the state that goes with it."""

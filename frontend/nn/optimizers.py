@@ -88,19 +88,25 @@ class Adam(Optimizer):
         self.moment1, self.moment2 = (self.parameters.clone(f"moment{n}", "zeros") for n in (1, 2))
         self.vhat = self.parameters.clone("vhat", "zeros") if use_amsgrad else None
 
-    def _prepared(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
-        assign(self.beta1_power, self.beta1_power * self.beta1)
-        assign(self.beta2_power, self.beta2_power * self.beta2)
-        return super()._prepared(gradients)
+    def _update_all(self, gradients: Sequence[Tensor], rates: Any) -> None:
+        powers = self.beta1_power, self.beta2_power
+        for power, beta in zip(powers, (self.beta1, self.beta2), strict=True):
+            assign(power, power * beta)
+        self._apply_adam(self.parameters, *powers, self.moment1, self.moment2, rates, gradients)
 
-    def _update(self, number: int, weight: Parameter, gradient: Tensor, rate: Tensor) -> None:
-        state = weight, self.moment1[number], self.moment2[number]
-        settings = self.beta1_power, self.beta2_power, rate, self.beta1, self.beta2, self.eps
-        if self.vhat:
-            updates.amsgrad(*state, self.vhat[number], *settings, gradient)
-            return
-        with lookups.only_looked_up(gradient, *state) if self.use_lazy else nullcontext():
-            updates.adam(*state, *settings, gradient, use_nesterov=self.use_nesterov)
+    def _apply_adam(
+        self, params: Any, beta1_power: Any, beta2_power: Any, moment1: Any, moment2: Any, lr: Any, gradients: Any
+    ) -> bool:
+        """Subclasses that prepare their own gradients call this."""
+        for number, (gradient, rate) in enumerate(zip(gradients, self._for_each(lr), strict=True)):
+            state = params[number], moment1[number], moment2[number]
+            settings = beta1_power, beta2_power, rate, self.beta1, self.beta2, self.eps
+            if self.vhat:
+                updates.amsgrad(*state, self.vhat[number], *settings, gradient)
+                continue
+            with lookups.only_looked_up(gradient, *state) if self.use_lazy else nullcontext():
+                updates.adam(*state, *settings, gradient, use_nesterov=self.use_nesterov)
+        return True
 
 
 class AdamWeightDecay(Optimizer):

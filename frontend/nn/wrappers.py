@@ -65,7 +65,8 @@ class TrainOneStepCell(Cell):
     ) -> None:
         super().__init__(auto_prefix=False)
         self.network, self.optimizer, self.weights = network, optimizer, optimizer.parameters
-        network.set_grad()
+        if isinstance(network, Cell):
+            network.set_grad()
         self.sens, self.sense_flag, self.return_grad = 1.0 if sens is None else sens, sens is not None, return_grad
         self.grad, self.grad_no_sens = GradOperation(False, True, True), GradOperation(False, True)
         self.parallel_mode, self.reducer_flag = "stand_alone", False

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 import numpy as np
 
 from ...parameter import Parameter
-from ...tensor import Tensor
+from ...tensor import Tensor, as_dtype
 from ...tracing.trace import active_trace
-from ..arithmetic import select
+from ..arithmetic import not_equal, select
 from ..index.scatters import index_fill
 from ..shape.creation import zeros_like
 from ..state import assign
@@ -49,12 +49,12 @@ def _used_rows(table: Parameter, gradient: Tensor) -> Tensor | None:
     """A row with a gradient counts too, since the table may have other readers."""
     if (marks := _marks(table)) is None:
         return None
-    return (marks[:-1, None] > 0) | (gradient != 0).any(1, True)
+    return (marks[:-1, None] > 0) | not_equal(gradient, 0).any(1, True)
 
 
 def looked_up_part(values: Tensor, table: Parameter, gradient: Tensor) -> Tensor:
     """Returns the values in the gradient's dtype, with zeros in the rows of a sparse table that were not used."""
-    rows, values = _used_rows(table, gradient), values.astype(gradient.dtype)
+    rows, values = _used_rows(table, gradient), as_dtype(values, gradient.dtype.numpy)
     return values if rows is None else select(rows, values, 0)
 
 

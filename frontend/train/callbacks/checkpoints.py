@@ -75,6 +75,8 @@ class ModelCheckpoint(Callback):
         self._config = config or CheckpointConfig()
         self._prefix: Any = prefix if callable(prefix) else _checked_prefix(prefix)
         self._directory: Any = directory if callable(directory) else str(Path(directory or ".").absolute())
+        if not callable(directory):
+            Path(self._directory).mkdir(parents=True, exist_ok=True)
         self._latest_ckpt_file_name, self._name = "", ""
         self._last_triggered_step, self._last_time, self._last_time_for_keep = 0, time.monotonic(), -math.inf
         self._removable: deque[Path] = deque()

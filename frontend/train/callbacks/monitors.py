@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import defaultdict
 from numbers import Real
 from typing import Any
 
@@ -67,7 +66,7 @@ class History(Callback):
 
     def __init__(self) -> None:
         self.epoch: dict[str, list[int]] = {"epoch": []}
-        self.history = defaultdict[str, list[Any]](list)
+        self.history: dict[str, list[Any]] = {}
 
     def begin(self, run_context: RunContext) -> None:
         History.__init__(self)
@@ -76,7 +75,7 @@ class History(Callback):
         arguments = run_context.original_args()
         self.epoch["epoch"].append(arguments.get("cur_epoch_num", 1))
         for name, value in {"net_output": _handle_loss(arguments.net_outputs), **arguments.get("metrics", {})}.items():
-            self.history[name].append(value)
+            self.history.setdefault(name, []).append(value)
 
 
 class SummaryCollector(Callback):

@@ -94,7 +94,7 @@ class Measured(Metric):
 
     def eval(self) -> Any:
         """By default, each batch gives a sum and a count."""
-        total, count = np.sum(self._seen(), 0, np.float64)
+        total, count = np.array(self._seen(), np.float64).sum(0)
         return float(total / count)
 
 

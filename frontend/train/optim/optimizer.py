@@ -51,7 +51,7 @@ class Optimizer(Cell):
             given = param_group["params"]
             added = ParameterTuple([given] if isinstance(given, Parameter) else given)
             require(len({*self.parameters, *added}) == len(self.parameters) + len(added), "each Parameter only once")
-            group = {"params": list(added)} | self.defaults | param_group | {"params": list(added)}
+            group: Group = self.defaults | param_group | {"params": list(added)}
             for name in ("lr", "weight_decay", "eps", "momentum"):
                 require(group.get(name, 0) >= 0, f"{name} to be 0 or more")
             require(all(0 <= beta < 1 for beta in group.get("betas", ())), "betas from 0 to below 1")
@@ -63,8 +63,8 @@ class Optimizer(Cell):
         self.parameters = ParameterTuple((*self.parameters, *added))
         self.group_start_id.append(len(self.parameters))
         for name, first in self._states.items():
-            first = group[first] if isinstance(first, str) else first
-            fresh = added.clone(name, {0: "zeros", 1: "ones"}.get(first, first))
+            value: Any = group[first] if isinstance(first, str) else first
+            fresh = added.clone(name, {0: "zeros", 1: "ones"}.get(value, value))  # those two take no memory until used
             setattr(self, name, ParameterTuple((*getattr(self, name), *fresh)))
 
     def construct(self, gradients: Sequence[Tensor]) -> Any:
