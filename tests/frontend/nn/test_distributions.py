@@ -46,3 +46,33 @@ def test_parameters_are_checked():
         msd.Normal(0, -1)
     with pytest.raises(ValueError, match="needs mean and sd"):
         msd.Normal().mean()
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "theirs"),
+    [
+        ("Categorical", ([0.25, 0, 0.75],), stats.rv_discrete(values=([0, 1, 2], [0.25, 0, 0.75]))),
+        ("Geometric", (0.4,), stats.geom(0.4, -1)),
+        ("Poisson", (2.5,), stats.poisson(2.5)),
+        ("Gamma", (2.0, 3.0), stats.gamma(2, scale=1 / 3)),
+        ("Beta", (2.0, 3.0), stats.beta(2, 3)),
+        ("LogNormal", (0.5, 0.25), stats.lognorm(0.25, scale=np.exp(0.5))),
+        ("Logistic", (0.5, 2.0), stats.logistic(0.5, 2)),
+        ("Cauchy", (0.5, 2.0), stats.cauchy(0.5, 2)),
+        ("Gumbel", (0.5, 2.0), stats.gumbel_r(0.5, 2)),
+        ("Laplace", (0.5, 2.0), stats.laplace(0.5, 2)),
+    ],
+)
+def test_densities_and_samples(name, parameters, theirs):
+    ms.set_seed(0)
+    ours, points = getattr(msd, name)(*parameters), np.float32(theirs.ppf([0.2, 0.8]))
+    np.testing.assert_allclose(ours.log_prob(Tensor(points)), log_density(theirs)(points), atol=1e-5)
+    below = (ours.sample((4000,)).asnumpy()[:, None] <= points).mean(0)
+    np.testing.assert_allclose(below, theirs.cdf(points), atol=0.03)
+
+
+def test_a_policys_gradient_goes_through_a_categorical(mode):
+    def chosen(chances):
+        return msd.Categorical(chances).log_prob(Tensor([0, 1])).sum()
+
+    assert ms.grad(chosen)(Tensor([[1.0, 0.0], [0.75, 0.25]])).tolist() == [[1, 0], [0, 4]]
