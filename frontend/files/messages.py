@@ -21,8 +21,8 @@ _FIELDS = {
         13 ref_key string, 16 compression_type int32""",
     "External": "1 location string, 2 offset int64, 3 length int64",
     "Attribute": """1 name string, 2 f float, 3 i int64, 4 d double, 5 s bytes, 6 t Tensor, 8 floats float*,
-        9 doubles double*, 10 ints int64*, 11 strings bytes*, 12 tensors Tensor*, 16 type int32,
-        17 values Attribute*""",
+        9 doubles double*, 10 ints int64*, 11 strings bytes*, 12 tensors Tensor*, 15 ref_attr_name string,
+        16 type int32, 17 values Attribute*""",
 }
 
 

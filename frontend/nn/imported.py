@@ -65,6 +65,9 @@ class _Replay:
         self.weights = [slot.share() for slot in slots.values()]
         self.streams = {number: slot.key for number, slot in enumerate(slots.values()) if isinstance(slot, Stream)}
 
+    def __deepcopy__(self, memo: Any) -> "_Replay":
+        return self  # the Parameters are its caller's
+
     def __call__(self, parameters: Sequence[Parameter], *args: Tensor) -> Any:
         expected, found = [value.type for value in self.arguments], [arg.ir_type for arg in args]
         with blaming("GraphCell"):

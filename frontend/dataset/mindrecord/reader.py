@@ -79,7 +79,7 @@ class Shard:
         try:
             with closing(sqlite3.connect(f"{index.as_uri()}?immutable=1", uri=True)) as database:
                 rows = database.execute(query, [self._stamp[0] // PREFIX])
-                table = np.fromiter(rows, np.dtype((np.int64, 6))).reshape(-1, 2, 3)
+                table: np.ndarray = np.fromiter(rows, np.dtype((np.int64, 6))).reshape(-1, 2, 3)
         except (sqlite3.Error, TypeError, ValueError, OverflowError) as error:
             raise FileError(index, f"is damaged, or no MindRecord index: {error}") from None
         if len(table) != self.count:

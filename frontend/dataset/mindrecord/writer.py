@@ -232,7 +232,7 @@ class FileWriter:
                 for shard in shards:
                     shard.finish()
                 for path in (path for shard in shards for path in (shard.path, shard.index)):
-                    shutil.move(path, stack.enter_context(replacing(self._folder / path.name)))
+                    shutil.move(path, stack.enter_context(replacing(self._folder / path.name, private=True)))
             self._ended = _COMMITTED
 
     def _scalars(self) -> list[str]:

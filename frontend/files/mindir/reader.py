@@ -30,8 +30,9 @@ from ...parameter import Parameter
 from ...tensor import Tensor, constant, untracked
 from ...tracing.trace import Traced, active_trace
 from .. import messages
-from . import operators
-from .values import as_array, as_value, type_of
+from . import calls
+from .operators import STRUCTURAL, Results, is_supported
+from .values import as_array, as_value, described_types, type_of
 
 NEWEST_VERSION = 3
 REFERENCE = "REF::"
@@ -55,6 +56,8 @@ class Network:
             raise FileError(path, f"is big-endian, or newer than version {NEWEST_VERSION} of MINDIR")
         self.main, self.primitives = model.graph, {each.name: each for each in model.primitives}
         self.functions = {each.name: each for each in model.functions}
+        nodes = (node for graph in (self.main, *model.functions) for node in graph.node)
+        self.constants = {node.output[0]: node for node in nodes if node.op_type == "Constant" and node.output}
         self.names = [each.ref_key or _own_name(each.name) for each in self.main.parameter]
         self._unread: dict[Path, int] = {}  # bytes of each file of weights
         with self._reading():
@@ -63,6 +66,9 @@ class Network:
         self.weights = list(map(self._weight, self.main.parameter))
         types = [TensorType(each.dtype, each.shape) for each in self.weights]
         self.streams = streams_among(dict(enumerate(zip(self.names, types, strict=True))))
+
+    def __deepcopy__(self, memo: Any) -> "Network":
+        return self  # the Parameters are its caller's
 
     @contextmanager
     def _reading(self, part: str = "") -> Iterator[None]:
@@ -78,6 +84,7 @@ class Network:
     def _check_names(self) -> None:
         graphs, missing = [self.main, *self.functions.values()], set[str]()
         known = {*self.functions, *(each.name for graph in graphs for each in (*graph.parameter, *graph.input))}
+        known |= self.constants.keys()
         for names in (self.names, [_own_name(each.name) for each in self.main.input]):
             if twice := [name for name, count in Counter(names).items() if count > 1]:
                 raise Damage(f"two of its inputs or weights are named {twice[0]!r}")
@@ -87,7 +94,7 @@ class Network:
                 is_call = callee != node.op_type and callee not in self.primitives
                 if undefined := {*node.input, *[callee] * is_call} - known:
                     raise Damage(f"{min(undefined)!r} is not defined")
-                if not is_call and callee != "Constant" and not operators.is_supported(name := self._operator(callee)):
+                if not is_call and callee != "Constant" and not is_supported(name := self._operator(callee)):
                     missing.add(name)
                 if len(node.output) != 1:
                     raise Damage(f"a {node.op_type!r} has {len(node.output)} outputs")
@@ -127,37 +134,56 @@ class Network:
         if len(args) != len(self.inputs):
             raise ArgumentTypeError(f"{self.path} takes the inputs {', '.join(self.inputs)}, but got {len(args)}.")
         shared: dict[str, Any] = dict(zip((each.name for each in self.main.parameter), parameters, strict=True))
-        shared |= {name: partial(self._run, each, shared) for name, each in self.functions.items()}
+        as_exported = [getattr(each, "ir_type", None) for each in args] == list(self.inputs.values())
+        shared |= {name: partial(self._run, each, shared, as_exported) for name, each in self.functions.items()}
         try:
-            return self._run(self.main, shared, *args)
+            result = self._run(self.main, shared, as_exported, *args)
+            with self._reading():
+                return _whole(result)
         except RecursionError:
             hint = "Each turn of a loop is such a call. sys.setrecursionlimit allows more."
             raise UnsupportedError(f"{self.path} nests its calls deeper than Python allows.", hint) from None
 
-    def _run(self, graph: Any, shared: dict[str, Any], *args: Any) -> Any:
-        """`shared` has the weights and the functions."""
+    def _run(self, graph: Any, shared: dict[str, Any], as_exported: bool, *args: Any) -> Any:
+        """`shared` has the weights and the functions. For inputs `as_exported`, the file knows each result's type."""
         if len(args) != len(graph.input):
             raise Damage(f"{graph.name!r} takes {len(graph.input)} inputs, but is given {len(args)}")
         values = _Values(dict(zip((each.name for each in graph.input), args, strict=True)), shared)
         for node in graph.node:
             with self._reading(repr(node.op_type.removeprefix(REFERENCE))), _scope(node.domain):
-                values[node.output[0]] = self._evaluate(node, values)
+                self._borrow_constants(node.input, values)
+                values[node.output[0]] = result = self._evaluate(node, values)
+                if as_exported:
+                    self._check_result(node, result)
         with self._reading():
+            self._borrow_constants([graph.output[0].name], values)
             return values[graph.output[0].name]
+
+    def _borrow_constants(self, names: Sequence[str], values: "_Values") -> None:
+        """A constant is written once, in the first graph that uses it."""
+        for name in names:
+            if name in self.constants and name not in values:
+                values[name] = _constant(self.constants[name])
+
+    def _check_result(self, node: Any, result: Any) -> None:
+        """If an operator meant something else to the file's writer, that mostly shows in a shape or a dtype."""
+        callee = node.op_type.removeprefix(REFERENCE)
+        if callee not in self.primitives or self._operator(callee) in STRUCTURAL:
+            return
+        for stated in (described_types(each) for each in node.attribute if each.name == "shape"):
+            if not _fits(result, stated):
+                problem = f"computes {_described(result)} for {self._operator(callee)}"
+                raise UnsupportedError(f"{problem}, but the file states {_described(stated)}.")
 
     def _evaluate(self, node: Any, values: "_Values") -> Any:
         callee, inputs = node.op_type.removeprefix(REFERENCE), [values[name] for name in node.input]
-        found = {each.name: each for each in self.primitives.get(callee, node).attribute}
         if callee == "Constant":
-            if "value" not in found:
-                raise Damage("it has no value")
-            return _with_tensors(as_value(found["value"]))
+            return _constant(node)
+        found = {each.name: each for each in self.primitives.get(callee, node).attribute if _is_setting(each)}
         try:
             if callee != node.op_type and callee not in self.primitives:
                 return values[callee](*inputs)
-            return operators.call(
-                self._operator(callee), inputs, lambda key: as_value(found[key]) if key in found else None
-            )
+            return calls.call(self._operator(callee), inputs, found)
         except (CellcError, Damage):
             raise
         except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError):
@@ -184,8 +210,43 @@ def _own_name(name: str) -> str:
     return name.partition(":")[2] or name
 
 
+def _is_setting(attribute: Any) -> bool:
+    """In a file without a table of primitives, a node's settings lie beside the description of its result."""
+    is_result = attribute.name == "shape" and any(each.tensors for each in (attribute, *attribute.values))
+    return bool(attribute.name) and not is_result
+
+
+def _fits(value: Any, stated: Any) -> bool:
+    if stated is None or not isinstance(value, Tensor | tuple | Results):
+        return True
+    if not isinstance(stated, TensorType):
+        places = value.items() if isinstance(value, Results) else enumerate(value)
+        return not isinstance(value, Tensor) and all(_fits(each, stated[n]) for n, each in places if n < len(stated))
+    if not isinstance(value, Tensor) or (found := value.ir_type).dtype != stated.dtype or found.rank != stated.rank:
+        return False
+    # A size that varies is not compared, since that would restrict it.
+    return all(size in (-1, own) for own, size in zip(found.shape, stated.shape, strict=True) if type(own) is int)
+
+
+def _whole(result: Any) -> Any:
+    if isinstance(result, Results):
+        raise UnsupportedError("does not compute all results of the MINDIR operator that the model ends with.")
+    return tuple(map(_whole, result)) if isinstance(result, tuple) else result
+
+
 def _described(value: Any) -> str:
-    return str(value.ir_type) if isinstance(value, Tensor) else "a function" if callable(value) else reprlib.repr(value)
+    if isinstance(value, Tensor | TensorType):
+        return str(value.ir_type if isinstance(value, Tensor) else value)
+    if isinstance(value, tuple) and len(value) <= 8:
+        return f"({', '.join(map(_described, value))})"
+    return "a function" if callable(value) else reprlib.repr(value)
+
+
+def _constant(node: Any) -> Any:
+    for each in node.attribute:
+        if each.name == "value":
+            return _with_tensors(as_value(each))
+    raise Damage("it has no value")
 
 
 def _with_tensors(value: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ....backends.formats.atomic import replacing, write_atomically
+from ....backends.formats.atomic import replacing
 from ....ir.errors import UnsupportedError
 from ....ir.graph import Graph, Node, Value
 from ....ir.primitives.movement import with_item
@@ -172,23 +172,28 @@ def write(path: Path, graph: Graph, weights: Sequence[np.ndarray], updated: Sequ
     _store(path, op.model, weights)
 
 
+def _write_model(path: Path, model: Any) -> None:
+    with replacing(path, private=True) as partial:
+        partial.write_bytes(model.SerializeToString())
+
+
 def _store(path: Path, model: Any, weights: Sequence[np.ndarray]) -> None:
     pairs = sorted(zip(model.graph.parameter, weights, strict=True), key=lambda pair: pair[0].name)
     if sum(array.nbytes for array in weights) <= EXTERNAL_FROM:
         for tensor, array in pairs:
             tensor.raw_data = array.tobytes()
-        write_atomically(path, model.SerializeToString())
+        _write_model(path, model)
         return
     (folder := path.with_name(f"{path.stem}_variables")).mkdir(exist_ok=True)
     # The weights get a name that the old graph does not use, so that it stays whole until the new one replaces it.
     old = [file for file in folder.iterdir() if re.fullmatch(r"data_\d+", file.name)]
     location = next(f"{folder.name}/data_{n}" for n in itertools.count() if folder / f"data_{n}" not in old)
-    with replacing(path.parent / location) as partial, partial.open("wb") as file:
+    with replacing(path.parent / location, private=True) as partial, partial.open("wb") as file:
         file.write(b"\1".ljust(ALIGNMENT, b"\0"))  # little-endian
         for tensor, array in pairs:
             where = tensor.external_data
             where.location, where.offset, where.length = location, file.tell(), array.nbytes
             file.writelines([array.tobytes(), bytes(-array.nbytes % ALIGNMENT)])
-    write_atomically(path.with_stem(f"{path.stem}_graph"), model.SerializeToString())
+    _write_model(path.with_stem(f"{path.stem}_graph"), model)
     for file in old:
         file.unlink(missing_ok=True)

@@ -149,7 +149,7 @@ def write(path: Path, graph: Graph, weights: Sequence[np.ndarray], updated: Sequ
         outputs.append(_declared(name, value.type))
     main, opsets = helper.make_graph(op.nodes, "main", inputs, outputs, op.constants), [helper.make_opsetid("", OPSET)]
     model = helper.make_model(main, producer_name="cellc", ir_version=IR_VERSION, opset_imports=opsets)
-    with replacing(path) as partial:
+    with replacing(path, private=True) as partial:
         partial.write_bytes(model.SerializeToString())
         try:
             onnx.checker.check_model(partial, full_check=True)

@@ -1,5 +1,8 @@
 """MINDIR in both directions, and ONNX, which ONNX Runtime checks."""
 
+import copy
+import tarfile
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -106,19 +109,76 @@ def test_settings_as_inputs_and_as_attributes(tmp_path):
     assert (program.inputs, program(normal(2, 3)).shape) == ({"x": type_of(normal(2, 3))}, (2, 2, 3))
 
 
-def test_what_mindspore_writes_for_padded_pooling(tmp_path):
-    settings = {"ksize": (1, 3, 3), "strides": (1, 2, 2), "pads": (0, 1, 1), "dilation": (1, 1, 1), "ceil_mode": False}
-    pool = {
-        "name": "P",
-        "op_type": "MaxPool3DWithArgmax",
-        "attribute": [as_attribute(v, k) for k, v in settings.items()],
-    }
-    nodes = [("shape", (1, 1, 1, 2, 3)), ("cube", "Reshape", "x", "shape"), ("both", "REF::P", "cube")]
-    first, second = (model_of(*nodes, ("n", n), ("y", "TupleGetItem", "both", "n"), primitives=[pool]) for n in (0, 1))
-    x = np.float32([[1, 5, 2], [3, 4, 6]])
-    assert loaded(first, tmp_path)(x).ravel().tolist() == [5, 6]
-    with pytest.raises(NotImplementedError, match="result 1 is read"):
-        loaded(second, tmp_path)(x)
+def test_what_mindspore_exported(tmp_path):
+    """One small model of MindSpore 2.10 for each operator that is more than its class, named after that.
+
+    The results are MindSpore's. Where it has no kernel for the CPU, they are those of the source under cellc.
+    """
+    with tarfile.open(Path(__file__).parents[2] / "fixtures" / "mindir.tar.xz") as archive:
+        for member in archive:
+            (tmp_path / member.name).write_bytes(archive.extractfile(member).read())
+    paths = sorted(tmp_path.glob("*.mindir"))
+    assert len(paths) > 250
+    for path in paths:
+        with np.load(path.with_suffix(".npz")) as arrays:
+            inputs, expected = ([arrays[name] for name in arrays if name.startswith(kind)] for kind in ("in", "out"))
+        for got, want in zip(leaves(nn.GraphCell(ms.load(path))(*map(Tensor, inputs))), expected, strict=True):
+            assert (np.shape(got), np.asarray(got).dtype) == (want.shape, want.dtype), path.stem
+            np.testing.assert_allclose(np.asarray(got), want, 2e-3, 2e-4, err_msg=path.stem)
+
+
+def test_updates_in_place_reach_views_and_nothing_else(tmp_path, mode):
+    nodes = [("zero", 0), ("one", 1), ("token", None), ("flat", (6,)), ("y", "Neg", "x")]
+    nodes += [("copy", "Reshape", "y", "flat"), ("row", "SelectExtView", "y", "zero", "one", "token")]
+    nodes += [("_", "InplaceAddsExt", "row", "one", "one", "token"), ("both", "MakeTuple", "y", "copy")]
+    x = numbers(2, 3)
+    y, flat = nn.GraphCell(loaded(model_of(*nodes), tmp_path))(Tensor(x))
+    assert_close([y, flat], [Tensor(np.float32([[0], [1]]) - x), Tensor(-x.ravel())])
+
+
+def test_the_tuples_of_old_files(tmp_path):
+    def padded(layout, ints):
+        model = model_of(("y", "Pad", "x"))
+        model.graph.node[0].attribute.add(name="paddings", type=7, ints=ints, ref_attr_name=layout)
+        return nn.GraphCell(loaded(model, tmp_path))(Tensor(numbers(2, 3)))
+
+    nested = "scalar:Tuple[Tuple[value1,value2,],Tuple[value3,value4,],],"
+    assert padded(nested, [0, 1, 2, 3]).shape == (3, 8)
+    for layout in (nested, "", "scalar:Tuple[value1,value2,],value3,]"):
+        with pytest.raises(ValueError, match="3 values"):
+            padded(layout, [0, 1, 2])
+
+
+def test_what_is_not_understood_is_refused_by_name(tmp_path):
+    def run(operator, *inputs, stated=(2, 3), **attributes):
+        listed = [as_attribute(value, name) for name, value in attributes.items()]
+        primitive = {"name": "P", "op_type": operator, "attribute": listed}
+        model = model_of(("one", 1), ("y", "REF::P", "x", *inputs), primitives=[primitive])
+        model.graph.node[1].attribute.add(name="shape", type=19, tensors=[{"dims": stated, "data_type": 1}])
+        return nn.GraphCell(loaded(model, tmp_path))(Tensor(numbers(2, 3)))
+
+    assert run("Log", scale=1, input_names=("x",)).shape == run("Softmax", "one", axis=1).shape == (2, 3)
+    for message, inputs, attributes in [
+        ("attribute base=2 of Log", ["Log"], {"base": 2}),
+        ("attribute unheard=1 of Neg", ["Neg"], {"unheard": 1}),
+        ("attribute axis=0 of Softmax", ["Softmax", "one"], {"axis": 0}),
+        ("inputs of Neg, but it has 2", ["Neg", "one"], {}),
+        (r"the file states f32\[3,2\]", ["Neg"], {"stated": (3, 2)}),
+        ("does not compute all results", ["LogSigmoid"], {"stated": (-2,)}),
+    ]:
+        with pytest.raises(NotImplementedError, match=f"(?s){message}.*model.mindir"):
+            run(*inputs, **attributes)
+
+
+def test_a_copy_of_a_graph_cell_has_its_own_parameters(tmp_path):
+    net, x = nn.Dense(2, 2), Tensor(numbers(1, 2))
+    ms.export(net, x, file_name=tmp_path / "net", file_format="MINDIR")
+    for program in (ms.compile(net, x), ms.load(tmp_path / "net.mindir")):
+        other = copy.deepcopy(cell := nn.GraphCell(program))
+        assert_close(other(x), net(x))
+        for parameter in other.get_parameters():
+            parameter.set_data(ops.zeros_like(parameter))
+        assert_close([cell(x), other(x)], [net(x), x * 0])
 
 
 def test_a_branch(tmp_path, mode):
@@ -164,7 +224,7 @@ def test_a_large_export_that_stops_between_its_files_leaves_the_old_model(tmp_pa
     monkeypatch.setattr(mindir_writer, "EXTERNAL_FROM", 0)
     old, new, x = nn.Dense(2, 5), nn.Dense(2, 5), Tensor(numbers(1, 2))
     ms.export(old, x, file_name=tmp_path / "big", file_format="MINDIR")
-    stop = mock.patch.object(mindir_writer, "write_atomically", side_effect=KeyboardInterrupt)
+    stop = mock.patch.object(mindir_writer, "_write_model", side_effect=KeyboardInterrupt)
     with stop, pytest.raises(KeyboardInterrupt):
         ms.export(new, x, file_name=tmp_path / "big", file_format="MINDIR")
     assert_same(ms.load(tmp_path / "big_graph.mindir")(x), old(x), 1e-6)
