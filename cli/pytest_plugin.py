@@ -1,6 +1,9 @@
-"""A pytest plugin for MindSpore's test files: it declares their marks, and can move them to the GPU."""
+"""A pytest plugin for MindSpore's test files: it declares their marks, and can move them to the GPU.
 
-from collections.abc import Generator
+Every project's pytest loads it where cellc is installed, so it uses only what pytest 6 and pluggy 0.13 have too.
+"""
+
+from collections.abc import Iterator
 from typing import Any
 
 import pytest
@@ -12,29 +15,50 @@ MARKS = (
     *(f"platform_{platform}" for platform in _PLATFORMS + _ASCEND),
     *("env_onecard", "env_single", "env_card"),
 )
+_OPTION, _SHORT = "--cellc-on-gpu", "--on-gpu"
 
 
 def pytest_addoption(parser: Any) -> None:
-    help = "cellc: start each test with device_target='GPU', and fail one that runs no CUDA kernel"
-    parser.addoption("--on-gpu", action="store_true", help=help)
+    help = f"start each test with device_target='GPU', and fail one that runs no CUDA kernel (or just {_SHORT})"
+    parser.getgroup("cellc").addoption(_OPTION, action="store_true", help=help)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item: Any) -> Generator[None, Any, Any]:
-    if not item.config.getoption("--on-gpu"):
-        return (yield)
-    from ..backends.cuda.runtime.device import gpu
-    from ..frontend.context import get_context, set_context
-
-    set_context(device_target="GPU")
-    counts = gpu(get_context("device_id")).counts
-    before = counts["kernels"]
-    result = yield
-    if counts["kernels"] == before and get_context("device_target") == "GPU":
-        pytest.fail("No CUDA kernel ran.", pytrace=False)
-    return result
+@pytest.hookimpl(hookwrapper=True)
+def pytest_load_initial_conftests(parser: Any, args: list[str]) -> Iterator[None]:
+    """The short option is ours only if the project has not defined it by now."""
+    yield
+    if _SHORT in args and _SHORT in parser.parse_known_and_unknown_args(args)[1]:
+        args[:] = [_OPTION if each == _SHORT else each for each in args]
 
 
 def pytest_configure(config: Any) -> None:
     for mark in MARKS:
         config.addinivalue_line("markers", f"{mark}: says where MindSpore runs this test")
+    if config.getoption(_OPTION):
+        config.pluginmanager.register(start := _StartOnGpu())
+        config.pluginmanager.register(_NeedKernels(start))
+
+
+class _StartOnGpu:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self) -> None:
+        from ..backends.cuda.runtime.device import gpu
+        from ..frontend.context import get_context, set_context
+
+        set_context(device_target="GPU")
+        self.counts = gpu(get_context("device_id")).counts
+        self.before = self.counts["kernels"]
+
+
+class _NeedKernels:
+    """Its hook follows the test, unless that has failed."""
+
+    def __init__(self, start: _StartOnGpu) -> None:
+        self.start = start
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_call(self) -> None:
+        from ..frontend.context import get_context
+
+        if self.start.counts["kernels"] == self.start.before and get_context("device_target") == "GPU":
+            pytest.fail("No CUDA kernel ran.", pytrace=False)
