@@ -5,6 +5,13 @@ import argparse
 from .. import __version__
 
 
+def _path(text: str) -> str:
+    """An empty one mostly comes from a shell's variable that is not set."""
+    if not text:
+        raise argparse.ArgumentTypeError("the file's name is empty")
+    return text
+
+
 def _add_target(parser: argparse.ArgumentParser) -> None:
     default = "default: cpu, or a .cellc file's own"
     parser.add_argument("--target", type=str.lower, choices=["cpu", "cuda"], help=default)
@@ -13,10 +20,12 @@ def _add_target(parser: argparse.ArgumentParser) -> None:
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
     sources = "FILE.py:NAME, where NAME is a Cell, a Cell class or a function; a .mindir or .cellc file; or IR text"
-    parser.add_argument("model", help=sources)
+    parser.add_argument("model", type=_path, help=sources)
     inputs = "one for each argument: a type such as 'f32[1,784]', or a .npy file"
     parser.add_argument("-i", "--input", action="append", default=[], metavar="TYPE", help=inputs)
-    parser.add_argument("--checkpoint", metavar="FILE", help="a .ckpt or .safetensors file with the weights")
+    parser.add_argument(
+        "--checkpoint", type=_path, metavar="FILE", help="a .ckpt or .safetensors file with the weights"
+    )
     _add_target(parser)
 
 
@@ -30,10 +39,10 @@ def _add_conform(parser: argparse.ArgumentParser) -> None:
     add("-j", "--jobs", type=int, metavar="N", help="processes (default: one for each CPU)")
     add("--timeout", type=float, default=300, metavar="SECONDS", help="for one test (default: 300)")
     add("-v", "--verbose", action="count", default=0, help="list every cause and test; twice, with tracebacks")
-    add("--json", metavar="FILE", help="also write the results as JSON")
-    add("--junit", dest="xml", metavar="FILE", help="as JUnit XML")
-    add("--html", metavar="FILE", help="as a page")
-    add("--baseline", metavar="FILE", help="the known failures; only others make the exit status 1")
+    add("--json", type=_path, metavar="FILE", help="also write the results as JSON")
+    add("--junit", dest="xml", type=_path, metavar="FILE", help="as JUnit XML")
+    add("--html", type=_path, metavar="FILE", help="as a page")
+    add("--baseline", type=_path, metavar="FILE", help="the known failures; only others make the exit status 1")
     add("--update-baseline", action="store_true", help="write this run's failures to the baseline")
 
 
@@ -46,17 +55,19 @@ def make_parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=help, description=f"{help[0].upper()}{help[1:]}.")
 
     run = command("run", "run a script, with cellc as `mindspore`")
-    run.add_argument("script")
+    run.add_argument("script", type=_path)
     run.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the script")
 
     _add_model(compile := command("compile", "compile a model ahead of time, to one .cellc file"))
-    compile.add_argument("-o", "--output", required=True, metavar="FILE")
+    compile.add_argument("-o", "--output", required=True, type=_path, metavar="FILE")
 
     predict = command("predict", "run a compiled model on arrays from files")
-    predict.add_argument("program", help="a .cellc or .mindir file")
-    predict.add_argument("arrays", nargs="*", help="a .npy file for each argument, or one .npz with them all")
+    predict.add_argument("program", type=_path, help="a .cellc or .mindir file")
+    predict.add_argument(
+        "arrays", nargs="*", type=_path, help="a .npy file for each argument, or one .npz with them all"
+    )
     outputs = "a .npy file for each result, or one .npz for all (default: print them)"
-    predict.add_argument("-o", "--output", action="append", default=[], metavar="FILE", help=outputs)
+    predict.add_argument("-o", "--output", action="append", default=[], type=_path, metavar="FILE", help=outputs)
     predict.add_argument("--target", type=str.lower, choices=["cpu", "cuda"], help="default: the program's own")
 
     _add_model(dump := command("dump", "print a model's IR, schedule or kernels"))
@@ -72,7 +83,7 @@ def make_parser() -> argparse.ArgumentParser:
     dump.add_argument("-k", "--kernel", metavar="NAME", help="one kernel only, by its name or number")
 
     opt = command("opt", "parse and verify IR text, run passes on it, and print it")
-    opt.add_argument("file", help="or - for standard input")
+    opt.add_argument("file", type=_path, help="or - for standard input")
     opt.add_argument("--passes", default="", metavar="A,B", help="names of passes, or FILE.py:FUNCTION (default: none)")
     _add_target(opt)
     for each in (dump, opt):
@@ -80,13 +91,15 @@ def make_parser() -> argparse.ArgumentParser:
 
     _add_model(view := command("view", "draw a model's graph"))
     drawings = "a .html page of all stages, or a .svg or .dot picture of one (default: NAME.html)"
-    view.add_argument("-o", "--output", metavar="FILE", help=drawings)
+    view.add_argument("-o", "--output", type=_path, metavar="FILE", help=drawings)
     stage = "the stage of a picture, or that a page opens at (default: the last)"
     view.add_argument("--after", metavar="STAGE", help=stage)
 
     _add_model(profile := command("profile", "time each kernel of a model"))
     profile.add_argument("--runs", type=int, default=20, help="calls to time (default: 20)")
-    profile.add_argument("--trace", metavar="FILE", help="also write a Chrome trace, for Perfetto or chrome://tracing")
+    profile.add_argument(
+        "--trace", type=_path, metavar="FILE", help="also write a Chrome trace, for Perfetto or chrome://tracing"
+    )
 
     _add_conform(command("conform", "run MindSpore-style pytest files under cellc, or check every operator"))
 

@@ -1,6 +1,7 @@
 """Reads the MODEL that several commands take, with its inputs and weights."""
 
 import inspect
+import io
 import sys
 from argparse import Namespace
 from collections.abc import Callable
@@ -64,8 +65,10 @@ def read_model(options: Namespace) -> Source:
         raise UsageError(f"cannot read {path}: cellc writes ONNX, but does not read it.")
     elif not Path(path).exists() and Path(path.rpartition(":")[0] + ".py").is_file():
         raise UsageError(f"there is no file {path!r}. Write {path.replace(':', '.py:')} for a name in a Python file.")
-    elif any(not isinstance(each, np.ndarray) for each in examples):
-        raise UsageError(f"{path} states the types of its own inputs, so --input takes only .npy files.")
+    elif path.lower().rstrip(":").endswith(".py"):
+        raise UsageError(f"write {path.rstrip(':')}:{name}, with one colon.")
+    elif suffix in (".ckpt", ".safetensors"):
+        raise UsageError(f"{path} holds only weights. Name the model, and add --checkpoint {path}.")
     elif suffix == ".cellc":
         stored = program_file.read(path)
         _, slots, updates, single, written = stored.model
@@ -73,6 +76,8 @@ def read_model(options: Namespace) -> Source:
     else:
         traced = Traced(graph := read_ir(path), [], [])
         single = len(graph.outputs) == 1
+    if suffix not in (".py", ".mindir") and any(not isinstance(each, np.ndarray) for each in examples):
+        raise UsageError(f"{path} states the types of its own inputs, so --input takes only .npy files.")
     if weights and suffix != ".py" and (stale := weights.load(traced := with_slots(traced))):
         problem = f"{weights.path} changes {stale[0]}, whose value Python read when {path} was traced"
         raise UsageError(f"{problem}. Compile the model from its source.")
@@ -109,7 +114,7 @@ def read_ir(path: str) -> Graph:
         check_size(path, MAX_TEXT, "IR text")
     try:
         content = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
-        verify(graph := parse(content.decode("utf-8-sig")))
+        verify(graph := parse(io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()))  # with any line ends
         return graph
     except UnicodeError:
         raise UsageError(f"{path} is not IR text in UTF-8.") from None

@@ -1,5 +1,6 @@
 """Keeps a slip in a command from replacing a file that the user needs."""
 
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -11,6 +12,8 @@ _KNOWN = {".cellc", ".ckpt", ".csv", ".ir", ".json", ".mindir", ".npy", ".npz", 
 def check_outputs(outputs: Sequence[str], suffixes: Sequence[str], inputs: Iterable[str | None] = ()) -> None:
     taken = [Path(path).resolve() for path in inputs if path]
     for output in outputs:
+        if output.endswith(("/", os.sep)) or os.path.isdir(output):
+            raise UsageError(f"writes a {' or '.join(suffixes)} file, but {output} names a folder.")
         if (suffix := Path(output).suffix.lower()) in _KNOWN.difference(suffixes):
             raise UsageError(f"writes a {' or '.join(suffixes)} file, so {output} should not end in {suffix}.")
         if (path := Path(output).resolve()) in taken:

@@ -1,5 +1,6 @@
 """`cellc predict`. For a program that this machine can run as it is, nothing here imports the compiler."""
 
+import string
 from argparse import Namespace
 from collections.abc import Sequence
 
@@ -36,10 +37,14 @@ def main(options: Namespace) -> None:
 
 
 def _arguments(program: Program, paths: Sequence[str]) -> list[np.ndarray]:
-    """A `.npz` file's arrays go by their names or, if none is an input's, in their order."""
+    """A `.npz` file's arrays go by the inputs' names, or by their numbers: `np.savez` calls them arr_0, arr_1."""
     if len(paths) != 1 or not paths[0].lower().endswith(".npz"):
         return list(map(read_array, paths))
     arrays = read_arrays(paths[0])
-    if (missing := program.inputs.keys() - arrays.keys()) and len(missing) < len(program.inputs):
-        raise UsageError(f"{paths[0]} names some of the inputs, but not {min(missing)!r}. It has {', '.join(arrays)}.")
-    return [arrays[name] for name in (arrays if missing else program.inputs)]
+    if not (missing := [name for name in program.inputs if name not in arrays]):
+        return [arrays[name] for name in program.inputs]
+    stems = {name.rstrip(string.digits) for name in arrays}
+    if len(missing) == len(program.inputs) and len(stems) == 1:
+        return [arrays[name] for name in sorted(arrays, key=lambda name: (len(name), name))]
+    problem = f"{paths[0]} has the arrays {', '.join(arrays)}, but not {missing[0]!r}"
+    raise UsageError(f"{problem}. Name them {', '.join(program.inputs)}, or number them as np.savez does.")

@@ -28,7 +28,10 @@ def read(path: str, missing_ok: bool) -> set[str]:
         if not missing_ok:
             raise UsageError(f"there is no baseline {path!r}. --update-baseline writes one.")
         return set()
-    lines = map(str.strip, Path(path).read_text("utf-8-sig", "replace").splitlines())
+    try:
+        lines = map(str.strip, Path(path).read_text("utf-8-sig").splitlines())
+    except UnicodeError:
+        raise UsageError(f"the baseline {path} is not text in UTF-8.") from None
     return {line for line in lines if line and not line.startswith("#")}
 
 

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from ...frontend.api.missing import MissingModuleError
 from ...ir.errors import UnsupportedError
 
 OUTCOMES = PASSED, WRONG, UNSUPPORTED, ERROR, SKIPPED = "passed", "wrong value", "unsupported", "error", "skipped"
@@ -48,9 +49,8 @@ def gist(message: str) -> str:
 
 
 def _missing_name(error: BaseException) -> str:
-    if isinstance(error, ImportError) and (error.name or "").partition(".")[0] == "mindspore":
-        member = re.match(r"cannot import name '(\w+)'", str(error))
-        return _short(f"{error.name}.{member[1]}" if member else str(error.name))
+    if isinstance(error, MissingModuleError):
+        return _short(error.module)
     if isinstance(error, AttributeError) and error.name:
         if str(name := getattr(error.obj, "__name__", "")).partition(".")[0] == "mindspore":
             return _short(f"{name}.{error.name}")

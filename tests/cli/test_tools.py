@@ -120,11 +120,37 @@ def test_mistakes_with_files(cli, weights, tmp_path):
     assert not (tmp_path / "a").exists()
 
 
-def test_arrays_that_are_named_in_part_are_refused(cli):
+def test_arrays_go_by_name_or_number_and_never_by_chance(cli):
     cellc.compile(lambda a, b: a - b, "f32[]", "f32[]").save("minus.cellc")
-    for names, printed in [("ba", "-1.0"), ("xy", "1.0"), ("bA", "not 'a'")]:
+    for names, printed in [("ba", "-1.0"), (["in10", "in9"], "-1.0"), ("BA", "not 'a'"), ("bA", "not 'a'")]:
         np.savez("in.npz", **dict(zip(names, np.float32([3, 2]), strict=True)))
-        assert printed in cli("predict", "minus.cellc", "in.npz", fails=names == "bA")
+        assert printed in cli("predict", "minus.cellc", "in.npz", fails="not" in printed)
+
+
+def test_an_empty_name_or_a_folder_is_no_file(cli, capsys):
+    flags = [("compile", "-o"), ("view", "-o"), ("profile", "--trace"), ("dump", "--checkpoint")]
+    for args in [*((command, *NET, flag) for command, flag in flags), ("conform", "--json"), ("opt",)]:
+        with pytest.raises(SystemExit, match="2"):
+            main([*args, ""])
+        assert "name is empty" in capsys.readouterr().err
+    for folder in (".", "new/"):
+        assert "names a folder" in cli("compile", *NET, "-o", folder, fails=True)
+
+
+def test_a_file_that_is_no_model_is_called_what_it_is(cli, tmp_path):
+    (tmp_path / "notes.txt").write_text("Hello")
+    messages = {"net.py::Net": "one colon", "net.ckpt": "only weights", "notes.txt": "line 1", "absent": "No such"}
+    for model, message in messages.items():
+        assert message in cli("dump", model, "-i", "f32[8,20]", fails=True)
+
+
+def test_text_files_as_editors_save_them(cli, tmp_path):
+    text = "version 1\n# A comment\ngraph(%x: f32[2]):\n    %0: f32[2] = neg(%x)\n    return %0\n"
+    for end in ("\r", "\r\n"):
+        (tmp_path / "net.ir").write_text(text, "utf-8-sig", newline=end)
+        assert "neg(%x)" in cli("opt", "net.ir")
+    (tmp_path / "known.txt").write_text("Add::compiled\n", "utf-16")
+    assert "not text in UTF-8" in cli("conform", "-k", "AddN", "--baseline", "known.txt", fails=True)
 
 
 def test_dump_explains_fusion(cli):
@@ -242,7 +268,7 @@ def test_the_log_says_why_a_cell_is_traced_again(graph_mode, caplog):
         "its arguments went from (f32[1], int 1) to (f32[0], float 2.5)",
         "'scale' changed",
         "an item of a list changed",
-        "Call.training changed",
+        "Call.training and Call.phase changed",
     ]
     script = "import mindspore as ms; f = ms.jit(lambda x: x); f(1); f(2)"
     assert python("-c", script, CELLC_LOG=" Info").stderr.startswith("cellc: Tracing <lambda> again")
