@@ -93,7 +93,8 @@ def speculate(trace: Trace, statement: Statement, turn: Turn) -> Generator[Turn,
         with trace.subtrace() as inner:
             yield turn
             if isinstance(failure := turn.failure, Exception):
-                raise CannotStage(f"one path raises {type(failure).__name__}: {str(failure).partition(chr(10))[0]}")
+                gist = str(failure).partition("\n")[0].rstrip(".")
+                raise CannotStage(f"one path raises {type(failure).__name__}: {gist}") from failure
             if failure:
                 raise failure
             now, turn.test = statement.read(), truth(turn.test)
@@ -119,7 +120,7 @@ def attempt(
         results = yield from stage(entry)
     except CannotStage as reason:
         trace.graph.remove(trace.graph.since(start))
-        trace.obstacle = str(reason)
+        trace.obstacle, trace.path_fails = str(reason), reason.__cause__ is not None
         if trace.speculating:
             raise
         yield Turn(variables=entry)

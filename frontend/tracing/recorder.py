@@ -61,6 +61,7 @@ class Recorder:
         self.speculating: list[Hashable] = []  # the statements whose paths are being traced speculatively
         self.unstaged: set[Hashable] = set()  # those for which that has failed
         self.obstacle = ""  # and the last reason
+        self.path_fails = False  # whether that is an error in one of its paths
         self.differentiating = self.mapping = 0  # how many calls of `grad` and of `vmap` are under way
         self.has_numbers = False  # whether there are stand-ins for Python's numbers
         self.custom_vjps: dict[int, CustomVjp] = {}
