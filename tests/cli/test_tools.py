@@ -144,6 +144,12 @@ def test_a_file_that_is_no_model_is_called_what_it_is(cli, tmp_path):
         assert message in cli("dump", model, "-i", "f32[8,20]", fails=True)
 
 
+def test_a_path_that_raises_is_not_said_to_run_in_graph_mode(cli, tmp_path):
+    (tmp_path / "paths.py").write_text("def f(x):\n    if x.sum() > 0:\n        return x @ x\n    return -x @ x\n")
+    complaint = cli("compile", "paths.py:f", "-i", "f32[1,5]", "-o", "f.cellc", fails=True)
+    assert "f32[1,5]" in complaint and "GRAPH_MODE" not in complaint
+
+
 def test_text_files_as_editors_save_them(cli, tmp_path):
     text = "version 1\n# A comment\ngraph(%x: f32[2]):\n    %0: f32[2] = neg(%x)\n    return %0\n"
     for end in ("\r", "\r\n"):
