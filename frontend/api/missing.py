@@ -29,12 +29,13 @@ _NAMES = {
     r"|FlashAttentionScore|(Incre|Prompt)FlashAttention|\w*(flash|infer|fusion)_attention\w*|PagedAttention\w*"
     r"|ReshapeAndCache|ApplyRotaryPosEmb|rotary_position_embedding|moe_\w+|(Env)?Profiler"
     r"|GetNext\w*|set_dump|set_offload_context"
-    r"|AutoBoost|Boost\w+Cell|LessBN|GradientFreeze|AdaSum\w*|DimReduce|GroupLossScaleManager": _ASCEND,
-    r"Pipeline(Cell|GradReducer)|MicroBatchInterleaved|Layout|(re)?shard|Send|Receive|NeighborExchange\w*"
+    r"|AutoBoost|Boost\w+Cell|LessBN|GradientFreeze|AdaSum\w*|DimReduce|GroupLossScaleManager"
+    r"|OnRequestExit|TrainFaultTolerance|FlopsUtilizationCollector|OptTFTWrapper|FusedAdamW": _ASCEND,
+    r"Pipeline(Cell|GradReducer)|MicroBatchInterleaved|GradAccumulationCell|Layout|(re)?shard|Send|Receive|NeighborExchange\w*"
     r"|\w+_(distributed|segmented)_checkpoints?|transform_checkpoint\w+|merge_(sliced_parameter|pipeline_strategys)"
     r"|build_searched_strategy|unified_safetensors|rank_list_for_\w+|sync_pipeline_\w+|AutoParallel": _SEVERAL,
     r"Custom(OpBuilder)?|kernel|ms_kernel|_cell_graph_executor|tensor_operator_registry|SymbolTree"
-    r"|PrimitiveWith(Infer|Check)|Stream(Ctx)?|Event": _INSIDES,
+    r"|PrimitiveWith(Infer|Check)|Stream(Ctx)?|Event|DatasetCache|SummaryLandscape": _INSIDES,
 }
 
 # What MindSpore's classes have and cellc's lack. It is a list, since a subclass may lack a name of its own.
