@@ -12,11 +12,11 @@ from ..ops.random import sampling
 from ..origins import user_origin
 from ..parameter import Parameter
 from ..tensor import Tensor
-from .layer import Applied, Layer, check_rank
+from .layer import Applied, Layer, check_rank, operator_attribute
 
 
 class ReLU(Applied):
-    function = activations.relu
+    function, relu = activations.relu, operator_attribute("ReLU")
 
 
 class ReLU6(Applied):
@@ -24,7 +24,7 @@ class ReLU6(Applied):
 
 
 class Sigmoid(Applied):
-    function = activations.sigmoid
+    function, sigmoid = activations.sigmoid, operator_attribute("Sigmoid")
 
 
 class LogSigmoid(Applied):
@@ -32,7 +32,7 @@ class LogSigmoid(Applied):
 
 
 class Tanh(Applied):
-    function = arithmetic.tanh
+    function, tanh = arithmetic.tanh, operator_attribute("Tanh")
 
 
 class Tanhshrink(Applied):
@@ -107,7 +107,7 @@ class _AlongAxis(Applied):
 
 
 class Softmax(_AlongAxis):
-    function = activations.softmax
+    function, softmax = activations.softmax, operator_attribute("Softmax", "axis")
 
 
 class Softmin(_AlongAxis):
@@ -115,7 +115,7 @@ class Softmin(_AlongAxis):
 
 
 class LogSoftmax(_AlongAxis):
-    function = activations.log_softmax
+    function, log_softmax = activations.log_softmax, operator_attribute("LogSoftmax", "axis")
 
 
 class GLU(_AlongAxis):
@@ -155,9 +155,11 @@ class RReLU(Applied):
     upper: float = 1 / 3
 
 
-def get_activation(name: str | None) -> Cell | None:
+def get_activation(name: str | None, prim_name: str | None = None) -> Cell | None:
     public = {key: each for key, each in globals().items() if getattr(each, "__module__", "") == __name__}
     layers = {key.lower(): each for key, each in public.items() if key[0].isupper()} | {"fast_gelu": FastGelu}
     if name is not None and name not in layers:
-        raise ArgumentError(f"There is no activation {name!r}.", f"There are {', '.join(layers)}.").at(user_origin())
+        raise ArgumentError(f"There is no activation {name!r}.", f"There are {', '.join(layers)}.").at(
+            user_origin(prim_name)
+        )
     return None if name is None else layers[name]()

@@ -45,6 +45,7 @@ class MultiheadAttention(Layer):
         self.kdim, self.vdim, self.head_dim = self.kdim or width, self.vdim or width, width // heads
         if self.kdim == self.vdim == width:
             self.in_proj_weight = new(XavierUniform(), 3 * width, width)
+            self.q_proj_weight = self.k_proj_weight = self.v_proj_weight = None
         else:
             separate = (new(XavierUniform(), width, size) for size in (width, self.kdim, self.vdim))
             self.in_proj_weight, self.q_proj_weight, self.k_proj_weight, self.v_proj_weight = None, *separate
@@ -139,19 +140,20 @@ class _Block(Layer):
             setattr(self, f"norm{number}", LayerNorm((width,), epsilon=self.layer_norm_eps, dtype=dtype))
         named = {"relu": activations.relu, "gelu": activations.gelu}
         self.activation = activation if callable(activation) else named[one_of(activation, list(named), "activation")]
-        self.dropout = Dropout(p=dropout)
+        for number in ("", *range(1, len(self.attentions) + 2)):
+            setattr(self, f"dropout{number}", Dropout(p=dropout))
 
     def _run(self, x: Tensor, *attentions: tuple[Tensor | None, Any, Any]) -> Tensor:
         """Each attention has what it attends to, or None for its own input, and its two masks."""
         for number, (memory, mask, padding) in enumerate([*attentions, (None, None, None)]):
-            norm = getattr(self, f"norm{number + 1}")
+            norm, dropout = getattr(self, f"norm{number + 1}"), getattr(self, f"dropout{number + 1}")
             y = norm(x) if self.norm_first else x
             if number < len(attentions):
                 seen = y if memory is None else memory
                 y = getattr(self, self.attentions[number])(y, seen, seen, padding, False, mask)[0]
             else:
                 y = self.dense2(self.dropout(callee(self.activation)(self.dense1(y))))
-            x = x + self.dropout(y) if self.norm_first else norm(x + self.dropout(y))
+            x = x + dropout(y) if self.norm_first else norm(x + dropout(y))
         return x
 
 

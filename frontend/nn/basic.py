@@ -1,6 +1,7 @@
 """Dense and embedding layers, and those that only move or drop data."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 from ...ir.types import Shape
@@ -15,11 +16,12 @@ from ..ops.optim import lookups
 from ..ops.random import distributions
 from ..ops.random import sampling as channel_sampling
 from ..ops.shape import shapes, slices
+from ..ops.spellings import CLASSES, Primitive
 from ..origins import blaming
 from ..parameter import Parameter
 from ..tensor import Tensor
 from .activations import get_activation
-from .layer import Layer
+from .layer import Layer, operator_attribute
 from .mathematics import limited_norm
 
 
@@ -44,6 +46,9 @@ def embedding_rows(init: Any, rows: int, columns: int, dtype: Type, blank_row: i
 
 
 class Dense(Layer):
+    matmul, bias_add = operator_attribute("MatMul", transpose_b=True), operator_attribute("BiasAdd")
+    reshape, shape_op = operator_attribute("Reshape"), operator_attribute("Shape")
+
     in_channels: int
     out_channels: int
     weight_init: Any = None
@@ -56,6 +61,7 @@ class Dense(Layer):
         shape = positive(self.out_channels, "out_channels"), positive(self.in_channels, "in_channels")
         self.weight, self.bias = weight_and_bias(shape, weight_init, bias_init, shape[0] * bool(self.has_bias), dtype)
         self.activation = get_activation(activation) if isinstance(activation, str) else activation
+        self.activation_flag = self.activation is not None
 
     def construct(self, x: Tensor) -> Tensor:
         y = products.dense(x, self.weight, self.bias)
@@ -81,6 +87,10 @@ class BiDense(Layer):
 
 
 class Embedding(Layer):
+    gather, one_hot, array_mul = map(operator_attribute, ("Gather", "OneHot", "MatMul"))
+    expand, get_shp, reshape, reshape_flat = map(operator_attribute, ("ExpandDims", "Shape", "Reshape", "Reshape"))
+    shp_flat = (-1,)
+
     vocab_size: int
     embedding_size: int
     use_one_hot: bool = False
@@ -135,6 +145,10 @@ class Dropout(Layer):
     def _kept_fraction(self) -> float:
         return self.keep_prob if self.p is None else 1 - self.p
 
+    @cached_property
+    def dropout(self) -> Primitive:
+        return CLASSES["Dropout"](self._kept_fraction())
+
     def construct(self, x: Tensor) -> Tensor:
         if not self.training or (fraction := self._kept_fraction()) == 1:
             return x
@@ -149,6 +163,7 @@ class Dropout1d(Layer):
 
     def __post_init__(self) -> None:
         require(0 <= self.p <= 1, f"a p from 0 to 1, but got {self.p}")
+        self.keep_prob = 1 - self.p
 
     def construct(self, x: Tensor) -> Tensor:
         return self.function(x, self.p) if self.training and self.p else x

@@ -140,6 +140,10 @@ class CellDict(_Container):
         delattr(self, key)
         return cell
 
+    def clear(self) -> None:
+        for key in list(self):
+            del self[key]
+
     def update(self, cells: Mapping[str, Cell] | Iterable[tuple[str, Cell]]) -> None:
         for key, cell in dict(cells).items():  # pyright: ignore
             self[key] = cell

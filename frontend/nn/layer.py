@@ -1,6 +1,7 @@
 """How cellc's own layers are declared: like dataclasses, with their settings as annotated class attributes."""
 
 import inspect
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, get_origin
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from ...ir.errors import ArgumentTypeError
 from ..cell import Cell
 from ..ops.arguments import need_rank
+from ..ops.spellings import CLASSES, Primitive
 from ..origins import blaming
 from ..tensor import Tensor
 
@@ -17,6 +19,13 @@ _ACCEPTED = {
     bool: ("True or False", (int, np.bool_)),
     str: ("a string", str),
 }
+# MindSpore's layers, and their twins in `mint.nn`, name the same inputs differently.
+_SYNONYMS = (
+    ("x", "input", "input_x", "logits"),
+    ("labels", "label", "target"),
+    ("logits_x1", "input1"),
+    ("logits_x2", "input2"),
+)
 
 
 class Layer(Cell):
@@ -37,9 +46,25 @@ class Layer(Cell):
 
         def __init__(self, *args: Any, **kwargs: Any) -> None: ...
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return Cell.__call__(self, *args, **(_respelled(type(self).construct, kwargs) if kwargs else kwargs))
+
     def extend_repr(self) -> str:
         shown = [name for name in self._settings if not isinstance(vars(self).get(name), Tensor | Cell | None)]
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in shown)
+
+
+def _respelled(construct: Any, inputs: dict[str, Any]) -> dict[str, Any]:
+    own = inspect.signature(construct).parameters
+    if any(each.kind is each.VAR_KEYWORD for each in own.values()):
+        return inputs
+    names = {name: each for group in _SYNONYMS for each in group if each in own.keys() - inputs for name in group}
+    return {name if name in own else names.get(name, name): value for name, value in inputs.items()}
+
+
+def operator_attribute(name: str, *settings: str, **fixed: Any) -> cached_property[Primitive]:
+    """An operator object that MindSpore's layer has, made from these settings. Only subclasses call it."""
+    return cached_property(lambda layer: CLASSES[name](*(getattr(layer, each) for each in settings), **fixed))
 
 
 def _declared(cls: type) -> list[inspect.Parameter]:

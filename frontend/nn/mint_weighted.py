@@ -44,6 +44,7 @@ class Linear(Layer):
     def __post_init__(self, bias: bool, weight_init: Any, bias_init: Any, dtype: Any) -> None:
         shape = positive(self.out_features, "out_features"), positive(self.in_features, "in_features")
         self.weight, self.bias = basic.weight_and_bias(shape, weight_init, bias_init, shape[0] * bias, dtype or float32)
+        self.has_bias = bool(bias)
 
     def construct(self, x: Tensor) -> Tensor:
         return products.dense(x, self.weight, self.bias)
@@ -89,6 +90,8 @@ class Conv1d(Layer):
     def __post_init__(self, bias: bool, dtype: Any) -> None:
         for name in ("kernel_size", "stride", "dilation"):
             setattr(self, name, per_axis(getattr(self, name), self.dimensions, name))
+        if isinstance(self.padding, int):
+            self.padding = (self.padding,) * self.dimensions
         one_of(self.padding_mode, ("zeros", "reflect", "replicate", "circular")[: 1 if self.transposed else 4], "mode")
         require(self.padding != "same" or max(self.stride) == 1, "a stride of 1 with padding='same'")
         shape = weight_shape(self.in_channels, self.out_channels, self.groups, self.kernel_size, self.transposed)
@@ -142,6 +145,12 @@ def _filled(value: int, shape: Any, dtype: Any, trained: bool = True) -> Paramet
     return Parameter(initializer(value, shape, dtype or float32), requires_grad=bool(trained))
 
 
+def _refill(*pairs: tuple[Parameter | None, int]) -> None:
+    for parameter, value in pairs:
+        if parameter is not None:
+            parameter.fill_(value)
+
+
 class BatchNorm1d(Layer):
     """`momentum` is the weight of the new statistics; None weighs all batches equally."""
 
@@ -158,6 +167,13 @@ class BatchNorm1d(Layer):
         self.weight, self.bias = (_filled(n, size, dtype) if self.affine else None for n in (1, 0))
         self.running_mean, self.running_var = (_filled(n, size, dtype, False) if tracks else None for n in (0, 1))
         self.num_batches_tracked = Parameter(np.zeros((), I64), requires_grad=False) if tracks else None
+
+    def reset_running_stats(self) -> None:
+        _refill((self.running_mean, 0), (self.running_var, 1), (self.num_batches_tracked, 0))
+
+    def reset_parameters(self) -> None:
+        self.reset_running_stats()
+        _refill((self.weight, 1), (self.bias, 0))
 
     def construct(self, input: Tensor) -> Tensor:
         x, count = check_rank(self, input, *self.ranks), self.num_batches_tracked

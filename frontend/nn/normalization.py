@@ -8,10 +8,10 @@ from ..initializer import initializer
 from ..ops.arguments import as_ints, positive, require
 from ..ops.nn import normalization
 from ..ops.nn.channels import is_channels_last
-from ..ops.spellings import CLASSES, Primitive
+from ..ops.spellings import CLASSES
 from ..parameter import Parameter
 from ..tensor import Tensor
-from .layer import Applied, Layer, check_rank
+from .layer import Applied, Layer, check_rank, operator_attribute
 
 
 class _Affine(Layer):
@@ -27,9 +27,15 @@ class _Affine(Layer):
 
 
 class _BatchNorm(_Affine):
-    """`momentum` is the weight of the old statistics. `use_batch_statistics=None` follows `training`."""
+    """`use_batch_statistics=None` follows `training`.
+
+    As in MindSpore, the argument `momentum` weighs the old statistics, and the attribute the new ones.
+    """
 
     ranks: ClassVar[tuple[int, ...]]
+    bn_train = cached_property(lambda self: CLASSES["BatchNorm"](True, self.eps, self.momentum, self.data_format))
+    bn_infer = cached_property(lambda self: CLASSES["BatchNorm"](False, self.eps, data_format=self.data_format))
+    shape, reshape, cast = map(operator_attribute, ("Shape", "Reshape", "Cast"))
 
     num_features: int
     eps: float = 1e-5
@@ -49,11 +55,15 @@ class _BatchNorm(_Affine):
         is_channels_last(self.data_format)
         self._add_statistics(self.num_features, self.momentum, moving_mean_init, moving_var_init, dtype)
         self._add_affine(self.num_features, gamma_init, beta_init, dtype, self.affine)
+        self.momentum, self.format = 1 - self.momentum, self.data_format
+
+    def extend_repr(self) -> str:
+        return super().extend_repr().replace(f"momentum={self.momentum!r}", f"momentum={1 - self.momentum:g}")
 
     def construct(self, x: Tensor) -> Tensor:
         training = self.training if self.use_batch_statistics is None else self.use_batch_statistics
         operands = check_rank(self, x, *self.ranks), self.gamma, self.beta, self.moving_mean, self.moving_variance
-        return normalization.batch_norm(*operands, training, self.eps, 1 - self.momentum, self.data_format)[0]
+        return normalization.batch_norm(*operands, training, self.eps, self.momentum, self.data_format)[0]
 
 
 class BatchNorm1d(_BatchNorm):
@@ -124,6 +134,8 @@ class InstanceNorm3d(InstanceNorm1d):
 
 
 class LayerNorm(_Affine):
+    layer_norm = operator_attribute("LayerNorm", "begin_norm_axis", "begin_params_axis", "epsilon")
+
     normalized_shape: Any
     begin_norm_axis: int = -1
     begin_params_axis: int = -1
@@ -135,11 +147,6 @@ class LayerNorm(_Affine):
     def __post_init__(self, gamma_init: Any, beta_init: Any, dtype: Type) -> None:
         self.normalized_shape = as_ints(self.normalized_shape, "normalized_shape")
         self._add_affine(self.normalized_shape, gamma_init, beta_init, dtype)
-
-    @cached_property
-    def layer_norm(self) -> Primitive:
-        """Subclasses call this."""
-        return CLASSES["LayerNorm"](self.begin_norm_axis, self.begin_params_axis, self.epsilon)
 
     def construct(self, x: Tensor) -> Tensor:
         axes = self.begin_norm_axis, self.begin_params_axis

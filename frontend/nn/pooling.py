@@ -9,7 +9,7 @@ from ..ops.nn.channels import channels_first, in_format, is_channels_last, on_ba
 from ..ops.random import sampling
 from ..tensor import Tensor
 from ..trees import map_leaves
-from .layer import Applied, Layer
+from .layer import Applied, Layer, operator_attribute
 
 
 class _Pool(Layer):
@@ -25,6 +25,7 @@ class _Pool(Layer):
         per_axis(self.stride, self.rank, "stride")
         is_channels_last(self.data_format)
         self._window()
+        self.pad_mode, self.format = self.pad_mode.upper(), self.data_format
 
     def _window(self) -> tuple[int, ...]:
         return per_axis(self.kernel_size, self.rank, "kernel_size")
@@ -59,6 +60,7 @@ class MaxPool1d(_MaxPool):
 
 class MaxPool2d(_MaxPool):
     rank = 2
+    max_pool = operator_attribute("MaxPool", "kernel_size", "stride", "pad_mode", "data_format")
 
 
 class MaxPool3d(_MaxPool):
@@ -76,7 +78,7 @@ class _AvgPool(_Pool):
     data_format: str = "NCHW"
 
     def construct(self, x: Tensor) -> Tensor:
-        counts_all = self.rank == 3 and self.pad_mode.lower() == "same" and self.count_include_pad  # as in MindSpore
+        counts_all = self.rank == 3 and self.pad_mode == "SAME" and self.count_include_pad  # as in MindSpore
         divisor = self.divisor_override or counts_all * math.prod(self._window())
         return self._pool(x, windows.avg_pool, self.ceil_mode, self.count_include_pad, divisor)
 
@@ -87,6 +89,7 @@ class AvgPool1d(_AvgPool):
 
 class AvgPool2d(_AvgPool):
     rank = 2
+    avg_pool = operator_attribute("AvgPool", "kernel_size", "stride", "pad_mode", "data_format")
 
 
 class AvgPool3d(_AvgPool):

@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from ...ir.errors import ArgumentTypeError
-from ...ir.types import FLOATS
+from ...ir.types import FLOATS, Shape
 from ..dtype import Type, float32
 from ..initializer import Uniform, initializer
 from ..ops.arguments import need_shape, one_of, positive, require
@@ -54,8 +54,10 @@ class _Recurrent(Layer):
         self.nonlinearity = one_of(self.nonlinearity, ("tanh", "relu"), "nonlinearity")
 
     def _new(self, name: str, *columns: int) -> Parameter:
-        shape = self.gates * self.hidden_size, *columns
-        return Parameter(initializer(Uniform(self.hidden_size**-0.5), shape, self.dtype), name)
+        return Parameter(self._drawn((self.gates * self.hidden_size, *columns)), name)
+
+    def _drawn(self, shape: Shape) -> Tensor:
+        return initializer(Uniform(self.hidden_size**-0.5), shape, self.dtype)
 
     def _state(self, hx: Any, *lead: int) -> State:
         state = tuple(hx) if isinstance(hx, tuple | list) else (hx,)
@@ -72,6 +74,10 @@ class _Step(_Recurrent):
         self.weight_ih = self._new("weight_ih", self.input_size)
         self.weight_hh = self._new("weight_hh", self.hidden_size)
         self.bias_ih, self.bias_hh = (self._new(name) if self.has_bias else None for name in ("bias_ih", "bias_hh"))
+
+    def reset_parameters(self) -> None:
+        for each in self.get_parameters():
+            each.set_data(self._drawn(each.shape))
 
     def construct(self, x: Tensor, hx: Any) -> Any:
         with blaming(type(self).__name__):
@@ -137,6 +143,8 @@ class _Sequence(_Recurrent):
         self.w_hh_list = ParameterTuple(self._new(f"weight_hh_{name}", self.hidden_size) for name in passes)
         self.b_ih_list = ParameterTuple(self._new(f"bias_ih_{name}") for name in passes if self.has_bias)
         self.b_hh_list = ParameterTuple(self._new(f"bias_hh_{name}") for name in passes if self.has_bias)
+        for each in (*self.w_ih_list, *self.w_hh_list, *self.b_ih_list, *self.b_hh_list):
+            setattr(self, each.name, each)
 
     def construct(self, x: Tensor, hx: Any = None, seq_length: Tensor | None = None) -> tuple[Tensor, Any]:
         passes, ways, ends = len(self.w_ih_list), 1 + bool(self.bidirectional), list[State]()

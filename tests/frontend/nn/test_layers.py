@@ -190,6 +190,52 @@ def test_a_subclass_can_read_a_layers_signature_and_call_its_operators(mode):
     )
 
 
+def _batch_norm(self, x):
+    return self.bn_infer(x, self.gamma, self.beta, self.moving_mean, self.moving_variance)[0]
+
+
+@pytest.mark.parametrize(
+    ("base", "args", "x", "construct"),
+    [
+        (nn.Dense, (5, 3), X, lambda self, x: self.bias_add(self.matmul(x, self.weight), self.bias)),
+        (
+            nn.Conv1d,
+            (4, 2, 3, 2, "pad", 1),
+            IMAGE[:, :, 0],
+            lambda self, x: self.squeeze(self.conv2d(self.expand_dims(x, 2), self.weight)),
+        ),
+        (nn.Conv3d, (2, 2, 3), IMAGE[None], lambda self, x: self.conv3d(x, self.weight)),
+        (
+            nn.Conv2dTranspose,
+            (4, 2, 3, 2),
+            IMAGE,
+            lambda self, x: self.conv2d_transpose(x, self.weight, (2, 2, 12, 12)),
+        ),
+        (nn.BatchNorm2d, (4, 0.5), IMAGE, _batch_norm),
+        (nn.MaxPool2d, (3, 2, "same"), IMAGE, lambda self, x: self.max_pool(x)),
+        (nn.Embedding, (3, 2), np.int32([2, 0]), lambda self, x: self.gather(self.embedding_table, x, 0)),
+    ],
+)
+def test_a_subclass_computes_the_layer_with_its_operator_objects(base, args, x, construct):
+    layer = type("Subclass", (base,), {"construct": construct})(*args)
+    check(call(layer, x), base.construct(layer, Tensor(x)).asnumpy())
+
+
+def test_attributes_have_mindspores_values():
+    conv, norm, lstm = nn.Conv1d(2, 4, 3, pad_mode="pad", padding=1), nn.BatchNorm2d(2, momentum=0.75), nn.LSTM(2, 3)
+    assert (conv.kernel_size, conv.padding, type(conv.weight_init)) == ((1, 3), (0, 0, 1, 1), init.HeUniform)
+    assert norm.momentum == 0.25 and "momentum=0.75" in repr(norm)
+    assert lstm.weight_hh_l0 is lstm.w_hh_list[0] and len(lstm.trainable_params()) == len(lstm.state_dict()) == 4
+    assert nn.Conv2d(2, 4, 3, weight_init=ms.Parameter(normal(4, 2, 3, 3))).parameters_dict().keys() == {"weight"}
+
+
+def test_inputs_by_keyword(mode):
+    check(call(nn.ReLU(), input=X), np.maximum(X, 0))
+    check(call(mint.nn.L1Loss(), target=Y, input=X), abs(X - Y).mean())
+    with pytest.raises(TypeError, match="input"):
+        call(nn.ReLU(), x=X, input=X)
+
+
 def test_the_layers_of_a_stack_share_nothing():
     stack = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 4), 3)
     assert len({each.name for each in stack.get_parameters()}) == 3 * 12
