@@ -52,14 +52,16 @@ class LossBase(Layer):
 _Loss = LossBase  # its name in MindSpore 1.1
 
 
-class _Applied(LossBase):
-    """Calls `function` with its inputs, and its settings by name."""
+class _Configured(LossBase):
+    """Its `_loss` calls `function` with its inputs, and its settings by name."""
 
     function: ClassVar[Any]
 
     def _loss(self, *inputs: Any, **overrides: Any) -> Tensor:
         return self.function(*inputs, **{name: getattr(self, name) for name in self._settings} | overrides)
 
+
+class _Applied(_Configured):
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
         return self._loss(logits, labels)
 
@@ -165,35 +167,42 @@ class MultiMarginLoss(_Applied):
         return self._loss(logits, labels, weight=self.weight if weight is None else weight)
 
 
-class _OfThree(_Applied):
+class _OfThree(_Configured):
     margin: float = 0.0
     reduction: Any = "mean"
-
-    def construct(self, *inputs: Tensor) -> Tensor:  # pyright: ignore[reportIncompatibleMethodOverride]
-        return self._loss(*inputs)
 
 
 class MarginRankingLoss(_OfThree):
     function = margins.margin_ranking_loss
 
+    def construct(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
+        return self._loss(input1, input2, target)
+
 
 class CosineEmbeddingLoss(_OfThree):
     function = margins.cosine_embedding_loss
 
+    def construct(self, logits_x1: Tensor, logits_x2: Tensor, labels: Tensor) -> Tensor:
+        return self._loss(logits_x1, logits_x2, labels)
 
-class GaussianNLLLoss(_OfThree):
+
+class GaussianNLLLoss(_Configured):
     function = margins.gaussian_nll_loss
     full: bool = False
     eps: float = 1e-6
     reduction: Any = "mean"
 
+    def construct(self, logits: Tensor, labels: Tensor, var: Tensor) -> Tensor:
+        return self._loss(logits, labels, var)
 
-class CTCLoss(_OfThree):
+
+class CTCLoss(LossBase):
     blank: int = 0
     reduction: Any = "mean"
     zero_infinity: bool = False
 
-    def construct(self, *inputs: Any) -> Tensor:
+    def construct(self, log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any) -> Tensor:
+        inputs = log_probs, targets, input_lengths, target_lengths
         return ctc.ctc_loss(*inputs, self.blank, self.reduction, self.zero_infinity)[0]
 
 

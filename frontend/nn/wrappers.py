@@ -8,6 +8,7 @@ from ...ir.errors import ArgumentTypeError
 from ...ir.types import F32, I32
 from ..cell import Cell
 from ..control.calls import callee
+from ..distributed.parallel import get_auto_parallel_context
 from ..ops.arguments import positive
 from ..ops.arithmetic import maximum, select
 from ..ops.shape.creation import ones_like
@@ -69,7 +70,7 @@ class TrainOneStepCell(Cell):
             network.set_grad()
         self.sens, self.sense_flag, self.return_grad = 1.0 if sens is None else sens, sens is not None, return_grad
         self.grad, self.grad_no_sens = GradOperation(False, True, True), GradOperation(False, True)
-        self.parallel_mode, self.reducer_flag = "stand_alone", False
+        self.parallel_mode, self.reducer_flag = get_auto_parallel_context("parallel_mode"), False
         self.grad_reducer: Any = Identity()
 
     def construct(self, *inputs: Any) -> Any:

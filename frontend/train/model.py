@@ -5,6 +5,7 @@ from typing import Any
 
 from ...ir.errors import ArgumentError, ArgumentTypeError
 from ..cell import Cell
+from ..distributed.parallel import get_auto_parallel_context
 from ..nn.wrappers import WithEvalCell
 from ..ops.arguments import positive
 from ..origins import blaming
@@ -60,7 +61,7 @@ class Model:
         self._network, self._loss_fn, self._optimizer = network, loss_fn, optimizer
         self._amp_level, self._boost_level, self._options = amp_level, boost_level, kwargs
         self._loss_scale_manager = kwargs.get("loss_scale_manager")
-        self._parallel_mode, self._device_number = "stand_alone", 1
+        self._parallel_mode, self._device_number = get_auto_parallel_context("parallel_mode"), 1
         self._train_network, self._predict_network = self._build_train_network(), network
         self._eval_network = WithEvalCell(network, loss_fn) if eval_network is None else eval_network
         self._eval_indexes = [0, 1, 2] if eval_network is None else eval_indexes

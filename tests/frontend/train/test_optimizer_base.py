@@ -89,7 +89,7 @@ class Signed(nn.Optimizer):
     def construct(self, gradients):
         gradients = self.gradients_centralization(self.decay_weight(self.flatten_gradients(gradients)))
         rate = self.get_lr()
-        ops.assign_add(self.global_step, self.global_step_increase_tensor)
+        self.assignadd(self.global_step, self.global_step_increase_tensor)
         move = ops.partial(lambda rate, weight, gradient: ops.assign_sub(weight, rate * gradient.sign()), rate)
         return self.hyper_map(move, self._parameters, self.scale_grad(gradients))
 
