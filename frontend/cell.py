@@ -14,7 +14,7 @@ from ..ir.primitive import recorder
 from .cell_hooks import Cast, Hook, When
 from .context import GRAPH_MODE, settings
 from .control.calls import callee
-from .dtype import Type, bfloat16, float16, float32
+from .dtype import Type, bfloat16, bool_, float16, float32
 from .hints import CellHints
 from .jit.compiled import Compiled
 from .origins import blaming, passed_in, user_origin
@@ -351,6 +351,21 @@ class Cell(Versioned, CellHints):
             raise ArgumentError(f"needs float16, bfloat16 or float32, but got {dst_type}.").at(user_origin("to_float"))
         for _, cell in self.cells_and_names():
             Cast.around(cell, dst_type)
+        return self
+
+    def to(self, *args: Any, dtype: Any = None, device: Any = None, non_blocking: bool = False) -> Self:
+        """Converts the Parameters and buffers that hold floats. They lie where `device_target` says."""
+        target = Tensor(0, bool_).to(*args, dtype=dtype, device=device).dtype
+        if target is bool_ and bool_ not in (*args, dtype):  # only a device was named
+            return self
+        if target.numpy.kind in "biu":
+            raise ArgumentTypeError(f"needs a dtype of floats, but got {target}.").at(user_origin("Cell.to"))
+        for _, cell in self.cells_and_names():
+            for name, each in [*cell._own_parameters(), *cell.named_buffers(recurse=False)]:
+                if each.is_floating_point() and isinstance(each, Parameter):
+                    each.set_dtype(target)
+                elif each.is_floating_point():
+                    setattr(cell, name, each.to(target))
         return self
 
     def apply(self, fn: Callable[[Cell], Any]) -> Self:

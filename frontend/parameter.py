@@ -11,9 +11,10 @@ from ..backends.runtime.buffers import Array, Memory, aligned_copy
 from ..backends.runtime.slots import Slot
 from ..ir.errors import ArgumentTypeError, UnsupportedError
 from ..ir.types import I32
+from .dtype import Type, to_numpy
 from .initializer import initializer
 from .origins import blaming
-from .tensor import Tensor, constant, converted, tracer, untracked, view_of
+from .tensor import Tensor, array_of, constant, converted, tracer, untracked, view_of
 from .versioned import Versioned
 from .views import Broadcast
 
@@ -107,6 +108,16 @@ class Parameter(Tensor, Versioned):
                 self.touch("shape")
             self.assign(value)
         return self
+
+    def set_dtype(self, dtype: Type) -> Type:
+        """Converts the values in place. Whatever reads them compiles again."""
+        with blaming("Parameter.set_dtype"):
+            if to_numpy(dtype) != self._data.dtype:
+                if tracer():
+                    raise UnsupportedError(f"cannot change the dtype of {self.name} inside a compiled function.")
+                self._store(array_of(self.astype(dtype)))
+                self.touch("dtype")
+        return dtype
 
     def init_data(self, layout: Any = None, set_sliced: bool = False) -> Self:
         """Parameters get their values when they are made, so there is nothing left to do."""

@@ -435,6 +435,8 @@ def _base_of_view(view: View) -> Tensor:
         raise ShapeError(f"This view's Parameter has gone from the shape {view.base_shape} to {shape}.").at(
             user_origin()
         )
+    if (dtype := array_of(view.base).dtype) != view.dtype:
+        raise ShapeError(f"This view's Parameter has gone from {view.dtype} to {dtype}.").at(user_origin())
     return view.base
 
 

@@ -40,8 +40,8 @@ _NAMES = {
 
 # What MindSpore's classes have and cellc's lack. It is a list, since a subclass may lack a name of its own.
 _MEMBERS = {
-    Tensor: """assign_value_cpp const_arg convert_bytes_to_tensor data_ptr data_sync delete_ eigvals flush_from_cache
-        get_bytes index init init_finished init_flag is_init is_meta is_pinned is_shared move_to offload
+    Tensor: """assign_value_cpp const_arg convert_bytes_to_tensor data_ptr data_sync delete_ flush_from_cache
+        get_bytes index init init_finished init_flag is_init is_pinned is_shared offload
         offload_file_path pin_memory remove_hook set_ set_cast_dtype set_const_arg set_dtype set_init_flag storage
         symbolic_shape to_ to_coo to_csr to_dlpack untyped_storage""",
     Parameter: """add_pipeline_stage cache_shape is_default_input_init is_in_parallel key load param_info
@@ -51,7 +51,7 @@ _MEMBERS = {
         parameters_broadcast_dict pipeline_segment register_load_state_dict_post_hook register_load_state_dict_pre_hook
         register_parameter_forward_hook register_saved_tensors_hooks register_state_dict_post_hook
         register_state_dict_pre_hook remove_redundant_parameters run_construct set_extra_state set_mixed_precision_type
-        to to_empty""",
+        to_empty""",
     Primitive: "add_attr attrs del_attr del_prim_attr get_attr_dict set_const_input_indexes set_const_prim",
 }
 

@@ -9,12 +9,13 @@ from .. import context, dtype, hints, initializer, nn, v1  # noqa: F401 (v1 defi
 from ..dialects import functions
 from ..distributed import communication, parallel
 from ..files.checkpoints import load_checkpoint, load_param_into_net, save_checkpoint
-from ..files.exporting import export
+from ..files.exporting import export, export_onnx
 from ..jit.compiled import jit
 from ..jit.purity import REPEATABLE, STATEFUL
 from ..mint import functional as mint_functional
 from ..mint import functions as mint
 from ..nn import distributions, schedules
+from ..numpy import linalg
 from ..numpy import math as numpy_math
 from ..ops.collectives import ReduceOp
 from ..ops.random import generator, streams
@@ -62,11 +63,12 @@ _DTYPES = exported(dtype) | dtype.MORE
 _COMMON = _DTYPES | _HINTS | _named(Tensor, Parameter, ParameterTuple, mutable, streams.set_seed, streams.get_seed)
 _COMMON |= {"jit": jit, "ms_function": jit, "from_numpy": Tensor.from_numpy, "is_tensor": functions.is_tensor}
 _COMMON |= exported(generator) | _named(custom_gradients._no_grad) | {"_pynative_executor": runtime.EXECUTOR}
+_COMMON |= _named(functions.frombuffer)
 _CONTEXT = exported(context) | exported(parallel)
 _OURS = {"compile": compile, "Program": Program, "from_dlpack": Tensor.from_dlpack, "__version__": API_VERSION}
 
 # A traced function that uses one of these is traced on each call, or has a guard that calls it again.
-STATEFUL.add(*_FILES.values(), Program, compile, streams.set_seed)
+STATEFUL.add(*_FILES.values(), Program, compile, export_onnx, streams.set_seed)
 STATEFUL.add(context.set_context, context.set_device, context.set_deterministic, communication.init)
 STATEFUL.add(parallel.set_auto_parallel_context, parallel.reset_auto_parallel_context)
 REPEATABLE.add(context.get_context, context.get_current_device, streams.get_seed, communication.is_initialized)
@@ -76,7 +78,11 @@ _TRAIN, _METRICS, _AMP = Lazy("train", True), Lazy("train.metrics", True), Lazy(
 _DATASET, _SUMMARIES = Lazy("dataset", True), Lazy("train.summary.operators")
 
 PATHS: dict[str, list[Source]] = {
-    "": [_COMMON | _CONTEXT | runtime.RUNTIME | _FILES | _TRANSFORMS | _OURS | {"tensor": Tensor}, _TRAIN],
+    "": [
+        _COMMON | _CONTEXT | runtime.RUNTIME | _FILES | _TRANSFORMS | _OURS | {"tensor": Tensor},
+        runtime.CHECKS,
+        _TRAIN,
+    ],
     "_checkparam": [Lazy("api.validators")],
     "amp": [_AMP],
     "boost": [Lazy("train.boost")],
@@ -124,6 +130,7 @@ PATHS: dict[str, list[Source]] = {
     "nn.utils": [_named(hints.no_init_parameters)],
     "nn.wrap": [_LAYERS],
     "numpy": [numpy_math.NUMPY],
+    "onnx": [{"export": export_onnx}],
     "ops": [CLASSES | functions.LOOPS | _FUNCTIONS | _COMPOSITE | _PRIMITIVE | {"Tensor": Tensor}, _SUMMARIES],
     "ops._primitive_cache": [_PRIMITIVE],
     "ops.auto_generate": [CLASSES | _FUNCTIONS],
@@ -136,6 +143,8 @@ PATHS: dict[str, list[Source]] = {
     "parallel._auto_parallel_context": [parallel.INNER],
     "parallel._utils": [parallel.INNER | exported(parallel)],
     "runtime": [runtime.RUNTIME],
+    "scipy": [],
+    "scipy.linalg": [linalg.LINALG],
     "train": [_FILES, _TRAIN],
     "train.amp": [_AMP],
     "train.callback": [Lazy("train.callbacks", True), _TRAIN],

@@ -11,6 +11,8 @@ from ...backends.cuda.runtime import device
 from ...ir.errors import DeviceError
 from ..context import Placement, settings
 from ..hints import without_effect
+from ..origins import blaming
+from ..tensor import Tensor
 
 
 def synchronize() -> None:
@@ -52,3 +54,14 @@ _logger.addHandler(_handler := logging.StreamHandler())
 _handler.setFormatter(logging.Formatter("[%(levelname)s] %(filename)s:%(lineno)d %(message)s"))
 
 LOG = {name.lower(): getattr(_logger, name.lower()) for name in _LEVELS} | {"get_level": lambda: _level}
+
+
+def run_check() -> None:
+    """What MindSpore's guide to installing tells people to run first."""
+    with blaming("run_check"):
+        if (Tensor([2.0]) * 3).item() != 6:
+            raise DeviceError("got a wrong product.")
+    print(f"cellc stands in for MindSpore, and multiplies correctly on the {'GPU' if Placement.gpu else 'CPU'}.")
+
+
+CHECKS = {"run_check": run_check, "get_level": LOG["get_level"]}

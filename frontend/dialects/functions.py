@@ -5,9 +5,12 @@ import operator
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ..control.calls import callee
 from ..control.staging import repeat
 from ..dtype import to_numpy
+from ..ops.shape.shapes import expand_as
 from ..ops.shape.slices import mirror_pad
 from ..tensor import Tensor
 from ..transforms.vmap import HyperMap
@@ -28,6 +31,17 @@ def mixed_precision_cast(dst_dtype: Any, x: Any) -> Any:
 
 def is_tensor(obj: Any) -> bool:
     return isinstance(obj, Tensor)
+
+
+def frombuffer(buffer: Any, dtype: Any, count: int = -1, offset: int = 0) -> Tensor:
+    """Shares the buffer's memory."""
+    return Tensor.from_numpy(np.frombuffer(buffer, to_numpy(dtype), count, offset))
+
+
+def _with_item(items: tuple[Any, ...], index: Any, value: Any) -> tuple[Any, ...]:
+    changed = list(items)
+    changed[index] = value
+    return tuple(changed)
 
 
 def _while_loop(cond_func: Any, loop_func: Any, init_val: Any) -> Any:
@@ -54,7 +68,11 @@ LOOPS = {"WhileLoop": lambda: _while_loop, "ForiLoop": lambda: _fori_loop, "Scan
 FUNCTIONS = Dialect(
     **{f"scalar_{name}": function for name, function in (_ARITHMETIC | _OF_NUMBERS).items()},
     **{f"augassign_{name}": function for name, function in _ARITHMETIC.items()},
-    **{name: method[name] for name in ("type_as", "view_as")},
+    **{name: method[name] for name in ("expand", "fills", "move_to", "type_as", "view_as")},
+    **{f"{kind}_getitem": operator.getitem for kind in ("dict", "list", "tuple")},
+    **dict.fromkeys(("list_equal", "string_eq", "tuple_equal"), operator.eq),
+    bool_not=operator.not_,
+    expand_as=expand_as,
     deepcopy=ops.identity,
     float_power_ext=ops.float_power,
     hyper_add=partial(HyperMap(), operator.add),
@@ -63,6 +81,7 @@ FUNCTIONS = Dialect(
     is_nonzero=lambda input: bool(input),
     is_tensor=is_tensor,
     list_len=len,
+    make_list=lambda *items: list(items),
     make_range=range,
     make_tuple=lambda *items: items,
     mirror_pad=mirror_pad,
@@ -71,6 +90,9 @@ FUNCTIONS = Dialect(
     shape_=ops.shape,
     shape_mul=math.prod,
     tensor_slice=ops.slice,
-    tuple_getitem=operator.getitem,
+    tensor_range=ops.range,
+    tuple_div=lambda x, y: tuple(a // b for a, b in zip(x, y, strict=True)),
+    tuple_reversed=lambda x: x[::-1],
+    tuple_setitem=_with_item,
     tuple_len=len,
 )

@@ -10,6 +10,7 @@ from ...ir.primitives.checks import broadcast_dims
 from ..context import GRAPH_MODE, settings
 from ..dtype import bfloat16, int32, is_narrowing
 from ..ops.arguments import as_axis, as_int, as_ints, need_rank, one_of, only_default, require, unpacked
+from ..ops.arithmetic import as_float
 from ..ops.calling import promote_all
 from ..ops.index import scatters
 from ..ops.index.gathers import brought_in_range
@@ -33,7 +34,8 @@ method.add(
     fills=lambda x, value: ops.full_like(x, value),
     index_put=lambda x, indices, values, accumulate=False: ops.IndexPut(int(accumulate))(x, values, indices),
     mean=lambda x, axis=None, keep_dims=False, *, dtype=None: ops.mean(as_type(x, dtype), axis, keep_dims),
-    new_empty=lambda x, size, *, dtype=None: ops.zeros(size, dtype or x.dtype),
+    move_to=lambda x, to="CPU", blocking=True: x.to(to),
+    new_empty=lambda x, size, *, dtype=None, device=None: ops.zeros(size, dtype or x.dtype),
     new_full=lambda x, size, fill_value, *, dtype=None: ops.full(size, fill_value, dtype=dtype or x.dtype),
     new_ones=lambda x, size, dtype=None: ops.ones(size, dtype or x.dtype),
     new_zeros=lambda x, size, dtype=None: ops.zeros(size, dtype or x.dtype),
@@ -93,7 +95,7 @@ def _define_spread(name: str) -> None:
         """With any of the last three, the divisor is by default one less than the count."""
         if dim != () or correction is not None or keepdim is not None:
             axis, ddof, keepdims = axis if dim == () else dim, 1 if correction is None else correction, bool(keepdim)
-        return getattr(ops, name)(x, axis, ddof, keepdims)
+        return getattr(ops, name)(as_float(x), axis, ddof, keepdims)
 
     method.add(**{name: body})
 
@@ -271,6 +273,7 @@ _PROPERTIES: dict[str, Callable[[Tensor], Any]] = {
     "mH": lambda x: x.adjoint(),
     "mT": lambda x: x.swapaxes(-2, -1),
     "has_init": lambda x: False,
+    "is_meta": lambda x: False,
     "strides": lambda x: tuple(step * x.itemsize for step in _strides(x)),
 }
 for _name, _member in (_QUESTIONS | {name: property(get) for name, get in _PROPERTIES.items()}).items():

@@ -22,9 +22,9 @@ MINT = Dialect(
     exp2 eye flip float_power floor_divide fmod frac full full_like gcd ge greater greater_equal gt histc hstack
     imag index_select inverse isclose isfinite isinf isnan isneginf le lerp less less_equal linspace log10 log2
     logaddexp logaddexp2 logical_and logical_not logical_or logical_xor logsumexp lt masked_select matmul maximum
-    minimum mm mul mv nan_to_num nansum narrow ne neg negative nonzero not_equal ones_like outer pow prod ravel real
-    reciprocal remainder repeat_interleave reshape roll round scatter searchsorted sign sinc sinh split sqrt square
-    squeeze stack sum swapaxes t tan tril triu unbind unique_consecutive unsqueeze vstack xlogy zeros_like""",
+    minimum mm mul mv nan_to_num nansum narrow ne neg negative nonzero not_equal ones_like outer polar pow prod ravel
+    real reciprocal remainder repeat_interleave reshape roll round scatter searchsorted sign sinc sinh split sqrt
+    square squeeze stack sum swapaxes t tan tril triu unbind unique_consecutive unsqueeze vstack xlogy zeros_like""",
     **{name: method[name] for name in ("allclose", "clone", "index_add", "mean", "unique")},
     **{name: method[name] for name in ("scatter_add", "select", "triangular_solve")},
     add=add_scaled,

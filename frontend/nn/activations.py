@@ -160,6 +160,6 @@ def get_activation(name: str | None, prim_name: str | None = None) -> Cell | Non
     layers = {key.lower(): each for key, each in public.items() if key[0].isupper()} | {"fast_gelu": FastGelu}
     if name is not None and name not in layers:
         raise ArgumentError(f"There is no activation {name!r}.", f"There are {', '.join(layers)}.").at(
-            user_origin(prim_name)
+            user_origin(prim_name or "")
         )
     return None if name is None else layers[name]()

@@ -1,5 +1,5 @@
 """`mindspore.numpy`: the operators, under NumPy's names and signatures."""
 
-from . import arrays, math
+from . import arrays, counting, math
 
-__all__ = ["arrays", "math"]
+__all__ = ["arrays", "counting", "math"]

@@ -10,11 +10,13 @@ import numpy as np
 from ...ir.errors import ArgumentError, ShapeError
 from ...ir.primitives.movement import with_item
 from .. import dtype as dtypes
+from ..control.calls import callee
 from ..dialects.dialect import Dialect, ops
 from ..dialects.methods import broadcast_together
 from ..dtype import TYPES, float32, float64, int32, int64
-from ..ops.arguments import as_axes, as_axis, as_ints, need_rank, one_of
+from ..ops.arguments import as_axes, as_axis, as_ints, need_rank, one_of, only_default, require
 from ..ops.calling import promote_all
+from ..ops.index.gathers import brought_in_range
 from ..ops.shape.diagonals import offsets
 from ..ops.shape.shapes import laid_along
 from ..ops.shape.slices import padded
@@ -22,11 +24,14 @@ from ..tensor import Tensor
 from ..trees import leaves
 
 NUMPY = Dialect(
-    "argwhere column_stack diagonal dstack fliplr flipud hstack moveaxis ravel swapaxes vstack",
+    "argwhere column_stack diagonal dstack fliplr flipud hstack moveaxis ravel vstack",
     **{each.numpy.name: each for each in TYPES.values() if each.numpy.kind in "iufc"},
     **{name: getattr(np, name) for name in ("e", "inf", "nan", "newaxis", "pi")},
     bool_=dtypes.bool_,
     int_=int32,
+    uint=dtypes.uint32,
+    PINF=math.inf,
+    NINF=-math.inf,
     float_=float32,
     copy=ops.identity,
 )
@@ -115,7 +120,6 @@ NUMPY.add(
     triu=lambda m, k=0: ops.triu(m, k),
     triu_indices=lambda n, k=0, m=None: tuple(map(asarray, np.triu_indices(n, k, m))),
     triu_indices_from=lambda arr, k=0: NUMPY["triu_indices"](arr.shape[0], k, arr.shape[1]),
-    unravel_index=lambda indices, shape: tuple(ops.UnravelIndex()(asarray(indices), shape)),
     vander=lambda x, N=None, increasing=False: ops.vander(asarray(x), N)[:, :: -1 if increasing else 1],
     zeros=lambda shape, dtype=float32: _full(shape, 0, dtype),
     zeros_like=lambda a, dtype=None, shape=None: _full_like(a, 0, dtype, shape),
@@ -130,6 +134,7 @@ NUMPY.add_views(
     hsplit=_split_along(1),
     reshape=lambda x, new_shape: ops.reshape(x, new_shape),
     squeeze=lambda a, axis=None: ops.squeeze(a, axis),
+    swapaxes=lambda x, axis1, axis2: ops.swapaxes(x, axis1, axis2),
     transpose=lambda a, axes=None: a.T if axes is None else a.permute(axes),
     vsplit=_split_along(0),
 )
@@ -183,6 +188,60 @@ def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Tens
 def indices(dimensions: Any, dtype: Any = int32, sparse: bool = False) -> Any:
     grids = meshgrid(*(arange(size, dtype=dtype) for size in dimensions), sparse=sparse, indexing="ij")
     return grids if sparse else ops.stack(grids)
+
+
+class _Grid:
+    """`mgrid` and `ogrid`, which are indexed with slices. An imaginary step is a number of points, with both ends."""
+
+    def __init__(self, sparse: bool) -> None:
+        self.sparse = sparse
+
+    def __getitem__(self, key: slice | tuple[slice, ...]) -> Any:
+        if isinstance(key, slice):
+            start, stop, step = key.start or 0, key.stop, key.step
+            return linspace(start, stop, int(abs(step))) if isinstance(step, complex) else arange(start, stop, step)
+        grids = meshgrid(*promote_all([self[each] for each in key]), sparse=self.sparse, indexing="ij")
+        return list(grids) if self.sparse else ops.stack(grids)
+
+
+NUMPY.update(mgrid=_Grid(sparse=False), ogrid=_Grid(sparse=True))
+
+
+def _in_order(items: Any, order: str) -> Any:
+    """With the one that changes fastest last."""
+    return items[:: -1 if one_of(order, ("c", "f"), "order") == "f" else 1]
+
+
+@NUMPY
+def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Tensor, ...]:
+    return _in_order(tuple(ops.UnravelIndex()(asarray(indices), _in_order(as_ints(shape, "shape"), order))), order)
+
+
+@NUMPY
+def ravel_multi_index(multi_index: Any, dims: Any, mode: str = "clip", order: str = "C") -> Tensor:
+    sizes, flat = as_ints(dims, "dims"), asarray(0)
+    require(len(multi_index) == len(sizes), f"{len(sizes)} indices, but got {len(multi_index)}")
+    for index, size in _in_order(list(zip(multi_index, sizes, strict=True)), order):
+        flat = flat * size + brought_in_range(asarray(index), size, mode)
+    return flat
+
+
+def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    lines = arr.moveaxis(axis, -1)
+    results = stack([callee(func1d)(line, *args, **kwargs) for line in lines.reshape(-1, lines.shape[-1])])
+    results, first = results.reshape(lines.shape[:-1] + results.shape[1:]), axis % arr.ndim
+    added = range(results.ndim - arr.ndim + 1)
+    return results.moveaxis([arr.ndim - 1 + each for each in added], [first + each for each in added])
+
+
+def apply_over_axes(func: Callable[..., Any], a: Tensor, axes: Any) -> Tensor:
+    for axis in as_ints(axes, "axes"):
+        result = callee(func)(a, axis=axis)
+        a = result if result.ndim == a.ndim else result.expand_dims(axis)
+    return a
+
+
+NUMPY.update(apply_along_axis=apply_along_axis, apply_over_axes=apply_over_axes, array_str=lambda a: str(a))
 
 
 @NUMPY.view
@@ -254,7 +313,16 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Tensor:
 
 
 @NUMPY
-def pad(arr: Tensor, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Tensor:
+def pad(
+    arr: Tensor,
+    pad_width: Any,
+    mode: str = "constant",
+    stat_length: Any = None,
+    constant_values: Any = 0,
+    end_values: Any = 0,
+    reflect_type: str = "even",
+) -> Tensor:
+    only_default(stat_length=(stat_length, None), end_values=(end_values, 0), reflect_type=(reflect_type, "even"))
     mode = one_of(mode, ("constant", "edge", "wrap", "reflect", "symmetric"), "mode")
     widths, values = (np.broadcast_to(each, (arr.ndim, 2)).tolist() for each in (pad_width, constant_values))
     for axis, (pair, fills) in enumerate(zip(widths, values, strict=True)):

@@ -7,46 +7,52 @@ from typing import Any
 
 from ..dialects.dialect import ops
 from ..dialects.methods import broadcast_together
-from ..dtype import TYPES, Type, promote
+from ..dtype import TYPES, promote
 from ..mint.functions import MINT
-from ..ops.arguments import as_axis, need_rank, one_of
+from ..ops.arguments import as_axis, as_ints, need_rank, one_of, only_default, require
 from ..ops.arithmetic import as_float, widened
 from ..ops.calling import promote_all
 from ..tensor import Tensor
 from .arrays import NUMPY, as_dtype, as_operands, asarray, concatenate, pad
 
-_UNARY = """abs arccos arccosh arcsin arcsinh arctan arctanh ceil cos cosh exp exp2 expm1 fix floor isfinite isinf
-isnan isneginf log log10 log1p log2 logical_not negative reciprocal sign sin sinh sqrt square tan tanh trunc"""
-_BINARY = """arctan2 bitwise_and bitwise_or bitwise_xor divide floor_divide fmod gcd greater greater_equal less
-less_equal logaddexp logaddexp2 logical_and logical_or logical_xor maximum minimum not_equal remainder"""
-_AS_IN_OPS = """absolute add copysign deg2rad equal heaviside hypot invert isposinf lcm multiply positive rad2deg
-signbit subtract true_divide"""
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {name: MINT[name] for name in f"{_UNARY} {_BINARY}".split()}
-_ELEMENTWISE |= {name: getattr(ops, name) for name in _AS_IN_OPS.split()}
-_ELEMENTWISE |= {
-    "bitwise_not": ops.invert,
-    "cbrt": lambda x: ops.copysign(abs(as_float(x)) ** (1 / 3), x),
-    "fabs": ops.abs,
-    "float_power": lambda x, y: ops.pow(x * 1.0, y),
-    "matmul": lambda x, y: ops.matmul(*promote_all([x, y])),
-    "mod": ops.remainder,
-    "power": ops.pow,
-    "radians": ops.deg2rad,
-    "rint": ops.round,
-}
+
+def _picked(from_mint: str, from_ops: str, **others: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
+    picked = {name: MINT[name] for name in from_mint.split()}
+    return picked | {name: getattr(ops, name) for name in from_ops.split()} | others
 
 
-def _define_elementwise(name: str, function: Callable[..., Any]) -> None:
-    def body(*operands: Any, dtype: Any = None) -> Tensor:
-        if operands and isinstance(operands[-1], Type):
-            operands, dtype = operands[:-1], operands[-1]
-        return asarray(function(*as_operands(*operands)), dtype)
+_UNARY = _picked(
+    """abs arccos arccosh arcsin arcsinh arctan arctanh ceil cos cosh exp exp2 expm1 fix floor isfinite isinf isnan
+    isneginf log log10 log1p log2 logical_not negative reciprocal sign sin sinh sqrt square tan tanh trunc""",
+    "absolute deg2rad invert isposinf positive rad2deg signbit",
+    bitwise_not=ops.invert,
+    cbrt=lambda x: ops.copysign(abs(as_float(x)) ** (1 / 3), x),
+    fabs=ops.abs,
+    radians=ops.deg2rad,
+    rint=ops.round,
+)
+_BINARY = _picked(
+    """arctan2 bitwise_and bitwise_or bitwise_xor divide floor_divide fmod gcd greater greater_equal less less_equal
+    logaddexp logaddexp2 logical_and logical_or logical_xor maximum minimum not_equal remainder""",
+    "add copysign equal heaviside hypot lcm multiply subtract true_divide",
+    float_power=lambda x, y: ops.pow(x * 1.0, y),
+    matmul=lambda x, y: ops.matmul(*promote_all([x, y])),
+    mod=ops.remainder,
+    power=ops.pow,
+)
 
-    NUMPY.add(**{name: body})
+
+def _define_unary(name: str, function: Callable[..., Any]) -> None:
+    NUMPY.add(**{name: lambda x, dtype=None: asarray(function(asarray(x)), dtype)})
 
 
-for _name, _function in _ELEMENTWISE.items():
-    _define_elementwise(_name, _function)
+def _define_binary(name: str, function: Callable[..., Any]) -> None:
+    NUMPY.add(**{name: lambda x1, x2, dtype=None: asarray(function(*as_operands(x1, x2)), dtype)})
+
+
+for _define, _functions in (_define_unary, _UNARY), (_define_binary, _BINARY):
+    for _name, _function in _functions.items():
+        _define(_name, _function)
 
 
 def _summable(a: Any, dtype: Any) -> Tensor:
@@ -143,6 +149,16 @@ def _edge(a: Tensor, axis: int, value: Any) -> Tensor | None:
     if x is None or x.ndim:
         return x
     return x.broadcast_to([1 if n == as_axis(a, axis) else size for n, size in enumerate(a.shape)])
+
+
+def result_type(*arrays_and_dtypes: Any) -> Any:
+    """Python's numbers have 32 bits."""
+    values = Tensor | int | float | list | tuple
+    dtypes = [asarray(each).dtype if isinstance(each, values) else as_dtype(each) for each in arrays_and_dtypes]
+    return reduce(NUMPY["promote_types"], dtypes)
+
+
+NUMPY["result_type"] = result_type
 
 
 @NUMPY
@@ -250,3 +266,54 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Ten
     inside = ops.lerp(fp[low], fp[high], (x - xp[low]) / ops.where(low == high, math.inf, xp[high] - xp[low]))
     below, above = fp[0] if left is None else left, fp[-1] if right is None else right
     return ops.where(x < xp[0], below, ops.where(x > xp[-1], above, inside))
+
+
+@NUMPY
+def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    """By central differences, with one spacing for all axes or one for each."""
+    only_default(edge_order=(edge_order, 1))
+    x = as_float(asarray(f))
+    axes = range(x.ndim) if axis is None else as_ints(axis, "axes")
+    steps = varargs if len(varargs) > 1 else (varargs or (1.0,)) * len(axes)
+    require(len(steps) == len(axes) and not any(asarray(each).ndim for each in steps), "one number as each spacing")
+    results = []
+    for each, step in zip(axes, steps, strict=True):
+        y = x.moveaxis(each, 0)
+        require(len(y) > 1, f"2 elements or more along axis {each} of {x.ir_type}")
+        differences = ops.concat([y[1:2] - y[:1], (y[2:] - y[:-2]) / 2, y[-1:] - y[-2:-1]])
+        results.append((differences / step).moveaxis(0, each))
+    return results if len(results) > 1 else results[0]
+
+
+@NUMPY
+def unwrap(p: Any, discont: float = math.pi, axis: int = -1) -> Tensor:
+    x = as_float(asarray(p))
+    steps = ops.diff(x, 1, axis, x.narrow(axis, 0, 1))
+    turns = ops.sign(steps) * ops.ceil(abs(steps) / math.tau - 0.5)
+    return x - math.tau * ops.cumsum(ops.where(abs(steps) < discont, 0, turns), axis)
+
+
+@NUMPY
+def polyadd(a1: Any, a2: Any) -> Tensor:
+    a, b = asarray(a1).ravel(), asarray(a2).ravel()
+    return ops.pad(a, (max(len(b) - len(a), 0), 0)) + ops.pad(b, (max(len(a) - len(b), 0), 0))
+
+
+@NUMPY
+def polyder(p: Any, m: int = 1) -> Tensor:
+    terms = asarray(p).ravel()
+    for _ in range(m):
+        terms = terms[:-1] * ops.arange(1, max(len(terms), 1), dtype=terms.dtype)[::-1]
+    return terms
+
+
+@NUMPY
+def polyint(p: Any, m: int = 1, k: Any = None) -> Tensor:
+    terms = as_float(asarray(p)).ravel()
+    constants = asarray(0 if k is None else k, terms.dtype).ravel()
+    for each in constants.broadcast_to((m,)) if len(constants) == 1 else constants.narrow(0, 0, m):
+        terms = ops.concat([terms / ops.arange(len(terms), 0, -1), each[None]])
+    return terms
+
+
+NUMPY.add(polymul=lambda a1, a2: convolve(a1, a2), polysub=lambda a1, a2: polyadd(a1, -asarray(a2)))

@@ -68,7 +68,7 @@ floor = _unary("Floor floor .floor", prims.FLOOR, FLOATS)
 ceil = _unary("Ceil ceil .ceil", prims.CEIL, FLOATS)
 trunc = _unary("Trunc trunc .trunc", prims.TRUNC, FLOATS)
 exp = _unary("Exp exp tensor_exp .exp", prims.EXP, FLOATS)
-expm1 = _unary("Expm1 expm1 .expm1", prims.EXPM1, FLOATS)
+expm1 = _unary("Expm1 expm1 tensor_expm1 .expm1", prims.EXPM1, FLOATS)
 log = _unary("Log log .log", prims.LOG, FLOATS, POSITIVE)
 log1p = _unary("Log1p log1p .log1p", prims.LOG1P, FLOATS, POSITIVE)
 tanh = _unary("Tanh tanh .tanh", prims.TANH, FLOATS)
@@ -80,7 +80,7 @@ add = _binary("Add TensorAdd add tensor_add", prims.ADD, NUMBERS)
 sub = _binary("Sub sub tensor_sub .__sub__", prims.SUB, NUMBERS)
 real_div = _binary("RealDiv tensor_div", prims.DIV, NUMBERS)
 mod = _binary("Mod TruncateMod fmod truncate_mod .fmod", prims.REM, NUMBERS)
-power = _binary("Pow pow tensor_pow .pow .__pow__", prims.POW, NUMBERS)
+power = _binary("Pow pow pows tensor_pow .pow .__pow__", prims.POW, NUMBERS)
 minimum = _binary("Minimum minimum .minimum", prims.MINIMUM, ALL)
 maximum = _binary("Maximum maximum .maximum", prims.MAXIMUM, ALL)
 bitwise_and = _binary("BitwiseAnd bitwise_and .bitwise_and .__and__", prims.AND, BITS)
@@ -117,7 +117,7 @@ def sub_scaled(input: Promoted, other: Promoted, alpha: Any = 1) -> Tensor:
     return input - (other if alpha == 1 else other * alpha)
 
 
-@basic_operator("Mul mul multiply tensor_mul .multiply .mul .__mul__", TWO)
+@basic_operator("Mul mul multiply tensor_mul tensor_muls .multiply .mul .__mul__", TWO)
 def mul(input: Promoted, other: Promoted) -> Tensor:
     return apply(prims.AND if input.dtype.numpy == BOOL else prims.MUL, input, other)
 
@@ -150,14 +150,17 @@ def _rounds_wrongly(remainder: Tensor, divisor: Tensor) -> Tensor:
     return not_equal(remainder, 0) & not_equal(remainder < 0, divisor < 0)
 
 
-@basic_operator("FloorMod floor_mod remainder tensor_mod .remainder .__mod__", TWO, dtypes=NUMBERS, wide=True)
+@basic_operator("FloorMod floor_mod floormod remainder tensor_mod .remainder .__mod__", TWO, dtypes=NUMBERS, wide=True)
 def floor_mod(input: Promoted, other: Promoted) -> Tensor:
     remainder = mod(input, other)
     return select(_rounds_wrongly(remainder, other), remainder + other, remainder)
 
 
 @basic_operator(
-    "FloorDiv floor_div floor_divide tensor_floordiv .floor_divide .__floordiv__", TWO, dtypes=NUMBERS, wide=True
+    "FloorDiv floor_div floordiv floor_divide tensor_floordiv .floor_divide .__floordiv__",
+    TWO,
+    dtypes=NUMBERS,
+    wide=True,
 )
 def floor_div(input: Promoted, other: Promoted) -> Tensor:
     remainder = mod(input, other)

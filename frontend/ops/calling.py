@@ -25,12 +25,13 @@ Unwrapped: TypeAlias = Annotated[Tensor, "like Promoted, but a number that does 
 
 Positive: TypeAlias = Annotated[int, "an attribute that is 1 or more"]
 
-# MindSpore's functions, methods and releases name the same arguments differently.
+# MindSpore's functions, methods and releases name the same arguments differently. If a body has two, the later wins.
 _SYNONYMS = (
     ("axis", "dim", "dims", "input_perm"),
     ("keep_dims", "keepdims", "keepdim"),
-    ("input", "x", "input_x"),
-    ("other", "y", "exponent", "divisor"),
+    ("a", "m", "A", "dividend", "tensor", "input", "x", "input_x"),
+    ("x2", "tensor2", "other", "y", "exponent", "divisor"),
+    ("tensors", "inputs", "tup"),
     ("mat1", "mat", "batch1", "vec1"),
     ("mat2", "vec", "batch2", "vec2"),
     ("axis0", "dim0"),
@@ -39,6 +40,9 @@ _SYNONYMS = (
     ("split_size_or_sections", "split_size"),
     ("min", "clip_value_min"),
     ("max", "clip_value_max"),
+    ("shift", "shifts"),
+    ("padding", "padding_value"),
+    ("block_size", "block_shape"),
 )
 _ATTRIBUTE_TYPES = {
     int: (int, np.integer, TracedSize),
@@ -77,13 +81,17 @@ class Convention:
                 operands[position] = tensor
         return operands, keywords
 
-    def _bind(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        """As a function, an operator also takes its attributes by position."""
+    def respelled(self, keywords: dict[str, Any]) -> dict[str, Any]:
+        """Under the body's own names."""
         if unknown := keywords.keys() - self._names.keys():
             raise ArgumentTypeError(f"has no argument {min(unknown)!r} in cellc.")
+        return {self._names[name]: value for name, value in keywords.items()}
+
+    def _bind(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """As a function, an operator also takes its attributes by position."""
+        named = self.respelled(keywords)
         count = len(args) if self._variadic else len(self._operands)
         extra = dict(zip((each.name for each in self.attributes), args[count:], strict=False))
-        named = {self._names[name]: value for name, value in keywords.items()}
         try:
             bound = self.signature.bind(*args[:count], *args[count + len(extra) :], **extra, **named)
         except TypeError as error:

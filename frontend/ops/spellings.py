@@ -36,18 +36,19 @@ class Primitive(Versioned):
         values = {each.name: each.default for each in convention.attributes}
         if args or kwargs or inspect.Parameter.empty in values.values():
             with blaming(self.name):
+                named = convention.respelled(kwargs)
                 try:
-                    values |= self.constructor.bind(*args, **kwargs).arguments
+                    values |= self.constructor.bind(*args, **named).arguments
                 except TypeError as error:
                     raise ArgumentTypeError(f"was constructed wrongly: {error}.") from None
                 convention.check_attributes(values)
         vars(self).update(values)
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: Any, **operands: Any) -> Any:
         if not hasattr(self, "operator"):
             message = "needs a `__call__` of its own: cellc does not provide MindSpore's registry of kernels."
             raise UnsupportedError(message).at(user_origin(self.name))
-        return self.operator(*args, **{name: vars(self)[name] for name in self.constructor.parameters})
+        return self.operator(*args, **operands, **{name: vars(self)[name] for name in self.constructor.parameters})
 
     def __repr__(self) -> str:
         return f"Prim[{self.name}]"

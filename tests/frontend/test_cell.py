@@ -184,3 +184,16 @@ def test_a_cell_that_holds_operators_and_compiled_functions_is_copied_after_they
     net.function(net.activation(x))
     other = copy.deepcopy(net)
     assert other(other.activation(x)).tolist() == [0, 6]
+
+
+def test_to_converts_parameters_and_buffers_of_floats(mode):
+    net, x = nn.Dense(2, 1, "ones", "ones"), Tensor([[1.0, 2.0]])
+    net.register_buffer("scale", x)
+    net.steps, row = Parameter(1), net.weight[0]
+    assert net.to("CPU")(x).dtype == ms.float32
+    result = net.to(ms.float64)(x.double())
+    assert (result.item(), result.dtype, net.scale.dtype, net.steps.dtype) == (4, ms.float64, ms.float64, ms.int32)
+    with pytest.raises(ValueError, match="gone from float32 to float64"):
+        row.asnumpy()
+    with pytest.raises(TypeError, match="floats, but got Int32"):
+        net.to(ms.int32)

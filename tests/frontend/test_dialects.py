@@ -48,6 +48,21 @@ CALLS = [
     ("diag", M, 1),
     ("vander", V, 3, True),
     ("array_equal", TIES, TIES, True),
+    ("swapaxes", X, 1, 2),
+    ("gradient", M, 2.0, 0.5),
+    ("unwrap", M * 4, 4.0, 0),
+    *((name, V, M[0, :3]) for name in ("polyadd", "polysub", "polymul")),
+    ("polyder", V, 2),
+    ("polyint", V, 2, [1.0, 2.0]),
+    ("histogram", M, 3),
+    ("histogram", M, [-1, 0, 0.5], None),
+    ("histogram", ROWS[2:], 2),
+    ("histogram2d", M[0], V, [2, 3]),
+    ("intersect1d", ROWS, ROWS[:2] + 2, False, True),
+    ("setdiff1d", ROWS, ROWS[1:2]),
+    ("unravel_index", ROWS + 3, (2, 3), "F"),
+    ("ravel_multi_index", [ROWS, ROWS + 1], (2, 3), "wrap", "F"),
+    ("apply_along_axis", lambda line: line[:2, None] * line, 1, X),
 ]
 
 
@@ -88,7 +103,37 @@ def test_what_has_no_meaning_is_refused():
         v.resize(-1)
 
 
+def test_operands_and_attributes_under_their_other_names():
+    assert_values(ops.Roll(shifts=1, dims=0)(input=ops.mm(input=m, mat2=m.T)), np.roll(M @ M.T, 1, 0))
+    assert_values(mnp.add(x2=v, x1=mnp.negative(a=m)), V - M)
+    assert ops.softmax(m.half(), 0, dtype=ms.float32).dtype == ms.float32
+    assert mnp.result_type("i2", Tensor(1, ms.int8), True) == ms.int16
+
+
+def frames(signal, size, hop):
+    return np.lib.stride_tricks.sliding_window_view(np.pad(signal, size // 2, "reflect"), size)[::hop]
+
+
 CASES = {
+    "grids": (lambda: (mnp.mgrid[:2, 0:1:3j], *mnp.ogrid[1:3, :4:2]), (np.mgrid[:2, 0:1:3j], *np.ogrid[1:3, :4:2])),
+    "density": (lambda: mnp.histogram(m, 3, (-1, 1), m * m, True), np.histogram(M, 3, (-1, 1), True, M * M)),
+    "segments": (
+        lambda: [
+            kind()(Tensor([1, 4, -2]), Tensor([0, 0, 2])) for kind in (ops.SegmentMean, ops.SegmentProd, ops.SegmentMax)
+        ],
+        ([2, 0, -2], [4, 1, -2], [4, 0, -2]),
+    ),
+    "bounds": (
+        lambda: [kind()(Tensor([[1, 2, 2]]), Tensor([[2]])) for kind in (ops.LowerBound, ops.UpperBound)],
+        ([[1]], [[3]]),
+    ),
+    "SplitV": (lambda: ops.SplitV([-1, 2], 1, 2)(m), (M[:, :3], M[:, 3:])),
+    "padding": (lambda: ops.padding(m[:, :1], 2), M[:, :2] * [1, 0]),
+    "stft": (
+        lambda: ops.stft(m.ravel(), 8, 3, 5, v, normalized=True),
+        np.fft.rfft(frames(M.ravel(), 8, 3) * np.pad(V, (1, 2)), norm="ortho").T[..., None].view(np.float64),
+    ),
+    "FFTWithSize": (lambda: ops.FFTWithSize(2, True, True, signal_sizes=(4, 5))(ops.FFTWithSize(2, False, True)(x)), X),
     "var": (lambda: (mint.var(m, 1), m.var(1), m.var(dim=1)), (M.var(1, ddof=1), M.var(1), M.var(1, ddof=1))),
     "max": (lambda: (mint.max(m), mint.max(m, v), *mint.max(m, 0)), (M.max(), np.maximum(M, V), M.max(0), M.argmax(0))),
     "where and initial": (lambda: m.min(axis=0, where=m > 0, initial=1), M.min(0, where=M > 0, initial=1)),

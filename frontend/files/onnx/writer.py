@@ -10,7 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ....backends.formats.atomic import replacing
-from ....ir.errors import UnsupportedError
+from ....ir.errors import ArgumentError, UnsupportedError
 from ....ir.graph import Graph, Value
 from ....ir.printer import input_names
 from ....ir.types import BOOL, FLOATS, I64, TensorType
@@ -124,15 +124,31 @@ _RULES: dict[str, Callable[..., str]] = {
 }
 
 
-def write(path: Path, graph: Graph, weights: Sequence[np.ndarray], updated: Sequence[int], single: bool) -> None:
-    """The graph's last inputs are the `weights`. Its outputs are named output0, output1 and so on."""
+def write(
+    path: Path,
+    graph: Graph,
+    weights: Sequence[np.ndarray],
+    updated: Sequence[int],
+    single: bool,
+    named_inputs: Sequence[str] = (),
+    named_outputs: Sequence[str] = (),
+) -> None:
+    """The graph's last inputs are the `weights`. Outputs without a given name are output0, output1 and so on."""
     if updated:
         raise UnsupportedError("cannot write a model that assigns to a Parameter to ONNX.", "Call set_train(False).")
     if sum(array.nbytes for array in weights) > LARGEST:
         raise UnsupportedError("cannot write more than 2 GiB of weights to ONNX.")
     make_scatters_atomic(graph, in_order=lambda _: False)  # ONNX does not say which of two assignments wins
     make_portable(graph)
-    op, arguments = _Writer(input_names(graph)), len(graph.inputs) - len(weights)
+    arguments, given = len(graph.inputs) - len(weights), [*named_inputs, *named_outputs]
+    if len(named_inputs) > arguments or len(named_outputs) > len(graph.outputs) or len(set(given)) < len(given):
+        raise ArgumentError(
+            f"needs distinct names for {arguments} inputs and {len(graph.outputs)} outputs, not {given}."
+        )
+    op = _Writer(input_names(graph))
+    op.taken.update(given)
+    op.names |= {value: op.fresh(name) for value, name in op.names.items() if name in given}
+    op.names.update(zip(graph.inputs, named_inputs, strict=False))
     op.constants += map(numpy_helper.from_array, weights, map(op.name, graph.inputs[arguments:]))
     for node in graph.ordered():
         op.scope = node.origin.scope
@@ -145,6 +161,7 @@ def write(path: Path, graph: Graph, weights: Sequence[np.ndarray], updated: Sequ
     inputs, outputs = [_declared(op.name(value), value.type) for value in graph.inputs[:arguments]], []
     for number, value in enumerate(graph.outputs):
         name = op.fresh("output") if f"output{number}" in op.taken else f"output{number}"
+        name = named_outputs[number] if number < len(named_outputs) else name
         op.nodes.append(helper.make_node("Identity", [op.name(value)], [name]))
         outputs.append(_declared(name, value.type))
     main, opsets = helper.make_graph(op.nodes, "main", inputs, outputs, op.constants), [helper.make_opsetid("", OPSET)]

@@ -297,4 +297,6 @@ def _define_segments(name: str, how: str) -> Operator:
     return body
 
 
-segment_sum, *_ = map(_define_segments, ("sum", "prod", "max", "min"), ("add", "mul", "max", "min"))
+segment_sum, segment_prod, segment_max, segment_min = map(
+    _define_segments, ("sum", "prod", "max", "min"), ("add", "mul", "max", "min")
+)

@@ -61,19 +61,19 @@ def numbering(x: Tensor) -> tuple[Tensor, Tensor]:
     return positions(rows, 0, 2), positions(columns, 1, 2)
 
 
-def _order_of(x: Tensor) -> int:
+def order_of(x: Tensor) -> int:
     if len(set(matrix_sizes(x))) > 1:
         raise ShapeError(f"needs square matrices, but got {x.ir_type}.")
     return x.shape[-1]
 
 
-def _identity_like(x: Tensor) -> Tensor:
-    return broadcast_to(eye(_order_of(x), dtype=x.dtype), x.shape)
+def identity_like(x: Tensor) -> Tensor:
+    return broadcast_to(eye(order_of(x), dtype=x.dtype), x.shape)
 
 
 def _right_sides(a: Tensor, b: Tensor) -> Tensor:
     """b, for every matrix of a."""
-    if matrix_sizes(b)[0] != _order_of(a):
+    if matrix_sizes(b)[0] != order_of(a):
         raise ShapeError(f"needs right-hand sides with a row for each of {a.ir_type}, but got {b.ir_type}.")
     return broadcast_to(b, (a[..., :1] + b[..., :1]).shape[:-1] + b.shape[-1:])
 
@@ -85,7 +85,7 @@ def _swapped(x: Tensor, k: Tensor, other: Tensor) -> Tensor:
     return select(equal(i, k), incoming, select(equal(i, other), row(x, k), x))
 
 
-def _lu(a: Tensor) -> tuple[Tensor, Tensor]:
+def lu_and_pivots(a: Tensor) -> tuple[Tensor, Tensor]:
     """Both factors in one matrix, and a row that says with which row each was swapped."""
     i, j = numbering(a)
 
@@ -97,7 +97,7 @@ def _lu(a: Tensor) -> tuple[Tensor, Tensor]:
         below = select(j > k, a - factors * top, select(equal(j, k), factors, a))
         return select(i > k, below, a), select(equal(j, k), best, pivots)
 
-    return sweep(eliminate, (a, as_dtype(zeros((*a.shape[:-2], 1, a.shape[-1])), I64)), _order_of(a))
+    return sweep(eliminate, (a, as_dtype(zeros((*a.shape[:-2], 1, a.shape[-1])), I64)), order_of(a))
 
 
 def _substituted(a: Tensor, b: Tensor, upper: bool, unit: bool = False) -> Tensor:
@@ -131,12 +131,12 @@ def _from_one(pivots: Tensor, lu: Tensor) -> Tensor:
 @operator("MatrixSolve matrix_solve", Sample(SQUARE, SIDES, adjoint=True), dtypes=FLOATS)
 @in_float64
 def solve(matrix: Tensor, rhs: Matching, *, adjoint: bool = False) -> Tensor:
-    return _solved(rhs, *_lu(matrix.adjoint() if adjoint else matrix))
+    return _solved(rhs, *lu_and_pivots(matrix.adjoint() if adjoint else matrix))
 
 
 @operator("MatrixInverse inverse .inverse", Sample(SQUARE), dtypes=FLOATS)
 def inverse(input: Tensor, *, adjoint: bool = False) -> Tensor:
-    return solve(input, _identity_like(input), adjoint)
+    return solve(input, identity_like(input), adjoint)
 
 
 @operator("MatrixTriangularSolve", Sample(SQUARE, SIDES, adjoint=True), dtypes=FLOATS)
@@ -164,7 +164,7 @@ def lu_unpack(LU_data: Tensor, LU_pivots: Tensor, *, unpack_data: bool = True, u
 
 def _signed_diagonal(a: Tensor) -> Tensor:
     """Numbers whose product is the determinant."""
-    lu, pivots = _lu(a)
+    lu, pivots = lu_and_pivots(a)
     return diagonal(lu, 0, -2, -1) * select(not_equal(pivots, numbering(a)[1]), -1, 1)[..., 0, :]
 
 
@@ -195,7 +195,7 @@ def logdet(input: Tensor) -> Tensor:
 @operator("DetTriangle", Sample(SQUARE), dtypes=FLOATS, wide=True)
 def det_of_triangle(x: Tensor, *, fill_mode: int = 0) -> Tensor:
     """Only the diagonal is read, so `fill_mode`, which names the triangle, has no effect."""
-    _order_of(x)
+    order_of(x)
     return reduce("mul", diagonal(x, 0, -2, -1), -1, keep_dims=False)
 
 
@@ -209,7 +209,7 @@ def cholesky(input: Tensor, *, upper: bool = False) -> Tensor:
         factor = select(i >= k, column(a, k), 0) / sqrt(row(column(a, k), k))
         return select(j > k, a - factor * adjoint(factor), select(equal(j, k), factor, a))
 
-    lower = sweep(eliminate, adjoint(input) if upper else input, _order_of(input))
+    lower = sweep(eliminate, adjoint(input) if upper else input, order_of(input))
     return adjoint(lower) if upper else lower
 
 
@@ -222,14 +222,14 @@ def cholesky_solve(input: Tensor, input2: Matching, *, upper: bool = False) -> T
 
 @operator("CholeskyInverse cholesky_inverse .cholesky_inverse", Sample(SQUARE, upper=True), dtypes=FLOATS)
 def cholesky_inverse(input: Tensor, *, upper: bool = False) -> Tensor:
-    return cholesky_solve(_identity_like(input), input, upper)
+    return cholesky_solve(identity_like(input), input, upper)
 
 
 @operator(
     "MatrixPower matrix_power .matrix_power", Sample(Random(2, 3, 3, low=0, high=2), n=3), dtypes=NUMBERS, wide=True
 )
 def matrix_power(input: Tensor, *, n: int) -> Tensor:
-    identity = _identity_like(input)
+    identity = identity_like(input)
     if as_int(n, "power") < 2:
         return matrix_power(inverse(input), -n) if n < 0 else input if n else identity
     even = matrix_power(matmul(input, input), n // 2)

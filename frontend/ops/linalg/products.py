@@ -34,15 +34,15 @@ def _multiply(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, name: 
     Sample(Random(9, 7), Random(3, 9), transpose_a=True, transpose_b=True),
     dtypes=NUMBERS,
 )
-def matrix_product(a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
-    need_rank(a, 2)
-    need_rank(b, 2)
-    return _multiply(a, b, transpose_a, transpose_b, "MatMul")
+def matrix_product(input: Tensor, mat2: Tensor, *, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
+    need_rank(input, 2)
+    need_rank(mat2, 2)
+    return _multiply(input, mat2, transpose_a, transpose_b, "MatMul")
 
 
 @basic_operator("BatchMatMul bmm .bmm", Sample(Random(2, 3, 7, 9), Random(3, 18, 9), transpose_b=True), dtypes=NUMBERS)
-def batch_product(a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
-    return _multiply(a, b, transpose_a, transpose_b, "BatchMatMul")
+def batch_product(input: Tensor, mat2: Tensor, *, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
+    return _multiply(input, mat2, transpose_a, transpose_b, "BatchMatMul")
 
 
 @basic_operator(

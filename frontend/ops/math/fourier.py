@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from ....ir import primitives as prims
 from ....ir.errors import ArgumentError, UnsupportedError
-from ....ir.types import C64, C128, COMPLEX, F64
-from ...tensor import Tensor, as_dtype, constant
-from ..arguments import as_axis, as_ints, one_of, positive
+from ....ir.types import C64, C128, COMPLEX, F32, F64
+from ...tensor import Tensor, apply, as_dtype, constant
+from ..arguments import as_axis, as_ints, need_rank, need_shape, one_of, positive, require
+from ..calling import Positive
 from ..operator import operator
+from ..shape.creation import ones, positions
 from ..shape.shapes import concat, reshape, swapaxes
-from ..shape.slices import flip, pad
-from .complex_numbers import conj, real
+from ..shape.slices import flip, pad, padded
+from .complex_numbers import conj, real, view_as_real
 
 DIRECT = 32  # the longest transform that is always one product
 LARGEST_PRIME = 2048
@@ -87,3 +90,75 @@ def _define(kind: str) -> None:
 
 for _kind in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
     _define(_kind)
+
+
+@operator("FFTWithSize")
+def transform_last_axes(
+    x: Tensor,
+    *,
+    signal_ndim: Positive,
+    inverse: bool,
+    real: bool,
+    norm: str = "backward",
+    onesided: bool = True,
+    signal_sizes: Any = (),
+) -> Tensor:
+    kind = f"{'i' * inverse}{'r' * (real and onesided)}fft"
+    y = _transform(x, kind, (signal_sizes or None) if kind == "irfft" else None, range(-signal_ndim, 0), norm)
+    return y.real() if real and inverse else y
+
+
+@operator("STFT", dtypes=(F32, F64, *COMPLEX))
+def transform_frames(
+    x: Tensor,
+    window: Tensor,
+    *,
+    n_fft: Positive,
+    hop_length: Positive,
+    win_length: Positive,
+    normalized: bool,
+    onesided: bool,
+    return_complex: bool,
+) -> Tensor:
+    """The result is [frequency, frame]. A short window lies in the middle of a frame."""
+    need_rank(x, 1, 2)
+    need_shape(window, (win_length,), "a window")
+    require(win_length <= n_fft <= x.shape[-1], f"an n_fft from {win_length} to {x.shape[-1]}, but got {n_fft}")
+    places = positions(1 + (x.shape[-1] - n_fft) // hop_length, 0, 2) * hop_length + positions(n_fft, 1, 2)
+    margin = n_fft - win_length
+    frames = apply(prims.GATHER, x, places, axis=x.ndim - 1) * pad(window, (margin // 2, margin - margin // 2))
+    require(not (onesided and frames.is_complex()), "a real signal and window with onesided=True")
+    y = swapaxes(_transform(frames, "rfft" if onesided else "fft", None, -1, "ortho" if normalized else None), -1, -2)
+    return y if return_complex else view_as_real(y)
+
+
+@operator("stft")
+def stft(
+    x: Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: Any = None,
+    center: bool = True,
+    pad_mode: str = "REFLECT",
+    normalized: bool = False,
+    onesided: bool | None = None,
+    return_complex: bool | None = None,
+) -> Tensor:
+    need_rank(x, 1, 2)
+    win_length = n_fft if win_length is None else win_length
+    window = ones(win_length) if window is None else window
+    if center:
+        mode = one_of(pad_mode, ("constant", "reflect", "symmetric"), "pad_mode")
+        x = padded(x, [(0, 0)] * (x.ndim - 1) + [(n_fft // 2,) * 2], mode)
+    is_complex = x.is_complex() or window.is_complex()
+    return transform_frames(
+        x,
+        window,
+        n_fft=n_fft,
+        hop_length=n_fft // 4 if hop_length is None else hop_length,
+        win_length=win_length,
+        normalized=normalized,
+        onesided=not is_complex if onesided is None else onesided,
+        return_complex=is_complex if return_complex is None else return_complex,
+    )

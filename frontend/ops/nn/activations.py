@@ -7,7 +7,7 @@ import numpy as np
 
 from ....ir.types import FLOATS, NUMBERS
 from ...tensor import Tensor, as_dtype, with_gradient_of
-from ..arguments import one_of, require
+from ..arguments import one_of, only_default, require
 from ..arithmetic import as_float, cast, clamp, erf, exp, expm1, log, log1p, maximum, minimum, select, tanh
 from ..operator import Random, Sample, operator
 from ..reduce.reductions import reduce
@@ -20,8 +20,9 @@ ROWS = Sample(Random(5, 37)), Sample(Random(3, 4, 20), axis=1)
 
 
 @operator("ReLU relu .relu", ONE, dtypes=NUMBERS)
-def relu(input: Tensor) -> Tensor:
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """Its gradient at 0 is 0."""
+    only_default(inplace=(inplace, False))
     return with_gradient_of(maximum(input, 0), lambda: select(input > 0, input, 0))
 
 
@@ -91,12 +92,17 @@ def _shifted(logits: Tensor, axis: Any) -> Tensor:
     return logits - with_gradient_of(shift, lambda: zeros_like(shift))
 
 
-@operator("Softmax softmax .softmax", *ROWS, dtypes=FLOATS, wide=True)
+@operator("Softmax", *ROWS, dtypes=FLOATS, wide=True)
 def softmax(input: Tensor, *, axis: Any = -1) -> Tensor:
     """A weight below the smallest normal number is 0: arithmetic on it would take a hundred times as long."""
     shifted = _shifted(input, axis)
     weights = exp(select(shifted < math.log(np.finfo(input.dtype.numpy).smallest_normal), -math.inf, shifted))
     return weights * (1 / reduce("add", weights, axis, keep_dims=True))  # the sum is at least 1
+
+
+@operator("Softmax! softmax .softmax", Sample(Random(2, 3), 0), dtypes=FLOATS)
+def softmax_function(input: Tensor, axis: Any = -1, *, dtype: Any = None) -> Tensor:
+    return softmax(input if dtype is None else cast(input, dtype), axis=axis)
 
 
 @operator("LogSoftmax log_softmax .log_softmax", *ROWS, dtypes=FLOATS, wide=True)

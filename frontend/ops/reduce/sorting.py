@@ -202,6 +202,16 @@ def search_class(
     return as_dtype(found, I32 if out_int32 else to_numpy(dtype))
 
 
+def _define_bound(name: str, right: bool) -> None:
+    @operator(name, Sample(Random(2, 3), Random(2, 2)), dtypes=NUMBERS)
+    def body(sorted_x: Tensor, values: Tensor, *, out_type: Any = TYPES[I32]) -> Tensor:
+        return as_dtype(searchsorted(sorted_x, values, right=right), to_numpy(out_type))
+
+
+_define_bound("LowerBound", right=False)
+_define_bound("UpperBound", right=True)
+
+
 @operator("bucketize", Sample(X, boundaries=[-1.0, 0.5, 2.0]), dtypes=NUMBERS)
 def bucketize(input: Tensor, *, boundaries: Any, right: bool = False) -> Tensor:
     edges = boundaries if isinstance(boundaries, Tensor) else Tensor(boundaries, TYPES[F64])

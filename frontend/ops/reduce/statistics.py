@@ -7,15 +7,29 @@ from ....ir.errors import ArgumentError, ShapeError
 from ....ir.types import BOOL, F32, F64, FLOATS, I32, I64, INTEGERS, NUMBERS
 from ...dtype import TYPES
 from ...tensor import Tensor, as_dtype, without_gradient
-from ..arguments import as_int, need_rank, positive
-from ..arithmetic import as_float, cast, equal, exp, isfinite, isnan, log, maximum, minimum, not_equal, select, square
+from ..arguments import as_int, need_rank, positive, require
+from ..arithmetic import (
+    as_float,
+    cast,
+    equal,
+    exp,
+    isfinite,
+    isnan,
+    log,
+    maximum,
+    minimum,
+    not_equal,
+    real_div,
+    select,
+    square,
+)
 from ..calling import Matching
-from ..index.scatters import segment_sum
+from ..index.scatters import segment_max, segment_min, segment_prod, segment_sum
 from ..linalg.products import matmul
-from ..operator import Random, Sample, operator
+from ..operator import Operator, Random, Sample, operator
 from ..shape.creation import ones, zeros
 from ..shape.rearranging import ravel
-from ..shape.shapes import reshape, squeeze
+from ..shape.shapes import laid_along, reshape, squeeze
 from .reductions import accumulated, reduce, reduce_mean, std, var
 
 X = Random(3, 4, 9)
@@ -120,9 +134,10 @@ def count_in_bins(array: Tensor, size: Any, weights: Tensor) -> Tensor:
     return segment_sum(weights, select(array < as_int(size, "size"), as_dtype(array, I64), -1), size)
 
 
-@operator("bincount .bincount", dtypes=INTEGERS)
+@operator("bincount .bincount")
 def bincount(input: Tensor, weights: Any = None, minlength: int = 0) -> Tensor:
     need_rank(input, 1)
+    input = as_dtype(input, I64)
     lowest, highest = map(int, aminmax(input)) if input.size else (0, -1)
     if min(lowest, as_int(minlength, "minlength")) < 0:
         raise ArgumentError(f"needs values and a minlength of 0 or more, but got {lowest} and {minlength}.")
@@ -130,3 +145,23 @@ def bincount(input: Tensor, weights: Any = None, minlength: int = 0) -> Tensor:
     summed = zeros(0, TYPES[I64]) if weights is None else accumulated(weights, None)
     counts = count_in_bins(input, size, summed) if size else zeros(0)
     return as_dtype(counts, F32) if weights is None else counts
+
+
+def _define_sorted_segments(name: str, unsorted: Operator) -> None:
+    @operator(f"Segment{name}", dtypes=NUMBERS, wide=True)
+    def body(input_x: Tensor, segment_ids: Tensor) -> Tensor:
+        """The ids say how many segments there are. An empty one gives 0, or 1 as a product."""
+        need_rank(segment_ids, 1)
+        sizes = laid_along(bincount(segment_ids), 0, input_x.ndim)
+        require(bool((segment_ids[:-1] <= segment_ids[1:]).all()), "segment_ids in rising order")
+        result = unsorted(input_x, segment_ids, len(sizes))
+        if name == "Mean":
+            result = real_div(result, cast(maximum(sizes, 1), result.dtype))
+        return select(sizes > 0, result, int(name == "Prod"))
+
+
+_define_sorted_segments("Sum", segment_sum)
+_define_sorted_segments("Mean", segment_sum)
+_define_sorted_segments("Prod", segment_prod)
+_define_sorted_segments("Max", segment_max)
+_define_sorted_segments("Min", segment_min)

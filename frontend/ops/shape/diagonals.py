@@ -6,7 +6,7 @@ import numpy as np
 
 from ....ir import primitives as prims
 from ....ir.errors import ArgumentError, ShapeError
-from ....ir.types import F32, I64, NUMBERS
+from ....ir.types import F32, I32, I64, NUMBERS, DType
 from ...dtype import TYPES, to_numpy
 from ...tensor import Tensor, apply, as_dtype, constant, view_of
 from ...tracing.symbolic_sizes import larger, smaller
@@ -63,9 +63,9 @@ def matrix_band_part(x: Tensor, lower: Any, upper: Any) -> Tensor:
     return _where(((-above <= lower) | (lower < 0)) & ((above <= upper) | (upper < 0)), x)
 
 
-def _define_indices(name: str) -> Operator:
-    @operator(f"{name.title()}Indices {name}_indices", Sample(row=3, col=4, offset=1))
-    def body(*, row: int, col: int, offset: int = 0, dtype: Any = TYPES[I64]) -> Tensor:
+def _define_indices(name: str, spelling: str, default: DType) -> Operator:
+    @operator(spelling, Sample(row=3, col=4, offset=1))
+    def body(*, row: int, col: int, offset: int = 0, dtype: Any = TYPES[default]) -> Tensor:
         if min(row, col) < 0:
             raise ArgumentError(f"needs sizes of 0 or more, but got {row} and {col}.")
         return constant(getattr(np, f"{name}_indices")(row, offset, col), to_numpy(dtype))
@@ -73,7 +73,9 @@ def _define_indices(name: str) -> Operator:
     return body
 
 
-tril_indices, triu_indices = map(_define_indices, ("tril", "triu"))
+tril_indices, triu_indices = (_define_indices(name, f"{name}_indices", I64) for name in ("tril", "triu"))
+_define_indices("tril", "TrilIndices", I32)
+_define_indices("triu", "TriuIndices", I32)
 
 
 @operator("diagonal .diagonal", Sample(X, -1, 2, 1), view=True)

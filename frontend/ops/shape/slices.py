@@ -14,9 +14,9 @@ from ....ir.sizes import Size, minimum
 from ....ir.types import I64
 from ...tensor import Tensor, apply, constant, view_of
 from ...views import Slice
-from ..arguments import as_axis, as_int, as_ints, as_size, one_of, positive
+from ..arguments import as_axis, as_int, as_ints, as_size, one_of, positive, require
 from ..calling import Positive
-from ..operator import Sample, basic_operator
+from ..operator import Random, Sample, basic_operator, operator
 from .shapes import X, squeeze
 
 MOST_MINIMA = 4
@@ -112,14 +112,25 @@ def split_evenly(input: Tensor, *, axis: int = 0, output_num: Positive = 1) -> t
     return split(input, [size] * output_num, axis)
 
 
+@operator("SplitV", Sample(Random(2, 3), size_splits=(1, -1), split_dim=1, num_split=2), view=True)
+def split_by_sizes(input_x: Tensor, *, size_splits: Any, split_dim: int, num_split: int) -> tuple[Tensor, ...]:
+    """A size of -1 stands for the rest."""
+    sizes = as_ints(size_splits, "size_splits")
+    require(len(sizes) == num_split and sizes.count(-1) < 2, f"{num_split} sizes with at most one -1, but got {sizes}")
+    rest = input_x.shape[as_axis(input_x, split_dim)] - sum(sizes) - 1
+    return split(input_x, [rest if size == -1 else size for size in sizes], split_dim)
+
+
 @basic_operator("chunk .chunk", Sample(X, 3, -1), view=True)
 def chunk(input: Tensor, chunks: Any, axis: int = 0) -> tuple[Tensor, ...]:
     return split(input, max(1, -(-input.shape[as_axis(input, axis)] // positive(chunks, "number of chunks"))), axis)
 
 
 @basic_operator("Unstack Unpack unstack unbind .unbind", Sample(X, axis=1), view=True)
-def unstack(input: Tensor, *, axis: int = 0) -> tuple[Tensor, ...]:
+def unstack(input: Tensor, *, axis: int = 0, num: int | None = None) -> tuple[Tensor, ...]:
     axis = as_axis(input, axis)
+    if num is not None and num != input.shape[axis]:
+        raise ShapeError(f"cannot take {num} tensors from axis {axis} of {input.ir_type}.")
     return tuple(squeeze(take_range(input, axis, range(i, i + 1)), axis=axis) for i in range(input.shape[axis]))
 
 
@@ -161,3 +172,9 @@ def pad(input_x: Tensor, padding: Any, mode: str = "constant", value: Any = None
     kept = [slice(max(-a, 0), b if b < 0 else None) for a, b in pairs]
     growth = [(max(a, 0), max(b, 0)) for a, b in pairs]
     return padded(take_slices(input_x, kept), growth, modes[one_of(mode, list(modes), "mode")], value or 0)
+
+
+@operator("Padding padding", Sample(Random(2, 1), pad_dim_size=3))
+def pad_last_axis(x: Tensor, *, pad_dim_size: Positive = 8) -> Tensor:
+    require(x.ndim > 1 and x.shape[-1] == 1, f"two axes or more, the last of size 1, but got {x.ir_type}")
+    return pad(x, (0, pad_dim_size - 1))

@@ -60,6 +60,16 @@ def test_a_model_with_weights(tmp_path, through):
     assert_close(through(net, [x], tmp_path / "new földer"), [net(x)])
 
 
+def test_onnx_export_names_inputs_and_outputs(tmp_path):
+    net, x, path = ms.nn.Dense(2, 1), ops.ones((1, 2)), tmp_path / "m.onnx"
+    ms.onnx.export(net, x, file_name=path, input_names=["weight"], output_names=["x"])
+    assert_same(onnxruntime.InferenceSession(path).run(["x"], {"weight": x.asnumpy()})[0], net(x).asnumpy(), 1e-6, 1e-6)
+    with pytest.raises(ValueError, match="distinct names for 1 inputs"):
+        ms.onnx.export(net, x, file_name=path, input_names=["a", "b"])
+    with pytest.raises(NotImplementedError, match="dynamic_axes"):
+        ms.onnx.export(net, x, file_name=path, dynamic_axes={"x": {0: "batch"}})
+
+
 def test_onnx_keeps_small_arguments_of_expm1_and_log1p(tmp_path):
     x = Tensor(np.float32([1e-20, -3e-6, 0.5, 50, np.inf]))
     for got, exact in zip(

@@ -5,7 +5,9 @@ import pytest
 import scipy
 from support import assert_same, compile_and_check, normal
 
-from mindspore import Tensor, ops
+from cellc.frontend.trees import leaves, map_leaves
+from mindspore import Tensor, grad, ops
+from mindspore.scipy import linalg
 
 A, B = np.float64(normal(2, 6, 6)), np.float64(normal(2, 6, 3))
 DEFINITE = A @ A.mT + np.eye(6)
@@ -23,6 +25,47 @@ def test_solving():
     assert_near(ops.MatrixTriangularSolve(lower=False)(a, b), np.linalg.solve(np.triu(A), B))
     assert_near(ops.matrix_power(a, -3), np.linalg.matrix_power(A, -3))
     assert_near(ops.lstsq(b[0], a[0]), np.linalg.lstsq(B[0], A[0])[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        *((name, [DEFINITE[0]]) for name in ("cholesky", "det", "inv")),
+        *((name, [A[0]]) for name in ("lu", "lu_factor")),
+        ("block_diag", [A[0], B[0, 0]]),
+        ("solve_triangular", [A[0], B[0, :, 0], "T", True]),
+        ("cho_solve", [scipy.linalg.cho_factor(DEFINITE[0]), B[0]]),
+        ("lu_solve", [scipy.linalg.lu_factor(A[0]), B[0]]),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_like_scipy(name, args):
+    tensors = map_leaves(lambda leaf: Tensor(leaf) if isinstance(leaf, np.ndarray) else leaf, args)
+    for got, want in zip(
+        leaves(getattr(linalg, name)(*tensors)), leaves(getattr(scipy.linalg, name)(*args)), strict=True
+    ):
+        assert_near(got, want)
+
+
+def test_least_squares():
+    results = linalg.lstsq(Tensor(B[0]), Tensor(A[0]), driver="gelsd")
+    for got, want in zip(results, np.linalg.lstsq(B[0], A[0]), strict=True):
+        assert_near(got.double(), np.float64(want))
+
+
+@pytest.mark.parametrize("a", [A[0], np.diag([2.0, -2, 2, 0]), np.zeros((2, 2)), np.float64(normal(12, 12))])
+def test_symmetric_eigenvalues(a):
+    values, vectors = (each.asnumpy() for each in linalg.eigh(Tensor(a)))
+    assert_near(values, np.linalg.eigvalsh(a))
+    assert_near(np.tril(vectors * values @ vectors.T), np.tril(a))
+
+
+def test_eigenvalues(mode):
+    for a in A[0], A[1]:
+        values, vectors = (each.asnumpy() for each in ops.eig(Tensor(a)))
+        assert abs(a @ vectors - vectors * values).max() < 1e-10 and abs(np.linalg.det(vectors)) > 1e-3
+    with pytest.raises(NotImplementedError, match="has no gradient"):
+        grad(lambda a: ops.eigvals(a).abs().sum())(Tensor(A))
 
 
 def test_lapacks_pivots():

@@ -48,7 +48,14 @@ def test_a_replayed_call_has_the_bits_of_a_checked_one(operator, request, monkey
 def test_only_operators_with_tests_of_their_own_lack_samples():
     families = (".sampling", ".distributions", ".complex_numbers", ".fourier")  # whose results are random, or complex
     lacking = {each.name for each in OPERATORS if not each.samples and not each.body.__module__.endswith(families)}
-    assert lacking == {"Print", "bincount", "clip_by_global_norm", "clip_by_norm"}
+    need_values = {
+        "bincount",
+        "Eig",
+        "eig",
+        "eigvals",
+        *(f"Segment{each}" for each in ("Sum", "Mean", "Prod", "Max", "Min")),
+    }
+    assert lacking == {"Print", "clip_by_global_norm", "clip_by_norm"} | need_values
 
 
 def test_no_function_that_gives_floats_wraps_a_number_round():
