@@ -50,10 +50,6 @@ class Population(NamedTuple):
     epoch: tuple[int, ...] = ()  # its number, and those of the repetitions within it
 
 
-def _random() -> np.random.Generator:
-    return np.random.default_rng(order_seed())
-
-
 class BuiltinSampler:
     """Chooses among the rows that its child has chosen, or among all."""
 
@@ -188,7 +184,7 @@ class RandomSampler(BuiltinSampler):
         self.replacement = replacement
 
     def _choose_among(self, rows: Population) -> np.ndarray:
-        return _random().choice(rows.size, rows.size, self.replacement)
+        return np.random.choice(rows.size, rows.size, self.replacement)
 
     def is_shuffled(self) -> bool:
         return True
@@ -250,7 +246,7 @@ class SubsetSampler(BuiltinSampler):
 
 class SubsetRandomSampler(SubsetSampler):
     def _choose_among(self, rows: Population) -> np.ndarray:
-        return _random().permutation(np.asarray(self.indices))
+        return np.random.permutation(np.asarray(self.indices))
 
     def is_shuffled(self) -> bool:
         return True
@@ -267,7 +263,7 @@ class WeightedRandomSampler(BuiltinSampler):
     def _choose_among(self, rows: Population) -> np.ndarray:
         count = self._count_chosen(rows)
         chances = self.weights / self.weights.sum()
-        return _random().choice(len(chances), min(count, self.num_samples or count), self.replacement, chances)
+        return np.random.choice(len(chances), min(count, self.num_samples or count), self.replacement, chances)
 
     def _count_chosen(self, rows: Population) -> int:
         require(len(self.weights) <= rows.size, f"at most a weight for each of its {rows.size} rows")
@@ -294,12 +290,12 @@ class PKSampler(BuiltinSampler):
             self.num_val, self.shuffle, self.class_column = positive(num_val, "num_val"), shuffle, class_column
 
     def _choose_among(self, rows: Population) -> np.ndarray:
-        labels, random = rows.labels(self.class_column), _random()
-        order = random.permutation(rows.size)
+        labels = rows.labels(self.class_column)
+        order = np.random.permutation(rows.size)
         order = order[np.argsort(labels[order], kind="stable")]
         classes = np.split(order, np.unique(labels[order], return_index=True)[1][1:])
         chosen = np.array([np.resize(members, self.num_val) for members in classes if len(members)])
-        return (random.permutation(chosen) if self.shuffle else chosen).reshape(-1)
+        return (np.random.permutation(chosen) if self.shuffle else chosen).reshape(-1)
 
     def _count_chosen(self, rows: Population) -> None:
         return None
