@@ -38,6 +38,7 @@ class Epoch:
     numbers: tuple[int, ...] = (0,)  # the iterator's epoch, and the repetition of each `repeat` above
     demand: int = 1  # how many of the node's rows go into one of the consumer's
     prefetches: bool = True
+    in_lockstep: bool = False  # whether no row is begun before the consumer asks for it
     pinned: dict[Any, Any] | None = None  # under a split, the orders that its parts share
     runners: set[workers.Runner] = field(default_factory=set)  # those of the whole tree that are at work
 
@@ -89,6 +90,10 @@ class Dataset:
     def _is_endless(self) -> bool:
         return any(child._is_endless() for child in self.children)
 
+    def _conditions(self) -> dict[str, Any]:
+        """The callback of each `sync_wait` in the tree, by name."""
+        return {name: callback for child in self.children for name, callback in child._conditions().items()}
+
     def _produce(self, epoch: Epoch) -> Iterable[Row] | Stage:
         """The rows, or a stage that computes them, which the parent may extend."""
         raise UnsupportedError("has no rows. Pass an object of your own class to GeneratorDataset.")
@@ -109,7 +114,8 @@ class Dataset:
     def _run_work(self, work: Iterable[Row] | Stage, epoch: Epoch) -> Iterator[Any]:
         if isinstance(work, Stage):
             prefetch = max(4, config.get_prefetch_size() // abs(self.get_batch_size()))
-            work = workers.run(work, epoch.demand, prefetch if epoch.prefetches else 0, epoch.runners)
+            ahead = (1, 0) if epoch.in_lockstep else (epoch.demand, prefetch if epoch.prefetches else 0)
+            work = workers.run(work, *ahead, epoch.runners)
         with self._blame():
             yield from work
 
@@ -147,7 +153,7 @@ class Dataset:
 
     def _epoch_rows(self, number: int) -> Rows:
         done, skipped = divmod(self._first_step, self.get_dataset_size()) if self._first_step else (0, 0)
-        with self._reading(Epoch((done + number,))) as rows:
+        with self._reading(Epoch((done + number,), in_lockstep=bool(self._conditions()))) as rows:
             yield from itertools.islice(rows, 0 if number else skipped, None)
 
     def _iterator(self, kind: type[T], num_epochs: int, output_numpy: bool) -> T:
@@ -353,6 +359,20 @@ class Dataset:
         with blaming("apply"):
             return _datasets([result])[0]
 
+    def sync_wait(self, condition_name: str, num_batch: int = 1, callback: Any = None) -> Dataset:
+        """Nothing in this pipeline is computed ahead, so each `sync_update` acts on the very next row."""
+        with blaming("sync_wait"):
+            positive(num_batch, "num_batch")
+            return SyncWaitDataset(self, condition_name, callback)
+
+    def sync_update(self, condition_name: str, num_batch: int | None = None, data: Any = None) -> None:
+        """Passes `data` to the condition's callback."""
+        with blaming("sync_update"):
+            conditions = self._conditions()
+            require(condition_name in conditions, f"one of the conditions {list(conditions)}, not {condition_name!r}")
+        if conditions[condition_name] is not None:
+            conditions[condition_name](data)
+
     def zip(self, datasets: Any) -> Dataset:
         with blaming("zip"):
             return ZipDataset([self, *as_list(datasets)])
@@ -489,6 +509,23 @@ class RenameDataset(_RowwiseDataset):
 
     def _column_list(self) -> list[str]:
         return self._names
+
+    def _produce(self, epoch: Epoch) -> Iterable[Row]:
+        return self.children[0]._iterate_rows(epoch)
+
+
+class SyncWaitDataset(_RowwiseDataset):
+    _call = "sync_wait"
+
+    def __init__(self, input_dataset: Dataset, condition_name: str, callback: Any) -> None:
+        super().__init__(input_dataset)
+        require(condition_name not in input_dataset._conditions(), f"a new name, but {condition_name!r} is in use")
+        if callback is not None:
+            _need_callable(callback, "callback")
+        self._condition = {condition_name: callback}
+
+    def _conditions(self) -> dict[str, Any]:
+        return super()._conditions() | self._condition
 
     def _produce(self, epoch: Epoch) -> Iterable[Row]:
         return self.children[0]._iterate_rows(epoch)

@@ -221,3 +221,17 @@ def test_fractions_are_rounded_as_in_mindspore():
 def test_a_mistake_names_its_call_and_line(mistake, kind, message):
     with pytest.raises(kind, match=rf"{message}.*\n  in <lambda>, test_pipeline.py"):
         table(mistake())
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_sync_update_acts_on_the_next_batch(workers):
+    policy = {"shift": 0}
+    rows = ds.NumpySlicesDataset({"x": np.zeros(6, int)}).sync_wait("policy", callback=policy.update)
+    batches = rows.map(lambda x: x + policy["shift"], num_parallel_workers=workers).batch(2)
+    seen = []
+    for (batch,) in batches:
+        seen.append(batch.tolist())
+        batches.sync_update("policy", data={"shift": len(seen)})
+    assert seen == [[0, 0], [1, 1], [2, 2]]
+    with pytest.raises(ValueError, match="conditions"):
+        batches.sync_update("other")
