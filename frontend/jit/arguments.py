@@ -4,6 +4,7 @@ import inspect
 import itertools
 from collections.abc import Callable, Collection
 from functools import partial
+from types import GeneratorType
 from typing import Any
 
 from ...ir.types import sizes_given
@@ -18,12 +19,17 @@ from ..trees import is_mapping, is_sequence, leaves, map_items, map_leaves
 from .guards import is_same
 from .signature import Types, attributes_of, is_argument
 
+# An iterator would compute after its trace has ended, and be empty on the next call. MindSpore gives these too.
+_GATHERED = {zip: tuple, map: tuple, enumerate: tuple, reversed: tuple, filter: list, GeneratorType: list}
+
 
 def trace_call(trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     def returned(leaf: Any) -> Any:
         """A Parameter is returned as its present value, which later calls do not change."""
         if isinstance(leaf, ParameterTuple):
             return tuple(map(returned, leaf))
+        if kind := _GATHERED.get(type(leaf)):
+            return map_leaves(returned, kind(leaf))
         if isinstance(leaf, Tensor) and isinstance(base := base_of(leaf), Parameter):
             return leaf if any(base is each for each in trace.arguments) else leaf.snapshot()
         leaf = as_number(leaf)

@@ -378,3 +378,13 @@ def test_save_graphs_writes_each_stage(tmp_path):
     assert names[-1] == f"A____Net_1.{stages - 1}_plan_memory.ir"
     for path in folder.iterdir():
         assert "test_tracing.py:" in str(parse(path.read_text()))
+
+
+def test_a_returned_iterator_is_gathered_on_each_call():
+    @ms.jit
+    def lazy(x, y):
+        return zip((x,), "a", strict=True), map(abs, (x, y)), (each for each in (y, x))
+
+    for first in (-1.0, -2.0):
+        pairs, sizes, swapped = lazy(ms.Tensor(first), ms.Tensor(3.0))
+        assert (pairs, sizes, swapped) == (((first, "a"),), (-first, 3), [3, first])
