@@ -89,6 +89,7 @@ class Tensor:
                 self._adopt(_copied(input_data, target))
             elif input_data is None and shape is not None:
                 dtype_or_default = F32 if target is None else target
+                shape = (shape,) if isinstance(shape, int) else shape
                 if init is None:
                     self._data = _placeholder(dtype_or_default, shape)
                 else:

@@ -34,7 +34,7 @@ _NAMES = {
     r"Pipeline(Cell|GradReducer)|MicroBatchInterleaved|GradAccumulationCell|Layout|(re)?shard|Send|Receive|NeighborExchange\w*"
     r"|\w+_(distributed|segmented)_checkpoints?|transform_checkpoint\w+|merge_(sliced_parameter|pipeline_strategys)"
     r"|build_searched_strategy|unified_safetensors|rank_list_for_\w+|sync_pipeline_\w+|AutoParallel": _SEVERAL,
-    r"Custom(OpBuilder)?|kernel|ms_kernel|_cell_graph_executor|tensor_operator_registry|SymbolTree"
+    r"CustomOpBuilder|kernel|ms_kernel|_cell_graph_executor|tensor_operator_registry|SymbolTree"
     r"|PrimitiveWith(Infer|Check)|Stream(Ctx)?|Event|DatasetCache|SummaryLandscape": _INSIDES,
 }
 

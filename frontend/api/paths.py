@@ -15,12 +15,13 @@ from ..jit.purity import REPEATABLE, STATEFUL
 from ..mint import functional as mint_functional
 from ..mint import functions as mint
 from ..nn import distributions, schedules
-from ..numpy import linalg
 from ..numpy import math as numpy_math
 from ..ops.collectives import ReduceOp
+from ..ops.custom import Custom
 from ..ops.random import generator, streams
 from ..ops.spellings import CLASSES, FUNCTIONS, Primitive, prim_attr_register
 from ..parameter import Parameter, ParameterTuple
+from ..scipy import linalg
 from ..tensor import Tensor
 from ..tracing.varying import mutable
 from ..transforms import custom_gradients, gradients, jacobians, vmap
@@ -53,7 +54,7 @@ _LAYERS = exported(nn) | schedules.LISTS | _named(nn.get_activation, hints.no_in
 _TRANSFORMS = _named(gradients.grad, gradients.value_and_grad, gradients.vjp, gradients.jvp, vmap.vmap)
 _TRANSFORMS |= _named(jacobians.jacfwd, jacobians.jacrev, jacobians.linearize, jacobians.get_grad)
 _COMPOSITE = _TRANSFORMS | _named(custom_gradients.InsertGradientOf, custom_gradients.HookBackward)
-_COMPOSITE |= _named(gradients.GradOperation)
+_COMPOSITE |= _named(gradients.GradOperation, Custom)
 _COMPOSITE |= _named(vmap.HyperMap, vmap.Map, vmap.MultitypeFuncGraph) | {"add_flags": hints.unchanged}
 _PRIMITIVE = {"Primitive": Primitive, "constexpr": hints.unchanged, "_primexpr": hints.unchanged}
 _PRIMITIVE |= _named(ReduceOp, prim_attr_register) | {"_get_cache_prim": hints.unchanged}
@@ -92,6 +93,7 @@ PATHS: dict[str, list[Source]] = {
     "communication": [exported(communication)],
     "context": [_CONTEXT],
     "dataset": [_DATASET],
+    "dataset.audio": [Lazy("dataset.audio", True)],
     "dataset.config": [Lazy("dataset.config", True)],
     "dataset.engine": [_DATASET],
     "dataset.text": [Lazy("dataset.text", True)],
@@ -145,6 +147,7 @@ PATHS: dict[str, list[Source]] = {
     "runtime": [runtime.RUNTIME],
     "scipy": [],
     "scipy.linalg": [linalg.LINALG],
+    "scipy.optimize": [Lazy("scipy.optimize", True)],
     "train": [_FILES, _TRAIN],
     "train.amp": [_AMP],
     "train.callback": [Lazy("train.callbacks", True), _TRAIN],
@@ -156,8 +159,8 @@ ALIASES = {"dtype": "common.dtype", "graph": "common", "nn.cell": "nn.layer", "n
 # MindSpore splits each of these packages into files, and scripts import from those: `nn.layer.activation`,
 # `train.model`, `dataset.vision.utils`. Any lower-case name below one of them is a module with the package's names.
 SPLIT = frozenset(
-    """boost common communication dataset.engine dataset.text dataset.transforms dataset.vision experimental.optim
-    mindrecord mint.optim nn.layer nn.loss nn.metrics nn.optim nn.probability.distribution nn.utils nn.wrap
-    ops.auto_generate ops.composite ops.function ops.operations train train.callback train.metrics train.summary
+    """boost common communication dataset.audio dataset.engine dataset.text dataset.transforms dataset.vision
+    experimental.optim mindrecord mint.optim nn.layer nn.loss nn.metrics nn.optim nn.probability.distribution nn.utils
+    nn.wrap ops.auto_generate ops.composite ops.function ops.operations train train.callback train.metrics train.summary
     """.split()  # noqa: SIM905
 )

@@ -25,7 +25,7 @@ Rule = Callable[[Any, Any, Any], Sequence[Any]]
 """Takes the sources, the result and its gradient. Gives a gradient, or None, for each tensor among the sources."""
 
 
-def _with_rule(trace: Trace, rule: Rule, sources: Any, result: Any) -> Any:
+def with_rule(trace: Trace, rule: Rule, sources: Any, result: Any) -> Any:
     """Returns the result, whose gradient now goes to the sources, by the rule. Both may be trees."""
 
     def with_values(tree: Any, values: Sequence[Value]) -> Any:
@@ -54,7 +54,7 @@ def through(trace: Trace, change: Callable[[tuple[Tensor, ...]], Sequence[Any]],
     """Returns the same values. The gradients of the tree's tensors go through `change`, together."""
     if not _tensors(tree):
         return tree
-    return _with_rule(trace, lambda _, __, gradients: change(_tensors(gradients)), tree, tree)
+    return with_rule(trace, lambda _, __, gradients: change(_tensors(gradients)), tree, tree)
 
 
 def with_bprop_of(trace: Trace, cell: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> Any:
@@ -84,7 +84,7 @@ def with_bprop_of(trace: Trace, cell: Any, args: Sequence[Any], kwargs: dict[str
         ]
         return [*of_args, *(by_weight.get(id(weight)) for weight in weights)]
 
-    return _with_rule(trace, rule, (_by_position(cell, args, kwargs), weights), result)
+    return with_rule(trace, rule, (_by_position(cell, args, kwargs), weights), result)
 
 
 def _by_position(cell: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -111,7 +111,7 @@ class InsertGradientOf:
     def __call__(self, x: Any) -> Any:
         if not (trace := active_trace()) or not trace.differentiating:
             return x
-        return _with_rule(trace, lambda _, __, gradient: _tensors(self._changed(gradient)), x, x)
+        return with_rule(trace, lambda _, __, gradient: _tensors(self._changed(gradient)), x, x)
 
     def _changed(self, gradient: Any) -> Any:
         return gradient if (new := callee(self.f)(gradient)) is None else new

@@ -175,3 +175,7 @@ def test_an_array_on_the_left_stays_an_array_and_a_number_does_not():
 @pytest.mark.parametrize(("given", "expected"), [("u1", "u1"), ("i1", "i1"), ("f2", "f2"), ("i4", "i8"), ("f8", "f4")])
 def test_the_dtype_of_a_list_of_arrays(given, expected):
     assert Tensor([np.ones(2, given)]).asnumpy().dtype == expected
+
+
+def test_a_shape_may_be_one_int():
+    assert ms.Tensor(shape=2, dtype=ms.float32, init=ms.common.initializer.One()).tolist() == [1, 1]

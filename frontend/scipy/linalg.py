@@ -6,11 +6,11 @@ from ml_dtypes import finfo
 
 from ..dialects.dialect import Dialect, ops
 from ..dtype import float32, float64, int32
+from ..numpy.arrays import asarray
 from ..ops.arguments import need_rank, only_default, require
 from ..ops.calling import promote_all
 from ..ops.linalg import eigenvalues, factorizations
 from ..tensor import Tensor
-from .arrays import asarray
 
 LINALG = Dialect()
 

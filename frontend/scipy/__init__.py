@@ -1,0 +1,1 @@
+"""`mindspore.scipy`: linear algebra and optimization, under SciPy's names and signatures."""
