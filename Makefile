@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check fuzz installs bench bench-eager bench-startup bench-variable bench-updates gpu-check clean
+.PHONY: demo test check fuzz installs bench bench-eager bench-startup bench-variable bench-updates bench-pipeline gpu-check clean
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
@@ -41,6 +41,9 @@ bench-variable: .venv/ready
 
 bench-updates: .venv/ready .venv-mindspore/ready
 	$(BIN)/python benchmarks/updates.py --mindspore .venv-mindspore/bin/python $(ARGS)
+
+bench-pipeline: .venv/ready .venv-mindspore/ready
+	$(BIN)/python benchmarks/pipeline.py --mindspore .venv-mindspore/bin/python $(ARGS)
 
 # Installs nothing. See docs/cuda.md for what the interpreter needs.
 gpu-check:

@@ -22,7 +22,8 @@ A row is one operator under all its spellings. It runs eagerly, compiled and on 
 first operand may have; an option or another operand may narrow them. Floats are float16, bfloat16, float32 and float64.
 [Other names](#other-names) follow the tables."""
 _MODULES = """ops nn mint mint.nn mint.nn.functional mint.linalg mint.special numpy common.initializer train amp
-    dataset"""
+    experimental.optim experimental.optim.lr_scheduler nn.probability.distribution communication mindrecord
+    dataset dataset.config dataset.transforms dataset.vision dataset.text"""
 _GROUPS = {"floats": FLOATS, "integers": INTEGERS, "complex": COMPLEX}
 
 
