@@ -10,7 +10,7 @@ import numpy as np
 from ..backends.runtime.buffers import Array, Memory, aligned_copy
 from ..backends.runtime.slots import Slot
 from ..ir.errors import ArgumentTypeError, UnsupportedError
-from ..ir.types import I32
+from ..ir.types import F32, I32
 from .dtype import Type, to_numpy
 from .initializer import initializer
 from .origins import blaming
@@ -42,6 +42,8 @@ class Parameter(Tensor, Versioned):
                 raise ArgumentTypeError(f"needs a string and a bool, but got {name=} and {requires_grad=}.")
             if type(default_input) is int:
                 default_input = constant(default_input, I32)
+            elif isinstance(default_input, float):  # NumPy's float64 too
+                default_input = constant(default_input, F32)
             source = default_input if isinstance(default_input, Tensor) else Tensor(default_input)
         self.slot = Slot(_unshared(source._values()))
         self.name = self.given_name = name or UNNAMED

@@ -14,7 +14,7 @@ from ..jit.compiled import jit
 from ..jit.purity import REPEATABLE, STATEFUL
 from ..mint import functional as mint_functional
 from ..mint import functions as mint
-from ..nn import distributions, schedules
+from ..nn import activations, distributions, schedules
 from ..numpy import math as numpy_math
 from ..ops.collectives import ReduceOp
 from ..ops.custom import Custom
@@ -123,7 +123,7 @@ PATHS: dict[str, list[Source]] = {
     "mint.special": [mint.SPECIAL],
     "nn": [_LAYERS, _METRICS],
     "nn.dynamic_lr": [schedules.LISTS],
-    "nn.layer": [_LAYERS],
+    "nn.layer": [_LAYERS | {"_activation": activations.BY_NAME}],
     "nn.loss": [_LAYERS],
     "nn.metrics": [_METRICS],
     "nn.optim": [_LAYERS, Lazy("nn.optimizers")],

@@ -8,10 +8,10 @@ from typing import Any
 
 from ...backends.cuda import target
 from ...backends.cuda.runtime import device
-from ...ir.errors import DeviceError
+from ...ir.errors import DeviceError, UnsupportedError
 from ..context import Placement, settings
 from ..hints import without_effect
-from ..origins import blaming
+from ..origins import blaming, user_origin
 from ..tensor import Tensor
 
 
@@ -42,8 +42,18 @@ def of_device(kind: str) -> dict[str, Any]:
     return {"device_count": lambda: device_count(kind), "is_available": lambda: is_available(kind)}
 
 
+def _device_memory(device_target: str | None = None) -> int:
+    """As in MindSpore, the host's memory does not count."""
+    if Placement.gpu and device_target != "CPU":
+        raise UnsupportedError("cellc does not provide statistics of a GPU's memory.").at(user_origin())
+    return 0
+
+
+_USAGE = "max_memory_allocated max_memory_reserved memory_allocated memory_reserved"
+_RESETS = "reset_max_memory_allocated reset_max_memory_reserved reset_peak_memory_stats"
 _TUNING = "dispatch_threads_num empty_cache launch_blocking set_cpu_affinity set_kernel_launch_group set_memory"
-RUNTIME = dict.fromkeys(_TUNING.split(), without_effect) | {"synchronize": synchronize}
+RUNTIME = dict.fromkeys(f"{_TUNING} {_RESETS}".split(), without_effect) | {"synchronize": synchronize}
+RUNTIME |= dict.fromkeys(_USAGE.split(), _device_memory)
 HAL = RUNTIME | {"device_count": device_count, "is_available": is_available}
 EXECUTOR = SimpleNamespace(sync=synchronize)
 

@@ -92,9 +92,10 @@ def _define_spread(name: str) -> None:
         correction: int | None = None,
         keepdim: bool | None = None,
     ) -> Tensor:
-        """With any of the last three, the divisor is by default one less than the count."""
+        """As on MindSpore's CPU, any of the last three makes the default correction 1 for `var` alone."""
         if dim != () or correction is not None or keepdim is not None:
-            axis, ddof, keepdims = axis if dim == () else dim, 1 if correction is None else correction, bool(keepdim)
+            axis, keepdims = axis if dim == () else dim, bool(keepdim)
+            ddof = int(name == "var") if correction is None else correction
         return getattr(ops, name)(as_float(x), axis, ddof, keepdims)
 
     method.add(**{name: body})
@@ -257,6 +258,7 @@ def _strides(x: Tensor) -> tuple[int, ...]:
 
 
 _QUESTIONS: dict[str, Callable[..., Any]] = {
+    "__contains__": lambda x, value: bool((x == value).any()),
     "is_complex": lambda x: x.dtype.numpy.kind == "c",
     "is_contiguous": lambda x: layout_of(x).is_contiguous,
     "is_floating_point": lambda x: x.dtype.numpy.kind not in "biuc",

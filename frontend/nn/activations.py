@@ -155,11 +155,15 @@ class RReLU(Applied):
     upper: float = 1 / 3
 
 
+BY_NAME = {
+    name.lower(): each
+    for name, each in list(globals().items())
+    if name[0].isupper() and getattr(each, "__module__", "") == __name__
+} | {"fast_gelu": FastGelu}
+
+
 def get_activation(name: str | None, prim_name: str | None = None) -> Cell | None:
-    public = {key: each for key, each in globals().items() if getattr(each, "__module__", "") == __name__}
-    layers = {key.lower(): each for key, each in public.items() if key[0].isupper()} | {"fast_gelu": FastGelu}
-    if name is not None and name not in layers:
-        raise ArgumentError(f"There is no activation {name!r}.", f"There are {', '.join(layers)}.").at(
-            user_origin(prim_name or "")
-        )
-    return None if name is None else layers[name]()
+    if name is not None and name not in BY_NAME:
+        error = ArgumentError(f"There is no activation {name!r}.", f"There are {', '.join(BY_NAME)}.")
+        raise error.at(user_origin(prim_name or ""))
+    return None if name is None else BY_NAME[name]()

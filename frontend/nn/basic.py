@@ -64,7 +64,7 @@ class Dense(Layer):
         self.activation_flag = self.activation is not None
 
     def construct(self, x: Tensor) -> Tensor:
-        y = products.dense(x, self.weight, self.bias)
+        y = products.dense(x, self.weight, self.bias if self.has_bias else None)
         return y if self.activation is None else self.activation(y)
 
 
@@ -135,7 +135,7 @@ class EmbeddingLookup(Layer):
 class Dropout(Layer):
     """Keeps the fraction `keep_prob`, or drops the fraction `p`. Outside training it does nothing."""
 
-    keep_prob: float = 0.5
+    keep_prob: Any = 0.5
     p: float | None = None
     dtype: Type = float32
 

@@ -76,7 +76,8 @@ class _Convolution(Layer):
         stride, dilation = self.stride[-self.dimensions :], self.dilation[-self.dimensions :]
         padding = self.padding[2:] if self.dimensions == 1 else self.padding
         options = stride, self.pad_mode, padding, dilation, self.group
-        return in_format(self.function(x, weight, self.bias, *options, *self._more_options()), self.data_format)
+        bias = self.bias if self.has_bias else None
+        return in_format(self.function(x, weight, bias, *options, *self._more_options()), self.data_format)
 
     def _more_options(self) -> tuple[Any, ...]:
         return ()

@@ -107,6 +107,7 @@ def test_operands_and_attributes_under_their_other_names():
     assert_values(ops.Roll(shifts=1, dims=0)(input=ops.mm(input=m, mat2=m.T)), np.roll(M @ M.T, 1, 0))
     assert_values(mnp.add(x2=v, x1=mnp.negative(a=m)), V - M)
     assert ops.softmax(m.half(), 0, dtype=ms.float32).dtype == ms.float32
+    assert M[1, 2] in m and 99 not in m
     assert mnp.result_type("i2", Tensor(1, ms.int8), True) == ms.int16
 
 
@@ -115,6 +116,7 @@ def frames(signal, size, hop):
 
 
 CASES = {
+    "std": (lambda: (m.std(dim=1), m.std(1, correction=1)), (M.std(1), M.std(1, ddof=1))),
     "grids": (lambda: (mnp.mgrid[:2, 0:1:3j], *mnp.ogrid[1:3, :4:2]), (np.mgrid[:2, 0:1:3j], *np.ogrid[1:3, :4:2])),
     "density": (lambda: mnp.histogram(m, 3, (-1, 1), m * m, True), np.histogram(M, 3, (-1, 1), True, M * M)),
     "segments": (

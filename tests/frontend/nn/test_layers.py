@@ -229,6 +229,12 @@ def test_attributes_have_mindspores_values():
     assert nn.Conv2d(2, 4, 3, weight_init=ms.Parameter(normal(4, 2, 3, 3))).parameters_dict().keys() == {"weight"}
 
 
+def test_has_bias_decides_whether_the_bias_is_added():
+    dense = nn.Dense(5, 1, "zeros", "ones")
+    dense.has_bias = False
+    check(call(dense, X), X[:, :1] * 0)
+
+
 def test_inputs_by_keyword(mode):
     check(call(nn.ReLU(), input=X), np.maximum(X, 0))
     check(call(mint.nn.L1Loss(), target=Y, input=X), abs(X - Y).mean())
