@@ -71,6 +71,11 @@ class Results:
         def is_seen_elsewhere(tensor: Tensor) -> bool:
             return any(is_outer(each) or sharing[id(each)] > 1 for each in bases_of(tensor, is_outer).values())
 
+        def is_visible(tensor: Tensor) -> bool:
+            """Whether the caller could tell a view of it from a copy. One of a Parameter is returned as a copy."""
+            bases = bases_of(tensor, is_outer).values()
+            return any(not isinstance(each, Parameter) and (is_outer(each) or sharing[id(each)] > 1) for each in bases)
+
         def is_an_end(tensor: Tensor) -> bool:
             """Whether `aliases_of` has not gone on to all that this tensor may be, or it is a result's base too."""
             return not links_of(tensor) or sharing[id(tensor)] > 1
@@ -87,6 +92,8 @@ class Results:
             if id(base) not in chosen:
                 is_open = any(is_seen_elsewhere(link.source) for link in links_of(base))
                 aliases = aliases_of(trace, base, is_outer).values() if is_open else ()
+                if any(condition is None and is_visible(source) for source, condition in aliases):
+                    trace.restart("it returns what may be a view of another tensor, after a branch or loop")
                 chosen[id(base)] = [
                     (output(Number.of(wrap(condition))), describe(source))
                     for source, condition in aliases

@@ -725,3 +725,14 @@ def test_a_subclass_of_tensor_shares_its_memory_through_dlpack():
 
     np.from_dlpack(x := Tagged([1.0]))[0] = 5
     assert x.item() == 5
+
+
+def test_a_result_that_a_loop_made_a_view_of_its_own_state_is_one():
+    @ms.jit
+    def function(x, n):
+        for _ in range(n):
+            x = x[::-1]
+        return x
+
+    function(x := Tensor([1.0, 2.0]), Tensor(3))[0] = 5
+    assert x.tolist() == [1, 5]
