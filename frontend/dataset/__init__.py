@@ -1,7 +1,19 @@
 """`mindspore.dataset`: pipelines that read, transform and batch rows of NumPy arrays."""
 
+from .annotated import CelebADataset, CocoDataset, ManifestDataset, VOCDataset
 from .batching import BatchInfo
 from .config import ErrorSamplesMode
+from .corpora import (
+    AGNewsDataset,
+    AmazonReviewDataset,
+    DBpediaDataset,
+    IMDBDataset,
+    PennTreebankDataset,
+    SogouNewsDataset,
+    WikiTextDataset,
+    YahooAnswersDataset,
+    YelpReviewDataset,
+)
 from .images import (
     Cifar10Dataset,
     Cifar100Dataset,
@@ -48,15 +60,20 @@ from .sources import GeneratorDataset, MappableDataset, NumpySlicesDataset, Padd
 AudioBaseDataset = TextBaseDataset = UnionBaseDataset = VisionBaseDataset = Dataset
 
 __all__ = [
+    "AGNewsDataset",
+    "AmazonReviewDataset",
     "AudioBaseDataset",
     "BatchDataset",
     "BatchInfo",
     "BucketBatchByLengthDataset",
     "BuiltinSampler",
     "CSVDataset",
+    "CelebADataset",
     "Cifar10Dataset",
     "Cifar100Dataset",
+    "CocoDataset",
     "ConcatDataset",
+    "DBpediaDataset",
     "Dataset",
     "DictIterator",
     "DistributedSampler",
@@ -64,10 +81,12 @@ __all__ = [
     "FashionMnistDataset",
     "FilterDataset",
     "GeneratorDataset",
+    "IMDBDataset",
     "ImageFolderDataset",
     "IterSampler",
     "Iterator",
     "KMnistDataset",
+    "ManifestDataset",
     "MapDataset",
     "MappableDataset",
     "MindDataset",
@@ -76,6 +95,7 @@ __all__ = [
     "PKSampler",
     "PaddedBatchDataset",
     "PaddedDataset",
+    "PennTreebankDataset",
     "ProjectDataset",
     "RandomSampler",
     "RenameDataset",
@@ -85,6 +105,7 @@ __all__ = [
     "Shuffle",
     "ShuffleDataset",
     "SkipDataset",
+    "SogouNewsDataset",
     "SourceDataset",
     "SubsetRandomSampler",
     "SubsetSampler",
@@ -93,8 +114,12 @@ __all__ = [
     "TextFileDataset",
     "TupleIterator",
     "UnionBaseDataset",
+    "VOCDataset",
     "VisionBaseDataset",
     "WeightedRandomSampler",
+    "WikiTextDataset",
+    "YahooAnswersDataset",
+    "YelpReviewDataset",
     "ZipDataset",
     "zip",
 ]

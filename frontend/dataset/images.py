@@ -23,7 +23,7 @@ from .sources import MappableDataset
 from .workers import Stage
 
 
-def _folder(path: Any) -> str:
+def existing_folder(path: Any) -> str:
     if not isinstance(path, str | os.PathLike) or not os.path.isdir(path):
         raise ArgumentError(f"needs a folder as dataset_dir, but {path!r} is none.")
     return os.path.abspath(path)
@@ -49,7 +49,7 @@ class _PackedDataset(MappableDataset):
         super().__init__(num_parallel_workers, sampler, num_samples, shuffle, num_shards, shard_id, cache)
         with blaming(self._origin.operator):
             self.dataset_dir, self.usage = (
-                _folder(dataset_dir),
+                existing_folder(dataset_dir),
                 one_of(usage or "all", ("train", "test", "all"), "usage"),
             )
 
@@ -164,11 +164,11 @@ def _is_visible(name: str) -> bool:
     return not name.startswith(".") and name != "__MACOSX"
 
 
-def _files_under(folder: str) -> list[str]:
+def files_under(folder: str) -> list[str]:
     found = []
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if _is_visible(entry.name):
-            found += _files_under(entry.path) if entry.is_dir() else [entry.path]
+            found += files_under(entry.path) if entry.is_dir() else [entry.path]
     return found
 
 
@@ -185,7 +185,33 @@ def _is_image(path: str) -> bool:
     return True
 
 
-class ImageFolderDataset(MappableDataset):
+class ImageFilesDataset(MappableDataset):
+    """A source whose images are files of their own, which its workers read."""
+
+    decode: bool = False
+    decrypt: Callable[[str], bytes] | None = None
+
+    def _image(self, path: str) -> np.ndarray:
+        """The file's bytes, or with `decode`, its pixels."""
+        try:
+            image = FileContent.of(self.decrypt(path) if self.decrypt else Path(path).read_bytes(), path)
+        except FileNotFoundError:
+            raise FileError(path, "is listed, but does not exist").at(self._origin) from None
+        if not self.decode:
+            return image
+        from .vision.decoding import decode
+
+        try:
+            return decode(np.asarray(image))
+        except CellcError:
+            raise FileError(path, "is damaged, or is not an image").at(self._origin) from None
+
+    def _produce(self, epoch: Epoch) -> Iterable[Row] | Stage:
+        indices = map(int, self._row_order(epoch))
+        return Stage(indices, self._row_at, self._origin, self.num_parallel_workers, is_users=self.decrypt is not None)
+
+
+class ImageFolderDataset(ImageFilesDataset):
     """Each folder in `dataset_dir` is a class. The classes are numbered in the order of their names."""
 
     _names = ("image", "label")
@@ -207,7 +233,7 @@ class ImageFolderDataset(MappableDataset):
     ) -> None:
         super().__init__(num_parallel_workers, sampler, num_samples, shuffle, num_shards, shard_id, cache)
         with blaming("ImageFolderDataset"):
-            self.dataset_dir = _folder(dataset_dir)
+            self.dataset_dir = existing_folder(dataset_dir)
             require(isinstance(class_indexing, Mapping | None), "a dict as class_indexing")
         self.extensions, self.class_indexing = as_list(extensions or []), dict(class_indexing or {})
         self.decode, self.decrypt = decode, decrypt
@@ -222,7 +248,7 @@ class ImageFolderDataset(MappableDataset):
     @functools.cached_property
     def _files(self) -> list[tuple[str, int]]:
         folders = [(os.path.join(self.dataset_dir, name), label) for name, label in self._classes.items()]
-        files = [(path, label) for folder, label in folders for path in _files_under(folder)]
+        files = [(path, label) for folder, label in folders for path in files_under(folder)]
         if self.extensions:
             suffixes = tuple(each.lower() for each in self.extensions)
             files = [(path, label) for path, label in files if path.lower().endswith(suffixes)]
@@ -247,16 +273,4 @@ class ImageFolderDataset(MappableDataset):
 
     def _row_at(self, index: int) -> Row:
         path, label = self._files[index]
-        image = FileContent.of(self.decrypt(path) if self.decrypt else Path(path).read_bytes(), path)
-        if self.decode:
-            from .vision.decoding import decode
-
-            try:
-                image = decode(np.asarray(image))
-            except CellcError:
-                raise FileError(path, "is damaged, or is not an image").at(self._origin) from None
-        return image, np.array(label, np.int32)
-
-    def _produce(self, epoch: Epoch) -> Iterable[Row] | Stage:
-        indices = map(int, self._row_order(epoch))
-        return Stage(indices, self._row_at, self._origin, self.num_parallel_workers, is_users=self.decrypt is not None)
+        return self._image(path), np.array(label, np.int32)

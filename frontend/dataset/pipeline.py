@@ -23,7 +23,7 @@ from . import batching, config, workers
 from .iterators import DictIterator, TupleIterator
 from .mapping import Columns, Steps, is_built_in, planned
 from .randomness import order_seed, undoing_draws
-from .rows import Row, as_list, distinct_names, private
+from .rows import METADATA, Row, as_list, distinct_names, private
 from .samplers import BuiltinSampler, Population, as_sampler
 from .workers import Stage
 
@@ -159,6 +159,8 @@ class Dataset:
     def _iterator(self, kind: type[T], num_epochs: int, output_numpy: bool) -> T:
         if num_epochs != -1:
             positive(num_epochs, "num_epochs")
+        if (shown := [name for name in self._column_list() if not name.startswith(METADATA)]) != self._column_list():
+            return self.project(shown)._iterator(kind, num_epochs, output_numpy)
         return kind(self, self._epoch_rows, self._column_list(), num_epochs, output_numpy)  # pyright: ignore[reportCallIssue]
 
     def create_tuple_iterator(

@@ -43,13 +43,15 @@ def _matching(patterns: Any) -> list[str]:
     return sorted(files)
 
 
-def _lines(path: str, newline: str | None) -> Iterator[str]:
+def text_lines(path: str, newline: str | None = None) -> Iterator[str]:
     try:
         with open(path, encoding="utf-8-sig", newline=newline) as file:
             for line in file:
                 if "\0" in line:  # as in UTF-16
                     raise UnicodeError
                 yield line
+    except FileNotFoundError:
+        raise FileError(path, "does not exist") from None
     except UnicodeError:
         raise FileError(path, "is not text in UTF-8", "Save it in that encoding.") from None
 
@@ -120,7 +122,7 @@ class TextFileDataset(_LinesDataset):
     _names = ("text",)
 
     def _records(self, path: str) -> Iterable[Sequence[Any]]:
-        return ((line.removesuffix("\n"),) for line in _lines(path, None) if line != "\n")
+        return ((line.removesuffix("\n"),) for line in text_lines(path) if line != "\n")
 
 
 class CSVDataset(_LinesDataset):
@@ -152,7 +154,7 @@ class CSVDataset(_LinesDataset):
 
     def _fields(self, path: str) -> Iterator[tuple[int, list[str]]]:
         """The rows that are not blank lines, each with the number of its last line."""
-        reader = csv.reader(_lines(path, ""), delimiter=self.field_delim, strict=True)
+        reader = csv.reader(text_lines(path, ""), delimiter=self.field_delim, strict=True)
         try:
             yield from ((reader.line_num, fields) for fields in reader if len(fields) > 1 or "".join(fields).strip())
         except csv.Error as error:

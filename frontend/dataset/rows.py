@@ -17,6 +17,7 @@ from ..conversions import check_dtype
 from ..tensor import Tensor, wrap
 
 Row = tuple[Any, ...]
+METADATA = "_meta-"  # starts the name of a column that iterators leave out, until it is renamed
 
 
 class FileContent(np.ndarray):
