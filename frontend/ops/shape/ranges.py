@@ -71,11 +71,11 @@ def scalar_to_tensor(input_x: Any, dtype: Any = TYPES[F32]) -> Tensor:
     return cast(input_x, dtype)
 
 
-@operator("TupleToArray tuple_to_array", Sample((1, 2)))
+@operator("TupleToArray tuple_to_array", Sample((1, 2)), Sample(range(3)))
 def tuple_to_array(input_x: Any) -> Tensor:
-    if not isinstance(input_x, tuple) or {type(each) for each in input_x} not in ({int}, {float}):
+    if not isinstance(input_x, tuple | list | range) or {type(each) for each in input_x} not in ({int}, {float}):
         raise ArgumentTypeError(f"needs a tuple of ints or one of floats, but got {input_x!r}.")
-    return constant(input_x, I32 if isinstance(input_x[0], int) else F32)
+    return constant(tuple(input_x), I32 if isinstance(input_x[0], int) else F32)
 
 
 @operator("sequence_mask", Sample(Random(2, 3, low=0), 4), dtypes=INTEGERS)
