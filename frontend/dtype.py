@@ -1,7 +1,7 @@
 """MindSpore's dtypes, and the rules by which operands of different dtypes meet."""
 
 import builtins
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,15 @@ __all__ = [name for name, value in list(globals().items()) if isinstance(value, 
 __all__ += ["Type", "dtype_to_nptype", "dtype_to_pytype", "pytype_to_dtype"]
 
 
+class TensorType(NamedTuple):
+    """What `ops.typeof` says of a Tensor."""
+
+    element: Type
+
+    def element_type(self) -> Type:
+        return self.element
+
+
 class _Kind(type):
     members: tuple[Type, ...]
 
@@ -52,6 +61,7 @@ _CLASSES = {"Bool": (bool_,), "Float": float_type[:3], "Int": int_type, "UInt": 
 # The rest of `mindspore.dtype`: aliases that shadow Python's names, tuples of dtypes, and classes for `isinstance`.
 MORE: dict[str, Any] = {"bool": bool_, "int": int32, "float": float32, "int_": int64, "float_": float32}
 MORE |= _GROUPS | {"number_type": number_type, "all_types": (bool_, *number_type)}
+MORE |= {"TensorType": TensorType, "type_size_in_bytes": lambda dtype: to_numpy(dtype).itemsize}
 MORE |= {name: _Kind(name, (), {"members": members}) for name, members in _CLASSES.items()}
 
 _PYTHON = {builtins.bool: BOOL, builtins.int: I64, builtins.float: F32, builtins.complex: C64}

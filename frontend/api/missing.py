@@ -24,17 +24,20 @@ _MODULES = {
 
 # Patterns of names, in any module.
 _NAMES = {
-    r"(\w+_)?(coo|csr)([_2]\w+)?|(COO|CSR|Row|Sparse)Tensor\w*|[Cc]oalesce|SparseToDense": "it needs sparse tensors",
+    r"(\w+_)?(coo|csr)([_2]\w+)?|(COO|CSR|Row|Sparse)Tensor\w*|[Cc]oalesce|SparseToDense"
+    r"|\w*row_tensor\w*|make_sparse_tensor|SparseSlice|sparse_segment_mean": "it needs sparse tensors",
     r"NPU\w+|Cus[A-Z]\w+|\w+RegOp|DataType|(op|custom)_info_register|\w*Thor|thor|Dynamic(RNN|GRUV2)|BasicLSTMCell"
     r"|FlashAttentionScore|(Incre|Prompt)FlashAttention|\w*(flash|infer|fusion)_attention\w*|PagedAttention\w*"
     r"|ReshapeAndCache|ApplyRotaryPosEmb|rotary_position_embedding|moe_\w+|(Env)?Profiler"
     r"|GetNext\w*|set_dump|set_offload_context"
+    r"|nsa_\w+|add_(layer|rms)_norm|rotated_iou|tensordump|TensorDump|\w+_stream|MemPool"
     r"|AutoBoost|Boost\w+Cell|LessBN|GradientFreeze|AdaSum\w*|DimReduce|GroupLossScaleManager"
     r"|OnRequestExit|TrainFaultTolerance|FlopsUtilizationCollector|OptTFTWrapper|FusedAdamW": _ASCEND,
     r"Pipeline(Cell|GradReducer)|MicroBatchInterleaved|GradAccumulationCell|Layout|(re)?shard|Send|Receive|NeighborExchange\w*"
     r"|\w+_(distributed|segmented)_checkpoints?|transform_checkpoint\w+|merge_(sliced_parameter|pipeline_strategys)"
     r"|build_searched_strategy|unified_safetensors|rank_list_for_\w+|sync_pipeline_\w+|AutoParallel": _SEVERAL,
     r"CustomOpBuilder|kernel|ms_kernel|_cell_graph_executor|tensor_operator_registry|SymbolTree"
+    r"|J|UpdateState|Morph|PyExecute|env_get|environ_\w+|vm_impl_registry|get_vm_impl_fn"
     r"|PrimitiveWith(Infer|Check)|Stream(Ctx)?|Event|DatasetCache|SummaryLandscape": _INSIDES,
 }
 

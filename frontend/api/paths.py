@@ -136,6 +136,7 @@ PATHS: dict[str, list[Source]] = {
     "ops": [CLASSES | functions.LOOPS | _FUNCTIONS | _COMPOSITE | _PRIMITIVE | {"Tensor": Tensor}, _SUMMARIES],
     "ops._primitive_cache": [_PRIMITIVE],
     "ops.auto_generate": [CLASSES | _FUNCTIONS],
+    "ops.communication": [exported(communication)],
     "ops.composite": [_FUNCTIONS | _COMPOSITE | _PRIMITIVE],
     "ops.function": [_FUNCTIONS],
     "ops.functional": [_FUNCTIONS | _PRIMITIVE],

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..control.calls import callee
 from ..control.staging import repeat
-from ..dtype import to_numpy
+from ..dtype import TYPES, TensorType, of_scalar, to_numpy
 from ..ops.shape.shapes import expand_as
 from ..ops.shape.slices import mirror_pad
 from ..tensor import Tensor
@@ -36,6 +36,13 @@ def is_tensor(obj: Any) -> bool:
 def frombuffer(buffer: Any, dtype: Any, count: int = -1, offset: int = 0) -> Tensor:
     """Shares the buffer's memory."""
     return Tensor.from_numpy(np.frombuffer(buffer, to_numpy(dtype), count, offset))
+
+
+def _typeof(x: Any) -> Any:
+    """Of a Tensor or a number; of anything else, its class."""
+    if isinstance(x, Tensor):
+        return TensorType(x.dtype)
+    return TYPES[of_scalar(x)] if isinstance(x, int | float) else type(x)
 
 
 def _with_item(items: tuple[Any, ...], index: Any, value: Any) -> tuple[Any, ...]:
@@ -95,4 +102,5 @@ FUNCTIONS = Dialect(
     tuple_reversed=lambda x: x[::-1],
     tuple_setitem=_with_item,
     tuple_len=len,
+    typeof=_typeof,
 )

@@ -130,5 +130,5 @@ def lstsq(A: Any, B: Any, rcond: Any = None, driver: Any = None) -> tuple[Tensor
     rcond = float(finfo(a.dtype.numpy).eps) * max(a.shape) if rcond is None else rcond
     x, values = ops.pinv(a, rtol=rcond) @ b, ops.svd(a, compute_uv=False)
     has_residuals = driver not in (None, "gelsy") and a.shape[0] > a.shape[1]
-    residuals = ops.square(a @ x - b).sum(0) if has_residuals else values[:0]
+    residuals = ops.square(a @ x - b).sum(0).ravel() if has_residuals else values[:0]
     return x, residuals, (values > rcond * values[0]).sum(), values if driver in ("gelsd", "gelss") else values[:0]

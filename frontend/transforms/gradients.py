@@ -113,7 +113,11 @@ class _Operation(_Gradient):
         self.get_all = options.get_all
 
     def _places(self, args: Any) -> list[int]:
+        """Without a Tensor among the arguments, containers of Tensors count, as `mutable` ones do in MindSpore."""
         tensors = [place for place, arg in enumerate(args) if isinstance(arg, Tensor)]
+        tensors = tensors or [
+            place for place, arg in enumerate(args) if any(isinstance(each, Tensor) for each in leaves(arg))
+        ]
         return tensors if self.get_all else tensors[:1] if self.weights is None else []
 
     def trace(self, *args: Any, **kwargs: Any) -> Any:

@@ -89,4 +89,5 @@ def test_a_librarys_checks_of_its_arguments():
 def test_questions_about_the_machine_and_dtypes():
     assert ms.hal.is_available("CPU") and not ms.device_context.ascend.is_available()
     assert isinstance(ms.float16, ms.dtype.Float) and not isinstance(ms.int8, ms.dtype.Float)
+    assert isinstance(ops.typeof(Tensor(1)), ms.dtype.TensorType) and ops.typeof(1) is ms.int64
     assert ms.dtype_to_pytype(ms.bfloat16) is float

@@ -216,3 +216,8 @@ def test_a_function_can_change_or_watch_a_gradient(mode):
     for _ in range(2):
         assert function(Tensor([0.125, 3])).tolist() == [1, 2]
     assert [gradient.tolist() for (gradient,) in seen] == [[0.5, 12]] * 2
+
+
+def test_grad_operation_of_a_tuple_alone(mode):
+    pair = ms.mutable((Tensor(2.0), Tensor(3.0)))
+    assert [each.item() for each in ops.GradOperation()(lambda z: z[0] * z[1])(pair)] == [3, 2]

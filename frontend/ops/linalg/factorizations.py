@@ -87,7 +87,7 @@ def _swapped(x: Tensor, k: Tensor, other: Tensor) -> Tensor:
 
 def lu_and_pivots(a: Tensor) -> tuple[Tensor, Tensor]:
     """Both factors in one matrix, and a row that says with which row each was swapped."""
-    i, j = numbering(a)
+    (i, j), rank = numbering(a), min(matrix_sizes(a))
 
     def eliminate(k: Tensor, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         a, pivots = state
@@ -95,9 +95,9 @@ def lu_and_pivots(a: Tensor) -> tuple[Tensor, Tensor]:
         top = row(a := _swapped(a, k, best), k)
         factors = column(a, k) / select(equal(column(top, k), 0), 1, column(top, k))
         below = select(j > k, a - factors * top, select(equal(j, k), factors, a))
-        return select(i > k, below, a), select(equal(j, k), best, pivots)
+        return select(i > k, below, a), select(equal(j[:, :rank], k), best, pivots)
 
-    return sweep(eliminate, (a, as_dtype(zeros((*a.shape[:-2], 1, a.shape[-1])), I64)), order_of(a))
+    return sweep(eliminate, (a, as_dtype(zeros((*a.shape[:-2], 1, rank)), I64)), rank)
 
 
 def _substituted(a: Tensor, b: Tensor, upper: bool, unit: bool = False) -> Tensor:
@@ -164,6 +164,7 @@ def lu_unpack(LU_data: Tensor, LU_pivots: Tensor, *, unpack_data: bool = True, u
 
 def _signed_diagonal(a: Tensor) -> Tensor:
     """Numbers whose product is the determinant."""
+    order_of(a)
     lu, pivots = lu_and_pivots(a)
     return diagonal(lu, 0, -2, -1) * select(not_equal(pivots, numbering(a)[1]), -1, 1)[..., 0, :]
 

@@ -32,6 +32,7 @@ def test_solving():
     [
         *((name, [DEFINITE[0]]) for name in ("cholesky", "det", "inv")),
         *((name, [A[0]]) for name in ("lu", "lu_factor")),
+        *(("lu", [each]) for each in (B[0], B[0].T)),
         ("block_diag", [A[0], B[0, 0]]),
         ("solve_triangular", [A[0], B[0, :, 0], "T", True]),
         ("cho_solve", [scipy.linalg.cho_factor(DEFINITE[0]), B[0]]),
