@@ -57,12 +57,14 @@ float_type, complex_type = (float16, float32, float64, bfloat16), (complex64, co
 number_type = int_type + uint_type + float_type + complex_type
 _GROUPS = {"int_type": int_type, "uint_type": uint_type, "float_type": float_type, "complex_type": complex_type}
 _CLASSES = {"Bool": (bool_,), "Float": float_type[:3], "Int": int_type, "UInt": uint_type}
+_CLASSES |= {"BFloat": (bfloat16,), "Complex": complex_type, "Number": (bool_, *number_type)}
+KINDS = {name: _Kind(name, (), {"members": members}) for name, members in _CLASSES.items()} | {"Type": Type}
 
 # The rest of `mindspore.dtype`: aliases that shadow Python's names, tuples of dtypes, and classes for `isinstance`.
 MORE: dict[str, Any] = {"bool": bool_, "int": int32, "float": float32, "int_": int64, "float_": float32}
 MORE |= _GROUPS | {"number_type": number_type, "all_types": (bool_, *number_type)}
 MORE |= {"TensorType": TensorType, "type_size_in_bytes": lambda dtype: to_numpy(dtype).itemsize}
-MORE |= {name: _Kind(name, (), {"members": members}) for name, members in _CLASSES.items()}
+MORE |= KINDS
 
 _PYTHON = {builtins.bool: BOOL, builtins.int: I64, builtins.float: F32, builtins.complex: C64}
 _KINDS = {"b": 0, "i": 1, "u": 1, "f": 2, BF16.kind: 2, "c": 3}

@@ -91,3 +91,10 @@ def test_questions_about_the_machine_and_dtypes():
     assert isinstance(ms.float16, ms.dtype.Float) and not isinstance(ms.int8, ms.dtype.Float)
     assert isinstance(ops.typeof(Tensor(1)), ms.dtype.TensorType) and ops.typeof(1) is ms.int64
     assert ms.dtype_to_pytype(ms.bfloat16) is float
+
+
+def test_inner_classes_that_libraries_test_against():
+    from mindspore._c_expression import Tensor, typing
+
+    assert isinstance(ms.Tensor(1.0), Tensor)
+    assert [isinstance(ms.float16, kind) for kind in (typing.Number, typing.Float, typing.Int)] == [True, True, False]
