@@ -93,7 +93,7 @@ def _repeater(count: int) -> Callable[[Any], tuple[int, ...]]:
     return repeated
 
 
-NAMES = vars(Rel) | _of_kind(int) | _of_kind(float) | {"twice": _repeater(2), "triple": _repeater(3)}
+NAMES: dict[str, Any] = vars(Rel) | _of_kind(int) | _of_kind(float) | {"twice": _repeater(2), "triple": _repeater(3)}
 NAMES |= {each.__name__: each for each in (check, check_value_type, check_is_number, check_bool, check_string)}
 NAMES |= {
     "check_isinstance": check_value_type,

@@ -122,7 +122,8 @@ def test_settings_as_inputs_and_as_attributes(tmp_path):
 def test_what_mindspore_exported(tmp_path):
     """One small model of MindSpore 2.10 for each operator that is more than its class, named after that.
 
-    The results are MindSpore's. Where it has no kernel for the CPU, they are those of the source under cellc.
+    The results are MindSpore's. Where it has no kernel for the CPU, they are those of the source under cellc,
+    or PyTorch's for bicubic resizing.
     """
     with tarfile.open(Path(__file__).parents[2] / "fixtures" / "mindir.tar.xz") as archive:
         for member in archive:
@@ -205,8 +206,8 @@ def test_a_branch(tmp_path, mode):
 
 
 def test_unsupported_operators_are_named(tmp_path):
-    with pytest.raises(NotImplementedError, match=r"model.mindir: cellc has no operator AllReduce, Unheard\."):
-        loaded(model_of(("y", "Unheard", "x"), ("z", "AllReduce", "y")), tmp_path)
+    with pytest.raises(NotImplementedError, match=r"model.mindir: cellc has no operator NPUGetFloatStatus, Unheard\."):
+        loaded(model_of(("y", "Unheard", "x"), ("z", "NPUGetFloatStatus", "y")), tmp_path)
 
 
 def test_a_damaged_file_is_named(tmp_path):
