@@ -46,10 +46,14 @@ class Initializer:
 
 
 def _register(*aliases: str) -> Callable[[Kind], Kind]:
-    """Makes a class known by its own name and by these, wherever a string may name an initializer."""
+    """Makes a class known by its own name and by these, wherever a string may name an initializer.
+
+    A name keeps its first meaning, so a library's own `Uniform` does not change what "uniform" gives.
+    """
 
     def register(kind: Kind) -> Kind:
-        _INITIALIZER_ALIAS.update(dict.fromkeys(map(str.lower, (kind.__name__, *aliases)), kind))
+        for name in (kind.__name__, *aliases):
+            _INITIALIZER_ALIAS.setdefault(name.lower(), kind)
         return kind
 
     return register
