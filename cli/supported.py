@@ -60,7 +60,7 @@ def _members(kind: type) -> dict[str, Any]:
 
 def _record(member: Any) -> Operator | None:
     """Of an operator's class, function or method."""
-    if inspect.isfunction(member):
+    if inspect.isfunction(member) and not isinstance(member, Operator):
         member = inspect.getclosurevars(member).nonlocals.get("record")
     record = getattr(member, "operator", None) if inspect.isclass(member) else member
     return record if isinstance(record, Operator) and record in OPERATORS else None

@@ -1,6 +1,8 @@
 """The module objects that stand for MindSpore's, and the import hook that finds them."""
 
 import builtins
+import copyreg
+import pickle
 import re
 import sys
 from importlib import import_module
@@ -11,6 +13,7 @@ from typing import Any
 from ...ir.errors import UnsupportedError
 from ..cell import Cell
 from ..jit.purity import STATEFUL
+from ..ops.record import Operator
 from ..origins import user_origin
 from . import missing
 from .paths import ALIASES, PATHS, SPLIT, Lazy, Source, exported
@@ -113,6 +116,22 @@ def module(path: str) -> ModuleType | None:
     if path not in _modules and (sources := _sources(path)) is not None:
         _modules.setdefault(path, _Module(path, sources))
     return _modules.get(path)
+
+
+def _member(path: str, name: str) -> Any:
+    return getattr(module(path), name)
+
+
+def _by_name(function: Operator) -> tuple[Any, ...]:
+    """An operator is pickled as a function is: by the name under which users find it."""
+    for path in PATHS:
+        for name, member in vars(module(path)).items():
+            if member is function:
+                return _member, (path, name)
+    raise pickle.PicklingError(f"{function!r} has no public name.")
+
+
+copyreg.pickle(Operator, _by_name)
 
 
 def _spec(name: str) -> ModuleSpec:

@@ -396,6 +396,17 @@ class Dataset:
         return tuple(self._part(positions, pinned) for positions in np.split(order, ends[:-1]))
 
 
+def _lacking(name: str) -> property:
+    def refuse(dataset: Dataset) -> None:
+        raise AttributeError(f"cellc does not provide Dataset.{name}")
+
+    return property(refuse)
+
+
+for _name in ("device_que", "disable_sync", "recv", "send", "to_json"):
+    setattr(Dataset, _name, _lacking(_name))
+
+
 def _split_sizes(sizes: Any, total: int) -> list[int]:
     counts = as_list(sizes)
     if all(isinstance(each, float) for each in counts):

@@ -1,6 +1,7 @@
 """An operator, and how a call of it runs: eagerly, compiled or into a trace."""
 
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 from ...ir.errors import CellcError
@@ -80,6 +81,10 @@ class Operator:
         else:
             result = self._run_checked(*args, **attrs) if running_operator.get() else self._replays(args, attrs)
         return self._finished(result) if self.in_place else result
+
+    # MindSpore's are functions, and libraries check that an activation is one. cellc itself asks `type`.
+    __class__ = property(lambda self: FunctionType)  # pyright: ignore
+    __code__ = __call__.__code__
 
     def _finished(self, result: Any) -> Any:
         """Of a Parameter that it has updated, the caller gets the new value. Eagerly that costs no copy."""

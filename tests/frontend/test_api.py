@@ -1,6 +1,9 @@
 """MindSpore's module paths, and what is said of the names that cellc lacks."""
 
+import copy
 import importlib
+import inspect
+import pickle
 import subprocess
 import sys
 
@@ -66,12 +69,12 @@ def test_whatever_is_missing_says_that_cellc_lacks_it():
 
 def test_what_one_cpu_never_needs_is_imported_and_raises_when_used():
     from mindspore import CSRTensor
-    from mindspore._c_expression.typing import Number
+    from mindspore._c_expression import MSContext
     from mindspore.ops import DataType
 
     assert not isinstance(Tensor(1), CSRTensor)
     status = ops.NPUAllocFloatStatus().add_prim_attr("side_effect", True)
-    for use, reason in [(CSRTensor, "sparse"), (status, "Ascend"), (Number, "insides"), (DataType.F16, "Ascend")]:
+    for use, reason in [(CSRTensor, "sparse"), (status, "Ascend"), (MSContext, "insides"), (DataType.F16, "Ascend")]:
         with pytest.raises(UnsupportedError, match=f"cellc does not provide .*{reason}"):
             use()
 
@@ -98,3 +101,19 @@ def test_inner_classes_that_libraries_test_against():
 
     assert isinstance(ms.Tensor(1.0), Tensor)
     assert [isinstance(ms.float16, kind) for kind in (typing.Number, typing.Float, typing.Int)] == [True, True, False]
+    with pytest.raises(AttributeError, match=r"cellc does not provide Dataset\.to_json"):
+        ms.dataset.NumpySlicesDataset([1]).to_json()
+
+
+@pytest.mark.parametrize("function", [ops.tanh, ops.concat, ms.mint.sum, ms.numpy.mean])
+def test_operators_pass_for_functions(function):
+    assert inspect.isfunction(function)
+    assert not inspect.iscoroutinefunction(function)
+    assert pickle.loads(pickle.dumps(function)) is copy.copy(function) is function
+
+
+def test_a_librarys_initializer_does_not_take_over_a_name():
+    from mindspore.common.initializer import One, _register, initializer
+
+    _register()(type("Zero", (One,), {}))
+    assert initializer("zero", [1]).tolist() == [0]

@@ -112,7 +112,7 @@ def flatten_method(input: Tensor, start_dim: Any = 0, end_dim: int = -1, *, orde
     return reshape(input, (*input.shape[:start], math.prod(input.shape[start:end]), *input.shape[end:]))
 
 
-@basic_operator("Transpose transpose permute", Sample(X, (2, 0, 1)), view=True)
+@basic_operator("Transpose TransposeView transpose permute", Sample(X, (2, 0, 1)), view=True)
 def transpose(input: Tensor, input_perm: Any) -> Tensor:
     return view_of(input, Transpose(tuple(as_axis(input, axis) for axis in as_ints(input_perm, "axes"))))
 
