@@ -54,7 +54,10 @@ from .samplers import (
     SubsetSampler,
     WeightedRandomSampler,
 )
+from .schema import Schema
 from .sources import GeneratorDataset, MappableDataset, NumpySlicesDataset, PaddedDataset, SourceDataset
+from .synthetic import FakeImageDataset, RandomDataset
+from .tfrecord import TFRecordDataset
 
 # Scripts name these in annotations and in `isinstance`.
 AudioBaseDataset = TextBaseDataset = UnionBaseDataset = VisionBaseDataset = Dataset
@@ -78,6 +81,7 @@ __all__ = [
     "DictIterator",
     "DistributedSampler",
     "ErrorSamplesMode",
+    "FakeImageDataset",
     "FashionMnistDataset",
     "FilterDataset",
     "GeneratorDataset",
@@ -97,10 +101,12 @@ __all__ = [
     "PaddedDataset",
     "PennTreebankDataset",
     "ProjectDataset",
+    "RandomDataset",
     "RandomSampler",
     "RenameDataset",
     "RepeatDataset",
     "Sampler",
+    "Schema",
     "SequentialSampler",
     "Shuffle",
     "ShuffleDataset",
@@ -109,6 +115,7 @@ __all__ = [
     "SourceDataset",
     "SubsetRandomSampler",
     "SubsetSampler",
+    "TFRecordDataset",
     "TakeDataset",
     "TextBaseDataset",
     "TextFileDataset",

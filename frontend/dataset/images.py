@@ -172,7 +172,7 @@ def files_under(folder: str) -> list[str]:
     return found
 
 
-def _is_image(path: str) -> bool:
+def is_image(path: str) -> bool:
     """A file with an image's suffix counts even if it is damaged, so that it is reported and not passed over."""
     if path.lower().endswith(_IMAGE_SUFFIXES):
         return True
@@ -253,7 +253,7 @@ class ImageFolderDataset(ImageFilesDataset):
             suffixes = tuple(each.lower() for each in self.extensions)
             files = [(path, label) for path, label in files if path.lower().endswith(suffixes)]
         else:  # without any image, the files are of a kind that the user's map reads
-            files = [(path, label) for path, label in files if _is_image(path)] or files
+            files = [(path, label) for path, label in files if is_image(path)] or files
         if not files:
             raise FileError(self.dataset_dir, "has no images in folders that stand for their classes")
         return files

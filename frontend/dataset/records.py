@@ -56,8 +56,10 @@ def text_lines(path: str, newline: str | None = None) -> Iterator[str]:
         raise FileError(path, "is not text in UTF-8", "Save it in that encoding.") from None
 
 
-class _LinesDataset(SourceDataset):
+class StreamedDataset(SourceDataset):
     """Reads its files one after another. Only a shuffle of the rows holds them in memory."""
+
+    _shares_files = True  # or else each shard has files of its own
 
     def __init__(
         self,
@@ -82,7 +84,8 @@ class _LinesDataset(SourceDataset):
 
     @functools.cached_property
     def _shard_size(self) -> int:
-        return -(-sum(1 for path in self.dataset_files for _ in self._records(path)) // self.num_shards)
+        count = sum(1 for path in self.dataset_files for _ in self._records(path))
+        return -(-count // self.num_shards) if self._shares_files else count
 
     def _known_size(self) -> int:
         return min(self._shard_size, self.num_samples or self._shard_size)
@@ -108,7 +111,7 @@ class _LinesDataset(SourceDataset):
 
         files = files if mode in (Shuffle.FALSE, Shuffle.INFILE) else shuffled(files)
         records: Iterable[Sequence[Any]] = read(files)
-        if self.is_sharded():  # each has a run of rows, and the first rows fill up the last
+        if self.is_sharded() and self._shares_files:  # each has a run of rows, and the first rows fill up the last
             start = self.shard_id * self._shard_size
             records = itertools.islice(read(itertools.cycle(files)), start, start + self._shard_size)
         if mode not in (Shuffle.FALSE, Shuffle.FILES, Shuffle.INFILE):
@@ -116,7 +119,7 @@ class _LinesDataset(SourceDataset):
         return (tuple(map(np.array, record)) for record in itertools.islice(records, self.num_samples))
 
 
-class TextFileDataset(_LinesDataset):
+class TextFileDataset(StreamedDataset):
     """A row for each line that is not empty."""
 
     _names = ("text",)
@@ -125,7 +128,7 @@ class TextFileDataset(_LinesDataset):
         return ((line.removesuffix("\n"),) for line in text_lines(path) if line != "\n")
 
 
-class CSVDataset(_LinesDataset):
+class CSVDataset(StreamedDataset):
     """Without `column_names`, each file starts with them. The type of a column's default is that of its values."""
 
     def __init__(

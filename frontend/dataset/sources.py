@@ -11,7 +11,7 @@ import numpy as np
 
 from ...ir.errors import ArgumentError, ArgumentTypeError, BoundsError, ShapeError
 from ..dtype import to_numpy
-from ..ops.arguments import as_int, only_default, require
+from ..ops.arguments import as_int, require
 from ..origins import blaming
 from . import batching
 from .pipeline import Dataset, Epoch
@@ -27,6 +27,7 @@ from .samplers import (
     sample_limit,
     select_sampler,
 )
+from .schema import as_schema, dtype_of
 from .workers import Stage
 
 
@@ -142,9 +143,10 @@ class GeneratorDataset(MappableDataset):
         self._is_indexed = isinstance(source, Sized) and hasattr(source, "__getitem__")
         self._is_indexed &= not isinstance(source, SourceDataset)  # which has a sampler of its own
         with blaming(self._origin.operator):
-            only_default(schema=(schema, None))
+            columns = [] if schema is None else as_schema(schema).columns
+            column_names = [each["name"] for each in columns] or column_names
             self._names = self.column_names = distinct_names(column_names, "column_names")
-            self._dtypes = [to_numpy(each) for each in as_list(column_types or [])]
+            self._dtypes = [*map(dtype_of, columns)] or [to_numpy(each) for each in as_list(column_types or [])]
             require(len(self._dtypes) in (0, len(self._names)), "a type for each column, or no column_types")
             if not (callable(source) or isinstance(source, Iterable) or hasattr(source, "__getitem__")):
                 raise ArgumentTypeError(f"needs a sequence, an iterable or a function as source, but got {source!r}.")
@@ -158,6 +160,10 @@ class GeneratorDataset(MappableDataset):
         self._batch_sampler, self._replay = rewindable(batch_sampler), rewindable(source, self._as_row)
         if self._replay is source:
             self._replay = None
+
+    @property
+    def source_len(self) -> int:
+        return len(self.source) if isinstance(self.source, Sized) else -1
 
     def _as_row(self, item: Any) -> Row:
         is_wrapped = isinstance(item, list) and len(item) == 1  # a longer list, for one column, is an array

@@ -1,4 +1,4 @@
-"""The protobuf messages of checkpoints and MINDIR, as far as cellc reads them. `*` marks a repeated field."""
+"""The protobuf messages of checkpoints, MINDIR and TFRecord, as far as cellc reads them. `*` marks a repeated field."""
 
 from typing import Any
 
@@ -23,6 +23,13 @@ _FIELDS = {
     "Attribute": """1 name string, 2 f float, 3 i int64, 4 d double, 5 s bytes, 6 t Tensor, 8 floats float*,
         9 doubles double*, 10 ints int64*, 11 strings bytes*, 12 tensors Tensor*, 15 ref_attr_name string,
         16 type int32, 17 values Attribute*""",
+    "Example": "1 features Features",
+    "Features": "1 feature NamedFeature*",
+    "NamedFeature": "1 key string, 2 value Feature",
+    "Feature": "1 bytes_list BytesList, 2 float_list FloatList, 3 int64_list Int64List",
+    "BytesList": "1 value bytes*",
+    "FloatList": "1 value float*",
+    "Int64List": "1 value int64*",
 }
 
 
@@ -41,6 +48,6 @@ def _classes() -> dict[str, Any]:
     return {name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in _FIELDS}
 
 
-Checkpoint, Entry, Model, Attribute, Tensor = map(
-    _classes().__getitem__, ["Checkpoint", "Entry", "Model", "Attribute", "Tensor"]
+Checkpoint, Entry, Model, Attribute, Tensor, Example = map(
+    _classes().__getitem__, ["Checkpoint", "Entry", "Model", "Attribute", "Tensor", "Example"]
 )
