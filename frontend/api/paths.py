@@ -14,7 +14,7 @@ from ..jit.compiled import jit
 from ..jit.purity import REPEATABLE, STATEFUL
 from ..mint import functional as mint_functional
 from ..mint import functions as mint
-from ..nn import activations, distributions, schedules
+from ..nn import activations, bijectors, distributions, schedules
 from ..numpy import math as numpy_math
 from ..ops.collectives import ReduceOp
 from ..ops.custom import Custom
@@ -115,7 +115,7 @@ PATHS: dict[str, list[Source]] = {
     "experimental.optim.lr_scheduler": [Lazy("train.optim.lr_scheduler")],
     "hal": [runtime.HAL],
     "log": [runtime.LOG],
-    "mindrecord": [Lazy("dataset.mindrecord", True)],
+    "mindrecord": [Lazy("dataset.mindrecord", True), Lazy("dataset.converters", True)],
     "mint": [mint.MINT],
     "mint.distributed": [exported(communication)],
     "mint.linalg": [mint.LINALG],
@@ -130,7 +130,8 @@ PATHS: dict[str, list[Source]] = {
     "nn.metrics": [_METRICS],
     "nn.optim": [_LAYERS, Lazy("nn.optimizers")],
     "nn.probability": [],
-    "nn.probability.distribution": [distributions.CLASSES],
+    "nn.probability.bijector": [bijectors.CLASSES],
+    "nn.probability.distribution": [distributions.CLASSES | _named(bijectors.TransformedDistribution)],
     "nn.utils": [_named(hints.no_init_parameters)],
     "nn.wrap": [_LAYERS],
     "numpy": [numpy_math.NUMPY],
@@ -163,7 +164,8 @@ ALIASES = {"dtype": "common.dtype", "graph": "common", "nn.cell": "nn.layer", "n
 # `train.model`, `dataset.vision.utils`. Any lower-case name below one of them is a module with the package's names.
 SPLIT = frozenset(
     """boost common communication dataset.audio dataset.engine dataset.text dataset.transforms dataset.vision
-    experimental.optim mindrecord mint.optim nn.layer nn.loss nn.metrics nn.optim nn.probability.distribution nn.utils
-    nn.wrap ops.auto_generate ops.composite ops.function ops.operations train train.callback train.metrics train.summary
+    experimental.optim mindrecord mint.optim nn.layer nn.loss nn.metrics nn.optim nn.probability.bijector
+    nn.probability.distribution nn.utils nn.wrap ops.auto_generate ops.composite ops.function ops.operations train
+    train.callback train.metrics train.summary
     """.split()  # noqa: SIM905
 )

@@ -35,7 +35,7 @@ class Distribution(Cell):
         self.seed, self.dtype, self.name = seed, dtype, name
         self.given = tuple(each if each is None else self._float(each) for each in parameters)
         is_known = all(each is not None for each in self.given) and not active_trace()
-        if is_known and not type(self).is_valid(*self.given).all():
+        if is_known and self.given and not type(self).is_valid(*self.given).all():
             with blaming(type(self).__name__):
                 raise ArgumentError(f"got {' and '.join(self.parameter_names)} out of range: {parameters}.")
 
@@ -225,7 +225,7 @@ class Categorical(Distribution):
         "cdf": lambda x, p: select(_classes(p) <= x[..., None], p, 0).sum(-1),
         "survival_function": lambda x, p: select(_classes(p) > x[..., None], p, 0).sum(-1),
         "mean": lambda p: (_classes(p) * p).sum(-1, keepdims=True),
-        "mode": lambda p: p.argmax(-1),
+        "mode": lambda p: cast(p.argmax(-1), int32),
         "var": lambda p: ((_classes(p) - (_classes(p) * p).sum(-1, keepdims=True)) ** 2 * p).sum(-1, keepdims=True),
         "entropy": lambda p: -_times_log(p, p).sum(-1),
         "kl_loss": lambda q, p: (_times_log(p, p) - _times_log(p, q)).sum(-1),
@@ -430,6 +430,47 @@ class Laplace(Distribution):
         self, mean: Any = None, sd: Any = None, seed: Any = None, dtype: Type = float32, name: str = "Laplace"
     ) -> None:
         super().__init__((mean, sd), seed, dtype, name)
+
+
+class HalfNormal(Distribution):
+    """As in MindSpore, the density is not cut off below `mean`."""
+
+    parameter_names, is_valid = ("mean", "sd"), lambda mean, sd: sd > 0
+    formulas: ClassVar[Formulas] = {
+        "log_prob": lambda x, mean, sd: Normal.formulas["log_prob"](x, mean, sd) + math.log(2),
+        "sample": lambda noise, mean, sd: mean + sd * abs(noise(randn)),
+    }
+
+    def __init__(
+        self, mean: Any = None, sd: Any = None, seed: Any = None, dtype: Type = float32, name: str = "HalfNormal"
+    ) -> None:
+        super().__init__((mean, sd), seed, dtype, name)
+
+
+class StudentT(Distribution):
+    """As in MindSpore, `sd` is the scale."""
+
+    parameter_names, is_valid = ("df", "mean", "sd"), lambda df, mean, sd: (df > 0) & (sd > 0)
+    formulas: ClassVar[Formulas] = {
+        "log_prob": lambda x, df, mean, sd: (
+            lgamma((df + 1) / 2)
+            - lgamma(df / 2)
+            - log(sd * (math.pi * df).sqrt())
+            - (df + 1) / 2 * (((x - mean) / sd) ** 2 / df).log1p()
+        ),
+        "sample": lambda noise, df, mean, sd: mean + sd * noise(randn) * (df / 2 / noise(random_gamma, df / 2)).sqrt(),
+    }
+
+    def __init__(
+        self,
+        df: Any = None,
+        mean: Any = None,
+        sd: Any = None,
+        seed: Any = None,
+        dtype: Type = float32,
+        name: str = "StudentT",
+    ) -> None:
+        super().__init__((df, mean, sd), seed, dtype, name)
 
 
 CLASSES = {each.__name__: each for each in (Distribution, *Distribution.__subclasses__())}

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import mindspore as ms
+import mindspore.nn.probability.bijector as msb
 import mindspore.nn.probability.distribution as msd
 from mindspore import Tensor
 
@@ -76,3 +77,30 @@ def test_a_policys_gradient_goes_through_a_categorical(mode):
         return msd.Categorical(chances).log_prob(Tensor([0, 1])).sum()
 
     assert ms.grad(chosen)(Tensor([[1.0, 0.0], [0.75, 0.25]])).tolist() == [[1, 0], [0, 4]]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (lambda: msd.HalfNormal(0.1, 2.0), stats.halfnorm(0.1, 2)),
+        (lambda: msd.StudentT(5.0, 1.0, 2.0), stats.t(5, 1, 2)),
+        (lambda: msd.TransformedDistribution(msb.Exp(), msd.Normal(0.0, 0.5)), stats.lognorm(0.5)),
+        (lambda: msb.ScalarAffine(-2.0, 1.0)(msd.Normal(1.0, 0.5)), stats.norm(-1, 1)),
+        (lambda: msb.Invert(msb.GumbelCDF(1.0, 2.0))(msd.Uniform(0.0, 1.0)), stats.gumbel_r(1, 2)),
+    ],
+)
+def test_derived_distributions(ours, theirs):
+    x = np.float32([0.2, 1.5])
+    np.testing.assert_allclose(ours().log_prob(Tensor(x)), theirs.logpdf(x), atol=1e-5)
+    ms.set_seed(0)
+    assert stats.kstest(ours().sample((500,)).asnumpy(), theirs.cdf).pvalue > 0.01
+
+
+def test_bijectors_agree_with_their_inverses_and_derivatives():
+    x = np.float32([-1.0, 0.2, 1.5])
+    for bijector, y in (msb.PowerTransform(0.5), (1 + x / 2) ** 2), (msb.Softplus(2.0), np.logaddexp(0, 2 * x) / 2):
+        slope = np.log(ms.grad(bijector.forward)(Tensor(x)).asnumpy())
+        found = bijector("forward", x), bijector.inverse(y), bijector.forward_log_jacobian(x)
+        np.testing.assert_allclose([*found, bijector.inverse_log_jacobian(y)], [y, x, slope, -slope], atol=1e-5)
+    with pytest.raises(ValueError, match="needs a power that is not negative"):
+        msb.PowerTransform(-1.0)
