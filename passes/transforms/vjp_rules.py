@@ -299,6 +299,38 @@ def _to_first_best(g: Term, y: Term, x: Term, window: Shape, strides: Shape, dil
     return whole.slice([0] * len(x.shape), x.shape)
 
 
+def _to_first_best_along(g: Term, y: Term, x: Term, axis: int, taps: int, stride: int, gap: int) -> Term:
+    """As `_to_first_best` for a window along one axis, but the taps and the windows asked are axes of their own."""
+    count, size, last = y.shape[axis], x.shape[axis], len(x.shape) - 1
+    g, y, x = (each.move_axes(axis, last) for each in (g, y, x))
+    places = (x.iota(count) * stride).reshape((count, 1)) + x.iota(taps) * gap
+    is_best = x.apply(prims.GATHER, places, axis=last).equals(y.reshape((*y.shape, 1)))
+    best = places.where(is_best, places.along(1, taps - 1, 1)).reduce([last + 1], "minimum")
+
+    own, overlaps = x.iota(size).reshape((size, 1)), (taps - 1) * gap // stride + 1
+    latest = (own / stride).apply(prims.MINIMUM, count - 1)
+    asked = latest - x.iota(count if at_most(count, overlaps) else overlaps)
+    is_chosen = best.apply(prims.GATHER, asked, axis=last).equals(own) & (asked > -1)
+    return g.apply(prims.GATHER, asked, axis=last).where(is_chosen, 0).reduce([last + 1]).move_axes(last, axis)
+
+
+def _to_first_best_by_axes(g: Term, x: Term, op: str, window: Shape, strides: Shape, dilations: Shape) -> Term:
+    """The pool is one along each axis, from the last. The first best element is the first in the first best row."""
+    steps, ones = [], (1,) * len(window)
+    for axis in reversed(range(len(window))):
+        sizes = {"window": window[axis], "strides": strides[axis], "dilations": dilations[axis]}
+        if (window[axis], strides[axis]) != (1, 1):
+            y = x.apply(prims.POOL, op=op, **{name: with_item(ones, axis, size) for name, size in sizes.items()})
+            steps.append((y, x, 2 + axis, *sizes.values()))
+            x = y
+    for step in reversed(steps):
+        g = _to_first_best_along(g, *step)
+    return g
+
+
+MAX_UNROLLED_TAPS = 27  # `_to_first_best` makes the faster kernels, but it has nodes for each tap
+
+
 @rule(prims.POOL)
 def _pool(g: Term, y: Term, x: Term, *, op: str, window: Shape, strides: Shape, dilations: Shape) -> Gradients:
     rank = len(window)
@@ -309,7 +341,11 @@ def _pool(g: Term, y: Term, x: Term, *, op: str, window: Shape, strides: Shape, 
 
     if op == "mul":
         raise UnsupportedError("has no gradient for a pool by mul.")
-    return [of_sum if op == "add" else lambda: _to_first_best(g, y, x, window, strides, dilations)]
+    if op == "add":
+        return [of_sum]
+    if at_most(math.prod(window), MAX_UNROLLED_TAPS):
+        return [lambda: _to_first_best(g, y, x, window, strides, dilations)]
+    return [lambda: _to_first_best_by_axes(g, x, op, window, strides, dilations)]
 
 
 @rule(prims.MATMUL)

@@ -58,6 +58,25 @@ def test_compiled_gradients_of_a_small_network(compile, x, w, stride, padding, d
         assert_same(got, want, 1e-3, 1e-5)
 
 
+@pytest.mark.parametrize(
+    ("window", "strides", "gaps"),
+    [((6, 5), (1, 1), (1, 1)), ((4, 7), (2, 3), (3, 1)), ((1, 30), (2, 1), (1, 1)), ((12, 31), (9, 40), (1, 1))],
+)
+def test_the_gradient_of_a_large_max_pool_is_not_unrolled(window, strides, gaps):
+    x = np.random.default_rng(0).integers(0, 20, (1, 2, 12, 31)).astype(np.float32)  # with ties
+    scales = normal(*ops.max_pool2d(Tensor(x), window, strides, 0, gaps).shape)
+    expected, taps = np.zeros_like(x), np.indices(window).reshape(2, -1).T * gaps
+    for at in np.ndindex(scales.shape):
+        places = [(*at[:2], *place) for place in np.multiply(at[2:], strides) + taps]
+        expected[max(places, key=x.__getitem__)] += scales[at]
+    gradient = ms.grad(lambda x: ops.max_pool2d(x, window, strides, 0, gaps) * Tensor(scales))
+    assert_same(gradient(Tensor(x)), expected, 1e-5, 1e-5)
+    if gaps != (1, 1):
+        program = cellc.compile(gradient, "f32[1,2,12,31]")
+        assert_same(program(x), expected, 1e-5, 1e-5)
+        assert not any(kernel.source.count("\n") > 100 for kernel in program.kernels)
+
+
 def test_the_gradients_of_products_use_the_register_tile():
     net = nn.SequentialCell(nn.Conv2d(16, 32, 3), nn.Flatten(), nn.Dense(32 * 64, 24))
     program = cellc.compile(ms.grad(lambda x: net(x).square(), 0, net.trainable_params()), "f32[12,16,8,8]")
