@@ -39,8 +39,8 @@ class Custom(Primitive):
         inputs = [each if isinstance(each, Tensor) else Tensor(each) for each in args]
         found = self.func(*(each.asnumpy().copy() for each in inputs))
         arrays = list(found) if isinstance(found, tuple | list) else [found]
-        shapes = self.out_shape(*(each.shape for each in inputs)) if callable(self.out_shape) else self.out_shape
-        dtypes = self.out_dtype(*(each.dtype for each in inputs)) if callable(self.out_dtype) else self.out_dtype
+        shapes: Any = self.out_shape(*(each.shape for each in inputs)) if callable(self.out_shape) else self.out_shape
+        dtypes: Any = self.out_dtype(*(each.dtype for each in inputs)) if callable(self.out_dtype) else self.out_dtype
         if isinstance(dtypes, tuple | list) or len(arrays) > 1:
             shapes, dtypes = shapes or [None] * len(arrays), dtypes or [None] * len(arrays)
             result = tuple(_output(*each) for each in zip(arrays, shapes, dtypes, strict=True))

@@ -69,12 +69,12 @@ def _wolfe_step(
 
     The step doubles until a minimum lies between `best` and `bound`. Parabolas then narrow that interval.
     """
-    slope = np.vdot(start.gradient, direction)
+    slope = float(np.vdot(start.gradient, direction))
     best, best_point, best_slope = 0.0, start, slope
     bound, bound_value = np.inf, np.inf
     for _ in range(tries if slope < 0 else 0):
         point = objective(start.x + step * direction)
-        own_slope = np.vdot(point.gradient, direction)
+        own_slope = float(np.vdot(point.gradient, direction))
         if not point.value <= min(start.value + c1 * step * slope, best_point.value):
             bound, bound_value = step, point.value
         elif abs(own_slope) <= -c2 * slope:
@@ -192,7 +192,7 @@ def minimize(
             status = _OUT_OF_ITERATIONS
             break
         direction = -inverse.times(point.gradient)
-        step = _first_step(fall, point.gradient @ direction)
+        step = _first_step(fall, float(point.gradient @ direction))
         _, new, found = _wolfe_step(objective, point, direction, step, 1e-4, 0.9, settings["line_search_maxiter"])
         if not found:
             # A function that writes its argument into a network's weights must see the result last.

@@ -33,4 +33,4 @@ def as_complex(pairs: np.ndarray) -> np.ndarray:
 
 
 def as_pairs(numbers: np.ndarray) -> np.ndarray:
-    return np.stack([numbers.real, numbers.imag], -1)
+    return np.stack([np.real(numbers), np.imag(numbers)], -1)

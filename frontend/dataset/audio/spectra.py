@@ -138,7 +138,8 @@ class GriffinLim(AudioTransform):
     ) -> None:
         self.fourier = _Fourier(n_fft, win_length, hop_length, window_type)
         self.n_iter, self.power = arguments.integer("n_iter", n_iter, 1), arguments.positive("power", power)
-        self.momentum = arguments.number("momentum", momentum, 0, 1)
+        # As measured in MindSpore. The paper has momentum / (1 + momentum).
+        self.inertia = arguments.number("momentum", momentum, 0, 1) / (1 + 2 * momentum)
         self.length, self.rand_init = arguments.integer("length", length or 0, 0), rand_init
 
     def apply(self, spectrogram: np.ndarray) -> np.ndarray:
@@ -149,7 +150,7 @@ class GriffinLim(AudioTransform):
             rebuilt = self.fourier.forward(self.fourier.inverse(magnitudes * phases, self.length))
             if rebuilt.shape != magnitudes.shape:
                 raise DataError(f"got {magnitudes.shape[-1]} frames, but its `length` gives {rebuilt.shape[-1]}.")
-            phases = rebuilt - previous * (self.momentum / (1 + self.momentum))
+            phases = rebuilt - previous * self.inertia
             phases, previous = phases / (np.abs(phases) + 1e-16), rebuilt
         return self.fourier.inverse(magnitudes * phases, self.length)
 

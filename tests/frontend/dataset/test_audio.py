@@ -21,7 +21,7 @@ MEASURED = [
     (audio.Spectrogram(64, pad_mode=audio.BorderType.EDGE), STEREO, (2, 33, 29), 520.637, 0.1684),
     (audio.InverseSpectrogram(300, 64, pad=2, normalized=True), PAIRS, (2, 300), 13.8642, -0.7099),
     (audio.InverseSpectrogram(n_fft=64), PAIRS, (2, 352), 3.09186, 0.2487),
-    (audio.GriffinLim(64, 1, rand_init=False, momentum=0.0), POWERS, (2, 352), 2.82502, 1.0757),
+    (audio.GriffinLim(64, 3, rand_init=False), POWERS, (2, 352), 3.0741, 1.2570),
     (audio.SpectralCentroid(16000), STEREO, (2, 1, 5), 12661.7, 0.1563),
     (audio.Magphase(2.0), PAIRS, (2, 2, 33, 12), 56.4446, -0.3270),
     (audio.TimeStretch(16, 33, 0.7), PAIRS, (2, 33, 18, 2), 25.8957, -0.1011),
@@ -82,7 +82,7 @@ def test_inverses():
     np.testing.assert_allclose(audio.MuLawDecoding()(audio.MuLawEncoding()(MONO)), MONO, atol=0.025)
     np.testing.assert_array_equal(audio.DCShift(-0.5, 0.02)(MONO), -audio.DCShift(0.5, 0.02)(-MONO))
     magnitudes = audio.Spectrogram(64, hop_length=16, power=1)
-    estimate = audio.GriffinLim(64, hop_length=16, power=1, length=700, rand_init=False)(magnitudes(MONO))
+    estimate = audio.GriffinLim(64, 100, hop_length=16, power=1, length=700, rand_init=False)(magnitudes(MONO))
     assert np.linalg.norm(magnitudes(estimate) - magnitudes(MONO)) < 0.2 * np.linalg.norm(magnitudes(MONO))
 
 
