@@ -9,6 +9,7 @@ from ..tensor import Tensor
 from .arguments import one_of
 from .operator import Random, Sample, operator
 
+COLLECTIVES = frozenset(["AllGather", "AllReduce", "AlltoAll", "Broadcast", "ReduceScatter"])
 X = Sample(Random(3, 4))
 
 

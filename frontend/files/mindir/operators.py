@@ -17,6 +17,7 @@ from ...mint.functional import FUNCTIONAL
 from ...mint.functions import LINALG, MINT
 from ...ops import arithmetic
 from ...ops.arguments import only_default
+from ...ops.collectives import COLLECTIVES
 from ...ops.nn import activations, normalization, windows
 from ...ops.reduce import reductions
 from ...ops.shape import creation, slices
@@ -344,4 +345,5 @@ IN_PLACE = {f"Inplace{name}": function for name, function in _WRITTEN.items()}
 
 
 def is_supported(name: str) -> bool:
-    return any(name in table for table in (STRUCTURAL, VIEWS, IN_PLACE, OWN, CLASSES))
+    """A collective in a file is for the group that exported it, whose size the file does not state."""
+    return name not in COLLECTIVES and any(name in table for table in (STRUCTURAL, VIEWS, IN_PLACE, OWN, CLASSES))

@@ -206,8 +206,8 @@ def test_a_branch(tmp_path, mode):
 
 
 def test_unsupported_operators_are_named(tmp_path):
-    with pytest.raises(NotImplementedError, match=r"model.mindir: cellc has no operator NPUGetFloatStatus, Unheard\."):
-        loaded(model_of(("y", "Unheard", "x"), ("z", "NPUGetFloatStatus", "y")), tmp_path)
+    with pytest.raises(NotImplementedError, match=r"model.mindir: cellc has no operator AllReduce, Unheard\."):
+        loaded(model_of(("y", "Unheard", "x"), ("z", "AllReduce", "y")), tmp_path)
 
 
 def test_a_damaged_file_is_named(tmp_path):
