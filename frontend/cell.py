@@ -43,14 +43,13 @@ class Cell(Versioned, CellHints):
 
     training: bool
     auto_prefix: bool
-    phase = "train"
     requires_grad = False
     _compiled: Compiled | None
     _tuple_keys: Mapping[str, tuple[str, ...]] = MappingProxyType({})  # for each ParameterTuple, its members' paths
     _buffers: Mapping[str, bool] = MappingProxyType({})  # whether each is persistent
 
     def __init__(self, auto_prefix: bool = True, flags: Any = None) -> None:
-        vars(self).update(training=False, auto_prefix=auto_prefix, _compiled=None)
+        vars(self).update(training=False, phase="train", auto_prefix=auto_prefix, _compiled=None)
 
     def construct(self, *args: Any, **kwargs: Any) -> Any:
         raise AttributeError(f"{type(self).__name__} does not define construct.")
@@ -382,7 +381,7 @@ class Cell(Versioned, CellHints):
     def set_train(self, mode: bool = True) -> Self:
         for _, cell in self.cells_and_names():
             cell.training = mode
-        self.phase = "train" if mode else "predict"
+        vars(self)["phase"] = "train" if mode else "predict"  # only a graph that has read it needs to be traced again
         return self
 
 

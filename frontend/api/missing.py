@@ -112,7 +112,7 @@ class StandIn(type):
 @cache
 def _stand_in(path: str, refusal: str) -> StandIn:
     def refuse(self: Any, *args: Any, **kwargs: Any) -> NoReturn:
-        type(self).refuse()
+        raise UnsupportedError(refusal).at(user_origin())
 
     members = {"path": path, "refusal": refusal, "__call__": refuse, "__module__": __name__}
     members |= dict.fromkeys(("add_prim_attr", "shard", "recompute"), lambda self, *args, **kwargs: self)

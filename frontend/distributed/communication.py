@@ -39,7 +39,8 @@ _LAUNCHER_SIZES = ("MS_WORKER_NUM", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "RANK_SI
 
 class GlobalComm:
     BACKEND, WORLD_COMM_GROUP = "hccl", HCCL_WORLD_COMM_GROUP
-    INITED, CHECK_ENVS = False, True
+    INITED: bool = False
+    CHECK_ENVS: bool = True
 
 
 def need_one_process(count: int, source: str) -> None:

@@ -8,6 +8,7 @@ from ..distributed.communication import need_one_process, need_own_rank
 from ..tensor import Tensor
 from .arguments import one_of
 from .operator import Random, Sample, operator
+from .shape.shapes import identity
 
 COLLECTIVES = frozenset(["AllGather", "AllReduce", "AlltoAll", "Broadcast", "ReduceScatter"])
 X = Sample(Random(3, 4))
@@ -37,4 +38,4 @@ def all_to_all(x: Tensor, *, split_count: int, split_dim: int, concat_dim: int, 
 @operator("Broadcast", Sample([Random(3), Random(2)], root_rank=0))
 def broadcast(tensors: Any, *, root_rank: int, group: str = WORLD) -> tuple[Tensor, ...]:
     need_own_rank(root_rank)
-    return tuple(tensors)
+    return tuple(map(identity, tensors))

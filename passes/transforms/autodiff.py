@@ -46,8 +46,8 @@ def pull_back(
             accumulate(value, gradient, value.node)
     for node in reversed(nodes):
         if any(value in found and value.type.size for value in node.results):
-            for value in filter(found.__contains__, node.results):
-                for hook in hooks.get(value, ()):
+            for value in node.results:
+                for hook in hooks.get(value, ()) if value in found else ():
                     found[value] = hook(found[value])
             needed = [value in active and value.type.size != 0 for value in node.operands]
             try:

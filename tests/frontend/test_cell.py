@@ -197,3 +197,12 @@ def test_to_converts_parameters_and_buffers_of_floats(mode):
         row.asnumpy()
     with pytest.raises(TypeError, match="floats, but got Int32"):
         net.to(ms.int32)
+
+
+def test_a_graph_that_reads_the_phase_follows_it(mode):
+    class Net(nn.Cell):
+        def construct(self, x):
+            return x * (self.phase == "train")
+
+    net, x = Net(), Tensor([2.0])
+    assert [net(x).item(), net.set_train(False)(x).item()] == [2, 0]
