@@ -78,7 +78,8 @@ def names(owner: ModuleType) -> dict[str, Any]:
 
 
 def _load(source: Lazy) -> dict[str, Any]:
-    members = exported(import_module(f"...{source.module}", __name__))
+    owner = import_module(f"...{source.module}", __name__)
+    members = getattr(owner, source.table) if source.table else exported(owner)
     if source.is_stateful:  # a Cell always tells a trace what it reads
         STATEFUL.add(*(each for each in members.values() if not (isinstance(each, type) and issubclass(each, Cell))))
     return members

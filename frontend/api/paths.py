@@ -14,14 +14,12 @@ from ..jit.compiled import jit
 from ..jit.purity import REPEATABLE, STATEFUL
 from ..mint import functional as mint_functional
 from ..mint import functions as mint
-from ..nn import activations, bijectors, distributions, schedules
-from ..numpy import math as numpy_math
+from ..nn import activations, schedules
 from ..ops.collectives import ReduceOp
 from ..ops.custom import Custom
 from ..ops.random import generator, streams
 from ..ops.spellings import CLASSES, FUNCTIONS, Primitive, prim_attr_register
 from ..parameter import Parameter, ParameterTuple
-from ..scipy import linalg
 from ..tensor import Tensor
 from ..tracing.varying import mutable
 from ..transforms import custom_gradients, gradients, jacobians, vmap
@@ -36,6 +34,7 @@ class Lazy(NamedTuple):
 
     module: str
     is_stateful: bool = False  # whether they use state that they do not tell a trace of
+    table: str = ""  # the dict that holds them, if the module does not list them in `__all__`
 
 
 Source = dict[str, Any] | Lazy
@@ -130,11 +129,11 @@ PATHS: dict[str, list[Source]] = {
     "nn.metrics": [_METRICS],
     "nn.optim": [_LAYERS, Lazy("nn.optimizers")],
     "nn.probability": [],
-    "nn.probability.bijector": [bijectors.CLASSES],
-    "nn.probability.distribution": [distributions.CLASSES | _named(bijectors.TransformedDistribution)],
+    "nn.probability.bijector": [Lazy("nn.bijectors", table="CLASSES")],
+    "nn.probability.distribution": [Lazy("nn.distributions", table="CLASSES"), Lazy("nn.bijectors")],
     "nn.utils": [_named(hints.no_init_parameters)],
     "nn.wrap": [_LAYERS],
-    "numpy": [numpy_math.NUMPY],
+    "numpy": [Lazy("numpy.math", table="NUMPY")],
     "onnx": [{"export": export_onnx}],
     "ops": [CLASSES | functions.LOOPS | _FUNCTIONS | _COMPOSITE | _PRIMITIVE | {"Tensor": Tensor}, _SUMMARIES],
     "ops._primitive_cache": [_PRIMITIVE],
@@ -150,7 +149,7 @@ PATHS: dict[str, list[Source]] = {
     "parallel._utils": [parallel.INNER | exported(parallel)],
     "runtime": [runtime.RUNTIME],
     "scipy": [],
-    "scipy.linalg": [linalg.LINALG],
+    "scipy.linalg": [Lazy("scipy.linalg", table="LINALG")],
     "scipy.optimize": [Lazy("scipy.optimize", True)],
     "train": [_FILES, _TRAIN],
     "train.amp": [_AMP],

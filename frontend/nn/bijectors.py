@@ -12,6 +12,8 @@ from ..tensor import Tensor
 from ..tracing.trace import active_trace
 from .distributions import Distribution
 
+__all__ = ["TransformedDistribution"]  # which MindSpore has among the distributions
+
 
 def _float(value: Any) -> Tensor:
     return value if isinstance(value, Tensor) else Tensor(value, float32)

@@ -1,6 +1,8 @@
 """An operator, and how a call of it runs: eagerly, compiled or into a trace."""
 
+import inspect
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from types import FunctionType
 from typing import Any
 
@@ -55,10 +57,25 @@ class Operator:
         self.name, self.body, self.samples, self.dtypes = name, body, samples, dtypes
         self.wide, self.basic, self.view, self.in_place = wide, basic, view, in_place
         self.complex_body: Callable[..., Any] | None = None  # see `complex_numbers`
-        self.convention = Convention(body)
-        self.__name__, self.__doc__, self.__signature__ = name, body.__doc__, self.convention.signature
-        self._compiled = Compiled(self._record, general=True)
-        self._replays = Replays(self._run_checked)
+        self.__name__, self.__doc__ = name, body.__doc__
+
+    # A program uses few of the operators, so each makes these at its first use.
+
+    @cached_property
+    def convention(self) -> Convention:
+        return Convention(self.body)
+
+    @cached_property
+    def __signature__(self) -> inspect.Signature:
+        return self.convention.signature
+
+    @cached_property
+    def _compiled(self) -> Compiled:
+        return Compiled(self._record, general=True)
+
+    @cached_property
+    def _replays(self) -> Replays:
+        return Replays(self._run_checked)
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
