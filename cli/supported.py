@@ -23,7 +23,8 @@ first operand may have; an option or another operand may narrow them. Floats are
 [Other names](#other-names) follow the tables."""
 _MODULES = """ops nn mint mint.nn mint.nn.functional mint.linalg mint.special numpy common.initializer train amp
     experimental.optim experimental.optim.lr_scheduler nn.probability.distribution communication mindrecord
-    dataset dataset.config dataset.transforms dataset.vision dataset.text"""
+    dataset dataset.config dataset.transforms dataset.vision dataset.text dataset.audio
+    scipy.linalg scipy.optimize nn.probability.bijector"""
 _GROUPS = {"floats": FLOATS, "integers": INTEGERS, "complex": COMPLEX}
 
 
