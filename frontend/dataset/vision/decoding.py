@@ -51,8 +51,10 @@ def _decode(data: np.ndarray, flags: int) -> np.ndarray:
 
 def decode(data: Any) -> np.ndarray:
     """Decodes a file's bytes to an RGB array. Like MindSpore, it ignores an EXIF orientation."""
-    cv2 = opencv()
-    return _decode(encoded(data), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
+    cv2, data = opencv(), encoded(data)
+    if data[:4].tobytes() == b"GIF8":  # which OpenCV 4.11 cannot read
+        return np.array(decode_to_pil(data))
+    return _decode(data, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
 
 
 def decode_to_pil(data: np.ndarray) -> Image:

@@ -264,6 +264,7 @@ def test_any_file_decodes_to_rgb():
     exif[0x0112] = 6  # turned by a quarter, which Decode ignores
     files = [file_of(PICTURE.convert(mode), "PNG") for mode in ("RGB", "RGBA", "L", "LA", "P", "1")]
     files += [file_of(PICTURE.convert(mode), "JPEG", exif=exif) for mode in ("RGB", "L", "CMYK")]
+    files += [file_of(PICTURE, "GIF")]
     for data in files:
         expected = np.asarray(PIL.Image.open(io.BytesIO(data)).convert("RGB"), int)
         np.testing.assert_allclose(vision.Decode()(data), expected, atol=2)
