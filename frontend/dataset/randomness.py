@@ -6,6 +6,7 @@ by the stage's seed for this epoch and the row's position, so a draw depends nei
 
 from __future__ import annotations
 
+import gc
 import random
 import threading
 from collections.abc import Callable
@@ -62,6 +63,28 @@ def seed_globals(key: Key) -> None:
     np.random.seed(words)
     random.seed(words.tobytes())
     streams.stream(None).restart([words.view(np.uint64)[0, ...].copy()])
+
+
+def kept_generators() -> list[Any]:
+    """For a worker process: its generator objects, but for the global ones. A dataset may reach its own in any way."""
+    found: set[Any] = set()
+    kinds = {random.Random, np.random.Generator, np.random.RandomState}
+    for each in [each for each in gc.get_objects() if type(each) in kinds]:
+        if type(each) is random.Random:
+            found.add(each)
+        elif (bits := each._bit_generator) and bits.lock.acquire(blocking=False):  # unless a thread had it at the fork
+            bits.lock.release()
+            found.add(bits)
+    return list(found - {np.random.get_bit_generator(), random.random.__self__})  # pyright: ignore[reportAttributeAccessIssue, reportFunctionMemberAccess]
+
+
+def reseeder(kept: Any) -> Callable[[Key], None]:
+    """Its seeds depend on the generator's present state too, so two generators draw alike only if they did before."""
+    if isinstance(kept, random.Random):
+        salt = kept.getrandbits(64)
+        return lambda key: kept.seed(repr((salt, key)))
+    salt = int(kept.random_raw())
+    return lambda key: setattr(kept, "state", type(kept)([salt, *key]).state)
 
 
 def order_seed() -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..dtype import to_numpy
 from ..ops.arguments import as_int, require
 from ..origins import blaming
 from . import batching
+from .cursors import Cursor
 from .pipeline import Dataset, Epoch
 from .randomness import undoing_draws
 from .rows import Row, as_arrays, as_list, as_row, distinct_names
@@ -199,7 +200,10 @@ class GeneratorDataset(MappableDataset):
         if self._is_indexed:
             return Stage(map(int, self._row_order(epoch)), self._row_at, *options)
         items: Any = self._replay or self.source
-        items = items() if callable(items) and not isinstance(items, Iterable) else items
+        if isinstance(items, Iterator):
+            items = Cursor(items)
+        elif callable(items) and not isinstance(items, Iterable):
+            items = items()
         return (self._as_row(item) for item in itertools.islice(items, sample_limit(self.num_samples)))
 
     def _part(self, positions: np.ndarray, pinned: dict[Any, Any]) -> Dataset:

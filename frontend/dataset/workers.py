@@ -6,10 +6,12 @@ and that number depends neither on the workers nor on the timing. So what runs i
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import pickle
 import signal
+import stat
 import sys
 import threading
 import time
@@ -23,7 +25,7 @@ from typing import Any, NamedTuple
 from ...backends.runtime.random import get_state, restoring
 from ...ir.errors import CellcError, Origin
 from . import config
-from .randomness import keyed, seed_globals, stage_seed
+from .randomness import Key, kept_generators, keyed, reseeder, seed_globals, stage_seed
 
 _WORTH_A_THREAD = 150e-6  # seconds a row; below that, threads mostly wait for the interpreter's lock
 
@@ -90,6 +92,20 @@ def _compute(function: Callable[[Any], Any], seed: int, start: int, items: list[
 
 
 _forked: Any = None  # in a worker process, its function, which it inherits and so need not unpickle
+_reseeders: list[Callable[[Key], None]] = []
+
+
+def _reopen_files() -> None:
+    """A fork shares the position in each open file, so one worker's seek would move another's read."""
+    import fcntl
+
+    for number in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError):  # the listing's own descriptor is closed by now
+            flags = fcntl.fcntl(number, fcntl.F_GETFL)
+            if stat.S_ISREG(os.fstat(number).st_mode) and flags & os.O_ACCMODE == os.O_RDONLY:
+                with open(f"/proc/self/fd/{number}", "rb", buffering=0) as own:
+                    own.seek(os.lseek(number, 0, os.SEEK_CUR))
+                    os.dup2(own.fileno(), number, os.get_inheritable(number))
 
 
 def _start_process(function: Callable[[Any], Any]) -> None:
@@ -101,12 +117,15 @@ def _start_process(function: Callable[[Any], Any]) -> None:
         os._exit(1)
 
     global _forked
-    _forked = function
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is the consumer's to report
+    _forked, _reseeders[:] = function, map(reseeder, kept_generators())
+    _reopen_files()
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 
 def _compute_in_process(seed: int, start: int, items: list[Any]) -> _Chunk:
+    for reseed in _reseeders:  # or each process would make the same draws, and again in each epoch
+        reseed((seed, start))
     chunk = _compute(_forked, seed, start, items)
     if (error := chunk.error) is None:
         return chunk

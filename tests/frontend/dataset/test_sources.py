@@ -88,7 +88,7 @@ def test_a_damaged_image_is_named_wherever_it_is_decoded(folder):
         later.map(vision.Decode()),
         later.map([vision.Decode(), abs]),
     ):
-        with pytest.raises(ValueError, match=r"(?s)(?=.*cut\.png)(?=.*test_readers\.py)"):
+        with pytest.raises(ValueError, match=r"(?s)(?=.*cut\.png)(?=.*test_sources\.py)"):
             table(data)
 
 

@@ -89,6 +89,48 @@ def test_processes_draw_from_every_generator_anew_for_each_row():
     assert values[:30, 3].tolist() == list(range(30)) and os.getpid() not in column(two.project("id"))
 
 
+class Keeper:
+    def __init__(self, file):
+        self.file, self.draws = file, (np.random.RandomState(0), np.random.default_rng(0), random.Random(0))
+
+    def __len__(self):
+        return 20
+
+    def __getitem__(self, index):
+        self.file.seek(index)
+        return np.array([*self.file.read(1), *(each.random() for each in self.draws)])
+
+
+@forking
+def test_processes_share_neither_a_sources_generators_nor_its_place_in_a_file(tmp_path):
+    (tmp_path / "rows").write_bytes(bytes(range(20)))
+    with open(tmp_path / "rows", "rb", buffering=0) as file:
+        results = seeded(ds.GeneratorDataset(Keeper(file), "x", num_parallel_workers=2, shuffle=False))
+        assert file.tell() == 0
+    values = np.array([value for value, _ in results])
+    assert values[:, 0].tolist() == 2 * list(range(20)) and len(np.unique(values[:, 1:])) == 120
+
+
+class Counter:
+    def __iter__(self):
+        self.count = 0
+        return self
+
+    def __next__(self):
+        self.count += 1
+        if self.count > 3:
+            raise StopIteration
+        return self.count
+
+
+def test_an_epoch_survives_another_pass_over_a_source_that_is_its_own_iterator():
+    data = ds.GeneratorDataset(source := Counter(), "x")
+    assert [(int(x), len(data), column(data)) for (x,) in data] == [(n, 3, [1, 2, 3]) for n in (1, 2, 3)]
+    source.lock = threading.Lock()
+    with pytest.raises(Exception, match="restarted in the middle of an epoch"):
+        [data.output_shapes() for _ in data]
+
+
 def test_threads_work_side_by_side_but_only_when_asked():
     meeting = threading.Barrier(4, timeout=20)
     assert sorted(column(numbers(4).map(lambda _: meeting.wait(), num_parallel_workers=4))) == [0, 1, 2, 3]
