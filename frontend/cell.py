@@ -22,7 +22,7 @@ from .parameter import UNNAMED, Parameter, ParameterTuple
 from .tensor import Tensor, base_of
 from .tracing.trace import active_trace
 from .transforms.custom_gradients import with_bprop_of
-from .transforms.repeats import note_call
+from .transforms.repeats import call_eagerly, note_traced_call
 from .trees import leaves, map_leaves
 from .versioned import Versioned
 
@@ -59,12 +59,12 @@ class Cell(Versioned, CellHints):
         if recorder.get():
             return self._traced_call(args, kwargs)
         if settings["mode"] != GRAPH_MODE:
-            if self.requires_grad:
-                note_call(self, args)
-            if passed_in.get() is not None:
+            if passed_in.get() is not None and not self.requires_grad:
                 return _without_parameters(self.construct(*args, **kwargs))
-            token = passed_in.set((args, kwargs))
+            token = passed_in.set(passed_in.get() or (args, kwargs))
             try:
+                if self.requires_grad:
+                    return _without_parameters(call_eagerly(self, args, kwargs))
                 return _without_parameters(self.construct(*args, **kwargs))
             finally:
                 passed_in.reset(token)
@@ -83,7 +83,7 @@ class Cell(Versioned, CellHints):
         if not trace.scopes:
             self.check_names_and_refresh_name()
         trace.guard_builder.watch(self)
-        note_call(self, args)
+        overwritten, start = trace.overwritten, len(trace.overwritten)
         if id(self) not in trace.scopes:
             for path, cell in self.cells_and_names(name_prefix=trace.scope):
                 trace.scopes.setdefault(id(cell), path)
@@ -91,6 +91,7 @@ class Cell(Versioned, CellHints):
         token = passed_in.set(passed_in.get() or (args, kwargs))
         try:
             result = _without_parameters(callee(self.construct)(*args, **kwargs))
+            note_traced_call(trace, self, args, overwritten[start:])
             if trace.differentiating and getattr(self, "bprop", None):
                 return with_bprop_of(trace, self, args, kwargs, result)
             return result

@@ -71,6 +71,8 @@ class Functionalizer(Recorder):
         super()._begin_graph()
         # Each view's value, after the value of its base that it was taken from.
         self._views: ChainMap[View, tuple[Value, Value]] = ChainMap(WeakKeyDictionary())
+        # For each write to a Parameter, the value that it replaced, or None for the one in its slot.
+        self.overwritten: list[tuple[Parameter, Value | None]] = []
 
     @contextmanager
     def subtrace(self, keeps_links: bool = False) -> Iterator[Subtrace]:
@@ -154,6 +156,8 @@ class Functionalizer(Recorder):
             new = self.symbols.with_shape(new, base.ir_type.shape)
         if self.differentiating and isinstance(base, Parameter):  # as in MindSpore, it stays the same variable
             (new,) = self.record_all(WITH_GRADIENT, (new, self.value_of(base)), count=1, rule=None)
+        if isinstance(base, Parameter):
+            self.overwritten.append((base, self.value_of(base) if id(base) in self.writes else None))
         self.writes[id(base)] = base, wrap(new)
         return base
 

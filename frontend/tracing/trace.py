@@ -11,7 +11,7 @@ import itertools
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, cast
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
@@ -52,6 +52,7 @@ class Trace(Functionalizer):
         self.outlives_call = False  # as one of `vjp` does, which goes on when a gradient is pulled back
         self.assumes_whole_windows = False  # that no slice at a tensor's position is cut short, or broadcasts
         self.read_by_python: dict[int, tuple[Tensor, Origin]] = {}
+        self.latest_calls = WeakKeyDictionary[Any, Any]()  # by Cell, for a gradient that repeats one
 
     def _begin_graph(self) -> None:
         super()._begin_graph()

@@ -15,7 +15,7 @@ from ..tracing.functionalizer import Link
 from ..tracing.trace import Trace, active_trace
 from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
-from .repeats import already_updated
+from .repeats import rewind
 
 
 class Linearized:
@@ -28,11 +28,12 @@ class Linearized:
         assert trace
         self.trace, trace.keeps_history = trace, True
         self._leaves: dict[Value, tuple[Tensor, ...]] = {}  # the tensors that each argument or weight stands for
-        given, updated = list(args), already_updated(function, args)
+        given = list(args)
         for place in places:
             given[place] = map_leaves(self._own_argument, given[place])
         self.args = {place: map_leaves(self._value, given[place]) for place in places}
         with trace.subtrace(keeps_links=True):
+            updated = rewind(function, args)
             # Each weight gets a value of its own too, so that what was computed from it before stays out of this.
             for weight in dict.fromkeys(leaves(weights)):
                 trace.set_value(weight, self._own_value(weight))

@@ -154,3 +154,27 @@ def test_the_third_derivative_of_a_product_with_zeros(product, expected):
 def test_the_gradient_of_std_is_zero_for_equal_values():
     gradient = ms.grad(lambda x: mint.std(x, 1))(Tensor([[1.0, 1.0, 1.0], [0.0, 1.0, 2.0]]))
     np.testing.assert_allclose(gradient.asnumpy(), [[0, 0, 0], [-0.5, 0, 0.5]])
+
+
+def test_a_gradient_that_repeats_a_call_has_its_dropout_mask_and_its_state(mode):
+    class Net(Gain):
+        def __init__(self):
+            super().__init__()
+            self.calls, self.dropout = Parameter(one(0), requires_grad=False), nn.Dropout(p=0.5)
+
+        def construct(self, x):
+            self.calls += 1
+            return self.dropout(x * self.gain * self.calls)
+
+    class Step(nn.Cell):
+        def __init__(self):
+            super().__init__()
+            self.net = Net().set_grad()
+
+        def construct(self, x):
+            return self.net(x), ms.grad(self.net)(x)
+
+    step, x = Step().set_train(), Tensor(np.ones(64, np.float32))
+    (first, of_first), (second, of_second) = ([each.tolist() for each in step(x)] for _ in range(2))
+    assert (first, second) == (of_first, of_second) and step.net.calls.item() == 2
+    assert set(first) == {0, 4} and set(second) == {0, 8} and second != [2 * each for each in first]

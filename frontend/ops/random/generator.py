@@ -13,9 +13,9 @@ from ....ir.types import U8, U64
 from ...origins import blaming
 from ...parameter import Parameter
 from ...tensor import Tensor, constant, tracer, untracked
+from ...tracing.counters import parameter_for
 from ...versioned import Versioned
 from ..arguments import as_int, require
-from .streams import parameter_for
 
 __all__ = ["Generator", "default_generator", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
 

@@ -1,34 +1,22 @@
-"""Shows the process's random streams to the tracer as Parameters, so that a compiled function draws on every call."""
+"""How operators seed the process's random streams, and draw from them."""
 
-import contextvars
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from ....backends.runtime import random
-from ....backends.runtime.random import NAME, Key, drawing, first_state, stream
+from ....backends.runtime.random import Key, drawing, first_state
 from ....backends.runtime.random import get_seed as get_seed
 from ....ir.errors import ArgumentError
 from ....ir.types import U64
 from ...parameter import Parameter
 from ...tensor import Tensor, constant, untracked
+from ...tracing.counters import counters, parameter_for
 from ...tracing.trace import active_trace
 from ..arguments import as_int
 from ..operator import Operator, operator
 
 STEP = 0x9E3779B97F4A7C15  # SplitMix64's
-
-_parameters: dict[Key, Parameter] = {}
-
-
-def parameter_for(key: Key) -> Parameter:
-    if key not in _parameters:  # it is made outside any trace, which would take it for a constant
-        parameter = contextvars.Context().run(lambda: Parameter(untracked(np.zeros((), U64)), NAME, False))
-        parameter.slot = stream(key)
-        _parameters.setdefault(key, parameter)
-    return _parameters[key]
 
 
 def set_seed(seed: int) -> None:
@@ -37,7 +25,7 @@ def set_seed(seed: int) -> None:
         return random.set_seed(seed)
     trace.needs_python("it sets the seed")
     # The draws that are traced but have not run need the old state, and the later ones the new.
-    pending = [(each, each.slot.share()) for each in list(_parameters.values()) if id(each) in trace.writes]
+    pending = [(each, each.slot.share()) for each in counters() if id(each) in trace.writes]
     random.set_seed(seed)
     for counter, old in pending:
         counter.assign(untracked(counter.slot.share()))
