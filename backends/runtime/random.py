@@ -81,6 +81,7 @@ class _Loan(_Counter):
 
 class _Thread(threading.local):
     loans: dict[Stream, _Loan] | None = None  # None outside `drawing`
+    seeding: list[int] | None = None
 
 
 _thread = _Thread()
@@ -182,6 +183,7 @@ def set_seed(seed: int) -> None:
     if not 0 <= seed < 2**32:
         raise ArgumentError(f"set_seed needs a seed from 0 to 2^32 - 1, but got {seed}.")
     _seed = int(seed)
+    _thread.seeding = [_seed]
     np.random.seed(_seed)
     random.seed(_seed)
     for each in list(_streams.values()):
@@ -190,6 +192,11 @@ def set_seed(seed: int) -> None:
 
 def get_seed() -> int | None:
     return _seed
+
+
+def latest_seeding() -> list[int] | None:
+    """The seed that this thread has set last, in a list that is new for each call of `set_seed`."""
+    return _thread.seeding
 
 
 def get_state() -> dict[str, Any]:

@@ -13,6 +13,7 @@ import numpy as np
 from ...ir.errors import CellcError, FileError, Origin
 from ..origins import is_ours
 from .operation import Operation
+from .randomness import Key, keyed_for_row
 from .rows import FileContent, Row, as_row, private
 
 
@@ -65,6 +66,7 @@ class Steps:
     """Some consecutive operations of a map. What passes between two such parts is the row and the values so far."""
 
     operations: Sequence[Any]
+    keys: Sequence[Key | None]  # for each, the stream that it shares with its like on other columns
     columns: Columns
     origin: Origin
     is_first: bool
@@ -90,11 +92,12 @@ class Steps:
 
     def _apply(self, values: Any) -> Any:
         is_from_user = False
-        for operation, is_pure in zip(self.operations, self.are_built_in, strict=True):
+        for operation, key, is_pure in zip(self.operations, self.keys, self.are_built_in, strict=True):
             values = values if isinstance(values, tuple) else (values,)
             if is_from_user and isinstance(operation, Operation) and not operation.needs_pil:
                 values = [np.asarray(each) if hasattr(each, "__array_interface__") else each for each in values]
-            values = operation(*values) if is_pure else operation(*map(private, values))
+            values = values if is_pure else map(private, values)
+            values = keyed_for_row(key, operation, *values) if key else operation(*values)
             is_from_user = not isinstance(operation, Operation)
         return values
 

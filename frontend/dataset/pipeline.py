@@ -10,6 +10,7 @@ import contextlib
 import copy
 import itertools
 import math
+import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
@@ -22,7 +23,7 @@ from ..origins import blaming, user_origin
 from . import batching, config, workers
 from .iterators import DictIterator, TupleIterator
 from .mapping import Columns, Steps, is_built_in, planned
-from .randomness import order_seed, undoing_draws
+from .randomness import Key, common_key, order_seed, ordering_by, undoing_draws
 from .rows import METADATA, Row, as_list, distinct_names, private
 from .samplers import BuiltinSampler, Population, as_sampler
 from .workers import Stage
@@ -41,13 +42,18 @@ class Epoch:
     in_lockstep: bool = False  # whether no row is begun before the consumer asks for it
     pinned: dict[Any, Any] | None = None  # under a split, the orders that its parts share
     runners: set[workers.Runner] = field(default_factory=set)  # those of the whole tree that are at work
+    common: Key | None = field(default_factory=common_key)  # makes the columns of a row draw alike
+    is_zipped: bool = False
 
     def order(self, node: Any, draw: Callable[[], T]) -> T:
-        if self.pinned is None:
-            return draw()
-        if node not in self.pinned:
-            self.pinned[node] = draw()
-        return self.pinned[node]
+        orders = {} if self.pinned is None else self.pinned
+        if node not in orders:
+            orders[node] = ordering_by(self.common, draw) if self.common and self.is_zipped else draw()
+        return orders[node]
+
+    def apart(self, number: int) -> Epoch:
+        """For one of several children or repetitions, whose rows have nothing to do with each other."""
+        return replace(self, common=self.common and (*self.common, number))
 
 
 def _need_callable(function: Any, what: str) -> None:
@@ -480,19 +486,35 @@ class MapDataset(_RowwiseDataset):
     def _column_list(self) -> list[str]:
         return self._layout.names
 
+    def _stream_keys(self, operations: Sequence[Any], epoch: Epoch) -> list[Key | None]:
+        """A transform shares its draws with the one of its class that comes as often before it on another column."""
+        earlier, node = [], self
+        while node.children:
+            node = node.children[0]
+            if isinstance(node, MapDataset) and set(node.output_columns) & set(self.input_columns):
+                earlier += map(type, planned(node.operations))
+        keys: list[Key | None] = []
+        for operation in operations:
+            kind = zlib.crc32(type(operation).__name__.encode()), earlier.count(type(operation))
+            keys.append((*epoch.common, *kind) if epoch.common and is_built_in(operation) else None)
+            earlier.append(type(operation))
+        return keys
+
     def _produce(self, epoch: Epoch) -> Stage:
         """The operations before the first of the user's run on threads, wherever the rest run."""
         operations, count = planned(self.operations), self.num_parallel_workers
         ours = list(itertools.takewhile(is_built_in, operations))
-        rest = operations[len(ours) :]
+        rest, keys = operations[len(ours) :], self._stream_keys(operations, epoch)
         if ours:
-            stage = self._extended(epoch, Steps(ours, self._layout, self._origin, True, not rest), count)
+            stage = self._extended(
+                epoch, Steps(ours, keys[: len(ours)], self._layout, self._origin, True, not rest), count
+            )
             if not rest:
                 return stage
             items = self._run_work(stage, epoch)
         else:
             items = self.children[0]._iterate_rows(epoch)
-        steps = Steps(rest, self._layout, self._origin, not ours, True)
+        steps = Steps(rest, keys[len(ours) :], self._layout, self._origin, not ours, True)
         return Stage(items, steps, self._origin, count, is_users=True, forks=self.python_multiprocessing)
 
 
@@ -717,7 +739,7 @@ class RepeatDataset(Dataset):
     def _produce(self, epoch: Epoch) -> Iterable[Row]:
         for number in itertools.count() if self.count == -1 else range(self.count):
             row = None
-            for row in self.children[0]._iterate_rows(replace(epoch, numbers=(*epoch.numbers, number))):
+            for row in self.children[0]._iterate_rows(replace(epoch.apart(number), numbers=(*epoch.numbers, number))):
                 yield row
             if row is None:
                 return
@@ -781,6 +803,7 @@ class ZipDataset(Dataset):
         return None if None in sizes else min(sizes)
 
     def _produce(self, epoch: Epoch) -> Iterable[Row]:
+        epoch = replace(epoch, is_zipped=True)
         return (sum(rows, ()) for rows in zip(*(child._iterate_rows(epoch) for child in self.children), strict=False))
 
 
@@ -827,15 +850,13 @@ class ConcatDataset(Dataset):
         return chosen[np.sort(np.unique(chosen, return_index=True)[1])]  # a stream has each row once
 
     def _produce(self, epoch: Epoch) -> Iterable[Row]:
+        parts = (child._iterate_rows(epoch.apart(number)) for number, child in enumerate(self.children))
         if (sampler := self._sampler) is None:
-            return (row for child in self.children for row in child._iterate_rows(epoch))
+            return (row for part in parts for row in part)
         chosen = epoch.order(self, lambda: self._chosen(sampler, epoch))
         ends = np.cumsum([child.get_dataset_size() for child in self.children])
         wanted = np.split(np.bincount(chosen, minlength=ends[-1]), ends[:-1])
-        streams = [
-            itertools.compress(child._iterate_rows(epoch), mask)
-            for child, mask in zip(self.children, wanted, strict=True)
-        ]
+        streams = [itertools.compress(*each) for each in zip(parts, wanted, strict=True)]
         return (next(streams[number]) for number in np.searchsorted(ends, chosen, side="right"))
 
 

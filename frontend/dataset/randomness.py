@@ -2,6 +2,9 @@
 
 An order of rows is seeded from NumPy's global generator. A transform draws for each row from a stream of its own, named
 by the stage's seed for this epoch and the row's position, so a draw depends neither on its worker nor on the timing.
+
+After `set_seed`, MindSpore starts every transform and sampler from that seed, and scripts rely on it to treat an image
+and its mask alike. So then the whole tree has a common key for the epoch.
 """
 
 from __future__ import annotations
@@ -25,6 +28,7 @@ _STAGE_SEEDS = -(2**31)
 class _Current(threading.local):
     key: Key | None = None
     stream: np.random.Generator | None = None
+    seeding: list[int] | None = None
 
 
 _current = _Current()
@@ -34,6 +38,8 @@ def generator() -> np.random.Generator:
     """What a random transform draws from: the stream of the row at hand, or outside a pipeline, NumPy's global one."""
     if _current.key is None:
         return np.random.Generator(np.random.get_bit_generator())  # pyright: ignore[reportAttributeAccessIssue]
+    if (seeding := streams.latest_seeding()) is not _current.seeding:  # the user's function has set the seed
+        _current.seeding, _current.stream = seeding, np.random.default_rng(seeding)
     if _current.stream is None:
         _current.stream = np.random.default_rng(_current.key)
     return _current.stream
@@ -41,12 +47,22 @@ def generator() -> np.random.Generator:
 
 def keyed(key: Key | None, function: Callable[..., Any], *arguments: Any) -> Any:
     """Calls `function`, for which `generator()` is the stream that `key` names."""
-    before = _current.key, _current.stream
-    _current.key, _current.stream = key, None
+    before = _current.key, _current.stream, _current.seeding
+    _current.key, _current.stream, _current.seeding = key, None, streams.latest_seeding()
     try:
         return function(*arguments)
     finally:
-        _current.key, _current.stream = before
+        _current.key, _current.stream, _current.seeding = before
+
+
+def keyed_for_row(key: Key, function: Callable[..., Any], *arguments: Any) -> Any:
+    """The same, with the position of the row at hand added to the key."""
+    assert _current.key
+    return keyed((*key, _current.key[-1]), function, *arguments)
+
+
+def common_key() -> Key | None:
+    return None if streams.get_seed() is None else (stage_seed(),)
 
 
 def stage_seed() -> int:
@@ -89,6 +105,16 @@ def reseeder(kept: Any) -> Callable[[Key], None]:
 
 def order_seed() -> int:
     return int(generator().integers(2**63))
+
+
+def ordering_by(key: Key, draw: Callable[[], Any]) -> Any:
+    """Draws an order that depends on the key alone."""
+    before = np.random.get_state(legacy=False)
+    np.random.seed(np.random.SeedSequence(key).generate_state(4))
+    try:
+        return draw()
+    finally:
+        np.random.set_state(before)
 
 
 def undoing_draws() -> Any:

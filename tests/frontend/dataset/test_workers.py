@@ -64,6 +64,29 @@ def test_random_transforms_draw_the_same_wherever_they_run(monkeypatch):
     assert inline[0][0] != inline[2][0] and len(np.unique(inline[0][0])) > 8
 
 
+def test_a_seed_keeps_images_and_their_masks_together():
+    def images(name):
+        return ds.NumpySlicesDataset(np.arange(240, dtype=np.uint8).reshape(15, 4, 4, 1), name)
+
+    def reseeded(*columns):
+        seed = np.random.randint(1000)
+        return tuple(ms.set_seed(seed) or vision.RandomCrop(1)(each) for each in columns)
+
+    ms.set_seed(3)
+    pairs, steps = ds.zip((images("image"), images("mask"))), [vision.RandomHorizontalFlip(), vision.RandomCrop(1)]
+    mapped = pairs.map([vision.RandomVerticalFlip(0), *steps], "image").map([np.copy, *steps], "mask")
+    for data in mapped, pairs.map(reseeded, ["image", "mask"]):
+        first, second = (np.array([[each.item() for each in row] for row in data]).T for _ in range(2))
+        assert first[0].tolist() == first[1].tolist() != second[0].tolist() and len(set(first[0] % 16)) > 3
+    ms.set_seed(3)
+    rows = iter(mapped.repeat(2))
+    epochs = column(rows), column(rows)
+    ms.set_seed(3)  # a resumed run has a new iterator
+    assert epochs == (column(mapped.repeat(2)), column(mapped.repeat(2))) and epochs[0][:15] != epochs[0][15:]
+    twice = images("image").map(steps[0]).map(steps[0])  # alike, the second flip would undo the first
+    assert {bool(image[0, 0] < image[0, 1]) for (image,) in twice} == {False, True}
+
+
 def test_code_that_draws_from_global_generators_draws_the_same_with_threads():
     def results(count):
         data = numbers().map(lambda x: x + np.random.rand(), num_parallel_workers=count)
