@@ -274,7 +274,7 @@ def test_the_log_says_why_a_cell_is_traced_again(graph_mode, caplog):
         "its arguments went from (f32[1], int 1) to (f32[0], float 2.5)",
         "'scale' changed",
         "an item of a list changed",
-        "Call.training and Call.phase changed",
+        "Call.training changed",
     ]
     script = "import mindspore as ms; f = ms.jit(lambda x: x); f(1); f(2)"
     assert python("-c", script, CELLC_LOG=" Info").stderr.startswith("cellc: Tracing <lambda> again")

@@ -95,6 +95,19 @@ def check_files(net, expected):
         assert_close(ms.load_checkpoint(f"net.{format}", format=format)["conv.weight"], net.conv.weight)
 
 
+def check_datasets():
+    from PIL import Image
+
+    Path("photos/cat").mkdir(parents=True)
+    Image.new("RGB", (9, 7), (10, 20, 30)).save("photos/cat/é.PNG")
+    vision = ms.dataset.vision
+    ms.dataset.ImageFolderDataset("photos").map([vision.Decode(), vision.Resize((2, 2))], "image").save(
+        "cats.mindrecord"
+    )
+    (row,) = ms.dataset.MindDataset("cats.mindrecord").create_dict_iterator(output_numpy=True)
+    assert row["image"].reshape(-1, 3).tolist() == [[10, 20, 30]] * 4
+
+
 def check_commands(expected, owner):
     np.save("x.npy", X)
     run(CELLC, "compile", "model.py:Net", "-i", "x.npy", "--checkpoint", "net.ckpt", "-o", "net.cellc")
@@ -144,6 +157,7 @@ def main(extras):
     expected = net(ms.Tensor(X)).asnumpy()
     check_modes(net, expected)
     check_files(net, expected)
+    check_datasets()
     check_commands(expected, "mindspore" if "mindspore" in extras else "cellc")
     check_onnx(net, "onnx" in extras)
     check_cuda(net, "cuda" in extras)
