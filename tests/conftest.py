@@ -2,6 +2,7 @@ import gc
 import os
 import signal
 import tempfile
+import zlib
 
 import pytest
 
@@ -30,6 +31,16 @@ def pytest_generate_tests(metafunc):
     if "program_seed" in metafunc.fixturenames:
         seeds = metafunc.config.getoption("--programs") or metafunc.module.SEEDS
         metafunc.parametrize("program_seed", range(*map(int, seeds.split(":"))))
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_due(item):
+        if not (mark := item.get_closest_marker("one_in")) or (operator := item.callspec.params["operator"]).basic:
+            return True
+        return zlib.crc32(f"{item.originalname} {operator.name}".encode()) % mark.args[0] == 0
+
+    if not config.getoption("--all-dtypes") and os.environ["CELLC_CUDA"] == "emulate":  # a real GPU runs them all
+        items[:] = filter(is_due, items)
 
 
 def pytest_unconfigure():

@@ -21,6 +21,7 @@ def test_every_operator_against_finite_differences(operator, request):
 
 
 @each_operator
+@pytest.mark.one_in(2)
 def test_every_operator_under_vmap(operator, request):
     for args, attrs in calls(operator, request, [F32] * (F32 in operator.dtypes)):
         function, inputs = of_tensors(operator, args, attrs)

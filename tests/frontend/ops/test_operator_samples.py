@@ -14,17 +14,18 @@ from mindspore import Parameter, Tensor
 
 @each_operator
 def test_compiled_matches_eager(operator, request):
-    """Every operator becomes machine code for CUDA, from the same loops."""
     samples.check_compiled(operator, request.config.getoption("--all-dtypes"), is_checked_fully(operator, request))
 
 
 @each_operator
 @pytest.mark.cuda
+@pytest.mark.one_in(4)
 def test_cuda_matches_the_cpu(operator, request):
     samples.check_cuda(operator, request.config.getoption("--all-dtypes"))
 
 
 @each_operator
+@pytest.mark.one_in(2)
 def test_a_replayed_call_has_the_bits_of_a_checked_one(operator, request, monkeypatch):
     """The second call has other values, which a replay that had kept any of the first one's would get wrong."""
     monkeypatch.setattr(replays, "CALLS_BEFORE", 1)
