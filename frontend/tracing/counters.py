@@ -4,7 +4,7 @@ import contextvars
 
 import numpy as np
 
-from ...backends.runtime.random import NAME, Key, stream
+from ...backends.runtime.random import NAME, Key, Stream, stream
 from ...ir.types import U64
 from ..parameter import Parameter
 from ..tensor import untracked
@@ -12,11 +12,16 @@ from ..tensor import untracked
 _parameters: dict[Key, Parameter] = {}
 
 
+def as_parameter(source: Stream) -> Parameter:
+    """It is made outside any trace, which would take it for a constant."""
+    parameter = contextvars.Context().run(lambda: Parameter(untracked(np.zeros((), U64)), NAME, False))
+    parameter.slot = source
+    return parameter
+
+
 def parameter_for(key: Key) -> Parameter:
-    if key not in _parameters:  # it is made outside any trace, which would take it for a constant
-        parameter = contextvars.Context().run(lambda: Parameter(untracked(np.zeros((), U64)), NAME, False))
-        parameter.slot = stream(key)
-        _parameters.setdefault(key, parameter)
+    if key not in _parameters:
+        _parameters.setdefault(key, as_parameter(stream(key)))
     return _parameters[key]
 
 

@@ -2,18 +2,16 @@
 
 import itertools
 import os
-from contextvars import Context
 from typing import Any, Self
 
 import numpy as np
 
-from ....backends.runtime.random import NAME, Stream, first_state
+from ....backends.runtime.random import Stream, first_state
 from ....ir.errors import ArgumentTypeError
 from ....ir.types import U8, U64
 from ...origins import blaming
-from ...parameter import Parameter
-from ...tensor import Tensor, constant, tracer, untracked
-from ...tracing.counters import parameter_for
+from ...tensor import Tensor, constant, tracer
+from ...tracing.counters import as_parameter, parameter_for
 from ...versioned import Versioned
 from ..arguments import as_int, require
 
@@ -26,8 +24,7 @@ class Generator(Versioned):
     """`set_seed` leaves it alone. An operator takes its `counter` as a seed."""
 
     def __init__(self) -> None:
-        self.counter = Context().run(lambda: Parameter(untracked(np.zeros((), U64)), NAME, False))  # outside any trace
-        self.counter.slot = Stream(next(_keys))
+        self.counter = as_parameter(Stream(next(_keys)))
         self.manual_seed(0)
 
     def __reduce__(self) -> tuple[Any, ...]:
