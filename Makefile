@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check fuzz installs bench bench-eager bench-startup bench-variable bench-updates bench-pipeline gpu-check clean
+.PHONY: demo test check fuzz installs bench bench-eager bench-first-steps bench-startup bench-variable bench-updates bench-pipeline gpu-check clean
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
@@ -32,6 +32,10 @@ bench: .venv/bench-ready .venv-peers/ready .venv-mindspore/ready
 
 bench-eager: .venv/ready .venv-mindspore/ready
 	$(BIN)/python benchmarks/eager.py --mindspore .venv-mindspore/bin/python
+
+# For example: make bench-first-steps ARGS="--against ../released"
+bench-first-steps: .venv/ready
+	$(BIN)/python benchmarks/first_steps.py $(ARGS)
 
 bench-startup: .venv/dev-ready .venv-peers/ready .venv-mindspore/ready
 	$(BIN)/python benchmarks/startup.py --peers .venv-peers/bin/python --mindspore .venv-mindspore/bin/python $(ARGS)

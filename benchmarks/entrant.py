@@ -9,24 +9,28 @@ import json
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
 
 import data
 import numpy as np
 import peers
+import scripts
 
 ENTRANT, PLACE, FOLDER = sys.argv[1:]
+TURN = 0.12  # seconds
 BURST = 20 if PLACE == "gpu" else 1  # calls that are queued before the clock waits for them
 
 
 class Runner(NamedTuple):
-    """`fetch` brings a result to NumPy, and `wait` only sees that it is complete."""
+    """`fetch` brings a result to NumPy, and `wait` only sees that it is complete. `settle` reads all other state."""
 
     call: Callable
     fetch: Callable = np.asarray
     wait: Callable | None = None
     flops: Callable | None = None
+    settle: Callable | None = None
 
 
 def first(out):
@@ -43,6 +47,28 @@ def cell(name, inputs, weights):
     net = cells.training_step(net).set_train() if name in data.TRAINING else net.set_train(False)
     runner = Runner(lambda: net(*args), Tensor.asnumpy, None if PLACE == "cpu" else device_copy(1).wait)
     return runner._replace(flops=lambda: flops(net, args)) if (ENTRANT, PLACE) == ("cellc", "cpu") else runner
+
+
+def mindspore_script(name, inputs):
+    import mindspore_scripts
+
+    from mindspore import Tensor
+
+    function, state = mindspore_scripts.build(scripts.ROWS[name], compiled=name not in scripts.EAGER)
+    args = [Tensor(x) for x in inputs]
+    return Runner(lambda: function(*args), Tensor.asnumpy, settle=lambda: [each.asnumpy() for each in state])
+
+
+def torch_script(name, inputs):
+    import torch
+    import torch._inductor.config
+    import torch_scripts
+
+    torch._dynamo.reset()
+    torch._inductor.config.freezing = False
+    wrap = partial(torch.compile, dynamic=False) if ENTRANT == "inductor" else lambda function: function
+    function, args = torch_scripts.build(scripts.ROWS[name], wrap), [torch.from_numpy(x) for x in inputs]
+    return Runner(lambda: function(*args), torch.Tensor.numpy, settle=lambda: None)
 
 
 def flops(net, args):
@@ -236,9 +262,23 @@ def xla_step(loss_of, weights, args):
     return call
 
 
+def script_time(runner):
+    """Work may wait until a value is read, so the clock runs over whole calls, from one settled state to the next."""
+    runner.fetch(runner.call())
+    runner.settle()
+    calls, start = 0, time.perf_counter()
+    while calls < 2 or time.perf_counter() < start + TURN:
+        runner.fetch(runner.call())
+        calls += 1
+    runner.settle()
+    return (time.perf_counter() - start) / calls
+
+
 def steady_time(runner):
+    if runner.settle:
+        return script_time(runner)
     call, finish = runner.call, runner.wait or runner.fetch
-    times, deadline = [], time.perf_counter() + 0.12
+    times, deadline = [], time.perf_counter() + TURN
     while len(times) < (1 if PLACE == "rehearsal" else 2) or time.perf_counter() < deadline:
         start = time.perf_counter()
         for _ in range(BURST - 1):
@@ -257,13 +297,19 @@ def begin(name):
     """The Runner, and what is known after its first call."""
     others = {"torch": torch_eager, "inductor": inductor, "ort": ort, "openvino": openvino, "xla": xla}
     inputs, weights = read(f"{FOLDER}/{name}.npz")
-    runner = others.get(ENTRANT, cell)(name, inputs, weights)
+    if name in scripts.ROWS:
+        runner = (torch_script if ENTRANT in others else mindspore_script)(name, inputs)
+    else:
+        runner = others.get(ENTRANT, cell)(name, inputs, weights)
     start = time.perf_counter()
     (runner.wait or runner.fetch)(first(out := runner.call()))
     row = {"first": time.perf_counter() - start}
-    for _ in range(3 * (name in data.TRAINING)):  # a later loss shows that the steps were right
-        out = runner.call()
+    if name in data.TRAINING or name in scripts.ROWS:
+        for _ in range(3):  # a later loss shows that the steps were right
+            (runner.wait or runner.fetch)(first(out := runner.call()))
     np.save(f"{FOLDER}/{ENTRANT}.{name}.npy", runner.fetch(first(out)))
+    if runner.settle:
+        script_time(runner)  # eager mode compiles what it has seen recur
     row["bytes"] = sum(each.nbytes for each in (*inputs, *weights, *(out if isinstance(out, tuple) else [out])))
     if ENTRANT == "cellc" and PLACE != "cpu" and name in data.KERNELS:
         row["copy"] = steady_time(device_copy(row["bytes"]))

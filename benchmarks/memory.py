@@ -1,4 +1,7 @@
-"""Resident memory over 100,000 calls, and over 1,000 Cells made and dropped. Each row is a process of its own."""
+"""Resident memory over 100,000 calls, and over 1,000 Cells made and dropped. Each row is a process of its own.
+
+`memory.py convolution` gives only the last figure: the peak of two eager convolutions on a 4K image.
+"""
 
 import gc
 import os
@@ -64,12 +67,28 @@ def measure(name):
     print(f"| {count:,} {name} | {' | '.join(f'{size:.1f}' for size in sizes)} |")
 
 
+def convolution_peak():
+    """What the process's peak has above its size before the input exists, against the input and the result."""
+    cellc.set_context(mode=cellc.PYNATIVE_MODE)
+    net, before = nn.SequentialCell(nn.Conv2d(16, 16, 3), nn.Conv2d(16, 16, 3)), resident_mb()
+    x = Tensor.from_numpy(np.ones((1, 16, 2160, 3840), np.float32))
+    data = (x.nbytes + net(x).asnumpy().nbytes) / 1e6
+    with open("/proc/self/status") as file:
+        peak = int(file.read().split("VmHWM:")[1].split()[0]) * 1024 / 1e6 - before
+    print(f"Two eager convolutions on a 4K image peak at {peak:,.0f} MB: {peak / data:.2f} times the input and result.")
+
+
 def main():
     print("| MB after | a tenth | half | all |\n|---|---|---|---|", flush=True)
-    for name in ROWS:
+    for name in [*ROWS, "convolution"]:
         with tempfile.TemporaryDirectory() as cache:
             subprocess.run([sys.executable, __file__, name], env=os.environ | {"CELLC_CACHE_DIR": cache}, check=True)
 
 
 if __name__ == "__main__":
-    measure(sys.argv[1]) if sys.argv[1:] else main()
+    if sys.argv[1:] == ["convolution"]:
+        convolution_peak()
+    elif sys.argv[1:]:
+        measure(sys.argv[1])
+    else:
+        main()

@@ -6,6 +6,9 @@ because a shared machine's speed drifts; a cell is the median of its turns. A fi
 cellc's is timed again in a new process, from a warm one. ONNX Runtime and OpenVINO compile before their first call, and
 OpenVINO reuses its output buffers. On a GPU, data stays on the device, nobody uses TF32, and each kernel is also
 compared with a copy of as many bytes.
+
+Name rows, or groups of them, to run only those: `--only torch --rounds 3 resnet_step` takes a few seconds once
+`--cache` has the kernels.
 """
 
 import argparse
@@ -25,6 +28,7 @@ from statistics import geometric_mean, median
 import data
 import limits
 import numpy as np
+import scripts
 
 PEERS = ["torch", "inductor", "xla", "ort", "openvino"]
 GPU_PEERS = PEERS[:3]
@@ -33,6 +37,10 @@ GROUPS = {
     "models": data.MODELS,
     "larger models": data.LARGER_MODELS,
     "training": data.TRAINING,
+    "eager inference": list(scripts.EAGER_INFERENCE),
+    "eager training": list(scripts.EAGER_TRAINING),
+    "eager": list(scripts.EAGER),
+    "compiled training": list(scripts.COMPILED_TRAINING),
 }
 
 
@@ -43,10 +51,11 @@ class Entrant:
         script, python = Path(__file__).resolve().with_name("entrant.py"), shutil.which(python) or python
         self.command, self.scratch = [os.path.abspath(python), script, name, options.place, scratch], scratch
         self.process, self.seconds_left = None, options.limit or threading.TIMEOUT_MAX
+        caches = os.path.abspath(options.cache or scratch)
         self.env = os.environ | {
-            "TORCHINDUCTOR_CACHE_DIR": f"{scratch}/inductor",
-            "CELLC_CACHE_DIR": f"{scratch}/cellc",
-            "TRITON_CACHE_DIR": f"{scratch}/triton",
+            "TORCHINDUCTOR_CACHE_DIR": f"{caches}/inductor",
+            "CELLC_CACHE_DIR": f"{caches}/cellc",
+            "TRITON_CACHE_DIR": f"{caches}/triton",
             "CELLC_CUDA": "emulate" if options.place == "rehearsal" else "require",
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # the others need room on the GPU too
         }
@@ -92,13 +101,23 @@ def measure(pythons, options):
         table = {name: measure_row(name, entrants, scratch, options) for name in options.workloads}
         entrants["cellc"].close()
         for name, row in table.items():
-            if "cellc" in row and options.place == "cpu":
+            if "cellc" in row and options.place == "cpu" and not options.cache:
                 row["cellc"]["warm"] = entrants["cellc"].ask(name)["first"]
     return table
 
 
+def takes_part(entrant, name):
+    if name in scripts.EAGER:
+        return entrant in ("torch", "mindspore", "cellc")
+    return name not in scripts.ROWS or entrant in ("torch", "inductor", "mindspore", "cellc")
+
+
 def measure_row(name, entrants, scratch, options):
-    inputs, weights = data.make(name, "large" if options.place == "gpu" else options.sizes)
+    entrants = {label: entrant for label, entrant in entrants.items() if takes_part(label, name)}
+    if name in scripts.ROWS:
+        inputs, weights = scripts.inputs(scripts.ROWS[name]), []
+    else:
+        inputs, weights = data.make(name, "large" if options.place == "gpu" else options.sizes)
     arrays = {f"{kind}{n}": x for kind, xs in [("input", inputs), ("weight", weights)] for n, x in enumerate(xs)}
     np.savez(f"{scratch}/{name}.npz", **arrays)
     row, turns = {}, defaultdict(list)
@@ -126,16 +145,17 @@ def lead(row):
 
 def report(table, entrants):
     for key, unit, scale in [("steady", "ms a call", 1e3), ("first", "s, 1st call", 1), ("warm", "s, warm 1st", 1)]:
-        print(f"\n{unit:<12}" + "".join(f"{e:>11}" for e in [*entrants, "lead"][: len(entrants) + (key == "steady")]))
+        print(f"\n{unit:<23}" + "".join(f"{e:>11}" for e in [*entrants, "lead"][: len(entrants) + (key == "steady")]))
         for name, row in table.items():
             times = "".join(f"{row[e][key] * scale:11.3f}" if key in row.get(e, {}) else f"{'-':>11}" for e in entrants)
-            print(f"{name:<12}{times}" + (f"{lead(row):10.2f}x" if key == "steady" and "cellc" in row else ""))
+            print(f"{name:<23}{times}" + (f"{lead(row):10.2f}x" if key == "steady" and "cellc" in row else ""))
     print()
     for label, group in GROUPS.items():
-        rows = [table[name] for name in group if name in table]
-        if rows and all("cellc" in row for row in rows):
-            leads = list(map(lead, rows))
-            print(f"{label}: {geometric_mean(leads):.2f}x the fastest peer of each row, worst {min(leads):.2f}x")
+        names = [name for name in group if name in table]
+        if names and all("cellc" in table[name] for name in names):
+            leads = {name: lead(table[name]) for name in names}
+            mean, worst = geometric_mean(leads.values()), min(names, key=leads.__getitem__)
+            print(f"{label}: {mean:.2f}x the fastest peer of each row, worst {leads[worst]:.2f}x ({worst})")
     for name, row in table.items():
         if "copy" in (own := row.get("cellc", {})):
             limit = "fma" if own.get("fma", 0) > own["copy"] else "copy"
@@ -152,14 +172,22 @@ def main():
     parser.add_argument("--place", choices=["cpu", "gpu", "rehearsal"], default="cpu")
     parser.add_argument("--sizes", choices=["given", "odd"], default="given", help="odd: every even size less one")
     parser.add_argument("--without", action="append", default=[], choices=PEERS[1:], help="leave out a peer")
+    parser.add_argument("--only", action="append", default=[], choices=PEERS, help="these peers alone, with PyTorch")
+    parser.add_argument("--cache", metavar="FOLDER", help="keep compiled code there, so first calls may be warm")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--limit", type=float, metavar="SECONDS", help="for each entrant, in all")
     parser.add_argument("--json")
-    parser.add_argument("workloads", nargs="*")
+    parser.add_argument("workloads", nargs="*", help=f"rows, or groups: {', '.join(map(repr, GROUPS))}")
     args = parser.parse_args()
     others = data.LARGER_MODELS * (args.place == "cpu") + data.TRAINING if args.sizes == "given" else []
-    args.workloads = args.workloads or data.KERNELS + data.MODELS + others
-    pythons = {peer: args.peers for peer in (PEERS if args.place == "cpu" else GPU_PEERS) if peer not in args.without}
+    if (args.place, args.sizes) == ("cpu", "given"):
+        others += list(scripts.ROWS)
+    named = [name for each in args.workloads for name in GROUPS.get(each, [each])]
+    args.workloads = named or data.KERNELS + data.MODELS + others
+    if (args.place, args.sizes) != ("cpu", "given") and not scripts.ROWS.keys().isdisjoint(named):
+        parser.error("the eager rows and those of compiled training run on the CPU, at their given sizes")
+    peers = ["torch", *args.only] if args.only else PEERS if args.place == "cpu" else GPU_PEERS
+    pythons = {peer: args.peers for peer in peers if peer not in args.without}
     pythons |= {entrant: python for entrant in ("mindspore", "cellc") if (python := getattr(args, entrant))}
     table = measure(pythons, args)
     if args.place == "rehearsal":
