@@ -1,5 +1,6 @@
 """Compiles functions to object code, through the disk cache. A warm cache needs only llvmlite."""
 
+import hashlib
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
@@ -13,8 +14,25 @@ from .target import Target, describe, host
 
 @lru_cache(maxsize=256)
 def compile_kernel(source: str, target: Target) -> Object:
-    """Compiles the source of `kernel(args, begin, end, workspace)`."""
-    return compile(source, target, partial(kernel_llvm, source))
+    """Compiles the source of `kernel(args, begin, end, workspace)`, and those of the routines before it."""
+    routines = tuple(_compile_routine(text, target) for text in _split(source)[0].values())
+    return compile(source, target, partial(kernel_llvm, source))._replace(routines=routines)
+
+
+@lru_cache(maxsize=256)
+def _compile_routine(source: str, target: Target) -> Object:
+    return compile(source, target, partial(kernel_llvm, source), _routine_symbol(source))
+
+
+def _split(source: str) -> tuple[dict[str, str], str]:
+    """The routines by their names, each as a kernel of its own, and the kernel that calls them."""
+    *routines, kernel = source.split("\n\n")
+    parts = [text.removeprefix("def ").partition("(") for text in routines]
+    return {name: f"def kernel({rest}\n" for name, _, rest in parts}, kernel
+
+
+def _routine_symbol(source: str) -> str:
+    return f"cellc_routine_{hashlib.sha256(source.encode()).hexdigest()[:24]}"
 
 
 def compile_native(name: str, get_function: Callable[[], Callable[..., Any]]) -> Object:
@@ -31,10 +49,10 @@ def compile_native(name: str, get_function: Callable[[], Callable[..., Any]]) ->
     return compile(name, describe(host().triple, "", ""), llvm_text)  # any CPU of this family runs it
 
 
-def compile(source: str, target: Target, llvm_text: Callable[[str], str]) -> Object:
+def compile(source: str, target: Target, llvm_text: Callable[[str], str], symbol: str = "") -> Object:
     """Compiles the function that `source` identifies. `llvm_text(symbol)` is called if the cache lacks it."""
     key = key_for(source, target)
-    symbol = f"cellc_{key}"
+    symbol = symbol or f"cellc_{key}"
 
     def emit() -> bytes:
         with optimized(llvm_text(symbol), target) as module:
@@ -44,14 +62,20 @@ def compile(source: str, target: Target, llvm_text: Callable[[str], str]) -> Obj
 
 
 def kernel_llvm(source: str, symbol: str) -> str:
-    from ..llvm.toolchain import to_llvm  # these import Numba
-    from .codegen.intrinsics import VOCABULARY
+    """The kernel alone: it only declares its routines."""
+    from ..llvm.toolchain import to_llvm, vocabulary  # these import Numba
+    from .codegen.intrinsics import VOCABULARY, routine
 
-    exec(source, scope := dict(VOCABULARY))
+    routines, kernel = _split(source)
+    calls = vocabulary({name: partial(routine, _routine_symbol(text)) for name, text in routines.items()})
+    exec(kernel, scope := VOCABULARY | calls)
     return to_llvm(scope["kernel"], symbol)
 
 
 def listing(source: str, symbol: str, target: Target, *, assembly: bool) -> str:
-    """Returns a kernel's optimized LLVM IR or its assembly, for people to read."""
-    with using_compiler(), optimized(kernel_llvm(source, symbol), target) as module:
-        return machine(target).emit_assembly(module) if assembly else str(module)
+    """Returns the optimized LLVM IR or the assembly of a kernel and then of its routines, for people to read."""
+    functions, listings = {symbol: source} | {_routine_symbol(text): text for text in _split(source)[0].values()}, []
+    for name, text in functions.items():
+        with using_compiler(), optimized(kernel_llvm(text, name), target) as module:
+            listings.append(machine(target).emit_assembly(module) if assembly else str(module))
+    return "\n".join(listings)

@@ -51,13 +51,16 @@ class _Intrinsic(types.Callable, types.Opaque):
         super().__init__(f"intrinsic{next(self._serial)}")
 
     def get_call_type(self, context: Any, args: Any, kws: Any) -> Any:
-        pairs = list(zip(self.literal, args, strict=True))
+        pairs = list(zip(self._literal(), args, strict=False))
         if any(needed and not isinstance(kind, types.IntegerLiteral) for needed, kind in pairs):
             return None
         kinds = tuple(kind if needed else types.unliteral(kind) for needed, kind in pairs)
         if kinds not in self.signatures:
             self.signatures[kinds] = (types.none if self.gives_nothing else self._result_type(kinds))(*kinds)
         return self.signatures[kinds]
+
+    def _literal(self) -> Any:
+        return itertools.chain(self.literal, itertools.repeat(False))
 
     def get_call_signatures(self) -> Any:
         return list(self.signatures.values()), True
@@ -68,7 +71,7 @@ class _Intrinsic(types.Callable, types.Opaque):
     def run(self, builder: ir.IRBuilder, kinds: Any, values: Any) -> Any:
         token = building.set(builder)
         try:
-            return self.emit(*map(_argument, self.literal, kinds, values))
+            return self.emit(*map(_argument, self._literal(), kinds, values))
         finally:
             building.reset(token)
 

@@ -14,7 +14,7 @@ from ...llvm.intrinsics import INTRINSICS
 from ...llvm.pointers import Buffer, stored_as
 from ...llvm.statements import stack_slot
 from ...llvm.toolchain import vocabulary
-from ...llvm.vectors import Lanes, align, builder, call, element_type
+from ...llvm.vectors import INT64, Lanes, align, builder, call, element_type
 from ..gemm.microkernel import register_tile
 from ..gemm.winograd_transforms import transform_patch, transform_sums
 from .memory_access import ACCESSES, load, store
@@ -63,6 +63,12 @@ def _scratch(dtype: DType, size: int) -> Buffer:
     pointer = stack_slot(element_type(stored_as(dtype)), size)
     pointer.align = 64
     return Buffer(pointer, dtype)
+
+
+def routine(symbol: str, *arguments: Buffer | Lanes) -> Any:
+    """Calls a function of another object file."""
+    words = [builder().ptrtoint(x.pointer, INT64) if isinstance(x, Buffer) else x.first() for x in arguments]
+    return call(symbol, INT64, *words)
 
 
 _OWN: dict[str, Callable[..., Any]] = {

@@ -5,6 +5,7 @@ import math
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from ....ir import scalar
 from ....ir.index import Var, index_of, trips, unflatten
@@ -19,6 +20,13 @@ LONG_SUM = 512  # steps into one float32 total, beyond which it is kept in float
 ROW_CACHE_BYTES = 1 << 16
 WORTH_CACHING = 8  # instructions
 SHORT_VECTOR = 4
+
+
+class Pointer(NamedTuple):
+    """An expression for a buffer, as an argument of `LoopWriter.call`."""
+
+    text: str
+    dtype: DType
 
 
 def widths(extent: int, lanes: int) -> list[int]:
@@ -52,6 +60,7 @@ class LoopWriter(Writer):
         self.streamed: set[Scalar] = set()  # stores that go past the caches
         self.workspace = 0  # see `Code`
         self.cached: ChainMap[Scalar, bool] = ChainMap()  # those that an earlier loop in scope has filled
+        self.routines: dict[str, str] = {}  # the names of those that the kernel calls, by what follows the name
 
     @contextmanager
     def scope(self, header: str = "", lanes: Mapping[Var, int] | None = None) -> Iterator[None]:
@@ -59,6 +68,23 @@ class LoopWriter(Writer):
         with super().scope(header, lanes):
             yield
         self.cached = outer
+
+    def call(self, intrinsic: str, **arguments: int | str | Pointer) -> str:
+        """An expression that calls an intrinsic as a routine, which is compiled once for all kernels.
+
+        An int is built into the routine. A str is an expression for an integer that is passed to it, as a Pointer is.
+        """
+        passed = {name: each for name, each in arguments.items() if isinstance(each, str | Pointer)}
+        inside = [
+            f"{type_name(each.dtype)}_at({name})" if isinstance(each, Pointer) else name if name in passed else each
+            for name, each in arguments.items()
+        ]
+        text = f"({', '.join(passed)}):\n    return {intrinsic}({', '.join(map(str, inside))})\n"
+        if text not in self.routines:
+            self.routines[text] = f"{intrinsic}{len(self.routines)}"
+            self.definitions.append(f"def {self.routines[text]}{text}")
+        values = [each.text if isinstance(each, Pointer) else each for each in passed.values()]
+        return f"{self.routines[text]}({', '.join(values)})"
 
     def loop(self, var: Var, lanes: int, body: Callable[[], None], only_rest: bool = False) -> None:
         start = 0

@@ -15,17 +15,18 @@ METH_FASTCALL = 0x80  # part of Python's stable ABI
 
 
 class Object(NamedTuple):
-    """An object file, and its one function."""
+    """An object file, its one function, and the objects of the routines that this calls."""
 
     symbol: str
     code: bytes
+    routines: tuple["Object", ...] = ()
 
 
 class Library:
     """Objects in memory, ready to run for as long as this lives. `addresses` has their functions', by symbol."""
 
     def __init__(self, compiled: Iterable[Object]) -> None:
-        codes = dict(compiled)
+        codes = {each.symbol: each.code for caller in compiled for each in (caller, *caller.routines)}
         with using_compiler():
             engine = link(codes.values(), host())
             self.addresses = {symbol: engine.get_function_address(symbol) for symbol in codes}
