@@ -148,14 +148,24 @@ def run(owner_of_table: int, arguments: int, _: int) -> int:
         function, tasks, shares, buffers = peek(entry), peek(entry + 8), peek(entry + 16), peek(entry + 24)
         entry += 32
         for number in range(buffers):
-            start, item = arena, TUPLE_ITEMS + 8 * peek(entry + 8)
-            if peek(entry) or item > TUPLE_ITEMS:
-                start = peek(peek(persistent + item if peek(entry) else passed + item - 8) + ARRAY_DATA)
-            poke(args + 8 + 8 * number, start + peek(entry + 16))
+            start, item, is_persistent = arena, TUPLE_ITEMS + 8 * peek(entry + 8), peek(entry) & 1
+            if is_persistent or item > TUPLE_ITEMS:
+                start = peek(peek(persistent + item if is_persistent else passed + item - 8) + ARRAY_DATA)
+            start, end = start + peek(entry + 16), entry + 24 + 16 * (peek(entry) >> 1)
             entry += 24
+            while entry < end:  # the place moves with these loops' counters
+                start += peek(arena + peek(entry)) * peek(entry + 8)
+                entry += 16
+            poke(args + 8 + 8 * number, start)
         step += 1
         if function <= 0:
-            if buffers == 0 or peek_byte(peek(args + 8)) == 0:
+            if buffers == 2:  # a Count: its counter, and its limit
+                following = peek(peek(args + 8)) + 1
+                jumps = following > 0 and following <= peek(peek(args + 16))
+                poke(peek(args + 8), following if jumps else 0)
+            else:
+                jumps = buffers == 0 or peek_byte(peek(args + 8)) == 0
+            if jumps:
                 poke(fault + 8 * LAST_JUMP, step - 1)
                 entry, step, spent = table + ENTRIES + tasks, shares, spent - function
                 failed = PAUSED if spent >= FUEL else 0
