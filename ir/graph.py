@@ -80,7 +80,7 @@ class Node:
         return [attr for attr in self.attrs.values() if isinstance(attr, Graph)]
 
     def infer(self) -> list[TensorType]:
-        types = self.prim.infer(*(operand.type for operand in self.operands), **self.attrs)
+        types = self.prim.infer(*[operand.type for operand in self.operands], **self.attrs)
         return types if isinstance(types, list) else [types]
 
     def __repr__(self) -> str:
@@ -93,6 +93,10 @@ class Graph(nx.DiGraph):
     An edge has the `places` among its target's operands that come from its source. A return or a concat may have
     thousands of operands, so replacing one must not search or copy them.
     """
+
+    _node: dict[Node, Any]
+    _succ: dict[Node, dict[Node, Any]]
+    _pred: dict[Node, dict[Node, Any]]
 
     def __init__(self) -> None:
         super().__init__()
@@ -131,7 +135,7 @@ class Graph(nx.DiGraph):
 
     def since(self, serial: int) -> list[Node]:
         """For a graph that is being traced: the nodes from that one on, without the inputs."""
-        latest = itertools.takewhile(lambda node: node.serial >= serial, reversed(self._node))  # pyright: ignore
+        latest = itertools.takewhile(lambda node: node.serial >= serial, reversed(self._node))
         return [node for node in latest if node.prim is not INPUT][::-1]
 
     def users(self, value: Value) -> list[Node]:
@@ -146,16 +150,20 @@ class Graph(nx.DiGraph):
             node = Node(prim, list(operands), dict(attrs), origin.origin, (origin.rank[0], serial))
         else:
             node = Node(prim, list(operands), dict(attrs), origin, (serial, serial))
-        node.results = tuple(Value(node, position, type) for position, type in enumerate(node.infer()))
-        self.add_node(node)
-        self._connect(node, range(len(node.operands)))
+        node.results = tuple([Value(node, position, type) for position, type in enumerate(node.infer())])
+        # Eager gradients add nodes on every step, and `add_node` and `add_edge` take three times as long as this.
+        self._node[node], self._succ[node], self._pred[node] = {}, {}, {}
+        if node.operands:
+            self._connect(node, range(len(node.operands)))
         return node
 
     def _connect(self, node: Node, places: Iterable[int]) -> None:
+        edges = self._pred[node]
         for place in places:
-            source = node.operands[place].node
-            if edge := self.get_edge_data(source, node):
-                edge["places"].append(place)
+            if (source := node.operands[place].node) in edges:
+                edges[source]["places"].append(place)
+            elif source in self._succ:
+                edges[source] = self._succ[source][node] = {"places": [place]}
             else:
                 self.add_edge(source, node, places=[place])
 
@@ -234,6 +242,17 @@ class Graph(nx.DiGraph):
         self.remove([node for node in self.operations() if node not in live])
 
 
+def copy_node(graph: Graph, node: Node, operands: Sequence[Value]) -> Sequence[Value]:
+    """Adds the same computation on other operands, and returns its results. A composite becomes its body."""
+    if (body := node.prim.body) is None:
+        return graph.append(node.prim, operands, node.attrs, node.origin).results
+    values = dict(zip(body.inputs, operands, strict=True))
+    for inner in body.ordered():
+        copy = graph.append(inner.prim, [values[each] for each in inner.operands], inner.attrs, node.origin)
+        values.update(zip(inner.results, copy.results, strict=True))
+    return [values[output] for output in body.outputs]
+
+
 def extract(nodes: Sequence[Node], results: Sequence[Value], first: Sequence[Value] = ()) -> tuple[Graph, list[Value]]:
     """Copy nodes, given in order, into a graph of their own. Also return the values that are its inputs.
 
@@ -251,8 +270,7 @@ def extract(nodes: Sequence[Node], results: Sequence[Value], first: Sequence[Val
     for value in first:
         enter(value)
     for node in nodes:
-        copy = body.append(node.prim, list(map(enter, node.operands)), node.attrs, node.origin)
-        inner.update(zip(node.results, copy.results, strict=True))
+        inner.update(zip(node.results, copy_node(body, node, list(map(enter, node.operands))), strict=True))
     body.set_outputs(list(map(enter, results)))
     return body, outer
 

@@ -1,49 +1,101 @@
-"""Runs a graph with NumPy: the reference for every pass and back end."""
+"""Runs a graph with NumPy: the reference for every pass and back end, and eager mode's way until a graph is hot."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from functools import partial
 from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 
 from .errors import CellcError
 from .graph import Graph, Node
-from .sizes import Values, resolved
+from .sizes import Values, resolved, symbols_in
 from .types import sizes_given
+
+Interpreter = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
+"""Takes a graph's inputs. Its results may be views of them, of constants or of each other."""
 
 _sizes: ContextVar[Values] = ContextVar("sizes", default=MappingProxyType({}))  # which a body shares with its graph
 
 
 def evaluate(node: Node, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
     """One node's results, which may be views of its operands."""
-    attrs = {name: resolved(attr, _sizes.get()) for name, attr in node.attrs.items()} if _sizes.get() else node.attrs
     try:
         with np.errstate(all="ignore"):
-            results = node.prim.eager(*operands, **attrs)
+            results = _with_present_sizes(node, *operands)
     except CellcError as error:
         raise error.at(node.origin) from None
     return results if isinstance(results, list) else [np.asarray(results)]
 
 
 def interpret(graph: Graph, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-    sizes = sizes_given([value.type for value in graph.inputs], [array.shape for array in inputs]) | {**_sizes.get()}
-    token = _sizes.set(sizes)
-    try:
-        return _run(graph, inputs, sizes)
-    finally:
-        _sizes.reset(token)
+    return interpreter(graph)(inputs)
 
 
-def _run(graph: Graph, inputs: Sequence[np.ndarray], sizes: dict[str, int]) -> list[np.ndarray]:
-    values = dict(zip(graph.inputs, inputs, strict=True))
-    uses = Counter(operand for node in graph for operand in node.operands)
-    for node in graph.ordered():
-        values.update(zip(node.results, evaluate(node, [values[operand] for operand in node.operands]), strict=True))
-        if node.prim.name == "measure":
-            sizes[node.attrs["name"]] = int(values[node.operands[0]])
-        for operand in node.operands:
-            uses[operand] -= 1
-            if not uses[operand]:
-                del values[operand]
-    return [values[output] for output in graph.outputs]
+def interpreter(graph: Graph, contiguous: bool = False) -> Interpreter:
+    """Prepares a graph for many runs. With `contiguous`, each value is laid out as `bind` does, and so has its bits."""
+    nodes = graph.ordered()
+    numbers = {value: n for n, value in enumerate([*graph.inputs, *(each for node in nodes for each in node.results)])}
+    outputs, order = [numbers[value] for value in graph.outputs], "C" if contiguous else "K"
+    later: list[Any] = [None] * (len(numbers) - len(graph.inputs))
+    steps, is_read = [], set(outputs)
+    for node in reversed(nodes):
+        first = numbers[node.results[0]] if node.results else 0
+        if node.prim.name == "const":
+            later[first - len(graph.inputs)] = node.attrs["value"]
+            continue
+        operands = [numbers[value] for value in node.operands]
+        steps.append((node, _rule(node), operands, first, [number for number in operands if number not in is_read]))
+        is_read.update(operands)
+    steps.reverse()
+
+    @np.errstate(all="ignore")
+    def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        values = [*inputs, *later]
+        read = values.__getitem__
+        for node, rule, operands, first, dead in steps:
+            try:
+                result = rule(*map(read, operands))
+            except CellcError as error:
+                raise error.at(node.origin) from None
+            if type(result) is list:
+                values[first : first + len(result)] = result
+            else:
+                values[first] = np.asarray(result, order=order)
+            for number in dead:
+                values[number] = None
+        return [*map(read, outputs)]
+
+    types = [value.type for value in graph.inputs]
+    if not symbols_in(types) and not any(node.prim.name == "measure" for node in nodes):
+        return run
+
+    def run_with_sizes(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        token = _sizes.set(sizes_given(types, [array.shape for array in inputs]) | {**_sizes.get()})
+        try:
+            return run(inputs)
+        finally:
+            _sizes.reset(token)
+
+    return run_with_sizes
+
+
+def _rule(node: Node) -> Callable[..., Any]:
+    if node.prim.name == "measure":
+        return partial(_measure, node.attrs["name"])
+    if not node.attrs:
+        return node.prim.eager
+    if symbols_in([*node.attrs.values()]):
+        return partial(_with_present_sizes, node)
+    return partial(node.prim.eager, **node.attrs)
+
+
+def _with_present_sizes(node: Node, *operands: np.ndarray) -> Any:
+    attrs = {name: resolved(attr, _sizes.get()) for name, attr in node.attrs.items()} if _sizes.get() else node.attrs
+    return node.prim.eager(*operands, **attrs)
+
+
+def _measure(name: str, count: np.ndarray) -> list[np.ndarray]:
+    _sizes.set({**_sizes.get(), name: int(count)})
+    return []

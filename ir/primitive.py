@@ -43,6 +43,7 @@ class Primitive:
     cost      of one element, roughly in vector instructions
     effect    whether it must run even when nothing reads its result
     in_place  for an update of part of its first operand: makes that array the result, with NumPy
+    body      for a composite: the Graph that it stands for. Only a trace holds one, since a copy gets that graph instead
     """
 
     name: str
@@ -53,9 +54,11 @@ class Primitive:
     cost: int = 0
     effect: bool = False
     in_place: Callable[..., None] | None = None
+    body: Any = None
 
     def __post_init__(self) -> None:
-        PRIMITIVES[self.name] = self
+        if self.body is None:
+            PRIMITIVES[self.name] = self
 
     def __repr__(self) -> str:
         return self.name
