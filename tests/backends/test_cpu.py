@@ -68,7 +68,13 @@ def test_each_cpu_keeps_a_full_tile_in_registers_of_its_own_width(cpu, features,
     innermost = innermost[: innermost.index("\tj")]
     assert len(re.findall(rf"vfmadd\w+ps.*%{register}", innermost)) == 4 * totals
     assert not re.search(r"mm\d+.*\(%r[sb]p\)|\(%rsp\).*mm\d+", innermost.replace("(%rbp,", ""))  # no spills
-    assert "call" not in assembly
+    assert len(re.findall(r"\tcallq?\t", assembly)) == 1  # of the tile's routine
+
+
+def test_products_of_one_tile_shape_share_their_microkernel():
+    program = cellc.compile(nn.SequentialCell(nn.Dense(40, 64), nn.Dense(64, 128), nn.Dense(128, 64)), "f32[48,40]")
+    assert len({kernel.binary.symbol for kernel in program.kernels}) == 3
+    assert len({kernel.binary.routines for kernel in program.kernels}) == 1
 
 
 PADS = """

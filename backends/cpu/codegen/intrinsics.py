@@ -17,7 +17,7 @@ from ...llvm.toolchain import vocabulary
 from ...llvm.vectors import INT64, Lanes, align, builder, call, element_type
 from ..gemm.microkernel import register_tile
 from ..gemm.winograd_transforms import transform_patch, transform_sums
-from .memory_access import ACCESSES, load, store
+from .memory_access import ACCESSES, buffer_at, load, store
 
 
 def _run_within(start: Lanes, count: int, size: Lanes) -> Lanes:
@@ -52,11 +52,7 @@ def _sorts_before(a: Lanes, i: Lanes, b: Lanes, j: Lanes) -> Any:
 
 
 def _argument(dtype: DType, args: Lanes, number: int) -> Buffer:
-    return _at(dtype, load(_at(I64, args), Lanes.constant(number, I64), 1))
-
-
-def _at(dtype: DType, address: Lanes) -> Buffer:
-    return Buffer(builder().inttoptr(address.first(), element_type(stored_as(dtype)).as_pointer()), dtype)
+    return buffer_at(dtype, load(buffer_at(I64, args), Lanes.constant(number, I64), 1))
 
 
 def _scratch(dtype: DType, size: int) -> Buffer:
@@ -80,9 +76,9 @@ _OWN: dict[str, Callable[..., Any]] = {
     "larger": lambda a, b: a.intrinsic("smax", b).first(),
     "sorts_before": _sorts_before,
     "sorts_after": lambda a, i, b, j: _sorts_before(b, j, a, i),
-    **{function.__name__: function for function in (*ACCESSES, transform_patch, transform_sums)},
+    **{function.__name__: function for function in (*ACCESSES, register_tile, transform_patch, transform_sums)},
     **{f"{type_name(dtype)}_buffer": partial(_argument, dtype) for dtype in ALL},
-    **{f"{type_name(dtype)}_at": partial(_at, dtype) for dtype in ALL},
+    **{f"{type_name(dtype)}_at": partial(buffer_at, dtype) for dtype in ALL},
     **{f"{type_name(dtype)}_scratch": partial(_scratch, dtype) for dtype in ALL},
 }
-VOCABULARY = vocabulary(INTRINSICS | _OWN) | {"register_tile": register_tile}
+VOCABULARY = vocabulary(INTRINSICS | _OWN)

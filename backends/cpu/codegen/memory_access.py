@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from ....ir.types import I64
+from ....ir.types import I64, DType
 from ...llvm.intrinsics import within
 from ...llvm.pointers import Buffer, stored_as
 from ...llvm.statements import counted_loop, global_constant
@@ -19,6 +19,10 @@ AVX_BYTES = 32
 def _addresses(buffer: Buffer, offsets: Lanes) -> Any:
     addresses = resize(address_of(buffer, offsets).value, offsets.count)
     return builder().inttoptr(addresses, ir.VectorType(buffer.pointer.type, offsets.count))
+
+
+def buffer_at(dtype: DType, address: Lanes) -> Buffer:
+    return Buffer(builder().inttoptr(address.first(), element_type(stored_as(dtype)).as_pointer()), dtype)
 
 
 def advance(buffer: Buffer, offset: Lanes) -> Buffer:

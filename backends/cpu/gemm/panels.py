@@ -5,6 +5,7 @@ A block of rows stays in the core's own cache while it meets every panel, and th
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from ....ir import scalar
@@ -14,13 +15,15 @@ from ....ir.scalar import Scalar, substitute, walk
 from ....ir.sizes import Size, maximum, size_hint
 from ....ir.types import I64
 from ...codegen.loop_nests import Product
+from ...codegen.writer import type_name
 from ..codegen.code import Code, finish
-from ..codegen.loop_writer import LoopWriter
+from ..codegen.loop_writer import LoopWriter, Pointer
 from ..target import CACHE_LINE, UNROLL, Target
 
 CACHED_BYTES = 1 << 18  # of an operand that stays in a core's own cache without help
 SHARE_TILES = 8  # with fewer, fetching a panel takes longer than multiplying by it
 FEW_ROWS = 32  # up to about here, fetching the second factor takes longer than any tiling does
+SHORT_LOOP = 12  # steps, up to which counting them at run time would take as long as they do
 MOST_LISTED = 4  # lines of the epilogue's that are fetched in one go
 
 
@@ -42,7 +45,7 @@ class PanelWriter(LoopWriter):
         self.panel, self.lane = Var("panel", -(-product.column.extent // product.panel)), Var("lane", product.panel)
         self.column = index_of(self.panel) * product.panel + index_of(self.lane)
         self.starts = self.scratch(I64, self.most_rows, "starts")
-        self.lines_ahead, self.lines_for_a_row = self.starts, 0
+        self.lines_ahead, self.lines_for_a_row = "", 0
 
     def write_tasks(self, style: str, batch: Sequence[Var], body: Callable[[], None], steps: int) -> Code:
         """`body` has the rows from `top` to `bottom`, which fill that many `tiles`."""
@@ -87,7 +90,8 @@ class PanelWriter(LoopWriter):
         }
         lines = [-(-size // CACHE_LINE) for size in wanted.values()]
         self.lines_for_a_row = sum(lines)
-        self.lines_ahead = self.scratch(I64, 1 + sum(lines) * count, "lines")
+        if wanted:
+            self.lines_ahead = self.scratch(I64, 1 + sum(lines) * count, "lines")
         return [
             f"list_lines({self.lines_ahead}, {self.index(number * sum(lines) + sum(lines[:n]) + 1)}, {lines[n]}, "
             f"{buffer}, {self.index(index)})"
@@ -97,25 +101,71 @@ class PanelWriter(LoopWriter):
     def multiply(
         self, sums: str, a: str, b: str, width: int, steps: Sequence[Any], ahead: tuple[str, int], lines: float
     ) -> None:
-        """`ahead` is an address to prefetch from, and the bytes for one step. `lines` are listed for each row."""
-        extents = [extent for extent, *_ in steps]
-        most = self.target.slab_bytes // (self.product.panel * self.dtype.itemsize)
-        slab = _slab([LARGE if isinstance(extent, Size) else extent for extent in extents], most)
-        slab_steps = slab[1] * math.prod(map(size_hint, extents[slab[0] + 1 :]))
-        a_pace, b_pace = ahead[1] * UNROLL, self.product.panel * self.dtype.itemsize * UNROLL
+        """`ahead` is an address to prefetch from, and the bytes for one step. `lines` are listed for each row.
+
+        `steps` has the extent of each loop of the sum, and the strides of the two factors. All tiles take a slab of
+        those steps before any takes more, so that this part of `b` stays in the nearest cache.
+        """
+        extents, panel_bytes = [extent for extent, *_ in steps], self.product.panel * self.dtype.itemsize
+        bounds = [LARGE if isinstance(extent, Size) else extent for extent in extents]
+        level, size = _slab(bounds, self.target.slab_bytes // panel_bytes)
+        slab_steps = size * math.prod(map(size_hint, extents[level + 1 :]))
+        a_pace, b_pace = ahead[1] * UNROLL, panel_bytes * UNROLL
         tiles = SHARE_TILES if isinstance(self.tiles, Size) else min(self.tiles, SHARE_TILES)
         listed = min(math.ceil(lines * self.height * UNROLL / max(1, math.prod(map(size_hint, extents)))), MOST_LISTED)
-        fetched = -(-a_pace // CACHE_LINE), -(-b_pace // (tiles * CACHE_LINE)), listed
-        steps = tuple(tuple(map(self._number, step)) for step in steps)
-        name, rows, lanes = self.fresh("multiply"), self.height, self.target.lanes(self.dtype)
-        self.definitions.append(f"{name} = register_tile({rows=}, {width=}, {lanes=}, {steps=}, {slab=}, {fetched=})")
-        buffers = ", ".join([sums, a, self.starts, b, "sizes" if self.sizes else self.starts])
-        paces = f"{ahead[0]}, {a_pace}, {slab_steps * self.product.panel}, {b_pace - 1} // tiles + 1"
-        self.line(f"{name}({buffers}, tiles, {paces}, {self.lines_ahead})")
+        if not self.lines_ahead:
+            self.lines_ahead = self.scratch(I64, 1, "lines")
+            self.prologue.append(f"store({self.lines_ahead}, 0, 1, 0)")
+        if isinstance(depth := math.prod(extents), Size):  # there may be no slab at all
+            with self.scope(f"if {self.size(depth)} == 0"), self.scope(f"for r in range(tiles * {self.height})"):
+                self.line(f"store({sums}, r * {width}, {width}, {type_name(self.dtype)}(0))")
+        self.line(f"ahead = first({ahead[0] if a_pace else f'address_of({a}, 0)'})")
+        with ExitStack() as scopes:
+            taken, count = [], self.size(extents[level])
+            for number, (extent, *strides) in enumerate(steps[: level + 1]):
+                if number < level or bounds[level] > size:
+                    name, step = f"slab{number}", size if number == level else 1
+                    scopes.enter_context(self.scope(f"for {name} in range(0, {self.size(extent)}, {step})"))
+                    taken.append([name, *(f"{name} * {self.size(stride)}" for stride in strides)])
+                    count = f"smaller({count} - {name}, {size})" if number == level else count
+            adds, a_at, b_at = (" + ".join(each[part] for each in taken) or "0" for part in range(3))
+            self.line(f"factors = advance({b}, {b_at})")
+            call = self.call(
+                "register_tile",
+                rows=self.height,
+                width=width,
+                lanes=self.target.lanes(self.dtype),
+                sums=Pointer(sums, self.dtype),
+                a=Pointer(f"advance({a}, {a_at})", self.dtype),
+                starts=Pointer(self.starts, I64),
+                b=Pointer("factors", self.dtype),
+                tiles="tiles",
+                adds=adds,
+                a_ahead="ahead",
+                a_pace=str(a_pace),
+                a_lines=max(1, -(-a_pace // CACHE_LINE)),
+                b_ahead=f"address_of(factors, {slab_steps * self.product.panel})",
+                b_pace=f"{b_pace - 1} // tiles + 1",
+                b_lines=-(-b_pace // (tiles * CACHE_LINE)),
+                lines=Pointer(self.lines_ahead, I64),
+                listed=str(listed),
+                **self._loops(count, steps[level:]),
+            )
+            self.line(f"ahead = {call}")
 
-    def _number(self, size: Any) -> Any:
-        """As `register_tile` takes it."""
-        return (int(self.size(size).removeprefix("size")),) if isinstance(size, Size) else size
+    def _loops(self, count: str, steps: Sequence[Any]) -> dict[str, int | str]:
+        """The loops of one slab, for `register_tile`. Only the usual strides and a short loop are built in."""
+        loops: list[list[int | str]] = [list(map(self.size, step)) for step in steps]
+        loops[0][0] = count
+        for place, usual in [(1, 1), (2, self.product.panel)]:
+            if steps[-1][place] == usual:
+                loops[-1][place] = usual
+        if not isinstance(steps[-1][0], Size) and steps[-1][0] <= SHORT_LOOP:
+            loops[-1][0] = steps[-1][0]
+        if len(loops) == 1:  # so that products and convolutions share a routine
+            loops.insert(0, ["1", "0", "0"])
+        names = "count", "a_stride", "b_stride"
+        return {f"{name}{n}": each for n, loop in enumerate(loops) for name, each in zip(names, loop, strict=True)}
 
     def _total(self, index: Index) -> Scalar:
         return scalar.make("tile", self.dtype, index=index)

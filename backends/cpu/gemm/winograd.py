@@ -13,6 +13,7 @@ from ....ir.sizes import Size, size_hint
 from ...codegen.loop_nests import Nest, Patches
 from ...codegen.writer import type_name
 from ..codegen.code import Code
+from ..codegen.loop_writer import Pointer
 from ..runtime.pool import WORKSPACE_BYTES
 from ..target import CACHE_LINE, MAX_TILE_ROWS, Target
 from .panels import PanelWriter
@@ -82,16 +83,27 @@ class _WinogradWriter(PanelWriter):
 
     def _transform(self) -> None:
         pixel, (start, y, x) = self.patches.pixel, self._pixel(index_of(self.row))
-        axes = [
-            f"{self.index(at)}, {self.size(var.extent)}, {self.size(pixel.index.stride(var) or 0)}"
-            for at, var in zip((y, x), self.patches.place, strict=True)
-        ]
-        stride = pixel.index.stride(self.patches.channel)
-        lanes = min(self.channels, self.register_lanes)
-        channels = f"{self.channels}, {self.size(stride or 0)}, {lanes}, {int(stride == 1)}"
-        target = f"advance(patches, (row - top) * {self.pitch})"
-        source = f"advance({self.buffer(pixel)}, {self.index(start)})"
-        self.line(f"transform_patch({target}, {self.part}, {source}, {', '.join(axes)}, {channels})")
+        down, across, stride = (pixel.index.stride(var) or 0 for var in (*self.patches.place, self.patches.channel))
+        call = self.call(
+            "transform_patch",
+            patch=Pointer(f"advance(patches, (row - top) * {self.pitch})", self.dtype),
+            part=self.part,
+            image=Pointer(f"advance({self.buffer(pixel)}, {self.index(start)})", self.dtype),
+            top=self.index(y),
+            height=self.size(self.patches.place[0].extent),
+            down=self._built_in(down),
+            left=self.index(x),
+            width=self.size(self.patches.place[1].extent),
+            across=self._built_in(across),
+            channels=self.channels,
+            stride=self._built_in(stride),
+            lanes=min(self.channels, self.register_lanes),
+            is_contiguous=int(stride == 1),
+        )
+        self.line(call)
+
+    def _built_in(self, size: int) -> int | str:
+        return self.size(size) if isinstance(size, Size) else size
 
     def _name_result(self) -> None:
         """Gives the nest's variables their values at one `corner` of the patch's results."""
@@ -132,8 +144,9 @@ class _WinogradWriter(PanelWriter):
 
     def _finish(self) -> None:
         width, lanes = self.product.panel, self.target.lanes(self.dtype)
-        sums = f"advance(sums, (row - top) * {width})"
-        self.line(f"is_finite = transform_sums({self.corners}, {sums}, {self.sums_part}, {width}, {lanes})")
+        corners, sums = (Pointer(text, self.dtype) for text in (self.corners, f"advance(sums, (row - top) * {width})"))
+        call = self.call("transform_sums", corners=corners, sums=sums, part=self.sums_part, width=width, lanes=lanes)
+        self.line(f"is_finite = {call}")
         corner = index_of(Var("corner", 4)) * width
         named = dict.fromkeys([*corner.vars, *self.images, self.down, self.across], 1)
         with self.scope("for corner in range(4)", named):
