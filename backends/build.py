@@ -28,7 +28,7 @@ from .program import Program
 from .runtime.executable import Executable, Kernel, Model, Target
 from .runtime.slots import Slot
 
-# Each is a module with `passes`, `write_kernel`, `compiler`, `compile_kernel` and `runtime`.
+# Each is a module with `passes`, `write_kernel`, `compiler`, `compile_kernel`, `runtime` and `BUFFER_ALIGNMENT`.
 _BACKENDS: dict[str, Any] = {"cpu": cpu, "cuda": cuda}
 T = TypeVar("T")
 
@@ -80,7 +80,8 @@ def make_executable(
     needs, arguments = assumptions(graph), len(graph.inputs) - slots
     declare_state(graph, assigned)
     run_passes(graph, passes_for(target), observe)
-    linked = Linker(graph, arguments, _compile_all(write_kernels(graph, target), target))
+    kernels = _compile_all(write_kernels(graph, target), target)
+    linked = Linker(graph, arguments, kernels, _BACKENDS[target.name].BUFFER_ALIGNMENT)
     inputs = [(name, value.type) for value, name in input_names(graph).items()]
     outputs = [value.type for value in graph.outputs if value.node.prim is not ASSIGN]
     plan = linked.steps, linked.stores, linked.arena_ends, needs

@@ -11,7 +11,7 @@ import numpy as np
 from .errors import CellcError
 from .graph import Graph, Node
 from .sizes import Values, resolved, symbols_in
-from .types import sizes_given
+from .types import Shape, sizes_given
 
 Interpreter = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 """Takes a graph's inputs. Its results may be views of them, of constants or of each other."""
@@ -79,6 +79,11 @@ def interpreter(graph: Graph, contiguous: bool = False) -> Interpreter:
             _sizes.reset(token)
 
     return run_with_sizes
+
+
+def present_shape(shape: Shape) -> Shape:
+    """For an `eager` rule: a shape in its body, with the sizes of the graph that is running."""
+    return resolved(shape, _sizes.get())
 
 
 def _rule(node: Node) -> Callable[..., Any]:

@@ -22,6 +22,7 @@ from .simplify.constant_folding import fold_constants
 from .simplify.cse import merge_duplicates
 from .simplify.dead_code import remove_dead_code
 from .simplify.inlining import inline_structure
+from .simplify.loops import hoist_from_loops, merge_loops
 from .simplify.tiles import fold_tiles
 
 Pass = Callable[[Graph], None]
@@ -32,18 +33,21 @@ Observer = Callable[[str, Graph], None]
 def pipeline(parts: Parts, own: dict[str, Pass]) -> dict[str, Pass]:
     """All passes, with a target's own in their place."""
     return {
+        "merge_loops": merge_loops,
         "dead_code": remove_dead_code,
         "inline": inline_structure,
         "complex": split_complex,
         "fold_constants": fold_constants,
         "fold_tiles": fold_tiles,
         "simplify": simplify,
+        "hoist": partial(hoist_from_loops, marks_weights=True),
         "cse": merge_duplicates,
         "fold_batch_norm": fold_batch_norm,
         "windows": merge_windows,
         # What follows depends on the target.
         "split": partial(split_long_nodes, parts=parts),
         **own,
+        "hoist_packing": hoist_from_loops,
         "prepare_weights": prepare_weights,
         "fuse": partial(fuse, parts=parts),
         "layout": choose_layouts,

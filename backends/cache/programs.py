@@ -6,7 +6,7 @@ from typing import Any, cast
 from ...ir.errors import Origin
 from ...ir.frozen import FrozenGraph
 from ...ir.graph import Graph
-from ..codegen.linking import PersistentArrays
+from ..codegen.persistent import PersistentArrays
 from ..formats.container import Blocks, pack, read_bytes
 from ..formats.executable import describe, restore
 from ..runtime.buffers import HOST

@@ -4,29 +4,29 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from ...ir.errors import IRError
-from ...ir.frozen import FrozenGraph
-from ...ir.graph import Graph, Node, Value, extract
-from ...ir.interpreter import evaluate
-from ...ir.parser import thaw
-from ...ir.primitives import ASSIGN, COND, CONST, CONTROL, FUSED, MEASURE, PREPARE, fused_nodes, regions
-from ...ir.printer import freeze
+from ...ir.graph import Graph, Node, Value
+from ...ir.loops import Loop
+from ...ir.primitives import ASSIGN, COND, CONTROL, FUSED, LOOP, MEASURE, fused_nodes
+from ...ir.sizes import divides, resolve
 from ...ir.types import ALIGNMENT, sizes_given
 from ...passes.planning.memory import arena_offset, arena_size, owners, room
-from ..runtime.buffers import aligned_copies
-from ..runtime.executable import Copy, Jump, Kernel, Measure, Place, Step
-from ..runtime.slots import Slot
+from ..runtime.executable import Copy, Count, Jump, Kernel, Measure, Place, Step
 from ..runtime.undo import Save
+from .persistent import PersistentArrays
 from .undo_records import window_of
 
 
 class Linker:
-    """A body's own values lie after those of the graph around it, and its results go straight to where they are due."""
+    """A body's own values lie after those of the graph around it, and its results go straight to where they are due.
 
-    def __init__(self, graph: Graph, arguments: int, kernels: Iterable[tuple[Kernel, list[Value]]]) -> None:
-        nodes = fused_nodes(graph)
+    Kernels take each buffer to start at a multiple of `alignment`.
+    """
+
+    def __init__(
+        self, graph: Graph, arguments: int, kernels: Iterable[tuple[Kernel, list[Value]]], alignment: int
+    ) -> None:
+        nodes, self._alignment = fused_nodes(graph), alignment
         self.steps: list[Step[Any]] = []
         self.stores: list[int] = []
         self._ends: dict[int, None] = {}
@@ -45,10 +45,13 @@ class Linker:
         return self._places.get(value) or Place(True, self.persistent.number(value), 0)
 
     def _link(self, graph: Graph, start: int) -> None:
-        end, order = start + arena_size(graph), graph.ordered(FUSED, MEASURE, *CONTROL)
-        self._reach(end)
+        whole, order = start + arena_size(graph), graph.ordered(FUSED, MEASURE, *CONTROL)
+        self._reach(whole)
         owner = owners(graph, order)
+        # What lies after the graph's values must not move when a size is forgotten, as it is when a loop comes round.
+        unmeasured = {node.attrs["name"]: 0 for node in order if node.prim is MEASURE}
         for node in order:
+            end = resolve(whole, unmeasured) if unmeasured else whole
             for value in node.results:
                 if (offset := arena_offset(value)) is not None:
                     self._places[value] = Place(False, 0, start + offset)
@@ -56,10 +59,13 @@ class Linker:
                     self._places[value] = self._place(owner[value])
             if node.prim is MEASURE:
                 self._measure(node, end)
+                unmeasured.pop(node.attrs["name"], None)
             elif node.prim is FUSED:
                 self._launch(node, end)
+            elif node.prim is COND:
+                self._branch(node, end)
             else:
-                (self._branch if node.prim is COND else self._loop)(node, end)
+                (self._loop if node.prim is LOOP else self._while)(node, end)
         for node in graph.ordered(ASSIGN):
             state, value = node.operands
             self._copy(value, self._place(value), self._place(state), node.attrs.get("logged", False))
@@ -123,7 +129,7 @@ class Linker:
         self.steps[first] = Step(Jump(second + 1), [test])
         self.steps[second] = Step(Jump(len(self.steps)), [])
 
-    def _loop(self, node: Node, start: int) -> None:
+    def _while(self, node: Node, start: int) -> None:
         """The state lies where the results are due, and the body assigns to it there."""
         test, operands = Place(False, 0, start), list(map(self._place, node.operands))
         homes = [test, *map(self._place, node.results)]
@@ -134,6 +140,37 @@ class Linker:
         self.steps.append(Step(Jump(top), []))
         self.steps[top] = Step(Jump(len(self.steps)), [test])
 
+    def _loop(self, node: Node, start: int) -> None:
+        """As for a `while`. The rows stay in their stacks, at places that move with the counter, which starts at 1."""
+        loop, counter, free = Loop.of(node), Place(False, 0, start), start + ALIGNMENT
+        carried, homes = len(loop.state), list(map(self._place, node.results))
+        for value, home in zip(loop.state, homes, strict=False):
+            self._copy(value, self._place(value), home)
+        self.steps.append(Step(Count(0, 0), [counter]))
+        entry = self._reserve()
+
+        rows = [*loop.split(loop.body.inputs)[1], *loop.outputs[carried:]]
+        stacks = [*map(self._place, loop.stacks), *homes[carried:]]
+        in_stacks, places = [], []
+        for row, stack in zip(rows, stacks, strict=True):
+            size = row.type.nbytes
+            first, stride = (loop.count * size, -size) if loop.reverse else (-size, size)
+            in_stacks.append(stack._replace(offset=stack.offset + first, moves=(*stack.moves, (start, stride))))
+            if row.type.size == 1 or divides(self._alignment, size):
+                places.append(in_stacks[-1])
+            else:  # kernels get a copy
+                places.append(Place(False, 0, free))
+                free += room(row)
+        sliced, triples = len(loop.stacks), list(zip(rows, in_stacks, places, strict=True))
+        for row, in_stack, place in triples[:sliced]:
+            self._copy(row, in_stack, place)
+        inputs = [*homes[:carried], *places[:sliced], *map(self._place, loop.fixed)]
+        self._enter(loop.body, inputs, [*homes[:carried], *places[sliced:]], free)
+        for row, in_stack, place in triples[sliced:]:
+            self._copy(row, place, in_stack)
+        self.steps[entry] = Step(Jump(len(self.steps)), [])
+        self.steps.append(Step(Count(entry + 1, loop.count), [counter]))
+
     def _reserve(self) -> int:
         self.steps.append(Step(Jump(0), []))
         return len(self.steps) - 1
@@ -141,39 +178,3 @@ class Linker:
     def _copy(self, value: Value, source: Place, target: Place, is_logged: bool = False) -> None:
         if value.type.size and source != target:
             self._add(Step(Copy(value.type.nbytes), [source, target]), {target: value}, is_logged)
-
-
-class PersistentArrays:
-    """An Executable's `persistent`. It prepares weights again only when one of their sources has a new version."""
-
-    def __init__(self, graph: Graph, inputs: list[Value]) -> None:
-        self.inputs, self.nodes = inputs, [node for each in regions(graph) for node in each.ordered(CONST, PREPARE)]
-        self.numbers: dict[Value, int] = {}  # of those that steps read
-        self.computed: dict[Node, tuple[list[object], list[np.ndarray], object]] = {}
-
-    def frozen(self) -> FrozenGraph:
-        return freeze(extract(self.nodes, list(self.numbers), self.inputs)[0])
-
-    @staticmethod
-    def thawed(frozen: FrozenGraph) -> "PersistentArrays":
-        persistent = PersistentArrays(graph := thaw(frozen), graph.inputs)
-        persistent.numbers = {value: number for number, value in enumerate(graph.outputs)}
-        return persistent
-
-    def number(self, value: Value) -> int:
-        return self.numbers.setdefault(value, len(self.numbers))
-
-    def __call__(self, slots: Sequence[Slot]) -> list[int | np.ndarray]:
-        sources = dict(zip(self.inputs, slots, strict=True))
-        known: dict[Value, Any] = {value: slot.array for value, slot in sources.items()}
-        for node in self.nodes:
-            versions = [
-                sources[each].version if each in sources else self.computed[each.node][2] for each in node.operands
-            ]
-            last = self.computed.get(node)
-            if last is None or versions != last[0]:
-                results = evaluate(node, [np.asarray(known[operand]) for operand in node.operands])
-                last = self.computed[node] = versions, aligned_copies(results), object()
-            known.update(zip(node.results, last[1], strict=True))
-        known.update({value: number for number, value in enumerate(self.inputs)})
-        return [known[value] for value in self.numbers]

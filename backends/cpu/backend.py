@@ -15,7 +15,9 @@ from .runtime import objects
 from .runtime.executor import CpuKernel, Runtime
 from .target import Target
 
-__all__ = ["compile_kernel", "compiler", "passes", "runtime", "write_kernel"]
+__all__ = ["BUFFER_ALIGNMENT", "compile_kernel", "compiler", "passes", "runtime", "write_kernel"]
+
+BUFFER_ALIGNMENT = 1
 
 
 def passes(target: Target) -> dict[str, Pass]:

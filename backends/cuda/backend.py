@@ -13,8 +13,11 @@ from .codegen import kernels
 from .codegen.code import Code
 from .codegen.cublas_matching import GemmCode, as_gemm
 from .compiler import binary_for
+from .runtime.device import WIDEST_ACCESS
 from .runtime.executor import CudaKernel
 from .target import Target
+
+BUFFER_ALIGNMENT = WIDEST_ACCESS
 
 
 def passes(target: Target) -> dict[str, Pass]:

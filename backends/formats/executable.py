@@ -18,7 +18,7 @@ from ..cpu import target as cpu
 from ..cpu.runtime import executor as cpu_executor
 from ..cpu.runtime import objects
 from ..runtime.buffers import Memory
-from ..runtime.executable import Copy, Executable, Jump, Measure, Place, Step
+from ..runtime.executable import Copy, Count, Executable, Jump, Measure, Place, Step
 from ..runtime.undo import Save, Window
 from .container import Blocks, StoredBlocks
 
@@ -26,7 +26,20 @@ from .container import Blocks, StoredBlocks
 @cache
 def _records(target: str) -> dict[str, Any]:
     """The classes that an Executable for this target is made of, by name."""
-    kinds: list[Any] = [Condition, Copy, FrozenGraph, Jump, Measure, Origin, Place, Save, Step, TensorType, Window]
+    kinds: list[Any] = [
+        Condition,
+        FrozenGraph,
+        Origin,
+        Place,
+        Step,
+        TensorType,
+        Window,
+        Copy,
+        Count,
+        Jump,
+        Measure,
+        Save,
+    ]
     if target == "cpu":
         kinds += [cpu.Target, cpu_executor.CpuKernel, cpu_executor.Runtime, objects.Object]
     else:  # a program for the CPU starts sooner without these

@@ -83,11 +83,15 @@ K = TypeVar("K", bound=Kernel, covariant=True)
 
 
 class Place(NamedTuple):
-    """A buffer, as an offset in an array: a persistent one, or one of (the arena, *the arrays that a call passes)."""
+    """A buffer, as an offset in an array: a persistent one, or one of (the arena, *the arrays that a call passes).
+
+    A row of a stack `moves`: for each loop, the offset of its counter in the arena, and the bytes for each count.
+    """
 
     persistent: bool
     number: int
     offset: int
+    moves: tuple[tuple[int, int], ...] = ()
 
 
 class Copy(NamedTuple):
@@ -102,6 +106,16 @@ class Jump(NamedTuple):
     target: int
 
 
+class Count(NamedTuple):
+    """Adds 1 to the counter at its place, and goes on at another step, unless that would pass the limit.
+
+    Then the counter becomes 0, as it does from any value if the limit is 0.
+    """
+
+    target: int
+    limit: int
+
+
 class Measure(NamedTuple):
     """Pauses the call. The int64 at its place, which is in the arena, becomes the value of this symbol."""
 
@@ -109,7 +123,7 @@ class Measure(NamedTuple):
 
 
 class Step(NamedTuple, Generic[K]):
-    action: K | Copy | Jump | Measure | Save
+    action: K | Copy | Jump | Count | Measure | Save
     places: Sequence[Place]
 
 

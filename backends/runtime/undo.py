@@ -12,7 +12,7 @@ import numpy as np
 
 from .buffers import Array
 
-Place = tuple[bool, int, int]  # as in `executable`
+Place = tuple[bool, int, int, tuple[tuple[int, int], ...]]  # as in `executable`
 
 
 class Window(NamedTuple):

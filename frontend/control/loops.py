@@ -11,7 +11,7 @@ from ..parameter import Parameter
 from ..tensor import Tensor, wrap
 from ..tracing.aliasing import Alias, aliases_after, may_alias, name_of
 from ..tracing.functionalizer import Link, Subtrace
-from ..tracing.trace import CannotStage, Trace, active_trace
+from ..tracing.trace import Trace, active_trace
 from ..trees import leaves
 from .joining import UNBOUND, UNSET, Kind, as_value, is_same, join, kind_of, paired
 from .jumps import RESULT
@@ -53,8 +53,6 @@ def loop(statement: Statement) -> Iterator[Turn]:
 
 def _stage(trace: Trace, test: Tensor, statement: Statement, entry: Variables) -> Generator[Turn, None, Variables]:
     """The body is traced until it changes nothing that it has not been given as the loop's state."""
-    if trace.differentiating:
-        raise CannotStage("the gradient of a loop needs the number of its steps")
     graph, first_test, state = trace.graph, trace.value_of(truth(test)), _State(trace, statement, entry)
     while True:
         carried = dict(state.carried)

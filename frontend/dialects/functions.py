@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..control.calls import callee
-from ..control.staging import repeat
 from ..dtype import TYPES, TensorType, of_scalar, to_numpy
+from ..ops.loops import fori_loop, scan_items, while_loop
 from ..ops.shape.shapes import expand_as
 from ..ops.shape.slices import mirror_pad
 from ..tensor import Tensor
@@ -51,26 +50,7 @@ def _with_item(items: tuple[Any, ...], index: Any, value: Any) -> tuple[Any, ...
     return tuple(changed)
 
 
-def _while_loop(cond_func: Any, loop_func: Any, init_val: Any) -> Any:
-    return repeat(callee(cond_func), callee(loop_func), init_val)
-
-
-def _fori_loop(lower: Any, upper: Any, loop_func: Any, init_val: Any, unroll: bool = True) -> Any:
-    """It is unrolled if its bounds are Python's numbers, whatever `unroll` says."""
-    step = callee(loop_func)
-    return repeat(lambda now: now[0] < upper, lambda now: (now[0] + 1, step(*now)), (lower, init_val))[1]
-
-
-def _scan(loop_func: Any, init: Any, xs: Any, length: Any = None, unroll: bool = True) -> tuple[Any, list[Any]]:
-    """It is unrolled, whatever `unroll` says."""
-    results = []
-    for item in [None] * length if xs is None else xs:
-        init, result = callee(loop_func)(init, item)
-        results.append(result)
-    return init, results
-
-
-LOOPS = {"WhileLoop": lambda: _while_loop, "ForiLoop": lambda: _fori_loop, "Scan": lambda: _scan}
+LOOPS = {"WhileLoop": lambda: while_loop, "ForiLoop": lambda: fori_loop, "Scan": lambda: scan_items}
 
 FUNCTIONS = Dialect(
     **{f"scalar_{name}": function for name, function in (_ARITHMETIC | _OF_NUMBERS).items()},

@@ -9,7 +9,7 @@ from ...backends.runtime.random import Stream, drawing
 from ...ir.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ...ir.graph import Graph, Node, Value
 from ...ir.parser import thaw
-from ...ir.primitives import COND, CONST, MEASURE, REQUIRE, WHILE, WITH_GRADIENT
+from ...ir.primitives import COND, CONST, LOOP, MEASURE, REQUIRE, WHILE, WITH_GRADIENT
 from ...ir.printer import input_names
 from ...ir.sizes import resolved
 from ...ir.types import sizes_given
@@ -17,6 +17,7 @@ from ..cell import Cell
 from ..control.staging import choose, repeat
 from ..files.checkpoints import fitted
 from ..ops.arguments import as_size, only_default
+from ..ops.loops import scan
 from ..ops.random.streams import with_streams
 from ..origins import blaming
 from ..parameter import Parameter, ParameterTuple
@@ -111,6 +112,15 @@ def _call(node: Node, operands: list[Tensor], sizes: dict[str, int]) -> Sequence
     if node.prim is WHILE:
         state, fixed = operands[: 1 + count], operands[1 + count :]
         return repeat(lambda state: state[0], lambda state: _run(attrs["body"], state[1:] + fixed, sizes), state)[1:]
+    if node.prim is LOOP:
+        carried, first_fixed = attrs["carried"], attrs["carried"] + attrs["sliced"]
+
+        def step(state: list[Tensor], rows: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+            outputs = _run(attrs["body"], [*state, *rows, *operands[first_fixed:]], sizes)
+            return outputs[:carried], outputs[carried:]
+
+        state, stacks = scan(step, operands[:carried], operands[carried:first_fixed], attrs["count"], attrs["reverse"])
+        return [*state, *stacks]
     if node.prim is WITH_GRADIENT:
         return list(map(without_gradient, operands[:count])) if count == len(operands) else operands[:count]
     return [apply(node.prim, *operands, **attrs)]

@@ -1,4 +1,4 @@
-"""Recurrent layers, and their single steps. A sequence is unrolled; its steps compile to the same few kernels."""
+"""Recurrent layers, and their single steps."""
 
 from typing import Any, ClassVar
 
@@ -7,40 +7,16 @@ from ...ir.types import FLOATS, Shape
 from ..dtype import Type, float32
 from ..initializer import Uniform, initializer
 from ..ops.arguments import need_shape, one_of, positive, require
-from ..ops.arithmetic import select, tanh
-from ..ops.linalg.products import dense
-from ..ops.nn.activations import relu, sigmoid
-from ..ops.nn.recurrent import lstm
-from ..ops.nn.unrolling import in_turn, stored
-from ..ops.random import distributions
-from ..ops.shape import creation, shapes, slices
+from ..ops.nn.recurrent import State, Weights, lstm, one_step, through_layers
+from ..ops.shape import creation, shapes
 from ..origins import blaming
 from ..parameter import Parameter, ParameterTuple
-from ..tensor import Tensor
+from ..tensor import Tensor, converted
 from .layer import Layer
-
-State = tuple[Tensor, ...]  # the hidden values, and for an LSTM the cell's too
-
-
-def _plain_step(x: Tensor, h: Tensor, state: State, nonlinearity: str) -> State:
-    """Each step gets the projections of its input and of the hidden values."""
-    return (relu(x + h) if nonlinearity == "relu" else tanh(x + h),)
-
-
-def _gru_step(x: Tensor, h: Tensor, state: State, _: str) -> State:
-    (x_reset, x_keep, x_new), (h_reset, h_keep, h_new) = slices.chunk(x, 3, 1), slices.chunk(h, 3, 1)
-    new = tanh(x_new + sigmoid(x_reset + h_reset) * h_new)
-    return (new + sigmoid(x_keep + h_keep) * (state[0] - new),)
-
-
-def _lstm_step(x: Tensor, h: Tensor, state: State, _: str) -> State:
-    admit, keep, new, show = slices.chunk(x + h, 4, 1)
-    cell = sigmoid(keep) * state[1] + sigmoid(admit) * tanh(new)
-    return sigmoid(show) * tanh(cell), cell
 
 
 class _Recurrent(Layer):
-    step: ClassVar[Any]
+    kind: ClassVar[str] = ""  # of a step that has gates
     gates, parts, nonlinearity = 1, 1, "tanh"  # `parts` counts the tensors of a State
 
     input_size: int
@@ -52,6 +28,9 @@ class _Recurrent(Layer):
         positive(self.input_size, "input_size")
         positive(self.hidden_size, "hidden_size")
         self.nonlinearity = one_of(self.nonlinearity, ("tanh", "relu"), "nonlinearity")
+
+    def _kind(self) -> str:
+        return self.kind or self.nonlinearity
 
     def _new(self, name: str, *columns: int) -> Parameter:
         return Parameter(self._drawn((self.gates * self.hidden_size, *columns)), name)
@@ -83,13 +62,11 @@ class _Step(_Recurrent):
         with blaming(type(self).__name__):
             need_shape(x, (None, self.input_size), "an input")
             state = self._state(hx, x.shape[0])
-        projections = dense(x, self.weight_ih, self.bias_ih), dense(state[0], self.weight_hh, self.bias_hh)
-        state = type(self).step(*projections, state, self.nonlinearity)
+            state = one_step(x, state, (self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh), kind=self._kind())
         return state if self.parts == 2 else state[0]
 
 
 class RNNCell(_Step):
-    step = _plain_step
     input_size: int
     hidden_size: int
     has_bias: bool = True
@@ -98,13 +75,13 @@ class RNNCell(_Step):
 
 
 class GRUCell(_Step):
-    step, gates = _gru_step, 3
+    kind, gates = "gru", 3
 
 
 class LSTMCell(_Step):
     """Given one of the options of MindSpore 1.x, it is that release's: a whole layer, called with (x, h, c, w)."""
 
-    step, gates, parts = _lstm_step, 4, 2
+    kind, gates, parts = "lstm", 4, 2
 
     def __init__(self, input_size: int, hidden_size: int, has_bias: bool = True, *args: Any, **options: Any) -> None:
         self.is_whole_layer = not options.keys().isdisjoint(["batch_first", "dropout", "bidirectional"])
@@ -147,7 +124,7 @@ class _Sequence(_Recurrent):
             setattr(self, each.name, each)
 
     def construct(self, x: Tensor, hx: Any = None, seq_length: Tensor | None = None) -> tuple[Tensor, Any]:
-        passes, ways, ends = len(self.w_ih_list), 1 + bool(self.bidirectional), list[State]()
+        passes, ways = len(self.w_ih_list), 1 + bool(self.bidirectional)
         with blaming(type(self).__name__):
             need_shape(x, (None, None, self.input_size), "an input")
             require(x.ir_type.dtype in FLOATS, f"an input of floats, but got {x.ir_type}")
@@ -156,39 +133,25 @@ class _Sequence(_Recurrent):
             starts = self._state(blank if hx is None else hx, passes, x.shape[1])
             if seq_length is not None:
                 need_shape(seq_length, x.shape[1:2], "a seq_length")
-        for first in range(0, passes, ways):
-            x = distributions.dropout(x, self.dropout) if first and self.training and self.dropout else x
-            runs = [self._run(n, x, tuple(each[n] for each in starts), seq_length) for n in range(first, first + ways)]
-            x, ends = shapes.concat([outputs for outputs, _ in runs], 2), ends + [end for _, end in runs]
-        final = tuple(shapes.stack(each) for each in zip(*ends, strict=True))
-        return shapes.swapaxes(x, 0, 1) if self.batch_first else x, final if self.parts == 2 else final[0]
-
-    def _run(self, number: int, x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
-        """One layer in one direction. Beyond a sequence's length, its state stands still and its outputs are 0."""
         lists = self.w_ih_list, self.w_hh_list, self.b_ih_list, self.b_hh_list
-        w_ih, w_hh, b_ih, b_hh = (each[number].astype(x.dtype) if each else None for each in lists)
-        way, outputs = -1 if self.bidirectional and number % 2 else 1, []
-        for time, projected in in_turn(dense(x, w_ih, b_ih), way):
-            new = type(self).step(projected, dense(state[0], w_hh, b_hh), state, self.nonlinearity)
-            if lengths is not None:
-                new = [select(lengths[:, None] > time, *pair) for pair in zip(new, state, strict=True)]
-            state = tuple(map(stored, new))
-            outputs.append(state[0])
-        y = shapes.stack(outputs[::way])
-        return y if lengths is None else select(lengths[:, None] > creation.positions(len(x), 0, 3), y, 0), state
+        weights = [
+            Weights(*(converted(each[n], x.ir_type.dtype) if each else None for each in lists)) for n in range(passes)
+        ]
+        x, final = through_layers(
+            self._kind(), x, starts, weights, ways, self.dropout if self.training else 0, seq_length
+        )
+        return shapes.swapaxes(x, 0, 1) if self.batch_first else x, final if self.parts == 2 else final[0]
 
 
 class RNN(_Sequence):
-    step = _plain_step
-
     def __init__(self, *args: Any, nonlinearity: str = "tanh", **kwargs: Any) -> None:
         self.nonlinearity = nonlinearity
         super().__init__(*args, **kwargs)
 
 
 class GRU(_Sequence):
-    step, gates = _gru_step, 3
+    kind, gates = "gru", 3
 
 
 class LSTM(_Sequence):
-    step, gates, parts = _lstm_step, 4, 2
+    kind, gates, parts = "lstm", 4, 2

@@ -10,12 +10,13 @@ from weakref import ref
 from ...ir.errors import ArgumentTypeError
 from ...ir.graph import Value
 from ...ir.primitives import WITH_GRADIENT
+from ...passes.transforms.autodiff import CustomVjp
 from ..control.calls import callee
 from ..origins import blaming, user_origin
 from ..parameter import Parameter
 from ..tensor import Tensor, view_of, with_gradient_of, without_gradient, wrap
 from ..tracing.functionalizer import Subtrace
-from ..tracing.trace import Trace, active_trace
+from ..tracing.trace import CannotStage, Trace, active_trace
 from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
 from ..views import Detach, View
@@ -41,9 +42,29 @@ def with_rule(trace: Trace, rule: Rule, sources: Any, result: Any) -> Any:
 
     inputs, outputs = map_leaves(lambda leaf: Tensor if isinstance(leaf, Tensor) else leaf, (sources, result))
     values = [trace.value_of(leaf) for leaf in _tensors(result)]
-    trace.custom_vjps[number := len(trace.custom_vjps) + 1] = vjp
+    trace.custom_vjps[number := len(trace.custom_vjps) + 1] = _staged(trace, vjp) if trace.speculating else vjp
     operands = (*values, *map(trace.value_of, _tensors(sources)))
     return with_values(outputs, trace.record_all(WITH_GRADIENT, operands, count=len(values), rule=number))
+
+
+def _staged(trace: Trace, vjp: CustomVjp) -> CustomVjp:
+    """In a branch or a loop, a rule is traced once however often it runs, so it must do nothing but compute."""
+
+    def speculative(*args: Any) -> Sequence[Value | None]:
+        trace.speculating.append(object())
+        try:
+            with trace.subtrace() as inner:
+                gradients = vjp(*args)
+                if inner.writes():
+                    raise CannotStage("it writes to a tensor")
+                return gradients
+        except CannotStage as obstacle:
+            reason = f"a hook or a bprop is in a branch or loop, and {obstacle}"
+        finally:
+            trace.speculating.pop()
+        trace.restart(reason)
+
+    return speculative
 
 
 def _tensors(tree: Any) -> tuple[Tensor, ...]:

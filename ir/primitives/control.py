@@ -7,10 +7,10 @@ import numpy as np
 
 from ..errors import IRError
 from ..graph import Graph, Node
-from ..interpreter import interpret
+from ..interpreter import interpret, interpreter, present_shape
 from ..primitive import Kind, Primitive
 from ..types import BOOL, Fixed, TensorType
-from .checks import in_brackets
+from .checks import at_least, in_brackets
 from .structure import FUSED, InPlace, Offsets, Reasons, body_types, check_plan
 
 TRUTH = TensorType(BOOL, ())
@@ -58,10 +58,49 @@ def _while_type(
 
 
 def _while(test: np.ndarray, *operands: np.ndarray, body: Graph, **plan: Any) -> list[np.ndarray]:
-    state = list(operands[: len(body.outputs) - 1])
+    state, run = list(operands[: len(body.outputs) - 1]), interpreter(body)
     while test:
-        test, *state = interpret(body, [*state, *operands[len(state) :]])
+        test, *state = run([*state, *operands[len(state) :]])
     return state
+
+
+def _loop_type(
+    *operands: TensorType,
+    count: int,
+    carried: Fixed,
+    sliced: Fixed,
+    reverse: bool,
+    body: Graph,
+    in_place: InPlace = (),
+    copied: Reasons = (),
+    offsets: Offsets = (),
+) -> list[TensorType]:
+    if min(carried, sliced) < 0 or carried + sliced > len(operands) or not at_least(0, count):
+        raise IRError(f"cannot take {count} steps that carry {carried} and slice {sliced} of {len(operands)} operands.")
+    state, stacks = list(operands[:carried]), operands[carried : carried + sliced]
+    if any(stack.shape[:1] != (count,) for stack in stacks):
+        raise IRError(f"needs a row for each of {count} steps, but got {in_brackets(stacks)}.")
+    rows = [TensorType(stack.dtype, stack.shape[1:]) for stack in stacks]
+    outputs = body_types([*state, *rows, *operands[carried + sliced :]], body)
+    if outputs[:carried] != state:
+        raise IRError(f"needs a body that gives its first {carried} inputs anew, not {in_brackets(outputs)}.")
+    results = [*state, *(TensorType(row.dtype, (count, *row.shape)) for row in outputs[carried:])]
+    check_plan(operands, results, in_place, copied, offsets)
+    return results
+
+
+def _loop(
+    *operands: np.ndarray, count: int, carried: int, sliced: int, reverse: bool, body: Graph, **plan: Any
+) -> list[np.ndarray]:
+    state, stacks, fixed = operands[:carried], operands[carried : carried + sliced], operands[carried + sliced :]
+    results = [np.empty((count, *present_shape(row.shape)), row.dtype) for row in body.outputs[carried:]]
+    run = interpreter(body)
+    for step in reversed(range(count)) if reverse else range(count):
+        outputs = run([*state, *(stack[step, ...] for stack in stacks), *fixed])
+        state = outputs[:carried]
+        for result, row in zip(results, outputs[carried:], strict=True):
+            result[step] = row
+    return [*state, *results]
 
 
 def _marked(*operands: Any, count: Fixed, rule: Fixed | None) -> list[Any]:
@@ -77,11 +116,17 @@ COND = Primitive("cond", Kind.STRUCTURE, _cond_type, _cond)
 # test and the next state. The results are the last state.
 WHILE = Primitive("while", Kind.STRUCTURE, _while_type, _while)
 
+# Takes `count` steps. Its operands are `carried` values of state, `sliced` stacks with a row for each step, and values
+# that stay as they are. The body takes the state, a row of each stack and the rest, and gives the next state and more
+# rows. The results are the last state and the stacks of those. With `reverse`, the steps go from the last row up.
+LOOP = Primitive("loop", Kind.STRUCTURE, _loop_type, _loop)
+
 # Gives its first `count` operands. Their gradients go to the other operands instead, if there are any: one for one, or
 # through the function that the tracer knows by the number `rule`.
 WITH_GRADIENT = Primitive("with_gradient", Kind.STRUCTURE, _marked, _marked)
 
-CONTROL = (COND, WHILE)
+LOOPS = (WHILE, LOOP)
+CONTROL = (COND, *LOOPS)
 
 
 def regions(graph: Graph) -> Iterator[Graph]:

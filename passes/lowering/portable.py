@@ -10,7 +10,8 @@ import numpy as np
 from ...ir import primitives as prims
 from ...ir.builder import Term, terms
 from ...ir.errors import UnsupportedError
-from ...ir.graph import Graph, Node
+from ...ir.graph import Graph, Node, inline
+from ...ir.loops import Loop
 from ...ir.primitive import Kind, Primitive
 from ...ir.scalar import identity
 from ...ir.types import BOOL, COMPLEX, FLOATS, I32, I64, Shape, computed_as, extremes
@@ -19,6 +20,7 @@ from ..simplify.algebra import simplify
 from ..simplify.constant_folding import constant, fold_constants
 from ..simplify.cse import merge_duplicates
 from ..simplify.inlining import inline_structure
+from ..simplify.loops import merge_loops
 from ..simplify.tiles import fold_tiles
 from .bitonic_sort import sort_unrolled
 from .windows import slice_by_gathers, update_by_scatter
@@ -33,7 +35,7 @@ def make_portable(graph: Graph) -> None:
         raise _refusal(varying, "a size that is known only at run time")
     if complex_valued := next((node for node in graph for each in node.results if each.dtype in COMPLEX), None):
         raise _refusal(complex_valued, "complex numbers")
-    first = inline_structure, fold_constants, fold_tiles
+    first = merge_loops, _unroll, fold_constants, inline_structure, fold_constants, fold_tiles
     run_passes(graph, named([*first, _expand, _widen, fold_constants, simplify, merge_duplicates]))
 
 
@@ -41,6 +43,22 @@ def _refusal(node: Node, what: str) -> UnsupportedError:
     hint = "A .cellc file can hold it: save the result of cellc.compile."
     origin = node.origin._replace(operator=node.origin.operator or "An input")
     return UnsupportedError(f"cannot be exported, because it has {what}.", hint).at(origin)
+
+
+def _unroll(graph: Graph) -> None:
+    """Each step of a `loop` is written out."""
+    for node in graph.ordered(prims.LOOP):
+        loop, steps = Loop.of(node), list[list[Term]]()
+        state, stacks = loop.state, terms(graph, node, loop.stacks)
+        for step in reversed(range(loop.count)) if loop.reverse else range(loop.count):
+            rows = [stack.along(0, step, 1).reshape(stack.shape[1:]).value for stack in stacks]
+            outputs = inline(graph, loop.body, [*state, *rows, *loop.fixed], node)
+            state = outputs[: len(state)]
+            steps.append([row.reshape((1, *row.shape)) for row in terms(graph, node, outputs[len(state) :])])
+        columns = zip(*(reversed(steps) if loop.reverse else steps), strict=True)
+        results = [first.apply(prims.CONCAT, *rest, axis=0) for first, *rest in columns]
+        results = results or [each.full(0) for each in terms(graph, node, node.results[len(state) :])]
+        graph.replace(node, *state, *(each.value for each in results))
 
 
 def _expand(graph: Graph) -> None:

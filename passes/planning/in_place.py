@@ -15,7 +15,8 @@ import networkx as nx
 
 from ...ir.graph import INPUT, Graph, Node, Value, extract
 from ...ir.index import LARGE
-from ...ir.primitives import ASSIGN, COND, CONTROL, FUSED, MEASURE, WHILE, regions
+from ...ir.loops import Loop
+from ...ir.primitives import ASSIGN, COND, CONTROL, FUSED, LOOPS, MEASURE, regions
 from ...ir.sizes import is_measured, size_hint
 from .fusion import is_partial_update
 from .overwriting import obstacle, store_updates_first, unchanged_operand
@@ -71,7 +72,7 @@ def may_fail(node: Node) -> bool:
     """Whether a call can end there: at a bad index, at a size that it cannot take, or by Ctrl-C in a loop."""
     if node.prim is COND:
         return any(may_fail(each) for body in node.bodies() for each in body.operations())
-    return node.prim is WHILE or node.has_effect
+    return node.prim in LOOPS or node.has_effect
 
 
 def readers_of(order: Sequence[Node]) -> dict[Value, list[Node]]:
@@ -100,8 +101,8 @@ def _bases(order: Sequence[Node]) -> Claims:
     """For each result that starts out as an operand, that operand."""
     found: Claims = {}
     for node in order:
-        if node.prim is WHILE:
-            found.update(zip(node.results, node.operands[1:], strict=False))
+        if node.prim in LOOPS:
+            found.update(zip(node.results, Loop.of(node).state, strict=False))
         elif node.prim is COND:
             for body in node.bodies():
                 operands = dict(zip(body.inputs, node.operands[1:], strict=True))
@@ -116,13 +117,13 @@ def _bases(order: Sequence[Node]) -> Claims:
 
 def _replaces_parts(result: Value) -> bool:
     """For one that starts out as an operand. Each step of a loop must make its state by partial updates alone."""
-    if result.node.prim is not WHILE:
+    if result.node.prim not in LOOPS:
         return True
-    body: Graph = result.node.attrs["body"]
-    bases, value = _bases(body.ordered()), body.outputs[1 + result.position]
+    loop = Loop.of(result.node)
+    bases, value = _bases(loop.body.ordered()), loop.outputs[result.position]
     while value in bases and _replaces_parts(value):
         value = bases[value]
-    return value is body.inputs[result.position]
+    return value is loop.body.inputs[result.position]
 
 
 def _first_of_chains(claims: Claims) -> dict[Value, Value]:
@@ -194,7 +195,7 @@ class _Plan:
             head, old = first.get(value, value), last.get(state, state)
             if head is state:
                 continue
-            if head.node.prim is WHILE:
+            if head.node.prim in LOOPS:
                 self.refusals.setdefault((head, old), "a loop computes it from another value")
             elif head.node is old.node:
                 self.refusals[head, old] = _STILL_READ
@@ -292,8 +293,10 @@ class _Plan:
                 return {"atomic": False, "logged": True}
             return {"atomic": memory in self.atomic}
 
-        if node.prim is WHILE:
-            due = [(1 + each.position, each.position, attrs(each)) for each in node.results]
+        if node.prim in LOOPS:
+            loop = Loop.of(node)
+            state = node.results[: len(loop.state)]
+            due = [(len(loop.next_test) + each.position, each.position, attrs(each)) for each in state]
         else:
             taken = [
                 (each, number)

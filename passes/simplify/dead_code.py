@@ -1,9 +1,10 @@
 """Removes the results of branches, and the state of loops, that nothing needs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from ...ir.graph import Graph, Node, Value, extract
-from ...ir.primitives import COND, CONTROL, WHILE
+from ...ir.loops import Loop
+from ...ir.primitives import COND, CONTROL
 
 
 def remove_dead_code(graph: Graph) -> None:
@@ -23,38 +24,49 @@ def remove_dead_code(graph: Graph) -> None:
 
 def _prune(graph: Graph, node: Node, kept: Sequence[int]) -> Node:
     """The node with just those results, or for a loop also with the state that they depend on."""
-    if node.prim is WHILE:
-        kept = _state_needed(node.attrs["body"], kept)
+    if node.prim is not COND:
+        kept = _with_state_needed(Loop.of(node), kept)
     if len(kept) == len(node.results):
         return node
-    bodies = [extract(body.ordered(), body.outputs, body.inputs)[0] for body in node.bodies()]
-    for body in bodies:
-        test, results = ([], body.outputs) if node.prim is COND else (body.outputs[:1], body.outputs[1:])
-        body.set_outputs([*test, *(results[number] for number in kept)])
-        remove_dead_code(body)
-    state = set(kept) if node.prim is WHILE else set()
-    read = [
-        n for n in range(len(node.operands) - 1) if n in state or any(each.users(each.inputs[n]) for each in bodies)
-    ]
-    for body in bodies:
-        body.set_inputs([body.inputs[number] for number in read])
-    operands = [node.operands[0], *(node.operands[1 + number] for number in read)]
-    new = graph.append(node.prim, operands, dict(zip(node.body_names(), bodies, strict=True)), node)
+    new = (
+        _branch_giving(graph, node, kept)
+        if node.prim is COND
+        else _loop_giving(Loop.of(node), kept).add_to(graph, node)
+    )
     results = dict(zip(kept, new.results, strict=True))
     graph.replace(node, *(results.get(number, node.results[number]) for number in range(len(node.results))))
     return new
 
 
-def _state_needed(body: Graph, wanted: Iterable[int]) -> list[int]:
-    """Of a loop: that state, and all that it, the test or a check depends on in any number of steps."""
-    test, *following = body.outputs
-    numbers = {value.node: number for number, value in enumerate(body.inputs[: len(following)])}
-    pending = [test.node, *(body.inputs[number].node for number in wanted)]
-    pending += [node for node in body.operations() if node.has_effect]
-    seen: set[Node] = set()
-    while pending:
-        if (node := pending.pop()) not in seen:
-            seen.add(node)
-            sources: Sequence[Value] = [following[numbers[node]]] if node in numbers else node.operands
-            pending += [value.node for value in sources]
-    return [number for node, number in numbers.items() if node in seen]
+def _giving(body: Graph, outputs: Sequence[Value]) -> Graph:
+    body, _ = extract(body.ordered(), outputs, body.inputs)
+    remove_dead_code(body)
+    return body
+
+
+def _branch_giving(graph: Graph, node: Node, kept: Sequence[int]) -> Node:
+    test, *operands = node.operands
+    bodies = [_giving(body, [body.outputs[number] for number in kept]) for body in node.bodies()]
+    read = [n for n in range(len(operands)) if any(body.users(body.inputs[n]) for body in bodies)]
+    for body in bodies:
+        body.set_inputs([body.inputs[number] for number in read])
+    return graph.append(
+        COND, [test, *(operands[n] for n in read)], dict(zip(node.body_names(), bodies, strict=True)), node
+    )
+
+
+def _loop_giving(loop: Loop, kept: Sequence[int]) -> Loop:
+    body = _giving(loop.body, [*loop.next_test, *(loop.outputs[number] for number in kept)])
+    operands, (state, rows, fixed) = dict(zip(body.inputs, loop.operands, strict=True)), loop.split(body.inputs)
+    parts = [[state[n] for n in kept if n < len(state)], *(list(filter(body.users, each)) for each in (rows, fixed))]
+    body.set_inputs([value for part in parts for value in part])
+    state, stacks, fixed = ([operands[value] for value in part] for part in parts)
+    return loop._replace(body=body, state=state, stacks=stacks, fixed=fixed)
+
+
+def _with_state_needed(loop: Loop, wanted: Sequence[int]) -> list[int]:
+    """Those results, and all the state that they, the test or a check depend on in any number of steps."""
+    state = loop.split(loop.body.inputs)[0]
+    checked = [value for node in loop.body.operations() if node.has_effect for value in node.operands]
+    needed = loop.upstream([*loop.next_test, *checked, *(loop.outputs[number] for number in wanted)])
+    return sorted({*wanted, *(number for number, value in enumerate(state) if value in needed)})

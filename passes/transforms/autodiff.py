@@ -1,16 +1,21 @@
 """Reverse-mode differentiation. It adds ordinary nodes, which fuse, and can be differentiated in turn."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import compress
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from ...ir.builder import Term, terms
-from ...ir.errors import CellcError, UnsupportedError
-from ...ir.graph import Graph, Node, Value, inline, outline
-from ...ir.primitives import ADD, BROADCAST, COND, CONST, DIV, MATMUL, MUL, WITH_GRADIENT
+from ...ir.errors import CellcError, Origin, UnsupportedError
+from ...ir.graph import Graph, Node, Value, copy_node, inline, outline
+from ...ir.loops import Loop
+from ...ir.primitives import BROADCAST, COND, CONST, CONTROL, DIV, LOOP, MATMUL, MUL, WITH_GRADIENT
 from ...ir.types import BOOL, COMPLEX
+from .reverse_loops import Totals, as_branches, count_steps, pull_through_loop
+from .sums import added
 from .vjp_rules import RULES
 
 CustomVjp = Callable[[Sequence[Value], Sequence[Value], Sequence[Value]], Sequence[Value | None]]
@@ -38,8 +43,8 @@ def pull_back(
     found: dict[Value, Value] = {}
 
     def accumulate(value: Value, gradient: Value, like: Node) -> None:
-        gradient = _summed_to(Term(graph, like.origin, gradient), value.shape).value
-        found[value] = graph.add(ADD, found[value], gradient, like=like.origin) if value in found else gradient
+        term = _summed_to(Term(graph, like.origin, gradient), value.shape)
+        found[value] = (added(term.of(found[value]), term) if value in found else term).value
 
     for value, gradient in seeds:
         if value in active:
@@ -50,8 +55,14 @@ def pull_back(
                 for hook in hooks.get(value, ()) if value in found else ():
                     found[value] = hook(found[value])
             needed = [value in active and value.type.size != 0 for value in node.operands]
+            given = [found.pop(value, None) for value in node.results]
             try:
-                gradients = _of_operands(graph, node, [found.pop(value, None) for value in node.results], needed, own)
+                if node.prim in CONTROL:  # it adds to the totals itself, as it may change only a few of their elements
+                    totals = {n: found.pop(value, None) for n, value in enumerate(node.operands) if needed[n]}
+                    totals = _of_control(graph, node, given, totals, own)
+                    gradients = [totals.get(number) for number in range(len(needed))]
+                else:
+                    gradients = _of_operands(graph, node, given, needed, own)
             except CellcError as error:
                 raise error.at(node.origin) from None
             for value, gradient, is_needed in zip(node.operands, gradients, needed, strict=True):
@@ -73,8 +84,13 @@ def _summed_to(gradient: Term, shape: Sequence[int]) -> Term:
 def _of_operands(
     graph: Graph, node: Node, gradients: list[Any], needed: list[bool], own: Mapping[int, CustomVjp]
 ) -> Sequence[Value | None]:
-    if node.prim is COND:
-        return _of_branches(graph, node, gradients, needed, own)
+    if node.prim.body is not None:  # a composite, whose insides are computed again
+        inputs = [
+            graph.alias(value) if is_needed else value for value, is_needed in zip(node.operands, needed, strict=True)
+        ]
+        seeds = [pair for pair in zip(copy_node(graph, node, inputs), gradients, strict=True) if pair[1]]
+        pulled = iter(pull_back(graph, seeds, list(compress(inputs, needed)), own))
+        return [next(pulled) if is_needed else None for is_needed in needed]
     if node.prim is WITH_GRADIENT:
         sources, blanks = node.operands[len(gradients) :], [None] * len(gradients)
         if node.attrs["rule"] is None:
@@ -92,22 +108,41 @@ def _of_operands(
     return [rule().value if rule and is_needed else None for rule, is_needed in zip(rules, needed, strict=True)]
 
 
+def _of_control(graph: Graph, node: Node, gradients: list[Any], totals: Totals, own: Mapping[int, CustomVjp]) -> Totals:
+    if node.prim is LOOP:
+        return pull_through_loop(
+            graph, Loop.of(node), node.origin, gradients, totals, partial(pull_back, graph, own=own)
+        )
+    if node.prim is COND:
+        branches = dict(zip(node.body_names(), node.bodies(), strict=True))
+        return _of_branches(graph, node.operands, branches, node.origin, gradients, totals, own)
+    loop = Loop.of(node)
+    count = Term(graph, node.origin, count_steps(graph, loop, node.origin))
+    branches = as_branches(loop, f"_steps{count.value.node.serial}", node.origin)
+    operands = [(count > 0).value, *loop.operands, count.value]
+    return _of_branches(graph, operands, branches, node.origin, gradients, totals, own)
+
+
 def _of_branches(
-    graph: Graph, node: Node, gradients: list[Any], needed: list[bool], own: Mapping[int, CustomVjp]
-) -> list[Value | None]:
+    graph: Graph,
+    operands: Sequence[Value],
+    branches: dict[str, Graph],
+    origin: Origin,
+    gradients: list[Any],
+    totals: Totals,
+    own: Mapping[int, CustomVjp],
+) -> Totals:
     """Another branch on the same test, which computes what it needs of the first one's insides again."""
-    places, sides = [place for place, is_needed in enumerate(needed) if is_needed], []
-    for body in node.bodies():
+    sides = []
+    for body in branches.values():
         start = graph.now()
-        operands = [
-            graph.alias(value) if is_needed else value for value, is_needed in zip(node.operands, needed, strict=True)
-        ]
-        seeds = [pair for pair in zip(inline(graph, body, operands[1:]), gradients, strict=True) if pair[1]]
-        results = pull_back(graph, seeds, [operands[place] for place in places], own)
+        inputs = [graph.alias(value) if number in totals else value for number, value in enumerate(operands)]
+        seeds = [(inputs[number], total) for number, total in totals.items() if total]
+        seeds += [pair for pair in zip(inline(graph, body, inputs[1:]), gradients, strict=True) if pair[1]]
+        results = pull_back(graph, seeds, [inputs[number] for number in totals], own)
         sides.append((graph.since(start), results))
     bodies, captured = outline(graph, sides)
-    branch = graph.append(
-        COND, [node.operands[0], *captured], dict(zip(node.body_names(), bodies, strict=True)), node.origin
-    )
-    by_place = dict(zip(places, branch.results, strict=True))
-    return [by_place.get(place) for place in range(len(needed))]
+    for body in bodies:
+        body.sweep()
+    branch = graph.append(COND, [operands[0], *captured], dict(zip(branches, bodies, strict=True)), origin)
+    return dict(zip(totals, branch.results, strict=True))

@@ -1,5 +1,6 @@
 """`vmap`: runs a graph for each element along a new first axis, with one rule for each primitive."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +9,9 @@ from ...ir import primitives as prims
 from ...ir.builder import Term, terms
 from ...ir.errors import UnsupportedError
 from ...ir.graph import Graph, Node, Value
+from ...ir.loops import Loop
 from ...ir.primitive import Kind, Primitive
+from ...ir.types import TensorType
 from ..lowering.windows import BY_POSITIONS
 
 
@@ -19,6 +22,8 @@ def inline_batched(graph: Graph, body: Graph, operands: Sequence[Value], mapped:
         inputs = [values[operand] for operand in node.operands]
         if mapped.isdisjoint(inputs):
             results = graph.append(node.prim, inputs, node.attrs, node.origin).results
+        elif node.prim in prims.LOOPS:
+            results = _batch_loop(graph, node, inputs, mapped, size)
         else:
             results = _batch(graph, node, inputs, mapped, size)
             mapped.update(results)
@@ -26,10 +31,53 @@ def inline_batched(graph: Graph, body: Graph, operands: Sequence[Value], mapped:
     return [values[output] for output in body.outputs]
 
 
+def batched(body: Graph, inputs: Sequence[bool], outputs: Sequence[bool], size: int) -> Graph:
+    """The body with the new axis on the inputs and outputs that are marked. No other output may depend on those."""
+    result = Graph()
+    for value, is_mapped in zip(body.inputs, inputs, strict=True):
+        type = TensorType(value.dtype, (size, *value.shape)) if is_mapped else value.type
+        result.add_input(type, value.node.attrs["name"])
+    mapped = set(itertools.compress(result.inputs, inputs))
+    values = inline_batched(result, body, result.inputs, mapped, size)
+    result.set_outputs(
+        _whole(Term(result, value.node.origin, value), mapped, size).value if is_mapped else value
+        for value, is_mapped in zip(values, outputs, strict=True)
+    )
+    return result
+
+
+def _whole(x: Term, mapped: set[Value], size: int) -> Term:
+    return x if x.value in mapped else x.broadcast((size, *x.shape))
+
+
+def _batch_loop(graph: Graph, node: Node, inputs: list[Value], mapped: set[Value], size: int) -> Sequence[Value]:
+    """The new axis goes on the state that comes to depend on it, and in a stack after that of the steps."""
+    loop = Loop.of(node)
+    given = terms(graph, node.origin, inputs[len(loop.next_test) :])
+    varying = loop.downstream(
+        inner for inner, outer in zip(loop.body.inputs, given, strict=True) if outer.value in mapped
+    )
+    if loop.test and (inputs[0] in mapped or loop.next_test[0] in varying):
+        raise UnsupportedError("cannot be mapped by vmap, because a loop's test differs between elements.").at(
+            node.origin
+        )
+    carried, first_fixed = len(loop.state), len(loop.state) + len(loop.stacks)
+    has_axis = [value in varying for value in loop.body.inputs]
+    gets_axis = [*has_axis[:carried], *(value in varying for value in loop.outputs[carried:])]
+    for number in itertools.compress(range(first_fixed), has_axis):
+        given[number] = _whole(given[number], mapped, size) if number < carried else given[number].move_axes(0, 1)
+    body = batched(loop.body, has_axis, [False] * len(loop.next_test) + gets_axis, size)
+    new = Loop(body, *loop.split([each.value for each in given]), loop.count, loop.reverse, loop.test and inputs[0])
+    results = terms(graph, node.origin, new.add_to(graph, node.origin).results)
+    for number in itertools.compress(range(len(results)), gets_axis):
+        results[number] = results[number] if number < carried else results[number].move_axes(1, 0)
+        mapped.add(results[number].value)
+    return [each.value for each in results]
+
+
 def _batch(graph: Graph, node: Node, inputs: list[Value], mapped: set[Value], size: int) -> Sequence[Value]:
     def whole(value: Value) -> Term:
-        term = Term(graph, node.origin, value)
-        return term if value in mapped else term.broadcast((size, *value.shape))
+        return _whole(Term(graph, node.origin, value), mapped, size)
 
     if node.prim is prims.WITH_GRADIENT:  # a `bprop` is for one element, so its number must not be found again
         rule = None if node.attrs["rule"] is None else -1
@@ -42,6 +90,10 @@ def _batch(graph: Graph, node: Node, inputs: list[Value], mapped: set[Value], si
         return [
             whole(a).where(_aligned(test, len(whole(a).shape)), whole(b)).value for a, b in zip(*sides, strict=True)
         ]
+    if node.prim is prims.COND and inputs[0] not in mapped:
+        has_axis, gets_axis = [value in mapped for value in inputs[1:]], [True] * len(node.results)
+        bodies = {name: batched(node.attrs[name], has_axis, gets_axis, size) for name in node.body_names()}
+        return graph.append(prims.COND, inputs, bodies, node.origin).results
     if node.prim in BY_POSITIONS and not mapped.isdisjoint(inputs[len(inputs) - len(node.attrs["axes"]) :]):
         return inline_batched(graph, _by_positions(node), inputs, mapped, size)
     given, attrs = terms(graph, node.origin, inputs), node.attrs

@@ -144,7 +144,7 @@ class Executor:
                         buffer.close()
                     return Pause(number, int(arena[places[0].offset :][:8].view(np.int64)[0]), arena)
                 if isinstance(action, Save) and buffer:
-                    is_persistent, source, offset = places[1]
+                    is_persistent, source, offset, _ = places[1]
                     array = cast(np.ndarray, (persistent if is_persistent else (arena, *passed))[source])
                     buffer.overflow(action, places[0], as_bytes(array)[offset:][: action.size])
             if log:

@@ -2,6 +2,7 @@
 
 An entry has a step's function, tasks, shares and number of places, and then those places. In the place of the first
 three, a jump has the fuel that it uses, negated, and then where its target's entry starts, and that step's number.
+A Count is a jump with two places: its counter and its limit. A place's first word is `persistent + 2 * len(moves)`.
 """
 
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 from ....ir.errors import UnsupportedError
-from ...runtime.executable import Executable, Jump, Kernel, Measure, Place
+from ...runtime.executable import Count, Executable, Jump, Kernel, Measure, Place
 from ...runtime.undo import Save, room_for
 
 MAX_BUFFERS = 1023  # of one kernel
@@ -33,6 +34,10 @@ class Table(NamedTuple):
         return any(function > 0 and shares > 1 for function, _, shares, *_ in self.entries)
 
 
+def _words(place: Place) -> list[int]:
+    return [place.persistent + 2 * len(place.moves), place.number, place.offset, *chain(*place.moves)]
+
+
 def make_table(executable: Executable[Any], work_of: Callable[[Any], tuple[int, int, int]]) -> Table:
     """`work_of` gives the function, tasks and shares for a kernel, a copy or a save."""
     steps, entries, tail = executable.steps, [], [0] * TAIL_WORDS
@@ -47,13 +52,17 @@ def make_table(executable: Executable[Any], work_of: Callable[[Any], tuple[int, 
         elif isinstance(action, Save):
             own.append(Place(False, 0, arena_bytes + 8 * len(tail)))
             tail += [room_for(action), number]
-        entries.append([0, 0, 0, len(own), *chain(*own)])
+        elif isinstance(action, Count):
+            own.append(Place(False, 0, arena_bytes + 8 * len(tail)))
+            tail.append(action.limit)
+        entries.append([0, 0, 0, len(own), *chain(*map(_words, own))])
     starts = list(accumulate((8 * len(entry) for entry in entries), initial=0))
     costs = [each.flops + each.traffic if isinstance(each, Kernel) else 0 for each, _ in steps]
     spent = list(accumulate((STEP_COST + max(cost, 0) for cost in costs), initial=0))
     for number, (action, _) in enumerate(steps):
         match action:
-            case Jump(target):  # only a loop uses fuel: a call must not pause between two of its stores
+            # Only a loop uses fuel: a call must not pause between two of its stores.
+            case Jump(target) | Count(target):
                 head = -min(max(0, spent[number] - spent[target]), FUEL), starts[target], target
             case Measure():
                 head = -FUEL, starts[number + 1], number + 1

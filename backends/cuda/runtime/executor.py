@@ -11,7 +11,7 @@ import numpy as np
 from ....ir.errors import out_of_range
 from ....ir.types import ALIGNMENT, I64, U8, U64
 from ...runtime.device_arrays import DeviceArray
-from ...runtime.executable import Copy, Executable, Jump, Kernel, Measure, Pause
+from ...runtime.executable import Copy, Count, Executable, Jump, Kernel, Measure, Pause, Step
 from ...runtime.locks import interrupt_deferred
 from ...runtime.undo import Save, UndoLog
 from .binaries import Binary
@@ -22,7 +22,7 @@ from .driver import CAPTURE_RELAXED, LEGACY_STREAM
 # Each kernel that checks indices has a record after the arena: the low and the high half of a bad index, then those
 # of its axis's size. Above each half stands a rank, which is higher for an earlier place and never 0.
 FAULT_WORDS = 4
-WORTH_A_GRAPH = 3  # kernels
+WORTH_A_GRAPH, MOST_IN_A_GRAPH = 3, 1 << 16  # launches
 REMEMBERED_CALLS = 16
 
 
@@ -60,14 +60,23 @@ class CudaKernel(Kernel):
         return self.name + f": {shape}, {self.registers} registers, {self.spills} bytes spilled" * bool(self.blocks)
 
 
+def _launch_counts(steps: Sequence[Step[CudaKernel]]) -> list[int]:
+    """How many kernels each step launches in a call, if data decides no jump."""
+    counts = [int(isinstance(action, CudaKernel)) for action, _ in steps]
+    for end, (action, _) in enumerate(steps):
+        if isinstance(action, Count) and action.target:
+            counts[action.target : end] = [count * action.limit for count in counts[action.target : end]]
+    return counts
+
+
 class Launcher:
     def __init__(self, executable: Executable[CudaKernel]) -> None:
         steps, arena_bytes = executable.steps, executable.arena_bytes
         self.steps, self.device = steps, cast(Device, executable.target.memory)
         self.checking = [action for action, _ in steps if isinstance(action, CudaKernel) and action.checks]
-        self._kernels_before = list(accumulate((isinstance(action, CudaKernel) for action, _ in steps), initial=0))
-        self.replays = self._kernels_before[-1] >= WORTH_A_GRAPH and not any(
-            isinstance(action, Jump | Measure | Save) for action, _ in steps
+        self._kernels_before = list(accumulate(_launch_counts(steps), initial=0))
+        self.replays = WORTH_A_GRAPH <= self._kernels_before[-1] <= MOST_IN_A_GRAPH and not any(
+            isinstance(action, Measure | Save) or (isinstance(action, Jump) and places) for action, places in steps
         )
         self.stores = frozenset(executable.stores)
         self.faults_at, self.arena_bytes = arena_bytes, arena_bytes + 8 * FAULT_WORDS * len(self.checking)
@@ -94,10 +103,14 @@ class Launcher:
         self.arguments = np.zeros(len(sources), U64)
         self.pointers = self.arguments.ctypes.data + 8 * np.arange(len(sources), dtype=U64)
         self._starts = starts
+        self._moving = [
+            [(start + number, place.moves) for number, place in enumerate(places) if place.moves]
+            for start, (_, places) in zip(starts, steps, strict=True)
+        ]
         self._launches = [self._prepare(step.action, start) for step, start in zip(steps, starts, strict=True)]
 
-    def _prepare(self, kernel: CudaKernel | Copy | Jump | Measure | Save, start: int) -> Callable[[int | None], None]:
-        if isinstance(kernel, Jump | Measure | Save) or not (
+    def _prepare(self, kernel: object, start: int) -> Callable[[int | None], None]:
+        if not isinstance(kernel, CudaKernel | Copy) or not (
             kernel.size if isinstance(kernel, Copy) else kernel.gemm or kernel.blocks
         ):
             return lambda stream: None
@@ -123,31 +136,32 @@ class Launcher:
     ) -> Pause | None:
         device, stop = self.device, pause.step + 1 if pause else 0
         arena = device.empty((self.arena_bytes,), U8)  # from the driver's pool, which all programs share
+        last, counters = pause.arena if pause else (None, {})  # the host counts the steps of loops
         addresses = (0, arena.address, *[each.address or arena.address for each in (*passed, *persistent[::-1])])
         if pause or self.checking:
             with device as driver:
-                if pause and (kept := min(pause.arena.nbytes, self.faults_at)):
-                    driver.cuMemcpyDtoDAsync_v2(arena.address, pause.arena.address, kept, LEGACY_STREAM)
+                if last is not None and (kept := min(last.nbytes, self.faults_at)):
+                    driver.cuMemcpyDtoDAsync_v2(arena.address, last.address, kept, LEGACY_STREAM)
                 if self.checking:
                     size = arena.nbytes - self.faults_at
                     driver.cuMemsetD8Async(arena.address + self.faults_at, 0, size, LEGACY_STREAM)
         # The first store waits until the call is known to succeed, and then Ctrl-C waits for the last.
         is_sure = self.stores and self.replays and not self.checking
         if not is_sure:
-            stop = self._run(_Call(addresses, stop, self.stores), arena, clock, log)
+            stop = self._run(_Call(addresses, stop, self.stores), counters, arena, clock, log)
             if self.checking:
                 self._raise_first_fault(arena)
         if is_sure or stop in self.stores:
             with interrupt_deferred():
                 if log:
                     log.commit()
-                stop = self._run(_Call(addresses, stop, frozenset()), arena, clock, None)
+                stop = self._run(_Call(addresses, stop, frozenset()), counters, arena, clock, None)
         if stop == len(self.steps):
             return None
         count = DeviceArray(device, arena.address + self.steps[stop].places[0].offset, (), I64, arena)
-        return Pause(stop, int(np.asarray(count)), arena)
+        return Pause(stop, int(np.asarray(count)), (arena, counters))
 
-    def _run(self, call: _Call, arena: DeviceArray, clock: Any, log: UndoLog | None) -> int:
+    def _run(self, call: _Call, counters: dict[int, int], arena: DeviceArray, clock: Any, log: UndoLog | None) -> int:
         """Returns the number of the step before which it has stopped."""
         with self.device.lock, self.device as driver:
             stop = min(call.stops, default=len(self.steps))
@@ -157,20 +171,32 @@ class Launcher:
                     replays=1, kernels=self._kernels_before[stop] - self._kernels_before[call.first]
                 )
                 return stop
-            return self._queue(call, LEGACY_STREAM, arena, clock, log)
+            return self._queue(call, LEGACY_STREAM, counters, arena, clock, log)
 
     def _queue(
-        self, call: _Call, stream: int | None, arena: Any = None, clock: Any = None, log: UndoLog | None = None
+        self,
+        call: _Call,
+        stream: int | None,
+        counters: dict[int, int],
+        arena: Any = None,
+        clock: Any = None,
+        log: UndoLog | None = None,
     ) -> int:
         # The driver copies a kernel's arguments as it is launched.
-        np.add(np.array(call.addresses, U64)[self.sources], self.offsets, out=self.arguments)
+        self.arguments[:] = unmoved = np.array(call.addresses, U64)[self.sources] + self.offsets
         number = call.first
         while number < len(self.steps) and not (number in call.stops or isinstance(self.steps[number].action, Measure)):
             action, places = self.steps[number]
             if clock:
                 self.device.synchronize()
                 clock(number)
-            if isinstance(action, Jump):
+            for at, moves in self._moving[number]:
+                self.arguments[at] = int(unmoved[at]) + sum(counters[counter] * stride for counter, stride in moves)
+            if isinstance(action, Count):
+                following = counters.get(places[0].offset, 0) + 1
+                counters[places[0].offset] = following if following <= action.limit else 0
+                number = action.target if following <= action.limit else number + 1
+            elif isinstance(action, Jump):
                 number = number + 1 if places and self._holds(number, arena) else action.target
             elif isinstance(action, Save):
                 assert log
@@ -206,7 +232,7 @@ class Launcher:
         driver, stream = self.device.driver, self.device.capture_stream
         driver.cuStreamBeginCapture_v2(stream, CAPTURE_RELAXED)  # the garbage collector may free arrays meanwhile
         try:
-            self._queue(call, stream)
+            self._queue(call, stream, {})
         finally:
             recorded = Resource(self.device, "cuGraphDestroy", driver.cuStreamEndCapture(stream))
         return Resource(self.device, "cuGraphExecDestroy", driver.cuGraphInstantiateWithFlags(*recorded.args, 0))

@@ -12,13 +12,12 @@ import numpy as np
 from ....ir import primitives as prims
 from ....ir.errors import ShapeError
 from ....ir.types import FLOATS, I32, I64, NUMBERS
-from ...control.staging import repeat
 from ...tensor import Tensor, apply, as_dtype, constant
-from ...tracing.trace import active_trace
 from ..arguments import as_int
 from ..arithmetic import equal, isnan, log, not_equal, select, sign, sqrt
 from ..calling import Matching
 from ..index.gathers import checked
+from ..loops import is_long, scan
 from ..math.series import in_float64
 from ..operator import Random, Sample, operator
 from ..reduce.reductions import reduce
@@ -30,7 +29,6 @@ from ..shape.slices import flip
 from .products import matmul
 
 State = TypeVar("State")
-UNROLLED = 8  # steps. More become a loop, unless that would have to be differentiated or mapped
 
 _DOMINANT: Any = 4 * np.eye(3)
 SQUARE, SIDES = Random(2, 3, 3, low=_DOMINANT, high=_DOMINANT + 1), Random(2, 3, 2)
@@ -39,9 +37,8 @@ PIVOTS = Random(2, 3, dtype=I32, low=1, high=4)
 
 def sweep(step: Callable[[Tensor, State], State], state: State, count: int) -> State:
     """`state = step(k, state)` for each k below the count."""
-    trace = active_trace()
-    if trace and trace.stages and count > UNROLLED and not trace.differentiating and not trace.mapping:
-        return repeat(lambda now: now[0] < count, lambda now: (now[0] + 1, step(*now)), (constant(0, I64), state))[1]
+    if is_long(count):
+        return scan(lambda state, ks: (step(ks[0], state), ()), state, [positions(count, 0, 1)], count)[0]
     for k in range(count):
         state = step(constant(k, I64), state)
     return state

@@ -1,16 +1,19 @@
-"""Connectionist temporal classification. The recursion over time is unrolled, and differentiated like any graph."""
+"""Connectionist temporal classification. The recursion over time is a loop, and differentiated like any graph."""
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from ....ir import primitives as prims
 from ....ir.types import F32, FLOATS, I32, I64
 from ...tensor import Tensor, apply, as_dtype, constant, without_gradient
+from ...tracing.symbolic_sizes import smaller
 from ..arguments import as_ints, need_rank, need_shape, one_of, require
 from ..arithmetic import equal, exp, log, maximum, not_equal, select
 from ..index.gathers import checked, from_rows
 from ..index.selecting import true_positions
+from ..loops import scan
 from ..operator import Random, Sample, operator
 from ..pullbacks import pulled_back
 from ..reduce.cumulative import shifted
@@ -19,7 +22,6 @@ from ..shape.shapes import reshape, stack, swapaxes
 from ..shape.slices import padded
 from .activations import log_softmax
 from .losses import REDUCTIONS, reduced
-from .unrolling import in_turn, stored
 
 NEVER = -1e30  # stands for log(0), whose sums would have a gradient of NaN
 # float32 keeps finite differences away from the table, which holds -inf.
@@ -43,14 +45,18 @@ def _paths(logs: Tensor, labels: Tensor, steps: Tensor, lengths: Tensor, blank: 
     skips = is_label & (symbols != shifted(symbols, 1, 2, -1)) if merges else is_label
     places = symbols + positions(batch, 0, 2) * classes
     emitted = maximum(apply(prims.GATHER, reshape(logs, (times, batch * classes)), places, axis=1), NEVER)
-    alpha, history = select(equal(states, 0), zeros(symbols.shape, logs.dtype), NEVER), []
-    for time, emission in in_turn(emitted):
+
+    def step(alpha: Tensor, rows: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        emission, is_running = rows
         stays = alpha if merges else select(is_label, NEVER, alpha)
         arrived = _log_of_sum(stays, shifted(alpha, 1, 1, NEVER), select(skips, shifted(alpha, 1, 2, NEVER), NEVER))
-        alpha = select(time < steps[:, None], select(is_used, maximum(arrived + emission, NEVER), NEVER), alpha)
-        history.append(alpha := stored(alpha))
+        alpha = select(is_running, select(is_used, maximum(arrived + emission, NEVER), NEVER), alpha)
+        return alpha, alpha
+
+    start = select(equal(states, 0), zeros(symbols.shape, logs.dtype), NEVER)
+    alpha, history = scan(step, start, [emitted, positions(times, 0, 3) < steps[:, None]], times)
     total = _log_of_sum(from_rows(alpha, 2 * lengths), from_rows(shifted(alpha, 1, 1, NEVER), 2 * lengths))
-    table = stack(history, axis=1)
+    table = swapaxes(history, 0, 1)
     is_reached = (table > NEVER / 2) & (positions(times, 1, 3) < steps[:, None, None])
     return select(total <= NEVER / 2, math.inf, -total), select(is_reached, table, -math.inf)
 
@@ -132,7 +138,10 @@ def sparse_ctc_loss(
         places = apply(prims.SCAN, counts, op="add", axis=0) - 1
         labels = apply(prims.SCATTER, labels, places, labels, depth=1, op="set")
     lengths = apply(prims.SCATTER, zeros(batch, counts.dtype), owners, counts, depth=1, op="add")
-    width, steps = min(labels.size, times + 1), _lengths(sequence_length, batch, times)  # longer ones are as hopeless
+    width, steps = (
+        smaller(labels.size, times + 1),
+        _lengths(sequence_length, batch, times),
+    )  # longer ones are as hopeless
     rows = _in_rows(labels, lengths, width)
 
     def losses(logits: Tensor) -> Tensor:

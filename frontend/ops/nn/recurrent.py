@@ -1,23 +1,107 @@
-"""The LSTM operator, whose weights are one flat tensor. Its steps are unrolled."""
+"""Recurrent networks: their steps, the loop over a sequence, and the LSTM operator, whose weights are one tensor."""
 
 import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ....ir.errors import ShapeError
 from ....ir.types import FLOATS
-from ...tensor import Tensor
-from ..arguments import need_shape, only_default
-from ..arithmetic import tanh
+from ...tensor import Tensor, constant
+from ..arguments import need_shape, only_default, require
+from ..arithmetic import select, tanh
 from ..calling import Matching, Positive
 from ..linalg.products import dense
-from ..operator import Random, Sample, operator
+from ..loops import scan
+from ..operator import Operator, Random, Sample, operator
 from ..random.distributions import dropout as dropped
-from ..shape.creation import zeros
+from ..shape.creation import positions, zeros
 from ..shape.shapes import concat, reshape, stack
 from ..shape.slices import split, split_evenly, unstack
-from .activations import sigmoid
-from .unrolling import in_turn, stored
+from .activations import relu
 
-Weights = tuple[Tensor, Tensor, Tensor | None]  # for the input, for the state, and the bias
+State = Sequence[Tensor]  # the hidden values, and for an LSTM the cell's too
+
+
+class Weights(NamedTuple):
+    """Of one layer in one direction."""
+
+    input: Tensor
+    hidden: Tensor
+    input_bias: Tensor | None
+    hidden_bias: Tensor | None
+
+
+def _gate(half_tanh: Tensor) -> Tensor:
+    """`sigmoid(x)`, given `tanh(x / 2)`, from which its gradient follows too."""
+    return half_tanh * 0.5 + 0.5
+
+
+def _gru_step(x: Tensor, h: Tensor, state: State) -> State:
+    """Each step gets the projections of its input and of the hidden values."""
+    (x_reset, x_update, x_new), (h_reset, h_update, h_new) = (split_evenly(y, axis=1, output_num=3) for y in (x, h))
+    reset, update = _gate(tanh((x_reset + h_reset) * 0.5)), _gate(tanh((x_update + h_update) * 0.5))
+    new = tanh(x_new + reset * h_new)
+    return (new + update * (state[0] - new),)
+
+
+def _lstm_step(x: Tensor, h: Tensor, state: State) -> State:
+    """One `tanh` serves all four gates, so it is the epilogue of the product, and its result all that is kept."""
+    scales = constant(np.repeat([0.5, 0.5, 1, 0.5], state[0].shape[1]), x.ir_type.dtype)
+    input, forget, new, output = split_evenly(tanh((x + h) * scales), axis=1, output_num=4)
+    cell = _gate(forget) * state[1] + _gate(input) * new
+    return _gate(output) * tanh(cell), cell
+
+
+_STEPS: dict[str, Callable[[Tensor, Tensor, State], State]] = {
+    "tanh": lambda x, h, state: (tanh(x + h),),
+    "relu": lambda x, h, state: (relu(x + h),),
+    "gru": _gru_step,
+    "lstm": _lstm_step,
+}
+
+
+def _one_step(x: Tensor, state: Any, weights: Any, *, kind: str) -> State:
+    w_ih, w_hh, b_ih, b_hh = weights
+    return _STEPS[kind](dense(x, w_ih, b_ih), dense(state[0], w_hh, b_hh), state)
+
+
+def _one_pass(x: Tensor, state: Any, weights: Any, lengths: Any, *, kind: str, reverse: bool) -> tuple[Tensor, State]:
+    """One layer in one direction. Beyond a sequence's length, its state stands still and its outputs are 0."""
+    w_ih, w_hh, b_ih, b_hh = weights
+    if kind != "gru" and b_hh is not None:  # a GRU's reset gate comes between the two
+        b_ih, b_hh = b_ih + b_hh, None
+    masks = [] if lengths is None else [lengths[:, None] > positions(x.shape[0], 0, 3)]
+
+    def step(state: State, rows: Sequence[Tensor]) -> tuple[State, Tensor]:
+        new = _STEPS[kind](rows[0], dense(state[0], w_hh, b_hh), state)
+        if masks:
+            new = tuple(select(rows[1], *pair) for pair in zip(new, state, strict=True))
+        return new, new[0]
+
+    state, y = scan(step, tuple(state), [dense(x, w_ih, b_ih), *masks], x.shape[0], reverse)
+    return select(masks[0], y, 0) if masks else y, state
+
+
+one_step = Operator("RNNCell", _one_step, dtypes=FLOATS, wide=True)
+_PASSES = {name: Operator(name, _one_pass, dtypes=FLOATS, wide=True) for name in ("RNN", "GRU", "LSTM")}
+
+
+def through_layers(
+    kind: str, x: Tensor, starts: State, weights: Sequence[Weights], ways: int, dropout: float, lengths: Tensor | None
+) -> tuple[Tensor, State]:
+    """The last layer's outputs and every last state. `starts` and `weights` go by layers, and in each by directions."""
+    one_pass, ends = _PASSES[{"gru": "GRU", "lstm": "LSTM"}.get(kind, "RNN")], list[State]()
+    for first in range(0, len(weights), ways):
+        x, outputs = dropped(x, dropout) if first and dropout else x, []
+        for number in range(first, first + ways):
+            start = tuple(each[number] for each in starts)
+            y, end = one_pass(x, start, tuple(weights[number]), lengths, kind=kind, reverse=number > first)
+            outputs.append(y)
+            ends.append(end)
+        x = concat(outputs, axis=2) if ways > 1 else outputs[0]
+    return x, tuple(stack(each) for each in zip(*ends, strict=True))
 
 
 def _unpacked(w: Tensor, widths: list[int], hidden: int, directions: int, has_bias: bool) -> list[Weights]:
@@ -39,16 +123,10 @@ def _unpacked(w: Tensor, widths: list[int], hidden: int, directions: int, has_bi
     found = {key: reshape(part, (gates, -1)) for key, part in zip(order, parts, strict=True)}
     sums = unstack(reshape(rest, (count, biases, gates)).sum(1)) if has_bias else [None] * count
     cells = itertools.product(range(len(widths)), range(directions))
-    return [(found[*cell, "input"], found[*cell, "state"], bias) for cell, bias in zip(cells, sums, strict=True)]
-
-
-def _run(x: Tensor, h: Tensor, c: Tensor, weights: Weights, way: int) -> tuple[Tensor, Tensor, Tensor]:
-    outputs = []
-    for _, from_input in in_turn(dense(x, weights[0], weights[2]), way):
-        admit, forget, new, emit = split_evenly(from_input + dense(h, weights[1]), axis=1, output_num=4)
-        c = stored(sigmoid(forget) * c + sigmoid(admit) * tanh(new))
-        outputs.append(h := stored(sigmoid(emit) * tanh(c)))
-    return stack(outputs[::way]), h, c
+    return [
+        Weights(found[*cell, "input"], found[*cell, "state"], bias, None)
+        for cell, bias in zip(cells, sums, strict=True)
+    ]
 
 
 STATE, SIZES = Random(1, 2, 3, low=-1, high=1), {"input_size": 2, "hidden_size": 3, "num_layers": 1}
@@ -76,15 +154,11 @@ def lstm(
 ) -> tuple[Tensor, ...]:
     """Returns the outputs, the last h and c, and two zeros where other implementations keep their scratch space."""
     only_default(proj_size=(proj_size, 0))
-    ways = (1, -1) if bidirectional else (1,)
+    ways = 2 if bidirectional else 1
     need_shape(input, (None, None, input_size), "an input")
     for state in (h, c):
-        need_shape(state, (num_layers * len(ways), input.shape[1], hidden_size), "states")
-    widths = [input_size] + [len(ways) * hidden_size] * (num_layers - 1)
-    cells, runs = zip(unstack(h), unstack(c), _unpacked(w, widths, hidden_size, len(ways), has_bias), strict=True), []
-    for layer in range(num_layers):
-        input = dropped(input, dropout, training=layer > 0)
-        runs += [_run(input, *next(cells), way) for way in ways]
-        input = concat([run[0] for run in runs[-len(ways) :]], axis=2)
-    last_h, last_c = (stack([run[part] for run in runs]) for part in (1, 2))
-    return input, last_h, last_c, zeros((1, 1), input.dtype), zeros((1, 1), input.dtype)
+        need_shape(state, (num_layers * ways, input.shape[1], hidden_size), "states")
+    weights = _unpacked(w, [input_size] + [ways * hidden_size] * (num_layers - 1), hidden_size, ways, has_bias)
+    require(0 <= dropout <= 1, f"a dropout from 0 to 1, but got {dropout}")
+    y, (last_h, last_c) = through_layers("lstm", input, (h, c), weights, ways, dropout, None)
+    return y, last_h, last_c, zeros((1, 1), input.dtype), zeros((1, 1), input.dtype)

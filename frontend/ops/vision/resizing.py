@@ -10,7 +10,6 @@ from ....ir.types import F32, F64, FLOATS, I64, NUMBERS, DType
 from ...tensor import Tensor, apply, as_dtype
 from ..arguments import as_ints, need_rank, one_of, per_axis, require
 from ..arithmetic import clamp, floor, widened
-from ..nn.unrolling import stored
 from ..nn.windows import adaptive_avg_pool
 from ..operator import Operator, Random, Sample, operator
 from ..shape.creation import positions
@@ -49,7 +48,9 @@ def _resized_axis(x: Tensor, axis: int, count: int, step: Any, kernel: str, grid
         weights = [w * ((place >= 0) & (place < size)) for w, place in zip(cubic_weights(t, -0.5), places, strict=True)]
         weights = [weight / sum(weights) for weight in weights]
     first, *rest = (taken(place) * as_dtype(w, x.dtype.numpy) for place, w in zip(places, weights, strict=True))
-    return stored(sum(rest, first)) if axis > 2 else sum(rest, first)  # the next axis reads each element again
+    return (
+        apply(prims.COPY, sum(rest, first)) if axis > 2 else sum(rest, first)
+    )  # the next axis reads each element again
 
 
 def resize(x: Tensor, sizes: Sequence[int], kernel: str, grid: str, scales: Sequence[float] = ()) -> Tensor:
