@@ -29,6 +29,7 @@ class Cpu(Protocol):
 def optimized(llvm_text: str, cpu: Cpu) -> Iterator[llvm.ModuleRef]:
     """Gives the optimized module, in a context of its own, since a context keeps every constant that it has seen."""
     with llvm.create_context() as context, llvm.parse_assembly(llvm_text, context) as module:
+        module.triple, module.data_layout = cpu.triple, str(machine(cpu).target_data)
         _optimize(module, cpu)
         yield module
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ from ...ir.types import BOOL, F32, F64, FLOATS, HALVES, DType
 
 building: ContextVar[ir.IRBuilder] = ContextVar("building")
 INT32, INT64 = ir.IntType(32), ir.IntType(64)
+_FIRST = INT32(0)
 
 
 def builder() -> Any:
@@ -21,6 +23,7 @@ def builder() -> Any:
     return building.get()
 
 
+@cache
 def element_type(dtype: DType) -> Any:
     """float16 and bfloat16 are carried as their bits."""
     if dtype in (F32, F64):
@@ -28,17 +31,17 @@ def element_type(dtype: DType) -> Any:
     return ir.IntType(1 if dtype == BOOL else dtype.itemsize * 8)
 
 
+@cache
 def vector_type(dtype: DType, count: int) -> Any:
     """Padded to a power of two: LLVM keeps any other width in scalar registers from one block to the next."""
     return ir.VectorType(element_type(dtype), 1 << (count - 1).bit_length())
 
 
-def call(name: str, result: Any, *args: Any) -> Any:
+def call(name: str, result: Any, *args: Any, var_arg: bool = False) -> Any:
     module = builder().module
-    function = module.globals.get(name) or ir.Function(
-        module, ir.FunctionType(result, [arg.type for arg in args]), name
-    )
-    return builder().call(function, args)
+    if name not in module.globals:
+        ir.Function(module, ir.FunctionType(result, [] if var_arg else [arg.type for arg in args], var_arg), name)
+    return builder().call(module.globals[name], args)
 
 
 def mangled(vector: Any) -> str:
@@ -48,7 +51,13 @@ def mangled(vector: Any) -> str:
 def shuffle(vector: Any, picks: Sequence[int], other: Any = None) -> Any:
     """Picks past the end of `vector` come from `other`, or are zero."""
     other = vector.type(None) if other is None else other
-    return builder().shuffle_vector(vector, other, ir.VectorType(INT32, len(picks))(list(picks)))
+    return builder().shuffle_vector(vector, other, _mask(*picks))
+
+
+@lru_cache(512)
+def _mask(*picks: int) -> Any:
+    """llvmlite takes long to make a constant of many lanes, and to print it the first time."""
+    return ir.VectorType(INT32, len(picks))(list(picks))
 
 
 def resize(vector: Any, width: int) -> Any:
@@ -66,7 +75,10 @@ class Lanes:
 
     @staticmethod
     def of_scalar(value: Any, dtype: DType) -> Lanes:
-        return Lanes(builder().insert_element(vector_type(dtype, 1)(None), value, INT32(0)), dtype)
+        vector = vector_type(dtype, 1)
+        if isinstance(value, ir.Constant):
+            return Lanes(vector([value]), dtype)
+        return Lanes(builder().insert_element(vector(None), value, _FIRST), dtype)
 
     @staticmethod
     def constant(number: float, dtype: DType) -> Lanes:
@@ -80,7 +92,12 @@ class Lanes:
         return Lanes(vector(list(range(vector.count))), dtype, count)
 
     def first(self) -> Any:
-        return builder().extract_element(self.value, INT32(0))
+        match self.value:
+            case ir.Constant(constant=[element, *_]):
+                return element
+            case ir.InsertElement(operands=[_, element, place]) if place is _FIRST:
+                return element
+        return builder().extract_element(self.value, _FIRST)
 
     def like(self, value: Any, dtype: DType | None = None) -> Lanes:
         return Lanes(value, self.dtype if dtype is None else dtype, self.count)

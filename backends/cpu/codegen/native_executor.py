@@ -9,7 +9,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from ...llvm.numba_contexts import expose
+from ...llvm.numba_types import Intrinsic
 from ...llvm.statements import memcpy, stack_slot
 from ...llvm.vectors import INT64, Lanes, builder, call
 from ..runtime.pool import POOL_BYTES, RANGE_BYTES
@@ -35,46 +35,46 @@ def _word(address: Lanes) -> Any:
     return builder().inttoptr(address.first(), INT64.as_pointer())
 
 
-@expose
+@Intrinsic
 def peek(address: Lanes) -> Any:
     return builder().load_atomic(_word(address), "acquire", 8)
 
 
-@expose
+@Intrinsic
 def poke(address: Lanes, value: Lanes) -> None:
     builder().store_atomic(value.first(), _word(address), "release", 8)
 
 
-@expose
+@Intrinsic
 def swap(address: Lanes, expected: Lanes, value: Lanes) -> Any:
     """1 if the word was as expected and has been replaced."""
     outcome = builder().cmpxchg(_word(address), expected.first(), value.first(), "seq_cst")
     return builder().zext(builder().extract_value(outcome, 1), INT64)
 
 
-@expose
+@Intrinsic
 def increase(address: Lanes, amount: Lanes) -> None:
     builder().atomic_rmw("add", _word(address), amount.first(), "seq_cst")
 
 
-@expose
+@Intrinsic
 def invoke(function: Lanes, a: Lanes, b: Lanes, c: Lanes, d: Lanes) -> Any:
     pointer = builder().inttoptr(function.first(), ir.FunctionType(INT64, [INT64] * 4).as_pointer())
     return builder().call(pointer, [a.first(), b.first(), c.first(), d.first()])
 
 
-@expose
+@Intrinsic
 def peek_byte(address: Lanes) -> Any:
     return builder().zext(builder().load(builder().inttoptr(address.first(), ir.IntType(8).as_pointer())), INT64)
 
 
-@expose
+@Intrinsic
 def copy_bytes(target: Lanes, source: Lanes, size: Lanes) -> None:
     to, start = (builder().inttoptr(each.first(), ir.IntType(8).as_pointer()) for each in (target, source))
     memcpy(to, start, size.first())
 
 
-@expose
+@Intrinsic
 def pause() -> None:
     if host().triple.startswith("x86_64"):
         call("llvm.x86.sse2.pause", ir.VoidType())
@@ -82,7 +82,7 @@ def pause() -> None:
         call("llvm.aarch64.isb", ir.VoidType(), ir.IntType(32)(15))
 
 
-@expose
+@Intrinsic
 def argument_room() -> Any:
     return builder().ptrtoint(stack_slot(INT64, MAX_BUFFERS + 1), INT64)
 
