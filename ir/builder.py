@@ -12,7 +12,7 @@ from . import primitives as prims
 from .graph import Graph, Node, Value
 from .primitive import Primitive
 from .primitives.movement import with_item
-from .sizes import Size
+from .sizes import Size, at_most, maximum
 from .types import DType, Shape
 
 
@@ -95,6 +95,24 @@ class Term:
     def shifted(self, axis: int, by: int, fill: Any) -> Term:
         """Each element that much further along the axis."""
         return self.pad_along(axis, (by, 0), fill).along(axis, 0, self.shape[axis])
+
+    def flipped(self, axes: Sequence[int]) -> Term:
+        starts = [size - 1 if axis in axes else 0 for axis, size in enumerate(self.shape)]
+        steps = [-1 if axis in axes else 1 for axis in range(len(starts))]
+        return self.slice(starts, self.shape, steps) if axes else self
+
+    def spread(self, starts: Sequence[int], steps: Sequence[int], shape: Sequence[int]) -> Term:
+        """Zeros of this shape, with element i at `start + i * step`, wherever that is inside."""
+        x = self.flipped([axis for axis, step in enumerate(steps) if step < 0])
+        starts = [start + (n - 1) * min(step, 0) for start, n, step in zip(starts, x.shape, steps, strict=True)]
+        for axis, step in enumerate(map(abs, steps)):
+            if step > 1:
+                apart = x.reshape((*x.shape[: axis + 1], 1, *x.shape[axis + 1 :])).pad_along(axis + 1, (0, step - 1))
+                x = apart.reshape(with_item(x.shape, axis, x.shape[axis] * step))
+        ends = [size - start - n for start, n, size in zip(starts, x.shape, shape, strict=True)]
+        x = x.pad([(maximum(start, 0), maximum(end, 0)) for start, end in zip(starts, ends, strict=True)])
+        fits = x.shape == tuple(shape) and all(at_most(0, start) for start in starts)
+        return x if fits else x.slice([maximum(-start, 0) for start in starts], shape)
 
     def positions(self, axis: int) -> Term:
         """Those along one axis, in a shape that broadcasts with this one."""

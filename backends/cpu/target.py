@@ -12,6 +12,7 @@ from ..runtime.buffers import HOST
 
 MAX_TILE_ROWS = 8  # each row holds an address register
 WORTH_SHARING = 1 << 17  # elements
+LONG_COLUMN = 1024  # elements, whose lines no longer stay in a core's cache for the next columns
 FULL_SPEED_SUMS = 10  # independent totals that keep two FMA units busy
 UNROLL = 4  # steps of a register tile's sum
 CACHE_LINE = 64
@@ -48,8 +49,9 @@ class Target:
         )
 
     def parts(self, rows: int, length: int, innermost: bool) -> int:
-        """See `splitting.Parts`."""
-        return 32 if rows < 8 and rows * length >= WORTH_SHARING else 1
+        """See `splitting.Parts`. Rows that lie side by side are the lanes of vectors, which a thread takes whole."""
+        is_few = rows < 8 or (not innermost and length >= LONG_COLUMN)
+        return 32 if is_few and rows * length >= WORTH_SHARING else 1
 
     def lanes(self, dtype: DType) -> int:
         """In one register. Narrow dtypes count as 32 bits, which they are often widened to."""

@@ -4,7 +4,6 @@
 in memory in panels of that many columns. The CPU's register tile needs narrow panels; on a GPU all columns are one.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,9 @@ from ..primitive import Kind, Primitive
 from ..scalar import Operand, Scalar
 from ..types import COMPLEX, FLOATS, NUMBERS, Fixed, Shape, TensorType, computed_as
 from .checks import broadcast_dims, common_dtype, window_counts
+from .im2col import convolve
 from .movement import Padding, padded_shape
-from .reduction import check_window_rank, window_position, windows
+from .reduction import check_window_rank, window_position
 
 
 def _product(a: Scalar, b: Scalar) -> Scalar:
@@ -71,18 +71,6 @@ def _conv_type(
     return TensorType(dtype, (x.shape[0], w.shape[0], *counts))
 
 
-def _conv(
-    x: np.ndarray, w: np.ndarray, *, strides: Shape, padding: Padding, dilations: Shape, groups: int, panel: int = 0
-) -> np.ndarray:
-    view = windows(np.pad(x, ((0, 0), (0, 0), *padding)), w.shape[2:], strides, dilations)
-    batch, positions, depth = len(x), view.shape[2 : x.ndim], math.prod(w.shape[1:])
-    columns = np.moveaxis(view, range(x.ndim, view.ndim), range(2, x.ndim))
-    filters = w.reshape(groups, len(w) // groups, depth)
-    return _matmul(filters, columns.reshape(batch, groups, depth, math.prod(positions))).reshape(
-        batch, len(w), *positions
-    )
-
-
 def _conv_element(
     at: At, x: Operand, w: Operand, *, strides: Shape, padding: Padding, dilations: Shape, groups: int, panel: int = 0
 ) -> Scalar:
@@ -114,7 +102,7 @@ def _winograd_type(
 MATMUL = Primitive("matmul", Kind.CONTRACTION, _matmul_type, _matmul, _matmul_element, cost=1)
 
 # [batch, channels, *space] with weights [filters, channels / groups, *window], in any number of dimensions.
-CONV = Primitive("conv", Kind.CONTRACTION, _conv_type, _conv, _conv_element, cost=1)
+CONV = Primitive("conv", Kind.CONTRACTION, _conv_type, convolve, _conv_element, cost=1)
 
 # A `conv` with a 3x3 window that moves by 1. Like `panel`, the third operand changes no value: it is the weights again,
 # as [filters, channels, 16], in the form with which the CPU needs fewer multiplications.
@@ -122,7 +110,7 @@ WINOGRAD = Primitive(
     "winograd",
     Kind.CONTRACTION,
     infer=_winograd_type,
-    eager=lambda x, w, _, **attrs: _conv(x, w, **_STEP_BY_STEP, **attrs),
+    eager=lambda x, w, _, **attrs: convolve(x, w, **_STEP_BY_STEP, **attrs),
     element=lambda at, x, w, _, **attrs: _conv_element(at, x, w, **_STEP_BY_STEP, **attrs),
     cost=1,
 )

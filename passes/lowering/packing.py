@@ -10,11 +10,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ...ir.builder import Term, terms
-from ...ir.graph import INPUT, Graph, Node
+from ...ir.graph import INPUT, Graph, Node, Value
 from ...ir.primitive import Kind
-from ...ir.primitives import CONV, COPY, MATMUL, WINOGRAD
-from ...ir.sizes import Size, size_hint
+from ...ir.primitives import CONV, COPY, MATMUL, PAD, SLICE, TRANSPOSE, WINOGRAD
+from ...ir.sizes import Size, divides, size_hint, symbols_in
 from ...ir.types import F32, DType, computed_as
+from ..planning.layout import is_convolved
 from ..simplify.cse import merge_duplicates
 from .hoist_weights import steady_values
 
@@ -23,8 +24,14 @@ PanelWidth = Callable[[DType, int], int]
 
 NARROWEST = 4  # below this many columns, or rows that share an unpacked operand, plain loops do as well
 
+LINE = 16  # numbers in a cache line
+WIDEST = 64  # a first factor whose steps are further apart than this meets few sets of the cache, so it is packed too
+SHORT_ROW = 8  # of an image: too few steps for a tile's innermost loop
+ENOUGH_TILES, DEEP = 256, 1024  # a product with fewer tiles is cut into parts of its sum, of at least so many steps
+
 # With fewer channels, the transforms cost what they save. With fewer patches, so does fetching the larger weights.
 WINOGRAD_CHANNELS, WINOGRAD_PATCHES = 24, 32
+CHANGING_PATCHES = 128  # that pay for transforming the weights on every call
 _WINOGRAD_TAPS = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
 
 
@@ -36,13 +43,17 @@ def pack_operands(graph: Graph, panel_width: PanelWidth) -> None:
         a, b = (each.cast(computed_as(dtype)) for each in terms(graph, node, node.operands))
         if node.prim is MATMUL:
             result = _packed_matmul(node, a, b, panel_width, is_steady)
-        elif is_steady and _suits_winograd(node):
+        elif _has_batch_as_channels(node.operands[0]):
+            result = _packed_weight_gradient(node, a, b, panel_width)
+        elif _suits_winograd(node, is_steady):
             result = _winograd_conv(node, a, b, panel_width(b.dtype, b.shape[0]))
         else:
             result = _packed_conv(node, a, b, panel_width)
         if result:
             graph.replace(node, result.cast(dtype).value)
     merge_duplicates(graph)  # two products may share a weight
+    graph.sweep()
+    _keep_only_padded(graph)
 
 
 def mark_products(graph: Graph, for_library: bool) -> None:
@@ -82,7 +93,13 @@ def _packed_matmul(node: Node, a: Term, b: Term, panel_width: PanelWidth, is_ste
     if not is_reused or size_hint(columns) < NARROWEST:
         return None
     width, rank = panel_width(b.dtype, size_hint(columns)), len(b.shape)
+    if _is_transposed(a.value) and min(size_hint(a.shape[-2]), size_hint(columns)) > WIDEST:
+        a = _in_panels(a, len(a.shape) - 2, LINE, depth=[len(a.shape) - 1])
     return a.apply(MATMUL, _in_panels(b, rank - 1, width, depth=[rank - 2]), panel=width)
+
+
+def _is_transposed(x: Value) -> bool:
+    return x.node.prim is TRANSPOSE and x.node.attrs["axes"][-2] == x.type.rank - 1 and not symbols_in(x.shape[-2])
 
 
 def _packed_conv(node: Node, x: Term, w: Term, panel_width: PanelWidth) -> Term:
@@ -92,28 +109,97 @@ def _packed_conv(node: Node, x: Term, w: Term, panel_width: PanelWidth) -> Term:
         return x.apply(CONV, _filters_last(w), **node.attrs)
     x = x.pad([(0, 0), (0, 0), *padding])  # a copy of the input costs less than a test in the innermost loop
     width = panel_width(w.dtype, size_hint(filters))
-    packed = _in_panels(w.reshape((groups, filters, *w.shape[1:])), 1, width, depth=[*range(3, len(w.shape) + 1), 2])
-    return x.apply(CONV, packed.reshape(w.shape), **node.attrs | {"padding": ((0, 0),) * len(padding), "panel": width})
+    packed = _packed_filters(w, groups, width)
+    return x.apply(CONV, packed, **node.attrs | {"padding": ((0, 0),) * len(padding), "panel": width})
 
 
-def _suits_winograd(node: Node) -> bool:
+def _packed_filters(w: Term, groups: int, width: int, channels_first: bool = False) -> Term:
+    source = w.value.node
+    if source.prim is SLICE and min(source.attrs["steps"]) > 0 and source.operands[0].shape[:2] == w.shape[:2]:
+        whole = _packed_filters(w.of(source.operands[0]), groups, width, channels_first)
+        return whole.apply(SLICE, **source.attrs)  # the phases of a strided gradient share one packing
+    taps = range(3, len(w.shape) + 1)
+    grouped = w.reshape((groups, w.shape[0] // groups, *w.shape[1:]))
+    return _in_panels(grouped, 1, width, depth=[2, *taps] if channels_first else [*taps, 2]).reshape(w.shape)
+
+
+def _has_batch_as_channels(x: Value) -> bool:
+    """As the input of a gradient for the weights has."""
+    return x.node.prim is TRANSPOSE and x.node.attrs["axes"] == (1, 0, *range(2, x.type.rank))
+
+
+def _packed_weight_gradient(node: Node, x: Term, g: Term, panel_width: PanelWidth) -> Term:
+    """Its sum runs over the images and their pixels, and its few rows are the channels at each tap."""
+    groups, (channels, _, *window), batch = node.attrs["groups"], node.result.shape, g.shape[1]
+    filters, depth, space = g.shape[0] // groups, size_hint(math.prod(g.shape[1:])), range(2, len(g.shape))
+    if symbols_in((channels, filters)) or any(map(any, node.attrs["padding"])):
+        return _packed_conv(node, x, g, panel_width)
+    is_tiled = filters >= NARROWEST
+    width = panel_width(g.dtype, filters)
+    tiles = groups * -(-filters // width) * size_hint(channels * math.prod(window)) // NARROWEST
+    wanted = min(ENOUGH_TILES // max(tiles, 1), depth // DEEP) if is_tiled else size_hint(batch)
+    parts = next((n for n in range(wanted, 1, -1) if divides(n, batch)), 1)
+    if parts > 1:  # each is a group of its own
+        g = g.reshape((groups, filters, parts, batch // parts, *g.shape[2:])).move_axes(2, 1)
+        g = g.reshape((groups * parts * filters, batch // parts, *g.shape[4:]))
+    attrs = node.attrs | {"groups": groups * parts}
+    if is_tiled:
+        by_images = size_hint(g.shape[-1]) >= min(SHORT_ROW, size_hint(g.shape[1]))
+        if channels > WIDEST or groups > 1 or not by_images:
+            grouped = x.reshape((channels, groups * parts, *g.shape[1:2], *x.shape[2:]))
+            pixels = [axis + 1 for axis in space]
+            order = [2, *pixels] if by_images else [*pixels, 2]
+            x = _in_panels(grouped, 0, min(channels, LINE), order).reshape(x.shape)
+        sums = x.apply(CONV, _packed_filters(g, groups * parts, width, by_images), **attrs | {"panel": width})
+    else:
+        sums = x.apply(CONV, g, **attrs)
+    if parts == 1:
+        return sums
+    sums = sums.reshape((channels, groups, parts, filters, *window))
+    if not is_tiled:  # plain loops follow the order in which they store
+        sums = _stored_as(sums, [2, *range(4, len(sums.shape)), 0, 1, 3])
+    return sums.reduce([2]).reshape(node.result.shape)
+
+
+def _keep_only_padded(graph: Graph) -> None:
+    """What is stored with a border for a convolution is read from there by its other readers too."""
+    for node in graph.ordered(PAD):
+        x, padding = node.operands[0], node.attrs["padding"]
+        others = [user for user in graph.users(x) if user is not node]
+        if x.node.prim.kind is not Kind.MAP or not others or any(map(any, padding[:2])):
+            continue
+        if any(user.prim.kind is Kind.STRUCTURE for user in others) or not is_convolved(graph, node.result):
+            continue
+        padded = Term(graph, x.node, graph.add(PAD, *node.operands, like=x.node, padding=padding)).apply(COPY)
+        inside = padded.slice([before for before, _ in padding], x.shape).value
+        for user in others:
+            graph.set_operands(user, [inside if operand is x else operand for operand in user.operands])
+        graph.replace(node, padded.value)
+
+
+def _suits_winograd(node: Node, is_steady: bool) -> bool:
     (filters, channels, *window), attrs = node.operands[1].shape, node.attrs
     if node.result.dtype != F32 or window != [3, 3] or {*attrs["strides"], *attrs["dilations"], attrs["groups"]} != {1}:
         return False
     batch = size_hint(node.result.shape[0], 1)  # if it varies: a small one would lose more than a large one gains
     height, width = map(size_hint, node.result.shape[2:])
     patches = -(-height // 2) * -(-width // 2)
-    saves = 16 * patches <= 0.65 * 9 * height * width and batch * patches >= WINOGRAD_PATCHES
+    fewest = WINOGRAD_PATCHES if is_steady else CHANGING_PATCHES
+    saves = 16 * patches <= 0.65 * 9 * height * width and batch * patches >= fewest
     return saves and not isinstance(filters * channels, Size) and min(filters, channels) >= WINOGRAD_CHANNELS
 
 
 def _winograd_conv(node: Node, x: Term, w: Term, width: int) -> Term:
-    taps = w.constant(np.kron(_WINOGRAD_TAPS, _WINOGRAD_TAPS).T.copy())
-    transformed = (w.reshape((w.shape[0] * w.shape[1], 9)) @ taps).reshape((*w.shape[:2], 16))
+    """The weights are packed first, so that their transform reads and writes whole vectors."""
+    (filters, channels), panels = w.shape[:2], -(-w.shape[0] // width)
+    packed = _in_panels(w.pad_along(0, (0, -filters % width)), 0, width, [2, 3, 1])
+    taps = packed.reshape((panels, width, channels, 9)).transpose([0, 3, 2, 1]).reshape((panels, 9, channels * width))
+    transformed = (w.constant(np.kron(_WINOGRAD_TAPS, _WINOGRAD_TAPS)) @ taps).apply(COPY)
+    transformed = transformed.reshape((panels, 16, channels, width)).transpose([0, 3, 2, 1])
+    weights = (each.along(0, 0, filters) for each in (packed, transformed.reshape((panels * width, channels, 16))))
     if x.value.node.prim is INPUT or x.value.node.prim.kind is Kind.VIEW or x.value in x.graph.outputs:
         x = x.apply(COPY)  # whose channels can go innermost
-    packed = (_in_panels(each, 0, width, [*range(2, len(each.shape)), 1]) for each in (w, transformed))
-    return x.apply(WINOGRAD, *packed, padding=node.attrs["padding"], panel=width)
+    return x.apply(WINOGRAD, *weights, padding=node.attrs["padding"], panel=width)
 
 
 def _in_panels(x: Term, axis: int, width: int, depth: Sequence[int]) -> Term:

@@ -32,7 +32,9 @@ def split_long_nodes(graph: Graph, parts: Parts) -> None:
             graph.replace(node, _scan_in_runs(x.cast(computed_as(x.dtype)), **node.attrs).cast(x.dtype).value)
         elif rows := node.result.type.size:
             length = math.prod(size_hint(x.shape[axis]) for axis in node.attrs["axes"])
-            if (wanted := parts(size_hint(rows), length, len(x.shape) - 1 in node.attrs["axes"])) > 1:
+            # A sum over the batch keeps features or channels, which lie innermost.
+            is_innermost = len(x.shape) - 1 in node.attrs["axes"] and (0 not in node.attrs["axes"] or rows == 1)
+            if (wanted := parts(size_hint(rows), length, is_innermost)) > 1:
                 total = _reduce_in_two_steps(x.cast(computed_as(x.dtype)), wanted, **node.attrs)
                 graph.replace(node, total.cast(x.dtype).value)
 

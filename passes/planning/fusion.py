@@ -15,6 +15,7 @@ from ...ir.graph import Graph, Node, Value, extract
 from ...ir.index import At, Var, covers, flatten, free_vars, listed_vars, span, split_vars, trips, typical_trips
 from ...ir.primitive import Kind
 from ...ir.primitives import (
+    ADD,
     AS_COMPLEX,
     AS_REAL,
     ASSIGN,
@@ -26,7 +27,11 @@ from ...ir.primitives import (
     GATHER,
     MATMUL,
     MEASURE,
+    MUL,
     PAD,
+    REDUCE,
+    SCALE_SHIFT,
+    SUB,
     RESHAPE,
     SCATTER,
     SLICE,
@@ -45,6 +50,7 @@ MAX_INDEX_LENGTH = 48
 SPARE_COST = 32  # vector instructions that a loop can repeat for each element while it waits for memory
 WORTH_TURNING = 1 << 16  # elements
 LAUNCH_COST = 1 << 16  # repeated work that costs less than a kernel of its own would
+CHEAP = 4  # vector instructions that cost less than storing their result
 SMALL_PART = 4  # a window that fits this many times into a value is worth a kernel that saves a copy of that
 
 _OVERWRITTEN = "what it reads is updated before its reader runs"
@@ -70,7 +76,7 @@ class Group:
 def fuse(graph: Graph, parts: Parts) -> None:
     _copy_results(graph)
     order = graph.ordered()
-    epilogues, deadlines = _epilogues(order), _deadlines(order)
+    epilogues, deadlines, repeatable = _epilogues(order), _deadlines(order), _repeatable(order)
     reads: dict[Value, dict[Group, Reads]] = defaultdict(dict)
     groups: list[Group] = []
     for place, node in reversed(list(enumerate(order))):
@@ -82,7 +88,7 @@ def fuse(graph: Graph, parts: Parts) -> None:
         why = next(filter(None, refusals.values()), "")
         if outside or not readers:
             why = _outside_need(graph, outside)
-        elif len(readers) > 1 and node.prim.kind is not Kind.VIEW:
+        elif len(readers) > 1 and node.prim.kind is not Kind.VIEW and node not in repeatable:
             why = f"{len(readers)} kernels read it"
         elif not why and node in deadlines and any(group.place > deadlines[node] for group in readers):
             why, refusals = _OVERWRITTEN, dict.fromkeys(readers, _OVERWRITTEN)
@@ -161,6 +167,23 @@ def _epilogues(order: list[Node]) -> set[Node]:
             if node.prim.kind is Kind.MAP and _is_tiled(source) and source.result.type.size == node.result.type.size:
                 epilogues.add(node)
     return epilogues
+
+
+def _repeatable(order: list[Node]) -> set[Node]:
+    """The steps by which a normalization centres and scales. Each reader takes them again, from what was reduced.
+
+    That is stored anyway, and is no more to read than their result would be.
+    """
+    costs = {node.operands[0]: 0 for node in order if node.prim is REDUCE}
+    found = set()
+    for node in order:
+        if node.prim in (ADD, SUB, MUL, SCALE_SHIFT):
+            size = size_hint(node.result.type.size)
+            large = [each for each in node.operands if SMALL_PART * size_hint(each.type.size) > size]
+            if len(large) == 1 and large[0] in costs and (cost := costs[large[0]] + node.prim.cost) <= CHEAP:
+                costs[node.result] = cost
+                found.add(node)
+    return found
 
 
 def _deadlines(order: list[Node]) -> dict[Node, int]:

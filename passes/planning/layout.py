@@ -4,11 +4,24 @@ A convolution is fastest with channels innermost, in its input and its result. K
 through their strides, so changing one adds no kernel.
 """
 
+import math
 from collections.abc import Sequence
 
 from ...ir.graph import INPUT, Graph, Node, Value
 from ...ir.index import LARGE, At, Index, flatten, span
-from ...ir.primitives import ASSIGN, CONTROL, CONV, COPY, FUSED, RESHAPE, SCATTER, TRANSPOSE, UPDATE_STRIDED, WINOGRAD
+from ...ir.primitives import (
+    ASSIGN,
+    CONTROL,
+    CONV,
+    COPY,
+    FUSED,
+    RESHAPE,
+    SCATTER,
+    SLICE,
+    TRANSPOSE,
+    UPDATE_STRIDED,
+    WINOGRAD,
+)
 from ...ir.sizes import size_hint
 from ...ir.types import COMPLEX, Shape
 from .fusion import operand_reads
@@ -35,11 +48,10 @@ def choose_layouts(graph: Graph) -> None:
             size = kernel.result.type.size
             fixed.update(each for each in (*kernel.operands, kernel.result) if each.type.size == size)
         for outer, inner in zip(kernel.operands, body.inputs, strict=True):
-            for user in body.users(inner):
-                if user.prim is RESHAPE and user.result.shape[:2] != inner.shape[:2]:
-                    fixed.add(outer)  # it would turn into divisions by the sizes of the axes
-                elif user.prim in (CONV, WINOGRAD) and user.operands[0] is inner:
-                    convolved.add(outer)
+            if any(user.prim is RESHAPE and _joins_channels(user) for user in body.users(inner)):
+                fixed.add(outer)  # it would turn into divisions by the sizes of the axes
+            elif is_convolved(body, inner):
+                convolved.add(outer)
     channels_last: set[Value] = set()
     for kernel in kernels:
         body = kernel.attrs["body"]
@@ -56,6 +68,24 @@ def choose_layouts(graph: Graph) -> None:
         if chosen:
             channels_last |= chosen
             graph.set_attrs(kernel, orders=tuple(_order(result, result in chosen) for result in kernel.results))
+
+
+def is_convolved(graph: Graph, value: Value) -> bool:
+    """Whether a convolution slides over it or over a part of it. Batch and channels may have changed places."""
+
+    def slides(user: Node) -> bool:
+        if user.prim is SLICE or (user.prim is TRANSPOSE and user.attrs["axes"] == (1, 0, *range(2, value.type.rank))):
+            return is_convolved(graph, user.result)
+        return user.prim in (CONV, WINOGRAD) and user.operands[0] is value
+
+    return any(map(slides, graph.users(value)))
+
+
+def _joins_channels(reshape: Node) -> bool:
+    """Whether one of the new axes runs through the channels and through another axis too."""
+    old, new = reshape.operands[0].shape, reshape.result.shape
+    ends = {math.prod(new[:axis]) for axis in range(len(new) + 1)}
+    return not {math.prod(old[:1]), math.prod(old[:2])} <= ends
 
 
 def _order_of_base(kernel: Node) -> tuple[int, ...] | None:

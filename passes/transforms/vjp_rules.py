@@ -5,7 +5,6 @@ so that only the gradients that are wanted become nodes, or None where there is 
 axes along which its operand was broadcast.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -18,9 +17,10 @@ from ...ir.builder import Term
 from ...ir.errors import UnsupportedError
 from ...ir.primitive import Primitive
 from ...ir.primitives.movement import Padding, with_item
-from ...ir.sizes import at_most, maximum
-from ...ir.types import COMPLEX, FLOATS, I32, I64, INTEGERS, Shape
+from ...ir.types import COMPLEX, FLOATS, I64, INTEGERS, Shape
 from ..lowering.windows import read_window
+from .conv_gradients import conv_by_input, conv_by_weight
+from .pool_gradients import extreme_pool_by_input, sum_pool_by_input
 
 Gradients = Sequence[Callable[[], Term] | None]
 RULES: dict[Primitive, Callable[..., Gradients]] = {}
@@ -101,27 +101,7 @@ _of_one(prims.AS_REAL, lambda g, y, x: g.apply(prims.AS_COMPLEX))
 _of_one(prims.AS_COMPLEX, lambda g, y, x: g.apply(prims.AS_REAL))
 _of_one(prims.COPY, lambda g, y, x: g)
 _of_one(prims.TRANSPOSE, lambda g, y, x, axes: g.apply(prims.TRANSPOSE, axes=tuple(map(axes.index, range(len(axes))))))
-_of_one(prims.SLICE, lambda g, y, x, starts, sizes, steps: _spread(g, starts, steps, x.shape))
-
-
-def _flipped(x: Term, axes: Sequence[int]) -> Term:
-    starts = [size - 1 if axis in axes else 0 for axis, size in enumerate(x.shape)]
-    return x.slice(starts, x.shape, [-1 if axis in axes else 1 for axis in range(len(starts))]) if axes else x
-
-
-def _spread(x: Term, starts: Sequence[int], steps: Sequence[int], shape: Sequence[int]) -> Term:
-    """Zeros of this shape, with element i of x at `start + i * step`, wherever that is inside."""
-    x = _flipped(x, [axis for axis, step in enumerate(steps) if step < 0])
-    starts = [start + (n - 1) * min(step, 0) for start, n, step in zip(starts, x.shape, steps, strict=True)]
-    for axis, step in enumerate(map(abs, steps)):
-        if step > 1:
-            apart = x.reshape((*x.shape[: axis + 1], 1, *x.shape[axis + 1 :]))
-            apart = apart.pad(with_item([(0, 0)] * len(apart.shape), axis + 1, (0, step - 1)))
-            x = apart.reshape(with_item(x.shape, axis, x.shape[axis] * step))
-    ends = [size - start - n for start, n, size in zip(starts, x.shape, shape, strict=True)]
-    x = x.pad([(maximum(start, 0), maximum(end, 0)) for start, end in zip(starts, ends, strict=True)])
-    fits = x.shape == tuple(shape) and all(at_most(0, start) for start in starts)
-    return x if fits else x.slice([maximum(-start, 0) for start in starts], shape)
+_of_one(prims.SLICE, lambda g, y, x, starts, sizes, steps: g.spread(starts, steps, x.shape))
 
 
 @rule(prims.TILE)
@@ -212,7 +192,7 @@ def _reduce(g: Term, y: Term, x: Term, *, op: str, axes: Shape) -> Gradients:
         order = [*(axis for axis in range(len(x.shape)) if axis not in axes), *axes]
         moved, last = x.transpose(order), len(x.shape) - len(axes)
         lines = moved.reshape((*moved.shape[:last], math.prod(moved.shape[last:])))
-        others = _product_before(lines, last) * _flipped(_product_before(_flipped(lines, [last]), last), [last])
+        others = _product_before(lines, last) * _product_before(lines.flipped([last]), last).flipped([last])
         return g.reshape(kept) * others.reshape(moved.shape).transpose(np.argsort(order).tolist())
 
     def of_extreme() -> Term:
@@ -227,17 +207,17 @@ def _reduce(g: Term, y: Term, x: Term, *, op: str, axes: Shape) -> Gradients:
 def _scan(g: Term, y: Term, x: Term, *, op: str, axis: int) -> Gradients:
     def onward(terms: Term) -> Term:
         """The sum of each and all after it."""
-        return _flipped(_flipped(terms, [axis]).apply(prims.SCAN, op="add", axis=axis), [axis])
+        return terms.flipped([axis]).apply(prims.SCAN, op="add", axis=axis).flipped([axis])
 
     def of_product() -> Term:
         """Solves `total[i] = g[i] + x[i + 1] * total[i + 1]` by doubling. As a polynomial, it is exact to any order."""
         if not isinstance(size := x.shape[axis], int):
             return of_product_by_division()
-        total, factor = _flipped(g, [axis]), _flipped(x, [axis]).shifted(axis, 1, 1)
+        total, factor = g.flipped([axis]), x.flipped([axis]).shifted(axis, 1, 1)
         for level in range(max(size - 1, 0).bit_length()):
             reached = (factor * total.shifted(axis, 1 << level, 0)).where(x.positions(axis) > (1 << level) - 1, 0)
             total, factor = total + reached, factor * factor.shifted(axis, 1 << level, 1)
-        return _product_before(x, axis) * _flipped(total, [axis])
+        return _product_before(x, axis) * total.flipped([axis])
 
     def of_product_by_division() -> Term:
         """For a length that varies. The first zero gets the products without it; so does the second, whose gradient
@@ -259,93 +239,13 @@ def _scan(g: Term, y: Term, x: Term, *, op: str, axis: int) -> Gradients:
     return [{"add": lambda: onward(g), "mul": of_product}.get(op, of_extreme)]
 
 
-def _reaches(window: Shape, dilations: Shape) -> list[int]:
-    return [(taps - 1) * gap for taps, gap in zip(window, dilations, strict=True)]
-
-
-def _seen_from_the_input(g: Term, space: Shape, window: Shape, strides: Shape, dilations: Shape, before: Shape) -> Term:
-    """`g`, laid out so that a window without strides finds the results that each input went into, last first."""
-    reaches = _reaches(window, dilations)
-    starts = [reach - width for reach, width in zip(reaches, before, strict=True)]
-    return _spread(g, (0, 0, *starts), (1, 1, *strides), (*g.shape[:2], *map(sum, zip(space, reaches, strict=True))))
-
-
-def _to_first_best(g: Term, y: Term, x: Term, window: Shape, strides: Shape, dilations: Shape) -> Term:
-    """The first best element of each window gets it all. Each element asks the windows that it lies in.
-
-    An axis is cut into runs of one stride. Such a window starts in the element's own run, or `back` runs earlier.
-    """
-    reaches = [reach + 1 for reach in _reaches(window, dilations)]
-    overlaps = [-(-reach // stride) for reach, stride in zip(reaches, strides, strict=True)]
-    codes = np.arange(math.prod(overlaps) * math.prod(strides), dtype=I32).reshape(np.multiply(overlaps, strides))
-    *taps, last = itertools.product(*map(range, [0] * len(window), reaches, dilations))
-    best = x.constant(codes[last], I32).broadcast(y.shape)
-    for tap in reversed(taps):
-        best = best.constant(codes[tap]).where(x.slice((0, 0, *tap), y.shape, (1, 1, *strides)).equals(y), best)
-    runs = [-(-size // stride) for size, stride in zip(x.shape[2:], strides, strict=True)]
-
-    def moved(each: Term, back: Shape) -> Term:
-        padding = [(n, count - size) for n, count, size in zip(back, runs, y.shape[2:], strict=True)]
-        whole = each.pad([(0, 0), (0, 0), *padding]).slice([0] * len(y.shape), (*y.shape[:2], *runs))
-        return whole.reshape((*y.shape[:2], *(size for count in runs for size in (count, 1))))
-
-    def share(back: Shape) -> Term:
-        own = codes[*(slice(n * stride, (n + 1) * stride) for n, stride in zip(back, strides, strict=True))]
-        is_best = moved(best, back).equals(own.reshape([size for stride in strides for size in (1, stride)]))
-        return moved(g, back).where(is_best, 0)
-
-    total = functools.reduce(Term.__add__, map(share, itertools.product(*map(range, overlaps))))
-    whole = total.reshape((*x.shape[:2], *(count * stride for count, stride in zip(runs, strides, strict=True))))
-    return whole.slice([0] * len(x.shape), x.shape)
-
-
-def _to_first_best_along(g: Term, y: Term, x: Term, axis: int, taps: int, stride: int, gap: int) -> Term:
-    """As `_to_first_best` for a window along one axis, but the taps and the windows asked are axes of their own."""
-    count, size, last = y.shape[axis], x.shape[axis], len(x.shape) - 1
-    g, y, x = (each.move_axes(axis, last) for each in (g, y, x))
-    places = (x.iota(count) * stride).reshape((count, 1)) + x.iota(taps) * gap
-    is_best = x.apply(prims.GATHER, places, axis=last).equals(y.reshape((*y.shape, 1)))
-    best = places.where(is_best, places.along(1, taps - 1, 1)).reduce([last + 1], "minimum")
-
-    own, overlaps = x.iota(size).reshape((size, 1)), (taps - 1) * gap // stride + 1
-    latest = (own / stride).apply(prims.MINIMUM, count - 1)
-    asked = latest - x.iota(count if at_most(count, overlaps) else overlaps)
-    is_chosen = best.apply(prims.GATHER, asked, axis=last).equals(own) & (asked > -1)
-    return g.apply(prims.GATHER, asked, axis=last).where(is_chosen, 0).reduce([last + 1]).move_axes(last, axis)
-
-
-def _to_first_best_by_axes(g: Term, x: Term, op: str, window: Shape, strides: Shape, dilations: Shape) -> Term:
-    """The pool is one along each axis, from the last. The first best element is the first in the first best row."""
-    steps, ones = [], (1,) * len(window)
-    for axis in reversed(range(len(window))):
-        sizes = {"window": window[axis], "strides": strides[axis], "dilations": dilations[axis]}
-        if (window[axis], strides[axis]) != (1, 1):
-            y = x.apply(prims.POOL, op=op, **{name: with_item(ones, axis, size) for name, size in sizes.items()})
-            steps.append((y, x, 2 + axis, *sizes.values()))
-            x = y
-    for step in reversed(steps):
-        g = _to_first_best_along(g, *step)
-    return g
-
-
-MAX_UNROLLED_TAPS = 27  # `_to_first_best` makes the faster kernels, but it has nodes for each tap
-
-
 @rule(prims.POOL)
-def _pool(g: Term, y: Term, x: Term, *, op: str, window: Shape, strides: Shape, dilations: Shape) -> Gradients:
-    rank = len(window)
-
-    def of_sum() -> Term:
-        laid_out = _seen_from_the_input(g, x.shape[2:], window, strides, dilations, (0,) * rank)
-        return laid_out.apply(prims.POOL, op=op, window=window, strides=(1,) * rank, dilations=dilations)
-
+def _pool(g: Term, y: Term, x: Term, *, op: str, **geometry: Shape) -> Gradients:
     if op == "mul":
         raise UnsupportedError("has no gradient for a pool by mul.")
     if op == "add":
-        return [of_sum]
-    if at_most(math.prod(window), MAX_UNROLLED_TAPS):
-        return [lambda: _to_first_best(g, y, x, window, strides, dilations)]
-    return [lambda: _to_first_best_by_axes(g, x, op, window, strides, dilations)]
+        return [lambda: sum_pool_by_input(g, x.shape[2:], **geometry)]
+    return [lambda: extreme_pool_by_input(g, y, x, op, **geometry)]
 
 
 @rule(prims.MATMUL)
@@ -363,27 +263,5 @@ def _matmul(g: Term, y: Term, a: Term, b: Term, **_: Any) -> Gradients:
 
 
 @rule(prims.CONV)
-def _conv(
-    g: Term, y: Term, x: Term, w: Term, *, strides: Shape, padding: Padding, dilations: Shape, groups: int, **_: Any
-) -> Gradients:
-    """Both are convolutions too."""
-    filters, channels, window, rank = w.shape[0], w.shape[1], w.shape[2:], len(strides)
-
-    def by_input() -> Term:
-        laid_out = _seen_from_the_input(g, x.shape[2:], window, strides, dilations, tuple(pair[0] for pair in padding))
-        swapped = w.reshape((groups, filters // groups, *w.shape[1:])).move_axes(2, 1)
-        mirrored = _flipped(swapped.reshape((groups * channels, filters // groups, *window)), range(2, 2 + rank))
-        plain = {"strides": (1,) * rank, "padding": ((0, 0),) * rank}
-        return laid_out.apply(prims.CONV, mirrored, dilations=dilations, groups=groups, **plain)
-
-    def by_weight() -> Term:
-        """The batch takes the place of the channels, and `g` that of the filters."""
-        batch, space = x.shape[0], x.shape[2:]
-        images = x.reshape((batch, groups, channels, *space)).move_axes(2, 0).move_axes(2, 1)
-        images = images.reshape((channels, groups * batch, *space))
-        sums = images.apply(
-            prims.CONV, g.move_axes(1, 0), strides=dilations, padding=padding, dilations=strides, groups=groups
-        )
-        return sums.slice((0,) * (2 + rank), (channels, filters, *window)).move_axes(1, 0)
-
-    return [by_input, by_weight]
+def _conv(g: Term, y: Term, x: Term, w: Term, *, panel: int = 0, **attrs: Any) -> Gradients:
+    return [lambda: conv_by_input(g, w, x.shape[2:], **attrs), lambda: conv_by_weight(g, x, w.shape[2:], **attrs)]

@@ -4,7 +4,10 @@ Both are one case. The first factor is read through any strides, a number at a t
 panels. The loops that only the first factor depends on, flattened, are the rows.
 """
 
-from ....ir.index import Index, Var, index_of, trips, unflatten
+from collections.abc import Iterable
+from typing import Any
+
+from ....ir.index import LARGE, Index, Var, index_of, trips, unflatten
 from ....ir.scalar import Scalar, substitute
 from ....ir.sizes import Size, size_hint
 from ...codegen.loop_nests import Nest, Product
@@ -20,12 +23,20 @@ def write_product(nest: Nest, target: Target) -> Code | None:
     """None if the nest has no product, or its factors are not plain loads."""
     if nest.product is None or not _fits_a_tile(nest.product):
         return None
-    _, b = nest.product.factors
+    a, b = nest.product.factors
     batch = [var for var in nest.loops if var in b.vars and var != nest.product.column]
-    row_loops = [var for var in nest.loops if var not in b.vars]
+    row_loops = _by_memory([var for var in nest.loops if var not in b.vars], a)
     row = Var("row", trips(row_loops))
     position = unflatten(index_of(row), [var.extent for var in row_loops])
     return _ProductWriter(nest.substitute(dict(zip(row_loops, position, strict=True))), batch, row, target).write()
+
+
+def _by_memory(loops: Iterable[Var], factor: Scalar) -> list[Var]:
+    """The outermost first. One that has no fixed stride keeps all in their order."""
+    strides = {var: factor.index.stride(var) for var in loops}
+    if not all(strides.values()):
+        return list(strides)
+    return sorted(strides, key=lambda var: -abs(size_hint(strides[var] or 0, LARGE)))
 
 
 def _fits_a_tile(product: Product) -> bool:
@@ -82,7 +93,12 @@ class _ProductWriter(PanelWriter):
 
     def _multiply(self, column: Index, width: int) -> None:
         (b,) = substitute([self.b], {self.product.column: column})
-        steps = [(var.extent, self.a.index.stride(var), b.index.stride(var)) for var in self.product.total.over]
+        steps: list[tuple[Any, Any, Any]] = []
+        for var in _by_memory(self.product.total.over, b):  # packing has chosen the order of the sum
+            extent, *strides = var.extent, self.a.index.stride(var), b.index.stride(var)
+            if steps and steps[-1][1:] == tuple((stride or 0) * extent for stride in strides):
+                extent *= steps.pop()[0]
+            steps.append((extent, strides[0], strides[1]))
         panel = f"advance({self.buffer(b)}, {self.index(self._at_start(b).substitute({self.lane: Index()}))})"
         self.multiply(self.sums, self.buffer(self.a), panel, width, steps, self._next_block(), self.lines_for_a_row)
 

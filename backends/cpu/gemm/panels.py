@@ -154,12 +154,12 @@ class PanelWriter(LoopWriter):
             self.line(f"ahead = {call}")
 
     def _loops(self, count: str, steps: Sequence[Any]) -> dict[str, int | str]:
-        """The loops of one slab, for `register_tile`. Only the usual strides and a short loop are built in."""
+        """The loops of one slab, for `register_tile`. The innermost strides, and a short loop, are built in."""
         loops: list[list[int | str]] = [list(map(self.size, step)) for step in steps]
         loops[0][0] = count
-        for place, usual in [(1, 1), (2, self.product.panel)]:
-            if steps[-1][place] == usual:
-                loops[-1][place] = usual
+        for place in (1, 2):  # with a stride in a register, the rows' addresses no longer fit in the others
+            if not isinstance(steps[-1][place], Size):
+                loops[-1][place] = steps[-1][place]
         if not isinstance(steps[-1][0], Size) and steps[-1][0] <= SHORT_LOOP:
             loops[-1][0] = steps[-1][0]
         if len(loops) == 1:  # so that products and convolutions share a routine

@@ -23,7 +23,8 @@ ROWS = Sample(Random(5, 37)), Sample(Random(3, 4, 20), axis=1)
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """Its gradient at 0 is 0."""
     only_default(inplace=(inplace, False))
-    return with_gradient_of(maximum(input, 0), lambda: select(input > 0, input, 0))
+    result = maximum(input, 0)  # the next layer's gradient keeps this anyway, so the input need not be kept
+    return with_gradient_of(result, lambda: select(result > 0, input, 0))
 
 
 @operator("ReLU6 relu6", ONE, dtypes=NUMBERS)

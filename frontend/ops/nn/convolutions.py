@@ -1,12 +1,8 @@
 """The classes of convolutions, and their transposes, which are their gradients for the input."""
 
-from collections.abc import Sequence
-from itertools import chain
-from operator import floordiv, mod, mul
 from typing import Any
 
 from ....ir.errors import ShapeError
-from ....ir.primitives.movement import Padding
 from ....ir.types import FLOATS, Shape
 from ...tensor import Tensor
 from ..arguments import as_ints, need_rank, one_of, only_default, per_axis, positive, require
@@ -14,10 +10,10 @@ from ..calling import Matching, Positive
 from ..operator import Operator, Random, Sample, operator
 from ..pullbacks import pulled_back
 from ..shape.creation import zeros
-from ..shape.shapes import reshape, swapaxes, transpose
-from ..shape.slices import flip, padded
+from ..shape.shapes import reshape, swapaxes
+from ..shape.slices import padded
 from .channels import affine, channels_first, in_format, is_channels_last, on_batch
-from .windows import convolve, explicit_padding, window_padding
+from .windows import convolve, explicit_padding
 
 IMAGE, FILTERS, RESULT = Random(2, 4, 7, 8), Random(6, 4, 3, 3), Random(2, 6, 5, 6)
 VOLUME, CUBES = Random(1, 2, 3, 4, 5), Random(2, 2, 2, 2, 2)
@@ -89,25 +85,6 @@ def depthwise_conv2d(
     return convolve(x, filters, None, stride, pad_mode, pad, dilation, x.shape[1])
 
 
-def _by_phases(x: Tensor, weight: Tensor, strides: Shape, groups: int, cuts: Padding, sizes: Sequence[int]) -> Tensor:
-    """For a window of whole strides. Each position within a stride has taps of its own, and is a channel at first.
-
-    The gradient of a convolution would put zeros between the pixels instead, and multiply those too.
-    """
-    (channels, filters, *window), rank = weight.shape, len(strides)
-    taps, axes = list(map(floordiv, window, strides)), range(3, 3 + 2 * rank, 2)
-    # From [groups, channels, filters, taps, phase, taps, phase...] to [groups, filters, *phases, channels, *taps].
-    split = flip(reshape(weight, (groups, channels // groups, filters, *chain(*zip(taps, strides, strict=True)))), axes)
-    kernels = reshape(transpose(split, (0, 2, *(axis + 1 for axis in axes), 1, *axes)), (-1, channels // groups, *taps))
-    phases = convolve(x, kernels, None, 1, "pad", [n - 1 for n in taps], 1, groups)
-    lead, counts = (x.shape[0], groups * filters), phases.shape[2:]
-    order = chain(*((2 + rank + axis, 2 + axis) for axis in range(rank)))
-    interleaved = transpose(reshape(phases, (*lead, *strides, *counts)), (0, 1, *order))
-    whole = reshape(interleaved, (*lead, *map(mul, counts, strides)))
-    whole = padded(whole, [(0, 0), (0, 0), *((0, step) for step in strides)])  # for an output_padding
-    return whole[:, :, *(slice(before, before + size) for (before, _), size in zip(cuts, sizes, strict=True))]
-
-
 @operator(
     "ConvTranspose!",
     Sample(RESULT, Random(6, 2, 4, 2), None, 2, "same"),
@@ -144,9 +121,6 @@ def conv_transpose(
         raise ShapeError(f"would give sizes of {tuple(sizes)} for {x.ir_type}: the padding is too wide.")
     require(x.shape[1] % positive(groups, "group") == 0, f"channels that make {groups} groups, but got {x.ir_type}")
     blank = zeros((x.shape[0], weight.shape[1] * groups, *sizes), x.dtype)
-    if max(dilations) == 1 and not any(map(mod, weight.shape[2:], strides)):
-        cuts = window_padding(blank, mode, padding, weight.shape[2:], strides, dilations)
-        return affine(_by_phases(x, weight, strides, groups, cuts, sizes), None, bias)
     x = padded(x, overhang) if any(map(any, overhang)) else x
     options = strides, mode, padding, dilations, groups
     (result,) = pulled_back(lambda image: convolve(image, weight, None, *options), x, blank)

@@ -6,7 +6,7 @@ from typing import Any
 from ....ir import primitives as prims
 from ....ir.errors import ShapeError
 from ....ir.types import FLOATS
-from ...tensor import Tensor, apply, as_dtype
+from ...tensor import Tensor, apply, as_dtype, with_gradient_of, without_gradient
 from ...tracing.symbolic_sizes import larger
 from ..arguments import as_axis, as_ints, need_rank, one_of, positive, require
 from ..arithmetic import maximum, rsqrt, sqrt, square, widened
@@ -20,12 +20,36 @@ from .channels import affine, channels_first, in_format, per_channel
 IMAGE, CHANNELS, VARIANCES = Random(3, 6, 4, 5), Random(6), Random(6, low=0.5)
 
 
-def standardize(x: Tensor, axes: Any, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Also the mean and the variance. That is taken about the mean, so a large mean costs no accuracy."""
+def _moments(x: Tensor, axes: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """x less its mean, the mean, and the variance. That is taken about the mean, so a large mean costs no accuracy."""
     mean = reduce_mean(x, axes, keep_dims=True)
     centred = x - mean
-    variance = reduce_mean(square(centred), axes, keep_dims=True)
+    return centred, mean, reduce_mean(square(centred), axes, keep_dims=True)
+
+
+def standardize(x: Tensor, axes: Any, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Also the mean and the variance."""
+    centred, mean, variance = _moments(x, axes)
     return centred * rsqrt(variance + epsilon), mean, variance
+
+
+def _normalize_batch(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Also the mean and the variance. It is written for few passes over memory, forward and backward.
+
+    Each image gives its own moments while it is in a cache, and those are combined. The batch is centred on a constant
+    that equals its mean. Their difference, `drift`, is 0, but carries the mean's gradient, which so takes no sum of
+    its own over the batch.
+    """
+    space = range(2, x.ndim)
+    _, means, variances = _moments(x, space) if space else (x, x, 0)
+    mean = reduce_mean(means, 0, keep_dims=True)
+    centred, drift = x - without_gradient(mean), mean - without_gradient(mean)
+    variance = with_gradient_of(
+        reduce_mean(square(means - mean) + variances, 0, keep_dims=True),
+        lambda: reduce_mean(square(centred), [0, *space], keep_dims=True) - square(drift),
+    )
+    factor = gamma * rsqrt(variance + epsilon)
+    return apply(prims.SCALE_SHIFT, centred, factor, beta - drift * factor), mean, variance
 
 
 def _track(mean: Any, variance: Any, centre: Tensor, spread: Tensor, count: int, momentum: float) -> None:
@@ -100,8 +124,7 @@ def batch_norm(
     statistics = (as_dtype(each, x.dtype.numpy) for each in (scale, bias, mean, variance))
     gamma, beta, centre, spread = (per_channel(x, each) for each in statistics)
     if is_training:
-        standard, centre, spread = standardize(x, [0, *range(2, x.ndim)], epsilon)
-        result = standard * gamma + beta
+        result, centre, spread = _normalize_batch(x, gamma, beta, epsilon)
         _track(mean, variance, centre, spread, x.shape[0] * math.prod(x.shape[2:]), momentum)
     else:
         factor = gamma * rsqrt(spread + epsilon)

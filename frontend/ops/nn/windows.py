@@ -19,7 +19,6 @@ from ..shape.creation import ones
 from ..shape.shapes import reshape
 from ..shape.slices import padded
 from .channels import per_channel
-from .unrolling import stored
 
 IMAGE = Random(2, 6, 9, 10)
 
@@ -140,7 +139,7 @@ def avg_pool(
         return sums / (divisor or math.prod(window))
     cells = ones((1, 1, *(size + sum(pair) for size, pair in zip(x.shape[2:], counted, strict=True))), x.dtype)
     rest = tuple((a - c, b - d) for (a, b), (c, d) in zip(whole, counted, strict=True))
-    return sums / stored(_pool("add", cells, rest, 0, *geometry))
+    return sums / apply(prims.COPY, _pool("add", cells, rest, 0, *geometry))
 
 
 def adaptive_bins(x: Tensor, output_size: Any, rank: int) -> list[tuple[np.ndarray, np.ndarray]]:
