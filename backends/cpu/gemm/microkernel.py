@@ -5,10 +5,12 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+from llvmlite import ir
+
 from ....ir.types import I64
 from ...llvm.pointers import Buffer
 from ...llvm.statements import counted_loop, stack_slot
-from ...llvm.vectors import Lanes, builder, fma, vector_type
+from ...llvm.vectors import Lanes, builder, call, fma, vector_type
 from ..codegen.memory_access import address_of, advance, buffer_at, load, prefetch, store
 from ..target import CACHE_LINE, UNROLL
 
@@ -139,8 +141,9 @@ class _Tile:
                 factors = cache(load(row, at, 1).splat)
                 for (column, lanes), piece in zip(self.pieces, panel, strict=True):
                     totals[r, column, lanes] = fma(factors(lanes), piece, totals[r, column, lanes])
-            # This is no instruction. It keeps LLVM from loading all steps' factors first, and running out of registers.
-            builder().fence("seq_cst", "singlethread")
+            # These are no instructions. Without them, LLVM loads later steps' factors first, and runs out of registers.
+            for total in totals.values():
+                call("llvm.fake.use", ir.VoidType(), total.value, var_arg=True)
         for key, total in totals.items():
             self.totals[key].set(total)
 
