@@ -83,6 +83,8 @@ def _run(graph, inputs, sizes, known):
             test, *results = operands[: len(node.results) + 1]
             while _certain(test):
                 test, *results = _run(attrs["body"], results + operands[len(results) + 1 :], sizes, {})
+        elif node.prim is prims.LOOP:
+            results = _loop(operands, sizes, [resolved(each.type, sizes) for each in node.results], **attrs)
         elif node.prim.kind is Kind.STRUCTURE:
             if node.prim is prims.MEASURE:
                 sizes[attrs["name"]] = int(_certain(operands[0]))
@@ -91,6 +93,19 @@ def _run(graph, inputs, sizes, known):
             results = [_apply(node.prim, operands, attrs)]
         known.update(zip(node.results, results, strict=True))
     return [known[output] for output in graph.outputs]
+
+
+def _loop(operands, sizes, types, *, body, count, carried, sliced, reverse):
+    state, steps = operands[:carried], {}
+    for step in reversed(range(count)) if reverse else range(count):
+        rows = [x._replace(value=x.value[step, ...], doubt=x.doubt[step, ...]) for x in operands[carried:][:sliced]]
+        outputs = _run(body, [*state, *rows, *operands[carried + sliced :]], sizes, {})
+        state, steps[step] = outputs[:carried], outputs[carried:]
+    if not count:
+        return [*state, *(exactly(np.empty(each.shape, each.dtype)) for each in types[carried:])]
+    columns = zip(*map(steps.get, range(count)), strict=True)
+    lifted = ([x._replace(value=x.value[None], doubt=x.doubt[None]) for x in column] for column in columns)
+    return [*state, *(_apply(prims.CONCAT, column, {"axis": 0}) for column in lifted)]
 
 
 def _certain(x):

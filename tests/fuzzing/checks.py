@@ -25,7 +25,7 @@ from cellc.passes.pipeline import run_passes
 from .bounds import bounds
 from .fences import FencedKernels, fenced
 
-NOTABLE = "matmul", "conv", "reduce", "gather", "scatter", "cond", "while"
+NOTABLE = "matmul", "conv", "reduce", "gather", "scatter", "cond", "while", "loop"
 THREADS = 1, 2, 3, 8
 CUDA_KINDS = "cuda", "cuda-cublas", "cuda-general", "cuda-deterministic"
 

@@ -249,13 +249,26 @@ class _Writer(random.Random):
     def loop(self, x):
         state, counter = self.define("v", self.scope[x]), self.define("i")
         body, start = self.inner_block(state, state, x), f"{state} = {x}.copy()"
-        if self.is_differentiated or self.chance(0.2):  # a loop on tensors has no gradient in one graph
+        if self.chance(0.2):
             return [start, f"for {counter} in range({self.randint(0, 3)}):", body, state]
         trips = f"{self.fitted(self.choice(self.visible), (), np.dtype('i4'))} % 4"
         leave = [f"    if {state}.sum() != 1:", f"        {self.choice(['break', 'continue'])}"] * self.chance(0.3)
         if self.chance(0.5):
             return [start, f"for {counter} in range({trips}):", *leave, body, state]
         return [start, f"{counter} = {trips}", f"while {counter} > 0:", f"    {counter} -= 1", *leave, body, state]
+
+    @step(2)
+    def scan(self, x):
+        """Of more steps than are unrolled."""
+        (shape, dtype), function = self.of(x), self.define("f")
+        _require(9 * math.prod(shape) <= LARGEST)
+        rows, outer = self.operand([9, *shape], dtype), self.visible
+        state, row, new, result = (self.define("v", self.scope[x]) for _ in range(4))
+        self.visible = [*outer, state, row]
+        parts = [self.inner_block(self.choice([state, row]), name, x) for name in (new, result)]
+        parts.append(f"    return ops.where({row} != 0, {new}, {state}), {result}.copy()")
+        call = f"{state}, {row} = ops.Scan()({function}, {x}, {rows})"
+        return [f"def {function}({state}, {row}):", *parts, call, self.choice([state, f"ops.stack([{state}, *{row}])"])]
 
     @step(5)
     def gradient(self, x):

@@ -41,7 +41,7 @@ from cellc.frontend.files.mindir import operators as mindir_operators
 from cellc.ir.errors import CellcError, IRError
 from cellc.ir.interpreter import interpret
 from cellc.ir.parser import parse, thaw
-from cellc.ir.primitives import MEASURE, WHILE, regions
+from cellc.ir.primitives import LOOPS, MEASURE, regions
 from cellc.ir.printer import to_file_text
 from cellc.ir.sizes import resolved, symbols_in
 from cellc.ir.types import type_of
@@ -175,7 +175,7 @@ def _never_refused():
 def _interpret_if_small(graph):
     """Kernels rely on the types that the rules give, so those must be the arrays' own."""
     nodes = [node for region in regions(graph) for node in region]
-    if any(node.prim in (WHILE, MEASURE) for node in nodes):  # which may rightly take any time or room
+    if any(node.prim in (*LOOPS, MEASURE) for node in nodes):  # which may rightly take any time or room
         return
     sizes = dict.fromkeys(symbols_in([value.shape for value in graph.inputs]), 3)
     nodes += [inner for node in nodes for body in node.bodies() for inner in body]

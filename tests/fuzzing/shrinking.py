@@ -7,7 +7,7 @@ import numpy as np
 from cellc.ir.errors import CellcError
 from cellc.ir.graph import inline
 from cellc.ir.parser import parse
-from cellc.ir.primitives import CONST, CONTROL, WHILE
+from cellc.ir.primitives import COND, CONST, WHILE
 from cellc.ir.printer import VERSION, to_text
 from cellc.ir.types import computed_as
 
@@ -85,7 +85,7 @@ def _skip(graph, node, choice):
 
 
 def _enter_body(graph, node, choice):
-    if node.prim not in CONTROL or choice >= len(node.bodies()):
+    if node.prim not in (COND, WHILE) or choice >= len(node.bodies()):
         return False
     graph.replace(node, *inline(graph, node.bodies()[choice], node.operands[1:], node)[node.prim is WHILE :])
 

@@ -10,9 +10,10 @@ import pytest
 from cellc.backends.codegen import loop_nests
 from cellc.backends.cpu.codegen import loop_writer, scatters
 from cellc.backends.cuda.codegen import thread_writer
+from cellc.ir import structural
 from cellc.passes.lowering import packing, splitting
 from cellc.passes.planning import memory
-from cellc.passes.simplify import algebra, cse
+from cellc.passes.simplify import algebra
 from fuzzing.checks import ways_for
 from fuzzing.planting import failure_of, planted
 from fuzzing.programs import LONG_FROM, VARIABLE_FROM
@@ -42,7 +43,7 @@ def test_other_kinds_of_program_agree_after_each_pass(program_seed, first):
 # The function, a slip in it, the stage that must get the blame, and the first seed that shows it.
 FAULTS = [
     (algebra.slice_of_everything, "> 0", "!= 0", "cpu32 pass simplify", 95),
-    (cse._identity, ", attr.tobytes())", ")", "cpu32 pass cse", 3),
+    (structural.attr_key, ", attr.tobytes()", "", "cpu32 pass cse", 3),
     (splitting._scan_in_runs, "axis, 1, start", "axis, 0, start", "cpu32 pass split", 7),
     (packing._in_panels, "(0, -x.shape[axis] % width)", "(-x.shape[axis] % width, 0)", "cpu32 pass pack", 18),
     (

@@ -10,7 +10,8 @@ from cellc.backends.runtime.buffers import HOST
 from cellc.ir import interpreter
 from cellc.ir.conditions import check_all
 from cellc.ir.errors import BoundsError, CellcError
-from cellc.ir.primitives import ASSIGN, COND, FUSED, MEASURE, WHILE
+from cellc.ir.loops import Loop
+from cellc.ir.primitives import ASSIGN, CONTROL, FUSED, LOOPS, MEASURE
 from cellc.ir.types import sizes_given
 from cellc.ir.verifier import assumptions
 from cellc.passes.pipeline import run_passes
@@ -74,12 +75,13 @@ class Planned(Interpreted):
 
 
 def _overwriting(node, operands, evaluate=interpreter.evaluate):
-    if node.prim not in (FUSED, COND, WHILE, ASSIGN):
+    if node.prim not in (FUSED, *CONTROL, ASSIGN):
         return evaluate(node, operands)
     taken = [number for number in node.attrs.get("in_place", ()) if number is not None]
     given = list(operands)
-    if node.prim is WHILE:  # its body may overwrite all of its state, which it copies unless it has been granted it
-        for number in {*range(1, 1 + len(node.results))} - {*taken}:
+    if node.prim in LOOPS:  # its body may overwrite all of its state, which it copies unless it has been granted it
+        first = len((loop := Loop.of(node)).next_test)
+        for number in {*range(first, first + len(loop.state))} - {*taken}:
             given[number] = given[number].copy()
     results = [each.copy() for each in evaluate(node, given)]
     for number in taken:
