@@ -135,15 +135,16 @@ class Launcher:
         log: UndoLog | None = None,
     ) -> Pause | None:
         device, stop = self.device, pause.step + 1 if pause else 0
-        arena = device.empty((self.arena_bytes,), U8)  # from the driver's pool, which all programs share
         last, counters = pause.arena if pause else (None, {})  # the host counts the steps of loops
+        # A new arena comes from the driver's pool, which all programs share.
+        arena = last if last is not None and last.nbytes >= self.arena_bytes else device.empty((self.arena_bytes,), U8)
         addresses = (0, arena.address, *[each.address or arena.address for each in (*passed, *persistent[::-1])])
         if pause or self.checking:
             with device as driver:
-                if last is not None and (kept := min(last.nbytes, self.faults_at)):
+                if last is not None and last is not arena and (kept := min(last.nbytes, self.faults_at)):
                     driver.cuMemcpyDtoDAsync_v2(arena.address, last.address, kept, LEGACY_STREAM)
                 if self.checking:
-                    size = arena.nbytes - self.faults_at
+                    size = self.arena_bytes - self.faults_at
                     driver.cuMemsetD8Async(arena.address + self.faults_at, 0, size, LEGACY_STREAM)
         # The first store waits until the call is known to succeed, and then Ctrl-C waits for the last.
         is_sure = self.stores and self.replays and not self.checking
