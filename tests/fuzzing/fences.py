@@ -57,12 +57,14 @@ class FencedKernels:
 
     def __call__(self, arrays, threads, at_end):
         """The tasks are divided between that many threads, whose turns come last to first."""
-        plain = interpreter.evaluate
+        plain = interpreter._rule
 
-        def evaluate(node, operands):
-            return self._launch(node, operands, threads, at_end) if node.prim is FUSED else plain(node, operands)
+        def rule(node):
+            return (
+                (lambda *operands: self._launch(node, operands, threads, at_end)) if node.prim is FUSED else plain(node)
+            )
 
-        with mock.patch.object(interpreter, "evaluate", evaluate):
+        with mock.patch.object(interpreter, "_rule", rule):
             return interpreter.interpret(self.graph, arrays)
 
     def _launch(self, node, operands, threads, at_end):

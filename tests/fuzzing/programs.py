@@ -247,6 +247,8 @@ class _Writer(random.Random):
 
     @step(2)
     def loop(self, x):
+        if self.chance(0.35):
+            return self.scan(x)
         state, counter = self.define("v", self.scope[x]), self.define("i")
         body, start = self.inner_block(state, state, x), f"{state} = {x}.copy()"
         if self.chance(0.2):
@@ -257,7 +259,6 @@ class _Writer(random.Random):
             return [start, f"for {counter} in range({trips}):", *leave, body, state]
         return [start, f"{counter} = {trips}", f"while {counter} > 0:", f"    {counter} -= 1", *leave, body, state]
 
-    @step(2)
     def scan(self, x):
         """Of more steps than are unrolled."""
         (shape, dtype), function = self.of(x), self.define("f")

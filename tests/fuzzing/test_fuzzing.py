@@ -55,7 +55,7 @@ FAULTS = [
     ),
     (loop_nests._line_nest, "at[axis] - 1", "at[axis] - 2", "cpu32 kernels", 7),
     (loop_writer.LoopWriter.reduce, "in totals.values()]", "in totals.values()][:1]", "cpu32 kernels", 43),
-    (scatters.write_scatter, "end - begin", "end", "cpu32 kernels", 125),
+    (scatters.write_scatter, "end - begin", "end", "cpu32 kernels", 127),
     (thread_writer.ThreadWriter._combine, "span > WARP", "span > 2 * WARP", "cuda program", 108),
 ]
 

@@ -1,5 +1,6 @@
 """Stands in for a compiled Program, since making machine code is nearly all that a check would cost."""
 
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -64,26 +65,27 @@ class Planned(Interpreted):
     def compute(self, inputs, targets):
         state = dict(zip(self.assigned, targets, strict=True))
         inputs = inputs + [state[number] for number in range(len(inputs), len(self.graph.inputs))]
-        with mock.patch.object(interpreter, "evaluate", self.evaluate):
+        with mock.patch.object(interpreter, "_rule", lambda node: partial(self.evaluate, node)):
             return super().compute(inputs, list(state.values()))
 
-    def evaluate(self, node, operands):
+    def evaluate(self, node, *operands):
         """The passes have taken the requirements out of the graph."""
         if node.prim is MEASURE:
             check_all(self.needs, interpreter._sizes.get() | {node.attrs["name"]: int(operands[0])})
         return _overwriting(node, operands)
 
 
-def _overwriting(node, operands, evaluate=interpreter.evaluate):
+def _overwriting(node, operands, rule=interpreter._rule):
     if node.prim not in (FUSED, *CONTROL, ASSIGN):
-        return evaluate(node, operands)
+        return rule(node)(*operands)
     taken = [number for number in node.attrs.get("in_place", ()) if number is not None]
     given = list(operands)
     if node.prim in LOOPS:  # its body may overwrite all of its state, which it copies unless it has been granted it
         first = len((loop := Loop.of(node)).next_test)
         for number in {*range(first, first + len(loop.state))} - {*taken}:
             given[number] = given[number].copy()
-    results = [each.copy() for each in evaluate(node, given)]
+    results = rule(node)(*given)
+    results = [each.copy() for each in (results if isinstance(results, list) else [results])]
     for number in taken:
         operands[number][...] = np.frombuffer(bytes([GARBAGE]) * 16, operands[number].dtype)[0]
     return results
