@@ -287,6 +287,29 @@ def resolved(tree: Any, values: Values) -> Any:
     return tree
 
 
+def resolver(tree: Any) -> Callable[[Values], Any]:
+    """`resolved` for one tree and many values. It works out each Size once, and builds anew only what holds one."""
+    sizes: set[Size] = set()
+
+    def builder(part: Any) -> Callable[[dict[Size, int]], Any] | None:
+        if isinstance(part, Size):
+            sizes.add(part)
+            return operator.itemgetter(part)
+        if isinstance(part, tuple | list):
+            make, items = getattr(part, "_make", type(part)), part
+        elif dataclasses.is_dataclass(part) and not isinstance(part, type):
+            make, items = lambda fields: type(part)(*fields), list(vars(part).values())
+        else:
+            return None
+        pairs = [(item, builder(item)) for item in items]
+        if not any(build for _, build in pairs):
+            return None
+        return lambda numbers: make([build(numbers) if build else item for item, build in pairs])
+
+    build = builder(tree)
+    return lambda values: build({size: resolve(size, values) for size in sizes}) if build else tree
+
+
 def size_hint(size: int, inputs: int = TYPICAL) -> int:
     """A stand-in for choices that change speed and never results. `inputs` is taken for each size of an input."""
     if not isinstance(size, Size):

@@ -103,6 +103,8 @@ def test_graphs_do_not_grow_with_the_length():
     layer, labels = nn.GRU(2, 4), Tensor(np.int32([[1, 2]]))
     step = grad(lambda x: ops.ctc_loss(ops.log_softmax(layer(x)[0]), labels, (x.shape[0],), (2,))[0])
     assert len(traced(step, normal(10, 1, 2)).graph) == len(traced(step, normal(1000, 1, 2)).graph)
+    scan = grad(own_rnn, 2)
+    assert len({len(traced(scan, normal(n, 2, 5), *RNN_INPUTS[1:]).graph) for n in (10, 50)}) == 1
     graph = (found := traced(step, "f32[T,1,2]")).graph
     check(interpret(graph, [x := normal(6, 1, 2), *(slot.array for slot in found.slots)]), step, x)
 

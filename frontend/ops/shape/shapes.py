@@ -6,9 +6,11 @@ from typing import Any
 from ....ir import primitives as prims
 from ....ir.conditions import assume
 from ....ir.errors import ArgumentError, ArgumentTypeError
+from ....ir.graph import Value
 from ....ir.primitives.movement import with_item
 from ....ir.types import I64, STORED
-from ...tensor import Tensor, along_steps, apply, constant, layout_of, view_of
+from ...tensor import Tensor, along_steps, apply, constant, layout_of, view_of, wrap
+from ...tracing.trace import active_trace
 from ...views import Broadcast, Reshape, Transpose
 from ..arguments import as_axis, as_ints, as_size, one_of, unpacked
 from ..calling import Tensors
@@ -169,7 +171,41 @@ def concat(tensors: Tensors, *, axis: int = 0) -> Tensor:
 
 @basic_operator("Stack Pack stack", Sample([X, X, X], axis=1), Sample([X, X], axis=-1))
 def stack(tensors: Tensors, *, axis: int = 0) -> Tensor:
+    if (trace := active_trace()) and not trace.gradient_hooks:
+        runs = _runs_of_rows(list(map(trace.value_of, tensors)))
+        if len(runs) < len(tensors):  # as the results of a `Scan` are, however many
+            parts = [_rows(*run) if isinstance(run, tuple) else expand_dims(wrap(run), 0) for run in runs]
+            whole = concat(parts) if len(parts) > 1 else parts[0]
+            axes = [*range(1, whole.ndim)]
+            axes.insert(as_axis(whole, axis), 0)
+            return apply(prims.TRANSPOSE, whole, axes=tuple(axes))
     return concat([expand_dims(each, axis) for each in tensors], axis=axis)
+
+
+def _runs_of_rows(values: list[Value]) -> list[Value | tuple[Value, int, int]]:
+    """The values, with rows that follow each other in another value as that one, the first row and their count."""
+    runs: list[Value | tuple[Value, int, int]] = []
+    for value in values:
+        part = value.node.operands[0] if value.node.prim is prims.RESHAPE else value
+        whole = part.node.operands[0] if part.node.prim is prims.SLICE else None
+        is_row = (
+            whole and part.shape == (1, *value.shape) == (1, *whole.shape[1:]) and {*part.node.attrs["steps"]} == {1}
+        )
+        if not whole or not is_row:
+            runs.append(value)
+            continue
+        row, last = part.node.attrs["starts"][0], runs[-1] if runs else None
+        if isinstance(last, tuple) and last[0] is whole and last[1] + last[2] == row:
+            runs[-1] = whole, last[1], last[2] + 1
+        else:
+            runs.append((whole, row, 1))
+    return runs
+
+
+def _rows(whole: Value, first: int, count: int) -> Tensor:
+    rank = whole.type.rank
+    starts, sizes = with_item((0,) * rank, 0, first), with_item(whole.shape, 0, count)
+    return apply(prims.SLICE, wrap(whole), starts=starts, sizes=sizes, steps=(1,) * rank)
 
 
 # On a GPU, a view that is not contiguous takes a kernel to read and to write.
