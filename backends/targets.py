@@ -29,10 +29,9 @@ def find_memory(name: str, device_id: int) -> Memory:
     return gpu(device_id)
 
 
-def executor_for(executable: Executable[Any], varies: bool) -> runners.Executor:
-    """`varies` tells whether the Executable has run-time sizes."""
+def executor_for(executable: Executable[Any]) -> runners.Executor:
     if executable.target.name == "cpu":
-        return Executor(executable, varies)
+        return Executor(executable)
     from .cuda.runtime.executor import Launcher
 
     return Launcher

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 
-from ..cpu.runtime.pool import thread_count
+from ..runtime.cores import thread_count
 
 Job = Callable[[], object]
 """It can be pickled, and leaves its result in the disk cache."""

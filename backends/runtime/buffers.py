@@ -1,7 +1,6 @@
 """Where arrays live. On the host: aligned arrays, and large results whose memory is used again."""
 
-import weakref
-from collections import deque
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
@@ -12,12 +11,12 @@ import numpy as np
 from ...ir.errors import ArgumentError
 from ...ir.types import ALIGNMENT, TensorType
 from .device_arrays import DeviceArray
+from .recycling import Recycler, size_class
 
 Array: TypeAlias = np.ndarray | DeviceArray
 
 RECYCLED_FROM = 1 << 16  # bytes. The allocator reuses smaller blocks itself; larger ones would pay page faults
 HUGE_PAGE = 1 << 21
-SPARES = 2  # for each result: a caller often holds one call's result during the next
 
 
 def aligned_bytes(size: int, alignment: int = ALIGNMENT) -> np.ndarray:
@@ -29,11 +28,17 @@ def aligned_bytes(size: int, alignment: int = ALIGNMENT) -> np.ndarray:
     return block[start : start + size]
 
 
-def working_bytes(size: int) -> np.ndarray:
+def working_size(size: int) -> int:
     """Whole huge pages, which NumPy asks Linux for in a block of two or more. Small pages fill a cache unevenly."""
-    if size < HUGE_PAGE // 4:
-        return aligned_bytes(size)
-    return aligned_bytes(size + -size % HUGE_PAGE, HUGE_PAGE)[:size]
+    return size_class(size if size < HUGE_PAGE // 4 else size + -size % HUGE_PAGE)
+
+
+def working_bytes(size: int) -> np.ndarray:
+    """For a `working_size` or a `size_class`."""
+    return aligned_bytes(size, ALIGNMENT if size % HUGE_PAGE else HUGE_PAGE)
+
+
+BLOCKS = Recycler(working_bytes)
 
 
 def aligned_copies(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -52,22 +57,10 @@ def aligned_copy(array: Array) -> Array:
 
 
 def _allocator(type: TensorType, recycles: bool = True) -> Callable[[], np.ndarray]:
-    shape, dtype, size = type.shape, type.dtype, type.nbytes
-    if size < RECYCLED_FROM or not recycles:
-        return partial(np.empty, shape, dtype)
-    spares: deque[memoryview] = deque(maxlen=SPARES)
-
-    def allocate() -> np.ndarray:
-        try:
-            block = spares.pop()
-        except IndexError:
-            block = aligned_bytes(size).data
-        # Every view of this array has it as its base, so it dies only when the last of them has.
-        array = np.frombuffer(block, dtype)
-        weakref.finalize(array, spares.append, block)
-        return array.reshape(shape)
-
-    return allocate
+    """It holds no spares of its own, so it always recycles."""
+    if type.nbytes < RECYCLED_FROM:
+        return partial(np.empty, type.shape, type.dtype)
+    return partial(BLOCKS.lend, size_class(type.nbytes), type.dtype, math.prod(type.shape), type.shape)
 
 
 class Memory(Protocol):

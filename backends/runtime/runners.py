@@ -37,13 +37,10 @@ class Fixed(NamedTuple):
         return outputs
 
 
-def runner_for(
-    executable: Executable[Any], executor_for: Callable[[Executable[Any], bool], Executor]
-) -> "Fixed | Varying":
+def runner_for(executable: Executable[Any], executor_for: Callable[[Executable[Any]], Executor]) -> "Fixed | Varying":
     measures = any(isinstance(step.action, Measure) for step in executable.steps)
-    varies = measures or bool(symbols_in(executable.inputs))
-    executor = executor_for(executable, varies)
-    if varies:
+    executor = executor_for(executable)
+    if measures or symbols_in(executable.inputs):
         return Varying(executable, executor)
     return _fixed(executable, executor, recycles=True)
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ...backends.cpu.runtime.pool import thread_count
 from ...backends.cuda.runtime.device import Device
 from ...backends.cuda.target import on_device
 from ...backends.formats.atomic import write_atomically
+from ...backends.runtime.cores import thread_count
 from ...ir.errors import DeviceError
 from ..main import UsageError
 from ..paths import check_outputs

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from enum import IntEnum
 from typing import Any
 
 from ...backends.runtime import random
+from ...backends.runtime.cores import usable_cores as cores
 from ..ops.arguments import only_default, positive
 from ..ops.random.streams import set_seed
 from ..origins import blaming
@@ -17,10 +17,6 @@ class ErrorSamplesMode(IntEnum):
     RETURN = 0
     REPLACE = 1
     SKIP = 2
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 _settings: dict[str, Any] = {"num_parallel_workers": min(8, cores()), "prefetch_size": 16}

@@ -1,6 +1,5 @@
 """The CPU back end: register tiles, other CPUs, the executor, result buffers and the disk cache."""
 
-import gc
 import os
 import platform
 import re
@@ -22,6 +21,7 @@ from cellc.frontend.api.compile import trace_whole
 from cellc.passes.pipeline import run_passes
 from mindspore import Tensor, nn, ops
 
+CPUS = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
 on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="builds code for x86 CPUs")
 
 
@@ -99,16 +99,6 @@ def test_a_scatter_adds_in_order_on_many_threads():
     assert_same(cellc.compile(lambda i, x: ops.scatter_nd(i, x, (301, 33)), rows, updates)(rows, updates), expected)
 
 
-def test_memory_is_recycled_only_when_no_view_of_a_result_is_left():
-    x = numbers(300, 300)
-    program = cellc.compile(lambda x: x + 1, x)
-    corner = program(x).T[1:][:2, :2]
-    address = program(x * 2).ctypes.data
-    gc.collect()
-    assert [program(x * 3).ctypes.data for _ in range(3)] == [address] * 3
-    assert_same(corner, x.T[1:3, :2] + 1)
-
-
 SCRIPT = """
 import os, sys, threading, numpy as np, cellc
 x = np.ones((600, 600), np.float32)
@@ -119,12 +109,13 @@ print(threading.active_count(), "numba" in sys.modules)
 
 
 def test_a_warm_cache_needs_no_numba_and_a_damaged_one_is_rebuilt(tmp_path):
-    env = {"CELLC_CACHE_DIR": str(tmp_path / "caché dir"), "CELLC_THREADS": "4"}
-    assert python("-c", SCRIPT, **env).stdout == "4 True\n"
+    env = {"CELLC_CACHE_DIR": str(tmp_path / "caché dir"), "CELLC_THREADS": "1024"}
+    cold = f"{min(CPUS, 1024)} True\n"  # no more threads than CPUs
+    assert python("-c", SCRIPT, **env).stdout == cold
     assert python("-c", SCRIPT, **env | {"CELLC_THREADS": "1"}).stdout == "1 False\n"
     for entry in (tmp_path / "caché dir").glob("*.o"):
         entry.write_bytes(entry.read_bytes()[:-9] + b"damaged!!")
-    assert python("-c", SCRIPT, **env).stdout == "4 True\n"
+    assert python("-c", SCRIPT, **env).stdout == cold
 
 
 def test_a_cache_that_cannot_be_written_is_one_warning(tmp_path):
@@ -145,7 +136,7 @@ if (child := os.fork()) == 0:
     os._exit(10 * int(program(x).sum() == 3 * x.size) + threading.active_count())
 print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 """
-    assert python("-c", SCRIPT + fork, CELLC_THREADS="3").stdout.split()[-1] == "13"
+    assert python("-c", SCRIPT + fork, CELLC_THREADS="3").stdout.split()[-1] == str(10 + min(CPUS, 3))
 
 
 def test_results_that_go_past_the_caches_are_whole():

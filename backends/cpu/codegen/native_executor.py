@@ -3,6 +3,9 @@
 A step is cut into shares, and each thread gets a range of them: it stays with the same data from one step to the
 next, and goes through that in order. It takes half of what is left at a time, and then helps the others from the back
 of their ranges, so nobody waits for a worker that is slow or asleep.
+
+A thread with nothing to do spins in short rounds, offers its core to others between them, and soon sleeps. So it takes
+little from whoever shares the cores: another process, NumPy's BLAS, or the very thread that it waits for.
 """
 
 from typing import Any
@@ -12,15 +15,27 @@ from llvmlite import ir
 from ...llvm.numba_types import Intrinsic
 from ...llvm.statements import memcpy, stack_slot
 from ...llvm.vectors import INT64, Lanes, builder, call
-from ..runtime.pool import POOL_BYTES, RANGE_BYTES
+from ..runtime.pool import (
+    ARGS,
+    FINISHED,
+    FUNCTION,
+    IS_ASLEEP,
+    LOCK,
+    OWNED,
+    RANGE,
+    ROUNDS,
+    SEAT_BYTES,
+    SEATS,
+    SHARES,
+    SLEEP,
+    SPINS,
+    TASKS,
+    THREADS,
+    WAKE,
+    YIELD,
+)
 from ..runtime.table import FUEL, LAST_JUMP, LOG_BYTES, LOG_USED, MAX_BUFFERS, NEXT_ENTRY, NEXT_STEP, PAUSED
 from ..target import host
-
-# The pool's state. What threads write at different times lies on different cache lines.
-# After it, each thread's range is a word: `front << 32 | back`.
-THREADS, FUNCTION, ARGS, TASKS, SHARES = 0, 8, 16, 24, 32
-FINISHED = 64
-OWNED = 128
 
 # The table's header.
 POOL, WORK, STEPS, TAIL, CLOCK, WORKSPACE = range(0, 48, 8)  # WORK is 0 if no step is shared
@@ -37,7 +52,7 @@ def _word(address: Lanes) -> Any:
 
 @Intrinsic
 def peek(address: Lanes) -> Any:
-    return builder().load_atomic(_word(address), "acquire", 8)
+    return builder().load_atomic(_word(address), "seq_cst", 8)
 
 
 @Intrinsic
@@ -87,29 +102,50 @@ def argument_room() -> Any:
     return builder().ptrtoint(stack_slot(INT64, MAX_BUFFERS + 1), INT64)
 
 
-def work(pool: int, spins: int, thread: int, workspace: int) -> None:
-    """Run shares until none has come for `spins` rounds. A worker stays for as long as a call owns the pool."""
-    idle, helped, threads = 0, 0, peek(pool + THREADS)
-    is_busy = thread == 0
-    while idle <= spins:
-        word = pool + POOL_BYTES + RANGE_BYTES * (thread + helped - (threads if thread + helped >= threads else 0))
+def work(pool: int, thread: int, workspace: int, _: int) -> int:
+    """Runs shares. A worker stays for ever. Thread 0, the caller, returns how many it ran once none is left to take.
+
+    The thread -1 only spins for one round, to be timed.
+    """
+    if thread < 0:
+        for _ in range(peek(pool + SPINS)):
+            pause()
+        return 0
+    threads, seat = peek(pool + THREADS), pool + SEATS + SEAT_BYTES * thread
+    done, helped, spins, rounds, is_busy = 0, 0, 0, 0, True
+    while True:
+        word = seat + RANGE + SEAT_BYTES * (helped - threads if thread + helped >= threads else helped)
         unclaimed = peek(word)
         front, back = unclaimed >> 32, unclaimed & 0xFFFFFFFF
         count = (back - front + 1) >> 1
         if count > 0:
-            if swap(word, unclaimed, unclaimed - count if helped else unclaimed + (count << 32)):
+            if helped and peek(seat + RANGE) >> 32 < peek(seat + RANGE) & 0xFFFFFFFF:
+                helped = 0  # that is the next step already
+            elif swap(word, unclaimed, unclaimed - count if helped else unclaimed + (count << 32)):
                 # The step cannot end before these shares have, so its description is safe to read only now.
                 share, tasks, shares = back - count if helped else front, peek(pool + TASKS), peek(pool + SHARES)
                 begin, end = tasks * share // shares, tasks * (share + count) // shares
                 invoke(peek(pool + FUNCTION), peek(pool + ARGS), begin, end, workspace)
-                increase(pool + FINISHED, count)
-                # A worker looks at its own range again, which the next step may have filled by now.
-                idle, helped, is_busy = 0, 0, True
+                done, spins, rounds, is_busy = done + count, 0, 0, True
+        elif thread and done:
+            increase(pool + FINISHED, done)
+            if peek(pool + SEATS + IS_ASLEEP) and swap(pool + SEATS + IS_ASLEEP, 1, 0):
+                invoke(peek(pool + WAKE), peek(pool + SEATS + LOCK), 0, 0, 0)
+            done, helped = 0, 0  # the next step may fill its own range any moment now
         elif is_busy and helped + 1 < threads:
             helped += 1
-        else:
+        elif thread == 0:
+            return done
+        elif spins < peek(pool + SPINS):
             pause()
-            idle, helped, is_busy = 0 if thread and peek(pool + OWNED) else idle + 1, 0, False
+            helped, spins, is_busy = 0, spins + 1, False
+        elif rounds < ROUNDS:
+            invoke(peek(pool + YIELD), 0, 0, 0, 0)
+            spins, rounds = 0, rounds + 1
+        else:  # if a step comes just now, it is done without this thread, which the next one wakes
+            poke(seat + IS_ASLEEP, 1)
+            invoke(peek(pool + SLEEP), peek(seat + LOCK), 1, 0, 0)
+            spins, rounds, is_busy = 0, 0, True
 
 
 def copy(args: int, _: int, size: int, workspace: int) -> None:
@@ -175,17 +211,26 @@ def run(owner_of_table: int, arguments: int, _: int) -> int:
             poke(pool + ARGS, args)
             poke(pool + TASKS, tasks)
             poke(pool + SHARES, shares)
-            poke(pool + FINISHED, 0)
-            threads = peek(pool + THREADS)
-            for thread in range(threads):
-                front, back = (
-                    (shares * thread + threads - 1) // threads,
-                    (shares * (thread + 1) + threads - 1) // threads,
-                )
-                poke(pool + POOL_BYTES + RANGE_BYTES * thread, front << 32 | back)
-            invoke(peek(table + WORK), pool, 0, 0, workspace)
-            while peek(pool + FINISHED) < shares:
-                pause()
+            threads, finished, back = peek(pool + THREADS), peek(pool + FINISHED), shares
+            for thread in range(threads - 1, -1, -1):
+                seat, front = pool + SEATS + SEAT_BYTES * thread, (shares * thread + threads - 1) // threads
+                poke(seat + RANGE, front << 32 | back)
+                if front < back and peek(seat + IS_ASLEEP) and swap(seat + IS_ASLEEP, 1, 0):
+                    invoke(peek(pool + WAKE), peek(seat + LOCK), 0, 0, 0)
+                back = front
+            finished += shares - invoke(peek(table + WORK), pool, 0, workspace, 0)
+            spins, rounds = 0, 0
+            while peek(pool + FINISHED) < finished:
+                if spins < peek(pool + SPINS):
+                    pause()
+                    spins += 1
+                elif rounds < ROUNDS:
+                    invoke(peek(pool + YIELD), 0, 0, 0, 0)
+                    spins, rounds = 0, rounds + 1
+                else:  # whoever takes this mark away must release the lock, unless it is this thread
+                    swap(pool + SEATS + IS_ASLEEP, 0, 1)
+                    if peek(pool + FINISHED) < finished or not swap(pool + SEATS + IS_ASLEEP, 1, 0):
+                        invoke(peek(pool + SLEEP), peek(pool + SEATS + LOCK), 1, 0, 0)
         else:
             invoke(function, args, 0, tasks, workspace)
         if peek(fault):

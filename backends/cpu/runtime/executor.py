@@ -14,13 +14,13 @@ import numpy as np
 
 from ....ir.errors import out_of_range
 from ....ir.types import ALIGNMENT
-from ...runtime.buffers import Array, working_bytes
+from ...runtime.buffers import BLOCKS, Array, working_size
 from ...runtime.executable import Clock, Copy, Executable, Kernel, Launch, Measure, Pause, Place, Step
 from ...runtime.undo import Record, Save, UndoLog, as_bytes, room_for
 from ..compiler import listing
 from ..target import Target
 from . import objects
-from .pool import Native, shared_pool
+from .pool import Native, address, shared_pool
 from .table import (
     AXIS_SIZE,
     BAD_INDEX,
@@ -71,24 +71,19 @@ class Runtime(NamedTuple):
     save: objects.Object
 
 
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
 _PYTHONS = [
-    _address(ctypes.pythonapi[name]) for name in ("PyEval_SaveThread", "PyEval_RestoreThread", "PyLong_FromLongLong")
+    address(ctypes.pythonapi[name]) for name in ("PyEval_SaveThread", "PyEval_RestoreThread", "PyLong_FromLongLong")
 ]
 
 
 class Executor:
-    """What one Program's launches share, whatever their sizes: its loaded code, and its arenas."""
+    """What one Program's launches share, whatever their sizes: its loaded code."""
 
-    def __init__(self, executable: Executable[CpuKernel], varies: bool) -> None:
+    def __init__(self, executable: Executable[CpuKernel]) -> None:
         kernels = [action for action, _ in executable.steps if isinstance(action, CpuKernel)]
-        self.runtime, self.varies = cast(Runtime, executable.runtime), varies
+        self.runtime = cast(Runtime, executable.runtime)
         self.pool, self.library = shared_pool(self.runtime.work), objects.Library(each.binary for each in kernels)
         self.workspace_bytes = max((each.workspace for each in kernels), default=0)
-        self.arenas: list[np.ndarray] = []  # one for each thread that has been inside a call at once
 
     def _work_of(self, action: CpuKernel | Copy | Save) -> tuple[int, int, int]:
         if isinstance(action, Save):
@@ -104,10 +99,10 @@ class Executor:
         tail = slice(arena_bytes, arena_bytes + len(first_tail))
         records = tail.stop + -tail.stop % ALIGNMENT
         workspace = records + (LOG_BYTES if any(isinstance(action, Save) for action, _ in steps) else 0)
-        room, is_parallel = workspace + self.workspace_bytes, table.is_parallel
+        room, is_parallel, pool = working_size(workspace + self.workspace_bytes), table.is_parallel, self.pool
 
         def native_run(clock: int) -> Any:
-            header = [self.pool.state.ctypes.data, self.pool.work * is_parallel, len(steps), arena_bytes, clock]
+            header = [pool.state.ctypes.data, pool.work if is_parallel else 0, len(steps), arena_bytes, clock]
             words = [*header, workspace, *_PYTHONS, *itertools.chain(*table.entries)]
             return objects.as_builtin(self.runtime.run, np.array(words, np.int64))
 
@@ -123,15 +118,14 @@ class Executor:
             run = plain_run
             if clock:
                 tick = Native(lambda step, *_: clock(step))  # it must outlive the call
-                run = native_run(_address(tick))
-            if is_parallel:
-                self.pool.wake()
-            try:
-                arena = pause.arena if pause else self.arenas.pop()
-            except IndexError:
-                arena = None
-            if arena is None or self.varies:
-                arena = prepared(arena, pause)
+                run = native_run(address(tick))
+            if is_parallel and not pool.is_started:
+                pool.start()
+            arena = taken_over(pause) if pause else BLOCKS.take(room)
+            arena.data[tail] = first_tail
+            if pause:
+                words = arena[tail].view(np.int64)
+                words[NEXT_ENTRY], words[NEXT_STEP] = table.starts[pause.step + 1], pause.step + 1
             buffer = log and _LogBuffer(log, steps, arena[tail].view(np.int64), arena[records:workspace])
             # A long loop comes up for air too, so that Python can see Ctrl-C.
             while stopped := run(arena, passed, persistent):
@@ -149,22 +143,18 @@ class Executor:
                     buffer.overflow(action, places[0], as_bytes(array)[offset:][: action.size])
             if log:
                 log.commit()
-            self.arenas.append(arena)
+            BLOCKS.give_back(arena)
             return None
 
-        def prepared(arena: np.ndarray | None, pause: Pause | None) -> np.ndarray:
-            """A call that ends well leaves the tail as the next one of the same sizes needs it."""
-            if arena is None or len(arena) < room:
-                arena = working_bytes(room)
-                if pause:
-                    kept = min(len(pause.arena), arena_bytes)
-                    arena[:kept] = pause.arena[:kept]
-            arena.data[tail] = first_tail
-            if pause:
-                words = arena[tail].view(np.int64)
-                words[NEXT_ENTRY], words[NEXT_STEP] = table.starts[pause.step + 1], pause.step + 1
+        def taken_over(pause: Pause) -> np.ndarray:
+            if len(pause.arena) >= room:
+                return pause.arena
+            arena, kept = BLOCKS.take(room), min(len(pause.arena), arena_bytes)
+            arena[:kept] = pause.arena[:kept]
+            BLOCKS.give_back(pause.arena)
             return arena
 
+        BLOCKS.expect(launch, room + sum(max(type.nbytes, 0) for type in executable.outputs))
         return launch
 
 

@@ -1,78 +1,84 @@
 """The worker threads, which all programs of a process share."""
 
-import contextlib
 import ctypes
 import os
 import sys
 import threading
 import timeit
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from ....ir.errors import ArgumentError
 from ...runtime.buffers import aligned_bytes, working_bytes
+from ...runtime.cores import thread_count
 from ...runtime.locks import using_compiler
 from . import objects
 
-POOL_BYTES, RANGE_BYTES = 256, 128  # of the pool's state, and then for each thread
+# The pool's state, in bytes. What threads write at different times lies on different pairs of cache lines.
+THREADS, SPINS, WAKE, SLEEP, YIELD = range(0, 40, 8)  # the last three are C functions
+FUNCTION, ARGS, TASKS, SHARES = range(128, 160, 8)  # of the step that is being shared
+FINISHED = 256  # how many shares the workers have ever run
+OWNED = 384
+SEATS, SEAT_BYTES = 512, 128
+# A thread's seat. Its range of shares is one word: `front << 32 | back`. It sleeps on a lock that is otherwise held.
+RANGE, IS_ASLEEP, LOCK = range(0, 24, 8)
+
 WORKSPACE_BYTES = 1 << 22  # the most that a kernel may use
-SPIN_SECONDS = 2e-4  # an idle worker spins for up to two such rounds, then sleeps
+SPIN_SECONDS = 1e-5  # a thread that waits offers its core to others after each such round
+ROUNDS = 20  # and after this many it sleeps
 TRIAL_SPINS = 1000
 
 Native = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
 """The type of all functions that the executor calls."""
 
 
-def thread_count() -> int:
-    if text := os.environ.get("CELLC_THREADS", "").strip():
-        if not text.isdecimal() or not 1 <= int(text) <= 1024:
-            raise ArgumentError(f"CELLC_THREADS must be a whole number from 1 to 1024, but is {text!r}.")
-        return int(text)
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+def address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def _held_lock() -> int:
+    """Python's own locks are portable, and need no GIL."""
+    lock = ctypes.PYFUNCTYPE(ctypes.c_int64)(("PyThread_allocate_lock", ctypes.pythonapi))()
+    Native(address(ctypes.pythonapi.PyThread_acquire_lock))(lock, 1, 0, 0)
+    return lock
 
 
 class Pool:
-    """Python threads that spend their time in `native_executor.work`. They sleep on a lock, which is portable."""
+    """Python threads that never come back from `native_executor.work`, so they never compete for the GIL."""
 
     def __init__(self, work: int, threads: int) -> None:
         self.work, self.threads = work, threads
-        self.state = aligned_bytes(POOL_BYTES + RANGE_BYTES * threads)
+        self.state = aligned_bytes(SEATS + SEAT_BYTES * threads, SEAT_BYTES)
         objects.keep_forever(self.state)
+        self._spins = TRIAL_SPINS
         self._reset()
         # A spin takes ten times as long on some CPUs as on others.
-        trial = partial(Native(work), self.state.ctypes.data, TRIAL_SPINS, 0, 0)
-        self._spins = int(TRIAL_SPINS * SPIN_SECONDS / min(timeit.repeat(trial, number=1)))
+        trial = partial(Native(work), self.state.ctypes.data, -1, 0, 0)
+        self._spins = 1 + int(TRIAL_SPINS * SPIN_SECONDS / min(timeit.repeat(trial, number=1)))
+        self._reset()
         if sys.platform != "win32":
             os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
+        give_way = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+        functions = ctypes.pythonapi.PyThread_release_lock, ctypes.pythonapi.PyThread_acquire_lock, give_way
         self.state[:] = 0
-        self.state.view(np.int64)[0] = self.threads
-        self._alarms: list[threading.Lock] = []
-        self._starting = threading.Lock()
+        self.state[: YIELD + 8].view(np.int64)[:] = self.threads, self._spins, *map(address, functions)
+        self.is_started, self._workers, self._starting = False, 0, threading.Lock()
 
-    def wake(self) -> None:
-        """A worker that is awake already keeps the signal, so none can be lost as it goes to sleep."""
-        if not self._alarms:
-            self._start()
-        for alarm in self._alarms:
-            if alarm.locked():
-                with contextlib.suppress(RuntimeError):  # another caller was first
-                    alarm.release()
-
-    def _start(self) -> None:
+    def start(self) -> None:
         with self._starting:
-            while len(self._alarms) < self.threads - 1:
-                self._alarms.append(alarm := threading.Lock())
-                arguments = alarm, len(self._alarms)
-                threading.Thread(target=self._serve, args=arguments, name="cellc worker", daemon=True).start()
+            locks = self.state[SEATS + LOCK :].view(np.int64)[:: SEAT_BYTES // 8]
+            locks[:] = [lock or _held_lock() for lock in locks]
+            while self._workers < self.threads - 1:
+                self._workers += 1  # first, so that Ctrl-C cannot leave two in one seat
+                threading.Thread(target=self._serve, args=[self._workers], name="cellc worker", daemon=True).start()
+            self.is_started = True
 
-    def _serve(self, alarm: threading.Lock, number: int) -> None:
+    def _serve(self, number: int) -> None:
         objects.keep_forever(workspace := working_bytes(WORKSPACE_BYTES))
-        work = partial(Native(self.work), self.state.ctypes.data, self._spins, number, workspace.ctypes.data)
-        while alarm.acquire():
-            work()
+        Native(self.work)(self.state.ctypes.data, number, workspace.ctypes.data, 0)
 
 
 _pool: Pool | None = None
