@@ -3,7 +3,6 @@
 import sys
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from contextlib import closing
 from typing import Any, TypeVar
 
 from ..ir.errors import Origin
@@ -16,7 +15,7 @@ from ..passes.pipeline import Observer, Pass, run_passes
 from ..passes.planning.in_place import declare_state
 from ..passes.planning.layout import memory_order
 from .cache import programs
-from .cache.compile_pool import with_help
+from .cache.compile_pool import helping_with
 from .codegen.cost import flops, traffic
 from .codegen.linking import Linker
 from .codegen.loop_nests import lower
@@ -28,7 +27,7 @@ from .program import Program
 from .runtime.executable import Executable, Kernel, Model, Target
 from .runtime.slots import Slot
 
-# Each is a module with `passes`, `write_kernel`, `compiler`, `compile_kernel`, `runtime` and `BUFFER_ALIGNMENT`.
+# Each is a module with `passes`, `write_kernel`, `job`, `compile_kernel`, `runtime` and `BUFFER_ALIGNMENT`.
 _BACKENDS: dict[str, Any] = {"cpu": cpu, "cuda": cuda}
 T = TypeVar("T")
 
@@ -117,10 +116,9 @@ def _compile_all(written: list[tuple[Kernel, Any, list[Value]]], target: Target)
     alike, compiled = defaultdict(list), {}
     for kernel, code, _ in written:
         alike[code.source].append((kernel, code))
-    jobs = [_BACKENDS[target.name].compiler(group[0][1], target) for group in alike.values()]
-    with closing(with_help(jobs)) as due:
-        for job, group in zip(_with_progress(due, len(jobs)), alike.values(), strict=True):
-            job()
+    jobs = [job for group in alike.values() if (job := _BACKENDS[target.name].job(group[0][1], target))]
+    with helping_with(jobs):
+        for group in _with_progress(alike.values(), len(alike)):
             compiled |= {kernel.name: compile_kernel(kernel, code, target) for kernel, code in group}
     return [(compiled[kernel.name], buffers) for kernel, _, buffers in written]
 

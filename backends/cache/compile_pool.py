@@ -2,59 +2,52 @@
 
 A helper only fills the disk cache. It starts from the far end of the jobs, while the caller does them all from the
 front and finds more and more of them done. So one that fails, or is late, costs only the time it would have saved.
+
+The pool is loky's, because the standard library's either runs `__main__` again or forks a process that has threads.
 """
 
-import contextlib
-import pickle
-import subprocess
+import multiprocessing
+import signal
 import sys
-import tempfile
-import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ..runtime.cores import thread_count
+from ..runtime.locks import interrupt_deferred
+from .disk import Job, is_cached
 
-Job = Callable[[], object]
-"""It can be pickled, and leaves its result in the disk cache."""
-
-SLOW_SECONDS = 0.1  # a job that takes this long was not in the cache
-JOBS_FOR_A_HELPER = 6  # with fewer, they are done before it has started up
+START_UP_JOBS = 10  # the caller does about as many while a helper starts
+JOBS_FOR_A_HELPER = 8
 MOST_HELPERS = 8
+IDLE_SECONDS = 5  # after which a helper ends by itself, as it must if the caller was killed
 
-_HELP = (
-    "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); [job() for job in pickle.load(sys.stdin.buffer)]"
-)
-
-
-def with_help(jobs: Sequence[Job]) -> Generator[Job, None, None]:
-    """Each of the jobs, for the caller to do."""
-    with contextlib.ExitStack() as helpers:
-        has_asked = False
-        for number, job in enumerate(jobs):
-            start = time.perf_counter()
-            yield job
-            if not has_asked and (has_asked := time.perf_counter() - start > SLOW_SECONDS):
-                left = jobs[:number:-1]
-                count = min(thread_count() - 1, len(left) // JOBS_FOR_A_HELPER, MOST_HELPERS) * _is_python()
-                for first in range(count):
-                    with contextlib.suppress(OSError):
-                        helpers.enter_context(_helper(left[first::count]))
+_ENVIRONMENT = {"PYTHONSAFEPATH": "1", "PYTHONWARNINGS": "ignore", "OPENBLAS_NUM_THREADS": "1"}
 
 
-def _is_python() -> bool:
+@contextmanager
+def helping_with(jobs: Sequence[Job]) -> Iterator[None]:
+    missing = [job for job in jobs if not is_cached(job.key)]
+    count = min(thread_count() - 1, (len(missing) - START_UP_JOBS) // JOBS_FOR_A_HELPER, MOST_HELPERS)
+    with ExitStack() as ending:
+        if count > 0 and _may_start_helpers():
+            # A system may refuse more processes, threads or semaphores.
+            with interrupt_deferred(), suppress(OSError, RuntimeError):
+                from loky import ProcessPoolExecutor
+
+                ignore_ctrl_c = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
+                pool = ProcessPoolExecutor(count, timeout=IDLE_SECONDS, env=_ENVIRONMENT, **ignore_ctrl_c)
+                ending.callback(pool.shutdown, wait=False)
+                for job in reversed(missing):
+                    ending.callback(pool.submit(_fill_cache, job).cancel)
+        yield
+
+
+def _fill_cache(job: Job) -> None:
+    job.run()
+
+
+def _may_start_helpers() -> bool:
     """In an application that embeds Python, or is frozen, `sys.executable` would start that application again."""
-    return Path(sys.executable or "").name.lower().startswith("python")
-
-
-@contextlib.contextmanager
-def _helper(jobs: Sequence[Job]) -> Iterator[None]:
-    with tempfile.TemporaryFile() as orders:
-        orders.write(pickle.dumps(sys.path) + pickle.dumps(jobs))
-        orders.seek(0)
-        quiet = subprocess.DEVNULL
-        with subprocess.Popen([sys.executable, "-P", "-c", _HELP], stdin=orders, stdout=quiet, stderr=quiet) as process:
-            try:
-                yield
-            finally:
-                process.kill()
+    is_python = Path(sys.executable or "").name.lower().startswith("python")
+    return is_python and not multiprocessing.current_process().daemon

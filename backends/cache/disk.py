@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from ...ir.errors import ArgumentError
 from ..formats.atomic import remove_abandoned, staged
@@ -24,6 +25,13 @@ KEPT = 0.8  # of the limit, by a trim, so that the next one is a while off
 TALLY = "cellc.tally"  # a file with a byte for each block in use. Any process can append to it without a lock
 
 _warn_once = cache(warnings.warn)
+
+
+class Job(NamedTuple):
+    """`run` leaves the entry `key` in the cache. It can be pickled."""
+
+    key: str
+    run: Callable[[], object]
 
 
 def folder() -> Path:
@@ -70,6 +78,11 @@ def versions(*packages: str) -> list[str]:
 def key_for(source: str, target: object) -> str:
     text = f"{release()} {versions('numba', 'llvmlite')}\n{target!r}\n{source}"
     return hashlib.sha256(text.encode()).hexdigest()[:40]
+
+
+def is_cached(key: str) -> bool:
+    """A guess, which `read` may yet refuse."""
+    return os.path.exists(folder() / f"{key}.o")
 
 
 def cached(key: str, compile: Callable[[], bytes]) -> bytes:

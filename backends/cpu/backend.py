@@ -7,15 +7,15 @@ from typing import Any
 from ...passes.lowering.packing import pack_operands
 from ...passes.lowering.top_k import shorten_sorts
 from ...passes.pipeline import Pass, pipeline
+from ..cache.disk import Job, key_for
 from ..runtime.executable import Kernel
 from . import compiler as native
 from .codegen.code import Code
 from .codegen.kernels import write_kernel
-from .runtime import objects
 from .runtime.executor import CpuKernel, Runtime
 from .target import Target
 
-__all__ = ["BUFFER_ALIGNMENT", "compile_kernel", "compiler", "passes", "runtime", "write_kernel"]
+__all__ = ["BUFFER_ALIGNMENT", "compile_kernel", "job", "passes", "runtime", "write_kernel"]
 
 BUFFER_ALIGNMENT = 1
 
@@ -25,15 +25,15 @@ def passes(target: Target) -> dict[str, Pass]:
     return pipeline(target.parts, {"sort": shorten_sorts, "pack": pack})
 
 
-def compiler(code: Code, target: Target) -> Callable[[], objects.Object]:
-    return partial(native.compile_kernel, code.source, target)
+def job(code: Code, target: Target) -> Job:
+    return Job(key_for(code.source, target), partial(native.compile_kernel, code.source, target))
 
 
 def compile_kernel(kernel: Kernel, code: Code, target: Target) -> CpuKernel:
     return CpuKernel(
         **vars(kernel),
         target=target,
-        binary=compiler(code, target)(),
+        binary=native.compile_kernel(code.source, target),
         tasks=code.tasks,
         shares=(code.shares.most, code.shares.best),
         workspace=code.workspace,

@@ -1,18 +1,18 @@
 """The CUDA back end, as `build` sees it."""
 
-from collections.abc import Callable
 from functools import partial
 
 from ...passes.lowering.atomic_scatter import make_scatters_atomic
 from ...passes.lowering.bitonic_sort import sort_in_loops
 from ...passes.lowering.packing import mark_products
 from ...passes.pipeline import Pass, pipeline
+from ..cache.disk import Job
 from ..codegen.loop_nests import Nest
 from ..runtime.executable import Kernel
 from .codegen import kernels
 from .codegen.code import Code
 from .codegen.cublas_matching import GemmCode, as_gemm
-from .compiler import binary_for
+from .compiler import binary_for, key_of
 from .runtime.device import WIDEST_ACCESS
 from .runtime.executor import CudaKernel
 from .target import Target
@@ -30,8 +30,10 @@ def write_kernel(nest: Nest, target: Target) -> Code | GemmCode:
     return (target.cublas and as_gemm(nest)) or kernels.write_kernel(nest, target)
 
 
-def compiler(code: Code | GemmCode, target: Target) -> Callable[[], object]:
-    return object if isinstance(code, GemmCode) else partial(binary_for, code.source, target.arch)
+def job(code: Code | GemmCode, target: Target) -> Job | None:
+    if isinstance(code, GemmCode):
+        return None
+    return Job(key_of(code.source, target.arch), partial(binary_for, code.source, target.arch))
 
 
 def compile_kernel(kernel: Kernel, code: Code | GemmCode, target: Target) -> CudaKernel:

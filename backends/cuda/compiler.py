@@ -12,6 +12,10 @@ from .runtime.binaries import Binary
 _COMPILERS = ("numba-cuda", "nvidia-nvvm", "nvidia-nvjitlink")
 
 
+def key_of(source: str, arch: str) -> str:
+    return key_for(source, (arch, versions(*_COMPILERS)))
+
+
 @lru_cache(maxsize=256)
 def binary_for(source: str, arch: str) -> Binary:
     def build() -> bytes:
@@ -20,5 +24,5 @@ def binary_for(source: str, arch: str) -> Binary:
         binary = compile_kernel(source, arch)
         return zlib.compress(json.dumps(asdict(binary) | {"cubin": base64.b64encode(binary.cubin).decode()}).encode())
 
-    fields = json.loads(zlib.decompress(cached(key_for(source, (arch, versions(*_COMPILERS))), build)))
+    fields = json.loads(zlib.decompress(cached(key_of(source, arch), build)))
     return Binary(**fields | {"cubin": base64.b64decode(fields["cubin"])})

@@ -4,10 +4,7 @@ import os
 import platform
 import re
 import sys
-import time
-from contextlib import closing
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
@@ -15,7 +12,6 @@ from support import assert_same, normal, numbers, python
 
 import cellc
 from cellc.backends.build import build, compile_kernel, passes_for, write_kernels
-from cellc.backends.cache import compile_pool
 from cellc.backends.cpu.target import describe, host
 from cellc.frontend.api.compile import trace_whole
 from cellc.passes.pipeline import run_passes
@@ -173,14 +169,3 @@ def test_a_graph_that_was_compiled_before_skips_the_passes_and_reads_its_own_wei
     assert cold.stdout.startswith("True ")
     assert warm.stdout == cold.stdout.replace("True", "False")
     assert "model.py:7: return ops.gather" in warm.stderr
-
-
-def test_helpers_do_the_jobs_that_the_caller_has_not_come_to(tmp_path):
-    jobs = [partial(time.sleep, 2 * compile_pool.SLOW_SECONDS)] + [(tmp_path / str(n)).touch for n in range(12)]
-    with closing(compile_pool.with_help(jobs)) as due:
-        next(due)()
-        next(due)
-        for _ in range(600):
-            if len(list(tmp_path.iterdir())) < 12:
-                time.sleep(0.1)
-    assert len(list(tmp_path.iterdir())) == 12

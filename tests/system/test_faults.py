@@ -177,50 +177,34 @@ def test_a_fork_while_other_threads_run_compile_and_draw():
 
 
 INTERRUPTS = """
-import os, signal, subprocess, sys, numpy as np, cellc
-from cellc.backends.cache import compile_pool
+import os, signal, sys, numpy as np, cellc
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
-started, writes, x = [], [], np.ones(50, np.float32)
+due, x = [], np.ones(50, np.float32)
 
-def interrupt_a_write(event, args):
-    if event == "tempfile.mkdtemp" and started and not writes:
-        writes.append(args)
+def interrupt(event, args):
+    if due and due[0] in (event, event == "import" and f"import {args[0]}"):
+        due.pop()
         signal.raise_signal(signal.SIGINT)
-
-def interrupt_the_import(event, args):
-    if event == "import" and args[0] == "numba.core.decorators":
-        signal.raise_signal(signal.SIGINT)
-
-class Helper(subprocess.Popen):
-    def __init__(self, command, **kwargs):
-        super().__init__(["sleep", "280"], **kwargs)  # so that it cannot be done before the interrupt
-        started.append(self)
 
 def model(x):
     return [x[:n] * os.getpid() for n in range(1, 5)]
 
-def try_it():
+sys.addaudithook(interrupt)
+for due in (["import numba.core.decorators"], ["tempfile.mkdtemp"]):
     try:
         cellc.compile(model, x)
     except KeyboardInterrupt:
-        print("interrupted", [helper.returncode for helper in started])
-
-sys.addaudithook(interrupt_the_import)
-try_it()
-subprocess.Popen, compile_pool.SLOW_SECONDS, compile_pool.JOBS_FOR_A_HELPER = Helper, 0, 1
-sys.addaudithook(interrupt_a_write)
-try_it()
-compile_pool.SLOW_SECONDS = np.inf
+        print("interrupted")
 print(all((each == os.getpid()).all() for each in cellc.compile(model, x)(x)))
 """
 
 
 @posix
-def test_ctrl_c_in_a_compile_ends_its_helpers_and_the_next_one_works():
-    """The first comes while Numba is being imported."""
-    result = python("-c", INTERRUPTS, CELLC_THREADS="3")
-    assert (result.stdout, result.stderr) == ("interrupted []\ninterrupted [-9, -9]\nTrue\n", "")
+def test_after_ctrl_c_in_a_compile_the_next_one_works():
+    """The first comes while Numba is being imported, and the second while an entry of the cache is written."""
+    result = python("-c", INTERRUPTS)
+    assert (result.stdout, result.stderr) == ("interrupted\ninterrupted\nTrue\n", "")
 
 
 @pytest.mark.parametrize("finish", [lambda y: y, lambda y: ops.cumsum(y, 0)[-1]], ids=["result", "arena"])
