@@ -59,7 +59,8 @@ def numbering(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def order_of(x: Tensor) -> int:
-    if len(set(matrix_sizes(x))) > 1:
+    rows, columns = matrix_sizes(x)
+    if rows != columns:
         raise ShapeError(f"needs square matrices, but got {x.ir_type}.")
     return x.shape[-1]
 
