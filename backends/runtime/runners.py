@@ -11,13 +11,14 @@ from operator import call
 from typing import Any, NamedTuple, cast
 
 from ...ir.conditions import check_all
-from ...ir.sizes import Values, is_measured, resolved, symbols_in
+from ...ir.sizes import is_measured, resolver, symbols_in
 from ...ir.types import sizes_given
 from .buffers import Array
 from .executable import Clock, Executable, Launch, Measure
 from .undo import UndoLog
 
 REMEMBERED_SIZES = 128
+REMEMBERED_STEPS = 1 << 15  # of all plans, by which a small program remembers more sizes
 
 Executor = Callable[[Executable[Any]], Launch]
 """A back end's. It takes the Executable with numbers as its sizes."""
@@ -53,22 +54,20 @@ def _fixed(executable: Executable[Any], executor: Executor, recycles: bool) -> F
     return Fixed(executor(executable), [executable.target.memory.allocator(type, recycles) for type in types])
 
 
-def with_sizes(executable: Executable[Any], sizes: Values) -> Executable[Any]:
-    """A size that is still to be measured counts as 0: no step before its Measure depends on it."""
-    check_all(executable.needs, sizes)
-    values = {action.name: 0 for action, _ in executable.steps if isinstance(action, Measure)} | {**sizes}
-    fields = ("outputs", "steps", "arena_ends")
-    return replace(executable, **{name: resolved(getattr(executable, name), values) for name in fields})
-
-
 class Varying:
     def __init__(self, executable: Executable[Any], executor: Executor) -> None:
         self.executable, self.types = executable, [type for _, type in executable.inputs]
         self.measured = [set(filter(is_measured, symbols_in(type))) for type in executable.outputs]
 
-        @lru_cache(REMEMBERED_SIZES)
+        resolve = resolver((executable.outputs, executable.steps, executable.arena_ends))
+        # No step before its Measure depends on a size, so until then that counts as 0.
+        unmeasured = {action.name: 0 for action, _ in executable.steps if isinstance(action, Measure)}
+
+        @lru_cache(max(REMEMBERED_SIZES, REMEMBERED_STEPS // max(1, len(executable.steps))))
         def plan(*sizes: tuple[str, int]) -> Fixed:
-            return _fixed(with_sizes(executable, dict(sizes)), executor, recycles=False)
+            check_all(executable.needs, dict(sizes))
+            outputs, steps, ends = resolve(unmeasured | dict(sizes))
+            return _fixed(replace(executable, outputs=outputs, steps=steps, arena_ends=ends), executor, recycles=False)
 
         self.plan = plan
 
