@@ -12,15 +12,18 @@ from ...ir.errors import IRError
 from ...ir.graph import INPUT, Graph, Node, Value
 from ...ir.index import At, Index, Var, covers, flatten, index_of, invert, listed_vars, span, split_vars, unflatten
 from ...ir.primitive import Primitive
-from ...ir.primitives import ARGSORT, AS_REAL, MATMUL, SCAN, SCATTER, UPDATE_STRIDED, WINOGRAD
+from ...ir.primitives import ARGSORT, AS_REAL, CONCAT, MATMUL, PAD, SCAN, SCATTER, UPDATE_STRIDED, WINOGRAD
 from ...ir.primitives.indexing import scatter_positions
 from ...ir.primitives.movement import with_item
 from ...ir.primitives.windows import strided_offset
 from ...ir.scalar import Operand, Scalar, substitute, walk
-from ...ir.sizes import size_hint
+from ...ir.sizes import size_hint, symbols_in
 from ...ir.types import COMPLEX, I64
 from ...passes.planning.layout import memory_order, offset_in_memory
 from .undo_records import record_parts
+
+MOST_PIECES = 4
+SHORTEST_PIECE = 16  # elements that follow each other, which fill a vector
 
 
 @dataclass(frozen=True)
@@ -123,6 +126,9 @@ def _nests(body: "_Body") -> list[Nest]:
         return _window_nests(body, root.node, at)
     if root.node.prim in (SCAN, ARGSORT):
         return [_line_nest(body, root.node, span("i", root.node.operands[0].shape))]
+    if len(pieces := _pieces(body.graph)) > 1:
+        stores = tuple(body.store(0, piece, body.element(root, piece)) for piece in pieces)
+        return [_arrange(Nest(listed_vars(pieces[0]), stores))]
     element = body.element(root, at)
     parts = (
         [((*at, Index(n)), part) for n, part in enumerate(element.args)] if element.op == "pair" else [(at, element)]
@@ -143,6 +149,32 @@ def _nests(body: "_Body") -> list[Nest]:
     if len(sums) == 1 and (tiled := _around_product(body, nest, *sums[0])):
         return [_merge_loops(tiled)]
     return [_arrange(nest, first=[index for _, where in sums for index in where])]
+
+
+def _pieces(graph: Graph) -> list[At]:
+    """For a result that is joined from a few parts of one size, a position in each.
+
+    A step of the loops then computes an element of each part. Otherwise each element would compute all, and choose.
+    """
+    root, nodes = graph.outputs[0], graph.operations()
+    is_plain = not any(node.prim.kind.has_inner_loops or node.has_effect for node in nodes)
+    if len(graph.outputs) > 1 or root.dtype in COMPLEX or not is_plain:
+        return []
+    widths: dict[int, list[int]] = defaultdict(list)
+    for node in nodes:
+        if node.prim in (CONCAT, PAD) and node.result.shape == root.shape:
+            for axis, size in enumerate(root.shape):
+                parts = (
+                    node.attrs["padding"][axis] if node.prim is PAD else [each.shape[axis] for each in node.operands]
+                )
+                widths[axis] += [part for part in parts if part not in (0, size)]
+    match [(axis, [root.shape[axis], *parts]) for axis, parts in widths.items() if parts]:
+        case [(axis, sizes)] if not symbols_in(sizes):
+            shape = with_item(root.shape, axis, width := math.gcd(*sizes))
+            if sizes[0] <= MOST_PIECES * width and size_hint(math.prod(shape[axis:])) >= SHORTEST_PIECE:
+                at = span("i", shape)
+                return [with_item(at, axis, at[axis] + start) for start in range(0, sizes[0], width)]
+    return []
 
 
 class _NotComputed(Exception):

@@ -9,7 +9,7 @@ import numpy as np
 from .. import scalar
 from ..conditions import assume, sizes_differ
 from ..errors import ShapeError
-from ..index import At, flatten, unflatten
+from ..index import At, Index, flatten, unflatten
 from ..primitive import Kind, Primitive
 from ..scalar import Operand, Scalar
 from ..sizes import at_most, maximum
@@ -77,8 +77,14 @@ def _pad_type(x: TensorType, fill: TensorType, *, padding: Padding) -> TensorTyp
     return TensorType(common_dtype([x, fill], STORED), padded_shape(x, x.shape, padding))
 
 
+def _misses(index: Index, size: int) -> bool:
+    return at_most(index.high, -1) or at_most(size, index.low)
+
+
 def _pad_element(at: At, x: Operand, fill: Operand, *, padding: Padding) -> Scalar:
     inner = [index - before for index, (before, _) in zip(at, padding, strict=True)]
+    if any(map(_misses, inner, x.shape)):
+        return fill[()]
     return scalar.where(scalar.inside(inner, x.shape), x[inner], fill[()])
 
 
@@ -102,7 +108,7 @@ def _concat_element(at: At, *parts: Operand, axis: int) -> Scalar:
     result, index = None, at[axis]
     for part in parts:
         size = part.shape[axis]
-        if size and not at_most(index.high, -1) and not at_most(size, index.low):
+        if size and not _misses(index, size):
             value = part[with_item(at, axis, index)]
             result = value if result is None else scalar.where(scalar.inside([index], [size]), value, result)
         index -= size

@@ -32,6 +32,13 @@ def test_transpose(compile, shape, axes):
     assert_same(compile(lambda x: x.transpose(axes) + 1, x)(x), x.transpose(axes) + 1)
 
 
+def test_equal_parts_are_joined_without_masks(compile):
+    x = numbers(3, 17)
+    program = compile(lambda x: ops.concat([x * x, -x, x], 1) + ops.pad(x, (17, 17)), x)
+    assert_same(program(x), np.concatenate([x * x, x - x, x], 1))
+    assert not any("select" in kernel.source for kernel in program.kernels)
+
+
 def test_slices_pads_and_concats_at_odd_offsets(compile):
     def function(x):
         return ops.concat([x[:, 1:65], ops.pad(x[:, ::-3], (3, 2)), ops.tile(x[:, 2:6], (1, 5))], 1)
