@@ -25,6 +25,7 @@ from .cpu.target import host
 from .cuda import backend as cuda
 from .program import Program
 from .runtime.executable import Executable, Kernel, Model, Target
+from .runtime.locks import collector_paused
 from .runtime.slots import Slot
 
 # Each is a module with `passes`, `write_kernel`, `job`, `compile_kernel`, `runtime` and `BUFFER_ALIGNMENT`.
@@ -78,8 +79,10 @@ def make_executable(
     """`slots` counts the inputs that are no arguments, and `assigned` is what `assigned_inputs` gives."""
     needs, arguments = assumptions(graph), len(graph.inputs) - slots
     declare_state(graph, assigned)
-    run_passes(graph, passes_for(target), observe)
-    kernels = _compile_all(write_kernels(graph, target), target)
+    with collector_paused():
+        run_passes(graph, passes_for(target), observe, trusted=not observe)
+        written = write_kernels(graph, target)
+    kernels = _compile_all(written, target)
     linked = Linker(graph, arguments, kernels, _BACKENDS[target.name].BUFFER_ALIGNMENT)
     inputs = [(name, value.type) for value, name in input_names(graph).items()]
     outputs = [value.type for value in graph.outputs if value.node.prim is not ASSIGN]

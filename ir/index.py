@@ -28,6 +28,12 @@ class Var:
     extent: int
     depth: int = 0
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_hash", hash((self.name, self.extent, self.depth)))
+
+    def __hash__(self) -> int:
+        return self._hash  # pyright: ignore[reportAttributeAccessIssue]
+
 
 @dataclass(frozen=True)
 class Div:
@@ -50,29 +56,51 @@ class Lookup:
 
 
 Atom: TypeAlias = Var | Div | Mod | Lookup
+_NO_VARS: frozenset[Var] = frozenset()
 
 
 class Index:
     """An immutable `const + sum(coefficient * atom)` that lies between `low` and `high`, both included."""
 
-    __slots__ = ("_hash", "const", "high", "length", "low", "terms", "vars")
+    __slots__ = ("_hash", "_range", "const", "length", "terms", "vars")
 
     def __init__(self, const: int = 0, terms: Mapping[Atom, int] | None = None) -> None:
-        self.const = self.low = self.high = const
-        self.terms: dict[Atom, int] = {atom: c for atom, c in (terms or {}).items() if c}
-        self.vars: frozenset[Var] = frozenset()
+        self.const = const
+        self.terms: dict[Atom, int] = {atom: c for atom, c in terms.items() if c} if terms else {}
+        self.vars: frozenset[Var] = _NO_VARS
         self.length = len(self.terms)  # of the written expression, in atoms
+        for atom in self.terms:
+            if isinstance(atom, Var):
+                self.vars |= {atom}
+            else:
+                self.vars |= vars_of(atom)
+                self.length += 0 if isinstance(atom, Lookup) else atom.inner.length
+        # Most indices are steps on the way to another, and never need these.
+        self._hash: int | None = None
+        self._range: tuple[int, int] | None = None
+
+    @property
+    def low(self) -> int:
+        return (self._range or self._find_range())[0]
+
+    @property
+    def high(self) -> int:
+        return (self._range or self._find_range())[1]
+
+    def _find_range(self) -> tuple[int, int]:
+        lowest = highest = self.const
         for atom, c in self.terms.items():
             low, high = _bounds(atom)
             low, high = c * low, c * high
             if not at_most(0, c):
                 low, high = (high, low) if at_most(c, 0) else (minimum(low, high), maximum(low, high))
-            self.low, self.high = self.low + low, self.high + high
-            self.vars |= vars_of(atom)
-            self.length += atom.inner.length if isinstance(atom, Div | Mod) else 0
-        self._hash = hash((const, frozenset(self.terms.items())))
+            lowest, highest = lowest + low, highest + high
+        self._range = lowest, highest
+        return self._range
 
     def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash((self.const, frozenset(self.terms.items())))
         return self._hash
 
     def __eq__(self, other: object) -> bool:
@@ -102,6 +130,8 @@ class Index:
     def __floordiv__(self, n: int) -> Index:
         if n == 0:  # a position in an empty tensor, which is never read
             return Index()
+        if n == 1:
+            return self
         whole, rest = self._separate(n)
         if (quotient := rest.low // n) == rest.high // n:
             return whole + quotient
@@ -132,6 +162,8 @@ class Index:
     def _separate(self, n: int) -> tuple[Index, Index]:
         """`whole` and `rest` such that self is `whole * n + rest`."""
         (quotient, remainder), even = divide(self.const, n), {a: c for a, c in self.terms.items() if divides(n, c)}
+        if not even and quotient == 0:
+            return Index(), self
         whole = Index(quotient, {atom: c // n for atom, c in even.items()})
         return whole, Index(remainder, {atom: c for atom, c in self.terms.items() if atom not in even})
 
@@ -179,6 +211,8 @@ class Index:
                     return values[atom]
             return Index(0, {atom: 1})
 
+        if all(isinstance(atom, Var) and atom not in values for atom in self.terms):
+            return self
         return total(rebuilt(atom) * c for atom, c in self.terms.items()) + self.const
 
     def format(self, name: Callable[[Atom], str], size: Callable[[int], str] = "({})".format) -> str:
@@ -252,7 +286,15 @@ def span(prefix: str, shape: Sequence[int], depth: int = 0) -> At:
 
 def total(parts: Iterable[Index]) -> Index:
     """A sum in which quotients and remainders of one number are joined again."""
-    result = sum(parts, Index())
+    const, terms = 0, {}
+    for part in parts:
+        const += part.const
+        for atom, c in part.terms.items():
+            if (c := terms.get(atom, 0) + c) != 0:
+                terms[atom] = c
+            else:
+                del terms[atom]
+    result = Index(const, terms)
     while (joined := _join_remainder(result)) is not None:
         result = joined
     return result

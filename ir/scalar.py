@@ -40,6 +40,8 @@ class Scalar:
     vars: frozenset[Var]
 
     def inputs(self) -> list[Scalar]:
+        if not self.index.terms:
+            return [*self.args]
         return [*self.args, *(atom.value for atom in self.index.atoms() if isinstance(atom, Lookup))]
 
 
@@ -51,6 +53,8 @@ def make(
     op: str, dtype: DType, *args: Scalar, index: Index = _NOWHERE, detail: Hashable = None, over: tuple[Var, ...] = ()
 ) -> Scalar:
     key = (op, dtype, args, index, detail, over)
+    if (known := _interned.get(key)) is not None:
+        return known
     return _interned.setdefault(key, Scalar(*key, index.vars.union(*(arg.vars for arg in args)).difference(over)))
 
 
@@ -149,7 +153,8 @@ def walk(roots: Iterable[Scalar], known: Container[Scalar] = ()) -> list[Scalar]
         elif scalar not in seen and scalar not in known:
             seen.add(scalar)
             stack.append((scalar, True))
-            stack.extend((needed, False) for needed in reversed(scalar.inputs()))
+            for needed in reversed(scalar.inputs()):
+                stack.append((needed, False))
     return order
 
 

@@ -66,12 +66,10 @@ class Size(int if TYPE_CHECKING else object):
         return self.text == other.text if isinstance(other, Size) else NotImplemented
 
     def __add__(self, other: int) -> int:
-        return _total([*self.terms.items(), *_terms(other)]) if _is_size(other) else NotImplemented
+        return _sum(self, other) if _is_size(other) else NotImplemented
 
     def __mul__(self, other: int) -> int:
-        if not _is_size(other):
-            return NotImplemented
-        return _total((tuple(sorted(a + b)), c * d) for a, c in self.terms.items() for b, d in _terms(other))
+        return _product(self, other) if _is_size(other) else NotImplemented
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -118,6 +116,16 @@ def _is_size(value: Any) -> bool:
 
 def _terms(size: int) -> Iterable[tuple[_Product, int]]:
     return size.terms.items() if isinstance(size, Size) else [((), size)] * bool(size)
+
+
+@lru_cache(1 << 14)
+def _sum(a: Size, b: int) -> int:
+    return _total([*a.terms.items(), *_terms(b)])
+
+
+@lru_cache(1 << 14)
+def _product(a: Size, b: int) -> int:
+    return _total((tuple(sorted(left + right)), c * d) for left, c in a.terms.items() for right, d in _terms(b))
 
 
 def _total(terms: Iterable[tuple[_Product, int]]) -> int:

@@ -80,21 +80,27 @@ def _own_bodies(graph: Graph) -> None:
             _own_bodies(body)
 
 
-def run_passes(graph: Graph, passes: dict[str, Pass], observe: Observer | None = None) -> None:
+def run_passes(
+    graph: Graph, passes: dict[str, Pass], observe: Observer | None = None, *, trusted: bool = False
+) -> None:
     """Edit the graph in place. A pass sees each body of a branch or loop too, innermost first.
 
-    It may leave dead nodes behind; it may not leave an invalid graph.
+    It may leave dead nodes behind; it may not leave an invalid graph. That is verified after each pass, or if they
+    are `trusted` only after the last, since it takes as long as the passes themselves.
     """
     _own_bodies(graph)
+    last = next(reversed(passes), None)
     for name, run in passes.items():
         found = list(regions(graph))
         for region in found if run is update_in_place else reversed(found):  # it tells a body what that may overwrite
             run(region)
             region.sweep()
         try:
-            verify(graph)
+            if not trusted or name == last:
+                verify(graph)
         except IRError as error:
-            error.hint = f"The pass {name!r} left the graph in this state."
+            culprit = "A pass" if trusted else f"The pass {name!r}"
+            error.hint = f"{culprit} left the graph in this state." + (" `cellc dump` names it." if trusted else "")
             raise
         if observe:
             observe(name, graph)

@@ -3,21 +3,20 @@
 Entries get run, so only the user's own are read. An entry's modification time is that of its last use.
 """
 
-import gc
 import hashlib
 import os
 import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from ...ir.errors import ArgumentError
 from ..formats.atomic import remove_abandoned, staged
-from ..runtime.locks import using_compiler
+from ..runtime.locks import collector_paused, using_compiler
 
 DEFAULT_MB = 1000
 BLOCK = 4096  # an entry counts as whole ones, as on the disk
@@ -88,7 +87,7 @@ def is_cached(key: str) -> bool:
 def cached(key: str, compile: Callable[[], bytes]) -> bytes:
     with using_compiler():
         if (content := read(key)) is None:
-            with _collector_paused():
+            with collector_paused():
                 write(key, content := compile())
     return content
 
@@ -164,18 +163,6 @@ def trim(most: int) -> None:
 
 def _on_disk(size: int) -> int:
     return size + -size % BLOCK
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Compiling makes many objects that live until it ends, and looking for garbage takes a tenth of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _checksum(key: str, content: bytes) -> bytes:

@@ -1,5 +1,6 @@
 """Keeps threads, `fork` and Ctrl-C out of each other's way while Numba or LLVM is at work."""
 
+import gc
 import os
 import signal
 import sys
@@ -12,6 +13,7 @@ from typing import Any
 from ..llvm import binding
 
 _compiler = threading.RLock()
+_has_paused_collector = False
 
 
 @contextmanager
@@ -46,6 +48,28 @@ def interrupt_deferred() -> Iterator[None]:
             handler(*received[0])
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Compiling makes many objects that live until it ends, and looking for garbage takes up to a third of its time."""
+    global _has_paused_collector
+    if not gc.isenabled():
+        yield
+        return
+    try:
+        _has_paused_collector = True
+        gc.disable()
+        yield
+    finally:
+        _resume_collector()
+
+
+def _resume_collector() -> None:
+    global _has_paused_collector
+    if _has_paused_collector:
+        _has_paused_collector = False
+        gc.enable()
+
+
 def hold_across_fork(lock: Any) -> None:
     """A child has only the thread that forked, so a lock that another one held would never be released there.
 
@@ -58,3 +82,5 @@ def hold_across_fork(lock: Any) -> None:
 
 hold_across_fork(binding.LOCK)
 hold_across_fork(_compiler)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_resume_collector)  # the thread that paused it is not there
