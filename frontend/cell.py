@@ -20,11 +20,12 @@ from .jit.compiled import Compiled
 from .origins import blaming, passed_in, user_origin
 from .parameter import UNNAMED, Parameter, ParameterTuple
 from .tensor import Tensor, base_of
-from .tracing.trace import active_trace
+from .tracing.trace import Trace, active_trace
 from .transforms.custom_gradients import with_bprop_of
 from .transforms.repeats import call_eagerly, note_traced_call
 from .trees import leaves, map_leaves
 from .versioned import Versioned
+from .views import View
 
 NUMBERED = f"{UNNAMED}$"  # starts the name of a Parameter that came in a tuple without one
 
@@ -56,8 +57,8 @@ class Cell(Versioned, CellHints):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         compiled = self._compiled
-        if recorder.get():
-            return self._traced_call(args, kwargs)
+        if trace := recorder.get():
+            return self._traced_call(trace, args, kwargs)  # pyright: ignore[reportArgumentType]
         if settings["mode"] != GRAPH_MODE:
             if passed_in.get() is not None and not self.requires_grad:
                 return _without_parameters(self.construct(*args, **kwargs))
@@ -77,27 +78,31 @@ class Cell(Versioned, CellHints):
     def get_inputs(self) -> tuple[Any, ...] | None:
         return vars(self).get("_declared")
 
-    def _traced_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        trace = active_trace()
-        assert trace
-        if not trace.scopes:
-            self.check_names_and_refresh_name()
-        trace.guard_builder.watch(self)
-        overwritten, start = trace.overwritten, len(trace.overwritten)
-        if id(self) not in trace.scopes:
-            for path, cell in self.cells_and_names(name_prefix=trace.scope):
-                trace.scopes.setdefault(id(cell), path)
-        outer, trace.scope = trace.scope, trace.scopes[id(self)]
-        token = passed_in.set(passed_in.get() or (args, kwargs))
+    def _traced_call(self, trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        outer, overwritten, start = trace.scope, trace.overwritten, len(trace.overwritten)
+        if trace.stages:  # an eager trace, like an eager call, names nothing and needs no guards
+            self._enter_graph(trace)
+        token = None if passed_in.get() else passed_in.set((args, kwargs))
         try:
-            result = _without_parameters(callee(self.construct)(*args, **kwargs))
-            note_traced_call(trace, self, args, overwritten[start:])
-            if trace.differentiating and getattr(self, "bprop", None):
+            result = _without_parameters((callee(self.construct) if trace.stages else self.construct)(*args, **kwargs))
+            if not trace.differentiating:
+                note_traced_call(trace, self, args, overwritten[start:])
+            elif getattr(self, "bprop", None):
                 return with_bprop_of(trace, self, args, kwargs, result)
             return result
         finally:
             trace.scope = outer
-            passed_in.reset(token)
+            if token:
+                passed_in.reset(token)
+
+    def _enter_graph(self, trace: Trace) -> None:
+        if not trace.scopes:
+            self.check_names_and_refresh_name()
+        trace.guard_builder.watch(self)
+        if id(self) not in trace.scopes:
+            for path, cell in self.cells_and_names(name_prefix=trace.scope):
+                trace.scopes.setdefault(id(cell), path)
+        trace.scope = trace.scopes[id(self)]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if "_compiled" not in vars(self) and isinstance(value, Cell | Parameter | ParameterTuple):
@@ -428,7 +433,7 @@ def _separate_names(named: list[tuple[str, Parameter]]) -> None:
 
 def _without_parameters(result: Any) -> Any:
     """A Parameter, or a view of one, is returned as its present value, which later calls do not change."""
-    if not (_is_in_a_parameter(result) if type(result) is Tensor else any(map(_is_in_a_parameter, leaves(result)))):
+    if (type(result) is Tensor and type(result._data) is not View) or not any(map(_is_in_a_parameter, leaves(result))):
         return result
     return map_leaves(lambda leaf: leaf.snapshot() if _is_in_a_parameter(leaf) else leaf, result)
 

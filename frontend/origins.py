@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any
 
 from ..ir.errors import CellcError, Origin
@@ -21,12 +22,17 @@ def is_ours(module_globals: dict[str, Any]) -> bool:
 
 def user_origin(operator: str = "", scope: str = "") -> Origin:
     frame = sys._getframe(1)
-    while frame and (is_ours(frame.f_globals) or frame.f_globals.get("__name__") == "contextlib"):
-        frame = None if frame.f_globals["__name__"] == "cellc.cli.main" else frame.f_back  # beyond that is a launcher
+    while frame and _is_passed_over(module := frame.f_globals.get("__name__", "")):
+        frame = None if module == "cellc.cli.main" else frame.f_back  # beyond that is a launcher
     if frame is None:
         return Origin(operator, scope)
-    function = frame.f_code.co_qualname.rpartition("<locals>.")[2]
-    return Origin(operator, scope, frame.f_code.co_filename, frame.f_lineno, function)
+    code = frame.f_code
+    return Origin(operator, scope, code.co_filename, frame.f_lineno, code.co_qualname.rpartition("<locals>.")[2])
+
+
+@lru_cache(maxsize=4096)
+def _is_passed_over(module: str) -> bool:
+    return is_ours({"__name__": module}) or module == "contextlib"
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..backends.runtime.buffers import Array, Memory, aligned_copy
+from ..backends.runtime.buffers import HOST, Array, Memory, aligned_copy
 from ..backends.runtime.slots import Slot
 from ..ir.errors import ArgumentTypeError, UnsupportedError
 from ..ir.types import F32, I32
@@ -92,6 +92,8 @@ class Parameter(Tensor, Versioned):
         return self.slot.lend()
 
     def _read(self, memory: Memory) -> Array:
+        if type(array := self.slot.array) is np.ndarray and memory is HOST and array.flags.c_contiguous:
+            return array
         return self.slot.read(memory)
 
     def value(self) -> Tensor:

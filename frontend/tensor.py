@@ -52,8 +52,7 @@ class Tracer(Protocol):
     def if_view_depends_on_path(self, x: Tensor, step: Step, value: Value) -> Tensor | None: ...
 
 
-def tracer() -> Tracer | None:
-    return cast("Tracer | None", recorder.get())
+tracer = cast("Callable[[], Tracer | None]", recorder.get)
 
 
 class Variable:
@@ -342,16 +341,21 @@ class Tensor:
         __floordiv__ = __mod__ = __pow__ = __rpow__ = __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __add__
 
 
+_new = object.__new__
+
+
 def wrap(data: Array | View | Value) -> Tensor:
     """A Tensor around a contiguous array, a view or a traced value, without a copy."""
-    tensor = Tensor.__new__(Tensor)
-    tensor._adopt(data)
+    tensor = _new(Tensor)
+    tensor._data = data
+    if trace := tracer():
+        trace.register(tensor)
     return tensor
 
 
 def untracked(array: Array) -> Tensor:
     """Like `wrap`, but no trace is told of it."""
-    tensor = Tensor.__new__(Tensor)
+    tensor = _new(Tensor)
     tensor._data = array
     return tensor
 

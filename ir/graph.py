@@ -60,7 +60,9 @@ class Node:
 
     @property
     def has_effect(self) -> bool:
-        return self.prim.effect or any(node.has_effect for body in self.bodies() for node in body.operations())
+        if self.prim.effect or self.prim.kind is not Kind.STRUCTURE or not self.attrs:
+            return self.prim.effect
+        return any(node.has_effect for body in self.bodies() for node in body.operations())
 
     @property
     def symbols(self) -> frozenset[str]:
@@ -135,22 +137,33 @@ class Graph(nx.DiGraph):
 
     def since(self, serial: int) -> list[Node]:
         """For a graph that is being traced: the nodes from that one on, without the inputs."""
-        latest = itertools.takewhile(lambda node: node.serial >= serial, reversed(self._node))
-        return [node for node in latest if node.prim is not INPUT][::-1]
+        latest = itertools.takewhile(lambda node: node.serial >= serial or node is self.sink, reversed(self._node))
+        return [node for node in latest if node.prim is not INPUT and node is not self.sink][::-1]
 
     def users(self, value: Value) -> list[Node]:
         return [node for node in self.successors(value.node) if len(value.node.results) == 1 or value in node.operands]
 
     def append(
-        self, prim: Primitive, operands: Iterable[Value], attrs: Mapping[str, Any], origin: Origin | Node
+        self,
+        prim: Primitive,
+        operands: Iterable[Value],
+        attrs: Mapping[str, Any],
+        origin: Origin | Node,
+        types: Sequence[TensorType] = (),
     ) -> Node:
-        """Add a node. Given another node in place of an origin, it takes that one's origin and place in the order."""
+        """Add a node. Given another node in place of an origin, it takes that one's origin and place in the order.
+
+        A caller that knows the results' `types` spares their inference.
+        """
         serial = next(self._serial)
         if isinstance(origin, Node):
             node = Node(prim, list(operands), dict(attrs), origin.origin, (origin.rank[0], serial))
         else:
             node = Node(prim, list(operands), dict(attrs), origin, (serial, serial))
-        node.results = tuple([Value(node, position, type) for position, type in enumerate(node.infer())])
+        if len(types := types or node.infer()) == 1:
+            node.results = (Value(node, 0, types[0]),)
+        else:
+            node.results = tuple([Value(node, position, type) for position, type in enumerate(types)])
         # Eager gradients add nodes on every step, and `add_node` and `add_edge` take three times as long as this.
         self._node[node], self._succ[node], self._pred[node] = {}, {}, {}
         if node.operands:
@@ -176,8 +189,9 @@ class Graph(nx.DiGraph):
         return self.add(PRIMITIVES["reshape"], value, like=value.node.origin, shape=value.shape)
 
     def add_input(self, type: TensorType, name: str, weight: bool = False) -> Value:
-        self.inputs.append(self.add(INPUT, type=type, name=name, weight=weight))
-        return self.inputs[-1]
+        (value,) = self.append(INPUT, (), {"type": type, "name": name, "weight": weight}, NOWHERE, [type]).results
+        self.inputs.append(value)
+        return value
 
     def set_inputs(self, inputs: Sequence[Value]) -> None:
         """Reorder the inputs, leaving out any that nothing uses."""

@@ -43,7 +43,8 @@ def interpreter(graph: Graph, contiguous: bool = False) -> Interpreter:
     for node in reversed(nodes):
         first = numbers[node.results[0]] if node.results else 0
         if node.prim.name == "const":
-            later[first - len(graph.inputs)] = node.attrs["value"]
+            later[first - len(graph.inputs)] = constant = node.attrs["value"].view()
+            constant.flags.writeable = False
             continue
         operands = [numbers[value] for value in node.operands]
         steps.append((node, _rule(node), operands, first, [number for number in operands if number not in is_read]))

@@ -43,7 +43,8 @@ class Primitive:
     cost      of one element, roughly in vector instructions
     effect    whether it must run even when nothing reads its result
     in_place  for an update of part of its first operand: makes that array the result, with NumPy
-    body      for a composite: the Graph that it stands for. Only a trace holds one, since a copy gets that graph instead
+    body      for a composite: the Graph that it stands for, and which a copy of its node becomes
+    is_listed whether it is part of the IR's text, or only something that a trace holds for a while
     """
 
     name: str
@@ -55,9 +56,10 @@ class Primitive:
     effect: bool = False
     in_place: Callable[..., None] | None = None
     body: Any = None
+    is_listed: bool = True
 
     def __post_init__(self) -> None:
-        if self.body is None:
+        if self.is_listed:
             PRIMITIVES[self.name] = self
 
     def __repr__(self) -> str:

@@ -16,6 +16,7 @@ from support.cuda import on_cuda  # noqa: E402
 
 import cellc  # noqa: E402
 from cellc.backends.cuda.runtime import device  # noqa: E402
+from cellc.frontend.eager.caches import forget_history  # noqa: E402
 from mindspore import context  # noqa: E402
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
@@ -52,6 +53,7 @@ def fresh_context():
     yield
     context.set_context(mode=context.PYNATIVE_MODE, device_target="CPU", device_id=0, deterministic="OFF")
     context.set_context(save_graphs=False)
+    forget_history()  # no test makes another one's operators hot
 
 
 @pytest.fixture(params=["GRAPH_MODE", "PYNATIVE_MODE"])

@@ -16,11 +16,13 @@ from ...backends.cpu.target import host
 from ...backends.cuda.runtime.device import gpu
 from ...backends.runtime.buffers import Array
 from ...frontend.context import get_context, set_context
+from ...frontend.eager.parts import graph_of
 from ...frontend.jit.compiled import Compiled, jit
 from ...frontend.jit.graph_breaks import run_once
 from ...frontend.ops.operator import Operator, Random
-from ...frontend.tensor import Tensor
-from ...frontend.tracing.trace import Trace, Traced
+from ...frontend.tensor import Tensor, array_of
+from ...frontend.tracing.recorder import Part
+from ...frontend.tracing.trace import Trace
 from ...frontend.transforms.gradients import grad
 from ...frontend.trees import leaves, map_leaves
 from ...ir.interpreter import interpret
@@ -117,11 +119,14 @@ def check_compiled(operator: Operator, all_dtypes: bool, native: int = 1) -> Non
 def _check_passes(call: Callable[[], Any]) -> None:
     parts = []
 
-    def run_part(traced: Traced, arrays: list[Array]) -> list[Array]:
-        inputs = [np.asarray(each) for each in (*arrays, *(slot.array for slot in traced.slots))]
-        parts.append((freeze(traced.graph), inputs))
-        run_passes(traced.graph, passes_for(host()))
-        return [np.array(each, order="C") for each in interpret(traced.graph, inputs)]
+    def run_part(part: Part) -> list[Array]:
+        graph, values = graph_of(part)
+        inputs = [
+            np.asarray(array_of(each) if isinstance(each, Tensor) else each) for each in map(part.source_of, values)
+        ]
+        parts.append((freeze(graph), inputs))
+        run_passes(graph, passes_for(host()))
+        return [np.array(each, order="C") for each in interpret(graph, inputs)]
 
     try:
         assert_close(run_once(call, Trace(run_part, reusable=False)), call())

@@ -7,7 +7,7 @@ from enum import IntEnum
 from typing import Any
 
 from ...backends.runtime import random
-from ...backends.runtime.cores import usable_cores as cores
+from ...backends.runtime.cores import usable_cores
 from ..ops.arguments import only_default, positive
 from ..ops.random.streams import set_seed
 from ..origins import blaming
@@ -19,7 +19,7 @@ class ErrorSamplesMode(IntEnum):
     SKIP = 2
 
 
-_settings: dict[str, Any] = {"num_parallel_workers": min(8, cores()), "prefetch_size": 16}
+_settings: dict[str, Any] = {"num_parallel_workers": min(8, usable_cores()), "prefetch_size": 16}
 
 
 def get_seed() -> int:

@@ -22,8 +22,10 @@ from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecu
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ...backends.runtime.cores import usable_cores
 from ...backends.runtime.random import get_state, restoring
 from ...ir.errors import CellcError, Origin
+from ..eager.plans import uncounted
 from . import config
 from .randomness import Key, kept_generators, keyed, reseeder, seed_globals, stage_seed
 
@@ -52,7 +54,7 @@ class Stage:
     def then(self, function: Callable[[Any], Any], workers: int | None) -> Stage:
         """One stage for two of cellc's own. It has the workers of both, as far as there are cores for them."""
         counts = self.count_workers(), workers or config.get_num_parallel_workers()
-        first, total = self.function, min(sum(counts), max(*counts, config.cores()))
+        first, total = self.function, min(sum(counts), max(*counts, usable_cores()))
         return Stage(self.items, lambda item: function(first(item)), self.origin, total)
 
 
@@ -79,6 +81,7 @@ def _chunks(items: Iterable[Any], size: int) -> Iterator[_Chunk]:
             yield _Chunk(start, rows)
 
 
+@uncounted()  # which thread gets a row, and when, depends on timing
 def _compute(function: Callable[[Any], Any], seed: int, start: int, items: list[Any]) -> _Chunk:
     rows = []
     for position, item in enumerate(items, start):

@@ -64,12 +64,11 @@ class StandIns:
         function: Callable[..., Any],
         args: Any,
         kwargs: Any,
-        weights: bool,
         types: Types,
         varying: Collection[int] = (),
     ) -> None:
         self._varying, self._positions = varying, itertools.count()
-        self._trace, self._weights, self._types = trace, weights, types
+        self._trace, self._types = trace, types
         self._entered: dict[int, Any] = {}  # by the id of the caller's object
         self._originals: dict[int, Any] = {}  # by the id of its stand-in
         self._copies: list[tuple[Any, tuple[Any, ...]]] = []  # each container's, with the items that it started with
@@ -88,7 +87,7 @@ class StandIns:
             entered = map_items(partial(self._enter, name), value)
             self._copies.append((entered, _items(entered)))
             self._trace.guard_builder.add_made(entered, None)
-        elif is_argument(value, self._weights):
+        elif is_argument(value, weights=True):
             entered = self._trace.add_argument(_stand_in(value), name, declared := self._types.get(id(value)), value)
             self._trace.symbols.examples |= sizes_given([declared], [value.shape]) if declared else {}
         else:

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from types import MethodType
 from typing import Any
 
-from ...backends.program import Program
 from ...backends.runtime.random import drawing
 from ...ir.errors import ArgumentError, BoundsError, NumberError, ShapeError, SizeError
 from ..context import Placement
 from ..control.calls import callee
+from ..eager.parts import Parts
+from ..eager.plans import Plans
 from ..logs import log
 from ..origins import user_origin
 from ..tensor import Tensor, layout_of
@@ -42,7 +43,7 @@ class _Entry:
 
     guards: Guards
     tape: Tape | None  # if it has numbers that vary
-    program: Program
+    program: Any  # a Program, or what stands in for one
     results: Results
     writes: Writes
     refusals: tuple[type[Exception], ...]  # what it raises, before it changes anything, for a call that it cannot serve
@@ -51,21 +52,22 @@ class _Entry:
 class Compiled:
     """A function that runs as a compiled graph, whatever the mode.
 
-    One that is `general`, such as an operator, meets many Parameters and numbers, and specializes on them less.
+    One that `is_eager`, as an optimizer's update in PYNATIVE_MODE is, has its graphs interpreted until they are hot.
     `declared` has a Tensor for each argument, whose shape may leave sizes open.
     """
 
     is_immutable = True  # to a trace, which calls its function and reads nothing else
 
-    def __init__(self, function: Callable[..., Any], general: bool = False, declared: Sequence[Any] = ()) -> None:
+    def __init__(self, function: Callable[..., Any], is_eager: bool = False, declared: Sequence[Any] = ()) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.function, self.general, self.declared = function, general, declared
+        self.function, self.is_eager, self.declared = function, is_eager, declared
         self._needs_numbers = False  # for its arguments' sizes
         self._entries: dict[Hashable, tuple[_Entry, ...]] = {}  # the latest first
         self._history: History | None = History()
         self._last_traced: Hashable = None  # the signature, for the log
         self._likely: _Entry | None = None  # the last call's, if that had only distinct Tensors, which it only read
-        self._programs = Programs(function, general)
+        programs = Programs(function)
+        self._programs, self._parts = Plans(programs) if is_eager else programs, Parts(programs, at_once=not is_eager)
         self._of_bases: Compiled | None = None  # for calls in which what it writes to shares memory
 
     def __get__(self, instance: Any, owner: type | None = None) -> Compiled:
@@ -76,12 +78,12 @@ class Compiled:
         if self in methods and methods[self].function.__self__ is not instance:  # it is a shallow copy
             methods = vars(instance)["_compiled_methods"] = _Uncopied()
         return methods.get(self) or methods.setdefault(
-            self, Compiled(MethodType(self.function, instance), declared=self.declared)
+            self, Compiled(MethodType(self.function, instance), self.is_eager, self.declared)
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts with nothing compiled."""
-        return Compiled, (self.function, self.general, self.declared)
+        return Compiled, (self.function, self.is_eager, self.declared)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not (trace := active_trace()):
@@ -129,7 +131,7 @@ class Compiled:
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any], types: Types, variant: int) -> Any:
         history = None if variant == _CONSTANT_NUMBERS else self._history
         numbers = NumberArguments(history) if history and history.has_varied else None
-        signature, found = signature_of(args, kwargs, (id(Placement.gpu), variant), not self.general, types, numbers)
+        signature, found = signature_of(args, kwargs, (id(Placement.gpu), variant), True, types, numbers)
         for entry in self._entries.get(signature, ()):
             inputs = entry.tape.evaluate(numbers.values) if entry.tape and numbers else ()
             if inputs is not None and entry.guards.hold():
@@ -141,18 +143,16 @@ class Compiled:
     ) -> Any:
         """Traces the function, for a call that no entry serves."""
         numbers = NumberArguments(history)
-        signature, found = signature_of(args, kwargs, (id(Placement.gpu), variant), not self.general, types, numbers)
+        signature, found = signature_of(args, kwargs, (id(Placement.gpu), variant), True, types, numbers)
         if numbers.observe():
             return self._run(args, kwargs, types, variant)
         self._make_room(signature)
-        own_sizes, _ = signature_of(
-            args, kwargs, (id(Placement.gpu), 0), not self.general, {}, NumberArguments(history)
-        )
-        trace = Trace(self._programs.run_part, tape=history and Tape(history))
-        trace.in_jit = True
+        own_sizes, _ = signature_of(args, kwargs, (id(Placement.gpu), 0), True, {}, NumberArguments(history))
+        trace = Trace(self._parts.run, tape=history and Tape(history))
+        trace.in_jit = not self.is_eager
         try:
             with drawing():
-                arguments = StandIns(trace, self.function, args, kwargs, not self.general, types, numbers.varying)
+                arguments = StandIns(trace, self.function, args, kwargs, types, numbers.varying)
                 result = self._trace(trace, arguments)
                 if not trace.reusable:
                     return finish_by_parts(trace, result)
@@ -175,7 +175,7 @@ class Compiled:
             return self._with_aliases().run(as_bases((args, kwargs), shared), {})
         try:
             if writes.arguments:
-                outputs = writes.run(program, tensors)
+                outputs = writes.run(program.run, program.memory, tensors)
             else:
                 outputs = program.run([tensor._read(program.memory) for tensor in tensors])
         except entry.refusals:
@@ -190,7 +190,7 @@ class Compiled:
 
     def _with_aliases(self) -> Compiled:
         if self._of_bases is None:
-            self._of_bases = Compiled(functools.partial(from_bases, self.function), self.general)
+            self._of_bases = Compiled(functools.partial(from_bases, self.function), self.is_eager)
             self._of_bases._history = None  # the numbers among its arguments describe views
         return self._of_bases
 
@@ -198,7 +198,7 @@ class Compiled:
         """Comes before a new trace. It drops the entries that are stale, and says why there is one."""
         entries = self._entries.get(signature, ())
         stale = [entry for entry in entries if not entry.guards.hold()]
-        if not self.general and (reason := _why_again(entries, stale, signature, self._last_traced)):
+        if not self.is_eager and (reason := _why_again(entries, stale, signature, self._last_traced)):
             log.info("Tracing %s again, because %s (%s)", function_name(self.function), reason, user_origin().place)
         if stale:
             self._entries[signature] = tuple(entry for entry in entries if entry not in stale)

@@ -3,17 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from ...backends.runtime.buffers import Array
 from ...backends.runtime.random import drawing
 from ...ir.errors import UnsupportedError
-from ...ir.interpreter import interpret
-from ..context import GRAPH_MODE, Placement, settings
+from ..context import GRAPH_MODE, PYNATIVE_MODE, settings
+from ..eager.parts import Parts
 from ..origins import user_origin
 from ..parameter import Parameter
 from ..tensor import Tensor, base_of
-from ..tracing.trace import Trace, Traced, active_trace
+from ..tracing.trace import Trace, active_trace
 from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
 from .arguments import trace_call
@@ -36,24 +33,16 @@ def finish_by_parts(trace: Trace, result: Any) -> Any:
     return result
 
 
-def _interpret(traced: Traced, arrays: list[Array]) -> list[Array]:
-    inputs = [*arrays, *(slot.array for slot in traced.slots)]
-    return [np.array(each, order="C") for each in interpret(traced.graph, list(map(np.asarray, inputs)))]
-
-
 def run_once(function: Callable[[], Any], earlier: Trace | None = None) -> Any:
-    """Trace a function that needs a graph, for this call alone, or go on with an earlier such trace.
-
-    PYNATIVE_MODE on the CPU runs the graph with NumPy.
-    """
+    """Trace a function that needs a graph, for this call alone, or go on with an earlier such trace."""
     if trace := active_trace():
         if earlier not in (None, trace):
             raise UnsupportedError("A function from vjp cannot be traced apart from that call.").at(user_origin())
         return function()
-    compiles = settings["mode"] == GRAPH_MODE or Placement.gpu
-    trace = earlier or Trace(_programs.run_part if compiles else _interpret, reusable=False)
+    trace = earlier or Trace(_parts[settings["mode"]].run, reusable=False)
     with drawing():
         return finish_by_parts(trace, trace_call(trace, function, (), {}))
 
 
 _programs = Programs(run_once)
+_parts = {mode: Parts(_programs, at_once=mode == GRAPH_MODE) for mode in (GRAPH_MODE, PYNATIVE_MODE)}

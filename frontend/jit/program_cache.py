@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,6 @@ from typing import Any
 from ...backends.build import build
 from ...backends.formats.atomic import write_atomically
 from ...backends.program import Program
-from ...backends.runtime.buffers import Array
 from ...ir.errors import ArgumentError
 from ...ir.graph import Graph
 from ...ir.printer import to_file_text
@@ -23,27 +21,22 @@ MOST_KEPT = 256  # signatures or graphs of one function; beyond that, the oldest
 
 
 class Programs:
-    """Those of one function. A new trace often gives a graph that is compiled already."""
+    """Those of one function. A new trace often gives a graph that is compiled already.
+
+    Those that are `general` take their numbers and offsets as arguments on a GPU, where an operator meets many.
+    """
 
     def __init__(self, function: Callable[..., Any], general: bool = False) -> None:
         self.function, self.general = function, general
         self._kept: dict[Hashable, Program] = {}
 
-    def compiled(self, traced: Traced, owns_slots: bool = True) -> Program:
-        """A Program that does not own its slots is forgotten as soon as one of them has gone."""
+    def compiled(self, traced: Traced) -> Program:
         sources = [slot.identity for slot in traced.slots + traced.updates]
         target = Placement.gpu and replace(Placement.gpu, general=self.general)
         key = (target, str(traced.graph), len(traced.slots), tuple(traced.written), *sources)
         if (program := self._kept.get(key)) is not None:
             return program
-        if not owns_slots:
-            slots = [weakref.proxy(slot, lambda _: self._kept.pop(key, None)) for slot in traced.slots]
-            traced = traced._replace(slots=slots)
         return remember(self._kept, key, build(*traced, observe=graph_saver(self.function), target=target))
-
-    def run_part(self, traced: Traced, arrays: list[Array]) -> list[Array]:
-        """A part's slots are those of Parameters, and must not outlive them: the function may meet many Cells."""
-        return self.compiled(traced, owns_slots=False).run(arrays)
 
 
 def remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> Any:

@@ -1,11 +1,10 @@
 """How a function's result is put together again from a graph's outputs, with the aliasing that it had in Python."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...backends.runtime.buffers import Array
 from ...ir.graph import Value
 from ...ir.primitives import SIZE
 from ...ir.sizes import Size, symbols_in
@@ -131,11 +130,14 @@ class Results:
         outputs, self.outputs = self.outputs, []
         return outputs
 
-    def build(self, outputs: list[Array], arguments: Sequence[Tensor]) -> Any:
+    def build(
+        self, outputs: Sequence[Any], arguments: Sequence[Tensor], make: Callable[[Any], Tensor] = untracked
+    ) -> Any:
+        """The outputs are arrays, unless `make` takes values of a trace."""
         if self._is_one_output:
-            return untracked(outputs[0])
-        tensors = list(map(untracked, outputs))
-        if type(self.template) is _ViewOf:  # as of most operators that are replayed
+            return make(outputs[0])
+        tensors = list(map(make, outputs))
+        if type(self.template) is _ViewOf:  # as of many eager operators
             return self._returned(_built(self.template, tensors, arguments))
         return map_leaves(lambda leaf: self._returned(_built(leaf, tensors, arguments)), self.template)
 

@@ -21,8 +21,9 @@ from ..views import Layout, View
 Types = Mapping[int, TensorType]
 """Those of the arguments whose sizes may vary, by id."""
 
-SHORT_KEY = 256
+SHORT_KEY = 2048
 PLAIN_VALUES = (bool, int, float, complex, str, bytes, type(None), type(...), np.generic, Type)
+_HASHED = frozenset([int, bool, str, type(None)])  # the commonest of those
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,18 +71,23 @@ def _describe(
     numbers: NumberArguments | None,
 ) -> None:
     for value in values:
-        if numbers and type(value) in NUMBERS and numbers.add(value):
-            key += (type(value), "that varies")
-        elif type(value) is int:  # the commonest plain value
-            key += (int, value)
-        elif (type(value) is Tensor and len(value.__dict__) == 1) or is_argument(value, weights):
+        kind = type(value)
+        if numbers and kind in NUMBERS and numbers.add(value):
+            key += (kind, "that varies")
+        elif kind in _HASHED:
+            key += (kind, value)
+        elif (kind is Tensor and len(value.__dict__) == 1) or (
+            not weights if kind is Parameter else is_argument(value, weights)
+        ):
             if (identity := id(value)) in tensors:
                 key.append(list(tensors).index(identity))
             else:
                 tensors[identity], data = value, value._data
-                key += (type(value), data.dtype, (types.get(identity, data) if types else data).shape)
+                key += (kind, data.dtype, (types.get(identity, data) if types else data).shape)
                 if type(data) is View and not data.layout.is_contiguous:  # which decides whether a reshape copies
                     key.append(_Strided(_pattern(data.layout) if identity in types else data.layout.strides))
+                elif value._strides is not None:
+                    key.append(_Strided(value._strides))
         elif isinstance(value, PLAIN_VALUES):  # 1, 1.0 and True differ, as do 0.0 and -0.0
             key += (type(value), repr(value) if isinstance(value, float | complex | np.generic) else value)
         elif is_sequence(value):

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ...backends.program import Program
-from ...backends.runtime.buffers import Array
+from ...backends.runtime.buffers import Array, Memory
 from ..control.calls import callee
 from ..parameter import Parameter
 from ..tensor import Tensor, along_steps, array_of, base_of, check_writable, layout_of, steps_of, untracked
@@ -44,22 +43,22 @@ class Writes:
         found = shared_bases(written, inputs)
         return {key: Identity(base) if key in inputs or key in written else base for key, base in found.items()}
 
-    def run(self, program: Program, arguments: Sequence[Tensor]) -> list[Array]:
+    def run(self, run: Callable[[Any], list[Array]], memory: Memory, arguments: Sequence[Tensor]) -> list[Array]:
         """A view that is not contiguous is passed as a copy, which is then written back."""
         for number in self.arguments:
             check_writable(arguments[number])
-        arrays = [None if n in self.arguments else each._read(program.memory) for n, each in enumerate(arguments)]
+        arrays = [None if n in self.arguments else each._read(memory) for n, each in enumerate(arguments)]
         copies = []
         for number in self.arguments:
             if layout_of(target := arguments[number]).is_contiguous:
                 if isinstance(base := base_of(target), Parameter):
-                    base._read(program.memory)  # which moves it there
+                    base._read(memory)  # which moves it there
                 base._writable()
                 arrays[number] = array_of(target)
             else:
                 arrays[number] = array = array_of(target).copy()
                 copies.append((target, array))
-        outputs = program.run(arrays)  # pyright: ignore[reportArgumentType]
+        outputs = run(arrays)
         for target, array in copies:
             target.assign(untracked(array))
         return outputs

@@ -11,7 +11,7 @@ from ..ops.optim import lamb_lars, lookups, sparse_updates, updates
 from ..ops.state import assign
 from ..parameter import Parameter, ParameterTuple
 from ..tensor import Tensor, converted
-from .optimizer import Optimizer
+from .optimizer import Optimizer, fused_update
 from .optimizers import Adam
 
 __all__ = [
@@ -233,6 +233,7 @@ class LARS(Optimizer):
         self.need_scale, optimizer.need_scale = optimizer.need_scale, False
         self.lars_flag = tuple(map(lars_filter, self.parameters))
 
+    @fused_update
     def construct(self, gradients: Sequence[Tensor]) -> Any:
         def scaled(gradient: Tensor, weight: Parameter, decay: Any, rate: Any, is_scaled: bool) -> Tensor:
             if not is_scaled:

@@ -10,6 +10,7 @@ import numpy as np
 from ...ir.errors import ArgumentError, ArgumentTypeError
 from ...ir.types import F32, I32
 from ..cell import Cell
+from ..jit.compiled import Compiled
 from ..ops.arguments import one_of, require
 from ..ops.optim import lookups
 from ..ops.spellings import CLASSES
@@ -17,6 +18,7 @@ from ..ops.state import assign
 from ..origins import blaming
 from ..parameter import Parameter, ParameterTuple
 from ..tensor import Tensor
+from ..tracing.trace import active_trace
 from ..transforms.vmap import HyperMap, Map
 from .containers import CellList
 from .schedules import LearningRateSchedule
@@ -93,6 +95,23 @@ def _by_parameter(groups: list[Any], rate: Parameter | Cell, decay: Any, loss_sc
         require(sorted(map(id, order)) == sorted(map(id, found)), "order_params to list the Parameters of all groups")
         found = {parameter: found[parameter] for parameter in order}
     return found
+
+
+def fused_update(construct: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """Makes an optimizer's `construct` one graph in PYNATIVE_MODE too, which serves for as long as its guards hold."""
+
+    def update(self: Any, *gradients: Tensor) -> Any:
+        return construct(self, gradients)
+
+    compiled = Compiled(update, is_eager=True)
+
+    @functools.wraps(construct)
+    def call(self: Any, gradients: Any) -> Any:
+        if active_trace() or not isinstance(gradients, tuple | list):
+            return construct(self, gradients)
+        return compiled.__get__(self).run(tuple(gradients), {})
+
+    return call
 
 
 class Optimizer(Cell):
@@ -252,6 +271,7 @@ class Optimizer(Cell):
         """One process holds every Parameter."""
         return optim_result
 
+    @fused_update
     def construct(self, gradients: Sequence[Tensor]) -> Any:
         with blaming(type(self).__name__):
             check_gradients(self.parameters, gradients)

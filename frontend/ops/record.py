@@ -12,15 +12,16 @@ from ...ir.primitives import WITH_GRADIENT
 from ...ir.primitives.checks import common_dtype
 from ...ir.types import ALL, COMPLEX, F32, HALVES, DType
 from ..context import GRAPH_MODE, Placement, settings
-from ..jit.compiled import Compiled
+from ..eager import calls
+from ..eager.calls import UNSERVED
+from ..jit.graph_breaks import run_once
 from ..origins import running_operator, user_origin
 from ..parameter import Parameter
 from ..tensor import Tensor, as_dtype, wrap
-from ..tracing.trace import active_trace
+from ..tracing.trace import Trace, active_trace
 from ..trees import is_sequence, leaves, map_items, map_leaves
 from ..views import View
 from .calling import Convention
-from .replays import Replays
 
 
 class Random:
@@ -69,14 +70,6 @@ class Operator:
     def __signature__(self) -> inspect.Signature:
         return self.convention.signature
 
-    @cached_property
-    def _compiled(self) -> Compiled:
-        return Compiled(self._record, general=True)
-
-    @cached_property
-    def _replays(self) -> Replays:
-        return Replays(self._run_checked)
-
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
 
@@ -84,19 +77,26 @@ class Operator:
         return self
 
     def __call__(self, *args: Any, **attrs: Any) -> Any:
-        bare = settings["mode"] == GRAPH_MODE and not recorder.get() and not running_operator.get()
-        if bare and not self.view and any(isinstance(leaf, Tensor) for leaf in leaves(args)):
-            return self._finished(self._run_compiled(args, attrs))
-        return self.run(*args, **attrs)
+        """In GRAPH_MODE, a call outside any trace is compiled."""
+        is_bare = settings["mode"] == GRAPH_MODE and not recorder.get() and not running_operator.get()
+        return self._call(args, attrs, is_bare and any(isinstance(leaf, Tensor) for leaf in leaves(args)))
 
     def run(self, *args: Any, **attrs: Any) -> Any:
-        """At once, or into the active trace. On a GPU there is no NumPy, so "at once" is a graph of its own."""
-        if recorder.get():
-            result = self._record(*args, **attrs)
-        elif Placement.gpu:
-            result = self._run_checked(*args, **attrs) if self.view else self._run_compiled(args, attrs)
-        else:
-            result = self._run_checked(*args, **attrs) if running_operator.get() else self._replays(args, attrs)
+        """A call that is eager in either mode."""
+        return self._call(args, attrs, False)
+
+    def _call(self, args: tuple[Any, ...], attrs: dict[str, Any], is_compiled: bool) -> Any:
+        """The graph from an earlier call serves where there is one. Otherwise the body runs."""
+        if trace := active_trace():
+            is_own_node = not (trace.stages or running_operator.get() or (self.in_place and trace.differentiating))
+            result = calls.record(trace, self, self._run_checked, args, attrs) if is_own_node else UNSERVED
+            if result is UNSERVED:
+                result = self._record(trace, args, attrs)
+        elif (is_compiled or Placement.gpu) and not self.view:
+            if (result := calls.run(self, self._run_checked, args, attrs, True)) is UNSERVED:
+                result = run_once(lambda: self._run_checked(*args, **attrs))
+        elif running_operator.get() or (result := calls.run(self, self._run_checked, args, attrs, False)) is UNSERVED:
+            result = self._run_checked(*args, **attrs)
         return self._finished(result) if self.in_place else result
 
     # MindSpore's are functions, and libraries check that an activation is one. cellc itself asks `type`.
@@ -105,22 +105,12 @@ class Operator:
 
     def _finished(self, result: Any) -> Any:
         """Of a Parameter that it has updated, the caller gets the new value. Eagerly that costs no copy."""
-        if not self.in_place:
-            return result
         return map_leaves(lambda leaf: _new_value(leaf) if isinstance(leaf, Parameter) else leaf, result)
 
-    def _record(self, /, *args: Any, **attrs: Any) -> Any:
-        trace = active_trace()
-        if trace and trace.symbols.in_use and not running_operator.get():
+    def _record(self, trace: Trace, args: tuple[Any, ...], attrs: dict[str, Any]) -> Any:
+        if trace.symbols.in_use and not running_operator.get():
             return trace.symbols.accommodate(lambda: self._run_checked(*args, **attrs))
         return self._run_checked(*args, **attrs)
-
-    def _run_compiled(self, args: tuple[Any, ...], attrs: dict[str, Any]) -> Any:
-        try:
-            return self._compiled.run(args, attrs)
-        except CellcError as error:
-            error.origin = user_origin(self.name)  # the graph remembers the line that first called it
-            raise error.with_traceback(None) from None
 
     def _run_checked(self, /, *args: Any, **attrs: Any) -> Any:
         token = None if running_operator.get() else running_operator.set(self.name)

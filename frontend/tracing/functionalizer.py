@@ -92,7 +92,10 @@ class Functionalizer(Recorder):
         return self._own_value(self._current(tensor))
 
     def _current(self, tensor: Tensor) -> Tensor:
-        return self.writes[id(tensor)][1] if id(tensor) in self.writes else tensor
+        for writes in self.writes.maps:  # a ChainMap's own search takes five times as long
+            if id(tensor) in writes:
+                return writes[id(tensor)][1]
+        return tensor
 
     def _value_of_view(self, view: View) -> Value:
         base = self.value_of(view.base)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn, cast
 from weakref import WeakValueDictionary
 
@@ -13,7 +14,7 @@ import numpy as np
 from ...backends.runtime.buffers import Array
 from ...backends.runtime.slots import Slot
 from ...ir.errors import Origin, TraceError
-from ...ir.graph import INPUT, Graph, Value
+from ...ir.graph import INPUT, Graph, Node, Value
 from ...ir.primitive import Primitive, recorder
 from ...ir.primitives import CONST
 from ...ir.sizes import symbols_in
@@ -29,6 +30,8 @@ from .symbolic_sizes import Host, Symbols
 from .varying import Tape, Varying
 
 MAX_NODES = 200_000  # of a graph that is to be compiled, which ends an endless loop too
+
+_type_of = lru_cache(maxsize=1024)(TensorType)  # which checks its shape
 
 
 class Traced(NamedTuple):
@@ -48,7 +51,19 @@ class CannotStage(BaseException):
     """Ends the speculative trace of a branch or loop. It is no Exception, so that the user's handlers let it pass."""
 
 
-RunPart = Callable[[Traced, list[Array]], list[Array]]
+class Part(NamedTuple):
+    """Nodes of a trace that must run now, in order, for the values that are `wanted`.
+
+    `source_of` gives the tensor or the array that holds any other value which they read.
+    """
+
+    nodes: Sequence[Node]
+    wanted: Sequence[Value]
+    source_of: Callable[[Value], Tensor | Array]
+    is_differentiated: bool
+
+
+RunPart = Callable[[Part], list[Array]]
 
 
 class Recorder:
@@ -80,6 +95,8 @@ class Recorder:
     def _begin_graph(self) -> None:
         self.graph = Graph()
         self.inputs: dict[int, tuple[Tensor, Value]] = {}
+        self.sources: dict[Value, Tensor] = {}  # the same, by the values
+        self.data: dict[Node, np.ndarray] = {}  # the constants that may be others in the next eager call
         self.constants: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
         self.live: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 
@@ -98,20 +115,26 @@ class Recorder:
 
         Its `type` may have symbols.
         """
-        self.inputs[id(tensor)] = tensor, self.graph.add_input(type or tensor.ir_type, name)
+        self._add_input(tensor, type or tensor.ir_type, name)
         self.symbols.in_use |= bool(symbols_in(type))
         self.arguments.append(tensor)
         if original is not None:
             self._originals[id(tensor)] = original
         return tensor
 
+    def _add_input(self, tensor: Tensor, type: TensorType, name: str, weight: bool = False) -> Value:
+        self.inputs[id(tensor)] = tensor, (value := self.graph.add_input(type, name, weight))
+        self.sources[value] = tensor
+        return value
+
     def register(self, tensor: Tensor) -> None:
         """A tensor that is made inside the trace is a constant, a value of the graph or a view."""
-        (self.constants if isinstance(tensor._data, Array) else self.live)[id(tensor)] = tensor
-        self.born[id(tensor)] = next(self.births)
+        is_constant = type(tensor._data) is not Value and isinstance(tensor._data, Array)
+        (self.constants if is_constant else self.live)[key := id(tensor)] = tensor
+        self.born[key] = next(self.births)
 
     def has_made(self, tensor: Tensor) -> bool:
-        return id(tensor) in self.live or id(tensor) in self.constants
+        return id(tensor) in self.born and (id(tensor) in self.live or id(tensor) in self.constants)
 
     def record(self, prim: Primitive, operands: tuple[Any, ...], attrs: dict[str, Any]) -> Value:
         return self.record_all(prim, operands, **attrs)[0]
@@ -132,19 +155,21 @@ class Recorder:
 
     def _own_value(self, tensor: Tensor) -> Value:
         """The value of a tensor that is no view, before any write to it."""
-        if not isinstance(data := tensor._data, Array):
-            if not isinstance(data, Value) or data.node not in self.graph:
-                raise escaped(tensor)
+        if found := self.inputs.get(id(tensor)):
+            return found[1]
+        if type(data := tensor._data) is Value and data.node in self.graph:
             return data
-        if id(tensor) in self.constants:
-            return self.record(CONST, (), {"value": np.array(data)})
-        if id(tensor) not in self.inputs:
-            name = "captured"
-            if is_parameter := isinstance(tensor, Parameter):
-                name = tensor.name
-                self.guard_builder.watch(tensor)
-            self.inputs[id(tensor)] = tensor, self.graph.add_input(tensor.ir_type, name, weight=is_parameter)
-        return self.inputs[id(tensor)][1]
+        if not isinstance(data, Array):
+            raise escaped(tensor)
+        if id(tensor) in self.born and id(tensor) in self.constants:
+            value = self.record(CONST, (), {"value": np.array(data)})
+            if not self.stages:
+                self.data[value.node] = value.node.attrs["value"]
+            return value
+        if not isinstance(tensor, Parameter):
+            return self._add_input(tensor, _type_of(data.dtype, data.shape), "captured")
+        self.guard_builder.watch(tensor)
+        return self._add_input(tensor, _type_of(data.dtype, data.shape), tensor.name, weight=True)
 
     def leave_speculation(self, reason: str) -> None:
         """Before something that cannot be undone."""

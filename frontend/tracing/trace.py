@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import gc
 import itertools
+import math
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any, cast
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -18,10 +20,13 @@ import numpy as np
 from ...backends.runtime.buffers import Array
 from ...backends.runtime.slots import SharedSlot, Slot
 from ...ir.errors import BoundsError, Origin, ShapeError, TraceError
-from ...ir.graph import INPUT, Node, Value, extract
-from ...ir.interpreter import interpret
-from ...ir.primitive import recorder
+from ...ir.graph import INPUT, NOWHERE, Node, Value, extract
+from ...ir.interpreter import evaluate, interpret
+from ...ir.primitive import Primitive, recorder
 from ...ir.sizes import symbols_in
+from ...ir.types import BITS
+from ...passes.transforms.autodiff import pull_back
+from ...passes.transforms.deferring import PULL_BACK
 from ..logs import log
 from ..origins import user_origin
 from ..parameter import Parameter
@@ -29,13 +34,13 @@ from ..tensor import Tensor, along_steps, array_of, base_of, check_writable, ele
 from ..views import View
 from .aliasing import has_unknown_links, held_by, propagate, shared_bases
 from .functionalizer import Functionalizer, Link, links_of
-from .recorder import CannotStage, Restart, RunPart, Traced
+from .recorder import CannotStage, Part, Restart, RunPart, Traced
 from .traced_number import plain
 from .varying import Tape
 
 __all__ = ["CannotStage", "Restart", "Trace", "Traced"]
 
-MOST_PEEKED = 32  # nodes
+MOST_PEEKED, MOST_FLOATS = 32, 1024  # nodes, and elements of one value
 
 
 class Trace(Functionalizer):
@@ -88,25 +93,62 @@ class Trace(Functionalizer):
         holder = self._current(base_of(tensor))
         return holder if isinstance(holder._data, Array) else None
 
-    def _needed(self, roots: Sequence[Node]) -> Iterator[Node]:
-        """These nodes, and all before them that have not run."""
-        seen, stack = set(roots), list(dict.fromkeys(roots))
+    def _needed(self, roots: Sequence[Node], again_from: float = math.inf) -> Iterator[Node]:
+        """These nodes, and all before them that have not run or whose serial is at least `again_from`."""
+        seen, stack, known = set(roots), list(dict.fromkeys(roots)), self.known
         while stack:
             yield (node := stack.pop())
-            fresh = {value.node: None for value in node.operands if value not in self.known and value.node not in seen}
-            seen.update(fresh)
-            stack += fresh
+            for value in node.operands:
+                if (source := value.node) not in seen and (value not in known or source.serial >= again_from):
+                    seen.add(source)
+                    stack.append(source)
+
+    def record(self, prim: Primitive, operands: tuple[Any, ...], attrs: dict[str, Any]) -> Value:
+        """Eagerly, an index is checked on its own line wherever that is cheap."""
+        result = self.record_all(prim, operands, **attrs)[0]
+        if prim.effect and not self.stages and (arrays := self.if_cheap(operands)) is not None:
+            evaluate(result.node, list(map(np.asarray, arrays)))
+        return result
+
+    def if_cheap(self, values: Sequence[Value]) -> list[Array] | None:
+        """Returns these values of an eager trace, if they are at hand or a few nodes on few floats give them."""
+        if not self.known and all(value in self.sources for value in values):
+            return [array_of(self.sources[value]) for value in values]
+        roots = [value.node for value in values if value not in self.known]
+        needed = list(itertools.islice(self._needed(roots), MOST_PEEKED + 1))
+        if len(needed) > MOST_PEEKED or not all(map(self._is_cheap, needed)):
+            return None
+        nodes = self._to_compute(needed)
+        wanted = [value for value in dict.fromkeys(values) if value.node in nodes]
+        found = dict(zip(wanted, self._run(nodes, wanted), strict=True)) if wanted else {}
+        sources = [found[value] if value in found else self._source_of(value) for value in values]
+        return [array_of(each) if isinstance(each, Tensor) else each for each in sources]
+
+    def _is_cheap(self, node: Node) -> bool:
+        if node.prim is INPUT:
+            return node.result in self.sources  # and so is no placeholder in a body
+        floats = (value for value in (*node.operands, *node.results) if value.dtype not in BITS)
+        return (
+            node.prim is not PULL_BACK and not node.bodies() and all(each.type.size <= MOST_FLOATS for each in floats)
+        )
+
+    def pull_back(self, seeds: Sequence[tuple[Value, Value]], wanted: Sequence[Value]) -> Sequence[Value]:
+        """Eagerly, an outermost gradient that calls no Python is one node, which only a new structure has to expand."""
+        if self.stages or self.differentiating or len(self.writes.maps) > 1 or self.custom_vjps or self.gradient_hooks:
+            return pull_back(self.graph, seeds, wanted, self.custom_vjps, self.gradient_hooks)
+        operands = [*(value for value, _ in seeds), *(gradient for _, gradient in seeds), *wanted]
+        return self.graph.append(PULL_BACK, operands, {"count": len(seeds)}, NOWHERE).results if wanted else ()
 
     def peek(self, tensor: Tensor) -> int | None:
         """An integer's value in this call, if a few nodes give it. That is no read: it may only choose among graphs."""
         if self.run_part is None or self.speculating or self.mapping or self.known:
             return None
-        value, arrays = self.value_of(tensor), {given: source for source, given in self.inputs.values()}
+        value = self.value_of(tensor)
         needed = list(itertools.islice(self._needed([value.node]), MOST_PEEKED + 1))
         if len(needed) > MOST_PEEKED or any(node.symbols or node.has_effect or node.bodies() for node in needed):
             return None
         graph, inputs = extract(_in_order(needed), [value])
-        return int(interpret(graph, [np.asarray(array_of(arrays[given])) for given in inputs])[0].item())
+        return int(interpret(graph, [np.asarray(array_of(self.sources[given])) for given in inputs])[0].item())
 
     def lend(self, tensor: Tensor) -> np.ndarray:
         """The tensor's value, for Python to look at and perhaps to write to."""
@@ -154,6 +196,8 @@ class Trace(Functionalizer):
                 return interpret(graph, [np.asarray(array_of(sources[given])) for given in inputs])[0].copy()
         if value not in self.known:
             self.needs_python("Python needs the value of a tensor")
+            if self.keeps_history and not self.stages and (arrays := self.if_cheap([value])) is not None:
+                return arrays[0].copy()
             self.run_so_far()
         return self.known[value].copy() if self.keeps_history else array_of(tensor)
 
@@ -248,9 +292,9 @@ class Trace(Functionalizer):
 
     def run_so_far(self, last: bool = False) -> None:
         """Compute every tensor that still exists. Unless the history is still needed, each gets its array."""
-        assert self.run_part
-        own = {key: tensor for key, (tensor, _) in self.inputs.items() if key not in self._originals}
-        shared_bases({key: base for key, (base, _) in self.writes.items() if key not in self._originals}, own)
+        written = {key: base for key, (base, _) in self.writes.items() if key not in self._originals}
+        if not all(isinstance(base, Parameter) for base in written.values()):
+            shared_bases(written, {key: each for key, (each, _) in self.inputs.items() if key not in self._originals})
         tensors = [
             (each, data)
             for each in self.live.values()
@@ -261,38 +305,50 @@ class Trace(Functionalizer):
         wanted += [value for value in counts.values() if value not in self.known and value not in wanted]
         effects = [node for node in self.graph.since(self._ran_until) if node.has_effect]
         if wanted or effects:
-            graph, inputs = extract(_in_order(self._needed([value.node for value in wanted] + effects)), wanted)
-            sources = {value: tensor for tensor, value in self.inputs.values() if value not in self.known}
-            passed, kept = {}, {}
-            for outer, inner in zip(inputs, graph.inputs, strict=True):
-                if isinstance(source := sources.get(outer), Parameter):
-                    graph.set_attrs(inner.node, name=source.name, weight=True)
-                    kept[inner] = source.slot
-                else:
-                    passed[inner] = self.known[outer] if source is None else array_of(source)
-            graph.set_inputs([*passed, *kept])
-            results = self.run_part(Traced(graph, [*kept.values()], []), [*passed.values()])
-            self.known.update(zip(wanted, results, strict=True))
+            roots = [value.node for value in wanted] + effects
+            nodes = self._to_compute(self._needed(roots))
+            if gradients := [node for node in nodes if node.prim is PULL_BACK]:
+                wanted = list(dict.fromkeys([*wanted, *(value for node in gradients for value in node.results)]))
+                if self.known:  # a gradient goes back through what has run, and computes that again
+                    first = min(
+                        value.node.serial for node in gradients for value in node.operands[-len(node.results) :]
+                    )
+                    nodes = self._to_compute(self._needed(roots, again_from=first))
+            self.known.update(zip(wanted, self._run(nodes, wanted), strict=True))
         if counts:
             self.symbols.learn({name: int(np.asarray(self.known[value])) for name, value in counts.items()})
         self._ran_until, self._open = self.graph.now(), set()
         if last or not self.keeps_history:
             taken: set[Value] = set()
             for tensor, value in tensors:  # each gets memory of its own
-                tensor._data = self.known[value].copy() if value in taken or self.keeps_history else self.known[value]
+                tensor._data = self.known[value].copy() if value in taken or self.outlives_call else self.known[value]
                 taken.add(value)
         if not self.keeps_history:
             self._begin_graph()
+
+    def _to_compute(self, nodes: Iterable[Node]) -> list[Node]:
+        return _in_order([node for node in nodes if node not in self.data])
+
+    def _run(self, nodes: Sequence[Node], wanted: Sequence[Value]) -> list[Array]:
+        assert self.run_part
+        return self.run_part(Part(nodes, wanted, self._source_of, self.keeps_history))
+
+    def _source_of(self, value: Value) -> Tensor | Array:
+        if value in self.known:
+            return self.known[value]
+        return self.data[value.node] if value.node in self.data else self.sources[value]
 
     def finish_by_parts(self) -> None:
         """For a trace that is not reused. A gradient may still go back through it, from its inputs as they were."""
         self.run_so_far(last=True)
         if self.outlives_call:
             self.known = {value: slot_of(tensor).share() for tensor, value in self.inputs.values()} | self.known
+        else:
+            self.known, self.data = {}, {}  # the trace itself goes only with the next garbage collection
         for key, (target, value) in self.writes.items():
             if key not in self._originals:
                 target._store(array_of(value))
-        self.inputs, self.writes, self.constants = {}, ChainMap(), WeakValueDictionary()
+        self.inputs, self.sources, self.writes, self.constants = {}, {}, ChainMap(), WeakValueDictionary()
 
     def finish(self, results: Sequence[Tensor]) -> Traced:
         """The whole graph. Its outputs are the results, then the new values of written arguments and of slots."""
@@ -315,12 +371,11 @@ class Trace(Functionalizer):
         return [(tensor, value) for tensor, value in self.inputs.values() if self.graph.users(value)]
 
 
-def active_trace() -> Trace | None:
-    return cast("Trace | None", recorder.get())
+active_trace = cast("Callable[[], Trace | None]", recorder.get)
 
 
 def _in_order(nodes: Iterable[Node]) -> list[Node]:
-    return sorted((node for node in nodes if node.prim is not INPUT), key=lambda node: node.serial)
+    return sorted([node for node in nodes if node.prim is not INPUT], key=attrgetter("rank"))
 
 
 def slot_of(tensor: Tensor) -> Slot:

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ...ir.conditions import assume
 from ...ir.errors import ArgumentTypeError, ShapeError
 from ...ir.graph import Value
-from ...ir.primitives import BROADCAST
-from ...passes.transforms.autodiff import pull_back, zeros_like
+from ...ir.primitives import BROADCAST, CONST
+from ...passes.transforms.autodiff import zeros_like
 from ..control.calls import callee
 from ..parameter import Parameter
 from ..tensor import Tensor, apply, as_dtype, constant, layout_of, wrap
@@ -35,10 +37,12 @@ class Linearized:
         with trace.subtrace(keeps_links=True):
             updated = rewind(function, args)
             # Each weight gets a value of its own too, so that what was computed from it before stays out of this.
-            for weight in dict.fromkeys(leaves(weights)):
-                trace.set_value(weight, self._own_value(weight))
-                self._leaves[trace.value_of(weight)] = (weight,)
-            self.weights = map_leaves(self._value, weights)
+            for weight in (own := dict.fromkeys(leaves(weights))):
+                if id(weight) in trace.inputs or trace._current(weight) is not weight or trace.has_made(weight):
+                    trace.set_value(weight, self._own_value(weight))
+                own[weight] = value = trace.value_of(weight)
+                self._leaves[value] = (weight,)
+            self.weights = map_leaves(own.__getitem__, weights)
             trace.differentiating += 1
             try:
                 with trace.subtrace(keeps_links=True) as inner:
@@ -71,19 +75,24 @@ class Linearized:
     def pull_back(self, outputs: Any, gradients: Any = None) -> tuple[dict[int, Any], Any]:
         """For some of `self.outputs`, with ones as their gradients by default. What is no tensor gets ()."""
         values = leaves(outputs)
-        given = [1] * len(values) if gradients is None else leaves(gradients)
+        given = [None] * len(values) if gradients is None else leaves(gradients)
         if len(given) != len(values):
             raise ArgumentTypeError(f"needs a gradient for each of {len(values)} results, but got {len(given)}.")
-        seeds = [(value, fitted(self.trace, each, value)) for value, each in zip(values, given, strict=True) if value]
+        seeds = [
+            (value, _ones_like(self.trace, value) if gradients is None else fitted(self.trace, each, value))
+            for value, each in zip(values, given, strict=True)
+            if value
+        ]
         wanted = list(dict.fromkeys(filter(None, leaves([self.args, self.weights]))))
         trace, trained = self.trace, [value for value in wanted if not self._is_frozen(value)]
-        pulled = pull_back(trace.graph, seeds, trained, trace.custom_vjps, trace.gradient_hooks)
+        pulled = trace.pull_back(seeds, trained)
         found = {value: self._hooked(value, each) for value, each in zip(trained, pulled, strict=True)}
         found |= {value: zeros_like(trace.graph, value) for value in wanted if value not in found}
         return map_leaves(lambda value: wrap(found[value]) if value else (), (self.args, self.weights))
 
     def _is_frozen(self, value: Value) -> bool:
-        return any(isinstance(each, Parameter) and not each.requires_grad for each in self._leaves.get(value, ()))
+        tensors = self._leaves.get(value)
+        return bool(tensors) and isinstance(tensors[0], Parameter) and not tensors[0].requires_grad
 
     def _hooked(self, value: Value, gradient: Value) -> Value:
         for tensor in self._leaves.get(value, ()):
@@ -92,6 +101,11 @@ class Linearized:
             for hook in tensor._hooks:
                 gradient = hook(gradient)
         return gradient
+
+
+def _ones_like(trace: Trace, value: Value) -> Value:
+    one = trace.graph.add(CONST, like=value.node.origin, value=np.ones((), value.dtype))
+    return trace.graph.add(BROADCAST, one, like=value.node.origin, shape=value.shape) if value.shape else one
 
 
 def fitted(trace: Trace, gradient: Any, value: Value) -> Value:

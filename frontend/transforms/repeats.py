@@ -41,7 +41,7 @@ def call_eagerly(cell: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
 
 
 def note_traced_call(trace: Trace, cell: Any, args: Sequence[Any], overwritten: Sequence[Any]) -> None:
-    if not trace.differentiating and (cell.requires_grad or trace.stages):
+    if cell.requires_grad or trace.stages:
         trace.latest_calls[cell] = _Call(cell.training, _identities(args), overwritten)
 
 

@@ -24,9 +24,12 @@ def _check_type(indices: TensorType, sizes: TensorType, *, from_end: bool) -> Te
 
 
 def _check(indices: np.ndarray, sizes: np.ndarray, *, from_end: bool) -> np.ndarray:
-    indices, sizes = broadcast_pair(indices.astype(I64), sizes)
+    indices = indices.astype(I64)
+    if sizes.ndim:
+        indices, sizes = broadcast_pair(indices, sizes)
     positions = np.where(indices < 0, indices + sizes, indices) if from_end else indices.copy()
-    if (bad := (positions < 0) | (positions >= sizes)).any():
+    if np.count_nonzero(bad := (positions < 0) | (positions >= sizes)):
+        indices, sizes = broadcast_pair(indices, sizes)
         raise out_of_range(indices[bad][0], sizes[bad][0])
     return positions
 

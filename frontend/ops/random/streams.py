@@ -9,6 +9,7 @@ from ....backends.runtime.random import Key, drawing, first_state
 from ....backends.runtime.random import get_seed as get_seed
 from ....ir.errors import ArgumentError
 from ....ir.types import U64
+from ...eager.caches import forget_history
 from ...parameter import Parameter
 from ...tensor import Tensor, constant, untracked
 from ...tracing.counters import counters, parameter_for
@@ -21,6 +22,7 @@ STEP = 0x9E3779B97F4A7C15  # SplitMix64's
 
 def set_seed(seed: int) -> None:
     """Starts every stream again, and seeds the global generators of NumPy and Python."""
+    forget_history()
     if not (trace := active_trace()):
         return random.set_seed(seed)
     trace.needs_python("it sets the seed")

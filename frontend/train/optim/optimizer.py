@@ -8,7 +8,7 @@ import numpy as np
 
 from ....ir.types import F32, I32
 from ...cell import Cell
-from ...nn.optimizer import check_gradients
+from ...nn.optimizer import check_gradients, fused_update
 from ...ops.arguments import require
 from ...ops.state import assign
 from ...origins import blaming
@@ -67,6 +67,7 @@ class Optimizer(Cell):
             fresh = added.clone(name, {0: "zeros", 1: "ones"}.get(value, value))  # those two take no memory until used
             setattr(self, name, ParameterTuple((*getattr(self, name), *fresh)))
 
+    @fused_update
     def construct(self, gradients: Sequence[Tensor]) -> Any:
         with blaming(type(self).__name__):
             check_gradients(self.parameters, gradients)

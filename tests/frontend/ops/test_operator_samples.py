@@ -5,7 +5,7 @@ import pytest
 from support.samples import calls, each_operator, is_checked_fully
 
 from cellc.cli.conform import samples
-from cellc.frontend.ops import replays
+from cellc.frontend.eager import calls as eager_calls
 from cellc.frontend.ops.operator import OPERATORS
 from cellc.frontend.trees import leaves, map_leaves
 from cellc.ir.errors import CellcError
@@ -28,8 +28,7 @@ def test_cuda_matches_the_cpu(operator, request):
 @pytest.mark.one_in(2)
 def test_a_replayed_call_has_the_bits_of_a_checked_one(operator, request, monkeypatch):
     """The second call has other values, which a replay that had kept any of the first one's would get wrong."""
-    monkeypatch.setattr(replays, "CALLS_BEFORE", 1)
-    monkeypatch.setattr(operator, "_replays", replays.Replays(operator._run_checked))
+    monkeypatch.setattr(eager_calls, "CALLS_BEFORE", 0)
 
     def outcome(call, args, attrs, change):
         args = map_leaves(lambda leaf: Tensor(change(leaf.asnumpy())) if type(leaf) is Tensor else leaf, args)

@@ -11,8 +11,10 @@ import numpy as np
 
 import mindspore as ms
 from cellc.backends.cache import programs
+from cellc.frontend.eager import calls
+from cellc.frontend.eager.caches import forget_history
+from cellc.frontend.eager.plans import policy
 from cellc.frontend.jit import graph_breaks, program_cache
-from cellc.frontend.ops.replays import CALLS_BEFORE
 from cellc.passes.planning import in_place
 from mindspore import Tensor
 
@@ -34,6 +36,7 @@ class Way(NamedTuple):
     gradients: bool = False
     repeats: int = 1
     logs: bool = False  # whether even these small tensors are worth an undo log
+    eager_compile: str = "hot"
 
 
 WAYS = {
@@ -44,7 +47,9 @@ WAYS = {
     "gradient": Way(3, "eager", gradients=True),
     "gradient-traced": Way(5, "jit", Interpreted, gradients=True),
     "variable-planned": Way(7, "variable", Planned),
-    "replayed": Way(11, "eager", repeats=CALLS_BEFORE + 1),
+    "replayed": Way(11, "eager", repeats=calls.CALLS_BEFORE + 2),
+    "gradient-replayed": Way(9, "eager", gradients=True, repeats=3),
+    "eager-cpu": Way(71, "eager", eager_compile="always"),
     "cpu": Way(13, "graph"),
     "cpu-logged": Way(17, "graph", logs=True),
     "variable-cpu": Way(37, "variable"),
@@ -80,10 +85,10 @@ class Script:
         is_traced = way.entry != "eager"
         if is_traced and model.seen["views by chance"] and (way.entry == "variable" or model.seen["run-time sizes"]):
             return
-        for _ in range(way.repeats):
+        for repeat in range(way.repeats):
             run, error = (CellcGradients if way.gradients else CellcRun)(model, partial(_prepare, way, model)), None
             try:
-                with _set_up(way):
+                with _set_up(way, is_first=not repeat):
                     run.execute(self.text)
             except Exception as raised:
                 error = Failure(f"{name} {type(raised).__name__}", traceback.format_exc(-4))
@@ -119,13 +124,19 @@ def _difference(expected, found):
 
 
 @contextmanager
-def _set_up(way):
+def _set_up(way, is_first):
     with ExitStack() as stack:
         if way.program:
             stack.enter_context(mock.patch.object(program_cache, "build", way.program))
         if way.logs:
             stack.enter_context(mock.patch.object(in_place, "WORTH_LOGGING", 0))
         # No program may come from another way, or outlast a planted fault.
+        if is_first:
+            forget_history()
+        if way.program:
+            stack.callback(forget_history)
+        stack.callback(policy.reset, policy.set(way.eager_compile))
+        stack.enter_context(mock.patch.object(calls._programs, "_kept", {}))
         stack.enter_context(mock.patch.object(graph_breaks._programs, "_kept", {}))
         stack.enter_context(mock.patch.object(programs, "key_for", return_value=None))
         stack.callback(ms.set_context, mode=ms.PYNATIVE_MODE, device_target="CPU")

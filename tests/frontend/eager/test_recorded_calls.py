@@ -5,7 +5,7 @@ import pytest
 from support import assert_same, numbers
 
 import mindspore as ms
-from cellc.frontend.ops.replays import CALLS_BEFORE
+from cellc.frontend.eager.calls import CALLS_BEFORE
 from mindspore import Parameter, Tensor, ops
 
 OFTEN = range(CALLS_BEFORE + 3)
@@ -13,6 +13,7 @@ OFTEN = range(CALLS_BEFORE + 3)
 
 def test_a_frequent_call_skips_the_operators_body(monkeypatch):
     x, entered, body = Tensor(numbers(3, 41)), [], ops.softmax.body
+    assert ops.softmax.convention  # which is made from the real body
     monkeypatch.setattr(ops.softmax, "body", lambda *args, **attrs: entered.append(1) or body(*args, **attrs))
     results = [ops.softmax(x).asnumpy().tobytes() for _ in range(100)]
     assert len(entered) == CALLS_BEFORE + 1

@@ -1,0 +1,40 @@
+"""What eager mode has learned from the calls so far, which decides how later ones run."""
+
+from collections.abc import Hashable
+from typing import Generic, TypeVar
+from weakref import WeakSet
+
+T = TypeVar("T")
+
+
+class Cache(Generic[T]):
+    """Forgets its oldest entries once the sizes of all pass its `room`. `get` is that of a dict."""
+
+    def __init__(self, room: int) -> None:
+        self._entries: dict[Hashable, T] = {}
+        self._sizes: dict[Hashable, int] = {}
+        self._room, self._used, self.get = room, 0, self._entries.get
+        _caches.add(self)
+
+    def put(self, key: Hashable, value: T, size: int = 1) -> T:
+        self._used += size - self._sizes.get(key, 0)
+        self._entries[key], self._sizes[key] = value, size
+        if self._used > self._room:
+            for oldest in list(self._sizes)[:-1][: len(self._sizes) // 2 + 1]:
+                self._entries.pop(oldest, None)
+                self._used -= self._sizes.pop(oldest, 0)
+        return value
+
+    def clear(self) -> None:
+        self._entries.clear()
+        self._sizes.clear()
+        self._used = 0
+
+
+_caches: WeakSet[Cache] = WeakSet()
+
+
+def forget_history() -> None:
+    """After this, calls run as they would in a new process, and so round alike. Machine code is kept."""
+    for cache in list(_caches):
+        cache.clear()
