@@ -17,7 +17,7 @@ from .control.calls import callee
 from .dtype import Type, bfloat16, bool_, float16, float32
 from .hints import CellHints
 from .jit.compiled import Compiled
-from .origins import blaming, passed_in, user_origin
+from .origins import CellCall, blaming, outermost_call, user_origin
 from .parameter import UNNAMED, Parameter, ParameterTuple
 from .tensor import Tensor, base_of
 from .tracing.trace import Trace, active_trace
@@ -60,15 +60,15 @@ class Cell(Versioned, CellHints):
         if trace := recorder.get():
             return self._traced_call(trace, args, kwargs)  # pyright: ignore[reportArgumentType]
         if settings["mode"] != GRAPH_MODE:
-            if passed_in.get() is not None and not self.requires_grad:
+            if outermost_call.get() and not self.requires_grad:
                 return _without_parameters(self.construct(*args, **kwargs))
-            token = passed_in.set(passed_in.get() or (args, kwargs))
+            token = outermost_call.set(outermost_call.get() or CellCall(args, kwargs))
             try:
                 if self.requires_grad:
                     return _without_parameters(call_eagerly(self, args, kwargs))
                 return _without_parameters(self.construct(*args, **kwargs))
             finally:
-                passed_in.reset(token)
+                outermost_call.reset(token)
         return (compiled or self._as_compiled()).run(args, kwargs)
 
     def set_inputs(self, *inputs: Any) -> None:
@@ -82,7 +82,7 @@ class Cell(Versioned, CellHints):
         outer, overwritten, start = trace.scope, trace.overwritten, len(trace.overwritten)
         if trace.stages:  # an eager trace, like an eager call, names nothing and needs no guards
             self._enter_graph(trace)
-        token = None if passed_in.get() else passed_in.set((args, kwargs))
+        token = None if outermost_call.get() else outermost_call.set(CellCall(args, kwargs))
         try:
             result = _without_parameters((callee(self.construct) if trace.stages else self.construct)(*args, **kwargs))
             if not trace.differentiating:
@@ -93,7 +93,7 @@ class Cell(Versioned, CellHints):
         finally:
             trace.scope = outer
             if token:
-                passed_in.reset(token)
+                outermost_call.reset(token)
 
     def _enter_graph(self, trace: Trace) -> None:
         if not trace.scopes:

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -12,8 +13,15 @@ from ..ir.errors import CellcError, Origin
 running_operator: ContextVar[str] = ContextVar("running_operator", default="")
 """The operator that the user called, as opposed to those that it is composed of."""
 
-passed_in: ContextVar[Any] = ContextVar("passed_in", default=None)
-"""The arguments of the outermost Cell that is running."""
+
+@dataclass(eq=False, slots=True, weakref_slot=True)
+class CellCall:
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+outermost_call: ContextVar[CellCall | None] = ContextVar("outermost_call", default=None)
+"""That of the outermost Cell that is running."""
 
 
 def is_ours(module_globals: dict[str, Any]) -> bool:

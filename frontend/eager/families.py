@@ -20,6 +20,7 @@ from ...ir.verifier import assumptions
 from ...passes.transforms.generalizing import Instance, Pattern, describe, generalize
 from ..context import Placement
 from ..jit.program_cache import Programs
+from ..origins import CellCall, outermost_call
 from ..tracing.trace import Traced
 from .caches import Cache
 from .costs import START_UP, Estimate
@@ -33,18 +34,24 @@ SHAPES_KEPT = 256
 
 @dataclass
 class _Heat:
-    """Counts interpreted calls, and the seconds that compiled ones would have saved."""
+    """Counts interpreted calls, and the seconds that compiled ones would have saved.
+
+    The calls within one of a model count as one, so that its repeated layers do not make a single pass look frequent.
+    """
 
     calls: int = 0
     seconds: float = 0
+    latest: weakref.ref[CellCall] | None = None
 
     def add(self, seconds: float) -> None:
-        self.calls, self.seconds = self.calls + 1, self.seconds + seconds
+        self.seconds += seconds
+        if not (call := outermost_call.get()) or not self.latest or self.latest() is not call:
+            self.calls, self.latest = self.calls + 1, call and weakref.ref(call)
 
-    def pays_for(self, cost: float) -> bool:
+    def pays_for(self, saving: float, cost: float) -> bool:
         if self.calls >= OFTEN:
             return self.seconds * OUTLOOK >= cost
-        return self.calls > 1 and self.seconds >= cost + START_UP
+        return self.seconds - saving >= cost + START_UP  # the earlier calls alone have lost more than compiling takes
 
 
 class Variant:
@@ -125,14 +132,14 @@ class Member:
         if (
             len(family.shapes) > MOST_SHAPES
             and family.guesses < MOST_GUESSES
-            and (at_once or family.heat.pays_for(cost))
+            and (at_once or family.heat.pays_for(saving, cost))
         ):
             family.heat, family.guesses = _Heat(), family.guesses + 1
             with suppress(CellcError):  # not every size can be a symbol
                 self._compile([each.first for each in list(family.shapes.values())[-EXAMPLES:]])
         # A family that no Program covers must not compile for ever.
         cost *= 2 ** min(max(len(family.variants) - MOST_SHAPES, 0), 32)
-        if not (found := self._find()) and (at_once or shape.heat.pays_for(cost)):
+        if not (found := self._find()) and (at_once or shape.heat.pays_for(saving, cost)):
             shape.heat = _Heat()
             try:
                 self._compile([shape.first])

@@ -6,7 +6,7 @@ from typing import Any
 from ...ir.errors import ArgumentTypeError, ShapeError
 from ...ir.types import ALL, NUMBERS, DType
 from ..dtype import is_narrowing
-from ..origins import passed_in
+from ..origins import outermost_call
 from ..tensor import Tensor, as_dtype, without_gradient
 from ..tracing.trace import active_trace
 from ..trees import leaves, map_leaves
@@ -38,9 +38,9 @@ assign_sub = _assignment("AssignSub assign_sub", NUMBERS, lambda old, value: old
 
 def _add_unless_passed_in(self: Any, variable: Any, *args: Any) -> Any:
     """As MindSpore's own tests demand, the class leaves alone a plain Tensor that the caller passed into the Cell."""
-    if type(variable) is Tensor:
+    if type(variable) is Tensor and (call := outermost_call.get()):
         own = trace.original_of(variable) if (trace := active_trace()) else variable
-        if any(each is variable or each is own for each in leaves(passed_in.get())):
+        if any(each is variable or each is own for each in leaves((call.args, call.kwargs))):
             variable = variable.snapshot()
     return assign_add(variable, *args)
 

@@ -69,8 +69,9 @@ def test_work_that_is_small_or_rare_compiles_nothing(compiled):
     for _ in range(3000):
         ops.softmax(small + 1)
     ops.gelu(large)
+    nn.SequentialCell([nn.ReLU() for _ in range(30)])(large)
     assert not compiled
-    for _ in range(30):
+    for _ in range(8):
         result = ops.relu(large)
     assert compiled == [["f32[2000,1000]"]]
     assert_same(result, np.maximum(large.asnumpy(), 0))
