@@ -22,7 +22,7 @@ from .runtime.dlpack import as_array, is_on_gpu
 from .runtime.executable import Clock, Executable, Kernel, Model, Place, Target
 from .runtime.locks import interrupt_deferred
 from .runtime.random import drawing
-from .runtime.runners import Fixed, runner_for
+from .runtime.runners import REMEMBERED_SIZES, Fixed, runner_for
 from .runtime.slots import SharedSlot, Slot
 from .runtime.turns import Access, in_turn
 from .runtime.undo import Save, UndoLog
@@ -90,6 +90,7 @@ class Program:
         self._placed: dict[int, tuple[np.ndarray, Array]] = {}  # constants and packed weights, here and in `memory`
         self._graph: Graph | None = None
         self._inputs: dict[str, TensorType] | None = None
+        self._accepted: set[tuple[Any, ...]] = set()  # the dtypes and shapes of arguments that `check` has passed
         _programs.add(self)
 
     @staticmethod
@@ -189,9 +190,13 @@ class Program:
             message = f"The program needs one array for each input ({self._arguments()}), but got {len(arrays)}."
             raise ArgumentTypeError(message)
         ready = list(map(as_array, arrays))
-        sizes = sizes_given([*inputs.values()], [array.shape for array in ready])
-        for (name, expected), array in zip(inputs.items(), ready, strict=True):
-            _check_type(name, expected, array, sizes)
+        if (signature := tuple([(array.dtype, array.shape) for array in ready])) not in self._accepted:
+            sizes = sizes_given([*inputs.values()], [array.shape for array in ready])
+            for (name, expected), array in zip(inputs.items(), ready, strict=True):
+                _check_type(name, expected, array, sizes)
+            if len(self._accepted) >= REMEMBERED_SIZES:
+                self._accepted.clear()
+            self._accepted.add(signature)
         return ready
 
     def run(self, arrays: Iterable[Array], clock: Clock = None, copies: _Copies = ()) -> list[Array]:

@@ -56,7 +56,10 @@ def _fixed(executable: Executable[Any], executor: Executor, recycles: bool) -> F
 
 class Varying:
     def __init__(self, executable: Executable[Any], executor: Executor) -> None:
-        self.executable, self.types = executable, [type for _, type in executable.inputs]
+        self.executable, types = executable, [type for _, type in executable.inputs]
+        # Each symbol's name, and the argument and the axis that give its value.
+        places = [[(number, axis) for axis in range(type.rank)] for number, type in enumerate(types)]
+        self.sources: list[Any] = list(sizes_given(types, cast(Any, places)).items())
         self.measured = [set(filter(is_measured, symbols_in(type))) for type in executable.outputs]
 
         resolve = resolver((executable.outputs, executable.steps, executable.arena_ends))
@@ -74,16 +77,16 @@ class Varying:
     def run(
         self, arrays: Sequence[Array], persistent: tuple[Array, ...], clock: Clock, log: UndoLog | None = None
     ) -> list[Array]:
-        sizes = sizes_given(self.types[: len(arrays)], [array.shape for array in arrays])
-        launch, allocators = self.plan(*sizes.items())
-        outputs, pause = [allocate() for allocate in allocators], None
+        sizes = [(name, arrays[number].shape[axis]) for name, (number, axis) in self.sources]
+        launch, allocators = self.plan(*sizes)
+        outputs, pause = [*map(call, allocators)], None
         found: dict[int, tuple[str, int]] = {}
         while pause := launch((*arrays, *outputs), persistent, clock, pause, log):
             name = cast(Measure, self.executable.steps[pause.step].action).name
             # A loop has come round, if there are any from later steps.
             found = {step: each for step, each in found.items() if step < pause.step}
             found[pause.step] = name, max(pause.value, 0)
-            launch, allocators = self.plan(*sizes.items(), *found.values())
+            launch, allocators = self.plan(*sizes, *found.values())
             outputs = [
                 allocate() if name in measured else output
                 for output, allocate, measured in zip(outputs, allocators, self.measured, strict=True)
