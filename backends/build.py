@@ -18,19 +18,23 @@ from .cache import programs
 from .cache.compile_pool import helping_with
 from .codegen.cost import flops, traffic
 from .codegen.linking import Linker
-from .codegen.loop_nests import lower
+from .codegen.loop_nests import Nest, lower
+from .codegen.offsets import without_offsets
 from .codegen.undo_records import record_parts
 from .cpu import backend as cpu
 from .cpu.target import host
 from .cuda import backend as cuda
 from .program import Program
-from .runtime.executable import Executable, Kernel, Model, Target
+from .runtime.executable import Executable, Kernel, Model, Step, Target
 from .runtime.locks import collector_paused
 from .runtime.slots import Slot
 
 # Each is a module with `passes`, `write_kernel`, `job`, `compile_kernel`, `runtime` and `BUFFER_ALIGNMENT`.
 _BACKENDS: dict[str, Any] = {"cpu": cpu, "cuda": cuda}
 T = TypeVar("T")
+
+_Written = tuple[str, Any, int, int, tuple[int, ...]]
+"""A kernel's summary, code, flops, traffic and offsets."""
 
 
 def passes_for(target: Target) -> dict[str, Pass]:
@@ -86,7 +90,7 @@ def make_executable(
     linked = Linker(graph, arguments, kernels, _BACKENDS[target.name].BUFFER_ALIGNMENT)
     inputs = [(name, value.type) for value, name in input_names(graph).items()]
     outputs = [value.type for value in graph.outputs if value.node.prim is not ASSIGN]
-    plan = linked.steps, linked.stores, linked.arena_ends, needs
+    plan = list(map(_with_offsets, linked.steps)), linked.stores, linked.arena_ends, needs
     return Executable(
         target, freeze(graph), inputs, outputs, *plan, _BACKENDS[target.name].runtime(), linked.persistent
     )
@@ -95,19 +99,32 @@ def make_executable(
 def write_kernels(graph: Graph, target: Target) -> list[tuple[Kernel, Any, list[Value]]]:
     """For a graph that has been through the passes: each kernel, its code, and the values that it is passed."""
     written: list[tuple[Kernel, Any, list[Value]]] = []
-    known: dict[Hashable, list[tuple[str, Any, int, int]]] = {}  # a model's layers repeat
+    known: dict[Hashable, list[_Written]] = {}  # a model's layers repeat
     for number, node in enumerate(fused_nodes(graph)):
         values = (*node.operands, *node.results)
         plan = node.attrs.get("in_place"), node.attrs.get("logged"), *map(memory_order, values)
         key, values = (to_text(node.attrs["body"], origins=False), *plan), (*values, *record_parts(node))
         if key not in known:
-            pairs = [(nest, _BACKENDS[target.name].write_kernel(nest, target)) for nest in lower(node)]
-            known[key] = [(_summary(node), code, flops(nest), traffic(nest, values)) for nest, code in pairs]
-        for summary, code, operations, moved in known[key]:
-            name = f"k{len(written)}_{summary}_{code.style}"
-            kernel = Kernel(name, code.source, _origin_of_faults(node), number, operations, moved, tuple(code.sizes))
+            known[key] = [_write(node, nest, values, target) for nest in lower(node)]
+        for summary, code, operations, moved, offsets in known[key]:
+            name, origin = f"k{len(written)}_{summary}_{code.style}", _origin_of_faults(node)
+            kernel = Kernel(name, code.source, origin, number, operations, moved, tuple(code.sizes), offsets)
             written.append((kernel, code, [values[buffer] for buffer in code.buffers]))
     return written
+
+
+def _write(node: Node, nest: Nest, values: Sequence[Value], target: Target) -> _Written:
+    backend = _BACKENDS[target.name]
+    moved, offsets = without_offsets(nest, backend.BUFFER_ALIGNMENT)
+    code = backend.write_kernel(moved, target)
+    return _summary(node), code, flops(nest), traffic(nest, values), tuple(offsets.get(n, 0) for n in code.buffers)
+
+
+def _with_offsets(step: Step[Any]) -> Step[Any]:
+    if not isinstance(step.action, Kernel) or not any(step.action.offsets):
+        return step
+    pairs = zip(step.places, step.action.offsets, strict=True)
+    return Step(step.action, [place._replace(offset=place.offset + offset) for place, offset in pairs])
 
 
 def compile_kernel(kernel: Kernel, code: Any, target: Target) -> Kernel:

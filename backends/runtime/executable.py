@@ -61,7 +61,8 @@ class Target(Protocol):
 class Kernel:
     """`node` counts the graph's fused nodes. `flops` and `traffic`, in bytes, are those of one launch.
 
-    `sizes` are passed to it: those that its source does not have as literals.
+    `sizes` are passed to it: those that its source does not have as literals. Each of its buffers starts that
+    many bytes into a value: its `offsets`.
     """
 
     name: str
@@ -71,6 +72,7 @@ class Kernel:
     flops: int
     traffic: int
     sizes: Sequence[int]
+    offsets: Sequence[int]
 
     def __str__(self) -> str:
         return self.name

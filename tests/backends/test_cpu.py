@@ -73,6 +73,17 @@ def test_products_of_one_tile_shape_share_their_microkernel():
     assert len({kernel.binary.routines for kernel in program.kernels}) == 1
 
 
+def test_kernels_that_differ_only_in_offsets_or_names_are_one():
+    def slices(x, y):
+        return [*(x[n, :, n : n + 4] * 2 for n in range(3)), y[1:] * 2, y[:-1] * 2]
+
+    x, y = numbers(3, 5, 9), numbers(11)
+    program = cellc.compile(slices, x, y)
+    assert (len(program.kernels), len({kernel.binary for kernel in program.kernels})) == (5, 2)
+    for result, expected in zip(program(x, y), slices(x, y), strict=True):
+        assert_same(result, expected)
+
+
 PADS = """
 import numpy as np, cellc
 from mindspore import ops

@@ -86,6 +86,7 @@ class FencedKernels:
         for kernel, buffers in self.kernels[node]:
             passed = [fault, *map(stored.get, buffers), np.array(resolved(tuple(kernel.sizes), sizes), np.int64)]
             args = np.array([each.ctypes.data for each in passed], np.int64)
+            args[1:-1] += np.array(kernel.offsets, np.int64)
             workspace = _poisoned([-(-resolved(kernel.workspace, sizes) // 64) * 64], np.dtype("u1"), at_end)
             tasks, run = resolved(kernel.tasks, sizes), _Kernel(self.library.addresses[kernel.binary.symbol])
             for begin, end in reversed(list(itertools.pairwise(tasks * n // threads for n in range(threads + 1)))):
