@@ -108,12 +108,14 @@ def _names_read(own_bases: tuple[type, ...], is_own_class: bool) -> Callable[[st
 
     A user's subclass may add attributes of its own, which none of the bases declares or names in its code.
     """
+    if is_own_class and len(own_bases) > 2:
+        return lambda name: True
     members = [each for base in own_bases for each in vars(base).values()]
     functions = [getattr(each, "fget", getattr(each, "__func__", each)) for each in members]
     names = {name for base in own_bases for name in (*vars(base), *inspect.get_annotations(base))}
     names |= {name for each in functions if inspect.isfunction(each) for name in named_in(each.__code__).attributes}
     names |= {name for base in own_bases for name in getattr(vars(base).get("constructor"), "parameters", ())}
-    return (lambda name: True) if is_own_class and len(own_bases) > 2 else names.__contains__
+    return names.__contains__
 
 
 def _names(classes: Iterable[type]) -> set[str]:
