@@ -262,8 +262,16 @@ def xla_step(loss_of, weights, args):
     return call
 
 
+def warm_up(runner):
+    """Eager mode compiles what it has seen recur."""
+    calls, start = 0, time.perf_counter()
+    while calls < 12 or (calls < 100 and time.perf_counter() < start + 3):
+        runner.fetch(runner.call())
+        calls += 1
+
+
 def script_time(runner):
-    """Work may wait until a value is read, so the clock runs over whole calls, from one settled state to the next."""
+    """The clock runs from one settled state to the next, so that a library which queues its work has done it all."""
     runner.fetch(runner.call())
     runner.settle()
     calls, start = 0, time.perf_counter()
@@ -309,7 +317,7 @@ def begin(name):
             (runner.wait or runner.fetch)(first(out := runner.call()))
     np.save(f"{FOLDER}/{ENTRANT}.{name}.npy", runner.fetch(first(out)))
     if runner.settle:
-        script_time(runner)  # eager mode compiles what it has seen recur
+        warm_up(runner)
     row["bytes"] = sum(each.nbytes for each in (*inputs, *weights, *(out if isinstance(out, tuple) else [out])))
     if ENTRANT == "cellc" and PLACE != "cpu" and name in data.KERNELS:
         row["copy"] = steady_time(device_copy(row["bytes"]))

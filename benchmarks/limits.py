@@ -8,26 +8,27 @@ import numpy as np
 
 from cellc.backends.cpu import compiler
 from cellc.backends.cpu.runtime import objects
-from cellc.backends.cpu.runtime.pool import thread_count
 from cellc.backends.cpu.target import host
+from cellc.backends.runtime.cores import thread_count
 
+THREADS = thread_count()
 CHAINS, STEPS = 12, 20_000_000  # enough independent totals to hide an FMA's latency
 
 
 def best_time(work, rounds):
     """Of `work(number)` on every thread at once."""
     times = []
-    with ThreadPoolExecutor(thread_count()) as pool:
+    with ThreadPoolExecutor(THREADS) as pool:
         for _ in range(rounds):
             start = time.perf_counter()
-            list(pool.map(work, range(thread_count())))
+            list(pool.map(work, range(THREADS)))
             times.append(time.perf_counter() - start)
     return min(times)
 
 
 def copy_time(size):
     """Seconds to read half of `size` bytes and write the other half. Smaller sizes stay in faster caches."""
-    source, target = np.ones((2, thread_count(), -(-size // 2 // thread_count())), np.uint8)
+    source, target = np.ones((2, THREADS, -(-size // 2 // THREADS)), np.uint8)
     repeats = min(max(1, (1 << 27) // size), 1000)
     return best_time(lambda number: [np.copyto(target[number], source[number]) for _ in range(repeats)], 7) / repeats
 
@@ -53,4 +54,4 @@ def peak_flops():
     )
     compiled = compiler.compile(text, host(), lambda symbol: text.replace("SYMBOL", symbol))
     run, zeros = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(objects.load(compiled)), np.zeros(lanes, np.float32)
-    return 2 * lanes * CHAINS * STEPS * thread_count() / best_time(lambda _: run(zeros.ctypes.data), 7)
+    return 2 * lanes * CHAINS * STEPS * THREADS / best_time(lambda _: run(zeros.ctypes.data), 7)

@@ -12,7 +12,18 @@ from ...ir.errors import IRError
 from ...ir.graph import INPUT, Graph, Node, Value
 from ...ir.index import At, Index, Var, covers, flatten, index_of, invert, listed_vars, span, split_vars, unflatten
 from ...ir.primitive import Primitive
-from ...ir.primitives import ARGSORT, AS_REAL, CONCAT, MATMUL, PAD, SCAN, SCATTER, UPDATE_STRIDED, WINOGRAD
+from ...ir.primitives import (
+    ARGSORT,
+    AS_REAL,
+    CONCAT,
+    MATMUL,
+    PAD,
+    SCAN,
+    SCATTER,
+    UPDATE_STRIDED,
+    WINOGRAD,
+    WINOGRAD_GRADIENT,
+)
 from ...ir.primitives.indexing import scatter_positions
 from ...ir.primitives.movement import with_item
 from ...ir.primitives.windows import strided_offset
@@ -41,6 +52,27 @@ class Patches:
 
 
 @dataclass(frozen=True)
+class Images:
+    """A load from a batch of images, with a variable for each of its axes."""
+
+    load: Scalar
+    axes: tuple[Var, ...]
+
+    @property
+    def strides(self) -> list[int | None]:
+        return [self.load.index.stride(var) for var in self.axes]
+
+
+@dataclass(frozen=True)
+class PatchPairs:
+    """What a `winograd_gradient` has beyond a sum of products: its operands as images."""
+
+    x: Images
+    g: Images
+    padding: tuple[int, ...]  # before each axis
+
+
+@dataclass(frozen=True)
 class Product:
     """A sum of products inside a nest, whose second factor is packed in panels along `column`.
 
@@ -51,7 +83,7 @@ class Product:
     column: Var
     panel: int
     room: tuple[int, ...]
-    patches: Patches | None
+    patches: Patches | PatchPairs | None
 
     @property
     def factors(self) -> tuple[Scalar, ...]:
@@ -306,19 +338,26 @@ def _around_product(body: _Body, nest: Nest, product: Value, at: At) -> Nest | N
     splits = split_vars(factor.index for factor in total.args[0].args[:1])
     splits = {var: value for var, value in splits.items() if not var.depth}
     column = listed_vars([own[-1 if product.node.prim is MATMUL else 1].substitute(splits)])[-1]
-    patches = _patches(body, product.node, own) if product.node.prim is WINOGRAD else None
+    patches = _patches(body, product.node, own) if product.node.prim in (WINOGRAD, WINOGRAD_GRADIENT) else None
     room = tuple(buffer.size for buffer in body.buffers)
     return Nest(listed_vars(own), tuple(stores), Product(total, column, panel, room, patches)).substitute(splits)
 
 
-def _patches(body: _Body, node: Node, own: At) -> Patches | None:
+def _patches(body: _Body, node: Node, own: At) -> Patches | PatchPairs | None:
+    padding = tuple(before for before, _ in node.attrs["padding"])
+    if node.prim is WINOGRAD_GRADIENT:
+        axes = [tuple(Var(f"p{axis}", size) for axis, size in enumerate(each.shape)) for each in node.operands]
+        x, g = (
+            Images(body.element(each, tuple(map(index_of, at))), at)
+            for each, at in zip(node.operands, axes, strict=True)
+        )
+        return PatchPairs(x, g, padding) if all(index.vars for index in own[1:]) and not node.symbols else None
     x, _, transformed = node.operands
     at = span("p", x.shape)
     if not all(index.vars for index in (*at[1:], *own[1:])):
         return None
     pixel = body.element(x, (own[0], *at[1:]))
     weight = body.element(transformed, (own[1], at[1], index_of(Var("position", 16))))
-    padding = tuple(before for before, _ in node.attrs["padding"])
     return Patches(pixel, weight, listed_vars(at[1:])[0], listed_vars(at[2:]), padding)
 
 

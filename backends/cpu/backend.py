@@ -5,6 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 from ...passes.lowering.packing import pack_operands
+from ...passes.lowering.sparse_rows import compact_scatters
 from ...passes.lowering.top_k import shorten_sorts
 from ...passes.pipeline import Pass, pipeline
 from ..cache.disk import Job, key_for
@@ -22,7 +23,7 @@ BUFFER_ALIGNMENT = 1
 
 def passes(target: Target) -> dict[str, Pass]:
     pack = partial(pack_operands, panel_width=target.panel_width)
-    return pipeline(target.parts, {"sort": shorten_sorts, "pack": pack})
+    return pipeline(target.parts, {"sort": shorten_sorts, "sparse_rows": compact_scatters, "pack": pack})
 
 
 def job(code: Code, target: Target) -> Job:

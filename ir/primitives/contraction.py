@@ -14,6 +14,7 @@ from ..errors import ChannelError, ShapeError
 from ..index import At
 from ..primitive import Kind, Primitive
 from ..scalar import Operand, Scalar
+from ..sizes import divides
 from ..types import COMPLEX, FLOATS, NUMBERS, Fixed, Shape, TensorType, computed_as
 from .checks import broadcast_dims, common_dtype, window_counts
 from .im2col import convolve
@@ -43,7 +44,9 @@ def _matmul_type(a: TensorType, b: TensorType, *, panel: Fixed = 0) -> TensorTyp
 
 
 def _matmul(a: np.ndarray, b: np.ndarray, *, panel: int = 0) -> np.ndarray:
-    return np.matmul(*(each.astype(computed_as(a.dtype), copy=False) for each in (a, b))).astype(a.dtype, copy=False)
+    if (wide := computed_as(a.dtype)) == a.dtype:
+        return np.matmul(a, b)
+    return np.matmul(a.astype(wide), b.astype(wide)).astype(a.dtype)
 
 
 def _matmul_element(at: At, a: Operand, b: Operand, *, panel: int = 0) -> Scalar:
@@ -99,6 +102,38 @@ def _winograd_type(
     return _conv_type(x, w, **_STEP_BY_STEP, padding=padding, panel=panel)
 
 
+def _winograd_gradient_type(
+    x: TensorType, g: TensorType, *, padding: Padding, parts: Fixed, panel: Fixed = 0
+) -> TensorType:
+    w = TensorType(g.dtype, (*g.shape[1:2], *x.shape[1:2], 3, 3))
+    if _conv_type(x, w, **_STEP_BY_STEP, padding=padding, panel=panel) != g:
+        raise ShapeError(f"needs the gradient of a 3x3 convolution of {x}, but got {g}.")
+    if parts < 1 or not divides(parts, x.shape[0]):
+        raise ShapeError(f"cannot cut the batch of {x} into {parts} parts.")
+    return TensorType(w.dtype, (parts, *w.shape))
+
+
+def _winograd_gradient(x: np.ndarray, g: np.ndarray, *, parts: int, **attrs: Any) -> np.ndarray:
+    pairs = zip(*(np.split(each.swapaxes(0, 1), parts, 1) for each in (x, g)), strict=True)
+    return np.stack([convolve(*pair, **_STEP_BY_STEP, **attrs).swapaxes(0, 1) for pair in pairs])
+
+
+def _winograd_gradient_element(
+    at: At, x: Operand, g: Operand, *, padding: Padding, parts: int, panel: int = 0
+) -> Scalar:
+    (part, filter, channel, *taps), images = at, x.shape[0] // parts
+
+    def term(inner: At) -> Scalar:
+        image, place = part * images + inner[0], inner[1:]
+        position = [index + tap - before for index, tap, (before, _) in zip(place, taps, padding, strict=True)]
+        pixel = scalar.where(
+            scalar.inside(position, x.shape[2:]), x[image, channel, *position], scalar.const(0, x.dtype)
+        )
+        return _product(pixel, g[image, filter, *place])
+
+    return scalar.reduction("add", x.dtype, at, [images, *g.shape[2:]], term)
+
+
 MATMUL = Primitive("matmul", Kind.CONTRACTION, _matmul_type, _matmul, _matmul_element, cost=1)
 
 # [batch, channels, *space] with weights [filters, channels / groups, *window], in any number of dimensions.
@@ -112,5 +147,16 @@ WINOGRAD = Primitive(
     infer=_winograd_type,
     eager=lambda x, w, _, **attrs: convolve(x, w, **_STEP_BY_STEP, **attrs),
     element=lambda at, x, w, _, **attrs: _conv_element(at, x, w, **_STEP_BY_STEP, **attrs),
+    cost=1,
+)
+
+# The gradient for the weights of such a `conv`, from its input and its result's gradient. It has one term for each of
+# the equal `parts` of the batch: [parts, filters, channels, 3, 3].
+WINOGRAD_GRADIENT = Primitive(
+    "winograd_gradient",
+    Kind.CONTRACTION,
+    infer=_winograd_gradient_type,
+    eager=_winograd_gradient,
+    element=_winograd_gradient_element,
     cost=1,
 )

@@ -25,6 +25,21 @@ def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
     return TensorType(x.dtype, shape)
 
 
+def _reshape_element(at: At, x: Operand, *, shape: Shape) -> Scalar:
+    """Each run of axes that keeps its size is reshaped alone, so a position in some padding disturbs no other run."""
+    ends = {math.prod(x.shape[:axis]): axis for axis in range(len(x.shape) + 1)}
+    position, first = [], 0
+    for last in range(len(shape) + 1):
+        if (end := ends.get(math.prod(shape[:last]), 0)) > len(position) or last == len(shape):
+            run = [(index, size) for index, size in zip(at[first:last], shape[first:last], strict=True) if size != 1]
+            offset = flatten([index for index, _ in run], [size for _, size in run])
+            old = x.shape[len(position) : end if last < len(shape) else None]
+            inside = iter(unflatten(offset, [size for size in old if size != 1]))
+            position += [Index() if size == 1 else next(inside) for size in old]
+            first = last
+    return x[position]
+
+
 def _transpose_type(x: TensorType, *, axes: Axes) -> TensorType:
     if sorted(axes) != list(range(x.rank)):
         raise ShapeError(f"needs a permutation of the axes of {x}, but got {axes}.")
@@ -128,7 +143,7 @@ RESHAPE = Primitive(
     Kind.VIEW,
     infer=_reshape_type,
     eager=lambda x, *, shape: x.reshape(shape),
-    element=lambda at, x, *, shape: x[unflatten(flatten(at, shape), x.shape)],
+    element=_reshape_element,
 )
 
 TRANSPOSE = Primitive(

@@ -12,10 +12,12 @@ import numpy as np
 from ...ir.builder import Term, terms
 from ...ir.graph import INPUT, Graph, Node, Value
 from ...ir.primitive import Kind
-from ...ir.primitives import CONV, COPY, MATMUL, PAD, SLICE, TRANSPOSE, WINOGRAD
+from ...ir.primitives import CONV, COPY, MATMUL, PAD, SLICE, TRANSPOSE, WINOGRAD, WINOGRAD_GRADIENT
 from ...ir.sizes import Size, divides, size_hint, symbols_in
 from ...ir.types import F32, DType, computed_as
+from ..planning.fusion import WORTH_TURNING
 from ..planning.layout import is_convolved
+from ..simplify.constant_folding import constant
 from ..simplify.cse import merge_duplicates
 from .hoist_weights import steady_values
 
@@ -31,6 +33,7 @@ ENOUGH_TILES, DEEP = 256, 1024  # a product with fewer tiles is cut into parts o
 
 # With fewer channels, the transforms cost what they save. With fewer patches, so does fetching the larger weights.
 WINOGRAD_CHANNELS, WINOGRAD_PATCHES = 24, 32
+GRADIENT_PATCHES, ENOUGH_TASKS = 64, 16
 CHANGING_PATCHES = 128  # that pay for transforming the weights on every call
 _WINOGRAD_TAPS = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
 
@@ -44,8 +47,9 @@ def pack_operands(graph: Graph, panel_width: PanelWidth) -> None:
         if node.prim is MATMUL:
             result = _packed_matmul(node, a, b, panel_width, is_steady)
         elif _has_batch_as_channels(node.operands[0]):
-            result = _packed_weight_gradient(node, a, b, panel_width)
-        elif _suits_winograd(node, is_steady):
+            result = _winograd_gradient(node, a, b, panel_width) or _packed_weight_gradient(node, a, b, panel_width)
+            result = _ready_to_turn(result, panel_width) if node.attrs["groups"] == 1 else result
+        elif _suits_winograd(node, WINOGRAD_PATCHES if is_steady else CHANGING_PATCHES, panel_width):
             result = _winograd_conv(node, a, b, panel_width(b.dtype, b.shape[0]))
         else:
             result = _packed_conv(node, a, b, panel_width)
@@ -138,14 +142,14 @@ def _packed_weight_gradient(node: Node, x: Term, g: Term, panel_width: PanelWidt
     width = panel_width(g.dtype, filters)
     tiles = groups * -(-filters // width) * size_hint(channels * math.prod(window)) // NARROWEST
     wanted = min(ENOUGH_TILES // max(tiles, 1), depth // DEEP) if is_tiled else size_hint(batch)
-    parts = next((n for n in range(wanted, 1, -1) if divides(n, batch)), 1)
+    parts = _parts(batch, wanted)
     if parts > 1:  # each is a group of its own
         g = g.reshape((groups, filters, parts, batch // parts, *g.shape[2:])).move_axes(2, 1)
         g = g.reshape((groups * parts * filters, batch // parts, *g.shape[4:]))
     attrs = node.attrs | {"groups": groups * parts}
     if is_tiled:
         by_images = size_hint(g.shape[-1]) >= min(SHORT_ROW, size_hint(g.shape[1]))
-        if channels > WIDEST or groups > 1 or not by_images:
+        if channels > LINE or groups > 1 or not by_images:
             grouped = x.reshape((channels, groups * parts, *g.shape[1:2], *x.shape[2:]))
             pixels = [axis + 1 for axis in space]
             order = [2, *pixels] if by_images else [*pixels, 2]
@@ -177,16 +181,18 @@ def _keep_only_padded(graph: Graph) -> None:
         graph.replace(node, padded.value)
 
 
-def _suits_winograd(node: Node, is_steady: bool) -> bool:
-    (filters, channels, *window), attrs = node.operands[1].shape, node.attrs
+def _suits_winograd(node: Node, fewest: int, panel_width: PanelWidth, swapped: bool = False) -> bool:
+    """`fewest` is the number of patches from which it pays. In a `swapped` one, the result is the weights' gradient."""
+    w, y = (node.result.shape, node.operands[1].shape) if swapped else (node.operands[1].shape, node.result.shape)
+    (filters, channels, *window), attrs = (y[0], w[0], *w[2:]) if swapped else w, node.attrs
     if node.result.dtype != F32 or window != [3, 3] or {*attrs["strides"], *attrs["dilations"], attrs["groups"]} != {1}:
         return False
-    batch = size_hint(node.result.shape[0], 1)  # if it varies: a small one would lose more than a large one gains
-    height, width = map(size_hint, node.result.shape[2:])
+    batch = size_hint(y[swapped], 1)  # if it varies: a small one would lose more than a large one gains
+    height, width = map(size_hint, y[2:])
     patches = -(-height // 2) * -(-width // 2)
-    fewest = WINOGRAD_PATCHES if is_steady else CHANGING_PATCHES
     saves = 16 * patches <= 0.65 * 9 * height * width and batch * patches >= fewest
-    return saves and not isinstance(filters * channels, Size) and min(filters, channels) >= WINOGRAD_CHANNELS
+    least = min(WINOGRAD_CHANNELS, max(LINE, 2 * panel_width(F32, 1)))
+    return saves and not isinstance(filters * channels, Size) and min(filters, channels) >= least
 
 
 def _winograd_conv(node: Node, x: Term, w: Term, width: int) -> Term:
@@ -197,9 +203,47 @@ def _winograd_conv(node: Node, x: Term, w: Term, width: int) -> Term:
     transformed = (w.constant(np.kron(_WINOGRAD_TAPS, _WINOGRAD_TAPS)) @ taps).apply(COPY)
     transformed = transformed.reshape((panels, 16, channels, width)).transpose([0, 3, 2, 1])
     weights = (each.along(0, 0, filters) for each in (packed, transformed.reshape((panels * width, channels, 16))))
-    if x.value.node.prim is INPUT or x.value.node.prim.kind is Kind.VIEW or x.value in x.graph.outputs:
-        x = x.apply(COPY)  # whose channels can go innermost
-    return x.apply(WINOGRAD, *weights, padding=node.attrs["padding"], panel=width)
+    return _own(x).apply(WINOGRAD, *weights, padding=node.attrs["padding"], panel=width)
+
+
+def _own(x: Term) -> Term:
+    """The same, stored where its channels can go innermost."""
+    is_given = x.value.node.prim is INPUT or x.value.node.prim.kind is Kind.VIEW or x.value in x.graph.outputs
+    return x.apply(COPY) if is_given else x
+
+
+def _winograd_gradient(node: Node, x: Term, g: Term, panel_width: PanelWidth) -> Term | None:
+    if not _suits_winograd(node, GRADIENT_PATCHES, panel_width, swapped=True) or not _has_batch_as_channels(g.value):
+        return None
+    if x.dtype != node.result.dtype or symbols_in((x.shape, g.shape)):
+        return None
+    x, g = (each.of(each.value.node.operands[0]) for each in (x, g))
+    (batch, filters, *space), channels, padding = g.shape, x.shape[1], node.attrs["padding"]
+    if filters % (width := panel_width(F32, filters)) or channels % 8:
+        return None
+    pad = x.value.node
+    if pad.prim is PAD and not any(map(any, (*padding, *pad.attrs["padding"][:2]))) and constant(pad.operands[1]) == 0:
+        x, padding = x.of(pad.operands[0]), pad.attrs["padding"][2:]
+    blocks = -(-channels // WIDEST) * -(-filters // WIDEST)
+    wanted = min(-(-ENOUGH_TASKS // blocks), batch * math.prod(space) // (4 * GRADIENT_PATCHES))
+    parts = _parts(batch, wanted)
+    if blocks * parts == 1:
+        return None
+    terms = _own(x).apply(WINOGRAD_GRADIENT, _own(g), padding=padding, parts=parts, panel=width)
+    return (terms.reduce([0]) if parts > 1 else terms.reshape(terms.shape[1:])).move_axes(1, 0)
+
+
+def _parts(batch: int, wanted: int) -> int:
+    return next((n for n in range(wanted, 1, -1) if divides(n, batch)), 1)
+
+
+def _ready_to_turn(gradient: Term, panel_width: PanelWidth) -> Term:
+    """A large gradient is stored in panels of filters, which are written, and then read, in their order in memory."""
+    filters = gradient.shape[1]
+    if symbols_in(gradient.shape) or math.prod(gradient.shape) < WORTH_TURNING:
+        return gradient
+    width = panel_width(gradient.dtype, filters)
+    return gradient if filters % width else _in_panels(gradient, 1, width, [0, *range(2, len(gradient.shape))])
 
 
 def _in_panels(x: Term, axis: int, width: int, depth: Sequence[int]) -> Term:

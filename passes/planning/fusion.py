@@ -332,6 +332,7 @@ def _tile_refusal(group: Group, node: Node, at: At) -> str:
     if (
         whole.type.rank > 1
         and column.vars & span("i", whole.shape)[0].vars
+        and not column.vars & span("i", whole.shape)[-1].vars
         and size_hint(whole.type.size) >= WORTH_TURNING
     ):
         return "its reader has its columns outermost, which a kernel of its own turns faster"

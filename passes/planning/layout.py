@@ -21,6 +21,7 @@ from ...ir.primitives import (
     TRANSPOSE,
     UPDATE_STRIDED,
     WINOGRAD,
+    WINOGRAD_GRADIENT,
 )
 from ...ir.sizes import size_hint
 from ...ir.types import COMPLEX, Shape
@@ -58,7 +59,7 @@ def choose_layouts(graph: Graph) -> None:
         if kernel.results[0] not in fixed and (order := _order_of_base(kernel)):
             graph.set_attrs(kernel, orders=(order,))
             continue
-        sources = {node.result for node in body.operations() if node.prim in (CONV, WINOGRAD)}
+        sources = {node.result for node in body.operations() if node.prim in (CONV, WINOGRAD, WINOGRAD_GRADIENT)}
         sources |= {inner for outer, inner in zip(kernel.operands, body.inputs, strict=True) if outer in channels_last}
         chosen = {
             result
@@ -76,7 +77,7 @@ def is_convolved(graph: Graph, value: Value) -> bool:
     def slides(user: Node) -> bool:
         if user.prim is SLICE or (user.prim is TRANSPOSE and user.attrs["axes"] == (1, 0, *range(2, value.type.rank))):
             return is_convolved(graph, user.result)
-        return user.prim in (CONV, WINOGRAD) and user.operands[0] is value
+        return user.prim is WINOGRAD_GRADIENT or (user.prim in (CONV, WINOGRAD) and user.operands[0] is value)
 
     return any(map(slides, graph.users(value)))
 

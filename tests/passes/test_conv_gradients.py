@@ -79,6 +79,17 @@ def test_compiled(geometry):
     check(cellc.compile(function, *arrays)(*arrays), expected)
 
 
+def test_winograd_gradient_is_exact_and_keeps_infinities_where_the_direct_sum_has_them():
+    function, (x, w, g), (_, _, expected) = case((6, 72, 11, 13), 64, (3, 3), (1, 1), ((1, 0), (2, 1)))
+    program = cellc.compile(lambda x, w, g: function(x, w, g)[2], x, w, g)
+    assert any("transform_gradient" in kernel.source for kernel in program.kernels)
+    assert_same(program(x, w, g), expected)
+    x[4, 40, 10, 0], g[...] = np.inf, abs(g) + 1
+    gradient = program(x, w, g)
+    assert np.isposinf(gradient).sum() == 64 * 3
+    assert_same(gradient, function(*map(Tensor, (x, w, g)))[2])
+
+
 def test_a_strided_gradient_multiplies_no_zeros_between_the_results():
     function, (x, w, g), _ = case((1, 1, 6), 1, (3,), (2,), ((0, 0),))
     w[..., 1], g[...] = np.inf, 1

@@ -16,7 +16,7 @@ from ...llvm.statements import stack_slot
 from ...llvm.toolchain import vocabulary
 from ...llvm.vectors import INT64, Lanes, align, builder, call, element_type
 from ..gemm.microkernel import register_tile
-from ..gemm.winograd_transforms import transform_patch, transform_sums
+from ..gemm.winograd_transforms import TRANSFORMS
 from .memory_access import ACCESSES, buffer_at, load, store
 
 
@@ -76,7 +76,8 @@ _OWN: dict[str, Callable[..., Any]] = {
     "larger": lambda a, b: a.intrinsic("smax", b).first(),
     "sorts_before": _sorts_before,
     "sorts_after": lambda a, i, b, j: _sorts_before(b, j, a, i),
-    **{function.__name__: function for function in (*ACCESSES, register_tile, transform_patch, transform_sums)},
+    **{function.__name__: function for function in (*ACCESSES, register_tile)},
+    **TRANSFORMS,
     **{f"{type_name(dtype)}_buffer": partial(_argument, dtype) for dtype in ALL},
     **{f"{type_name(dtype)}_at": partial(buffer_at, dtype) for dtype in ALL},
     **{f"{type_name(dtype)}_scratch": partial(_scratch, dtype) for dtype in ALL},

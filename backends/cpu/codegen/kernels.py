@@ -6,11 +6,12 @@ from dataclasses import replace
 from ....ir.index import Var, index_of, typical_trips
 from ....ir.primitives import SCAN
 from ....ir.scalar import Scalar, walk
-from ....ir.sizes import Size, size_hint
+from ....ir.sizes import Size, at_most, size_hint
 from ....ir.types import F32
 from ...codegen.loop_nests import Nest
 from ..gemm.kernels import write_product
 from ..gemm.winograd import write_winograd
+from ..gemm.winograd_gradient import write_winograd_gradient
 from ..target import Target
 from .code import Code, finish
 from .loop_writer import LoopWriter
@@ -21,6 +22,7 @@ from .transposing import write_tiles
 from .vectorize import instructions, is_short, nest_vector, op_cost
 
 ENOUGH_TASKS = 256
+ROWS_AT_ONCE = 8
 HOISTED_FROM = 64  # rows. Each share of the tasks computes what is hoisted anew
 
 
@@ -30,7 +32,8 @@ def write_kernel(nest: Nest, target: Target) -> Code:
         return write_scatter(writer, nest, nest.destination)
     if nest.along:
         return (_write_scan if nest.along is SCAN else write_sort)(writer, nest)
-    return write_winograd(nest, target) or write_product(nest, target) or _write_loops(writer, nest)
+    tiled = write_winograd(nest, target) or write_winograd_gradient(nest, target) or write_product(nest, target)
+    return tiled or _write_loops(writer, nest)
 
 
 def _write_loops(writer: LoopWriter, nest: Nest) -> Code:
@@ -42,7 +45,7 @@ def _write_loops(writer: LoopWriter, nest: Nest) -> Code:
     reductions = [each for each in scalars if each.over]
     lanes = writer.register_lanes * _registers_in_a_vector(nest, vector, reductions, writer.target)
     if vector and not reductions:
-        nest = _follow_transposed_load(nest, vector)
+        nest = _follow_long_rows(_follow_transposed_load(nest, vector), vector)
     elif vector and vector == nest.loops[-1]:
         nest = _share_row_loop(nest, vector, reductions)
         writer.plan_row_caches(nest.stores, vector)
@@ -85,6 +88,22 @@ def _follow_transposed_load(nest: Nest, vector: Var) -> Nest:
                 if each.index.stride(var) == 1:
                     return replace(nest, loops=(*(other for other in nest.loops if other != var), var))
     return nest
+
+
+def _follow_long_rows(nest: Nest, vector: Var) -> Nest:
+    """Where a panel takes a short piece from each long row, give a few rows to all panels before going on."""
+    if len(nest.loops) < 3 or vector != nest.loops[-1] or isinstance(nest.loops[-2].extent, Size):
+        return nest
+    *outer, row, _ = nest.loops
+    loads = [each for each in walk(nest.stores) if each.op == "load" and each.index.stride(vector) == 1]
+    panels = [var for each in loads for var in outer if each.index.stride(var) == vector.extent and row in each.vars]
+    if not panels or not at_most(vector.extent, 64):
+        return nest
+    count = max(n for n in range(1, ROWS_AT_ONCE + 1) if row.extent % n == 0)
+    block, within = Var(f"{row.name}a", row.extent // count), Var(f"{row.name}b", count)
+    nest = nest.substitute({row: index_of(block) * count + index_of(within)})
+    inner = [var for var in (panels[0], within, vector) if var in nest.loops]
+    return replace(nest, loops=(*(var for var in nest.loops if var not in inner), *inner))
 
 
 def _share_row_loop(nest: Nest, vector: Var, reductions: list[Scalar]) -> Nest:

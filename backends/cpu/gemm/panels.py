@@ -99,12 +99,21 @@ class PanelWriter(LoopWriter):
         ]
 
     def multiply(
-        self, sums: str, a: str, b: str, width: int, steps: Sequence[Any], ahead: tuple[str, int], lines: float
+        self,
+        sums: str,
+        a: str,
+        b: str,
+        width: int,
+        steps: Sequence[Any],
+        ahead: tuple[str, int],
+        lines: float,
+        adds: str = "0",
     ) -> None:
         """`ahead` is an address to prefetch from, and the bytes for one step. `lines` are listed for each row.
 
         `steps` has the extent of each loop of the sum, and the strides of the two factors. All tiles take a slab of
-        those steps before any takes more, so that this part of `b` stays in the nearest cache.
+        those steps before any takes more, so that this part of `b` stays in the nearest cache. Unless `adds` is 0,
+        the sums go on from what they hold.
         """
         extents, panel_bytes = [extent for extent, *_ in steps], self.product.panel * self.dtype.itemsize
         bounds = [LARGE if isinstance(extent, Size) else extent for extent in extents]
@@ -121,14 +130,14 @@ class PanelWriter(LoopWriter):
                 self.line(f"store({sums}, r * {width}, {width}, {type_name(self.dtype)}(0))")
         self.line(f"ahead = first({ahead[0] if a_pace else f'address_of({a}, 0)'})")
         with ExitStack() as scopes:
-            taken, count = [], self.size(extents[level])
+            taken, count = [[adds, "0", "0"]], self.size(extents[level])
             for number, (extent, *strides) in enumerate(steps[: level + 1]):
                 if number < level or bounds[level] > size:
                     name, step = f"slab{number}", size if number == level else 1
                     scopes.enter_context(self.scope(f"for {name} in range(0, {self.size(extent)}, {step})"))
                     taken.append([name, *(f"{name} * {self.size(stride)}" for stride in strides)])
                     count = f"smaller({count} - {name}, {size})" if number == level else count
-            adds, a_at, b_at = (" + ".join(each[part] for each in taken) or "0" for part in range(3))
+            adds, a_at, b_at = (" + ".join(each[part] for each in taken) for part in range(3))
             self.line(f"factors = advance({b}, {b_at})")
             call = self.call(
                 "register_tile",
@@ -166,6 +175,13 @@ class PanelWriter(LoopWriter):
             loops.insert(0, ["1", "0", "0"])
         names = "count", "a_stride", "b_stride"
         return {f"{name}{n}": each for n, loop in enumerate(loops) for name, each in zip(names, loop, strict=True)}
+
+    def direct_sum_unless_finite(self, sums: str, row: Index) -> None:
+        """Winograd's transforms can turn an infinity into NaN. Then a row of the panel is computed by plain loops."""
+        with self.scope("if is_finite == 0", {self.lane: self.product.panel}):
+            self.line("lane = 0")
+            self.emit(direct := substitute([self.product.total], {self.product.column: self.column}))
+            self.line(f"store({sums}, {self.index(row)}, {self.product.panel}, {self.names[direct[0]]})")
 
     def _total(self, index: Index) -> Scalar:
         return scalar.make("tile", self.dtype, index=index)

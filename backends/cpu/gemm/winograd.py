@@ -8,7 +8,6 @@ infinity into NaN, so results that are not finite are computed again, directly.
 """
 
 from ....ir.index import Index, Var, index_of, trips, unflatten
-from ....ir.scalar import substitute
 from ....ir.sizes import Size, size_hint
 from ...codegen.loop_nests import Nest, Patches
 from ...codegen.writer import type_name
@@ -24,7 +23,7 @@ POSITIONS = 16  # in a patch
 
 def write_winograd(nest: Nest, target: Target) -> Code | None:
     """None if the nest has no such product, or its operands do not lie as the kernel needs them."""
-    if not (product := nest.product) or not (patches := product.patches):
+    if not (product := nest.product) or not isinstance(patches := product.patches, Patches):
         return None
     pixel, weights = patches.pixel, (patches.weight, product.factors[1])
     if any(each.op != "load" or each.args for each in (pixel, *weights)):
@@ -153,8 +152,5 @@ class _WinogradWriter(PanelWriter):
             self._name_result()
             inside = (f"{var.name} < {self.size(var.extent)}" for var in (self.down, self.across))
             with self.scope(f"if {' and '.join(inside)}"):
-                with self.scope("if is_finite == 0", {self.lane: width}):
-                    self.line("lane = 0")
-                    self.emit(direct := substitute([self.product.total], {self.product.column: self.column}))
-                    self.line(f"store({self.corners}, {self.index(corner)}, {width}, {self.names[direct[0]]})")
+                self.direct_sum_unless_finite(self.corners, corner)
                 self.by_width(lambda column, width: self.epilogue(self.stores, column, width, self.corners, corner))

@@ -1,6 +1,7 @@
-"""The two transforms of `winograd`, as intrinsics. The third, of the weights, is in `passes/lowering/packing.py`."""
+"""The transforms of `winograd` and its gradient, as intrinsics. A pass writes that of the weights."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from ....ir.types import BOOL, I64
@@ -11,17 +12,22 @@ from ...llvm.statements import counted_loop
 from ...llvm.vectors import Lanes
 from ..codegen.memory_access import gather, load, load_where, store
 
+Transform = Callable[..., Sequence[Lanes]]
+"""Of one row or column."""
 
-def _on_both_axes(transform: Callable[..., Sequence[Lanes]], square: Sequence[Lanes]) -> list[Lanes]:
-    """For 4x4 values, row by row."""
-    rows = [transform(*square[start : start + 4]) for start in range(0, 16, 4)]
+
+def _on_both_axes(transform: Transform, square: Sequence[Lanes], side: int) -> list[Lanes]:
+    """For values that come row by row."""
+    rows = [transform(*square[start : start + side]) for start in range(0, len(square), side)]
     columns = [transform(*column) for column in zip(*rows, strict=True)]
     return [value for row in zip(*columns, strict=True) for value in row]
 
 
-def transform_patch(
+def _to_positions(
+    transform: Transform,
+    side: int,
     patch: Buffer,
-    part: int,
+    part: Lanes,
     image: Buffer,
     top: Lanes,
     height: Lanes,
@@ -35,8 +41,8 @@ def transform_patch(
     is_contiguous: int,
 ) -> None:
     """`image` points at the pixel (top, left), which may be padding. `down`, `across` and `stride` are its strides."""
-    rows, columns = ([within(at + n, size) for n in range(4)] for at, size in [(top, height), (left, width)])
-    pixels = [(down * y + across * x, rows[y] & columns[x]) for y in range(4) for x in range(4)]
+    rows, columns = ([within(at + n, size) for n in range(side)] for at, size in [(top, height), (left, width)])
+    pixels = [(down * y + across * x, rows[y] & columns[x]) for y in range(side) for x in range(side)]
     with counted_loop(Lanes.constant(-(-channels // lanes), I64).first()) as loop:
         channel = (Lanes.of_scalar(loop.index, I64) * lanes).intrinsic("smin", channels - lanes)  # the last overlaps
         values = [
@@ -45,17 +51,28 @@ def transform_patch(
             else gather(image, offset + (channel + Lanes.lane_numbers(I64, lanes)) * stride, inside)
             for offset, inside in pixels
         ]
-        for position, value in enumerate(_on_both_axes(lambda a, b, c, d: (a - c, b + c, c - b, b - d), values)):
-            store(patch, channel + position * part, lanes, value)
+        for position, value in enumerate(_on_both_axes(transform, values, side)):
+            store(patch, channel + part * position, lanes, value)
 
 
-def transform_sums(corners: Buffer, sums: Buffer, part: int, width: int, lanes: int) -> Any:
-    """Writes the 2x2 results, each `width` wide. 1 if all of them are finite, or else 0."""
+def _from_positions(transform: Transform, results: Buffer, sums: Buffer, part: Lanes, width: int, lanes: int) -> Any:
+    """Writes the results, each `width` wide. 1 if all of them are finite, or else 0."""
     zeros = []
     for column in (Lanes.constant(start, I64) for start in range(0, width, lanes)):
-        values = [load(sums, column + position * part, lanes) for position in range(16)]
-        results = _on_both_axes(lambda a, b, c, d: (a + b + c, b - c - d), values)
-        for corner, value in enumerate(results):
-            store(corners, column + corner * width, lanes, value)
-        zeros.append(sum(results[1:], results[0]) * 0)
+        values = _on_both_axes(transform, [load(sums, column + part * position, lanes) for position in range(16)], 4)
+        for number, value in enumerate(values):
+            store(results, column + number * width, lanes, value)
+        zeros.append(sum(values[1:], values[0]) * 0)
     return convert(~Lanes.of_scalar(sum(zeros[1:], zeros[0]).is_nan().any(), BOOL), I64).first()
+
+
+def _taps(a: Lanes, b: Lanes, c: Lanes, d: Lanes) -> Sequence[Lanes]:
+    return a + (b + c) * 0.5, (b - c) * 0.5, (b + c) * 0.5 - d
+
+
+TRANSFORMS = {
+    "transform_patch": partial(_to_positions, lambda a, b, c, d: (a - c, b + c, c - b, b - d), 4),
+    "transform_sums": partial(_from_positions, lambda a, b, c, d: (a + b + c, b - c - d)),
+    "transform_gradient": partial(_to_positions, lambda a, b: (a, a + b, a - b, b), 2),
+    "transform_to_taps": partial(_from_positions, _taps),
+}
