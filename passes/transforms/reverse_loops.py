@@ -1,7 +1,8 @@
 """The gradient of a loop: the loop again, which stacks some values of each step, and then a loop the other way."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,11 +11,13 @@ from ...ir.errors import Origin
 from ...ir.graph import INPUT, Graph, Node, Value, extract, inline
 from ...ir.loops import Loop, ancestors
 from ...ir.primitives import CONCAT, CONST, MEASURE, WITH_GRADIENT
-from ...ir.sizes import symbol
+from ...ir.sizes import is_measured, symbol, symbols_in
 from ...ir.types import BOOL, I64, TensorType
 from ..simplify.loops import hoisted
 from . import sums
 from .residuals import choose_residuals
+
+DEEP_ENOUGH = 8  # for a product in each step to run about as fast as one of all steps
 
 PullBack = Callable[[Sequence[tuple[Value, Value]], Sequence[Value]], list[Value]]
 """Takes values with their gradients, and the values whose gradients are wanted."""
@@ -71,6 +74,14 @@ def pull_through_loop(
         graph.remove(reversal.scaffold)
 
 
+class _Carry(NamedTuple):
+    """Some state of the reverse loop: before a step, after it, and at the start, where None stands for zeros."""
+
+    before: Value
+    after: Value
+    start: Value | None
+
+
 class _Reversal:
     """One step and its gradient are first added to the graph itself, as a `scaffold`: a `bprop` is traced there."""
 
@@ -80,6 +91,7 @@ class _Reversal:
         self.outputs = inline(graph, loop.body, self.inputs)
         self.step = graph.since(start)
         self.scaffold += self.step
+        self.backward: list[Node] = []
         self.state, self.rows, _ = loop.split(self.inputs)
         self.of_step = {*self.inputs, *(value for node in self.step for value in node.results)}
 
@@ -95,7 +107,7 @@ class _Reversal:
         loop, inputs, carried, start = self.loop, self.inputs, len(self.state), self.graph.now()
         numbers = [n for n, value in enumerate(loop.body.inputs) if value in active and value.dtype != BOOL]
         state = [n for n in numbers if n < carried]
-        rows = [n for n in numbers if n in totals and inputs[n] in self.rows]
+        rows = [n for n in numbers if n in totals and carried <= n < carried + len(self.rows)]
         fixed = [n for n in numbers if n in totals and n >= carried + len(self.rows)]
         seeded = {n: each for n, each in enumerate(gradients) if n >= carried and each and loop.outputs[n] in active}
         incoming = {n: self._placeholder(self.outputs[n]) for n in (*state, *seeded)}
@@ -105,74 +117,87 @@ class _Reversal:
         pulled = dict(zip(wanted, pull_back(seeds, [inputs[n] for n in wanted]), strict=True))
 
         # A fixed operand's gradient is a sum over the steps. What cannot wait until after the loop is more state.
-        stacked = dict.fromkeys(pulled[n] for n in rows)
-        late = self._late_terms({n: sums.terms_of(pulled[n], so_far[n])[1:] for n in fixed}, stacked)
-        for n in fixed:
-            first, *others = sums.terms_of(pulled[n], so_far[n])
-            early = [first, *(term for term in others if term not in late[n])]
-            pulled[n] = functools.reduce(Term.__add__, map(self._term, early)).value
-        summed = [n for n in fixed if pulled[n] is not so_far[n]]
-        backward = self.graph.since(start)
-        self.scaffold += backward
-
-        new_rows = [value for value in stacked if value not in self.of_step]
-        results = [*(pulled[n] for n in (*state, *summed)), *new_rows]
-        given = [*(incoming[n] for n in state), *(so_far[n] for n in summed), *(incoming[n] for n in seeded)]
-        body, residuals, captured = self._body(backward, given, results, stacked)
-        stacks = self._stacks([*residuals, *(value for value in stacked if value in self.of_step)])
-        starts = [*((gradients[n], n) for n in state), *((totals[n], n) for n in summed)]
-        back = Loop(
-            body,
-            [value or self._term(loop.operands[n]).full(0).value for value, n in starts],
-            [*seeded.values(), *(stacks[value].value for value in residuals)],
-            captured,
-            loop.count,
-            not loop.reverse,
+        stacked, addends = (
+            dict.fromkeys(pulled[n] for n in rows),
+            {n: sums.terms_of(pulled[n], so_far[n]) for n in fixed},
         )
-        ends = terms(self.graph, self.origin, back.add_to(self.graph, self.origin).results)
-        stacks.update(zip(new_rows, ends[len(starts) :], strict=True))
+        late = self._late_terms({n: each[1:] for n, each in addends.items()}, stacked)
+        carries = {n: _Carry(incoming[n], pulled[n], gradients[n]) for n in state}
+        for n, (first, *others) in addends.items():
+            early = [first, *(term for term in others if term not in late[n])]
+            if early != [so_far[n]]:
+                carries[n] = _Carry(so_far[n], functools.reduce(Term.__add__, map(self._term, early)).value, totals[n])
+        self.backward = self.graph.since(start)
+        self.scaffold += self.backward
+        ends, stacks = self._add_loops([*carries.values()], {incoming[n]: seeded[n] for n in seeded}, [*stacked])
 
-        parts = {n: [] if n in summed or not (total := totals.get(n)) else [self._term(total)] for n in wanted}
-        for (_, n), end in zip(starts, ends, strict=False):
-            parts[n].append(end)
-        for n in rows:
-            parts[n].append(stacks[pulled[n]])
-        for n in fixed:
-            parts[n] += [sums.over_all_steps(term, stacks) for term in late[n]]
-        return {n: functools.reduce(sums.added, each).value for n, each in parts.items() if each and n in totals}
+        found = dict(zip(carries, ends, strict=True)) | {n: stacks[pulled[n]] for n in rows}
+        for n in filter(totals.__contains__, wanted):
+            parts = [found[n]] if n in found else []
+            if (total := totals[n]) and not (n in fixed and n in carries):
+                parts.append(self._term(total))
+            parts += [sums.over_all_steps(term, stacks) for term in late.get(n, ())]
+            if parts:
+                found[n] = functools.reduce(sums.added, parts)
+        return {n: each.value for n, each in found.items() if n in totals}
 
     def _late_terms(self, candidates: dict[int, list[Value]], stacked: dict[Value, None]) -> dict[int, list[Value]]:
         """Those to sum after the loop: products, whose factors join what is `stacked`, and whatever needs no more."""
         own_sizes = {node.attrs["name"] for node in self.step if node.prim is MEASURE}
+        is_unbounded = any(map(is_measured, symbols_in(self.loop.count)))  # so that memory matters more than time
         for term in (term for each in candidates.values() for term in each):
-            factors = sums.sources(term, stacked)
-            if sums.is_product(term) and all(own_sizes.isdisjoint(each.node.symbols) for each in factors):
+            factors, depth = sums.sources(term, stacked), sums.depth_of_product(term)
+            is_worth_stacks = depth and (depth < DEEP_ENOUGH or not is_unbounded)
+            if is_worth_stacks and all(own_sizes.isdisjoint(each.node.symbols) for each in factors):
                 stacked.update(dict.fromkeys(factors))
         return {
             n: [term for term in each if stacked.keys() >= set(sums.sources(term, stacked))]
             for n, each in candidates.items()
         }
 
-    def _body(
-        self, backward: list[Node], given: list[Value], results: list[Value], stacked: Iterable[Value]
-    ) -> tuple[Graph, list[Value], list[Value]]:
-        """The reverse loop's. After what is `given`, it takes residuals and fixed operands, which come with it."""
-        effects = [*(node for node in self.step if node.prim is MEASURE), *(n for n in backward if n.has_effect)]
+    def _add_loops(
+        self, carries: list[_Carry], given: dict[Value, Value], stacked: list[Value]
+    ) -> tuple[list[Term], dict[Value, Term]]:
+        """The last values of the `carries`, and the stacks of what is `stacked`. `given` has rows with their stacks."""
+        new_rows, count = [value for value in stacked if value not in self.of_step], len(carries)
+        nodes, residuals = self._needed([*(each.after for each in carries), *new_rows], stacked)
+        # What a step ends with is what the next one starts from, which the way back has just read.
+        pairs = enumerate(zip(self.state, self.outputs, strict=False))
+        kept = set(residuals).difference(self.inputs, self.outputs[len(self.state) :], stacked)
+        relayed = {output: n for n, (state, output) in pairs if state in residuals and output in kept}
+        residuals = [value for value in residuals if value not in relayed]
+        finals, stacks = self._stacks([*residuals, *(value for value in stacked if value in self.of_step)])
+        carries = [*carries, *(_Carry(output, self.state[n], finals[n]) for output, n in relayed.items())]
+        given = given | {value: stacks[value].value for value in residuals}
+
+        first = [*(each.before for each in carries), *given]
+        body, inputs = extract(nodes, [*(each.after for each in carries), *new_rows], first)
+        starts = [each.start or self._zeros(each.before) for each in carries]
+        operands = dict(zip(self.inputs, self.loop.operands, strict=True))
+        fixed = [operands.get(value, value) for value in inputs[len(first) :]]
+        back = Loop(body, starts, [*given.values()], fixed, self.loop.count, not self.loop.reverse)
+        ends = terms(self.graph, self.origin, back.add_to(self.graph, self.origin).results)
+        return ends[:count], stacks | dict(zip(new_rows, ends[len(carries) :], strict=True))
+
+    def _zeros(self, like: Value) -> Value:
+        return self._term(like).full(0).value
+
+    def _needed(self, results: list[Value], stacked: list[Value]) -> tuple[list[Node], list[Value]]:
+        """The nodes of the reverse loop's body, and the residuals that they start from."""
+        effects = [*(node for node in self.step if node.prim is MEASURE), *(n for n in self.backward if n.has_effect)]
         roots = [*results, *(value for node in effects for value in node.operands)]
-        outer = {value for node in backward for value in node.operands if value.node.serial < self.scaffold[0].serial}
+        own = set(self.scaffold)
+        outer = {value for node in self.backward for value in node.operands if value.node not in own}  # a `bprop`'s
         read = {*roots, *(value for node in ancestors(roots, self.of_step | outer) for value in node.operands)}
         anyway = {*self.rows, *self.outputs[len(self.state) :], *stacked}
         anyway.update(state for state, output in zip(self.state, self.outputs, strict=False) if output in anyway)
         residuals = choose_residuals([*self.state, *self.rows], self.step, read & self.of_step, anyway)
         needed = ancestors(roots, [*residuals, *outer]).union(effects)
-        nodes = [node for node in (*self.step, *backward) if node in needed]
-        body, inputs = extract(nodes, results, [*given, *residuals])
-        operands = dict(zip(self.inputs, self.loop.operands, strict=True))
-        return body, residuals, [operands.get(value, value) for value in inputs[len(given) + len(residuals) :]]
+        return [node for node in (*self.step, *self.backward) if node in needed], residuals
 
-    def _stacks(self, values: Sequence[Value]) -> dict[Value, Term]:
-        """These values of every step, from the loop's own stacks or from another run of it."""
-        loop, carried = self.loop, len(self.state)
+    def _stacks(self, values: Sequence[Value]) -> tuple[Sequence[Value], dict[Value, Term]]:
+        """These values of every step, from the loop's own stacks or from another run. Before them, its last state."""
+        loop, carried, finals = self.loop, len(self.state), ()
         stacks = dict(zip(self.rows, map(self._term, loop.stacks), strict=True))
         # A state is what the step before has given, so the two need only one stack.
         at_hand = {*self.outputs[carried:], *values}.difference(self.inputs)
@@ -181,10 +206,11 @@ class _Reversal:
             body, _ = extract(self.step, [*self.outputs[:carried], *rows], self.inputs)
             body.sweep()
             again = loop._replace(body=body).add_to(self.graph, self.origin)
+            finals = again.results[:carried]
             stacks.update(zip(rows, map(self._term, again.results[carried:]), strict=True))
         for state, start in zip(self.state, map(self._term, loop.state), strict=True):
             if state in earlier and state in values:
                 first, later = start.reshape((1, *start.shape)), stacks[earlier[state]]
                 whole = later.apply(CONCAT, first, axis=0) if loop.reverse else first.apply(CONCAT, later, axis=0)
                 stacks[state] = whole.along(0, 1 if loop.reverse else 0, loop.count)
-        return stacks
+        return finals, stacks

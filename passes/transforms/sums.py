@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from ...ir import primitives as prims
 from ...ir.builder import Term
 from ...ir.graph import Value
+from ...ir.sizes import size_hint
 from ..lowering.windows import read_window
 from ..simplify.constant_folding import constant
 
@@ -42,15 +43,16 @@ def terms_of(total: Value, start: Value) -> list[Value]:
     return [total, *reversed(terms)]
 
 
-def is_product(term: Value) -> bool:
+def depth_of_product(term: Value) -> int:
+    """The length of the sums in a product of two matrices, or 0 for any other term."""
     node = _behind_views(term).node
-    return node.prim is prims.MATMUL and node.result.type.rank == 2
+    return size_hint(node.operands[1].shape[0]) if node.prim is prims.MATMUL and node.result.type.rank == 2 else 0
 
 
 def sources(term: Value, stacked: Collection[Value]) -> list[Value]:
     """The values of a step from whose stacks `over_all_steps` computes a term's sum."""
     value = _behind_views(term, stacked)
-    if value not in stacked and (is_product(value) or _is_sum(value)):
+    if value not in stacked and (depth_of_product(value) or _is_sum(value)):
         return [_behind_views(operand, stacked) for operand in value.node.operands]
     return [value]
 
