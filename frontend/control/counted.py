@@ -46,7 +46,9 @@ def trace_loop(
                 _check_step(inner, [*before, *rows, *starts, *stacks], leaves(results))
                 after = [new for _, new in paired("the state", state, new_state)[1]]
                 pairs = enumerate(zip(before, after, strict=True))
-                changed = {n: join("the state", *pair, False) for n, pair in pairs if not is_same(*pair)}
+                changed = {
+                    n: join("the state", *pair, copies_parameters=True) for n, pair in pairs if not is_same(*pair)
+                }
                 if changed == carried and inner.writes().keys() == written.keys():
                     ends, new_rows = [after[n] for n in carried], _tensors(results)
                     outputs = [*_values(trace, kinds, [*ends, *written.values()]), *map(trace.value_of, new_rows)]

@@ -135,7 +135,8 @@ class _Sequence(_Recurrent):
                 need_shape(seq_length, x.shape[1:2], "a seq_length")
         lists = self.w_ih_list, self.w_hh_list, self.b_ih_list, self.b_hh_list
         weights = [
-            Weights(*(converted(each[n], x.ir_type.dtype) if each else None for each in lists)) for n in range(passes)
+            Weights._make(converted(each[n], x.ir_type.dtype) if each else None for each in lists)
+            for n in range(passes)
         ]
         x, final = through_layers(
             self._kind(), x, starts, weights, ways, self.dropout if self.training else 0, seq_length

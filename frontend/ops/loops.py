@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ...ir.errors import ArgumentTypeError
 from ...ir.primitives import IOTA, MEASURE
 from ..control.calls import callee
 from ..control.counted import Step, trace_loop
@@ -10,6 +11,7 @@ from ..control.loops import LOOP_ATTEMPTS
 from ..control.speculation import DEEPEST
 from ..control.staging import repeat
 from ..jit.graph_breaks import run_once
+from ..origins import user_origin
 from ..tensor import Tensor, apply
 from ..tracing.aliasing import may_alias
 from ..tracing.symbolic_sizes import TracedSize
@@ -96,6 +98,10 @@ def fori_loop(lower: Any, upper: Any, loop_func: Any, init_val: Any, unroll: boo
 def scan_items(loop_func: Any, init: Any, xs: Any, length: Any = None, unroll: bool = True) -> tuple[Any, Any]:
     """The steps' results come as a list, or stacked if their count is a run-time size. `unroll` has no effect."""
     function, state, results = callee(loop_func), init, list[Any]()
+    if xs is None and not isinstance(length, int | TracedSize):
+        raise ArgumentTypeError(f"needs xs or a whole number as its length, but got {length!r}.").at(
+            user_origin("Scan")
+        )
     count = length if xs is None else xs.shape[0] if isinstance(xs, Tensor) and xs.ndim else len(xs := list(xs))
     for done in range(LOOP_ATTEMPTS):
         if _is_worth_trying(done, count, state) and (staged := _scan_rest(function, state, xs, done, count)):

@@ -133,8 +133,10 @@ class Functionalizer(Recorder):
         """If x may be a tensor of which this reshape is a copy, the result: it may or may not share memory with x."""
         pending, seen = [base_of(x)] if self._linked else [], set[int]()
         while pending:
-            for source, *_ in links_of(pending.pop()):
-                if id(source) in seen:
+            for source, test, _ in links_of(pending.pop()):
+                if (
+                    id(source) in seen or test is None
+                ):  # an unknown link holds for views too, and says nothing of shapes
                     continue
                 seen.add(id(source))
                 pending.append(source)

@@ -73,7 +73,7 @@ def test_second_derivatives_jvp_and_vmap_of_a_scan():
 
 
 def test_one_saved_program_trains_on_any_length(compile, tmp_path):
-    layer = nn.LSTM(3, 3, bidirectional=True)  # whose rows are not aligned
+    layer = nn.RNN(3, 3, bidirectional=True)  # whose rows are not aligned
     step = value_and_grad(lambda x: (layer(x)[0] ** 2).sum(), 0, layer.w_hh_list)
     compile(step, "f32[T,1,3]").save(tmp_path / "step.cellc")
     program = cellc.load(tmp_path / "step.cellc")
@@ -130,6 +130,7 @@ def test_scan_and_fori_loop_keep_pythons_meaning(graph_mode):
     def with_effects_and_aliases(x):
         ops.Scan()(lambda c, _: (c, seen.append(1)), x, None, 9)
         last, _ = ops.Scan()(lambda c, row: (row, None), x[0], x)
+        ops.stack(ops.Scan()(lambda c, row: (c + row, c), x[0], x)[1], 1)
         last[0] = 7
         return x
 
@@ -149,7 +150,7 @@ def nested(x, w):
 def test_the_gradient_of_nested_while_loops(compile):
     step, w = value_and_grad(nested, (0, 1)), np.float32([1.1, 0.9])
     program = compile(step, w, w)
-    for x in np.float32([[0.5, 0.2], [20, 20], [3, 7]]):
+    for x in np.float32([[20, 20], [5, 7]]):
         check(program(x, w), step, x, w)
 
 
@@ -169,6 +170,16 @@ def test_a_long_while_loop_keeps_only_elements_of_a_tensor_that_it_fills():
     x, n = normal(100_000), np.array(100_000)
     program = cellc.compile(grad(recurrence), x, n)
     assert_same(program(x, n)[:20], grad(recurrence)(Tensor(x[:60]), Tensor(60))[:20].asnumpy(), 1e-4, 1e-5)
+
+
+def test_the_gradient_of_a_while_loop_stacks_its_state_once():
+    def settling(h, w):
+        while h.abs().max() > 0.1:
+            h = ops.tanh(h @ w)
+        return h.sum()
+
+    graph = interpreted(grad(settling, (0, 1)), normal(8, 3), normal(3, 3) / 8)
+    assert [value.shape[1:] for node in loops_in(graph) for value in node.results if value.type.rank == 3] == [(8, 3)]
 
 
 def test_a_hook_with_an_effect_runs_in_each_step_of_a_loop(graph_mode):

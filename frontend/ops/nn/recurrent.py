@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....ir.errors import ShapeError
+from ....ir.primitives import COPY
 from ....ir.types import FLOATS
-from ...tensor import Tensor, constant
+from ...tensor import Tensor, apply, constant
 from ..arguments import need_shape, only_default, require
 from ..arithmetic import select, tanh
 from ..calling import Matching, Positive
@@ -47,7 +48,8 @@ def _gru_step(x: Tensor, h: Tensor, state: State) -> State:
 
 
 def _lstm_step(x: Tensor, h: Tensor, state: State) -> State:
-    """One `tanh` serves all four gates, so it is the epilogue of the product, and its result all that is kept."""
+    """One `tanh` serves all four gates, so that a gradient needs only its result."""
+    h = apply(COPY, h)  # as the product's epilogue, the rest would go down the columns of rows that no cache holds
     scales = constant(np.repeat([0.5, 0.5, 1, 0.5], state[0].shape[1]), x.ir_type.dtype)
     input, forget, new, output = split_evenly(tanh((x + h) * scales), axis=1, output_num=4)
     cell = _gate(forget) * state[1] + _gate(input) * new
