@@ -8,7 +8,7 @@ from ...passes.lowering.packing import pack_operands
 from ...passes.lowering.sparse_rows import compact_scatters
 from ...passes.lowering.top_k import shorten_sorts
 from ...passes.pipeline import Pass, pipeline
-from ..cache.disk import Job, key_for
+from ..cache.disk import Job
 from ..runtime.executable import Kernel
 from . import compiler as native
 from .codegen.code import Code
@@ -27,7 +27,7 @@ def passes(target: Target) -> dict[str, Pass]:
 
 
 def job(code: Code, target: Target) -> Job:
-    return Job(key_for(code.source, target), partial(native.compile_kernel, code.source, target))
+    return Job(native.key_of(code.source, target), partial(native.compile_kernel, code.source, target))
 
 
 def compile_kernel(kernel: Kernel, code: Code, target: Target) -> CpuKernel:

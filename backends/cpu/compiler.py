@@ -1,6 +1,7 @@
 """Compiles functions to object code, through the disk cache. A warm cache needs only llvmlite."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
@@ -11,12 +12,24 @@ from ..runtime.locks import using_compiler
 from .runtime.objects import Object
 from .target import Target, describe, host
 
+_NUMBERED = re.compile(r"\b[a-z]+\d+[ab]*\b(?!\()")
+
 
 @lru_cache(maxsize=256)
 def compile_kernel(source: str, target: Target) -> Object:
     """Compiles the source of `kernel(args, begin, end, workspace)`, and those of the routines before it."""
     routines = tuple(_compile_routine(text, target) for text in _split(source)[0].values())
-    return compile(source, target, partial(kernel_llvm, source))._replace(routines=routines)
+    return compile(_canonical(source), target, partial(kernel_llvm, source))._replace(routines=routines)
+
+
+def key_of(source: str, target: Target) -> str:
+    return key_for(_canonical(source), target)
+
+
+def _canonical(source: str) -> str:
+    """With its numbered variables renamed in order: a loop is named after its axis, which changes no code."""
+    names: dict[str, str] = {}
+    return _NUMBERED.sub(lambda match: names.setdefault(match[0], f"n{len(names)}"), source)
 
 
 @lru_cache(maxsize=256)
@@ -49,13 +62,15 @@ def compile_native(name: str, get_function: Callable[[], Callable[..., Any]]) ->
     return compile(name, describe(host().triple, "", ""), llvm_text)  # any CPU of this family runs it
 
 
-def compile(source: str, target: Target, llvm_text: Callable[[str], str], symbol: str = "") -> Object:
+def compile(
+    source: str, target: Target, llvm_text: Callable[[str], str], symbol: str = "", *, as_a_whole: bool = False
+) -> Object:
     """Compiles the function that `source` identifies. `llvm_text(symbol)` is called if the cache lacks it."""
     key = key_for(source, target)
     symbol = symbol or f"cellc_{key}"
 
     def emit() -> bytes:
-        with optimized(llvm_text(symbol), target) as module:
+        with optimized(llvm_text(symbol), target, as_a_whole) as module:
             return machine(target).emit_object(module)
 
     return Object(symbol, cached(key, emit))

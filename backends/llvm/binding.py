@@ -26,21 +26,26 @@ class Cpu(Protocol):
 
 
 @contextmanager
-def optimized(llvm_text: str, cpu: Cpu) -> Iterator[llvm.ModuleRef]:
-    """Gives the optimized module, in a context of its own, since a context keeps every constant that it has seen."""
+def optimized(llvm_text: str, cpu: Cpu, as_a_whole: bool = False) -> Iterator[llvm.ModuleRef]:
+    """Gives the optimized module, in a context of its own, since a context keeps every constant that it has seen.
+
+    A kernel is one function, and needs none of the passes that see the module `as_a_whole`, such as inlining.
+    """
     with llvm.create_context() as context, llvm.parse_assembly(llvm_text, context) as module:
         module.triple, module.data_layout = cpu.triple, str(machine(cpu).target_data)
-        _optimize(module, cpu)
+        _optimize(module, cpu, as_a_whole)
         yield module
 
 
-def _optimize(module: llvm.ModuleRef, cpu: Cpu) -> None:
+def _optimize(module: llvm.ModuleRef, cpu: Cpu, as_a_whole: bool) -> None:
     # The source is vectorized and unrolled already; more of either would only cost compile time.
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = options.loop_interleaving = False
     builder = llvm.create_pass_builder(machine(cpu), options)
-    passes = builder.getModulePassManager()
-    passes.run(module, builder)
+    passes = builder.getModulePassManager() if as_a_whole else builder.getFunctionPassManager()
+    passes.add_simplify_cfg_pass()
+    for unit in [module] if as_a_whole else [each for each in module.functions if not each.is_declaration]:
+        passes.run(unit, builder)
     llvm.NewPassManager._dispose(passes)  # `close` finds an empty method of this name first, and leaks 60 KB
     passes.detach()
 

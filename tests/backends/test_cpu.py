@@ -75,7 +75,7 @@ def test_products_of_one_tile_shape_share_their_microkernel():
 
 def test_kernels_that_differ_only_in_offsets_or_names_are_one():
     def slices(x, y):
-        return [*(x[n, :, n : n + 4] * 2 for n in range(3)), y[1:] * 2, y[:-1] * 2]
+        return [*(x[n, :, n : n + 4] * 2 for n in range(3)), y[1:] * 2, y[:-1][None] * 2]
 
     x, y = numbers(3, 5, 9), numbers(11)
     program = cellc.compile(slices, x, y)

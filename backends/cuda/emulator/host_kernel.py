@@ -167,7 +167,10 @@ def parameters_of(nvvm_ir: str) -> list[str]:
 def load(nvvm_ir: str) -> int:
     if not host().converts_half and re.search(r"\bhalf\b", nvvm_ir):
         raise UnsupportedError("cannot emulate float16 on a CPU that has no instructions to convert it.")
-    return objects.load(compiler.compile(nvvm_ir, host(), lambda symbol: _as_coroutine(_inlined(nvvm_ir, symbol))))
+    compiled = compiler.compile(
+        nvvm_ir, host(), lambda symbol: _as_coroutine(_inlined(nvvm_ir, symbol)), as_a_whole=True
+    )
+    return objects.load(compiled)
 
 
 def _for_the_host(nvvm_ir: str) -> str:
