@@ -15,7 +15,6 @@ from ...ir.primitive import Kind
 from ...ir.primitives import CONV, COPY, MATMUL, PAD, SLICE, TRANSPOSE, WINOGRAD, WINOGRAD_GRADIENT
 from ...ir.sizes import Size, divides, size_hint, symbols_in
 from ...ir.types import F32, DType, computed_as
-from ..planning.fusion import WORTH_TURNING
 from ..planning.layout import is_convolved
 from ..simplify.constant_folding import constant
 from ..simplify.cse import merge_duplicates
@@ -28,6 +27,7 @@ NARROWEST = 4  # below this many columns, or rows that share an unpacked operand
 
 LINE = 16  # numbers in a cache line
 WIDEST = 64  # a first factor whose steps are further apart than this meets few sets of the cache, so it is packed too
+LARGE_GRADIENT = 1 << 13  # elements
 SHORT_ROW = 8  # of an image: too few steps for a tile's innermost loop
 ENOUGH_TILES, DEEP = 256, 1024  # a product with fewer tiles is cut into parts of its sum, of at least so many steps
 
@@ -240,7 +240,7 @@ def _parts(batch: int, wanted: int) -> int:
 def _ready_to_turn(gradient: Term, panel_width: PanelWidth) -> Term:
     """A large gradient is stored in panels of filters, which are written, and then read, in their order in memory."""
     filters = gradient.shape[1]
-    if symbols_in(gradient.shape) or math.prod(gradient.shape) < WORTH_TURNING:
+    if symbols_in(gradient.shape) or math.prod(gradient.shape) < LARGE_GRADIENT:
         return gradient
     width = panel_width(gradient.dtype, filters)
     return gradient if filters % width else _in_panels(gradient, 1, width, [0, *range(2, len(gradient.shape))])

@@ -77,6 +77,7 @@ def fuse(graph: Graph, parts: Parts) -> None:
     _copy_results(graph)
     order = graph.ordered()
     epilogues, deadlines, repeatable = _epilogues(order), _deadlines(order), _repeatable(order)
+    epilogues -= repeatable
     reads: dict[Value, dict[Group, Reads]] = defaultdict(dict)
     groups: list[Group] = []
     for place, node in reversed(list(enumerate(order))):
@@ -174,7 +175,8 @@ def _repeatable(order: list[Node]) -> set[Node]:
 
     That is stored anyway, and is no more to read than their result would be.
     """
-    costs = {node.operands[0]: 0 for node in order if node.prim is REDUCE}
+    reduced = [node.operands[0] for node in order if node.prim is REDUCE]
+    costs = {each.node.operands[0] if each.node.prim is RESHAPE else each: 0 for each in reduced}
     found = set()
     for node in order:
         if node.prim in (ADD, SUB, MUL, SCALE_SHIFT):

@@ -17,6 +17,7 @@ from ..target import CACHE_LINE, Target
 from .vectorize import is_short, op_cost, reduction_vector
 
 LONG_SUM = 512  # steps into one float32 total, beyond which it is kept in float64
+SHORT_SUM = 64
 ROW_CACHE_BYTES = 1 << 16
 WORTH_CACHING = 8  # instructions
 SHORT_VECTOR = 4
@@ -138,6 +139,9 @@ class LoopWriter(Writer):
             lanes = self.register_lanes * (4 if size_hint(vector.extent) >= 32 * self.register_lanes else 2)
             counts = widths(vector.extent, lanes)
         long_sum = op == "add" and each.dtype == F32 and not at_most(trips(each.over), LONG_SUM * min(lanes, counts[0]))
+        over = each.over
+        if long_sum and outer:
+            term, over = self._in_short_sums(term, over)
         term = scalar.cast(term, F64) if long_sum else term
         self.emit([start := scalar.const(scalar.identity(op, term.dtype), term.dtype)])
         totals = {count: self.assign(f"splat({self.names[start]}, {count})", "total") for count in counts}
@@ -157,11 +161,23 @@ class LoopWriter(Writer):
                 )
 
         filled = [value for value in walk([term], known=self.names) if value in self.row_caches]
-        accumulate(sorted(each.over, key=lambda var: var == vector))
+        accumulate(sorted(over, key=lambda var: var == vector))
         self.cached.update(dict.fromkeys(filled, True))
         folded = [f"fold_{op}({total})" if vector else total for total in totals.values()]
         text = functools.reduce(lambda a, b: f"{op}({a}, {b})", folded)
         return self.assign(f"{type_name(each.dtype)}({text})" if long_sum else text)
+
+    def _in_short_sums(self, term: Scalar, over: tuple[Var, ...]) -> tuple[Scalar, tuple[Var, ...]]:
+        """The terms and the loops of the same sum, where runs of its innermost loop are first summed in float32."""
+        *others, last = over
+        count = max(n for n in range(1, SHORT_SUM + 1) if divides(n, last.extent))
+        if count < SHORT_VECTOR or last not in term.vars:
+            return term, over
+        run = Var(f"{last.name}_run", last.extent // count, last.depth)
+        step = Var(f"{last.name}_step", count, last.depth)
+        term, *loads = scalar.substitute([term, *self.fetched], {last: index_of(run) * count + index_of(step)})
+        self.fetched |= dict(zip(loads, self.fetched.values(), strict=True))
+        return scalar.make("reduce", F32, term, detail="add", over=(step,)), (*others, run)
 
     def plan_row_caches(self, stores: Sequence[Scalar], var: Var) -> None:
         """Keep costly values that several loops over `var` need, such as a softmax's exponentials."""

@@ -9,7 +9,7 @@ from ...llvm.conversions import convert
 from ...llvm.intrinsics import within
 from ...llvm.pointers import Buffer
 from ...llvm.statements import counted_loop
-from ...llvm.vectors import Lanes
+from ...llvm.vectors import Lanes, builder
 from ..codegen.memory_access import gather, load, load_where, store
 
 Transform = Callable[..., Sequence[Lanes]]
@@ -43,16 +43,22 @@ def _to_positions(
     """`image` points at the pixel (top, left), which may be padding. `down`, `across` and `stride` are its strides."""
     rows, columns = ([within(at + n, size) for n in range(side)] for at, size in [(top, height), (left, width)])
     pixels = [(down * y + across * x, rows[y] & columns[x]) for y in range(side) for x in range(side)]
-    with counted_loop(Lanes.constant(-(-channels // lanes), I64).first()) as loop:
-        channel = (Lanes.of_scalar(loop.index, I64) * lanes).intrinsic("smin", channels - lanes)  # the last overlaps
-        values = [
-            load_where(image, offset + channel, lanes, 1, inside)
-            if is_contiguous
-            else gather(image, offset + (channel + Lanes.lane_numbers(I64, lanes)) * stride, inside)
-            for offset, inside in pixels
-        ]
-        for position, value in enumerate(_on_both_axes(transform, values, side)):
-            store(patch, channel + part * position, lanes, value)
+
+    def write(read: Callable[[Lanes, Lanes], Lanes]) -> None:
+        with counted_loop(Lanes.constant(-(-channels // lanes), I64).first()) as loop:
+            channel = (Lanes.of_scalar(loop.index, I64) * lanes).intrinsic("smin", channels - lanes)  # may overlap
+            values = [read(offset + channel * stride, inside) for offset, inside in pixels]
+            for position, value in enumerate(_on_both_axes(transform, values, side)):
+                store(patch, channel + part * position, lanes, value)
+
+    if not is_contiguous:
+        write(lambda offset, inside: gather(image, offset + Lanes.lane_numbers(I64, lanes) * stride, inside))
+        return
+    with builder().if_else((pixels[0][1] & pixels[-1][1]).first()) as (within_the_image, at_its_border):
+        with within_the_image:
+            write(lambda offset, _: load(image, offset, lanes))
+        with at_its_border:
+            write(lambda offset, inside: load_where(image, offset, lanes, 1, inside))
 
 
 def _from_positions(transform: Transform, results: Buffer, sums: Buffer, part: Lanes, width: int, lanes: int) -> Any:
