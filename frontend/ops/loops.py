@@ -3,8 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ...ir.errors import ArgumentTypeError
-from ...ir.primitives import IOTA, MEASURE
+from ...ir.graph import Node
+from ...ir.primitives import COND, MEASURE, regions
+from ...ir.types import I64
 from ..control.calls import callee
 from ..control.counted import Step, trace_loop
 from ..control.loops import LOOP_ATTEMPTS
@@ -12,7 +16,7 @@ from ..control.speculation import DEEPEST
 from ..control.staging import repeat
 from ..jit.graph_breaks import run_once
 from ..origins import user_origin
-from ..tensor import Tensor, apply
+from ..tensor import Tensor, constant
 from ..tracing.aliasing import may_alias
 from ..tracing.symbolic_sizes import TracedSize
 from ..tracing.trace import CannotStage, active_trace
@@ -56,8 +60,8 @@ def _staged(step: Step, state: Any, stacks: Callable[[], list[Tensor]], count: i
             raise CannotStage(f"a step raises {type(error).__name__}") from error
         finally:
             trace.speculating.pop()
-        if not isinstance(count, TracedSize) and any(node.prim is MEASURE for node in trace.graph.since(first)):
-            raise CannotStage("a size differs from step to step")
+        if not isinstance(count, TracedSize) and _is_better_unrolled(trace.graph.since(first), count):
+            raise CannotStage("its steps are not alike")
         return result
 
     try:
@@ -66,6 +70,12 @@ def _staged(step: Step, state: Any, stacks: Callable[[], list[Tensor]], count: i
         trace.graph.remove(trace.graph.since(start))
         trace.obstacle = str(reason)
         return None
+
+
+def _is_better_unrolled(step: list[Node], count: int) -> bool:
+    """Python's own loop may know a size that the step has to measure, or which of a list of layers it has to choose."""
+    inner = [node for outer in step for body in outer.bodies() for region in regions(body) for node in region]
+    return any(node.prim is MEASURE for node in step) or 2 * sum(node.prim is COND for node in step + inner) >= count
 
 
 def _is_worth_trying(done: int, count: Any, state: Any) -> bool:
@@ -88,7 +98,7 @@ def fori_loop(lower: Any, upper: Any, loop_func: Any, init_val: Any, unroll: boo
     for done in range(LOOP_ATTEMPTS if type(lower) is type(upper) is int and is_long(upper - lower) else 0):
         count = upper - lower
         if _is_worth_trying(done, count, state):
-            numbers = apply(IOTA, size=count) + lower
+            numbers = constant(np.arange(lower, upper), I64)
             if staged := _staged(step, state, lambda numbers=numbers: [numbers], count):
                 return staged[0]
         state, lower = function(lower, state), lower + 1

@@ -35,7 +35,7 @@ def make_portable(graph: Graph) -> None:
         raise _refusal(varying, "a size that is known only at run time")
     if complex_valued := next((node for node in graph for each in node.results if each.dtype in COMPLEX), None):
         raise _refusal(complex_valued, "complex numbers")
-    first = merge_loops, _unroll, fold_constants, inline_structure, fold_constants, fold_tiles
+    first = merge_loops, _unroll, _decide_branches, fold_constants, fold_tiles
     run_passes(graph, named([*first, _expand, _widen, fold_constants, simplify, merge_duplicates]))
 
 
@@ -59,6 +59,15 @@ def _unroll(graph: Graph) -> None:
         results = [first.apply(prims.CONCAT, *rest, axis=0) for first, *rest in columns]
         results = results or [each.full(0) for each in terms(graph, node, node.results[len(state) :])]
         graph.replace(node, *state, *(each.value for each in results))
+
+
+def _decide_branches(graph: Graph) -> None:
+    """A step's number may decide a branch, and then one inside that."""
+    before = None
+    while before != (branches := graph.ordered(prims.COND)):
+        fold_constants(graph)
+        inline_structure(graph)
+        before = branches
 
 
 def _expand(graph: Graph) -> None:

@@ -60,6 +60,12 @@ def test_a_model_with_weights(tmp_path, through):
     assert_close(through(net, [x], tmp_path / "new földer"), [net(x)])
 
 
+@pytest.mark.parametrize("through", [through_mindir, through_onnx])
+def test_loops_are_written_out_in_both_directions(tmp_path, through):
+    layer, inputs = nn.GRU(2, 3, bidirectional=True), [Tensor(normal(3, 2, 2)), Tensor([3, 2])]
+    assert_close(through(lambda x, n: layer(x, None, n), inputs, tmp_path), list(layer(inputs[0], None, inputs[1])))
+
+
 def test_onnx_export_names_inputs_and_outputs(tmp_path):
     net, x, path = ms.nn.Dense(2, 1), ops.ones((1, 2)), tmp_path / "m.onnx"
     ms.onnx.export(net, x, file_name=path, input_names=["weight"], output_names=["x"])
