@@ -1,8 +1,8 @@
 """What eager mode has learned from the calls so far, which decides how later ones run."""
 
+import weakref
 from collections.abc import Hashable
-from typing import Generic, TypeVar
-from weakref import WeakSet
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -14,7 +14,7 @@ class Cache(Generic[T]):
         self._entries: dict[Hashable, T] = {}
         self._sizes: dict[Hashable, int] = {}
         self._room, self._used, self.get = room, 0, self._entries.get
-        _caches.add(self)
+        _caches.add(weakref.ref(self, _caches.discard))
 
     def put(self, key: Hashable, value: T, size: int = 1) -> T:
         self._used += size - self._sizes.get(key, 0)
@@ -31,10 +31,11 @@ class Cache(Generic[T]):
         self._used = 0
 
 
-_caches: WeakSet[Cache] = WeakSet()
+_caches: set[weakref.ref[Cache[Any]]] = set()  # unlike a WeakSet, it can be copied while another thread adds to it
 
 
 def forget_history() -> None:
     """After this, calls run as they would in a new process, and so round alike. Machine code is kept."""
-    for cache in list(_caches):
-        cache.clear()
+    for reference in _caches.copy():
+        if (cache := reference()) is not None:
+            cache.clear()

@@ -30,7 +30,8 @@ from ..tracing.trace import Trace
 from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
 from .caches import Cache
-from .plans import Plan, WeightedPlan, has_products, situation
+from .operands import runner
+from .plans import Plan, situation
 
 CALLS_BEFORE = 16  # of a small call, which cost about as much as tracing it does
 LARGE = 1 << 16  # elements in the arguments, beside which tracing costs little
@@ -135,13 +136,12 @@ class _Call:
         graph, build = traced.graph, results.build
         if not graph.outputs and not graph.operations():  # it only takes views
             return lambda tensors: build([], tensors)
-        if when != "always" and traced.written and any(node.prim.in_place for node in graph):
+        if not writes:
+            run = runner(graph, _programs, when, [*found.values()])
+            return lambda tensors: build(run(tensors), tensors)
+        if when != "always" and any(node.prim.in_place for node in graph) and traced.written:
             return _refuse  # an update of a part must cost only what it writes
-        parameters = [number for number, each in enumerate(found.values()) if isinstance(each, Parameter)]
-        plan = Plan(traced, _programs, when, parameters)
-
-        def run(tensors: list[Tensor]) -> Any:
-            return build(plan.run([each._read(memory) for each in tensors]), tensors)
+        plan = Plan(traced, _programs, when, [number for number, each in enumerate(found.values()) if each._has_slot])
 
         def run_with_state(tensors: list[Tensor]) -> Any:
             if writes.shared(tensors):
@@ -149,17 +149,7 @@ class _Call:
             with drawing():
                 return build(writes.run(plan.run, memory, tensors), tensors)
 
-        if writes:
-            return run_with_state
-        if not (parameters and plan.may_compile and has_products(graph)):
-            return run
-        weighted = WeightedPlan(graph, _programs, when, parameters)
-
-        def run_with_weights(tensors: list[Any]) -> Any:
-            arrays = [each._read(memory) for each in tensors]
-            return build(weighted.run(arrays, [tensors[number].slot for number in parameters]), tensors)
-
-        return run_with_weights
+        return run_with_state
 
     def summarized(self, name: str) -> Callable[[list[Tensor], Trace], Any]:
         (graph, _, _, written), build, streams, drawn = self.traced, self.results.build, self.streams, self.drawn

@@ -12,7 +12,7 @@ PER_NODE, PER_ELEMENT, PER_PRODUCT = 3e-6, 2e-10, 4e-11
 TYPICAL_TRIPS = 32  # of a loop
 
 # Seconds to compile.
-PER_KERNEL, START_UP = 0.02, 0.6
+PER_KERNEL, IN_PASSES, START_UP = 0.02, 5e-4, 0.6  # for each distinct kernel, for each node, and for each process
 
 
 # A graph with fewer operations than this, whose elements take less time than this, is never compiled.
@@ -39,11 +39,13 @@ def estimate(graph: Graph) -> Estimate:
     nodes = [node for node in graph.operations() if node.operands]
     bodies = [estimate(body) for node in nodes for body in node.bodies()]
     copied = sum(size_hint(value.type.size) for value in graph.outputs if value.node.prim.kind is Kind.VIEW)
-    kernels = len(graph.outputs) + sum(node.prim.kind not in (Kind.VIEW, Kind.MAP) for node in nodes)
+    roots = [node for node in nodes if node.prim.kind not in (Kind.VIEW, Kind.MAP)]
+    roots += [value.node for value in graph.outputs]
+    kernels = {(node.prim, *[value.type for value in node.operands]) for node in roots}
     return Estimate(
         len(nodes) + TYPICAL_TRIPS * sum(body.nodes for body in bodies),
         sum(map(_seconds, nodes)) + 2 * PER_ELEMENT * copied + TYPICAL_TRIPS * sum(body.seconds for body in bodies),
-        PER_KERNEL * kernels + sum(body.cost for body in bodies),
+        PER_KERNEL * len(kernels) + IN_PASSES * len(nodes) + sum(body.cost for body in bodies),
     )
 
 

@@ -48,11 +48,6 @@ class _Heat:
         if not (call := outermost_call.get()) or not self.latest or self.latest() is not call:
             self.calls, self.latest = self.calls + 1, call and weakref.ref(call)
 
-    def pays_for(self, saving: float, cost: float) -> bool:
-        if self.calls >= OFTEN:
-            return self.seconds * OUTLOOK >= cost
-        return self.seconds - saving >= cost + START_UP  # the earlier calls alone have lost more than compiling takes
-
 
 class Variant:
     """Machine code for the members of a family that match its pattern, whichever slots they have."""
@@ -98,12 +93,15 @@ class _Family:
 
 _families = Cache[_Family](room=1 << 18)
 _process = Cache[_Heat](room=1)
+_compiled_for = Cache[int](room=1024)  # how many graphs of each model
 
 
 class Member:
-    """A graph, as one of its family."""
+    """A graph, as one of its family. `model` is the same for the graphs that take turns in one model's steps."""
 
-    def __init__(self, traced: Traced, programs: Programs, pinned: Collection[int], estimate: Estimate) -> None:
+    def __init__(
+        self, traced: Traced, programs: Programs, pinned: Collection[int], estimate: Estimate, model: Hashable
+    ) -> None:
         graph, slots, updates, written = traced
         numbers: dict[int, int] = {}
         state = [numbers.setdefault(slot.identity, len(numbers)) for slot in (*slots, *updates)]
@@ -114,6 +112,7 @@ class Member:
         key = Placement.gpu, programs.general, structure, len(slots), tuple(state), tuple(written)
         size = len(graph) + sum(each.nbytes for each in self._instance.constants) // 1024
         self._family = _families.get(key) or _families.put(key, _Family(), size)
+        self._model = model
         self._tried = 0  # of the family's variants
 
     def count_call(self, at_once: bool) -> tuple[Variant, list[np.ndarray]] | None:
@@ -129,17 +128,20 @@ class Member:
             heat.add(saving)
         if not at_once and process.seconds < WORTH_STARTING:
             return None
-        if (
-            len(family.shapes) > MOST_SHAPES
-            and family.guesses < MOST_GUESSES
-            and (at_once or family.heat.pays_for(saving, cost))
-        ):
+        # Where no Program covers the calls that keep coming, the next one must soon pay for itself.
+        rivals = max(len(family.variants), _compiled_for.get(self._model) or 0)
+        outlook = max(1, OUTLOOK / 4 ** min(max(rivals - MOST_SHAPES, 0), 8))
+
+        def is_due(heat: _Heat) -> bool:
+            if at_once or (heat.calls >= OFTEN and heat.seconds * outlook >= cost):
+                return True
+            return heat.seconds - saving >= cost + START_UP  # the earlier calls have lost more than compiling takes
+
+        if len(family.shapes) > MOST_SHAPES and family.guesses < MOST_GUESSES and is_due(family.heat):
             family.heat, family.guesses = _Heat(), family.guesses + 1
             with suppress(CellcError):  # not every size can be a symbol
                 self._compile([each.first for each in list(family.shapes.values())[-EXAMPLES:]])
-        # A family that no Program covers must not compile for ever.
-        cost *= 2 ** min(max(len(family.variants) - MOST_SHAPES, 0), 32)
-        if not (found := self._find()) and (at_once or shape.heat.pays_for(saving, cost)):
+        if not (found := self._find()) and is_due(shape.heat):
             shape.heat = _Heat()
             try:
                 self._compile([shape.first])
@@ -157,6 +159,8 @@ class Member:
     def _compile(self, others: Sequence[Instance]) -> None:
         graph, pattern = generalize(self._traced.graph, [*others, self._instance], self._arguments)
         self._family.variants.append(Variant(self._traced._replace(graph=graph), pattern, self._programs))
+        if self._model is not None:
+            _compiled_for.put(self._model, (_compiled_for.get(self._model) or 0) + 1)
 
 
 @cache

@@ -1,5 +1,6 @@
 """Runs a part of a trace that serves one call, by the Plan of an earlier part with the same structure."""
 
+import weakref
 from collections.abc import Hashable
 from typing import Any
 
@@ -43,7 +44,8 @@ class Parts:
             if slots and has_products(graph) and not part.is_differentiated:  # a gradient's weights are about to change
                 plan = WeightedPlan(graph, self._programs, key[1], [*slots])
             else:
-                plan = Plan(Traced(graph, [], []), self._programs, key[1], slots)
+                model = next(map(weakref.ref, slots.values()), None)
+                plan = Plan(Traced(graph, [], []), self._programs, key[1], slots, model)
         try:
             if isinstance(plan, WeightedPlan):
                 return plan.run(arrays, [*slots.values()])

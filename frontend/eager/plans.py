@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -51,9 +51,14 @@ def situation(at_once: bool = False) -> tuple[Any, str]:
 
 
 class Plan:
-    """Stands in for a graph's Program. The sizes of `pinned` inputs, which are Parameters, never become symbols."""
+    """Stands in for a graph's Program. The sizes of `pinned` inputs, which are Parameters, never become symbols.
 
-    def __init__(self, traced: Traced, programs: Programs, when: str, pinned: Collection[int] = ()) -> None:
+    `Member` explains the `model`.
+    """
+
+    def __init__(
+        self, traced: Traced, programs: Programs, when: str, pinned: Collection[int] = (), model: Hashable = None
+    ) -> None:
         if when not in POLICIES:
             raise ArgumentError(f"CELLC_EAGER_COMPILE must be one of {POLICIES}, but is {when!r}.")
         inline_structure(traced.graph)
@@ -63,7 +68,7 @@ class Plan:
         estimated = estimate(traced.graph)
         self.may_compile = when == "always" or (when == "hot" and not estimated.is_small)
         interpreted = None if when == "always" else _interpreted(traced, contiguous=estimated.is_small)
-        member = Member(traced, programs, pinned, estimated) if self.may_compile else None
+        member = Member(traced, programs, pinned, estimated, model) if self.may_compile else None
 
         def count(arrays: Sequence[Array], slots: Sequence[Slot] | None = None) -> list[Array]:
             assert member

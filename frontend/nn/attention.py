@@ -13,9 +13,9 @@ from ..ops.arguments import need_rank, need_shape, one_of, positive, require
 from ..ops.arithmetic import select
 from ..ops.linalg import products
 from ..ops.nn import activations
+from ..ops.operator import Operator
 from ..ops.random import distributions
 from ..ops.shape import shapes, slices
-from ..origins import blaming
 from ..parameter import Parameter
 from ..tensor import Tensor
 from .basic import Dense, Dropout
@@ -63,55 +63,82 @@ class MultiheadAttention(Layer):
         attn_mask: Tensor | None = None,
         average_attn_weights: bool = True,
     ) -> tuple[Tensor, ...]:
-        with blaming("MultiheadAttention"):
-            need_rank(query, 2, 3)
-            need_rank(key, query.ndim)
-            need_shape(value, (*key.shape[:-1], self.vdim), "a value")
-            q, k, v = self._heads(*map(self._batch_first, (query, key, value)))
-            scores = products.matmul(q * self.head_dim**-0.5, shapes.swapaxes(k, 2, 3))
-            for mask in self._masks(scores, key_padding_mask, attn_mask):
-                scores = select(mask, -math.inf, scores) if mask.dtype == bool_ else scores + mask.astype(scores.dtype)
-        weights = activations.softmax(scores)
-        weights = distributions.dropout(weights, self.dropout) if self.training and self.dropout else weights
-        result = self.out_proj(shapes.swapaxes(products.matmul(weights, v), 1, 2).flatten(start_dim=2))
-        result = result[0] if query.ndim == 2 else self._batch_first(result)
-        if not need_weights:
-            return (result,)
-        weights = weights.mean(1) if average_attn_weights else weights
-        return result, weights[0] if query.ndim == 2 else weights
+        joint, separate = self.in_proj_weight, (self.q_proj_weight, self.k_proj_weight, self.v_proj_weight)
+        heads, *weights = _attend.run(
+            (query, key, value),
+            separate if joint is None else joint,
+            self.in_proj_bias,
+            (None, self.bias_k, self.bias_v),
+            key_padding_mask,
+            attn_mask,
+            heads=self.num_heads,
+            batch_first=self.batch_first,
+            adds_zeros=self.add_zero_attn,
+            dropout=self.dropout if self.training else 0,
+            weights="none" if not need_weights else "mean" if average_attn_weights else "each",
+        )
+        return _laid_like(query, self.out_proj(heads), self.batch_first), *weights
 
-    def _batch_first(self, x: Tensor) -> Tensor:
-        return x[None] if x.ndim == 2 else x if self.batch_first else shapes.swapaxes(x, 0, 1)
 
-    def _heads(self, *inputs: Tensor) -> list[Tensor]:
-        """The projections, as [batch, head, position, feature]."""
-        joint, heads = self.in_proj_weight, []
-        if joint is None:
-            weights = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
-        else:
-            weights = slices.chunk(joint, 3)
-        biases = [None] * 3 if self.in_proj_bias is None else slices.chunk(self.in_proj_bias, 3)
-        for x, weight, bias, extra in zip(inputs, weights, biases, (None, self.bias_k, self.bias_v), strict=True):
-            x = products.dense(x, weight, bias)
-            if extra is not None:
-                x = shapes.concat([x, shapes.broadcast_to(extra, (x.shape[0], 1, self.embed_dim))], 1)
-            if self.add_zero_attn and heads:
-                x = slices.pad(x, (0, 0, 0, 1))
-            heads.append(shapes.swapaxes(x.reshape(*x.shape[:2], self.num_heads, self.head_dim), 1, 2))
-        return heads
+def _attention(
+    inputs: Any,
+    projections: Any,
+    bias: Any,
+    extras: Any,
+    key_mask: Any,
+    mask: Any,
+    *,
+    heads: Any,
+    batch_first: Any,
+    adds_zeros: Any,
+    dropout: Any,
+    weights: str,
+) -> tuple[Tensor, ...]:
+    """Returns the heads' results as [batch, position, feature], and then the weights if they are asked for."""
+    query, key, value = inputs
+    projections = slices.chunk(projections, 3) if isinstance(projections, Tensor) else projections
+    need_rank(query, 2, 3)
+    need_rank(key, query.ndim)
+    need_shape(value, (*key.shape[:-1], projections[2].shape[1]), "a value")
+    biases, projected = [None] * 3 if bias is None else slices.chunk(bias, 3), []
+    for x, projection, each, extra in zip(inputs, projections, biases, extras, strict=True):
+        x = products.dense(x[None] if x.ndim == 2 else x if batch_first else shapes.swapaxes(x, 0, 1), projection, each)
+        if extra is not None:
+            x = shapes.concat([x, shapes.broadcast_to(extra, (x.shape[0], 1, x.shape[2]))], 1)
+        if adds_zeros and projected:
+            x = slices.pad(x, (0, 0, 0, 1))
+        projected.append(shapes.swapaxes(x.reshape(*x.shape[:2], heads, x.shape[2] // heads), 1, 2))
+    q, k, v = projected
+    scores = products.matmul(q * q.shape[3] ** -0.5, shapes.swapaxes(k, 2, 3))
+    for each in _masks(scores, key_mask, mask, added=(extras[1] is not None) + bool(adds_zeros)):
+        scores = select(each, -math.inf, scores) if each.dtype == bool_ else scores + each.astype(scores.dtype)
+    shares = activations.softmax(scores)
+    shares = distributions.dropout(shares, dropout) if dropout else shares
+    result = shapes.swapaxes(products.matmul(shares, v), 1, 2).flatten(start_dim=2)
+    if weights == "none":
+        return (result,)
+    shares = shares.mean(1) if weights == "mean" else shares
+    return result, shares[0] if query.ndim == 2 else shares
 
-    def _masks(self, scores: Tensor, padding: Tensor | None, pairs: Tensor | None) -> list[Tensor]:
-        """Shaped for the scores. The keys that the layer adds are never hidden."""
-        added = bool(self.add_bias_kv) + bool(self.add_zero_attn)
-        (batch, heads, queries, keys), masks = scores.shape, []
-        if padding is not None:
-            need_shape(padding := padding[None] if padding.ndim == 1 else padding, (batch, keys - added), "a key mask")
-            masks.append(padding[:, None, None])
-        if pairs is not None:
-            need_shape(pairs, (batch * heads,) * (pairs.ndim != 2) + (queries, keys - added), "an attn_mask")
-            masks.append(pairs if pairs.ndim == 2 else pairs.reshape(batch, heads, *pairs.shape[1:]))
-        require(all(each.ir_type.dtype in (BOOL, *FLOATS) for each in masks), "masks of bools or floats")
-        return [slices.pad(mask, (0, added)) if added else mask for mask in masks]
+
+_attend = Operator("MultiheadAttention", _attention)  # so that eagerly, too, its steps fuse
+
+
+def _laid_like(query: Tensor, x: Tensor, batch_first: bool) -> Tensor:
+    return x[0] if query.ndim == 2 else x if batch_first else shapes.swapaxes(x, 0, 1)
+
+
+def _masks(scores: Tensor, padding: Tensor | None, pairs: Tensor | None, added: int) -> list[Tensor]:
+    """Shaped for the scores. The keys that the layer has `added` are never hidden."""
+    (batch, heads, queries, keys), masks = scores.shape, []
+    if padding is not None:
+        need_shape(padding := padding[None] if padding.ndim == 1 else padding, (batch, keys - added), "a key mask")
+        masks.append(padding[:, None, None])
+    if pairs is not None:
+        need_shape(pairs, (batch * heads,) * (pairs.ndim != 2) + (queries, keys - added), "an attn_mask")
+        masks.append(pairs if pairs.ndim == 2 else pairs.reshape(batch, heads, *pairs.shape[1:]))
+    require(all(each.ir_type.dtype in (BOOL, *FLOATS) for each in masks), "masks of bools or floats")
+    return [slices.pad(mask, (0, added)) if added else mask for mask in masks]
 
 
 class _Block(Layer):

@@ -1,5 +1,6 @@
 """When PYNATIVE_MODE compiles, and that it stays eager to the user when it does."""
 
+import functools
 import gc
 import traceback
 import weakref
@@ -95,6 +96,19 @@ def test_a_hot_step_follows_its_numbers_and_sizes_with_few_programs(soon, compil
     assert "f32[N0,3]" in compiled[-1]
 
 
+def test_a_model_of_many_structures_stops_compiling(soon, compiled, monkeypatch):
+    monkeypatch.setattr(families, "OUTLOOK", 1e4)
+    weight, x = Parameter(normal(3)), Tensor(normal(3))
+
+    def loss(length):
+        return functools.reduce(lambda total, _: total + weight, range(length), x)
+
+    for length in range(2, 22):
+        for _ in range(4):
+            assert ms.grad(loss, None, weight)(length).tolist() == [length] * 3
+    assert 4 <= len(compiled) <= 8
+
+
 def test_a_seed_gives_the_same_bits_whatever_has_run_before(soon):
     def losses():
         ms.set_seed(3)
@@ -169,6 +183,15 @@ def test_packed_weights_follow_their_parameters_and_go_with_them(soon, compiled)
     slot = weakref.ref(layers.pop(0).weight.slot)
     gc.collect()
     assert slot() is None
+
+
+def test_a_hot_operator_reads_views_through_their_bases(soon, compiled):
+    x, weight = Tensor(normal(64, 1100)), Parameter(normal(16, 64))
+    for step in range(5):
+        for rows in (slice(8), slice(8, 16)):
+            assert_same(x.T @ weight[rows].T, x.asnumpy().T @ weight.value().asnumpy()[rows].T, 1e-4, 1e-4)
+        weight[step] = x[0, 0] = step
+    assert {tuple(inputs) for inputs in compiled} == {("f32[64,1100]", "f32[16,64]")}
 
 
 def test_an_optimizer_sees_new_settings_and_runs_a_schedule_with_an_effect(compiled):
