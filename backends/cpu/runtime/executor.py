@@ -34,6 +34,7 @@ from .table import (
     make_table,
 )
 
+SMALL_ARENA = 4096  # bytes. A Program keeps such a one, since taking it anew would add a third to its call
 MOST_SHARES = 1 << 20
 EVEN_ENOUGH = 8  # shares for each thread, beyond which one more hardly matters
 
@@ -107,6 +108,7 @@ class Executor:
             return objects.as_builtin(self.runtime.run, np.array(words, np.int64))
 
         plain_run = native_run(clock=0)
+        kept: list[np.ndarray] = []  # a call that ends well leaves the tail as the next one needs it
 
         def launch(
             passed: tuple[Array, ...],
@@ -121,11 +123,10 @@ class Executor:
                 run = native_run(address(tick))
             if is_parallel and not pool.is_started:
                 pool.start()
-            arena = taken_over(pause) if pause else BLOCKS.take(room)
-            arena.data[tail] = first_tail
-            if pause:
-                words = arena[tail].view(np.int64)
-                words[NEXT_ENTRY], words[NEXT_STEP] = table.starts[pause.step + 1], pause.step + 1
+            try:
+                arena = prepared(pause) if pause or not kept else kept.pop()
+            except IndexError:  # another thread was first
+                arena = prepared(pause)
             buffer = log and _LogBuffer(log, steps, arena[tail].view(np.int64), arena[records:workspace])
             # A long loop comes up for air too, so that Python can see Ctrl-C.
             while stopped := run(arena, passed, persistent):
@@ -143,14 +144,25 @@ class Executor:
                     buffer.overflow(action, places[0], as_bytes(array)[offset:][: action.size])
             if log:
                 log.commit()
-            BLOCKS.give_back(arena)
+            if room <= SMALL_ARENA and not pause:
+                kept.append(arena)
+            else:
+                BLOCKS.give_back(arena)
             return None
+
+        def prepared(pause: Pause | None) -> np.ndarray:
+            arena = taken_over(pause) if pause else BLOCKS.take(room)
+            arena.data[tail] = first_tail
+            if pause:
+                words = arena[tail].view(np.int64)
+                words[NEXT_ENTRY], words[NEXT_STEP] = table.starts[pause.step + 1], pause.step + 1
+            return arena
 
         def taken_over(pause: Pause) -> np.ndarray:
             if len(pause.arena) >= room:
                 return pause.arena
-            arena, kept = BLOCKS.take(room), min(len(pause.arena), arena_bytes)
-            arena[:kept] = pause.arena[:kept]
+            arena, used = BLOCKS.take(room), min(len(pause.arena), arena_bytes)
+            arena[:used] = pause.arena[:used]
             BLOCKS.give_back(pause.arena)
             return arena
 
