@@ -5,8 +5,8 @@ next, and goes through that in order. It takes half of what is left at a time, a
 of their ranges, so nobody waits for a worker that is slow or asleep.
 
 A thread with nothing to do spins briefly and then sleeps, so it takes little from whoever shares the cores: another
-process, NumPy's BLAS, or the very thread that it waits for. It never yields: beside a thread that spins, that would
-lose it a whole time slice, whereas one that is woken gets its core back at once.
+process, or NumPy's BLAS. A worker that waits long inside a call yields, since the caller may be waiting for its core.
+Between calls it does not: beside a BLAS thread that spins it would lose a time slice, whereas a sleeper wakes at once.
 """
 
 from typing import Any
@@ -23,8 +23,8 @@ from ..runtime.pool import (
     IS_ASLEEP,
     LOCK,
     OWNED,
-    PATIENCE,
     RANGE,
+    ROUNDS,
     SEAT_BYTES,
     SEATS,
     SHARES,
@@ -33,6 +33,7 @@ from ..runtime.pool import (
     TASKS,
     THREADS,
     WAKE,
+    YIELD,
 )
 from ..runtime.table import FUEL, LAST_JUMP, LOG_BYTES, LOG_USED, MAX_BUFFERS, NEXT_ENTRY, NEXT_STEP, PAUSED
 from ..target import host
@@ -112,7 +113,7 @@ def work(pool: int, thread: int, workspace: int, _: int) -> int:
             pause()
         return 0
     threads, seat = peek(pool + THREADS), pool + SEATS + SEAT_BYTES * thread
-    done, helped, spins, is_busy = 0, 0, 0, True
+    done, helped, spins, rounds, is_busy = 0, 0, 0, 1, True
     while True:
         word = seat + RANGE + SEAT_BYTES * (helped - threads if thread + helped >= threads else helped)
         unclaimed = peek(word)
@@ -126,7 +127,7 @@ def work(pool: int, thread: int, workspace: int, _: int) -> int:
                 share, tasks, shares = back - count if helped else front, peek(pool + TASKS), peek(pool + SHARES)
                 begin, end = tasks * share // shares, tasks * (share + count) // shares
                 invoke(peek(pool + FUNCTION), peek(pool + ARGS), begin, end, workspace)
-                done, spins, is_busy = done + count, 0, True
+                done, spins, rounds, is_busy = done + count, 0, 1, True
         elif thread and done:
             increase(pool + FINISHED, done)
             if peek(pool + SEATS + IS_ASLEEP) and swap(pool + SEATS + IS_ASLEEP, 1, 0):
@@ -136,13 +137,16 @@ def work(pool: int, thread: int, workspace: int, _: int) -> int:
             helped += 1
         elif thread == 0:
             return done
-        elif spins < peek(pool + SPINS) or (spins < PATIENCE * peek(pool + SPINS) and peek(pool + OWNED)):
+        elif spins < peek(pool + SPINS):
             pause()
             helped, spins, is_busy = 0, spins + 1, False
+        elif rounds < ROUNDS and peek(pool + OWNED):
+            invoke(peek(pool + YIELD), 0, 0, 0, 0)
+            spins, rounds = 0, rounds + 1
         else:  # if a step comes just now, it is done without this thread, which the next one wakes
             poke(seat + IS_ASLEEP, 1)
             invoke(peek(pool + SLEEP), peek(seat + LOCK), 1, 0, 0)
-            helped, spins, is_busy = 0, 0, True
+            helped, spins, rounds, is_busy = 0, 0, 1, True
 
 
 def copy(args: int, _: int, size: int, workspace: int) -> None:
@@ -216,7 +220,7 @@ def run(owner_of_table: int, arguments: int, _: int) -> int:
                     invoke(peek(pool + WAKE), peek(seat + LOCK), 0, 0, 0)
                 back = front
             finished += shares - invoke(peek(table + WORK), pool, 0, workspace, 0)
-            spins = PATIENCE * peek(pool + SPINS)
+            spins = ROUNDS * peek(pool + SPINS)
             while peek(pool + FINISHED) < finished:
                 if spins > 0:
                     pause()

@@ -16,7 +16,7 @@ from ...runtime.locks import using_compiler
 from . import objects
 
 # The pool's state, in bytes. What threads write at different times lies on different pairs of cache lines.
-THREADS, SPINS, WAKE, SLEEP = range(0, 32, 8)  # the last two are C functions
+THREADS, SPINS, WAKE, SLEEP, YIELD = range(0, 40, 8)  # the last three are C functions
 FUNCTION, ARGS, TASKS, SHARES = range(128, 160, 8)  # of the step that is being shared
 FINISHED = 256  # how many shares the workers have ever run
 OWNED = 384
@@ -26,7 +26,7 @@ RANGE, IS_ASLEEP, LOCK = range(0, 24, 8)
 
 WORKSPACE_BYTES = 1 << 22  # the most that a kernel may use
 SPIN_SECONDS = 5e-5  # a worker waits so long for the next call, and then sleeps
-PATIENCE = 4  # inside a call, threads spin this many times as long
+ROUNDS = 4  # of that length, for which a thread spins inside a call
 TRIAL_SPINS = 1000
 
 Native = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
@@ -61,9 +61,10 @@ class Pool:
             os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        functions = ctypes.pythonapi.PyThread_release_lock, ctypes.pythonapi.PyThread_acquire_lock
+        give_way = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+        functions = ctypes.pythonapi.PyThread_release_lock, ctypes.pythonapi.PyThread_acquire_lock, give_way
         self.state[:] = 0
-        self.state[: SLEEP + 8].view(np.int64)[:] = self.threads, self._spins, *map(address, functions)
+        self.state[: YIELD + 8].view(np.int64)[:] = self.threads, self._spins, *map(address, functions)
         self.is_started, self._workers, self._starting = False, 0, threading.Lock()
 
     def start(self) -> None:
