@@ -63,10 +63,13 @@ def _scan_in_runs(x: Term, op: str, axis: int, is_totals: bool = False) -> Term:
 def _reduce_in_two_steps(x: Term, wanted: int, op: str, axes: tuple[int, ...]) -> Term:
     """Threads share a kernel's results, so a long reduction with few results first gives partial ones."""
     usual = list(map(size_hint, x.shape))
-    axis = next((a for a in sorted(axes) if usual[a] >= wanted), max(axes, key=usual.__getitem__))
+    axis = next((a for a in sorted(axes) if 4 * usual[a] >= wanted), max(axes, key=usual.__getitem__))
     size = x.shape[axis]
     parts = next((n for n in range(wanted, max(1, wanted // 4 - 1), -1) if divides(n, size)), min(usual[axis], wanted))
     x = x.pad_along(axis, (0, -size % parts), identity(op, x.dtype))
     x = x.reshape((*x.shape[:axis], parts, x.shape[axis] // parts, *x.shape[axis + 1 :]))
-    partial = x.reduce([a + (a >= axis) for a in axes], op).apply(COPY)
-    return partial.reduce([axis - sum(a < axis for a in axes)], op)
+    partial = x.reduce([a + (a >= axis) for a in axes], op)
+    place = axis - sum(a < axis for a in axes)
+    if 0 in axes:  # what is kept lies innermost, as channels do
+        partial, place = partial.move_axes(place, 0), 0
+    return partial.apply(COPY).reduce([place], op)

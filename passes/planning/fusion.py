@@ -19,6 +19,7 @@ from ...ir.primitives import (
     AS_COMPLEX,
     AS_REAL,
     ASSIGN,
+    BROADCAST,
     CONST,
     CONTROL,
     COPY,
@@ -171,18 +172,23 @@ def _epilogues(order: list[Node]) -> set[Node]:
 
 
 def _repeatable(order: list[Node]) -> set[Node]:
-    """The steps by which a normalization centres and scales. Each reader takes them again, from what was reduced.
+    """Cheap steps that each reader takes again, because what they read is no more than their result would be.
 
-    That is stored anyway, and is no more to read than their result would be.
+    Some read only small values, as a one-hot mask does. Others centre and scale what a reduction reads too, and
+    what so is stored anyway.
     """
     reduced = [node.operands[0] for node in order if node.prim is REDUCE]
-    costs = {each.node.operands[0] if each.node.prim is RESHAPE else each: 0 for each in reduced}
+    scaled = {each.node.operands[0] if each.node.prim is RESHAPE else each: 0 for each in reduced}
+    generated: dict[Value, int] = {}  # both with the cost of all their steps
     found = set()
     for node in order:
-        if node.prim in (ADD, SUB, MUL, SCALE_SHIFT):
-            size = size_hint(node.result.type.size)
-            large = [each for each in node.operands if SMALL_PART * size_hint(each.type.size) > size]
-            if len(large) == 1 and large[0] in costs and (cost := costs[large[0]] + node.prim.cost) <= CHEAP:
+        if node.prim.kind is not Kind.MAP and node.prim is not BROADCAST:
+            continue
+        size = size_hint(node.result.type.size)
+        large = [each for each in node.operands if SMALL_PART * size_hint(each.type.size) > size]
+        is_scaling = node.prim in (ADD, SUB, MUL, SCALE_SHIFT) and len(large) == 1
+        for costs in (generated, scaled) if is_scaling else (generated,):
+            if (cost := node.prim.cost + sum(costs.get(each, CHEAP + 1) for each in large)) <= CHEAP:
                 costs[node.result] = cost
                 found.add(node)
     return found
@@ -352,7 +358,8 @@ def _reduction_refusal(group: Group, node: Node, at: At, parts: Parts) -> str:
     repeats = (count := typical_trips(loops)) > size_hint(node.result.type.size)
     if repeats or not (whole or all(loops <= rows or rows <= loops for rows in partial)):
         return "its reader would compute it more than once"
-    if not whole and parts(count, group.iterations // count, True) > 1:
+    are_rows = not loops or not free_vars(at).isdisjoint(group.loops[:1])
+    if not whole and parts(count, group.iterations // count, are_rows) > 1:
         return "its reader would be left with too few rows to share between threads"
     return ""
 

@@ -51,7 +51,7 @@ def choose_layouts(graph: Graph) -> None:
         for outer, inner in zip(kernel.operands, body.inputs, strict=True):
             if any(user.prim is RESHAPE and _joins_channels(user) for user in body.users(inner)):
                 fixed.add(outer)  # it would turn into divisions by the sizes of the axes
-            elif is_convolved(body, inner):
+            elif _is_convolved(body, inner):
                 convolved.add(outer)
     channels_last: set[Value] = set()
     for kernel in kernels:
@@ -71,12 +71,12 @@ def choose_layouts(graph: Graph) -> None:
             graph.set_attrs(kernel, orders=tuple(_order(result, result in chosen) for result in kernel.results))
 
 
-def is_convolved(graph: Graph, value: Value) -> bool:
+def _is_convolved(graph: Graph, value: Value) -> bool:
     """Whether a convolution slides over it or over a part of it. Batch and channels may have changed places."""
 
     def slides(user: Node) -> bool:
         if user.prim is SLICE or (user.prim is TRANSPOSE and user.attrs["axes"] == (1, 0, *range(2, value.type.rank))):
-            return is_convolved(graph, user.result)
+            return _is_convolved(graph, user.result)
         return user.prim is WINOGRAD_GRADIENT or (user.prim in (CONV, WINOGRAD) and user.operands[0] is value)
 
     return any(map(slides, graph.users(value)))

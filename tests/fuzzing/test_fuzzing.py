@@ -11,7 +11,7 @@ from cellc.backends.codegen import loop_nests
 from cellc.backends.cpu.codegen import loop_writer, scatters
 from cellc.backends.cuda.codegen import thread_writer
 from cellc.ir import structural
-from cellc.passes.lowering import packing, splitting
+from cellc.passes.lowering import panels, splitting
 from cellc.passes.planning import memory
 from cellc.passes.simplify import algebra
 from fuzzing.checks import ways_for
@@ -45,7 +45,7 @@ FAULTS = [
     (algebra.slice_of_everything, "> 0", "!= 0", "cpu32 pass simplify", 95),
     (structural.attr_key, ", attr.tobytes()", "", "cpu32 pass cse", 3),
     (splitting._scan_in_runs, "axis, 1, start", "axis, 0, start", "cpu32 pass split", 7),
-    (packing._in_panels, "(0, -x.shape[axis] % width)", "(-x.shape[axis] % width, 0)", "cpu32 pass pack", 18),
+    (panels.in_panels, "(0, -x.shape[axis] % width)", "(-x.shape[axis] % width, 0)", "cpu32 pass pack", 18),
     (
         memory.plan_memory,
         "start * maximum(unit, 0) for",

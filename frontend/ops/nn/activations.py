@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from ....ir.types import FLOATS, NUMBERS
-from ...tensor import Tensor, as_dtype, with_gradient_of
+from ...tensor import Tensor, as_dtype, with_gradient_of, without_gradient
 from ..arguments import one_of, only_default, require
 from ..arithmetic import as_float, cast, clamp, erf, exp, expm1, log, log1p, maximum, minimum, select, tanh
 from ..operator import Random, Sample, operator
 from ..reduce.reductions import reduce
-from ..shape.creation import zeros_like
+from ..shape.creation import ones_like, zeros_like
 from ..shape.slices import split_evenly
 from .channels import per_channel
 
@@ -98,7 +98,15 @@ def softmax(input: Tensor, *, axis: Any = -1) -> Tensor:
     """A weight below the smallest normal number is 0: arithmetic on it would take a hundred times as long."""
     shifted = _shifted(input, axis)
     weights = exp(select(shifted < math.log(np.finfo(input.dtype.numpy).smallest_normal), -math.inf, shifted))
-    return weights * (1 / reduce("add", weights, axis, keep_dims=True))  # the sum is at least 1
+    result = weights * (1 / reduce("add", weights, axis, keep_dims=True))  # the sum is at least 1
+    return with_gradient_of(result, lambda: _reweighted(without_gradient(result), input, axis))
+
+
+def _reweighted(shares: Tensor, logits: Tensor, axis: Any) -> Tensor:
+    """The softmax as a function of the logits' change, which is 0 here. Its gradient reads nothing but the shares."""
+    weights = shares * exp(with_gradient_of(zeros_like(logits), lambda: logits))
+    total = reduce("add", weights, axis, keep_dims=True)
+    return weights * (1 / with_gradient_of(ones_like(total), lambda: total))
 
 
 @operator("Softmax! softmax .softmax", Sample(Random(2, 3), 0), dtypes=FLOATS)

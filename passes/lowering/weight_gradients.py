@@ -1,0 +1,76 @@
+"""Lays out a convolution's gradient for its weights.
+
+Its sum is deep, since it runs over the images and their pixels, and its rows are few: the channels at each tap. So the
+batch is cut into parts, for threads to share. Each part is a group of the convolution, and their results are added.
+"""
+
+import math
+
+from ...ir.builder import Term
+from ...ir.graph import Node
+from ...ir.primitives import CONV, TRANSPOSE
+from ...ir.sizes import size_hint, symbols_in
+from .panels import LINE, NARROWEST, PanelWidth, in_panels, packed_filters, stored_as
+from .winograd import equal_parts, winograd_gradient
+
+ENOUGH_ROWS = 1024  # of all panels of all parts
+SHALLOWEST = 1024  # steps of a part's sum
+SHORT_ROW = 8  # of an image: too few steps for a tile's innermost loop, which then runs over the images
+LARGE = 1 << 13  # elements of a gradient
+
+
+def is_weight_gradient(conv: Node) -> bool:
+    """Whether batch and channels have changed places in both operands."""
+    swap = (1, 0, *range(2, conv.result.type.rank))
+    is_swapped = all(each.node.prim is TRANSPOSE and each.node.attrs["axes"] == swap for each in conv.operands)
+    return is_swapped and not any(map(any, conv.attrs["padding"])) and not symbols_in(conv.result.shape)
+
+
+def packed_weight_gradient(conv: Node, x: Term, g: Term, panel_width: PanelWidth) -> Term:
+    groups, (channels, all_filters, *window) = conv.attrs["groups"], conv.result.shape
+    if all_filters // groups < NARROWEST:
+        return _by_plain_loops(conv, x, g)
+    width = panel_width(g.dtype, all_filters // groups)
+    gradient = winograd_gradient(conv, *(x.of(each.node.operands[0]) for each in conv.operands), panel_width)
+    gradient = gradient.move_axes(1, 0) if gradient else _by_tiles(conv, x, g, width)
+    if groups > 1 or all_filters % width or channels * all_filters * math.prod(window) < LARGE:
+        return gradient
+    # Its reader wants the filters outermost. Panels are written, and then turned, in their order in memory.
+    return in_panels(gradient, 1, width, [0, *range(2, len(gradient.shape))])
+
+
+def _by_tiles(conv: Node, x: Term, g: Term, width: int) -> Term:
+    groups, (channels, all_filters, *window), batch = conv.attrs["groups"], conv.result.shape, g.shape[1]
+    rows = -(-all_filters // width) * channels * math.prod(window)
+    parts = equal_parts(batch, min(ENOUGH_ROWS // rows, size_hint(math.prod(g.shape[1:])) // SHALLOWEST))
+    g, pixels = _in_parts(g, groups, parts), range(3, len(x.shape) + 1)
+    by_images = size_hint(g.shape[-1]) >= min(SHORT_ROW, size_hint(g.shape[1]))
+    if channels > LINE or groups > 1 or not by_images:  # or else the forward pass's input lies just so
+        grouped = x.reshape((channels, groups * parts, g.shape[1], *x.shape[2:]))
+        x = in_panels(grouped, 0, min(channels, LINE), [2, *pixels] if by_images else [*pixels, 2]).reshape(x.shape)
+    g = packed_filters(g, groups * parts, width, channels_first=by_images)
+    sums = x.apply(CONV, g, **conv.attrs | {"groups": groups * parts, "panel": width})
+    if parts == 1:
+        return sums
+    return (
+        sums.reshape((channels, groups, parts, all_filters // groups, *window)).reduce([2]).reshape(conv.result.shape)
+    )
+
+
+def _by_plain_loops(conv: Node, x: Term, g: Term) -> Term:
+    """As for a depthwise convolution. Loops follow their stores, so one image meets all taps in turn."""
+    groups, (channels, all_filters, *window) = conv.attrs["groups"], conv.result.shape
+    if (parts := equal_parts(g.shape[1], size_hint(g.shape[1]))) == 1:
+        return x.apply(CONV, g, **conv.attrs)
+    sums = x.apply(CONV, _in_parts(g, groups, parts), **conv.attrs | {"groups": groups * parts})
+    sums = sums.reshape((channels, groups, parts, all_filters // groups, *window))
+    return stored_as(sums, [2, *range(4, len(sums.shape)), 0, 1, 3]).reduce([2]).reshape(conv.result.shape)
+
+
+def _in_parts(g: Term, groups: int, parts: int) -> Term:
+    """From [groups * filters, batch, ...] to [groups * parts * filters, batch / parts, ...]."""
+    if parts == 1:
+        return g
+    (all_filters, batch), space = g.shape[:2], g.shape[2:]
+    apart = g.reshape((groups, all_filters // groups, parts, batch // parts, *space)).move_axes(2, 1)
+    return apart.reshape((parts * all_filters, batch // parts, *space))
