@@ -36,7 +36,9 @@ def pytest_generate_tests(metafunc):
 
 def pytest_collection_modifyitems(config, items):
     def is_due(item):
-        if not (mark := item.get_closest_marker("one_in")) or (operator := item.callspec.params["operator"]).basic:
+        if not (mark := item.get_closest_marker("one_in")):
+            return True
+        if (operator := item.callspec.params["operator"]).basic and not mark.kwargs.get("basic_too"):
             return True
         return zlib.crc32(f"{item.originalname} {operator.name}".encode()) % mark.args[0] == 0
 
