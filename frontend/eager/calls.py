@@ -72,7 +72,10 @@ def record(trace: Trace, owner: Any, function: _Function, args: tuple[Any, ...],
     """Returns the result of a call in an eager trace."""
     signature, found = signature_of(args, attrs, (owner, trace.differentiating > 0), False, {})
     if (serve := _served.get(signature)) is None:
-        if _count(signature) == 1 or not is_plain(signature):
+        # A call that has come in other shapes will come again. One whose numbers differ keeps them as data instead.
+        if _count((signature[0], *[each for each in signature if type(each) is not tuple])) == 1:
+            return UNSERVED
+        if not is_plain(signature):
             return UNSERVED
         call = _Call.trace(function, args, attrs, found, trace.differentiating)
         serve = _served.put(signature, call.summarized(owner.name) if call else _refuse, call.size if call else 1)
