@@ -99,9 +99,12 @@ class Plan:
 
 
 def _interpreted(traced: Traced, contiguous: bool) -> Callable[..., list[Array]]:
-    compute, (_, own, updates, written) = interpreter(traced.graph, contiguous), traced
+    graph, own, updates, written = traced
+    compute = None  # a new shape of a hot family never needs one
 
     def run(arrays: Sequence[Any], slots: Sequence[Slot] | None = None) -> list[Array]:
+        nonlocal compute
+        compute = compute or interpreter(graph, contiguous)
         inputs = [*arrays, *[slot.read(HOST) for slot in slots or own]] if own else arrays
         results: list[Any] = _unshared(compute(inputs), inputs)
         if written or updates:
