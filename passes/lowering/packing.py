@@ -83,7 +83,9 @@ def _packed_matmul(node: Node, a: Term, b: Term, panel_width: PanelWidth, is_ste
     has_few_rows = len(shape) == 2 and not symbols_in(shape) and shape[0] <= min(FEW_ROWS, columns // 4)
     if has_few_rows and not is_steady and _is_transposed(b.value):  # the transposed product has less to pack
         width = panel_width(a.dtype, shape[0])
-        return b.move_axes(1, 0).apply(MATMUL, in_panels(a.move_axes(1, 0), 1, width, [0]), panel=width).move_axes(1, 0)
+        turned = b.move_axes(1, 0).apply(MATMUL, in_panels(a.move_axes(1, 0), 1, width, [0]), panel=width)
+        has_epilogue = [user.prim.kind for user in a.graph.users(node.result)] == [Kind.MAP]
+        return turned.move_axes(1, 0) if has_epilogue else turned.move_axes(1, 0).apply(COPY)
     if _is_transposed(a.value) and min(size_hint(a.shape[-2]), size_hint(columns)) > WIDEST:
         a = in_panels(a, len(a.shape) - 2, LINE, depth=[len(a.shape) - 1])
     return a.apply(MATMUL, in_panels(b, rank - 1, width, depth=[rank - 2]), panel=width)
