@@ -13,6 +13,7 @@ from ...ir.types import computed_as
 
 CONCAT_WIDTH = 8
 SCAN_RUN = 256
+CACHED = 1 << 15  # elements
 
 Parts = Callable[[int, int, bool], int]
 """Into how many parts the target wants each row cut, to keep its threads busy.
@@ -68,8 +69,14 @@ def _reduce_in_two_steps(x: Term, wanted: int, op: str, axes: tuple[int, ...]) -
     parts = next((n for n in range(wanted, max(1, wanted // 4 - 1), -1) if divides(n, size)), min(usual[axis], wanted))
     x = x.pad_along(axis, (0, -size % parts), identity(op, x.dtype))
     x = x.reshape((*x.shape[:axis], parts, x.shape[axis] // parts, *x.shape[axis + 1 :]))
-    partial = x.reduce([a + (a >= axis) for a in axes], op)
-    place = axis - sum(a < axis for a in axes)
+    cuts, summed = [axis], [a + (a >= axis) for a in axes]
+    if axis == 0 and len(axes) > 1:  # a part is gone through once for each few channels, so it should fit in a cache
+        second, most = sorted(summed)[1], math.prod(map(size_hint, x.shape[1:])) // CACHED
+        if bands := next((n for n in range(most, 1, -1) if divides(n, x.shape[second])), 0):
+            x = x.reshape((*x.shape[:second], bands, x.shape[second] // bands, *x.shape[second + 1 :]))
+            cuts, summed = [axis, second], [a + (a >= second) for a in summed]
+    partial, places = x.reduce(summed, op), [cut - sum(a < cut for a in summed) for cut in cuts]
     if 0 in axes:  # what is kept lies innermost, as channels do
-        partial, place = partial.move_axes(place, 0), 0
-    return partial.apply(COPY).reduce([place], op)
+        partial = partial.transpose([*places, *(a for a in range(len(partial.shape)) if a not in places)])
+        places = range(len(places))
+    return partial.apply(COPY).reduce(places, op)

@@ -5,6 +5,7 @@ from typing import Any
 
 from ....ir import primitives as prims
 from ....ir.errors import ShapeError
+from ....ir.sizes import divides, size_hint
 from ....ir.types import FLOATS
 from ...tensor import Tensor, apply, as_dtype, with_gradient_of, without_gradient
 from ...tracing.symbolic_sizes import larger
@@ -17,6 +18,7 @@ from ..shape.shapes import reshape, swapaxes
 from ..shape.slices import padded
 from .channels import affine, channels_first, in_format, per_channel
 
+BAND = 1 << 15  # elements that stay in a core's own cache
 IMAGE, CHANNELS, VARIANCES = Random(3, 6, 4, 5), Random(6), Random(6, low=0.5)
 
 
@@ -33,19 +35,29 @@ def standardize(x: Tensor, axes: Any, epsilon: float) -> tuple[Tensor, Tensor, T
     return centred * rsqrt(variance + epsilon), mean, variance
 
 
+def _moments_of_bands(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the variance of each channel, in each of some equal runs of an image's rows."""
+    (batch, channels, height, *others), wanted = x.shape, size_hint(math.prod(x.shape[1:])) // BAND
+    bands = next(count for count in range(max(wanted, 1), 0, -1) if divides(count, height))
+    cut = reshape(x, (batch, channels, bands, height // bands, *others))
+    _, means, variances = _moments(cut, range(3, cut.ndim))
+    shape = (batch, channels, bands, *[1] * len(others))
+    return reshape(means, shape), reshape(variances, shape)
+
+
 def _normalize_batch(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
     """Also the mean and the variance. It is written for few passes over memory, forward and backward.
 
-    Each image gives its own moments while it is in a cache, and those are combined. The batch is centred on a constant
+    Each band of an image gives its own moments while it is in a cache, and those are combined. The batch is centred on a constant
     that equals its mean. Their difference, `drift`, is 0, but carries the mean's gradient, which so takes no sum of
     its own over the batch.
     """
     space = range(2, x.ndim)
-    _, means, variances = _moments(x, space) if space else (x, x, 0)
-    mean = reduce_mean(means, 0, keep_dims=True)
+    means, variances = _moments_of_bands(x) if space else (x, 0)
+    mean = reduce_mean(means, [0, *space], keep_dims=True)
     centred, drift = x - without_gradient(mean), mean - without_gradient(mean)
     variance = with_gradient_of(
-        reduce_mean(square(means - mean) + variances, 0, keep_dims=True),
+        reduce_mean(square(means - mean) + variances, [0, *space], keep_dims=True),
         lambda: reduce_mean(square(centred), [0, *space], keep_dims=True) - square(drift),
     )
     factor = gamma * rsqrt(variance + epsilon)
