@@ -31,7 +31,8 @@ def packed_weight_gradient(conv: Node, x: Term, g: Term, panel_width: PanelWidth
     if all_filters // groups < NARROWEST:
         return _by_plain_loops(conv, x, g)
     width = panel_width(g.dtype, all_filters // groups)
-    gradient = winograd_gradient(conv, *(x.of(each.node.operands[0]) for each in conv.operands), panel_width)
+    images, results = (x.of(each.node.operands[0]) for each in conv.operands)
+    gradient = winograd_gradient(conv, images, results, panel_width)
     gradient = gradient.move_axes(1, 0) if gradient else _by_tiles(conv, x, g, width)
     if groups > 1 or all_filters % width or channels * all_filters * math.prod(window) < LARGE:
         return gradient

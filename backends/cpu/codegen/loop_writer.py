@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from ....ir import scalar
-from ....ir.index import Var, index_of, trips, unflatten
+from ....ir.index import Index, Var, index_of, trips, unflatten
 from ....ir.scalar import Scalar, walk
 from ....ir.sizes import Size, at_most, content, divides, size_hint
 from ....ir.types import F32, F64, DType
@@ -57,7 +57,7 @@ class LoopWriter(Writer):
         self.target, self.register_lanes = target, target.lanes(F32)
         self.row_caches: dict[Scalar, str] = {}
         self.row_var: Var | None = None
-        self.fetched: dict[Scalar, int] = {}  # accesses that also ask for what lies that many elements further
+        self.fetched: dict[Scalar, Index | int] = {}  # accesses that also ask for what lies so much further
         self.streamed: set[Scalar] = set()  # stores that go past the caches
         self.workspace = 0  # see `Code`
         self.cached: ChainMap[Scalar, bool] = ChainMap()  # those that an earlier loop in scope has filled
@@ -175,8 +175,10 @@ class LoopWriter(Writer):
             return term, over
         run = Var(f"{last.name}_run", last.extent // count, last.depth)
         step = Var(f"{last.name}_step", count, last.depth)
-        term, *loads = scalar.substitute([term, *self.fetched], {last: index_of(run) * count + index_of(step)})
-        self.fetched |= dict(zip(loads, self.fetched.values(), strict=True))
+        values = {last: index_of(run) * count + index_of(step)}
+        term, *loads = scalar.substitute([term, *self.fetched], values)
+        distances = [(Index() + ahead).substitute(values) for ahead in self.fetched.values()]
+        self.fetched |= dict(zip(loads, distances, strict=True))
         return scalar.make("reduce", F32, term, detail="add", over=(step,)), (*others, run)
 
     def plan_row_caches(self, stores: Sequence[Scalar], var: Var) -> None:

@@ -37,8 +37,8 @@ def standardize(x: Tensor, axes: Any, epsilon: float) -> tuple[Tensor, Tensor, T
 
 def _moments_of_bands(x: Tensor) -> tuple[Tensor, Tensor]:
     """The mean and the variance of each channel, in each of some equal runs of an image's rows."""
-    (batch, channels, height, *others), wanted = x.shape, size_hint(math.prod(x.shape[1:])) // BAND
-    bands = next(count for count in range(max(wanted, 1), 0, -1) if divides(count, height))
+    (batch, channels, height, *others), sizes = x.shape, x.ir_type.shape  # of these, asking requires nothing
+    bands = next((n for n in range(size_hint(math.prod(sizes[1:])) // BAND, 1, -1) if divides(n, sizes[2])), 1)
     cut = reshape(x, (batch, channels, bands, height // bands, *others))
     _, means, variances = _moments(cut, range(3, cut.ndim))
     shape = (batch, channels, bands, *[1] * len(others))
