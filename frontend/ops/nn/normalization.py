@@ -48,9 +48,9 @@ def _moments_of_bands(x: Tensor) -> tuple[Tensor, Tensor]:
 def _normalize_batch(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
     """Also the mean and the variance. It is written for few passes over memory, forward and backward.
 
-    Each band of an image gives its own moments while it is in a cache, and those are combined. The batch is centred on a constant
-    that equals its mean. Their difference, `drift`, is 0, but carries the mean's gradient, which so takes no sum of
-    its own over the batch.
+    Each band of an image gives its own moments while it is in a cache, and those are combined. The batch is centred
+    on a constant that equals its mean. Their difference, `drift`, is 0, but carries the mean's gradient, which so
+    takes no sum of its own over the batch.
     """
     space = range(2, x.ndim)
     means, variances = _moments_of_bands(x) if space else (x, 0)
