@@ -19,7 +19,7 @@ import numpy as np
 
 from ...backends.runtime.buffers import Array
 from ...backends.runtime.slots import SharedSlot, Slot
-from ...ir.errors import BoundsError, Origin, ShapeError, TraceError
+from ...ir.errors import BoundsError, CellcError, Origin, ShapeError, TraceError
 from ...ir.graph import INPUT, NOWHERE, Node, Value, extract
 from ...ir.interpreter import evaluate, interpret
 from ...ir.primitive import Primitive, recorder
@@ -107,7 +107,11 @@ class Trace(Functionalizer):
         """Eagerly, an index is checked on its own line wherever that is cheap."""
         result = self.record_all(prim, operands, **attrs)[0]
         if prim.effect and not self.stages and (arrays := self.if_cheap(operands)) is not None:
-            evaluate(result.node, list(map(np.asarray, arrays)))
+            try:
+                evaluate(result.node, list(map(np.asarray, arrays)))
+            except CellcError:
+                self.graph.remove([result.node])  # the function may catch the error, and go on
+                raise
         return result
 
     def if_cheap(self, values: Sequence[Value]) -> list[Array] | None:
