@@ -30,11 +30,14 @@ from ..tracing.trace import Trace
 from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
 from .caches import Cache
+from .costs import TRACING, estimate
 from .operands import runner
 from .plans import Plan, situation
 
 CALLS_BEFORE = 16  # of a small call, which cost about as much as tracing it does
-LARGE = 1 << 16  # elements in the arguments, beside which tracing costs little
+LARGE = 1 << 16  # elements in the arguments, from which a call may be worth tracing at once
+MOST_ON_TRUST = 32  # signatures of one operator; one that meets more may never meet them again
+OVERHEAD = 32  # of a signature that is served, in the memory of so many nodes
 MOST_COUNTED = 1 << 14
 
 UNSERVED: Any = object()
@@ -44,6 +47,7 @@ _Function = Callable[..., Any]
 
 _served = Cache[Callable[..., Any]](room=1 << 18)
 _counts = Cache[Counter[int]](room=1)  # by a signature's hash, which keeps no argument alive
+_traced = Cache[tuple[int, float]](room=1 << 12)  # by operator: its large signatures, and the most saved on an element
 
 
 def operator() -> None:
@@ -57,11 +61,14 @@ def run(owner: Hashable, function: _Function, args: tuple[Any, ...], attrs: dict
     """Returns the result of a call outside any trace. The `owner` tells functions apart."""
     signature, found = signature_of(args, attrs, (owner, where := situation(at_once)), False, {})
     if (serve := _served.get(signature)) is None:
-        is_due = where[1] == "always" or sum(each.size for each in found.values()) >= LARGE
-        if not (is_due or _count(signature) > CALLS_BEFORE) or not is_plain(signature):
+        when, elements = where[1], sum(each.size for each in found.values())
+        if not _is_due(owner, signature, when, elements) or not is_plain(signature):
             return UNSERVED
         call = _Call.trace(function, args, attrs, found, differentiating=0)
-        serve = _served.put(signature, call.planned(where[1], found) if call else _refuse, call.size if call else 1)
+        if when == "hot" and elements >= LARGE:
+            traces, rate = _traced.get(owner) or (0, 0)
+            _traced.put(owner, (traces + 1, max(rate, estimate(call.traced.graph).seconds / elements if call else 0)))
+        serve = _served.put(signature, call.planned(when, found) if call else _refuse, call.size if call else 1)
     try:
         return serve([*found.values()])
     except CellcError:  # such as a bad index, which the body reports with the user's line
@@ -80,6 +87,14 @@ def record(trace: Trace, owner: Any, function: _Function, args: tuple[Any, ...],
         call = _Call.trace(function, args, attrs, found, trace.differentiating)
         serve = _served.put(signature, call.summarized(owner.name) if call else _refuse, call.size if call else 1)
     return serve([*found.values()], trace)
+
+
+def _is_due(owner: Hashable, signature: Hashable, when: str, elements: int) -> bool:
+    """Whether to trace a call. Where sizes or numbers keep changing, its work must be worth the tracing."""
+    if when == "always" or (calls := _count(signature)) > CALLS_BEFORE:
+        return True
+    traces, rate = (when == "hot" and _traced.get(owner)) or (0, 0)
+    return elements >= LARGE and (traces < MOST_ON_TRUST or calls * elements * rate >= TRACING)
 
 
 def _count(signature: Hashable) -> int:
@@ -104,7 +119,7 @@ class _Call:
         self.streams = [by_slot[id(slot)] for slot in self.traced.slots]
         self.drawn = [by_slot[id(slot)] for slot in self.traced.updates]
         constants = sum(node.result.type.nbytes for node in self.traced.graph.ordered(CONST))
-        self.size = len(self.traced.graph) + constants // 1024
+        self.size = OVERHEAD + len(self.traced.graph) + constants // 1024
 
     @staticmethod
     def trace(

@@ -11,6 +11,8 @@ from ...ir.sizes import size_hint
 PER_NODE, PER_ELEMENT, PER_PRODUCT = 3e-6, 2e-10, 4e-11
 TYPICAL_TRIPS = 32  # of a loop
 
+TRACING = 5e-4  # seconds to trace an operator and to plan its graph
+
 # Seconds to compile.
 PER_KERNEL, IN_PASSES, START_UP = 0.02, 5e-4, 0.6  # for each distinct kernel, for each node, and for each process
 
@@ -55,4 +57,6 @@ def _seconds(node: Node) -> float:
     sizes = [size_hint(value.type.size) for value in (*node.operands, *node.results)]
     if node.prim.kind is Kind.CONTRACTION:  # for a matmul, the root is just the number of products
         return PER_ELEMENT * sum(sizes) + PER_PRODUCT * math.sqrt(math.prod(sizes))
+    if node.prim.kind in (Kind.VIEW, Kind.MAP):  # a slice or a gather reads only what it gives
+        sizes = [min(size, sizes[-1]) for size in sizes]
     return PER_ELEMENT * (sum(sizes) + node.prim.cost * sizes[-1])

@@ -10,7 +10,7 @@ import pytest
 from support import assert_same, normal
 
 import mindspore as ms
-from cellc.frontend.eager import costs, families
+from cellc.frontend.eager import calls, costs, families
 from cellc.frontend.jit import program_cache
 from cellc.passes.transforms import deferring
 from mindspore import Parameter, Tensor, nn, ops
@@ -149,6 +149,28 @@ def test_a_bad_index_under_grad_raises_on_its_own_line(steps_before):
         ms.grad(loss)(Tensor(normal(4, 3)), Tensor([0, 1, 3]))
     assert len(reached) == steps_before
     assert any("picked = " in (frame.line or "") for frame in traceback.extract_tb(caught.tb))
+
+
+def test_a_bad_index_that_is_caught_under_grad_is_forgotten():
+    def loss(x, row):
+        try:
+            return ops.gather(x, Tensor([row]), 0).sum()
+        except IndexError:
+            return x.sum()
+
+    for row, expected in [(2, [1, 1]), (0, [1, 0]), (1, [0, 1]), (2, [1, 1])]:
+        assert ms.grad(loss)(Tensor(normal(2)), row).tolist() == expected
+
+
+def test_an_operator_whose_number_keeps_changing_is_traced_only_for_much_work(monkeypatch):
+    traced, original = [], calls._Call.trace
+    monkeypatch.setattr(calls._Call, "trace", lambda *args, **named: traced.append(1) or original(*args, **named))
+    monkeypatch.setattr(calls, "MOST_ON_TRUST", 2)
+    x = Tensor(np.ones(calls.LARGE, np.float32))
+    assert [(x * number)[0].item() for number in range(6)] == [*range(6)]
+    assert len(traced) == 2
+    assert (Tensor(np.ones(1 << 21, np.float32)) * 7)[0].item() == 7
+    assert len(traced) == 3
 
 
 def test_an_index_that_much_work_gives_names_its_line_though_another_had_the_structure():
