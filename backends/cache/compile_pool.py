@@ -20,7 +20,7 @@ from .disk import Job, is_cached
 START_UP_JOBS = 10  # the caller does about as many while a helper starts
 JOBS_FOR_A_HELPER = 8
 MOST_HELPERS = 8
-IDLE_SECONDS = 5  # after which a helper ends by itself, as it must if the caller was killed
+IDLE_SECONDS = 5  # after which a helper asks to end. If the caller was killed, it ends half a minute later
 
 _ENVIRONMENT = {"PYTHONSAFEPATH": "1", "PYTHONWARNINGS": "ignore", "OPENBLAS_NUM_THREADS": "1"}
 
@@ -37,7 +37,8 @@ def helping_with(jobs: Sequence[Job]) -> Iterator[None]:
 
                 ignore_ctrl_c = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
                 pool = ProcessPoolExecutor(count, timeout=IDLE_SECONDS, env=_ENVIRONMENT, **ignore_ctrl_c)
-                ending.callback(pool.shutdown, wait=False)
+                # It waits, because a process of `multiprocessing` that ends during the shutdown would hang in it.
+                ending.callback(pool.shutdown)
                 for job in reversed(missing):
                     ending.callback(pool.submit(_fill_cache, job).cancel)
         yield

@@ -20,12 +20,13 @@ folder = pathlib.Path(sys.argv[1])
 jobs = [Job("", (folder / "first").touch)]
 jobs += [Job("", partial(time.sleep, 0.05))] * 600 + [Job("", (folder / "last").touch)]
 
-def in_a_daemon():
-    with compile_pool.helping_with(jobs):
-        print(multiprocessing.active_children(), flush=True)
+def in_a_child():
+    with compile_pool.helping_with(jobs[1:-1]):
+        print(len(multiprocessing.active_children()), flush=True)
 
-(daemon := multiprocessing.get_context("fork").Process(target=in_a_daemon, daemon=True)).start()
-daemon.join()
+for daemon in (True, False):
+    (child := multiprocessing.get_context("fork").Process(target=in_a_child, daemon=daemon)).start()
+    child.join()
 try:
     with compile_pool.helping_with(jobs):
         (helper,) = multiprocessing.active_children()
@@ -34,9 +35,7 @@ try:
         os.killpg(0, signal.SIGINT)  # as a terminal does
         time.sleep(60)
 except KeyboardInterrupt:
-    while threading.active_count() > 2:
-        time.sleep(0.01)
-    print((folder / "last").exists(), helper.exitcode, daemon.exitcode)
+    print((folder / "last").exists(), helper.exitcode, child.exitcode)
 """
 
 
@@ -44,5 +43,5 @@ except KeyboardInterrupt:
 def test_a_helper_starts_at_the_far_end_runs_no_script_and_ends_quietly_on_ctrl_c(tmp_path):
     (script := tmp_path / "script.py").write_text(SCRIPT)
     result = python("-u", "-W", "ignore::DeprecationWarning", script, tmp_path)
-    assert (result.stdout, result.stderr) == ("once\n[]\nTrue 0 0\n", "")
+    assert (result.stdout, result.stderr) == ("once\n0\n1\nTrue 0 0\n", "")
     assert not (tmp_path / "first").exists()
