@@ -14,9 +14,14 @@ from ...ops.state import assign
 from ...origins import blaming
 from ...parameter import Parameter, ParameterTuple
 from ...tensor import Tensor
+from ...tracing.trace import active_trace
 from ...transforms.vmap import HyperMap, Map
 
 Group = dict[str, Any]
+
+
+def _is_plain_rate(rate: Any) -> bool:
+    return isinstance(rate, int | float | np.floating) or (type(rate) is Tensor and not rate.shape)
 
 
 class Optimizer(Cell):
@@ -33,6 +38,7 @@ class Optimizer(Cell):
         self.defaults, self.state = defaults, defaultdict[Any, dict[str, Any]](dict)
         self.param_groups: list[Group] = []
         self.lrs: list[Parameter] = []
+        self._spare_rates: list[Parameter] = []  # for each group, in case its "lr" is replaced
         self.group_start_id, self.parameters = [0], ParameterTuple(())
         self.map_, self.hyper_map = Map(), HyperMap()
         for name in self._states:
@@ -60,6 +66,7 @@ class Optimizer(Cell):
         group.setdefault("weight_decay", 0.0)
         self.param_groups.append(group)
         self.lrs.append(group["lr"])
+        self._spare_rates.append(group["lr"].clone())
         self.parameters = ParameterTuple((*self.parameters, *added))
         self.group_start_id.append(len(self.parameters))
         for name, first in self._states.items():
@@ -67,8 +74,20 @@ class Optimizer(Cell):
             fresh = added.clone(name, {0: "zeros", 1: "ones"}.get(value, value))  # those two take no memory until used
             setattr(self, name, ParameterTuple((*getattr(self, name), *fresh)))
 
-    @fused_update
     def construct(self, gradients: Sequence[Tensor]) -> Any:
+        """A rate that the user has put in a group is read from a Parameter, so that a new one needs no new trace."""
+        groups = [] if active_trace() else zip(self.param_groups, self._spare_rates, strict=False)
+        replaced = [(group, group["lr"], spare) for group, spare in groups if _is_plain_rate(group["lr"])]
+        try:
+            for group, rate, spare in replaced:
+                group["lr"] = spare.set_data(Tensor(rate, spare.dtype))
+            return self._update_groups(gradients)
+        finally:
+            for group, rate, _ in replaced:
+                group["lr"] = rate
+
+    @fused_update
+    def _update_groups(self, gradients: Sequence[Tensor]) -> Any:
         with blaming(type(self).__name__):
             check_gradients(self.parameters, gradients)
         counter = vars(self).get(self._counter)
