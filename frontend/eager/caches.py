@@ -6,6 +6,8 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
+OVERHEAD = 32  # of an entry for a graph, where sizes count nodes
+
 
 class Cache(Generic[T]):
     """Forgets its oldest entries once the sizes of all pass its `room`. `get` is that of a dict."""

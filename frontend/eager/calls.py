@@ -29,15 +29,14 @@ from ..tracing.functionalizer import links_of
 from ..tracing.trace import Trace
 from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
-from .caches import Cache
-from .costs import TRACING, estimate
+from .caches import OVERHEAD, Cache
+from .costs import share_of_tracing
 from .operands import runner
 from .plans import Plan, situation
 
 CALLS_BEFORE = 16  # of a small call, which cost about as much as tracing it does
 LARGE = 1 << 16  # elements in the arguments, from which a call may be worth tracing at once
 MOST_ON_TRUST = 32  # signatures of one operator; one that meets more may never meet them again
-OVERHEAD = 32  # of a signature that is served, in the memory of so many nodes
 MOST_COUNTED = 1 << 14
 
 UNSERVED: Any = object()
@@ -47,7 +46,7 @@ _Function = Callable[..., Any]
 
 _served = Cache[Callable[..., Any]](room=1 << 18)
 _counts = Cache[Counter[int]](room=1)  # by a signature's hash, which keeps no argument alive
-_traced = Cache[tuple[int, float]](room=1 << 12)  # by operator: its large signatures, and the most saved on an element
+_traced = Cache[tuple[int, float]](room=1 << 12)  # by operator: its large signatures, and what an element can repay
 
 
 def operator() -> None:
@@ -67,7 +66,7 @@ def run(owner: Hashable, function: _Function, args: tuple[Any, ...], attrs: dict
         call = _Call.trace(function, args, attrs, found, differentiating=0)
         if when == "hot" and elements >= LARGE:
             traces, rate = _traced.get(owner) or (0, 0)
-            _traced.put(owner, (traces + 1, max(rate, estimate(call.traced.graph).seconds / elements if call else 0)))
+            _traced.put(owner, (traces + 1, max(rate, share_of_tracing(call.traced.graph) / elements if call else 0)))
         serve = _served.put(signature, call.planned(when, found) if call else _refuse, call.size if call else 1)
     try:
         return serve([*found.values()])
@@ -82,7 +81,8 @@ def record(trace: Trace, owner: Any, function: _Function, args: tuple[Any, ...],
         # A call that has come in other shapes will come again. One whose numbers differ keeps them as data instead.
         if _count((signature[0], *[each for each in signature if type(each) is not tuple])) == 1:
             return UNSERVED
-        if not is_plain(signature):
+        # So does one whose numbers are drawn from many, since each would give the step another structure.
+        if not is_plain(signature) or _count((owner, *[each.ir_type for each in found.values()])) > MOST_ON_TRUST:
             return UNSERVED
         call = _Call.trace(function, args, attrs, found, trace.differentiating)
         serve = _served.put(signature, call.summarized(owner.name) if call else _refuse, call.size if call else 1)
@@ -94,7 +94,7 @@ def _is_due(owner: Hashable, signature: Hashable, when: str, elements: int) -> b
     if when == "always" or (calls := _count(signature)) > CALLS_BEFORE:
         return True
     traces, rate = (when == "hot" and _traced.get(owner)) or (0, 0)
-    return elements >= LARGE and (traces < MOST_ON_TRUST or calls * elements * rate >= TRACING)
+    return elements >= LARGE and (traces < MOST_ON_TRUST or calls * elements * rate >= 1)
 
 
 def _count(signature: Hashable) -> int:

@@ -158,7 +158,11 @@ class Member:
 
     def _compile(self, others: Sequence[Instance]) -> None:
         graph, pattern = generalize(self._traced.graph, [*others, self._instance], self._arguments)
-        self._family.variants.append(Variant(self._traced._replace(graph=graph), pattern, self._programs))
+        try:
+            self._family.variants.append(Variant(self._traced._replace(graph=graph), pattern, self._programs))
+        except CellcError:
+            self._family.guesses = MOST_GUESSES  # the next would fail as slowly
+            raise
         if self._model is not None:
             _compiled_for.put(self._model, (_compiled_for.get(self._model) or 0) + 1)
 

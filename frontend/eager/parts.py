@@ -19,7 +19,7 @@ from ..jit.program_cache import Programs
 from ..parameter import Parameter
 from ..tensor import Tensor
 from ..tracing.recorder import Part, Traced
-from .caches import Cache
+from .caches import OVERHEAD, Cache
 from .plans import Plan, WeightedPlan, has_products, situation
 
 
@@ -56,7 +56,7 @@ class Parts:
             raise
         finally:
             if size:  # a Plan that has machine code keeps no graph
-                self._plans.put(key, plan, len(part.nodes) // 8 if plan.is_compiled else size)
+                self._plans.put(key, plan, OVERHEAD + (len(part.nodes) // 8 if plan.is_compiled else size))
 
 
 def graph_of(part: Part) -> tuple[Graph, list[Value]]:

@@ -12,8 +12,10 @@ from support import assert_same, normal
 import mindspore as ms
 from cellc.frontend.eager import calls, costs, families
 from cellc.frontend.jit import program_cache
+from cellc.frontend.jit.compiled import Compiled
 from cellc.passes.transforms import deferring
 from mindspore import Parameter, Tensor, nn, ops
+from mindspore.experimental import optim
 
 
 @pytest.fixture
@@ -94,6 +96,43 @@ def test_a_hot_step_follows_its_numbers_and_sizes_with_few_programs(soon, compil
     np.testing.assert_allclose(losses, regression_in_numpy(batches, scales, rates), 1e-4)
     assert 3 <= len(compiled) <= 5
     assert "f32[N0,3]" in compiled[-1]
+
+
+def test_one_program_serves_every_position_and_every_remainder_of_a_stride(soon, compiled, monkeypatch):
+    monkeypatch.setattr(families, "OFTEN", 8)
+    table = Parameter(normal(40))
+
+    def loss(x, at):
+        return table[at : at + 3].sum() * ops.pad(x, (1, len(x) % 2), value=1.0).sum()
+
+    for length, at in zip(
+        [5, 8, 6, 11, 9, 14, 7, 10, 13, 4, 3, 2], [9, 2, 30, 17, 5, 22, 11, 3, 8, 1, 37, 0], strict=True
+    ):
+        gradient = ms.grad(loss, None, table)(ops.zeros(length), at)
+        assert gradient.tolist() == [(at <= n < at + 3) * (1 + length % 2) for n in range(40)]
+    assert len(compiled) == 1
+
+
+def test_numbers_that_recur_among_many_leave_a_step_its_structure(monkeypatch):
+    monkeypatch.setattr(calls, "MOST_ON_TRUST", 2)
+    expansions, original = [], deferring.pull_back
+    monkeypatch.setattr(deferring, "pull_back", lambda *args: expansions.append(1) or original(*args))
+    for scale in [*range(10)] * 2:
+        assert ms.grad(lambda x, scale: x * scale)(Tensor([1.0]), scale / 2).item() == scale / 2
+    assert len(expansions) == 3
+
+
+def test_a_new_rate_in_a_group_needs_no_new_trace(monkeypatch):
+    traces, original = [], Compiled._run_new
+    monkeypatch.setattr(Compiled, "_run_new", lambda *args: traces.append(1) or original(*args))
+    weight = Parameter(np.zeros(2, np.float32))
+    optimizer = optim.SGD([weight], 8.0)
+    first = optimizer.param_groups[0]["lr"]
+    for rate in (1, 0.5, Tensor(0.25), np.float64(0.125)):
+        optimizer.param_groups[0]["lr"] = rate
+        optimizer((ops.ones(2),))
+        assert optimizer.param_groups[0]["lr"] is rate
+    assert (weight.tolist(), first.item(), len(traces)) == ([-1.875] * 2, 8, 1)
 
 
 def test_a_model_of_many_structures_stops_compiling(soon, compiled, monkeypatch):
