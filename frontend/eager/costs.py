@@ -11,7 +11,7 @@ from ...ir.sizes import size_hint
 PER_NODE, PER_ELEMENT, PER_PRODUCT = 3e-6, 2e-10, 4e-11
 TYPICAL_TRIPS = 32  # of a loop
 
-TRACING = 2e-4  # seconds for each node, to trace an operator and to plan its graph
+TRACING, TRACING_A_NODE = 7e-4, 2e-4  # seconds to trace an operator and to plan its graph
 
 # Seconds to compile.
 PER_KERNEL, IN_PASSES, START_UP = 0.02, 5e-4, 0.6  # for each distinct kernel, for each node, and for each process
@@ -53,7 +53,7 @@ def estimate(graph: Graph) -> Estimate:
 
 def share_of_tracing(graph: Graph) -> float:
     """Returns the part of its tracing that one compiled call of an operator's graph repays."""
-    return estimate(graph).seconds / (TRACING * max(len(graph.operations()), 1))
+    return estimate(graph).seconds / (TRACING + TRACING_A_NODE * len(graph.operations()))
 
 
 def _seconds(node: Node) -> float:
