@@ -150,10 +150,11 @@ class Member:
         return found or self._find()
 
     def _find(self) -> tuple[Variant, list[np.ndarray]] | None:
-        for variant in self._family.variants[self._tried :]:
+        first = self._tried  # which another thread may change
+        for tried, variant in enumerate(self._family.variants[first:], first + 1):
             if (constants := variant.constants_for(self._instance)) is not None:
                 return variant, constants
-            self._tried += 1
+            self._tried = tried
         return None
 
     def _compile(self, others: Sequence[Instance]) -> None:
