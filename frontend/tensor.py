@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import Context
 from typing import TYPE_CHECKING, Any, Protocol, cast
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -119,7 +120,7 @@ class Tensor:
             if not isinstance(array, np.ndarray):
                 raise ArgumentTypeError(f"needs an ndarray, but got {type(array).__name__}.")
             check_dtype(array, array)
-            return wrap(np.require(array, requirements=["C", "A", "E"]))
+            return wrap(_exposed(np.require(array, requirements=["C", "A", "E"])))
 
     @staticmethod
     def from_dlpack(source: Any) -> Tensor:
@@ -127,7 +128,7 @@ class Tensor:
         with blaming("from_dlpack"):
             array = dlpack.share(source)
             check_dtype(array, array)
-            return wrap(array)
+            return wrap(_exposed(array))
 
     def __dlpack__(self, **options: Any) -> Any:
         return self._exported().__dlpack__(**options)
@@ -148,6 +149,8 @@ class Tensor:
         if (base := base_of(self))._has_slot:
             return self._values().copy()
         base._own()
+        if type(base._data) is np.ndarray:
+            _exposed(base._data)
         return self._values()
 
     def _values(self) -> Array:
@@ -249,7 +252,7 @@ class Tensor:
 
     def _lend(self) -> np.ndarray:
         """The array, for the user to write to."""
-        return np.asarray(self._writable())
+        return np.asarray(_exposed(self._writable()))
 
     def _read(self, memory: Memory) -> Array:
         """The values, contiguous and where a kernel can read them."""
@@ -342,6 +345,18 @@ class Tensor:
 
 
 _new = object.__new__
+_exposed_arrays = WeakValueDictionary[int, np.ndarray]()
+
+
+def _exposed(array: Array) -> Array:
+    if type(array) is np.ndarray and array.flags.writeable:
+        _exposed_arrays[id(array)] = array
+    return array
+
+
+def is_exposed(array: Any) -> bool:
+    """Whether a plain Tensor shares this array with the user, who can write to it unseen."""
+    return id(array) in _exposed_arrays
 
 
 def wrap(data: Array | View | Value) -> Tensor:

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from ..jit.guard_builder import GuardBuilder
 from ..jit.guards import Source
 from ..jit.purity import ATOMS
@@ -98,6 +100,8 @@ def changes(target: Any, what: str, surely: bool = False) -> None:
         raise CannotStage(f"it changes {what}")
     if surely and builder.is_outer(target):
         unseen(f"it changes {what}")
+    if isinstance(target, np.ndarray) and (trace := active_trace()) and trace.has_read_from(target):
+        unseen("it writes to an array that a Tensor shares")
 
 
 def unseen(reason: str) -> None:

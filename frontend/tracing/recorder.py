@@ -13,6 +13,7 @@ import numpy as np
 
 from ...backends.runtime.buffers import Array
 from ...backends.runtime.slots import Slot
+from ...backends.runtime.undo import as_bytes
 from ...ir.errors import Origin, TraceError
 from ...ir.graph import INPUT, Graph, Node, Value
 from ...ir.primitive import Primitive, recorder
@@ -24,7 +25,7 @@ from ..jit.guard_builder import GuardBuilder
 from ..logs import log
 from ..origins import running_operator, user_origin
 from ..parameter import Parameter
-from ..tensor import Tensor, escaped
+from ..tensor import Tensor, escaped, is_exposed
 from ..trees import map_leaves
 from .symbolic_sizes import Host, Symbols
 from .varying import Tape, Varying
@@ -96,7 +97,7 @@ class Recorder:
         self.graph = Graph()
         self.inputs: dict[int, tuple[Tensor, Value]] = {}
         self.sources: dict[Value, Tensor] = {}  # the same, by the values
-        self.data: dict[Node, np.ndarray] = {}  # the constants that may be others in the next eager call
+        self.data: dict[Node, np.ndarray] = {}  # copies of exposed inputs, and constants that another call may change
         self.constants: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
         self.live: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 
@@ -125,7 +126,21 @@ class Recorder:
     def _add_input(self, tensor: Tensor, type: TensorType, name: str, weight: bool = False) -> Value:
         self.inputs[id(tensor)] = tensor, (value := self.graph.add_input(type, name, weight))
         self.sources[value] = tensor
+        self.keep_if_exposed(tensor, value)
         return value
+
+    def keep_if_exposed(self, tensor: Tensor, value: Value) -> None:
+        """In a trace for one call, Python may write to an input's array before the nodes that read it have run."""
+        if not (self.reusable or tensor._has_slot) and is_exposed(tensor._data) and value.node not in self.data:
+            self.data[value.node] = np.array(tensor._data)
+
+    def has_read_from(self, array: np.ndarray) -> bool:
+        held = (tensor._data for tensor, _ in self.inputs.values())
+        return any(is_exposed(each) and np.may_share_memory(each, array) for each in held)  # pyright: ignore
+
+    def _was_rewritten(self, tensor: Tensor, value: Value) -> bool:
+        kept = self.data.get(value.node)
+        return kept is not None and not np.array_equal(as_bytes(kept), as_bytes(np.asarray(tensor._data)))
 
     def register(self, tensor: Tensor) -> None:
         """A tensor that is made inside the trace is a constant, a value of the graph or a view."""
@@ -155,7 +170,7 @@ class Recorder:
 
     def _own_value(self, tensor: Tensor) -> Value:
         """The value of a tensor that is no view, before any write to it."""
-        if found := self.inputs.get(id(tensor)):
+        if (found := self.inputs.get(id(tensor))) and not (self.data and self._was_rewritten(*found)):
             return found[1]
         if type(data := tensor._data) is Value and data.node in self.graph:
             return data

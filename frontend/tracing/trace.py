@@ -162,7 +162,10 @@ class Trace(Functionalizer):
             return self._strided(view, self.lend)
         array, holder = np.asarray(self.array_of(tensor)), self._current(tensor)
         if isinstance(holder._data, Array):
-            return holder._lend()
+            array = holder._lend()
+            if id(holder) in self.inputs:
+                self.keep_if_exposed(*self.inputs[id(holder)])
+            return array
         if not any(node.prim is INPUT for node in self._needed([self.value_of(holder).node])) and not self.known:
             holder._data = array
             self.constants[id(holder)] = self.live.pop(id(holder))
@@ -251,6 +254,8 @@ class Trace(Functionalizer):
                 self.restart("a size from data is not what the graph assumed")
         log.info("Tracing on each call, because %s (%s)", reason, user_origin().place)
         self.reusable = False
+        for tensor, value in self.inputs.values():
+            self.keep_if_exposed(tensor, value)
         self.guard_builder.stop()
 
     def _join_originals(self) -> None:
@@ -338,9 +343,9 @@ class Trace(Functionalizer):
         return self.run_part(Part(nodes, wanted, self._source_of, self.keeps_history))
 
     def _source_of(self, value: Value) -> Tensor | Array:
-        if value in self.known:
-            return self.known[value]
-        return self.data[value.node] if value.node in self.data else self.sources[value]
+        if value.node in self.data:
+            return self.data[value.node]
+        return self.known[value] if value in self.known else self.sources[value]
 
     def finish_by_parts(self) -> None:
         """For a trace that is not reused. A gradient may still go back through it, from its inputs as they were."""

@@ -75,7 +75,7 @@ def test_dump(model, tmp_path):
         (["dump", "{}"], "Its Cells: Net."),
         (["dump", "{}:Net"], "give one --input for each"),
         (["dump", "{}:Net", "-i", "2x5"], "'2x5' is not a tensor type"),
-        (["dump", "{}:Net", "-i", "f32[1]", "--after", "fusion"], "the stages are traced, dead_code"),
+        (["dump", "{}:Net", "-i", "f32[1]", "--after", "fusion"], "the stages are traced, merge_loops"),
     ],
 )
 def test_mistakes_get_a_message_without_a_traceback(model, args, message):

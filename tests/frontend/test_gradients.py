@@ -78,10 +78,13 @@ def test_the_gradient_of_a_large_max_pool_is_not_unrolled(window, strides, gaps)
         assert not any(kernel.source.count("\n") > 100 for kernel in program.kernels)
 
 
+PRODUCTS = "conv", "matmul", "winograd"
+
+
 def test_the_gradients_of_products_use_the_register_tile():
     net = nn.SequentialCell(nn.Conv2d(16, 32, 3), nn.Flatten(), nn.Dense(32 * 64, 24))
     program = cellc.compile(ms.grad(lambda x: net(x).square(), 0, net.trainable_params()), "f32[12,16,8,8]")
-    products = [kernel for kernel in program.kernels if "conv" in kernel.name or "matmul" in kernel.name]
+    products = [kernel for kernel in program.kernels if any(map(kernel.name.count, PRODUCTS))]
     assert len(products) == 6 and all("register_tile" in kernel.source for kernel in products)
 
 

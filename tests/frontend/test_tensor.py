@@ -144,7 +144,6 @@ BY_ZERO = I32([5, -5, 0]), I32(0)
         (P.ReduceMean(), [I32([1, 2])], I32(1)),
         (P.ReduceSum(), [np.ones(5000, np.float16)], np.float16(5000)),
         (P.ReduceMean(), [np.full(5000, 100, np.float16)], np.float16(100)),
-        (lambda x: x.sum(0), [np.full((2**20, 9), 0.7, F32)], F32([0.7] * 9) * 2**20),
         (lambda x: (x + 1).sum(0), [np.ones((0, 2), F32)], F32([0, 0])),
         (lambda x: x.mean(0), [np.ones((0, 2), F32)], F32([NAN, NAN])),
         (lambda x: x.int(), [F32([NAN, INF, 3e9, -1.7])], I32([LOWEST] * 3 + [-1])),
@@ -179,3 +178,8 @@ def test_the_dtype_of_a_list_of_arrays(given, expected):
 
 def test_a_shape_may_be_one_int():
     assert ms.Tensor(shape=2, dtype=ms.float32, init=ms.common.initializer.One()).tolist() == [1, 1]
+
+
+def test_the_error_of_a_long_column_sum_is_that_of_a_short_one(mode):
+    """One float32 total would be off by 1%."""
+    assert_same(run(lambda x: x.sum(0), Tensor(np.full((2**20, 9), 0.7, F32))), F32([0.7] * 9) * 2**20, 1e-6, 0)

@@ -269,3 +269,20 @@ def test_an_optimizer_sees_new_settings_and_runs_a_schedule_with_an_effect(compi
     assert steps == [0, 1, 2]
     assert weight.tolist() == [-0.5 * (1 + 1.5 + 1.875)] * 3
     assert not compiled
+
+
+@pytest.mark.parametrize("is_jit", [False, True])
+@pytest.mark.parametrize("is_lent", [False, True])
+def test_each_use_under_grad_sees_what_numpy_had_written_by_then(is_jit, is_lent):
+    buffer = np.zeros(3, np.float32)
+    shared = Tensor(buffer) if is_lent else Tensor.from_numpy(buffer)
+
+    def loss(x):
+        total = (x * shared).sum()
+        for number in (1, 10, 0):
+            (shared.asnumpy() if is_lent else buffer)[:] = number
+            total = total + (x[1:] * shared[1:]).sum()
+        return total
+
+    gradient = ms.jit(ms.grad(loss)) if is_jit else ms.grad(loss)
+    assert [gradient(ops.ones(3)).tolist() for _ in range(3)] == [[0, 11, 11]] * 3
