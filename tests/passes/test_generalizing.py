@@ -53,4 +53,4 @@ def test_a_wrong_guess_serves_nothing():
 
 def test_a_size_that_follows_from_none_is_refused():
     with pytest.raises(CellcError, match="follows from no other"):
-        generalized(lambda x: x[: int(np.log2(len(x)))], lambda size: [normal(size)], [(8,), (16,), (64,), (512,)])
+        generalized(lambda x: x.tile(int(np.log2(len(x)))), lambda size: [normal(size)], [(8,), (16,), (64,), (512,)])
