@@ -18,7 +18,8 @@ from .cache import programs
 from .cache.compile_pool import helping_with
 from .codegen.cost import flops, traffic
 from .codegen.linking import Linker
-from .codegen.loop_nests import Nest, lower
+from .codegen.loop_nests import lower
+from .codegen.nests import Nest
 from .codegen.offsets import without_offsets
 from .codegen.undo_records import record_parts
 from .cpu import backend as cpu

@@ -8,7 +8,7 @@ from ...ir.index import trips
 from ...ir.scalar import walk
 from ...ir.sizes import minimum
 from ...ir.types import FLOATS
-from .loop_nests import Nest
+from .nests import Nest, ProductNest
 
 
 def flops(nest: Nest) -> int:
@@ -16,7 +16,8 @@ def flops(nest: Nest) -> int:
     free = ("const", "load", "store", "cast", "select")
     counted = [each for each in walk(nest.stores) if each.dtype in FLOATS and each.op not in free]
     count = sum(trips(each.vars.union(each.over)) for each in counted)
-    if nest.product and nest.product.patches:  # 16 of every 36 multiply-adds, and transforms that are not counted
+    if isinstance(nest, ProductNest) and nest.product.patches:
+        # Winograd takes 16 of every 36 multiply-adds. Its transforms are not counted.
         count -= 2 * trips(nest.product.total.args[0].vars) // 9 * 5
     return count
 

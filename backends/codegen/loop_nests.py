@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -11,7 +11,6 @@ from ...ir import scalar
 from ...ir.errors import IRError
 from ...ir.graph import INPUT, Graph, Node, Value
 from ...ir.index import At, Index, Var, covers, flatten, index_of, invert, listed_vars, span, split_vars, unflatten
-from ...ir.primitive import Primitive
 from ...ir.primitives import (
     ARGSORT,
     AS_REAL,
@@ -31,108 +30,11 @@ from ...ir.scalar import Operand, Scalar, substitute, walk
 from ...ir.sizes import size_hint, symbols_in
 from ...ir.types import COMPLEX, I64
 from ...passes.planning.layout import memory_order, offset_in_memory
+from .nests import Images, Nest, Patches, PatchPairs, Product, ProductNest, ScanNest, ScatterNest, SortNest
 from .undo_records import record_parts
 
 MOST_PIECES = 4
 SHORTEST_PIECE = 16  # elements that follow each other, which fill a vector
-
-
-@dataclass(frozen=True)
-class Patches:
-    """What a `winograd` has beyond a convolution: loads of a `pixel` at a `place`, and of a transformed `weight`.
-
-    Those go by `channel` and by the variable "position", and by the nest's own for the image and the column.
-    """
-
-    pixel: Scalar
-    weight: Scalar
-    channel: Var
-    place: tuple[Var, ...]
-    padding: tuple[int, ...]  # before each axis
-
-
-@dataclass(frozen=True)
-class Images:
-    """A load from a batch of images, with a variable for each of its axes."""
-
-    load: Scalar
-    axes: tuple[Var, ...]
-
-    @property
-    def strides(self) -> list[int | None]:
-        return [self.load.index.stride(var) for var in self.axes]
-
-
-@dataclass(frozen=True)
-class PatchPairs:
-    """What a `winograd_gradient` has beyond a sum of products: its operands as images."""
-
-    x: Images
-    g: Images
-    padding: tuple[int, ...]  # before each axis
-
-
-@dataclass(frozen=True)
-class Product:
-    """A sum of products inside a nest, whose second factor is packed in panels along `column`.
-
-    `room` has the size of each buffer.
-    """
-
-    total: Scalar
-    column: Var
-    panel: int
-    room: tuple[int, ...]
-    patches: Patches | PatchPairs | None
-
-    @property
-    def factors(self) -> tuple[Scalar, ...]:
-        return self.total.args[0].args
-
-    def is_packed(self, load: Scalar) -> bool:
-        """Whether the columns of every panel follow each other in memory."""
-        return self._in_panels(load).stride(Var("lane", self.panel)) == 1
-
-    def is_padded(self, load: Scalar) -> bool:
-        """Whether the last panel may be read whole, although it has fewer columns."""
-        return self._in_panels(load).within(self.room[load.detail])
-
-    def _in_panels(self, load: Scalar) -> Index:
-        count = -(-self.column.extent // self.panel)
-        column = index_of(Var("panel", count)) * self.panel + index_of(Var("lane", self.panel))
-        return load.index.substitute({self.column: column})
-
-
-@dataclass(frozen=True)
-class Nest:
-    """Loops, outermost first, around stores. Loads and stores number the node's operands, results and `record_parts`.
-
-    Iterations are independent, except in a scatter: there `loops[0]` walks the updates in order, and each goes to
-    the row that `destination` gives, out of `rows`. `along` names a scan or an argsort, which works on whole
-    lines along `loops[-1]`. A scan's step reads the one before, and an argsort's store has the key as its value.
-    `count` is the argsort's own.
-    """
-
-    loops: tuple[Var, ...]
-    stores: tuple[Scalar, ...]
-    product: Product | None = None
-    destination: Scalar | None = None
-    rows: int = 0
-    along: Primitive | None = None
-    count: int = 0
-
-    @property
-    def overwritten(self) -> set[int]:
-        """The buffers that it both reads and writes. It must not compute one of their elements twice."""
-        return {each.detail for each in walk(self.stores) if each.op == "load"} & {each.detail for each in self.stores}
-
-    def substitute(self, values: dict[Var, Index]) -> "Nest":
-        extra = [self.product.total] if self.product else [self.destination] if self.destination else []
-        new = substitute([*self.stores, *extra], values)
-        loops = listed_vars(values.get(var, index_of(var)) for var in self.loops)
-        product = self.product and replace(self.product, total=new[-1])
-        stores, destination = tuple(new[: len(self.stores)]), self.destination and new[-1]
-        return replace(self, loops=loops, stores=stores, product=product, destination=destination)
 
 
 def lower(kernel: Node) -> list[Nest]:
@@ -283,7 +185,7 @@ def _scatter_nests(body: _Body, node: Node, at: At) -> list[Nest]:
         value = scalar.compute(op, value.dtype, body.load(len(body.numbers), target), value)
     inner = _arrange(Nest(listed_vars(update_at[1:]), (body.store(0, target, value),)), keep=row_at[0].vars)
     loops = (Var("u0", updates.shape[0]), *inner.loops)
-    update = Nest(loops, inner.stores, destination=scalar.make("position", rows.dtype, index=row), rows=count)
+    update = ScatterNest(loops, inner.stores, scalar.make("position", rows.dtype, index=row), count)
     return [fill, *_record_nests(body, update_at, body.offset(len(body.numbers), target)), update]
 
 
@@ -318,9 +220,8 @@ def _line_nest(body: _Body, node: Node, at: At) -> Nest:
         before = with_item(at, axis, at[axis] - 1)
         combined = scalar.compute(node.attrs["op"], value.dtype, body.load(len(body.numbers), before), value)
         value = scalar.where(scalar.inside(before, node.result.shape), combined, value)
-    others = listed_vars(with_item(at, axis, Index()))
-    stores = (body.store(0, at, value),)
-    return Nest((*others, *at[axis].vars), stores, along=node.prim, count=node.attrs.get("count", 0))
+    loops, stores = (*listed_vars(with_item(at, axis, Index())), *at[axis].vars), (body.store(0, at, value),)
+    return ScanNest(loops, stores) if node.prim is SCAN else SortNest(loops, stores, node.attrs.get("count", 0))
 
 
 def _around_product(body: _Body, nest: Nest, product: Value, at: At) -> Nest | None:
@@ -340,7 +241,7 @@ def _around_product(body: _Body, nest: Nest, product: Value, at: At) -> Nest | N
     column = listed_vars([own[-1 if product.node.prim is MATMUL else 1].substitute(splits)])[-1]
     patches = _patches(body, product.node, own) if product.node.prim in (WINOGRAD, WINOGRAD_GRADIENT) else None
     room = tuple(buffer.size for buffer in body.buffers)
-    return Nest(listed_vars(own), tuple(stores), Product(total, column, panel, room, patches)).substitute(splits)
+    return ProductNest(listed_vars(own), tuple(stores), Product(total, column, panel, room, patches)).substitute(splits)
 
 
 def _patches(body: _Body, node: Node, own: At) -> Patches | PatchPairs | None:
@@ -379,7 +280,7 @@ def _arrange(nest: Nest, first: list[Index] | None = None, keep: frozenset[Var] 
 
 def _merge_loops(nest: Nest) -> Nest:
     scalars = walk(nest.stores)
-    loop_lists = [each.over for each in scalars if each.over] + ([] if nest.product else [nest.loops])
+    loop_lists = [each.over for each in scalars if each.over] + ([] if isinstance(nest, ProductNest) else [nest.loops])
 
     def runs_on(outer: Var, inner: Var) -> bool:
         strides = [(each.index.stride(outer), each.index.stride(inner)) for each in scalars if each.index.terms]

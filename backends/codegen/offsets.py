@@ -1,20 +1,19 @@
 """Moves constant offsets out of a nest, so that one kernel serves every slice of a shape, such as `x[0]` to `x[9]`."""
 
 from collections import defaultdict
-from dataclasses import replace
 
 from ...ir import scalar
 from ...ir.scalar import Scalar, walk
 from ...ir.sizes import Size
-from .loop_nests import Nest
+from .nests import Nest, ProductNest
 
 
 def without_offsets(nest: Nest, alignment: int) -> tuple[Nest, dict[int, int]]:
     """The nest for buffers that start later, and by how many bytes each does: a multiple of `alignment`."""
-    product = nest.product
+    product = nest.product if isinstance(nest, ProductNest) else None
     if product and product.patches:
         return nest, {}
-    scalars = walk([*nest.stores, *filter(None, [product and product.total, nest.destination])])
+    scalars = walk(nest.roots)
     accesses: dict[int, list[Scalar]] = defaultdict(list)
     for each in scalars:
         if each.op in ("load", "store"):
@@ -33,9 +32,7 @@ def without_offsets(nest: Nest, alignment: int) -> tuple[Nest, dict[int, int]]:
             index -= offsets.get(old.detail, 0) // old.dtype.itemsize
         args = [new[arg] for arg in old.args]
         new[old] = scalar.make(old.op, old.dtype, *args, index=index, detail=old.detail, over=old.over)
-    stores, destination = tuple(new[each] for each in nest.stores), nest.destination and new[nest.destination]
-    product = product and replace(product, total=new[product.total])
-    return replace(nest, stores=stores, product=product, destination=destination), offsets
+    return nest.with_roots([new[each] for each in nest.roots]), offsets
 
 
 def _offset(accesses: list[Scalar], alignment: int) -> int:

@@ -7,7 +7,7 @@ from ...passes.lowering.bitonic_sort import sort_in_loops
 from ...passes.lowering.packing import mark_products
 from ...passes.pipeline import Pass, pipeline
 from ..cache.disk import Job
-from ..codegen.loop_nests import Nest
+from ..codegen.nests import Nest, ProductNest
 from ..runtime.executable import Kernel
 from .codegen import kernels
 from .codegen.code import Code
@@ -27,7 +27,8 @@ def passes(target: Target) -> dict[str, Pass]:
 
 
 def write_kernel(nest: Nest, target: Target) -> Code | GemmCode:
-    return (target.cublas and as_gemm(nest)) or kernels.write_kernel(nest, target)
+    gemm = as_gemm(nest) if target.cublas and isinstance(nest, ProductNest) else None
+    return gemm or kernels.write_kernel(nest, target)
 
 
 def job(code: Code | GemmCode, target: Target) -> Job | None:

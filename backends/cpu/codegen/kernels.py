@@ -4,11 +4,10 @@ import math
 from dataclasses import replace
 
 from ....ir.index import Var, index_of, typical_trips
-from ....ir.primitives import SCAN
 from ....ir.scalar import Scalar, walk
 from ....ir.sizes import Size, at_most, size_hint
 from ....ir.types import F32
-from ...codegen.loop_nests import Nest
+from ...codegen.nests import Nest, ProductNest, ScanNest, ScatterNest, SortNest
 from ..gemm.kernels import write_product
 from ..gemm.winograd import write_winograd
 from ..gemm.winograd_gradient import write_winograd_gradient
@@ -28,12 +27,17 @@ HOISTED_FROM = 64  # rows. Each share of the tasks computes what is hoisted anew
 
 def write_kernel(nest: Nest, target: Target) -> Code:
     writer = LoopWriter(target)
-    if nest.destination:
-        return write_scatter(writer, nest, nest.destination)
-    if nest.along:
-        return (_write_scan if nest.along is SCAN else write_sort)(writer, nest)
-    tiled = write_winograd(nest, target) or write_winograd_gradient(nest, target) or write_product(nest, target)
-    return tiled or _write_loops(writer, nest)
+    match nest:
+        case ScatterNest():
+            return write_scatter(writer, nest)
+        case ScanNest():
+            return _write_scan(writer, nest)
+        case SortNest():
+            return write_sort(writer, nest)
+        case ProductNest():
+            tiled = write_winograd(nest, target) or write_winograd_gradient(nest, target) or write_product(nest, target)
+            return tiled or _write_loops(writer, nest)
+    return _write_loops(writer, nest)
 
 
 def _write_loops(writer: LoopWriter, nest: Nest) -> Code:
@@ -114,7 +118,7 @@ def _share_row_loop(nest: Nest, vector: Var, reductions: list[Scalar]) -> Nest:
     return nest
 
 
-def _write_scan(writer: LoopWriter, nest: Nest) -> Code:
+def _write_scan(writer: LoopWriter, nest: ScanNest) -> Code:
     """Lines that lie side by side in memory are the lanes of a vector."""
     *lines, along = nest.loops
     vector = next((var for var in lines if nest.stores[0].index.stride(var) == 1), None)

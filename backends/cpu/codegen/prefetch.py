@@ -6,7 +6,7 @@ The CPU fetches ahead too, but only within a page, and not while it is busy with
 from ....ir.index import Index, Var, index_of, typical_trips
 from ....ir.scalar import Scalar, walk
 from ....ir.sizes import size_hint, symbols_in
-from ...codegen.loop_nests import Nest
+from ...codegen.nests import Nest
 from .loop_writer import LoopWriter
 
 # All in bytes.

@@ -5,10 +5,10 @@ own from a batch of them, without a branch to guess wrong, and can then fetch th
 """
 
 from ....ir.index import index_of
-from ....ir.scalar import Scalar, walk
+from ....ir.scalar import walk
 from ....ir.sizes import size_hint
 from ....ir.types import I64
-from ...codegen.loop_nests import Nest
+from ...codegen.nests import ScatterNest
 from .code import Code, finish
 from .loop_writer import LoopWriter
 from .vectorize import instructions, nest_vector
@@ -18,16 +18,16 @@ LEAD = 8  # updates by which fetching runs ahead
 MOST_FETCHED = 512  # bytes of a row
 
 
-def write_scatter(writer: LoopWriter, nest: Nest, destination: Scalar) -> Code:
+def write_scatter(writer: LoopWriter, nest: ScatterNest) -> Code:
     update, *inner = nest.loops
     vector = nest_vector(nest.stores, inner, writer.register_lanes)
     own, updates = writer.scratch(I64, BATCH, "own"), writer.size(update.extent)
     with writer.scope(f"for start in range(0, {updates}, {BATCH})"):
         writer.line("count = 0")
         with writer.scope(f"for {update.name} in range(start, smaller(start + {BATCH}, {updates}))", {update: 1}):
-            writer.emit([destination])
+            writer.emit([nest.destination])
             writer.line(f"store({own}, count, 1, {update.name})")
-            writer.line(f"count += first(i64(within(sub({writer.names[destination]}, begin), end - begin)))")
+            writer.line(f"count += first(i64(within(sub({writer.names[nest.destination]}, begin), end - begin)))")
         with writer.scope("for number in range(count)"):
             with writer.scope(lanes={update: 1}):
                 _fetch_rows(writer, nest, f"first(load({own}, smaller(number + {LEAD}, count - 1), 1))")
@@ -37,7 +37,7 @@ def write_scatter(writer: LoopWriter, nest: Nest, destination: Scalar) -> Code:
     return finish(writer, "rows", nest.rows, instructions(nest.stores, vector, writer.register_lanes), best_shares=1)
 
 
-def _fetch_rows(writer: LoopWriter, nest: Nest, later: str) -> None:
+def _fetch_rows(writer: LoopWriter, nest: ScatterNest, later: str) -> None:
     update, *inner = nest.loops
     rows = {
         (writer.buffer(each), each.index - index_of(inner[0])): MOST_FETCHED // each.dtype.itemsize

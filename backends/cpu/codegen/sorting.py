@@ -4,7 +4,7 @@ from ....ir import scalar
 from ....ir.index import Index, Var, index_of, trips
 from ....ir.sizes import size_hint
 from ....ir.types import I64, computed_as
-from ...codegen.loop_nests import Nest
+from ...codegen.nests import SortNest
 from ...codegen.writer import type_name
 from .code import Code, finish
 from .loop_writer import LoopWriter
@@ -42,7 +42,7 @@ while stop > 1 or coming < {length}:
     store({order}, {at}root, 1, held)"""
 
 
-def write_sort(writer: LoopWriter, nest: Nest) -> Code:
+def write_sort(writer: LoopWriter, nest: SortNest) -> Code:
     """The nest stores each key, a plain load, where that line's order is due.
 
     For a count, the heap is that small, and each further key takes its top's place if it comes before that.

@@ -10,7 +10,7 @@ import itertools
 from ....ir.index import Var, index_of
 from ....ir.scalar import Scalar, walk
 from ....ir.sizes import Size, at_most
-from ...codegen.loop_nests import Nest
+from ...codegen.nests import Nest
 from .loop_writer import LoopWriter
 from .vectorize import is_short
 

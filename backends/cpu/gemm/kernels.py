@@ -10,7 +10,7 @@ from typing import Any
 from ....ir.index import LARGE, Index, Var, index_of, trips, unflatten
 from ....ir.scalar import Scalar, substitute
 from ....ir.sizes import Size, size_hint
-from ...codegen.loop_nests import Nest, Product
+from ...codegen.nests import Product, ProductNest
 from ..codegen.code import Code
 from ..target import Target
 from .panels import PanelWriter
@@ -19,9 +19,9 @@ BLOCK_TILES = 16  # enough work on a slab to fetch the next one meanwhile
 SHALLOW = 1024  # in a deeper sum, the epilogue's waiting for memory hardly counts
 
 
-def write_product(nest: Nest, target: Target) -> Code | None:
-    """None if the nest has no product, or its factors are not plain loads."""
-    if nest.product is None or not _fits_a_tile(nest.product):
+def write_product(nest: ProductNest, target: Target) -> Code | None:
+    """None if the factors are not plain loads."""
+    if not _fits_a_tile(nest.product):
         return None
     a, b = nest.product.factors
     batch = [var for var in nest.loops if var in b.vars and var != nest.product.column]
@@ -48,8 +48,7 @@ def _fits_a_tile(product: Product) -> bool:
 
 
 class _ProductWriter(PanelWriter):
-    def __init__(self, nest: Nest, batch: list[Var], row: Var, target: Target) -> None:
-        assert nest.product
+    def __init__(self, nest: ProductNest, batch: list[Var], row: Var, target: Target) -> None:
         product = nest.product
         self.stores, self.batch, self.row, (self.a, self.b) = nest.stores, batch, row, product.factors
         self.depth = trips(product.total.over)

@@ -14,7 +14,7 @@ from ....ir.index import LARGE, Index, Lookup, Var, index_of, listed_vars, split
 from ....ir.scalar import Scalar, substitute, walk
 from ....ir.sizes import Size, maximum, size_hint
 from ....ir.types import I64
-from ...codegen.loop_nests import Product
+from ...codegen.nests import Product
 from ...codegen.writer import type_name
 from ..codegen.code import Code, finish
 from ..codegen.loop_writer import LoopWriter, Pointer

@@ -9,7 +9,7 @@ infinity into NaN, so results that are not finite are computed again, directly.
 
 from ....ir.index import Index, Var, index_of, trips, unflatten
 from ....ir.sizes import Size, size_hint
-from ...codegen.loop_nests import Nest, Patches
+from ...codegen.nests import Patches, ProductNest
 from ...codegen.writer import type_name
 from ..codegen.code import Code
 from ..codegen.loop_writer import Pointer
@@ -21,9 +21,10 @@ BLOCK_TILES = 10
 POSITIONS = 16  # in a patch
 
 
-def write_winograd(nest: Nest, target: Target) -> Code | None:
+def write_winograd(nest: ProductNest, target: Target) -> Code | None:
     """None if the nest has no such product, or its operands do not lie as the kernel needs them."""
-    if not (product := nest.product) or not isinstance(patches := product.patches, Patches):
+    product = nest.product
+    if not isinstance(patches := product.patches, Patches):
         return None
     pixel, weights = patches.pixel, (patches.weight, product.factors[1])
     if any(each.op != "load" or each.args for each in (pixel, *weights)):
@@ -37,8 +38,7 @@ def write_winograd(nest: Nest, target: Target) -> Code | None:
 
 
 class _WinogradWriter(PanelWriter):
-    def __init__(self, nest: Nest, patches: Patches, most_tiles: int, target: Target) -> None:
-        assert nest.product
+    def __init__(self, nest: ProductNest, patches: Patches, most_tiles: int, target: Target) -> None:
         product = nest.product
         self.stores, self.patches, self.channels = nest.stores, patches, patches.channel.extent
         *self.images, self.down, self.across = (var for var in nest.loops if var != product.column)

@@ -6,7 +6,7 @@ end it transforms the sums to the 9 taps. Here too, results that are not finite 
 """
 
 from ....ir.index import Index, Var, index_of, unflatten
-from ...codegen.loop_nests import Images, Nest, PatchPairs
+from ...codegen.nests import Images, PatchPairs, ProductNest
 from ...codegen.writer import type_name
 from ..codegen.code import Code, finish
 from ..codegen.loop_writer import Pointer
@@ -19,9 +19,10 @@ MOST_CHANNELS, MOST_FILTERS = 64, 64
 PATCH_BYTES = 1 << 18
 
 
-def write_winograd_gradient(nest: Nest, target: Target) -> Code | None:
+def write_winograd_gradient(nest: ProductNest, target: Target) -> Code | None:
     """None if the nest has no such product, or its operands do not lie as the kernel needs them."""
-    if not (product := nest.product) or not isinstance(pairs := product.patches, PatchPairs):
+    product = nest.product
+    if not isinstance(pairs := product.patches, PatchPairs):
         return None
     if any(each.load.op != "load" or each.load.args or None in each.strides for each in (pairs.x, pairs.g)):
         return None
@@ -33,8 +34,7 @@ def _largest_factor(number: int, most: int) -> int:
 
 
 class _GradientWriter(PanelWriter):
-    def __init__(self, nest: Nest, pairs: PatchPairs, target: Target) -> None:
-        assert nest.product
+    def __init__(self, nest: ProductNest, pairs: PatchPairs, target: Target) -> None:
         product = nest.product
         self.stores, self.pairs = nest.stores, pairs
         *self.parts, self.channel, self.down, self.across = (var for var in nest.loops if var != product.column)

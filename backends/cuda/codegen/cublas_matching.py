@@ -7,7 +7,7 @@ from ....ir.index import Index, Var, trips
 from ....ir.scalar import Scalar
 from ....ir.sizes import at_most, is_measured, size_hint, symbols_in
 from ....ir.types import F16, F32
-from ...codegen.loop_nests import Nest
+from ...codegen.nests import ProductNest
 from ..runtime.cublas import DATA_TYPES, Gemm, Matrix
 from .gemm import sides_of
 
@@ -27,10 +27,10 @@ class GemmCode:
         return "\n".join([f"# cuBLAS: {dtype}, (m, n, k) = {sizes}, a batch of {batch}", *lines, ""])
 
 
-def as_gemm(nest: Nest) -> GemmCode | None:
+def as_gemm(nest: ProductNest) -> GemmCode | None:
     """None unless the nest stores nothing but a product, of operands whose strides cuBLAS can follow."""
     store, *others = nest.stores
-    if not nest.product or others or _uncast(store.args[0]) is not nest.product.total:
+    if others or _uncast(store.args[0]) is not nest.product.total:
         return None
     batch, rows, columns = sides_of(nest)
     a, b, c = accesses = [_uncast(columns.factor), _uncast(rows.factor), store]

@@ -11,7 +11,7 @@ from ....ir import scalar
 from ....ir.index import Index, Var, index_of, trips, typical_trips, unflatten
 from ....ir.scalar import Scalar, substitute
 from ....ir.sizes import at_most, minimum
-from ...codegen.loop_nests import Nest
+from ...codegen.nests import ProductNest
 from ...codegen.writer import type_name
 from ..target import BUSY_BLOCKS, Target
 from .code import Code
@@ -28,9 +28,8 @@ class Side:
     loops: list[Var]
 
 
-def sides_of(nest: Nest) -> tuple[list[Var], Side, Side]:
+def sides_of(nest: ProductNest) -> tuple[list[Var], Side, Side]:
     """The batch's loops, the rows, and the columns, along which the result is the more contiguous."""
-    assert nest.product
     a, b = nest.product.factors
     sides = [Side(own, [var for var in nest.loops if var in own.vars - other.vars]) for own, other in ((a, b), (b, a))]
     distance = nest.stores[0].index.distance
@@ -38,7 +37,7 @@ def sides_of(nest: Nest) -> tuple[list[Var], Side, Side]:
     return [var for var in nest.loops if var not in rows.loops + columns.loops], rows, columns
 
 
-def write_product(nest: Nest, target: Target) -> Code:
+def write_product(nest: ProductNest, target: Target) -> Code:
     return _TileWriter(nest, target).write()
 
 
@@ -80,9 +79,8 @@ class _Tile:
 
 
 class _TileWriter(ThreadWriter):
-    def __init__(self, nest: Nest, target: Target) -> None:
+    def __init__(self, nest: ProductNest, target: Target) -> None:
         super().__init__(target, EDGE**2)
-        assert nest.product
         self.stores, self.total, self.dtype = nest.stores, nest.product.total, nest.product.total.dtype
         self.depth = 8 if self.dtype.itemsize == 8 else 16
         self.steps = -(-trips(self.total.over) // self.depth)

@@ -9,7 +9,7 @@ from ....ir.index import Index, Var, index_of, trips, typical_trips
 from ....ir.scalar import Scalar, substitute, walk
 from ....ir.sizes import content, divides, minimum, size_hint
 from ....ir.types import I64
-from ...codegen.loop_nests import Nest
+from ...codegen.nests import Nest, ProductNest, ScanNest, ScatterNest
 from ..target import BUSY_THREADS, Target
 from .code import Code
 from .gemm import write_product
@@ -33,12 +33,13 @@ WORTH_A_TAIL = 1 << 12  # elements, from which an odd count is taken in wide ste
 
 
 def write_kernel(nest: Nest, target: Target) -> Code:
-    if nest.destination:
-        return _write_scatter(nest, nest.destination, target)
-    if nest.along:
-        return _write_scan(nest, target)
-    if nest.product:
-        return write_product(nest, target)
+    match nest:
+        case ScatterNest():
+            return _write_scatter(nest, target)
+        case ScanNest():
+            return _write_scan(nest, target)
+        case ProductNest():
+            return write_product(nest, target)
     nest = _with_check_places(nest)
     if reductions := [each for each in walk(nest.stores) if each.over]:
         return _write_teams(nest, reductions, target)
@@ -149,7 +150,7 @@ def _write_teams(nest: Nest, reductions: list[Scalar], target: Target) -> Code:
     return writer.finish("teams" if team > 1 else "elements", blocks)
 
 
-def _write_scan(nest: Nest, target: Target) -> Code:
+def _write_scan(nest: ScanNest, target: Target) -> Code:
     """One thread for each line. A pass has cut long lines into many short ones."""
     writer, (*lines, along) = ThreadWriter(target, THREADS), nest.loops
 
@@ -160,7 +161,7 @@ def _write_scan(nest: Nest, target: Target) -> Code:
     return _each_thread(writer, "scan", (trips(lines), walk_line))
 
 
-def _write_scatter(nest: Nest, destination: Scalar, target: Target) -> Code:
+def _write_scatter(nest: ScatterNest, target: Target) -> Code:
     writer, (updates, *inner), (store,) = ThreadWriter(target, THREADS), nest.loops, nest.stores
     (value,), single = store.args, Var("lane1", 1)
     combines = value.op in ("add", "maximum") and value.args[0].op == "load" and value.args[0].detail == store.detail
@@ -188,7 +189,7 @@ def _write_scatter(nest: Nest, destination: Scalar, target: Target) -> Code:
 
     def apply_in_order(item: Index) -> None:
         with writer.loop("update", updates.extent) as update:
-            own, row = substitute([store, destination], positions(inner, item % columns, lane) | {updates: update})
+            own, row = substitute(nest.roots, positions(inner, item % columns, lane) | {updates: update})
             writer.emit([row])
             with writer.scope(f"if first({writer.names[row]}) % {owners} == {writer.index(item // columns)}"):
                 writer.emit([own])

@@ -1,0 +1,143 @@
+"""The kinds of loop nest. Each is one kernel, and each back end has a writer for it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from ...ir.index import Index, Var, index_of, listed_vars
+from ...ir.scalar import Scalar, substitute, walk
+
+
+@dataclass(frozen=True)
+class Nest:
+    """Loops, outermost first, around stores. Loads and stores number the node's operands, results and `record_parts`.
+
+    Iterations are independent, unless a subclass says otherwise.
+    """
+
+    loops: tuple[Var, ...]
+    stores: tuple[Scalar, ...]
+
+    @property
+    def roots(self) -> tuple[Scalar, ...]:
+        """Every expression that it holds: the stores, and then those of its kind."""
+        return self.stores
+
+    def with_roots(self, roots: Sequence[Scalar]) -> Self:
+        return replace(self, stores=tuple(roots))
+
+    @property
+    def overwritten(self) -> set[int]:
+        """The buffers that it both reads and writes. It must not compute one of their elements twice."""
+        return {each.detail for each in walk(self.stores) if each.op == "load"} & {each.detail for each in self.stores}
+
+    def substitute(self, values: dict[Var, Index]) -> Self:
+        loops = listed_vars(values.get(var, index_of(var)) for var in self.loops)
+        return replace(self.with_roots(substitute(self.roots, values)), loops=loops)
+
+
+@dataclass(frozen=True)
+class ScatterNest(Nest):
+    """`loops[0]` walks the updates in order, and each goes to the row that `destination` gives, out of `rows`."""
+
+    destination: Scalar
+    rows: int
+
+    @property
+    def roots(self) -> tuple[Scalar, ...]:
+        return *self.stores, self.destination
+
+    def with_roots(self, roots: Sequence[Scalar]) -> Self:
+        return replace(self, stores=tuple(roots[:-1]), destination=roots[-1])
+
+
+@dataclass(frozen=True)
+class ScanNest(Nest):
+    """Each step of `loops[-1]` reads what the one before has stored."""
+
+
+@dataclass(frozen=True)
+class SortNest(Nest):
+    """An argsort of whole lines along `loops[-1]`, with the primitive's `count`. The store's value is the key."""
+
+    count: int
+
+
+@dataclass(frozen=True)
+class Patches:
+    """What a `winograd` has beyond a convolution: loads of a `pixel` at a `place`, and of a transformed `weight`.
+
+    Those go by `channel` and by the variable "position", and by the nest's own for the image and the column.
+    """
+
+    pixel: Scalar
+    weight: Scalar
+    channel: Var
+    place: tuple[Var, ...]
+    padding: tuple[int, ...]  # before each axis
+
+
+@dataclass(frozen=True)
+class Images:
+    """A load from a batch of images, with a variable for each of its axes."""
+
+    load: Scalar
+    axes: tuple[Var, ...]
+
+    @property
+    def strides(self) -> list[int | None]:
+        return [self.load.index.stride(var) for var in self.axes]
+
+
+@dataclass(frozen=True)
+class PatchPairs:
+    """What a `winograd_gradient` has beyond a sum of products: its operands as images."""
+
+    x: Images
+    g: Images
+    padding: tuple[int, ...]  # before each axis
+
+
+@dataclass(frozen=True)
+class Product:
+    """A sum of products inside a nest, whose second factor is packed in panels along `column`.
+
+    `room` has the size of each buffer.
+    """
+
+    total: Scalar
+    column: Var
+    panel: int
+    room: tuple[int, ...]
+    patches: Patches | PatchPairs | None
+
+    @property
+    def factors(self) -> tuple[Scalar, ...]:
+        return self.total.args[0].args
+
+    def is_packed(self, load: Scalar) -> bool:
+        """Whether the columns of every panel follow each other in memory."""
+        return self._in_panels(load).stride(Var("lane", self.panel)) == 1
+
+    def is_padded(self, load: Scalar) -> bool:
+        """Whether the last panel may be read whole, although it has fewer columns."""
+        return self._in_panels(load).within(self.room[load.detail])
+
+    def _in_panels(self, load: Scalar) -> Index:
+        count = -(-self.column.extent // self.panel)
+        column = index_of(Var("panel", count)) * self.panel + index_of(Var("lane", self.panel))
+        return load.index.substitute({self.column: column})
+
+
+@dataclass(frozen=True)
+class ProductNest(Nest):
+    """Its loops run over the elements of a product, and its stores are that product's epilogue."""
+
+    product: Product
+
+    @property
+    def roots(self) -> tuple[Scalar, ...]:
+        return *self.stores, self.product.total
+
+    def with_roots(self, roots: Sequence[Scalar]) -> Self:
+        return replace(self, stores=tuple(roots[:-1]), product=replace(self.product, total=roots[-1]))
