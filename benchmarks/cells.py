@@ -1,6 +1,6 @@
 """The workloads as MindSpore Cells: cellc and MindSpore both run this file."""
 
-from data import BOTTLENECKS, HEADS, INVERTED, MOMENTUM, RATE, STAGES, UPDATES_PER_ROW
+from data import BOTTLENECKS, HEADS, INVERTED, MOMENTUM, RATE, STAGES, UNET, UPDATES_PER_ROW
 
 from mindspore import Parameter, ParameterTuple, Tensor, nn, ops
 from mindspore.ops import operations as P
@@ -130,6 +130,17 @@ class NormLast(Layer):
         return self.norm(x + self.feed_forward(x), self.w[14], self.w[15])[0]
 
 
+class Causal(Layer):
+    def __init__(self, weights):
+        super().__init__(weights, 0)
+
+    def construct(self, x):
+        places = ops.arange(x.shape[1])
+        hidden = ops.select(places[None] > places[:, None], Tensor(-1e9, x.dtype), Tensor(0, x.dtype))
+        x = x + self.attention(self.norm(x, self.w[12], self.w[13])[0], hidden)
+        return x + self.feed_forward(self.norm(x, self.w[14], self.w[15])[0])
+
+
 class Vit(Base):
     def __init__(self, w):
         super().__init__(w[:8])
@@ -157,11 +168,11 @@ class Minilm(Base):
         return (x * mask[:, :, None]).sum(1) / mask.sum(1)[:, None]
 
 
-def unit(w, stride=1, *after):
+def unit(w, stride=1, *after, groups=None):
     """A convolution and its BatchNorm, whose weights are taken off the list."""
     kernel, gamma, beta, mean, var = (Tensor(w.pop(0)) for _ in range(5))
     cout, cin, k, _ = kernel.shape
-    groups = cout if cin == 1 else 1
+    groups = groups or (cout if cin == 1 else 1)
     conv = nn.Conv2d(cin * groups, cout, k, stride, pad_mode="pad", padding=k // 2, group=groups, weight_init=kernel)
     norm = nn.BatchNorm2d(cout, 1e-5, gamma_init=gamma, beta_init=beta, moving_mean_init=mean, moving_var_init=var)
     return [conv, norm, *after]
@@ -216,3 +227,65 @@ class Mobilenet(Classifier):
             body = (unit(w, 1, nn.ReLU6()) if times > 1 else []) + unit(w, stride, nn.ReLU6()) + unit(w)
             layers += [Residual(body)] if keeps_shape else body
         return layers + unit(w, 1, nn.ReLU6())
+
+
+class Lstm(nn.Cell):
+    def __init__(self, w):
+        super().__init__()
+        self.layers = nn.LSTM(w[0].shape[1], w[1].shape[1], len(w) // 4)
+        own = {each.name.split(".")[-1]: each for each in self.layers.get_parameters()}
+        for number, weight in enumerate(w):
+            name = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")[number % 4]
+            own[f"{name}_l{number // 4}"].set_data(Tensor(weight))
+
+    def construct(self, x):
+        return self.layers(x)[0]
+
+
+class Level(nn.Cell):
+    """Of a U-Net, with all the levels below it."""
+
+    def __init__(self, w, below):
+        super().__init__()
+        self.down, self.lower = self.double(w), None
+        if below:
+            lower, kernel = Level(w, below - 1), Tensor(w.pop(0))
+            enlarge = nn.Conv2dTranspose(kernel.shape[0], kernel.shape[1], 2, 2, weight_init=kernel)
+            self.lower, self.up = nn.SequentialCell([nn.MaxPool2d(2, 2), lower, enlarge]), self.double(w)
+
+    @staticmethod
+    def double(w):
+        return nn.SequentialCell(unit(w, 1, nn.ReLU()) + unit(w, 1, nn.ReLU()))
+
+    def construct(self, x):
+        x = self.down(x)
+        return x if self.lower is None else self.up(ops.cat([x, self.lower(x)], 1))
+
+
+class Unet(nn.SequentialCell):
+    def __init__(self, w):
+        super().__init__([Level(w := list(w), len(UNET) - 1), *unit(w)])
+
+
+class Convnext(Base):
+    def __init__(self, w):
+        super().__init__(w)
+        self.conv, self.gelu = P.Conv2D(len(w[0]), 7, pad_mode="pad", pad=3, group=len(w[0])), nn.GELU(False)
+
+    def construct(self, x):
+        w = self.w
+        y = self.norm(self.conv(x, w[0]).transpose(0, 2, 3, 1) + w[1], w[2], w[3])[0]
+        y = ops.matmul(self.gelu(ops.matmul(y, w[4]) + w[5]), w[6]) + w[7]
+        return x + (y * w[8]).transpose(0, 3, 1, 2)
+
+
+class Resnext(nn.SequentialCell):
+    def __init__(self, w):
+        body = unit(w := list(w), 1, nn.ReLU()) + unit(w, 1, nn.ReLU(), groups=32) + unit(w)
+        super().__init__([Residual(body), nn.ReLU()])
+
+
+class Sampling(Base):
+    def construct(self, logits):
+        shares, order = ops.sort(P.Softmax()(logits / 0.8), descending=True)
+        return ops.cumsum(shares, -1), order

@@ -1,14 +1,18 @@
 """Inputs of every workload, the same for every entrant."""
 
+import itertools
+
 import numpy as np
 
 KERNELS = ["tiny", "addn8", "broadcast", "tile", "scatter", "gelu", "softmax", "layernorm", "adam"]
 MODELS = ["mlp", "encoder", "resnet18"]
 LARGER_MODELS = ["mobilenet", "vit", "resnet50", "minilm"]
+OTHER_KINDS = ["causal", "lstm", "unet", "convnext", "resnext", "sampling"]
 TRAINING = ["mlp_step", "cnn_step"]  # cross-entropy, and SGD with momentum
 RATE, MOMENTUM = 0.002, 0.9
 UPDATES_PER_ROW = 5  # of the scatter
-HEADS = {768: 12, 767: 13, 384: 12}  # by a transformer's width
+HEADS = {768: 12, 767: 13, 384: 12, 256: 4}  # by a transformer's width
+UNET = [32, 64, 128, 256]  # the channels of each level
 
 # Each block's channels and stride, and for MobileNetV2 how many times it widens its input.
 STAGES = [(64, 1), (64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), (512, 1)]
@@ -44,8 +48,8 @@ def make(name, sizes="given"):
     def dense(*sizes):
         return [w for a, b in sizes for w in (n(a, b, scale=a**-0.5), n(b))]
 
-    def layer():
-        return [*dense(*[(768, 768)] * 4, (768, 3072), (3072, 768)), u(768), n(768), u(768), n(768)]
+    def layer(d=768):
+        return [*dense(*[(d, d)] * 4, (d, 4 * d), (4 * d, d)), u(d), n(d), u(d), n(d)]
 
     def conv_bn(cout, cin, k):
         return [
@@ -120,6 +124,25 @@ def make(name, sizes="given"):
         case "minilm":
             mask = np.arange(64) < rng.integers(32, 65, (4 * g, 1))
             return [rng.integers(1000, 30000, mask.shape).astype(np.int32), mask.astype(np.float32)], minilm_weights()
+        case "causal":
+            return [n(g, 4096, 256)], layer(256)
+        case "lstm":
+            shapes = [(1024, 256), (1024, 256), (1024,), (1024,)] * 2
+            return [n(64, 16 * g, 256)], [n(*shape, scale=0.05) for shape in shapes]
+        case "unet":
+            weights = []
+            for cin, c in itertools.pairwise([3, *UNET]):
+                weights += conv_bn(c, cin, 3) + conv_bn(c, c, 3)
+            for cin, c in itertools.pairwise(UNET[::-1]):
+                weights += [n(cin, c, 2, 2, scale=cin**-0.5), *conv_bn(c, 2 * c, 3), *conv_bn(c, c, 3)]
+            return [n(g, 3, 128, 128)], weights + conv_bn(2, UNET[0], 1)
+        case "convnext":
+            weights = [n(96, 1, 7, 7, scale=0.15), n(96), u(96), n(96), *dense((96, 384), (384, 96)), u(96)]
+            return [n(4 * g, 96, 56, 56)], weights
+        case "resnext":
+            return [n(4 * g, 256, 56, 56)], conv_bn(128, 256, 1) + conv_bn(128, 4, 3) + conv_bn(256, 128, 1)
+        case "sampling":
+            return [n(g, 50000, scale=3)], []
     raise SystemExit(f"There is no workload named {name}")
 
 

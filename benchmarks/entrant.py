@@ -88,6 +88,10 @@ def torch_module(name, weights):
     import torch
     import torch.nn.functional as F
 
+    def lstm(w, x):
+        start = x.new_zeros(len(w) // 4, x.shape[1], w[1].shape[1])
+        return torch.lstm(x, (start, start), w, True, len(w) // 4, 0.0, False, False, False)[0]
+
     fn = peers.build(
         SimpleNamespace(
             tanh=torch.tanh,
@@ -112,6 +116,10 @@ def torch_module(name, weights):
             cross_entropy=lambda x, y: F.cross_entropy(x, y.long()),
             maxpool=lambda x: F.max_pool2d(x, 3, 2, 1),
             batchnorm=lambda x, g, b, m, v: F.batch_norm(x, m, v, g, b),
+            attend_causally=partial(F.scaled_dot_product_attention, is_causal=True),
+            double_size=partial(F.conv_transpose2d, stride=2),
+            sort_descending=lambda x: tuple(torch.sort(x, descending=True)),
+            lstm=lstm,
         )
     )[name]
 
@@ -208,6 +216,25 @@ def xla(name, inputs, weights):
     def batchnorm(x, g, b, m, v):
         return (x - m[:, None, None]) * (g * jax.lax.rsqrt(v + 1e-5))[:, None, None] + b[:, None, None]
 
+    def attend_causally(*qkv):
+        return jax.nn.dot_product_attention(*(each.swapaxes(1, 2) for each in qkv), is_causal=True).swapaxes(1, 2)
+
+    def sort_descending(x):
+        values, order = jax.lax.sort_key_val(-x, jax.lax.broadcasted_iota(jnp.int32, x.shape, x.ndim - 1))
+        return -values, order
+
+    def lstm_layer(x, for_input, for_hidden, *biases):
+        def step(state, given):
+            i, f, g, o = jnp.split(given + state[0] @ for_hidden.T, 4, 1)
+            c = jax.nn.sigmoid(f) * state[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
+            return (h := jax.nn.sigmoid(o) * jnp.tanh(c), c), h
+
+        start = jnp.zeros((x.shape[1], for_hidden.shape[1]))
+        return jax.lax.scan(step, (start, start), x @ for_input.T + sum(biases))[1]
+
+    def lstm(w, x):
+        return lstm(w[4:], lstm_layer(x, *w[:4])) if w else x
+
     fn = jax.jit(
         peers.build(
             SimpleNamespace(
@@ -233,6 +260,12 @@ def xla(name, inputs, weights):
                 relu6=jax.nn.relu6,
                 exact_gelu=lambda x: jax.nn.gelu(x, approximate=False),
                 concat=jnp.concatenate,
+                attend_causally=attend_causally,
+                double_size=lambda x, w: jax.lax.conv_transpose(
+                    x, w, (2, 2), "VALID", dimension_numbers=("NCHW", "OIHW", "NCHW"), transpose_kernel=True
+                ),
+                sort_descending=sort_descending,
+                lstm=lstm,
                 embed=lambda tokens, table: table[tokens],
                 maxpool=lambda x: jax.lax.reduce_window(
                     x, -jnp.inf, jax.lax.max, (1, 1, 3, 3), (1, 1, 2, 2), [(0, 0), (0, 0), (1, 1), (1, 1)]

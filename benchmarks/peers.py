@@ -1,6 +1,6 @@
 """The workloads for PyTorch and JAX, over a namespace `o` of operations that each supplies; `w` holds the weights."""
 
-from data import BOTTLENECKS, HEADS, INVERTED, STAGES, UPDATES_PER_ROW
+from data import BOTTLENECKS, HEADS, INVERTED, STAGES, UNET, UPDATES_PER_ROW
 
 
 def build(o):
@@ -14,12 +14,14 @@ def build(o):
     def mlp(w, x):
         return o.relu(o.relu(x @ w[0] + w[1]) @ w[2] + w[3]) @ w[4] + w[5]
 
-    def attention(w, x, mask=None):
+    def attend(q, k, v, mask=None):
+        scores = q @ o.permute(k, (0, 1, 3, 2)) * q.shape[-1] ** -0.5
+        return o.softmax(scores if mask is None else scores + mask) @ v
+
+    def attention(w, x, *mask, attend=attend):
         batch, length, width = x.shape
         split = (batch, length, HEADS[int(width)], -1)
-        q, k, v = [o.permute((x @ w[i] + w[i + 1]).reshape(split), (0, 2, 1, 3)) for i in (0, 2, 4)]
-        scores = q @ o.permute(k, (0, 1, 3, 2)) * q.shape[-1] ** -0.5
-        a = o.softmax(scores if mask is None else scores + mask) @ v
+        a = attend(*[o.permute((x @ w[i] + w[i + 1]).reshape(split), (0, 2, 1, 3)) for i in (0, 2, 4)], *mask)
         return o.permute(a, (0, 2, 1, 3)).reshape(x.shape) @ w[6] + w[7]
 
     def encoder(w, x):
@@ -73,6 +75,35 @@ def build(o):
             x = x + y if x.shape == y.shape else y
         return o.relu6(unit(w, x)).mean((2, 3)) @ w[0] + w[1]
 
+    def causal(w, x):
+        x = x + attention(w, o.layernorm(x, w[12], w[13]), attend=o.attend_causally)
+        return x + o.exact_gelu(o.layernorm(x, w[14], w[15]) @ w[8] + w[9]) @ w[10] + w[11]
+
+    def unet(w, x):
+        def double(x):
+            return o.relu(unit(w, o.relu(unit(w, x))))
+
+        w, skips = list(w), []
+        for _ in UNET[1:]:
+            skips.append(double(x))
+            x = o.halve(skips[-1])
+        x = double(x)
+        while skips:
+            x = double(o.concat([skips.pop(), o.double_size(x, w.pop(0))], 1))
+        return unit(w, x)
+
+    def convnext(w, x):
+        y = o.layernorm(o.permute(o.conv(x, w[0], 1, 3), (0, 2, 3, 1)) + w[1], w[2], w[3])
+        return x + o.permute((o.exact_gelu(y @ w[4] + w[5]) @ w[6] + w[7]) * w[8], (0, 3, 1, 2))
+
+    def resnext(w, x):
+        y = o.relu(unit(w := list(w), x))
+        return o.relu(x + unit(w, o.relu(unit(w, y))))
+
+    def sampling(w, logits):
+        shares, order = o.sort_descending(o.softmax(logits / 0.8))
+        return shares.cumsum(-1), order
+
     def cnn(w, x):
         for kernel in w[:2]:
             x = o.halve(o.relu(o.conv(x, kernel, 1, 1)))
@@ -90,4 +121,6 @@ def build(o):
         "softmax": lambda w, x, m: o.softmax(x * 0.125 + m),
         "layernorm": lambda w, x, r, g, b: o.layernorm(x + r, g, b),
         **{each.__name__: each for each in (adam, mlp, encoder, resnet18, mobilenet, vit, resnet50, minilm)},
+        **{each.__name__: each for each in (causal, unet, convnext, resnext, sampling)},
+        "lstm": o.lstm,
     }

@@ -36,6 +36,7 @@ GROUPS = {
     "kernels": data.KERNELS,
     "models": data.MODELS,
     "larger models": data.LARGER_MODELS,
+    "other kinds": data.OTHER_KINDS,
     "training": data.TRAINING,
     "eager inference": list(scripts.EAGER_INFERENCE),
     "eager training": list(scripts.EAGER_TRAINING),
@@ -179,13 +180,13 @@ def main():
     parser.add_argument("--json")
     parser.add_argument("workloads", nargs="*", help=f"rows, or groups: {', '.join(map(repr, GROUPS))}")
     args = parser.parse_args()
-    others = data.LARGER_MODELS * (args.place == "cpu") + data.TRAINING if args.sizes == "given" else []
+    others = data.TRAINING if args.sizes == "given" else []
     if (args.place, args.sizes) == ("cpu", "given"):
-        others += list(scripts.ROWS)
+        others = [*data.LARGER_MODELS, *data.OTHER_KINDS, *others, *scripts.ROWS]
     named = [name for each in args.workloads for name in GROUPS.get(each, [each])]
     args.workloads = named or data.KERNELS + data.MODELS + others
-    if (args.place, args.sizes) != ("cpu", "given") and not scripts.ROWS.keys().isdisjoint(named):
-        parser.error("the eager rows and those of compiled training run on the CPU, at their given sizes")
+    if (args.place, args.sizes) != ("cpu", "given") and not {*data.OTHER_KINDS, *scripts.ROWS}.isdisjoint(named):
+        parser.error("the other kinds, the eager rows and compiled training run on the CPU, at their given sizes")
     peers = ["torch", *args.only] if args.only else PEERS if args.place == "cpu" else GPU_PEERS
     pythons = {peer: args.peers for peer in peers if peer not in args.without}
     pythons |= {entrant: python for entrant in ("mindspore", "cellc") if (python := getattr(args, entrant))}
