@@ -1,5 +1,6 @@
 """Every primitive, by family. Importing this package fills `PRIMITIVES`."""
 
+from .attention import *  # noqa: F403
 from .complex_numbers import *  # noqa: F403
 from .contraction import *  # noqa: F403
 from .control import *  # noqa: F403

@@ -1,0 +1,44 @@
+"""Other forms of an `attention`: in parts that threads can share, and in plain primitives."""
+
+import operator
+from functools import reduce
+
+import numpy as np
+
+from ...ir.builder import Term
+from ...ir.graph import Graph, inline
+from ...ir.primitives import CONCAT, EXP, MAXIMUM
+from ...ir.primitives.attention import STATISTICS
+from ...ir.sizes import at_most
+from ...ir.types import I64, computed_as
+
+
+def combine_parts(parts: Term, keys: int) -> tuple[Term, Term, Term]:
+    """From an `attention` with `parts`: the result without them, and each row's largest score and total weight."""
+    each = [parts.along(0, part, 1).reshape(parts.shape[1:]) for part in range(parts.shape[0])]
+    axis, width = len(parts.shape) - 2, parts.shape[-1] - STATISTICS
+    sums, peaks, totals = ([x.along(axis, *run) for x in each] for run in [(0, width), (width, 1), (width + 1, 1)])
+    peak = reduce(lambda a, b: a.apply(MAXIMUM, b), peaks)
+    if len(each) > 1:
+        scales = [(own - peak).apply(EXP) for own in peaks]
+        sums, totals = (list(map(operator.mul, found, scales)) for found in (sums, totals))
+    total = reduce(operator.add, totals)
+    divisor = total if at_most(1, keys) else total.where(total.constant(keys, I64) > 0, 1)  # no keys give zeros
+    return reduce(operator.add, sums) / divisor, peak, total
+
+
+def written_out(q: Term, k: Term, v: Term, *extras: Term, score: Graph, parts: int = 0) -> Term:
+    """For what cannot take an `attention` whole."""
+    dtype, axis, column = computed_as(q.dtype), len(q.shape) - 1, (*q.shape[:-1], 1)
+    products = q @ k.move_axes(axis, axis - 1)
+    scores = q.of(*inline(q.graph, score, [each.value for each in (products, *extras)], q.like)).cast(dtype)
+    lowest = scores.constant(np.finfo(dtype).min)
+    peak = scores.reduce([axis], "maximum").reshape(column).apply(MAXIMUM, lowest)
+    weights = (scores - peak).apply(EXP)
+    total = weights.reduce([axis]).reshape(column)
+    if not parts:
+        return weights / total @ v.cast(dtype)
+    first = (weights @ v.cast(dtype)).apply(CONCAT, peak, total, axis=axis)
+    first = first.reshape((1, *first.shape))
+    empty = lowest.where(first.positions(axis + 1).equals(v.shape[-1]), 0).broadcast((parts - 1, *first.shape[1:]))
+    return first.apply(CONCAT, empty, axis=0) if parts > 1 else first
