@@ -115,9 +115,9 @@ class Product:
     def factors(self) -> tuple[Scalar, ...]:
         return self.total.args[0].args
 
-    def is_packed(self, load: Scalar) -> bool:
-        """Whether the columns of every panel follow each other in memory."""
-        return self._in_panels(load).stride(Var("lane", self.panel)) == 1
+    def is_packed(self, load: Scalar, interleave: int = 1) -> bool:
+        """Whether the columns of every panel follow each other in memory, each with that many elements."""
+        return self._in_panels(load).stride(Var("lane", self.panel)) == interleave
 
     def is_padded(self, load: Scalar) -> bool:
         """Whether the last panel may be read whole, although it has fewer columns."""

@@ -22,7 +22,7 @@ BUFFER_ALIGNMENT = 1
 
 
 def passes(target: Target) -> dict[str, Pass]:
-    pack = partial(pack_operands, panel_width=target.panel_width)
+    pack = partial(pack_operands, panel_width=target.panel_width, bfloat16_dots=target.has_bfloat16_dots)
     return pipeline(target.parts, {"sort": shorten_sorts, "sparse_rows": compact_scatters, "pack": pack})
 
 

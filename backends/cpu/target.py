@@ -48,6 +48,14 @@ class Target:
             "" if _is_x86(self.triple) or self.arch == here.arch else f"it was built for {self.arch}, not {here.arch}"
         )
 
+    def has(self, *features: str) -> bool:
+        return {f"+{each}" for each in features} <= {*self.features.split(",")}
+
+    @property
+    def has_bfloat16_dots(self) -> bool:
+        """Whether they pay. Intel's CPUs with AMX have them too, at a lower rate than float32's multiply-adds."""
+        return self.has("avx512bf16", "avx512vl") and not self.has("amx-bf16")
+
     def parts(self, rows: int, length: int, innermost: bool) -> int:
         """See `splitting.Parts`. Rows that lie side by side are the lanes of vectors, which a thread takes whole."""
         is_few = rows < 8 or (not innermost and length >= LONG_COLUMN)
@@ -59,7 +67,7 @@ class Target:
 
     def masks_with_vectors(self, dtype: DType) -> bool:
         """Whether a masked load is AVX's. AVX-512 has registers for masks, and others load lane by lane."""
-        return dtype.itemsize >= 4 and "+avx" in self.features.split(",") and "+avx512f" not in self.features.split(",")
+        return dtype.itemsize >= 4 and self.has("avx") and not self.has("avx512f")
 
     @property
     def slab_bytes(self) -> int:

@@ -2,6 +2,7 @@
 
 `panel` changes no value. A pass sets it on the products that a tile will compute, to say that the second operand lies
 in memory in panels of that many columns. The CPU's register tile needs narrow panels; on a GPU all columns are one.
+Nor does `interleave`, which says that so many steps of the sum lie side by side there, for a dot product instruction.
 """
 
 from typing import Any
@@ -27,41 +28,51 @@ def _product(a: Scalar, b: Scalar) -> Scalar:
     return scalar.make("mul", wide, scalar.cast(a, wide), scalar.cast(b, wide))
 
 
-def _check_panel(panel: int) -> None:
+def check_panel(panel: int) -> None:
     if panel < 0:
         raise ShapeError(f"needs a panel of 0 or more columns, but got {panel}.")
 
 
-def _matmul_type(a: TensorType, b: TensorType, *, panel: Fixed = 0) -> TensorType:
-    _check_panel(panel)
-    dtype = common_dtype([a, b], NUMBERS + COMPLEX)
+def _matmul_type(
+    a: TensorType, b: TensorType, *, widens: bool = False, panel: Fixed = 0, interleave: Fixed = 1
+) -> TensorType:
+    check_panel(panel)
+    factors = [each._replace(dtype=computed_as(each.dtype)) for each in (a, b)] if widens else [a, b]
+    dtype = common_dtype(factors, NUMBERS + COMPLEX)
     if min(a.rank, b.rank) < 2:
         raise ShapeError(f"cannot multiply {a} by {b}: each needs two axes or more.")
     if a.shape[-1] != b.shape[-2]:
         message = f"cannot multiply {a} by {b}: inner sizes {a.shape[-1]} and {b.shape[-2]} differ."
         raise sizes_differ(message, a.shape[-1:], b.shape[-2:-1])
+    if interleave < 1 or not divides(interleave, a.shape[-1]):
+        raise ShapeError(f"cannot cut the rows of {a} into runs of {interleave}.")
     return TensorType(dtype, (*broadcast_dims([a, b], skip_last=2), a.shape[-2], b.shape[-1]))
 
 
-def _matmul(a: np.ndarray, b: np.ndarray, *, panel: int = 0) -> np.ndarray:
-    if (wide := computed_as(a.dtype)) == a.dtype:
+def _matmul(a: np.ndarray, b: np.ndarray, *, widens: bool = False, **layout: int) -> np.ndarray:
+    if (wide := computed_as(a.dtype)) == a.dtype == b.dtype:
         return np.matmul(a, b)
-    return np.matmul(a.astype(wide), b.astype(wide)).astype(a.dtype)
+    total = np.matmul(a.astype(wide), b.astype(wide))
+    return total if widens else total.astype(a.dtype)
 
 
-def _matmul_element(at: At, a: Operand, b: Operand, *, panel: int = 0) -> Scalar:
+def _matmul_element(
+    at: At, a: Operand, b: Operand, *, widens: bool = False, panel: int = 0, interleave: int = 1
+) -> Scalar:
     *batch, row, column = at
 
-    def term(k: At) -> Scalar:
-        return _product(a.broadcast((*batch, row, *k)), b.broadcast((*batch, *k, column)))
+    def term(inner: At) -> Scalar:
+        k = inner[0] * interleave + inner[1]
+        return _product(a.broadcast((*batch, row, k)), b.broadcast((*batch, k, column)))
 
-    return scalar.reduction("add", a.dtype, at, a.shape[-1:], term)
+    dtype = computed_as(a.dtype) if widens else a.dtype
+    return scalar.reduction("add", dtype, at, (a.shape[-1] // interleave, interleave), term)
 
 
 def _conv_type(
     x: TensorType, w: TensorType, *, strides: Shape, padding: Padding, dilations: Shape, groups: int, panel: Fixed = 0
 ) -> TensorType:
-    _check_panel(panel)
+    check_panel(panel)
     dtype = common_dtype([x, w], FLOATS)
     if x.rank != w.rank or x.rank < 3:
         raise ShapeError(f"cannot convolve {x} with weights {w}: it needs an input of {max(w.rank, 3)} axes.")
@@ -134,6 +145,7 @@ def _winograd_gradient_element(
     return scalar.reduction("add", x.dtype, at, [images, *g.shape[2:]], term)
 
 
+# If it `widens`, an operand of float16 or bfloat16 counts as one of float32, but stays narrow in memory.
 MATMUL = Primitive("matmul", Kind.CONTRACTION, _matmul_type, _matmul, _matmul_element, cost=1)
 
 # [batch, channels, *space] with weights [filters, channels / groups, *window], in any number of dimensions.

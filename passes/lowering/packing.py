@@ -11,25 +11,27 @@ from ...ir.graph import Graph, Node, Value
 from ...ir.primitive import Kind
 from ...ir.primitives import CONV, COPY, MATMUL, PAD, TRANSPOSE
 from ...ir.sizes import size_hint, symbols_in
-from ...ir.types import computed_as
+from ...ir.types import BF16, computed_as
 from ..simplify.cse import merge_duplicates
+from .halves import unwidened
 from .hoist_weights import steady_values
-from .panels import LINE, NARROWEST, PanelWidth, in_panels, packed_filters, stored_as
+from .panels import LINE, NARROWEST, PanelWidth, in_panels, interleaved, packed_filters, stored_as
 from .weight_gradients import is_weight_gradient, packed_weight_gradient
 from .winograd import suits_winograd, winograd_conv
 
 WIDEST = 64  # a first factor whose steps are further apart than this meets few sets of the cache, so it is packed too
 FEW_ROWS = 64
+FEWEST_PAIRS = 8
 
 
-def pack_operands(graph: Graph, panel_width: PanelWidth) -> None:
+def pack_operands(graph: Graph, panel_width: PanelWidth, bfloat16_dots: bool = False) -> None:
     steady = steady_values(graph)
     for node in _unpacked_products(graph):
         is_steady, dtype = node.operands[1] in steady, node.result.dtype
-        # Halves are widened once here, rather than in the innermost loop.
+        # Halves are widened once here, rather than in the innermost loop. Only a weight matrix is worth keeping narrow.
         a, b = (each.cast(computed_as(dtype)) for each in terms(graph, node, node.operands))
         if node.prim is MATMUL:
-            result = _packed_matmul(node, a, b, panel_width, is_steady)
+            result = _packed_matmul(node, a, b, panel_width, is_steady, bfloat16_dots)
         elif is_weight_gradient(node):
             result = packed_weight_gradient(node, a, b, panel_width)
         elif suits_winograd(node, is_steady, panel_width):
@@ -46,7 +48,7 @@ def pack_operands(graph: Graph, panel_width: PanelWidth) -> None:
 def mark_products(graph: Graph, for_library: bool) -> None:
     """For a tile in shared memory, which reads through any strides and masks: only convolutions' weights move.
 
-    A matmul that is `for_library` is stored as it is, since a library has no epilogue.
+    A matmul that is `for_library` is stored as it is, since a library has no epilogue. Weight matrices stay narrow.
     """
     steady = steady_values(graph)
     for node in _unpacked_products(graph):
@@ -59,6 +61,8 @@ def mark_products(graph: Graph, for_library: bool) -> None:
         attrs = node.attrs | (
             {"panel": size_hint(columns)} if min(size_hint(rows), size_hint(columns)) >= NARROWEST else {}
         )
+        if node.prim is MATMUL and b.value in steady and (narrow := unwidened(b)):
+            b, attrs = narrow, attrs | {"widens": True}
         result = a.apply(node.prim, b, **attrs)
         alone = for_library and node.prim is MATMUL and a.dtype.kind == "f" and "panel" in attrs
         graph.replace(node, (result.apply(COPY) if alone else result).value)
@@ -74,7 +78,9 @@ def _matrices(b: Term) -> int:
     return math.prod(b.shape[:-2])
 
 
-def _packed_matmul(node: Node, a: Term, b: Term, panel_width: PanelWidth, is_steady: bool) -> Term | None:
+def _packed_matmul(
+    node: Node, a: Term, b: Term, panel_width: PanelWidth, is_steady: bool, bfloat16_dots: bool
+) -> Term | None:
     *_, columns = shape = node.result.shape
     is_reused = is_steady or size_hint(math.prod(shape[:-1])) >= NARROWEST * size_hint(_matrices(b))
     if not is_reused or size_hint(columns) < NARROWEST:
@@ -86,9 +92,23 @@ def _packed_matmul(node: Node, a: Term, b: Term, panel_width: PanelWidth, is_ste
         turned = b.move_axes(1, 0).apply(MATMUL, in_panels(a.move_axes(1, 0), 1, width, [0]), panel=width)
         has_epilogue = [user.prim.kind for user in a.graph.users(node.result)] == [Kind.MAP]
         return turned.move_axes(1, 0) if has_epilogue else turned.move_axes(1, 0).apply(COPY)
+    narrow = unwidened(b) if is_steady else None
+    if narrow and bfloat16_dots and (rows := _in_pairs(a, narrow)):
+        packed = interleaved(narrow, rank - 1, width, rank - 2, 2)
+        return rows.apply(MATMUL, packed, widens=True, panel=width, interleave=2)
     if _is_transposed(a.value) and min(size_hint(a.shape[-2]), size_hint(columns)) > WIDEST:
         a = in_panels(a, len(a.shape) - 2, LINE, depth=[len(a.shape) - 1])
+    if narrow:
+        return a.apply(MATMUL, in_panels(narrow, rank - 1, width, depth=[rank - 2]), widens=True, panel=width)
     return a.apply(MATMUL, in_panels(b, rank - 1, width, depth=[rank - 2]), panel=width)
+
+
+def _in_pairs(a: Term, b: Term) -> Term | None:
+    """If both factors are bfloat16: the first, stored so that its rows can be read two numbers at a time."""
+    narrow, depth = unwidened(a), a.shape[-1]
+    if not narrow or {narrow.dtype, b.dtype} != {BF16} or symbols_in(depth) or depth % 2 or depth < 2 * FEWEST_PAIRS:
+        return None
+    return narrow.apply(COPY)
 
 
 def _is_transposed(x: Value) -> bool:

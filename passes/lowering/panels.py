@@ -13,13 +13,21 @@ NARROWEST = 4  # below this many columns, or rows that share an unpacked operand
 LINE = 16  # numbers in a cache line
 
 
-def in_panels(x: Term, axis: int, width: int, depth: Sequence[int]) -> Term:
-    """`x`, stored as [*other axes, panel, *depth axes, width], where a panel is `width` steps along `axis`."""
+def in_panels(x: Term, axis: int, width: int, depth: Sequence[int], inner: Sequence[int] = ()) -> Term:
+    """`x`, stored as [*others, panel, *depth, width, *inner], where a panel is `width` steps along `axis`."""
     padded = x.pad_along(axis, (0, -x.shape[axis] % width))
     cut = padded.reshape((*x.shape[:axis], padded.shape[axis] // width, width, *x.shape[axis + 1 :]))
-    innermost = [axis, *(a + (a > axis) for a in depth), axis + 1]
+    innermost = [axis, *(a + (a > axis) for a in depth), axis + 1, *(a + (a > axis) for a in inner)]
     stored = stored_as(cut, [a for a in range(len(cut.shape)) if a not in innermost] + innermost).reshape(padded.shape)
     return stored if padded is x else stored.along(axis, 0, x.shape[axis])
+
+
+def interleaved(x: Term, axis: int, width: int, depth: int, run: int) -> Term:
+    """`in_panels`, where each column has a `run` of steps along the axis `depth` side by side."""
+    if run == 1:
+        return in_panels(x, axis, width, [depth])
+    cut = x.reshape((*x.shape[:depth], x.shape[depth] // run, run, *x.shape[depth + 1 :]))
+    return in_panels(cut, axis + (axis > depth), width, [depth], [depth + 1]).reshape(x.shape)
 
 
 def packed_filters(w: Term, groups: int, width: int, channels_first: bool = False) -> Term:

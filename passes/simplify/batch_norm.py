@@ -3,6 +3,7 @@
 from ...ir.graph import Graph
 from ...ir.primitives import ADD, CONV, MATMUL, MUL, RESHAPE, SCALE_SHIFT
 from ...ir.types import HALVES
+from ..lowering.halves import widened_from
 from ..lowering.hoist_weights import steady_values
 
 
@@ -23,6 +24,7 @@ def fold_batch_norm(graph: Graph) -> None:
             and scale.shape[-len(per_channel) :] == per_channel
             and steady.issuperset([weight, scale, shift, bias or shift])
             and len(graph.users(x)) == len(graph.users(product)) == 1
+            and (is_conv or widened_from(weight) is None)  # a scaled matrix could not stay in 16 bits
         )
         if not foldable:
             continue

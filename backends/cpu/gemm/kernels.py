@@ -4,31 +4,28 @@ Both are one case. The first factor is read through any strides, a number at a t
 panels. The loops that only the first factor depends on, flattened, are the rows.
 """
 
+from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
 from ....ir.index import LARGE, Index, Var, index_of, trips, unflatten
 from ....ir.scalar import Scalar, substitute
 from ....ir.sizes import Size, size_hint
+from ....ir.types import BF16, HALVES
 from ...codegen.nests import Product, ProductNest
 from ..codegen.code import Code
+from ..codegen.loop_writer import Pointer
 from ..target import Target
 from .panels import PanelWriter
 
 BLOCK_TILES = 16  # enough work on a slab to fetch the next one meanwhile
 SHALLOW = 1024  # in a deeper sum, the epilogue's waiting for memory hardly counts
+BYTES_IN_A_STEP = 8  # that memory delivers in the time of one instruction, at best
 
 
 def write_product(nest: ProductNest, target: Target) -> Code | None:
     """None if the factors are not plain loads."""
-    if not _fits_a_tile(nest.product):
-        return None
-    a, b = nest.product.factors
-    batch = [var for var in nest.loops if var in b.vars and var != nest.product.column]
-    row_loops = _by_memory([var for var in nest.loops if var not in b.vars], a)
-    row = Var("row", trips(row_loops))
-    position = unflatten(index_of(row), [var.extent for var in row_loops])
-    return _ProductWriter(nest.substitute(dict(zip(row_loops, position, strict=True))), batch, row, target).write()
+    return _PlainWriter(nest, target).write() if _fits_a_tile(nest.product, target) else None
 
 
 def _by_memory(loops: Iterable[Var], factor: Scalar) -> list[Var]:
@@ -39,26 +36,52 @@ def _by_memory(loops: Iterable[Var], factor: Scalar) -> list[Var]:
     return sorted(strides, key=lambda var: -abs(size_hint(strides[var] or 0, LARGE)))
 
 
-def _fits_a_tile(product: Product) -> bool:
-    a, b = product.factors
+def _stored(factor: Scalar) -> Scalar:
+    return factor.args[0] if factor.op == "cast" and factor.args[0].dtype in HALVES else factor
+
+
+def _fits_a_tile(product: Product, target: Target) -> bool:
+    a, b = map(_stored, product.factors)
     if any(factor.op != "load" or factor.args for factor in (a, b)) or product.column in a.vars:
         return False
-    strides = [each.index.stride(var) for each in (a, b) for var in product.total.over]
-    return product.is_packed(b) and None not in strides
+    if None in [each.index.stride(var) for each in (a, b) for var in product.total.over]:
+        return False
+    if a.dtype not in HALVES:
+        return product.is_packed(b)
+    *others, pair = product.total.over
+    is_paired = bool(others) and pair.extent == 2 and a.index.stride(pair) == b.index.stride(pair) == 1
+    return target.has_bfloat16_dots and a.dtype == b.dtype == BF16 and is_paired and product.is_packed(b, 2)
 
 
-class _ProductWriter(PanelWriter):
-    def __init__(self, nest: ProductNest, batch: list[Var], row: Var, target: Target) -> None:
-        product = nest.product
-        self.stores, self.batch, self.row, (self.a, self.b) = nest.stores, batch, row, product.factors
-        self.depth = trips(product.total.over)
-        super().__init__(product, row.extent, BLOCK_TILES, target)
-        self.sums = self.scratch(self.dtype, self.most_rows * product.panel, "sums")
-        self.top = Var("top", row.extent)
+class ProductWriter(PanelWriter):
+    """A subclass multiplies. `a` and `b` are its loads from the two factors, which tell the rows from the batch."""
+
+    def __init__(self, nest: ProductNest, a: Scalar, b: Scalar, target: Target, tallest: int = 0) -> None:
+        self.batch = [var for var in nest.loops if var in b.vars and var != nest.product.column]
+        row_loops = _by_memory([var for var in nest.loops if var not in b.vars], a)
+        self.row = Var("row", trips(row_loops))
+        position = unflatten(index_of(self.row), [var.extent for var in row_loops])
+        self.by_row = dict(zip(row_loops, position, strict=True))
+        nest = nest.substitute(self.by_row)
+        self.stores, (self.a, self.b) = nest.stores, substitute([a, b], self.by_row)
+        self.depth = trips(nest.product.total.over)
+        super().__init__(nest.product, self.row.extent, BLOCK_TILES, target, tallest)
+        self.sums = self.scratch(self.dtype, self.most_rows * self.product.panel, "sums")
+        self.top = Var("top", self.row.extent)
+
+    @abstractmethod
+    def multiply_panel(self, column: Index, width: int) -> None:
+        """Fill `sums` for the task's rows, and for that many columns."""
+
+    @abstractmethod
+    def note_row(self) -> None:
+        """Note where the first factor has `row`, which is number `r` of the task's."""
 
     def write(self) -> Code:
-        steps = trips([*self.batch, self.row, self.product.column]) * self.depth
-        return self.write_tasks("panels", self.batch, self._task, steps)
+        """With few rows, the time goes into fetching the second factor, which threads do faster together."""
+        matrices = trips([*self.batch, self.product.column]) * self.depth
+        fetching = matrices * self.b.dtype.itemsize * self.target.lanes(self.dtype) // BYTES_IN_A_STEP
+        return self.write_tasks("panels", self.batch, self._task, matrices * self.row.extent + fetching)
 
     def _task(self) -> None:
         listing, last = [], Var("last", self.most_rows + 1)
@@ -66,7 +89,7 @@ class _ProductWriter(PanelWriter):
             listing = self.list_lines(self.stores, [self.row], index_of(last), self.most_rows)
         with self.scope(f"for r in range(tiles * {self.height})"):
             self.line("row = smaller(top + r, bottom - 1)")  # spare rows repeat the last
-            self.line(f"store({self.starts}, r, 1, {self.index(self._at_start(self.a))})")
+            self.note_row()
             for line in listing and ["last = bottom - 1 - row", *listing]:
                 self.line(line)
         if listing:
@@ -75,39 +98,55 @@ class _ProductWriter(PanelWriter):
         lanes, rest = self.target.lanes(self.dtype), self.product.column.extent % self.product.panel
         is_padded = self.product.is_padded(self.b)
         if alike := isinstance(rest, Size) or (is_padded and -rest % self.product.panel < lanes):
-            self._multiply(self.column, self.product.panel)
+            self.multiply_panel(self.column, self.product.panel)
 
         def rest_of_task(first_column: Index, width: int) -> None:
             pitch = self.product.panel if alike else min(self.product.panel, width + -width % lanes * is_padded)
             if not alike:
-                self._multiply(first_column + index_of(self.lane), pitch)
+                self.multiply_panel(first_column + index_of(self.lane), pitch)
             with self.scope("for row in range(top, bottom)", {self.row: 1, self.top: 1}):
                 row = (index_of(self.row) - index_of(self.top)) * pitch
                 self.epilogue(self.stores, first_column, width, self.sums, row)
 
         self.by_width(rest_of_task)
 
-    def _at_start(self, factor: Scalar) -> Index:
-        return factor.index.substitute(dict.fromkeys(self.product.total.over, Index()))
+    def at_start(self, load: Scalar) -> Index:
+        """Where it reads in the sum's first step."""
+        return load.index.substitute({var: Index() for var in load.vars if var.depth})
 
-    def _multiply(self, column: Index, width: int) -> None:
-        (b,) = substitute([self.b], {self.product.column: column})
-        steps: list[tuple[Any, Any, Any]] = []
-        for var in _by_memory(self.product.total.over, b):  # packing has chosen the order of the sum
-            extent, *strides = var.extent, self.a.index.stride(var), b.index.stride(var)
-            if steps and steps[-1][1:] == tuple((stride or 0) * extent for stride in strides):
-                extent *= steps.pop()[0]
-            steps.append((extent, strides[0], strides[1]))
-        panel = f"advance({self.buffer(b)}, {self.index(self._at_start(b).substitute({self.lane: Index()}))})"
-        self.multiply(self.sums, self.buffer(self.a), panel, width, steps, self._next_block(), self.lines_for_a_row)
+    def panel_of(self, load: Scalar, column: Index) -> Pointer:
+        start = self.at_start(load).substitute({self.product.column: column}).substitute({self.lane: Index()})
+        return Pointer(f"advance({self.buffer(load)}, {self.index(start)})", load.dtype)
 
-    def _next_block(self) -> tuple[str, int]:
+    def next_block(self) -> tuple[str, int]:
         """Where rows follow each other in memory, each task fetches its part of the next block's."""
         is_dense = self.a.index.stride(self.row) == self.depth and not isinstance(self.depth, Size)
         if not is_dense or self.block.extent == 1:
             return "0", 0
-        start = self._at_start(self.a).substitute({self.row: (index_of(self.block) + 1) * (self.tiles * self.height)})
+        start = self.at_start(self.a).substitute({self.row: (index_of(self.block) + 1) * (self.tiles * self.height)})
         done = f"(panel * {self.size(self.tiles)} + skipped) * {self.height * self.depth}"
         at = f"{self.index(start)} + {done} // {self.size(self.panel.extent)}"
-        pace = -(-self.height * self.dtype.itemsize // size_hint(self.panel.extent))
+        pace = -(-self.height * self.a.dtype.itemsize // size_hint(self.panel.extent))
         return f"address_of({self.buffer(self.a)}, {at})", pace
+
+
+class _PlainWriter(ProductWriter):
+    def __init__(self, nest: ProductNest, target: Target) -> None:
+        a, b = map(_stored, nest.product.factors)
+        super().__init__(nest, a, b, target)
+
+    def note_row(self) -> None:
+        self.line(f"store({self.starts}, r, 1, {self.index(self.at_start(self.a))})")
+
+    def multiply_panel(self, column: Index, width: int) -> None:
+        (b,), in_pairs = substitute([self.b], {self.product.column: column}), self.a.dtype == BF16
+        steps: list[tuple[Any, Any, Any]] = []
+        # Packing has chosen the order of the sum. A pair is one step.
+        for var in _by_memory(self.product.total.over[: -1 if in_pairs else None], b):
+            extent, *strides = var.extent, self.a.index.stride(var), b.index.stride(var)
+            if steps and steps[-1][1:] == tuple((stride or 0) * extent for stride in strides):
+                extent *= steps.pop()[0]
+            steps.append((extent, strides[0], strides[1]))
+        panel, rows = self.panel_of(self.b, column), Pointer(self.buffer(self.a), self.a.dtype)
+        ahead, pace = self.next_block()
+        self.multiply(self.sums, rows, panel, width, steps, (ahead, pace * (1 + in_pairs)), self.lines_for_a_row)

@@ -7,10 +7,11 @@ from typing import Any
 
 from llvmlite import ir
 
-from ....ir.types import I64
+from ....ir.types import BF16, F16, F32, I32, I64, computed_as
+from ...llvm.conversions import convert, convert_half_natively
 from ...llvm.pointers import Buffer
 from ...llvm.statements import counted_loop, stack_slot
-from ...llvm.vectors import Lanes, builder, call, fma, vector_type
+from ...llvm.vectors import Lanes, builder, call, fma, resize, vector_type
 from ..codegen.memory_access import address_of, advance, buffer_at, load, prefetch, store
 from ..target import CACHE_LINE, UNROLL
 
@@ -22,6 +23,7 @@ def register_tile(
     rows: int,
     width: int,
     lanes: int,
+    converts_half: int,
     sums: Buffer,
     a: Buffer,
     starts: Buffer,
@@ -41,6 +43,7 @@ def register_tile(
     """sums[r, :width] = the sum over `steps` of a[starts[r] + ...] * b[... + :width], for `tiles` times `rows` rows.
 
     `steps` has a Step's three numbers for each loop. Unless `adds` is 0, the sum is added to what `sums` holds.
+    A `b` of 16 bits is widened as it is loaded. If `a` is bfloat16 too, each step is a dot product of two pairs.
 
     In every UNROLL steps it asks for some cache lines: from the addresses `a_ahead` and `b_ahead` onward, which move
     on by their paces, in bytes; and `listed` of the addresses in `lines`, whose number comes first and counts down.
@@ -48,7 +51,7 @@ def register_tile(
     """
     loops = list(zip(steps[::3], steps[1::3], steps[2::3], strict=True))
     fetcher = _Fetcher([(a_ahead, a_pace, a_lines), (b_ahead, b_pace, b_lines)], lines, listed)
-    tile = _Tile(rows, width, lanes, sums, fetcher)
+    tile = _Tile(rows, width, lanes, sums, fetcher, bool(converts_half))
     with _nest([(tiles, rows, rows * width)]) as (first, place):
         tile.run(loops, [advance(a, load(starts, first + r, 1)) for r in range(rows)], b)
         with builder().if_then((~adds.equals(0)).first()):
@@ -108,9 +111,35 @@ class _Fetcher:
             store(self.lines, _number(0), 1, rest)
 
 
+def load_words(buffer: Buffer, offset: Lanes, count: int) -> Lanes:
+    """Each lane has 32 bits of narrower elements."""
+    return load(buffer_at(I32, address_of(buffer, offset)), _number(0), count)
+
+
+class _BFloat(ir.Type):
+    """LLVM's type, which llvmlite lacks."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _BFloat)
+
+    def __hash__(self) -> int:
+        return hash(_BFloat)
+
+
+def _add_pairs(a: Lanes, b: Lanes, total: Lanes) -> Lanes:
+    lanes = max(total.value.type.count, 4)  # the narrowest register
+    pairs = [builder().bitcast(resize(each.value, lanes), ir.VectorType(_BFloat(), 2 * lanes)) for each in (a, b)]
+    name = f"llvm.x86.avx512bf16.dpbf16ps.{32 * lanes}"
+    result = call(name, vector_type(F32, lanes), resize(total.value, lanes), *pairs)
+    return total.like(resize(result, total.value.type.count))
+
+
 class _Tile:
-    def __init__(self, rows: int, width: int, lanes: int, sums: Buffer, fetcher: _Fetcher) -> None:
-        self.width, self.fetcher = width, fetcher
+    def __init__(self, rows: int, width: int, lanes: int, sums: Buffer, fetcher: _Fetcher, converts_half: bool) -> None:
+        self.width, self.fetcher, self.converts_half = width, fetcher, converts_half
         self.pieces = [(column, min(lanes, width - column)) for column in range(0, width, lanes)]
         self.totals = {
             (r, column, count): _Variable(Lanes(vector_type(sums.dtype, count)(None), sums.dtype, count))
@@ -134,18 +163,26 @@ class _Tile:
 
     def _steps(self, count: int, loop: Step, rows: list[Buffer], a_at: Lanes, b: Buffer) -> None:
         totals = {key: total.get() for key, total in self.totals.items()}
+        in_pairs = rows[0].dtype == BF16
+        read, add_product = (load_words, _add_pairs) if in_pairs else (self._load_widened, fma)
         for step in range(count):
-            panel = [load(b, loop[2] * step + column, lanes) for column, lanes in self.pieces]
+            panel = [read(b, loop[2] * step + column * (1 + in_pairs), lanes) for column, lanes in self.pieces]
             at = a_at + loop[1] * step
             for r, row in enumerate(rows):
-                factors = cache(load(row, at, 1).splat)
+                factors = cache(read(row, at, 1).splat)
                 for (column, lanes), piece in zip(self.pieces, panel, strict=True):
-                    totals[r, column, lanes] = fma(factors(lanes), piece, totals[r, column, lanes])
+                    totals[r, column, lanes] = add_product(factors(lanes), piece, totals[r, column, lanes])
             # These are no instructions. Without them, LLVM loads later steps' factors first, and runs out of registers.
             for total in totals.values():
                 call("llvm.fake.use", ir.VoidType(), total.value, var_arg=True)
         for key, total in totals.items():
             self.totals[key].set(total)
+
+    def _load_widened(self, buffer: Buffer, offset: Lanes, count: int) -> Lanes:
+        loaded = load(buffer, offset, count)
+        if loaded.dtype == F16 and self.converts_half:
+            return convert_half_natively(loaded)
+        return convert(loaded, computed_as(loaded.dtype))
 
     def add(self, sums: Buffer) -> None:
         for (r, column, count), total in self.totals.items():

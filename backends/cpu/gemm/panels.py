@@ -13,7 +13,7 @@ from ....ir.errors import IRError
 from ....ir.index import LARGE, Index, Lookup, Var, index_of, listed_vars, split_vars, trips, typical_trips, unflatten
 from ....ir.scalar import Scalar, substitute, walk
 from ....ir.sizes import Size, maximum, size_hint
-from ....ir.types import I64
+from ....ir.types import BF16, F16, I64
 from ...codegen.nests import Product
 from ...codegen.writer import type_name
 from ..codegen.code import Code, finish
@@ -30,14 +30,15 @@ MOST_LISTED = 4  # lines of the epilogue's that are fetched in one go
 class PanelWriter(LoopWriter):
     """A task is one tile: some rows of one panel. Those of one block that come in one range are done together."""
 
-    def __init__(self, product: Product, rows: int, most_tiles: int, target: Target) -> None:
+    def __init__(self, product: Product, rows: int, most_tiles: int, target: Target, tallest: int = 0) -> None:
+        """`tallest` limits a tile's rows, where its steps need more registers than a plain one's."""
         super().__init__(target)
         vectors, rest = divmod(product.panel, target.lanes(product.total.dtype))
         if rest or vectors > target.registers // 8:  # only IR text can have such a panel
             message = f"A product is packed for another target, in panels of {product.panel} columns."
             raise IRError(message, "Dump the graph with --after traced.")
         self.product, self.dtype, self.rows = product, product.total.dtype, rows
-        self.height = _tile_height(product, rows, target)
+        self.height = _tile_height(product, rows, target, tallest or target.tile_rows(vectors))
         tiles = -(-rows // self.height)
         self.block = Var("block", maximum(1, -(-tiles // most_tiles)))
         self.tiles = (tiles + self.block.extent - 1) // self.block.extent
@@ -101,8 +102,8 @@ class PanelWriter(LoopWriter):
     def multiply(
         self,
         sums: str,
-        a: str,
-        b: str,
+        a: Pointer,
+        b: Pointer,
         width: int,
         steps: Sequence[Any],
         ahead: tuple[str, int],
@@ -115,7 +116,8 @@ class PanelWriter(LoopWriter):
         those steps before any takes more, so that this part of `b` stays in the nearest cache. Unless `adds` is 0,
         the sums go on from what they hold.
         """
-        extents, panel_bytes = [extent for extent, *_ in steps], self.product.panel * self.dtype.itemsize
+        extents, step_size = [extent for extent, *_ in steps], self.product.panel * (2 if a.dtype == BF16 else 1)
+        panel_bytes = step_size * b.dtype.itemsize
         bounds = [LARGE if isinstance(extent, Size) else extent for extent in extents]
         level, size = _slab(bounds, self.target.slab_bytes // panel_bytes)
         slab_steps = size * math.prod(map(size_hint, extents[level + 1 :]))
@@ -128,7 +130,7 @@ class PanelWriter(LoopWriter):
         if isinstance(depth := math.prod(extents), Size):  # there may be no slab at all
             with self.scope(f"if {self.size(depth)} == 0"), self.scope(f"for r in range(tiles * {self.height})"):
                 self.line(f"store({sums}, r * {width}, {width}, {type_name(self.dtype)}(0))")
-        self.line(f"ahead = first({ahead[0] if a_pace else f'address_of({a}, 0)'})")
+        self.line(f"ahead = first({ahead[0] if a_pace else f'address_of({a.text}, 0)'})")
         with ExitStack() as scopes:
             taken, count = [[adds, "0", "0"]], self.size(extents[level])
             for number, (extent, *strides) in enumerate(steps[: level + 1]):
@@ -138,22 +140,23 @@ class PanelWriter(LoopWriter):
                     taken.append([name, *(f"{name} * {self.size(stride)}" for stride in strides)])
                     count = f"smaller({count} - {name}, {size})" if number == level else count
             adds, a_at, b_at = (" + ".join(each[part] for each in taken) for part in range(3))
-            self.line(f"factors = advance({b}, {b_at})")
+            self.line(f"factors = advance({b.text}, {b_at})")
             call = self.call(
                 "register_tile",
                 rows=self.height,
                 width=width,
                 lanes=self.target.lanes(self.dtype),
+                converts_half=int(b.dtype == F16 and self.converts_half),
                 sums=Pointer(sums, self.dtype),
-                a=Pointer(f"advance({a}, {a_at})", self.dtype),
+                a=Pointer(f"advance({a.text}, {a_at})", a.dtype),
                 starts=Pointer(self.starts, I64),
-                b=Pointer("factors", self.dtype),
+                b=Pointer("factors", b.dtype),
                 tiles="tiles",
                 adds=adds,
                 a_ahead="ahead",
                 a_pace=str(a_pace),
                 a_lines=max(1, -(-a_pace // CACHE_LINE)),
-                b_ahead=f"address_of(factors, {slab_steps * self.product.panel})",
+                b_ahead=f"address_of(factors, {slab_steps * step_size})",
                 b_pace=f"{b_pace - 1} // tiles + 1",
                 b_lines=-(-b_pace // (tiles * CACHE_LINE)),
                 lines=Pointer(self.lines_ahead, I64),
@@ -206,7 +209,7 @@ class PanelWriter(LoopWriter):
         write([*outer, inner])
 
 
-def _tile_height(product: Product, rows: int, target: Target) -> int:
+def _tile_height(product: Product, rows: int, target: Target, tallest: int) -> int:
     dtype = product.total.dtype
     vectors = -(-min(product.panel, size_hint(product.column.extent)) // target.lanes(dtype))
     counts = {size_hint(rows, size) for size in (1, 3, 16, 128)}  # that it should be good for, where they may vary
@@ -214,7 +217,7 @@ def _tile_height(product: Product, rows: int, target: Target) -> int:
     def time(height: int) -> float:
         return sum(-(-count // height) / max(count, FEW_ROWS) for count in counts) * target.step_time(height, vectors)
 
-    return min(range(1, target.tile_rows(-(-product.panel // target.lanes(dtype))) + 1), key=time)
+    return min(range(1, tallest + 1), key=time)
 
 
 def _slab(extents: Sequence[int], steps: int) -> tuple[int, int]:

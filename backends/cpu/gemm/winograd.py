@@ -128,7 +128,8 @@ class _WinogradWriter(PanelWriter):
         panel = f"advance({self.buffer(weight)}, {self.index(start)})"
         steps = [(self.channels, 1, weight.index.stride(channel))]
         sums, patches = f"advance(sums, position * {self.sums_part})", f"advance(patches, position * {self.part})"
-        self.multiply(sums, patches, panel, self.product.panel, steps, self._next_block(), self.lines_for_a_row / 4)
+        a, b = Pointer(patches, self.dtype), Pointer(panel, self.dtype)
+        self.multiply(sums, a, b, self.product.panel, steps, self._next_block(), self.lines_for_a_row / 4)
 
     def _next_block(self) -> tuple[str, int]:
         pixel, (y, x) = self.patches.pixel, self.patches.place

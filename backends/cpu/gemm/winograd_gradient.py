@@ -77,7 +77,8 @@ class _GradientWriter(PanelWriter):
                 sums = f"advance(sums, position * {self.sums_part} + piece * {self.most_rows * width})"
                 a = f"advance(pixels, position * {self.x_part})"
                 b = f"advance(gradients, position * {self.g_part} + piece * {width})"
-                self.multiply(sums, a, b, width, [(self.depth, self.channels, self.filters)], ("0", 0), 0, "done")
+                steps = [(self.depth, self.channels, self.filters)]
+                self.multiply(sums, Pointer(a, self.dtype), Pointer(b, self.dtype), width, steps, ("0", 0), 0, "done")
         with self.scope(f"for piece in range({self.panels})"), self.scope(f"for row in range({self.channels})"):
             self._finish()
 
