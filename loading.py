@@ -6,16 +6,26 @@ import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .backends.bundle import Bundle
     from .backends.program import Program
 
 
-def load(file_name: str | os.PathLike[str], *, target: str | None = None, device_id: int = 0) -> Program:
+def load(
+    file_name: str | os.PathLike[str], *, target: str | None = None, device_id: int = 0, entry: str | None = None
+) -> Program | Bundle:
     """Read a `.cellc` program or a `.mindir` model. `target` defaults to the program's own, and for MINDIR to "cpu".
 
+    A file with several entries gives a Bundle, or just the Program that `entry` names.
     A `.cellc` file holds native code, so trust it as you would a shared library.
     """
-    if os.fspath(file_name).lower().endswith(".mindir"):
-        from .frontend.files.mindir import reader
-    else:
-        from .backends import loader as reader
+    if not os.fspath(file_name).lower().endswith(".mindir"):
+        from .backends import loader
+
+        return loader.load(file_name, target, device_id, entry)
+    if entry is not None:
+        from .ir.errors import FileError
+
+        raise FileError(file_name, f"has no entry {entry!r}", "Only a .cellc file has entries.")
+    from .frontend.files.mindir import reader
+
     return reader.load(file_name, target, device_id)

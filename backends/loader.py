@@ -1,50 +1,77 @@
-"""Makes a Program of a saved one. Where the stored machine code cannot run, it compiles the stored model again."""
+"""Makes Programs of saved ones. Where the stored machine code cannot run, it compiles the stored model again."""
 
 import copyreg
 import os
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..ir.errors import FileError, IRError
+from .bundle import Bundle
 from .formats import program_file
 from .formats.program_file import Stored
 from .program import Program
+from .runtime.executable import Target
+from .runtime.state import State
 from .targets import find_memory, find_target, missing_gpu
 
-
-def load(path: str | os.PathLike[str], target: str | None, device_id: int) -> Program:
-    return _program(program_file.read(path), target, device_id)
-
-
-def pickled(program: Program) -> tuple[Any, ...]:
-    """A Program pickles as the bytes of its file."""
-    content = program_file.to_bytes(program.model, program.executable, program.snapshot())
-    return _unpickled, (content, getattr(program.memory, "number", 0))
+if TYPE_CHECKING:
+    from ..ir.graph import Graph
 
 
-def _unpickled(content: bytes, device_id: int) -> Program:
-    return _program(program_file.from_bytes(content, "A pickled program"), None, device_id)
+def load(path: str | os.PathLike[str], target: str | None, device_id: int, entry: str | None) -> Program | Bundle:
+    return _loaded(program_file.read(path, entry), target, device_id)
+
+
+def pickled(compiled: Program | Bundle) -> tuple[Any, ...]:
+    """A Program or a Bundle pickles as the bytes of its file."""
+    entries = compiled if isinstance(compiled, Bundle) else {program_file.ONLY_ENTRY: compiled}
+    return _unpickled, (program_file.to_bytes(entries), getattr(next(iter(entries.values())).memory, "number", 0))
+
+
+def _unpickled(content: bytes, device_id: int) -> Program | Bundle:
+    return _loaded(program_file.from_bytes(content, "A pickled program"), None, device_id)
 
 
 copyreg.pickle(Program, pickled)
+copyreg.pickle(Bundle, pickled)
 
 
-def _program(stored: Stored, wanted: str | None, device_id: int) -> Program:
-    model, target = stored.model, wanted or stored.target
+def _loaded(entries: dict[str, Stored], wanted: str | None, device_id: int) -> Program | Bundle:
+    programs: dict[str, Program] = {}
+    has_warned = False
+    for name, stored in entries.items():
+        if isinstance(found := _as_stored(stored, wanted, device_id), Program):
+            programs[name] = found
+            continue
+        target, reason = found
+        graph, chosen = stored.graph(), find_target(target, None, device_id, stored.deterministic)
+        if not has_warned:
+            message = f"{stored.file} is compiled again for {chosen.memory}, because {reason}."
+            warnings.warn(f"{message} Save it anew to skip this step.", stacklevel=4)
+        programs[name], has_warned = _compiled_again(stored, graph, chosen), True
+    for name, stored in entries.items():
+        programs[name].state = State.starting_now(stored.model.updates)
+    return Bundle(**programs) if len(programs) > 1 else programs.popitem()[1]
+
+
+def _as_stored(stored: Stored, wanted: str | None, device_id: int) -> Program | tuple[str, str]:
+    """Returns the Program of the stored machine code, or else the target to compile for and the reason."""
+    target = wanted or stored.target
     if target != stored.target:
-        reason = f"it was built for the target {stored.target!r}"
-    elif target == "cuda" and not wanted and (missing := missing_gpu(device_id)):
-        target, reason = "cpu", f"it {missing}"
-    elif not (reason := stored.staleness()):
-        executable = stored.executable(find_memory(target, device_id))
-        if not (reason := executable.target.obstacle()):
-            return Program.of(model, executable)
-    graph, chosen = stored.graph(), find_target(target, None, device_id, stored.deterministic)
-    message = f"{stored.name} is compiled again for {chosen.memory}, because {reason}. Save it anew to skip this step."
-    warnings.warn(message, stacklevel=4)
+        return target, f"it was built for the target {stored.target!r}"
+    if target == "cuda" and not wanted and (missing := missing_gpu(device_id)):
+        return "cpu", f"it {missing}"
+    if stored.staleness:
+        return target, stored.staleness
+    executable = stored.executable(find_memory(target, device_id))
+    return (target, obstacle) if (obstacle := executable.target.obstacle()) else Program.of(stored.model, executable)
+
+
+def _compiled_again(stored: Stored, graph: "Graph", target: Target) -> Program:
     from .build import build  # only now is the compiler needed
 
+    model = stored.model
     try:
-        return build(graph, model.slots, model.updates, written=model.written, single=model.single, target=chosen)
+        return build(graph, model.slots, model.updates, written=model.written, single=model.single, target=target)
     except IRError as error:
-        raise FileError(stored.name, f"cannot be compiled: {error.message.removesuffix('.')}") from None
+        raise FileError(stored.file, f"cannot be compiled: {error.message.removesuffix('.')}") from None

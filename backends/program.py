@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from operator import call
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,7 +16,7 @@ from ..ir.errors import ArgumentError, ArgumentTypeError, DeviceError, ShapeErro
 from ..ir.sizes import Values, resolved, symbols_in
 from ..ir.types import TensorType, sizes_given
 from .formats import program_file
-from .runtime.buffers import HOST, Array, overlap
+from .runtime.buffers import HOST, Array, Memory, overlap
 from .runtime.device_arrays import DeviceArray
 from .runtime.dlpack import as_array, is_on_gpu
 from .runtime.executable import Clock, Executable, Kernel, Model, Place, Target
@@ -24,6 +24,7 @@ from .runtime.locks import interrupt_deferred
 from .runtime.random import drawing
 from .runtime.runners import REMEMBERED_SIZES, Fixed, runner_for
 from .runtime.slots import SharedSlot, Slot
+from .runtime.state import State
 from .runtime.turns import Access, in_turn
 from .runtime.undo import Save, UndoLog
 from .targets import executor_for
@@ -68,6 +69,21 @@ class _Binding(NamedTuple):
     is_plain: bool
 
 
+class _Placed:
+    """A constant or a packed weight in a device's memory. All Programs that are bound to the array share it."""
+
+    def __init__(self, array: np.ndarray, memory: Memory) -> None:
+        self.source, self.array = array, memory.put(array)
+
+    @staticmethod
+    def of(array: np.ndarray, memory: Memory) -> _Placed:
+        key = id(array), id(memory)
+        return _placed.get(key) or _placed.setdefault(key, _Placed(array, memory))
+
+
+_placed = weakref.WeakValueDictionary[tuple[int, int], _Placed]()
+
+
 class Program:
     """NumPy arrays in, a NumPy array or a tuple of them out. If an input is on a GPU, results stay where they are made.
 
@@ -75,19 +91,22 @@ class Program:
     kernels  what a call launches, in order
     target   the name of the back end that runs it
     memory   the device that it runs on
+    state    what `reset` and `clone` act on. It is empty for the Programs that cellc makes for its own use
 
     `loader` makes it picklable, since reading one back may mean compiling it again.
     """
 
     model: Model
     executable: Executable[Any]
+    state = State()
 
     def __init__(self, target: Target) -> None:
         self.target, self.arch, self.memory = target.name, target.arch, target.memory
         self.lock = threading.RLock()  # held while it is set up or bound
         self._setup: _Setup | None = None
         self._binding = _Binding(None, (), {}, frozenset(), False)
-        self._placed: dict[int, tuple[np.ndarray, Array]] = {}  # constants and packed weights, here and in `memory`
+        self._placed: dict[int, _Placed] = {}  # by their places in the binding's `persistent`
+        self._runners: list[Any] = []  # the loaded machine code, once this Program or a clone has been set up
         self._graph: Graph | None = None
         self._inputs: dict[str, TensorType] | None = None
         self._accepted: set[tuple[Any, ...]] = set()  # the dtypes and shapes of arguments that `check` has passed
@@ -139,11 +158,21 @@ class Program:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one `.cellc` file, with the Parameters' present values. `cellc.load` reads it."""
-        if os.fspath(path).lower().endswith((".mindir", ".onnx")):
-            raise ArgumentError(
-                f"A Program is saved as a .cellc file, not as {path}.", "mindspore.export writes those."
-            )
-        program_file.save(path, self.model, self.executable, self.snapshot())
+        save(path, {program_file.ONLY_ENTRY: self})
+
+    def reset(self) -> None:
+        """Give all that calls update the values that it had when the Program was compiled or loaded."""
+        self.state.reset()
+
+    def clone(self) -> Program:
+        """Returns a Program with its own copy of the present state. It shares the weights and the machine code."""
+        return self.with_state(*self.state.clone())
+
+    def with_state(self, state: State, replacements: Mapping[int, Slot]) -> Program:
+        """Returns the same Program with other slots in the places of some, which are given by their identities."""
+        program = Program.of(self.model.with_slots(replacements), self.executable, self._graph)
+        program.state, program._runners, program._placed = state, self._runners, self._placed
+        return program
 
     def __call__(self, *arrays: Any) -> Any:
         is_ready = [each for each in arrays if type(each) is np.ndarray and each.flags.carray]
@@ -236,16 +265,6 @@ class Program:
             return _run_atomically(setup, placed, persistent, clock, copies)
         return setup.runner.run(placed, persistent, clock)
 
-    def snapshot(self) -> tuple[dict[int, Array], Sequence[int | np.ndarray]]:
-        """The present value of each slot, by its identity, and what `Executable.persistent` gives for those values."""
-        state, executable = self.model.state, self.executable
-
-        def take() -> tuple[dict[int, Array], Sequence[int | np.ndarray]]:
-            with self.lock:
-                return {slot.identity: slot.share() for slot in state}, executable.persistent(state)
-
-        return in_turn(Access(_identities(state)), take)
-
     def _set_up(self) -> _Setup:
         executable, model = self.executable, self.model  # before the lock: a subclass may compile only now
         with self.lock:
@@ -253,7 +272,9 @@ class Program:
                 return self._setup
             if obstacle := executable.target.obstacle():
                 raise DeviceError(f"This program cannot run here: {obstacle}.", "Compile it without `arch`.")
-            runner, state, types = runner_for(executable, executor_for), model.state, None
+            if not self._runners:
+                self._runners.append(runner_for(executable, executor_for))
+            runner, state, types = self._runners[0], model.state, None
             if isinstance(runner, Fixed) and self.memory is HOST and not model.written:
                 types = [*map(tuple, self.inputs.values())]
             for slot in model.updates:
@@ -271,15 +292,11 @@ class Program:
             for (name, expected), slot in zip(executable.inputs[len(self.inputs) :], state, strict=True):
                 _check_type(name, expected, slot.array, {})
             sources = executable.persistent(state)
-            self._placed = placed = {
-                id(each): self._placed.get(id(each)) or (each, memory.put(each))
-                for each in sources
-                if not isinstance(each, int)
-            }
+            self._placed = {n: _Placed.of(each, memory) for n, each in enumerate(sources) if not isinstance(each, int)}
             slots = {number: state[each] for number, each in enumerate(sources) if isinstance(each, int)}
             persistent = tuple(
-                slots[number].read(memory) if number in slots else placed[id(each)][1]
-                for number, each in enumerate(sources)
+                slots[number].read(memory) if number in slots else self._placed[number].array
+                for number in range(len(sources))
             )
             fetched = {n: slot for n, slot in slots.items() if slot.volatile or persistent[n] is not slot.array}
             updated = frozenset(
@@ -290,6 +307,12 @@ class Program:
                 seen = None
             self._binding = _Binding(seen, persistent, fetched, updated, is_plain)
             return self._binding
+
+
+def save(path: str | os.PathLike[str], entries: Mapping[str, Program]) -> None:
+    if os.fspath(path).lower().endswith((".mindir", ".onnx")):
+        raise ArgumentError(f"A Program is saved as a .cellc file, not as {path}.", "mindspore.export writes those.")
+    program_file.save(path, entries)
 
 
 def _run_atomically(

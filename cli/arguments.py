@@ -26,7 +26,12 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--checkpoint", type=_path, metavar="FILE", help="a .ckpt or .safetensors file with the weights"
     )
+    _add_entry(parser)
     _add_target(parser)
+
+
+def _add_entry(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--entry", metavar="NAME", help="one entry of a .cellc file that has several")
 
 
 def _add_conform(parser: argparse.ArgumentParser) -> None:
@@ -68,6 +73,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     outputs = "a .npy file for each result, or one .npz for all (default: print them)"
     predict.add_argument("-o", "--output", action="append", default=[], type=_path, metavar="FILE", help=outputs)
+    _add_entry(predict)
     predict.add_argument("--target", type=str.lower, choices=["cpu", "cuda"], help="default: the program's own")
 
     _add_model(dump := command("dump", "print a model's IR, schedule or kernels"))

@@ -30,6 +30,7 @@ from ..ir.types import parse_type
 from ..ir.verifier import verify
 from ..loading import load
 from .arrays import read_array
+from .entries import only_entry
 from .main import UsageError
 from .run import run_script
 from .weights import Weights
@@ -52,11 +53,26 @@ class Source(NamedTuple):
 
 
 def read_model(options: Namespace) -> Source:
+    return only_entry(options.model, read_entries(options))
+
+
+def read_entries(options: Namespace) -> dict[str, Source]:
+    """Only a `.cellc` file can have more than one."""
+    if Path(options.model).suffix.lower() == ".cellc":
+        entries = program_file.read(options.model, options.entry)
+    elif options.entry is not None:
+        raise UsageError(f"--entry needs a .cellc file, but got {options.model}.")
+    else:
+        entries = {program_file.ONLY_ENTRY: None}
+    weights = None if options.checkpoint is None else Weights(options.checkpoint)
+    return {name: _source(options, weights, stored) for name, stored in entries.items()}
+
+
+def _source(options: Namespace, weights: Weights | None, stored: program_file.Stored | None) -> Source:
     model, target = options.model, options.target
     path, _, name = model.rpartition(":") if ".py:" in model.lower() else (model, "", "")
     suffix = Path(path).suffix.lower()
     examples = [read_array(text) if text.lower().endswith(".npy") else parse_type(text) for text in options.input]
-    weights = None if options.checkpoint is None else Weights(options.checkpoint)
     if suffix == ".py":
         traced, single = _trace_script(path, name, examples, weights)
     elif suffix == ".mindir":
@@ -69,8 +85,7 @@ def read_model(options: Namespace) -> Source:
         raise UsageError(f"write {path.rstrip(':')}:{name}, with one colon.")
     elif suffix in (".ckpt", ".safetensors"):
         raise UsageError(f"{path} holds only weights. Name the model, and add --checkpoint {path}.")
-    elif suffix == ".cellc":
-        stored = program_file.read(path)
+    elif stored:
         _, slots, updates, single, written = stored.model
         traced, target = Traced(stored.graph(), list(slots), list(updates), written), target or stored.target
     else:

@@ -8,8 +8,8 @@ import numpy as np
 
 from ..backends.formats.atomic import replacing
 from ..backends.program import Program
-from ..loading import load
 from .arrays import read_array, read_arrays
+from .entries import load_entry
 from .main import UsageError
 from .paths import check_outputs
 
@@ -18,7 +18,7 @@ def main(options: Namespace) -> None:
     check_outputs(options.output, [".npy", ".npz"], [options.program, *options.arrays])
     if ".py:" in options.program.lower():
         raise UsageError("takes a .cellc or .mindir file. `cellc compile` makes one from a model's source.")
-    program, paths = load(options.program, target=options.target), options.output
+    program, paths = load_entry(options.program, options.target, options.entry), options.output
     together = len(paths) == 1 and paths[0].lower().endswith(".npz")
     written = sorted(program.model.written)
     if paths and not together and len(paths) not in (len(program.outputs), len(program.outputs) + len(written)):

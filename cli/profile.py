@@ -14,8 +14,8 @@ from ..backends.program import Program
 from ..backends.runtime.executable import Kernel
 from ..ir.sizes import resolved, symbols_in
 from ..ir.types import BITS, TensorType, sizes_given
-from ..loading import load
 from .arrays import read_array
+from .entries import load_entry
 from .explain import mention
 from .main import UsageError
 from .models import read_model, with_slots
@@ -39,7 +39,8 @@ def main(options: Namespace) -> None:
     check_outputs([options.trace] if options.trace else [], [".json"])
     is_own = not (options.checkpoint or options.arch) and all(each.lower().endswith(".npy") for each in options.input)
     if options.model.lower().endswith(".cellc") and is_own:  # time its own code
-        program, examples = load(options.model, target=options.target), list(map(read_array, options.input))
+        program = load_entry(options.model, options.target, options.entry)
+        examples = list(map(read_array, options.input))
     else:
         source = read_model(options)
         program, examples = source._replace(traced=with_slots(source.traced)).build(), source.examples

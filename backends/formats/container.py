@@ -16,7 +16,7 @@ from ...ir.types import ALIGNMENT, DTYPES, short_name
 from ..runtime.buffers import aligned_copies
 from .reading import Damage, crc32, stored_array, stored_type
 
-MAGIC, VERSION = b"\x89CELLC\r\n", 2
+MAGIC, VERSION = b"\x89CELLC\r\n", 3
 _PREAMBLE = struct.Struct("<8sIIQQ")  # the magic, the version, a CRC-32 of all after it, the file's and header's size
 _CHECKED_FROM = 16
 MAX_HEADER = 1 << 26  # bytes: enough for a million weights
@@ -102,6 +102,7 @@ def read_file(path: str | os.PathLike[str]) -> Contents:
 def read_bytes(content: bytes, name: str) -> Contents:
     header, start = unpack(io.BytesIO(content), name)
     (copy,) = aligned_copies([np.frombuffer(content, np.uint8)[start:]])
+    copy.flags.writeable = False  # as a mapped file is
     return Contents(_version(content), header, StoredBlocks(copy))
 
 

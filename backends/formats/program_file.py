@@ -1,24 +1,25 @@
 """Programs as `.cellc` files. docs/programs.md has the format.
 
-The model is what every later release must read. The executable beside it is for this release alone.
+The models are what every later release must read. The executable beside each is for this release alone.
 """
 
 import json
 import os
 import zlib
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ...ir.errors import IRError
+from ...ir.errors import FileError, IRError
 from ...ir.frozen import FrozenGraph
 from ...ir.types import type_of
 from ..cache.disk import release
-from ..runtime.buffers import Array, Memory
+from ..runtime.buffers import Memory
 from ..runtime.executable import Executable, Model
 from ..runtime.random import STATE, Stream, stream, streams_among
 from ..runtime.slots import Slot
+from ..runtime.turns import Access, in_turn
 from .atomic import replacing
 from .container import Blocks, StoredBlocks, pack, read_bytes, read_file
 from .executable import describe, restore
@@ -27,117 +28,160 @@ from .reading import Damage, naming
 if TYPE_CHECKING:
     from ...ir.graph import Graph
 
-# The keys of the header that describe the model, each with the type of its value.
-_FORMAT_1_KEYS = {
-    **{"graph": dict, "constants": dict, "weights": list, "reads": list, "updates": list},
+ONLY_ENTRY = "main"  # the name of a Program that is saved by itself
+
+# The keys that describe a model, each with the type of its value.
+_FILE_KEYS = {"weights": list, "streams": list, "entries": list}
+_ENTRY_KEYS = {
+    **{"name": str, "graph": dict, "constants": dict, "reads": list, "updates": list, "written": list},
     **{"single": bool, "target": str, "deterministic": bool},
 }
-_MODEL_KEYS = _FORMAT_1_KEYS | {"written": list, "streams": list}
 
-Snapshot = tuple[dict[int, Array], Sequence[int | np.ndarray]]
-"""What `Program.snapshot` returns."""
+
+class Compiled(Protocol):
+    """What is saved of a Program."""
+
+    @property
+    def model(self) -> Model: ...
+
+    @property
+    def executable(self) -> Executable[Any]: ...
 
 
 class Stored(NamedTuple):
-    """What a file holds. `name` is for messages."""
+    """One entry of a file. `file` is for messages, and `staleness` says why the executable must not be used, if so."""
 
-    name: str
+    file: str
     model: Model
-    header: dict[str, Any]
+    staleness: str
+    entry: dict[str, Any]
     blocks: StoredBlocks
 
     @property
     def target(self) -> str:
-        return self.header["target"]
+        return self.entry["target"]
 
     @property
     def deterministic(self) -> bool:
-        return self.header["deterministic"]
-
-    def staleness(self) -> str:
-        """Says why the executable must not be used, or returns "" if it may be."""
-        if self.header.get("release") != release():
-            return "another release of cellc, or of Python, built it"
-        if self.header.get("built_from") != _fingerprint(self.header, self.model, self._description()):
-            return "it was changed after it was built"
-        return ""
+        return self.entry["deterministic"]
 
     def executable(self, memory: Memory) -> Executable[Any]:
-        """Only for a file that is not stale."""
-        return restore(self._description(), lambda arrays: lambda _: arrays, self.blocks, self.target, memory)
+        """Only for an entry that is not stale."""
+        description = self.blocks.bytes(self.entry["executable"])
+        return restore(description, lambda arrays: lambda _: arrays, self.blocks, self.target, memory)
 
     def graph(self) -> "Graph":
         """Parses the model's graph, and checks it against the rest of the model."""
-        with naming(self.name):
+        with naming(self.file):
             return _checked_graph(self.model)
 
-    def _description(self) -> bytes:
-        with naming(self.name):
-            return self.blocks.bytes(self.header.get("executable"))
+
+def read(path: str | os.PathLike[str], entry: str | None = None) -> dict[str, Stored]:
+    """Returns the file's entries by their names: all, or the one that is named."""
+    entries = _stored(os.fspath(path), *read_file(path))
+    if entry is not None and entry not in entries:
+        raise FileError(path, f"has no entry {entry!r}", f"It has {', '.join(entries)}.")
+    return entries if entry is None else {entry: entries[entry]}
 
 
-def read(path: str | os.PathLike[str]) -> Stored:
-    return _stored(os.fspath(path), *read_file(path))
+def from_bytes(content: bytes, file: str) -> dict[str, Stored]:
+    return _stored(file, *read_bytes(content, file))
 
 
-def from_bytes(content: bytes, name: str) -> Stored:
-    return _stored(name, *read_bytes(content, name))
-
-
-def _stored(name: str, version: int, header: Any, blocks: StoredBlocks) -> Stored:
-    with naming(name):
-        if version == 1:
-            header = _from_format_1(header, blocks)
-        return Stored(name, _model(header, blocks), header, blocks)
-
-
-def save(path: str | os.PathLike[str], model: Model, executable: Executable[Any], values: Snapshot) -> None:
-    pieces = _pieces(model, executable, values)
+def save(path: str | os.PathLike[str], entries: Mapping[str, Compiled]) -> None:
+    pieces = _pieces(entries)
     with replacing(path) as partial_path, partial_path.open("wb") as file:
         file.writelines(pieces)
 
 
-def to_bytes(model: Model, executable: Executable[Any], values: Snapshot) -> bytes:
-    return b"".join(_pieces(model, executable, values))
+def to_bytes(entries: Mapping[str, Compiled]) -> bytes:
+    return b"".join(_pieces(entries))
 
 
-def _pieces(model: Model, executable: Executable[Any], values: Snapshot) -> list[Any]:
-    blocks, (arrays, persistent) = Blocks(), values
-    numbers = {identity: number for number, identity in enumerate(arrays)}
-    streams = {numbers[slot.identity]: slot.key for slot in (*model.slots, *model.updates) if isinstance(slot, Stream)}
+def _pieces(entries: Mapping[str, Compiled]) -> list[Any]:
+    blocks, slots = Blocks(), _snapshot([each.model for each in entries.values()])
+    numbers = {identity: number for number, identity in enumerate(slots)}
+    streams = {number: slot.key for number, slot in enumerate(slots.values()) if isinstance(slot, Stream)}
     # A stream's position belongs to the process, so the file has a zero in its place.
-    weights = [np.zeros((), STATE.dtype) if n in streams else array for n, array in enumerate(arrays.values())]
-    header = {
+    weights = [np.zeros((), STATE.dtype) if n in streams else slot.array for n, slot in enumerate(slots.values())]
+    header: dict[str, Any] = {
+        "weights": list(map(blocks.add, weights)),
+        "streams": [{"weight": number, "seed": key} for number, key in streams.items()],
+        "entries": [],
+        "release": release(),
+    }
+    for name, program in entries.items():
+        entry, executable = {"name": name} | _entry(program, numbers, blocks), program.executable
+        persistent = executable.persistent(program.model.with_slots(slots).state)
+        description = describe(executable, persistent, blocks, folders=False)  # they are this machine's business
+        built_from = _fingerprint(header, entry, program.model, description)
+        header["entries"].append(entry | {"built_from": built_from, "executable": blocks.add(description)})
+    return pack(header, blocks)
+
+
+def _snapshot(models: Sequence[Model]) -> dict[int, Slot]:
+    """Returns a copy of each slot by its identity, all taken between the same two updates."""
+    slots = {slot.identity: slot for model in models for slot in model.state}
+    access = Access(frozenset(slots))
+    return in_turn(access, lambda: {key: slot if slot.volatile else slot.copy() for key, slot in slots.items()})
+
+
+def _entry(program: Compiled, numbers: Mapping[int, int], blocks: Blocks) -> dict[str, Any]:
+    model, target = program.model, program.executable.target
+    return {
         "graph": blocks.add(model.graph.text.encode()),
         "constants": {digest: blocks.add(array) for digest, array in model.graph.constants.items()},
-        "weights": list(map(blocks.add, weights)),
         "reads": [numbers[slot.identity] for slot in model.slots],
         "updates": [numbers[slot.identity] for slot in model.updates],
         "written": list(model.written),
-        "streams": [{"weight": number, "seed": key} for number, key in streams.items()],
         "single": model.single,
-        "target": executable.target.name,
-        "deterministic": getattr(executable.target, "deterministic", False),
+        "target": target.name,
+        "deterministic": getattr(target, "deterministic", False),
     }
-    description = describe(executable, persistent, blocks, folders=False)  # they are this machine's business
-    header |= {"release": release(), "built_from": _fingerprint(header, model, description)}
-    return pack(header | {"executable": blocks.add(description)}, blocks)
 
 
-def _fingerprint(header: dict[str, Any], model: Model, description: bytes) -> int:
+def _fingerprint(header: dict[str, Any], entry: dict[str, Any], model: Model, description: bytes) -> int:
     """Machine code must not run on a model, or by a schedule, that another tool has since rewritten."""
-    return zlib.crc32((json.dumps([header[key] for key in _MODEL_KEYS]) + model.graph.text).encode() + description)
+    facts = [header["weights"], header["streams"], *(entry[key] for key in _ENTRY_KEYS)]
+    return zlib.crc32((json.dumps(facts) + model.graph.text).encode() + description)
+
+
+def _stored(file: str, version: int, header: Any, blocks: StoredBlocks) -> dict[str, Stored]:
+    with naming(file):
+        if version < 2:
+            header = _from_format_1(header, blocks)
+        if version < 3:
+            header = _from_format_2(header)
+        models = _models(header, blocks)
+        return {
+            entry["name"]: Stored(file, model, _staleness(header, entry, model, blocks), entry, blocks)
+            for entry, model in zip(header["entries"], models, strict=True)
+        }
+
+
+def _staleness(header: dict[str, Any], entry: dict[str, Any], model: Model, blocks: StoredBlocks) -> str:
+    if header.get("release") != release():
+        return "another release of cellc, or of Python, built it"
+    if entry.get("built_from") != _fingerprint(header, entry, model, blocks.bytes(entry.get("executable"))):
+        return "it was changed after it was built"
+    return ""
 
 
 def _from_format_1(header: Any, blocks: StoredBlocks) -> dict[str, Any]:
     """Such a program writes to no argument, and holds each random stream as a weight that only its name tells."""
-    _check_keys(header, _FORMAT_1_KEYS)
+    _check_keys(header, {"weights": list})
     header = header | {"written": [], "streams": []}
-    inputs = _checked_graph(_model(header, blocks)).inputs
+    inputs = _checked_graph(*_models(_from_format_2(header), blocks)).inputs
     read = zip(reversed(header["reads"]), reversed(inputs), strict=False)
     updated = {number: (value.node.attrs["name"], value.type) for number, value in read if number in header["updates"]}
     streams = streams_among(dict(sorted(updated.items())))
     return header | {"streams": [{"weight": number, "seed": key} for number, key in streams.items()]}
+
+
+def _from_format_2(header: Any) -> dict[str, Any]:
+    """Its header is also its one entry."""
+    _check_keys(header, {"weights": list})
+    return header | {"entries": [header | {"name": ONLY_ENTRY}]}
 
 
 def _check_keys(header: Any, kinds: dict[str, type]) -> None:
@@ -146,19 +190,30 @@ def _check_keys(header: Any, kinds: dict[str, type]) -> None:
             raise Damage(f"its header has no {kind.__name__} {key!r}")
 
 
-def _model(header: Any, blocks: StoredBlocks) -> Model:
-    _check_keys(header, _MODEL_KEYS)
-    if header["target"] not in ("cpu", "cuda"):
-        raise Damage(f"there is no target {header['target']!r}")
-    constants = {digest: blocks.array(entry) for digest, entry in header["constants"].items()}
-    slots = [Slot(blocks.array(entry)) for entry in header["weights"]]
-    if not _are_below(header["reads"] + header["updates"], len(slots)):
-        raise Damage(f"it reads or updates a weight that is none of its {len(slots)}")
-    for entry in header["streams"]:
-        _put_stream(entry, slots, header["updates"])
-    reads, updates = ([slots[number] for number in header[key]] for key in ("reads", "updates"))
-    graph = FrozenGraph(blocks.bytes(header["graph"]).decode(errors="replace"), constants)
-    return Model(graph, reads, updates, header["single"], tuple(header["written"]))
+def _models(header: Any, blocks: StoredBlocks) -> list[Model]:
+    _check_keys(header, _FILE_KEYS)
+    entries, slots = header["entries"], [Slot(blocks.array(each)) for each in header["weights"]]
+    for entry in entries:
+        _check_keys(entry, _ENTRY_KEYS)
+        if not _are_below(entry["reads"] + entry["updates"], len(slots)):
+            raise Damage(f"it reads or updates a weight that is none of its {len(slots)}")
+    if not entries or len({entry["name"] for entry in entries}) < len(entries):
+        raise Damage("it has no entry, or two of one name")
+    if len({entry["target"] for entry in entries}) > 1:
+        raise Damage("its entries have different targets")
+    updates = [number for entry in entries for number in entry["updates"]]
+    for each in header["streams"]:
+        _put_stream(each, slots, updates)
+    return [_model(entry, slots, blocks) for entry in entries]
+
+
+def _model(entry: dict[str, Any], slots: Sequence[Slot], blocks: StoredBlocks) -> Model:
+    if entry["target"] not in ("cpu", "cuda"):
+        raise Damage(f"there is no target {entry['target']!r}")
+    constants = {digest: blocks.array(each) for digest, each in entry["constants"].items()}
+    reads, updates = ([slots[number] for number in entry[key]] for key in ("reads", "updates"))
+    graph = FrozenGraph(blocks.bytes(entry["graph"]).decode(errors="replace"), constants)
+    return Model(graph, reads, updates, entry["single"], tuple(entry["written"]))
 
 
 def _are_below(numbers: Sequence[Any], count: int) -> bool:

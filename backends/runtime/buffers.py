@@ -56,6 +56,18 @@ def aligned_copy(array: Array) -> Array:
     return aligned_copies([array])[0] if isinstance(array, np.ndarray) and array.nbytes >= 4096 else array.copy()
 
 
+def zeros(type: TensorType) -> np.ndarray:
+    """A read-only array that takes no memory."""
+    return np.broadcast_to(np.zeros((), type.dtype), type.shape)
+
+
+def is_zero(array: np.ndarray) -> bool:
+    """Whether every bit is zero, which those of -0.0 are not."""
+    distinct = array[*(slice(None if stride else 1) for stride in array.strides), ...]
+    content = np.ascontiguousarray(distinct).reshape(-1).view(np.uint8)
+    return not content[:4096].max(initial=0) and not content.max(initial=0)
+
+
 def _allocator(type: TensorType, recycles: bool = True) -> Callable[[], np.ndarray]:
     """It holds no spares of its own, so it always recycles."""
     if type.nbytes < RECYCLED_FROM:

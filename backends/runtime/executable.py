@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -38,6 +38,11 @@ class Model(NamedTuple):
         """The slots that its Executable takes: those that the graph reads, then those that it only writes."""
         read = {slot.identity for slot in self.slots}
         return [*self.slots, *{slot.identity: slot for slot in self.updates if slot.identity not in read}.values()]
+
+    def with_slots(self, replacements: Mapping[int, Slot]) -> Model:
+        """Takes other slots by the identities of those that they replace."""
+        slots, updates = ([replacements.get(s.identity, s) for s in each] for each in (self.slots, self.updates))
+        return self._replace(slots=slots, updates=updates)
 
 
 class Target(Protocol):

@@ -77,6 +77,21 @@ class Slot:
             self.write(array)
         return self.array
 
+    def restore(self, values: np.ndarray) -> None:
+        """Take the values of a read-only array. Memory that only this slot holds is used again."""
+        is_held = _alive(self._loan) is not None or _alive(self._share) is not None
+        if isinstance(self.array, np.ndarray) and self.array.flags.carray and not is_held:
+            self.writable()[...] = values
+        elif self.array is not values:
+            self.write(values)
+
+    def copy(self) -> "Slot":
+        """Another slot with the present values. On the host they share memory until one of them is written to."""
+        copy = Slot(self.share())
+        if self._version is not None:  # what was computed from the values serves both
+            copy._version = self.version
+        return copy
+
     def lend(self) -> np.ndarray:
         """The array, for a user who may write to it at any time. From a GPU it is a copy."""
         return self._between_updates(self._lend)

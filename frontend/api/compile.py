@@ -12,6 +12,7 @@ from ...backends import loader  # noqa: F401  (it makes Programs picklable)
 from ...backends.build import build
 from ...backends.program import Program
 from ...backends.runtime.dlpack import is_on_gpu
+from ...backends.runtime.state import State
 from ...backends.targets import find_target
 from ...ir.errors import ArgumentError, ArgumentTypeError, TraceError, UnsupportedError
 from ...ir.sizes import is_measured, size_hint, symbol, symbols_in
@@ -49,7 +50,9 @@ def compile(
         chosen = find_target(target, arch, settings["device_id"], settings["deterministic"] == "ON")
         traced, single = trace_whole(cell_or_function, example_inputs)
         observe = observe or graph_saver(cell_or_function)
-        return build(*traced, single=single, observe=observe, target=chosen, first=named(passes))
+        program = build(*traced, single=single, observe=observe, target=chosen, first=named(passes))
+        program.state = State.starting_now(program.model.updates)
+        return program
 
 
 def trace_whole(
@@ -66,7 +69,8 @@ def trace_whole(
     types = _with_symbols(list(map(_input_type, example_inputs or getattr(function, "get_inputs", tuple)() or ())))
     blanks = list(map(_blank, types))
     arguments = list(map(trace.add_argument, map(untracked, blanks), argument_names(function, len(blanks)), types))
-    roots = [function] if isinstance(function, Cell) else cells
+    owner = function.__self__ if inspect.ismethod(function) else function
+    roots = [owner] if isinstance(owner, Cell) else cells
     with _keeping_attributes(trace, roots):
         result = trace_call(trace, function, arguments, {})
     with trace.active():

@@ -3,6 +3,7 @@
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from ...backends.bundle import Bundle
 from ...backends.program import Program
 from ...loading import load
 from .. import context, dtype, hints, initializer, nn, v1  # noqa: F401 (v1 defines its operators)
@@ -65,10 +66,16 @@ _COMMON |= {"jit": jit, "ms_function": jit, "from_numpy": Tensor.from_numpy, "is
 _COMMON |= exported(generator) | _named(custom_gradients._no_grad) | {"_pynative_executor": runtime.EXECUTOR}
 _COMMON |= _named(functions.frombuffer)
 _CONTEXT = exported(context) | exported(parallel)
-_OURS = {"compile": compile, "Program": Program, "from_dlpack": Tensor.from_dlpack, "__version__": API_VERSION}
+_OURS = {
+    "compile": compile,
+    "Program": Program,
+    "Bundle": Bundle,
+    "from_dlpack": Tensor.from_dlpack,
+    "__version__": API_VERSION,
+}
 
 # A traced function that uses one of these is traced on each call, or has a guard that calls it again.
-STATEFUL.add(*_FILES.values(), Program, compile, export_onnx, streams.set_seed)
+STATEFUL.add(*_FILES.values(), Program, Bundle, compile, export_onnx, streams.set_seed)
 STATEFUL.add(context.set_context, context.set_device, context.set_deterministic, communication.init)
 STATEFUL.add(parallel.set_auto_parallel_context, parallel.reset_auto_parallel_context)
 REPEATABLE.add(context.get_context, context.get_current_device, streams.get_seed, communication.is_initialized)

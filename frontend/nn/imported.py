@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ...backends.bundle import Bundle
 from ...backends.program import Program
 from ...backends.runtime.executable import Model
 from ...backends.runtime.random import Stream, drawing
@@ -36,6 +37,8 @@ class GraphCell(Cell):
         super().__init__()
         with blaming("GraphCell"):
             only_default(obf_random_seed=(obf_random_seed, None))
+            if isinstance(graph, Bundle):
+                raise ArgumentTypeError(f"needs one entry of the Bundle, which has {', '.join(graph)}.")
             if not isinstance(graph, Program):
                 raise ArgumentTypeError(f"needs what mindspore.load returns, but got {type(graph).__name__}.")
             self.network = getattr(graph, "network", None) or _Replay(graph.model)

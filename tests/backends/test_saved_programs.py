@@ -141,7 +141,7 @@ def test_a_file_of_format_1_opens():
 def test_a_file_of_format_1_keeps_its_weights_and_draws_from_the_process():
     """It adds x to a total of (11, 22), and returns that with `rand(4)` and `rand(4, seed=7)`."""
     first, second, x = fixture("format1_random"), fixture("format1_random"), np.float32([1, 2])
-    second = pickle.loads(pickle.dumps(second))  # which is format 2
+    second = pickle.loads(pickle.dumps(second))  # which is the latest format
     cellc.set_seed(5)
     results = [first(x), second(x), first(x)]
     assert [total.tolist() for total, _, _ in results] == [[12, 24], [12, 24], [13, 26]]

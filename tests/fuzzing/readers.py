@@ -119,9 +119,10 @@ def mutate_program(rng, content):
     if (key := rng.choice(["graph", "executable", None, None])) is None:
         mutate_json(rng, header)
     else:
-        block = content[start + header[key]["offset"] :][: header[key]["shape"][0]]
-        header[key] = blocks.add(mutate_ir(rng, block) if key == "graph" else _mutated_json(rng, block))
-    return b"".join(container.pack(header, blocks))
+        entry = rng.choice(header.get("entries", [header]))
+        block = content[start + entry[key]["offset"] :][: entry[key]["shape"][0]]
+        entry[key] = blocks.add(mutate_ir(rng, block) if key == "graph" else _mutated_json(rng, block))
+    return b"".join(container.pack(header, blocks, content[len(container.MAGIC)]))
 
 
 def _mutated_json(rng, text):
@@ -185,9 +186,14 @@ def _interpret_if_small(graph):
             assert list(map(type_of, results)) == [resolved(each.type, sizes) for each in graph.outputs]
 
 
-def _write_kernels(graph, *_, **__):
+def _write_kernels(graph):
     run_passes(graph, build.passes_for(host()))
     build.write_kernels(graph, host())
+
+
+def _without_machine_code(graph, *_):
+    _write_kernels(graph)
+    return mock.Mock(target=host(), steps=(), inputs=())
 
 
 @contextmanager
@@ -200,7 +206,7 @@ def _naming(path):
 
 
 def read_program(path):
-    with _naming(path), mock.patch.object(build, "build", _write_kernels):
+    with _naming(path), mock.patch.object(build, "make_executable", _without_machine_code):
         repr(ms.load(path))
 
 

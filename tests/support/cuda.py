@@ -12,6 +12,7 @@ from cellc.backends.cuda.runtime import cublas
 from cellc.backends.cuda.runtime.device import gpu
 from cellc.backends.cuda.runtime.driver import Out
 from cellc.backends.cuda.target import on_device
+from cellc.backends.runtime.state import State
 from cellc.frontend.api.compile import trace_whole
 
 only_emulated = pytest.mark.skipif(not gpu(0).emulated, reason="needs the emulator")
@@ -33,7 +34,9 @@ def with_cublas():
 
 def on_cuda(function, *inputs, target=None):
     traced, single = trace_whole(function, inputs)
-    return build(*traced, single=single, target=target or cuda_target())
+    program = build(*traced, single=single, target=target or cuda_target())
+    program.state = State.starting_now(traced.updates)
+    return program
 
 
 def c_library(model, signatures, adapt=lambda name, args: args):

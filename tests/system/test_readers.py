@@ -191,14 +191,14 @@ def test_a_program_with_a_right_checksum_is_still_checked(change, message, versi
 def test_written_arguments_and_random_streams_are_checked(key, value, message, tmp_path):
     with pytest.raises(FileError, match=rf"new\.cellc is damaged: .*{message}"):
         source = SAVED.with_stem("format2")
-        ms.load(rewritten(source, tmp_path / "new.cellc", lambda header, *_: header.update({key: value})))
+        ms.load(rewritten(source, tmp_path / "new.cellc", lambda header, *_: header.update({key: value}), 2))
 
 
 def test_a_changed_schedule_is_not_run(tmp_path):
     def drop_the_steps(header, old, new):
-        description = json.loads(old.bytes(header["executable"]))
+        description = json.loads(old.bytes((entry := header["entries"][0])["executable"]))
         description["dict"]["steps"].clear()
-        header["executable"] = new.add(json.dumps(description).encode())
+        entry["executable"] = new.add(json.dumps(description).encode())
 
     with pytest.warns(UserWarning, match="another release"):
         ms.load(SAVED).save(tmp_path / "own.cellc")

@@ -18,6 +18,7 @@ from ....backends.loader import pickled
 from ....backends.program import Program
 from ....backends.runtime.executable import Executable, Model, Target
 from ....backends.runtime.random import streams_among
+from ....backends.runtime.state import State
 from ....backends.targets import find_target
 from ....ir.errors import ArgumentError, ArgumentTypeError, CellcError, FileError, UnsupportedError
 from ....ir.parser import thaw
@@ -284,7 +285,13 @@ class MindirProgram(Program):
         with self.lock:
             traced, single = self.network.trace()
             graph, slots, updates, *written = traced
+            vars(self).setdefault("state", State.starting_now(updates))
             return vars(self).setdefault("model", Model(freeze(graph), slots, updates, single, *written))
+
+    @cached_property
+    def state(self) -> State:  # pyright: ignore[reportIncompatibleVariableOverride]
+        _ = self.model  # tracing finds it
+        return vars(self)["state"]
 
     @cached_property
     def executable(self) -> Executable[Any]:  # pyright: ignore[reportIncompatibleVariableOverride]
