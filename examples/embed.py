@@ -70,17 +70,17 @@ def load_weights(net, weights):
 def pretrained():
     """A function from a list of sentences to a row for each."""
     from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
+    from tokenizers import Padding, Tokenizer, Truncation
 
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    tokenizer.enable_truncation(MOST_TOKENS)
-    tokenizer.enable_padding()  # to the longest of a batch
+    tokenizer.truncation, tokenizer.padding = Truncation(max_length=MOST_TOKENS), Padding()  # to a batch's longest
+    encode_batch = tokenizer.compile().encode_batch
     net = SentenceEncoder(json.loads(Path(hf_hub_download(MODEL, "config.json")).read_bytes()))
     load_weights(net, load_file(hf_hub_download(MODEL, "model.safetensors")))
     program = cellc.compile(net, "i32[N,L]", "i32[N,L]")
 
     def embed(sentences):
-        batch = tokenizer.encode_batch(sentences)
+        batch = encode_batch(sentences)
         return program(np.int32([each.ids for each in batch]), np.int32([each.attention_mask for each in batch]))
 
     return embed

@@ -23,6 +23,7 @@ from .simplify.cse import merge_duplicates
 from .simplify.dead_code import remove_dead_code
 from .simplify.inlining import inline_structure
 from .simplify.loops import hoist_from_loops, merge_loops
+from .simplify.sibling_products import merge_products
 from .simplify.tiles import fold_tiles
 
 Pass = Callable[[Graph], None]
@@ -43,6 +44,7 @@ def pipeline(parts: Parts, own: dict[str, Pass]) -> dict[str, Pass]:
         "hoist": partial(hoist_from_loops, marks_weights=True),
         "cse": merge_duplicates,
         "fold_batch_norm": fold_batch_norm,
+        "merge_products": merge_products,
         "windows": merge_windows,
         # What follows depends on the target.
         "split": partial(split_long_nodes, parts=parts),

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
+from ...passes.lowering.few_rows import leave_unpacked
 from ...passes.lowering.packing import pack_operands
 from ...passes.lowering.sparse_rows import compact_scatters
 from ...passes.lowering.top_k import shorten_sorts
@@ -23,7 +24,10 @@ BUFFER_ALIGNMENT = 1
 
 def passes(target: Target) -> dict[str, Pass]:
     pack = partial(pack_operands, panel_width=target.panel_width, bfloat16_dots=target.has_bfloat16_dots)
-    return pipeline(target.parts, {"sort": shorten_sorts, "sparse_rows": compact_scatters, "pack": pack})
+    few_rows = partial(leave_unpacked, panel_width=target.panel_width)
+    return pipeline(
+        target.parts, {"sort": shorten_sorts, "sparse_rows": compact_scatters, "few_rows": few_rows, "pack": pack}
+    )
 
 
 def job(code: Code, target: Target) -> Job:

@@ -20,7 +20,6 @@ from .weight_gradients import is_weight_gradient, packed_weight_gradient
 from .winograd import suits_winograd, winograd_conv
 
 WIDEST = 64  # a first factor whose steps are further apart than this meets few sets of the cache, so it is packed too
-FEW_ROWS = 64
 FEWEST_PAIRS = 8
 
 
@@ -86,17 +85,11 @@ def _packed_matmul(
     if not is_reused or size_hint(columns) < NARROWEST:
         return None
     width, rank = panel_width(b.dtype, size_hint(columns)), len(b.shape)
-    has_few_rows = len(shape) == 2 and not symbols_in(shape) and shape[0] <= min(FEW_ROWS, columns // 4)
-    if has_few_rows and not is_steady and _is_transposed(b.value):  # the transposed product has less to pack
-        width = panel_width(a.dtype, shape[0])
-        turned = b.move_axes(1, 0).apply(MATMUL, in_panels(a.move_axes(1, 0), 1, width, [0]), panel=width)
-        has_epilogue = [user.prim.kind for user in a.graph.users(node.result)] == [Kind.MAP]
-        return turned.move_axes(1, 0) if has_epilogue else turned.move_axes(1, 0).apply(COPY)
     narrow = unwidened(b) if is_steady else None
     if narrow and bfloat16_dots and (rows := _in_pairs(a, narrow)):
         packed = interleaved(narrow, rank - 1, width, rank - 2, 2)
         return rows.apply(MATMUL, packed, widens=True, panel=width, interleave=2)
-    if _is_transposed(a.value) and min(size_hint(a.shape[-2]), size_hint(columns)) > WIDEST:
+    if is_transposed(a.value) and min(size_hint(a.shape[-2]), size_hint(columns)) > WIDEST:
         a = in_panels(a, len(a.shape) - 2, LINE, depth=[len(a.shape) - 1])
     if narrow:
         return a.apply(MATMUL, in_panels(narrow, rank - 1, width, depth=[rank - 2]), widens=True, panel=width)
@@ -111,7 +104,7 @@ def _in_pairs(a: Term, b: Term) -> Term | None:
     return narrow.apply(COPY)
 
 
-def _is_transposed(x: Value) -> bool:
+def is_transposed(x: Value) -> bool:
     return x.node.prim is TRANSPOSE and x.node.attrs["axes"][-2] == x.type.rank - 1 and not symbols_in(x.shape[-2])
 
 

@@ -8,6 +8,7 @@ from ....ir.scalar import Scalar, walk
 from ....ir.sizes import Size, at_most, size_hint
 from ....ir.types import F32
 from ...codegen.nests import Nest, ProductNest, ScanNest, ScatterNest, SortNest
+from ..gemm.few_rows import write_few_rows
 from ..gemm.kernels import write_product
 from ..gemm.winograd import write_winograd
 from ..gemm.winograd_gradient import write_winograd_gradient
@@ -35,8 +36,8 @@ def write_kernel(nest: Nest, target: Target) -> Code:
         case SortNest():
             return write_sort(writer, nest)
         case ProductNest():
-            tiled = write_winograd(nest, target) or write_winograd_gradient(nest, target) or write_product(nest, target)
-            return tiled or _write_loops(writer, nest)
+            tiled = write_winograd(nest, target) or write_winograd_gradient(nest, target)
+            return tiled or write_few_rows(nest, target) or write_product(nest, target) or _write_loops(writer, nest)
     return _write_loops(writer, nest)
 
 
