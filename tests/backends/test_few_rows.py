@@ -26,6 +26,11 @@ def test_a_matrix_is_read_as_it_lies(a, b, dtype):
     assert_same(program(a, b, bias), np.maximum(np.float64(a) @ np.float64(b) + np.float64(bias), 0).astype(dtype))
 
 
+def test_a_broadcast_matrix_meets_more_rows_than_it_seems_to():
+    a, b = numbers(9, 5, 256), numbers(256, 200)
+    assert_same(cellc.compile(lambda a, b: a @ b.broadcast_to((9, 256, 200)), a, b)(a, b), a @ b)
+
+
 def test_the_matrix_may_have_any_size():
     program = cellc.compile(lambda a, b, c: (a @ b[:, 5:], c @ b.T), "f32[3,512]", "f32[512,N]", "f32[2,N]")
     for columns in (6, 37, 1029):

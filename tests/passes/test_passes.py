@@ -165,10 +165,10 @@ def test_the_schedule_finishes_one_branch_before_it_starts_the_next():
     out = nn.Dense(512, 4)
 
     def function(x):
-        wide = [layer(x) for layer in layers]
+        wide = [layer(x[number]) for number, layer in enumerate(layers)]
         return tuple(out(each) for each in wide)
 
-    assert arena_size(compile_and_check(function, normal(16, 8)).graph) == 16 * 512 * 4
+    assert arena_size(compile_and_check(function, normal(6, 16, 8)).graph) == 16 * 512 * 4
 
 
 def test_values_that_live_at_once_never_share_memory():

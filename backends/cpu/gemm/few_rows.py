@@ -10,7 +10,7 @@ from ....ir import scalar
 from ....ir.index import Index, Var, index_of, trips, unflatten
 from ....ir.scalar import substitute, walk
 from ....ir.sizes import Size, at_most, size_hint
-from ....passes.lowering.few_rows import MOST_ROWS
+from ....passes.lowering.few_rows import MOST_ROWS, WIDE
 from ...codegen.nests import ProductNest
 from ...codegen.writer import type_name
 from ..codegen.code import Code, finish
@@ -24,17 +24,17 @@ LONG_RUN = 1024  # columns, below which a share is too narrow for the CPU to fet
 
 
 def write_few_rows(nest: ProductNest, target: Target) -> Code | None:
-    """None unless the matrix is one wide panel, and few rows meet it."""
+    """None unless the matrix is one wide panel."""
     product = nest.product
     a, b = product.factors
-    row_loops = [var for var in nest.loops if var not in b.vars]
-    if product.panel <= target.registers // 8 * target.lanes(product.total.dtype) or product.column in a.vars:
+    if product.panel < WIDE or product.column in a.vars or len(product.total.over) != 1:
         return None
-    if len(product.total.over) != 1 or not at_most(trips(row_loops), MOST_ROWS):
-        return None
+    row_loops = [var for var in nest.loops if var not in b.vars and var != product.column]
+    while not at_most(trips(row_loops), MOST_ROWS):  # the matrix has turned out to be broadcast
+        row_loops.pop(0)
     row = Var("row", trips(row_loops))
     position = unflatten(index_of(row), [var.extent for var in row_loops])
-    batch = [var for var in nest.loops if var in b.vars and var != product.column]
+    batch = [var for var in nest.loops if var not in row_loops and var != product.column]
     return _FewRowsWriter(nest.substitute(dict(zip(row_loops, position, strict=True))), batch, row, target).write()
 
 
@@ -47,9 +47,8 @@ class _FewRowsWriter(LoopWriter):
         self.total, self.column, (self.depth,) = nest.product.total, nest.product.column, nest.product.total.over
         self.width = target.lanes(self.total.dtype) * target.registers // 16
         rows = next(count for count in range(1, MOST_ROWS + 1) if at_most(row.extent, count))
-        self.vectors = (
-            SUMS_BYTES // (rows * self.width * self.total.dtype.itemsize) | 1
-        )  # odd, to spread over the cache
+        # An odd count spreads the rows over the sets of the cache.
+        self.vectors = SUMS_BYTES // (rows * self.width * self.total.dtype.itemsize) | 1
         self.sums = self.scratch(self.total.dtype, rows * self.vectors * self.width, "sums")
         self.left = Var("left", self.column.extent)
         self.place = index_of(row) * (self.vectors * self.width) + index_of(self.column) - index_of(self.left)
