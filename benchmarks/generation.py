@@ -7,6 +7,7 @@ the next token's distribution from cellc's in float32, as a mean over the tokens
 
 import argparse
 import contextlib
+import json
 import os
 import sys
 import tempfile
@@ -25,6 +26,7 @@ import cellc
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
 import llama
+from generate import compile_model
 
 # Each row has cellc's `weights` and llama.cpp's kind of file.
 ROWS = {
@@ -38,12 +40,31 @@ TEXT = " ".join(topics["objects"].split() + topics["execmodel"].split())  # pros
 
 
 def cellc_with_cache(folder, weights, capacity, path):
-    """Like the other entrants, a function from tokens and the position of the first to the next token's logits."""
-    net = llama.pretrained(folder, capacity)
-    options = {"weights": weights} if weights else {}
-    prefill, decode = (cellc.compile(net, type, "i32[]", **options) for type in ("i32[1,L]", "i32[1,1]"))
-    path.write_bytes(b"")
-    return lambda tokens, start: (decode if len(tokens) == 1 else prefill)(np.int32([tokens]), np.int32(start))[0]
+    """Like each entrant, a function from some tokens and the position of the first to the next token's logits."""
+    if not path.exists():
+        compile_model(folder, weights, capacity).save(path)
+    model = cellc.load(path)
+    return lambda tokens, start: model["decode" if len(tokens) == 1 else "prefill"]([tokens], start)[0]
+
+
+def cellc_with_past(folder, path):
+    """The caller keeps the keys and values, and each call returns them concatenated with the new ones."""
+    config = json.loads(Path(folder, "config.json").read_bytes())
+    heads, width = config["num_key_value_heads"], config["hidden_size"] // config["num_attention_heads"]
+    layers = config["num_hidden_layers"]
+    if not path.exists():
+        extend, types = llama.pretrained(folder).extend, ((f"f32[1,{heads},P,{width}]",) * 2,) * layers
+        prefill, decode = (cellc.compile(extend, tokens, types) for tokens in ("i32[1,L]", "i32[1,1]"))
+        cellc.Bundle(prefill=prefill, decode=decode).save(path)
+    model = cellc.load(path)
+    past = empty = ((np.zeros((1, heads, 0, width), np.float32),) * 2,) * layers
+
+    def step(tokens, start):
+        nonlocal past
+        logits, past = model["decode" if len(tokens) == 1 else "prefill"]([tokens], past if start else empty)
+        return logits[0]
+
+    return step
 
 
 def llama_cpp_with(path, capacity, flash_attn):
@@ -116,7 +137,10 @@ def main():
         for row in options.rows or ROWS:
             weights, kind = ROWS[row]
             paths = scratch / f"{row}.cellc", gguf_file(folder, kind, scratch)
-            ours = cellc_with_cache(folder, weights, options.capacity, paths[0])
+            if row == "concat":
+                ours = cellc_with_past(folder, paths[0])
+            else:
+                ours = cellc_with_cache(folder, weights, options.capacity, paths[0])
             theirs = [llama_cpp_with(paths[1], options.capacity, flash_attn) for flash_attn in (True, False)]
             pairs = [*zip(*race([ours, *theirs], tokens, options), strict=True)]
             pairs.append([path.stat().st_size / 1e6 for path in paths])

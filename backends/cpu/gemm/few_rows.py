@@ -27,7 +27,8 @@ def write_few_rows(nest: ProductNest, target: Target) -> Code | None:
     """None unless the matrix is one wide panel."""
     product = nest.product
     a, b = product.factors
-    if product.panel < WIDE or product.column in a.vars or len(product.total.over) != 1:
+    is_one_panel = WIDE <= product.panel == size_hint(product.column.extent)
+    if not is_one_panel or product.column in a.vars or len(product.total.over) != 1:
         return None
     row_loops = [var for var in nest.loops if var not in b.vars and var != product.column]
     while not at_most(trips(row_loops), MOST_ROWS):  # the matrix has turned out to be broadcast
