@@ -28,6 +28,7 @@ from .cuda import backend as cuda
 from .program import Program
 from .runtime.executable import Executable, Kernel, Model, Step, Target
 from .runtime.locks import collector_paused
+from .runtime.signature import Signature
 from .runtime.slots import Slot
 
 # Each is a module with `passes`, `write_kernel`, `job`, `compile_kernel`, `runtime` and `BUFFER_ALIGNMENT`.
@@ -48,16 +49,21 @@ def build(
     updates: Sequence[Slot] = (),
     written: Sequence[int] = (),
     *,
+    signature: Signature | None = None,
     single: bool = False,
     observe: Observer | None = None,
     target: Target | None = None,
     first: dict[str, Pass] | None = None,
 ) -> Program:
-    """Compile a graph, which the passes may edit in place. The passes in `first` become part of the Model."""
+    """Compile a graph, which the passes may edit in place. The passes in `first` become part of the Model.
+
+    Without a `signature`, a call takes the graph's arguments, and returns a tuple or its `single` result.
+    """
     if observe:
         observe("traced", graph)
     run_passes(graph, first or {}, observe)
-    model, target = Model(freeze(graph), slots, updates, single, tuple(written)), target or host()
+    signature = signature or flat_signature(graph, len(slots), len(updates) + len(written), single)
+    model, target = Model(freeze(graph), slots, updates, signature, tuple(written)), target or host()
     assigned = assigned_inputs(graph, slots, updates, written)
     key = None if observe else programs.key_for(graph, model.graph, (len(slots), *assigned), target)
     if key and (executable := programs.recall(key)):
@@ -66,6 +72,12 @@ def build(
     if key:
         programs.keep(key, executable)
     return Program.of(model, executable, graph)
+
+
+def flat_signature(graph: Graph, slots: int, assigned: int, single: bool) -> Signature:
+    """`slots` counts the last inputs, which are no arguments, and `assigned` the outputs after the results."""
+    names = list(input_names(graph).values())
+    return Signature.flat(names[: len(names) - slots], len(graph.outputs) - assigned, single)
 
 
 def assigned_inputs(

@@ -72,6 +72,6 @@ def _compiled_again(stored: Stored, graph: "Graph", target: Target) -> Program:
 
     model = stored.model
     try:
-        return build(graph, model.slots, model.updates, written=model.written, single=model.single, target=target)
+        return build(graph, model.slots, model.updates, written=model.written, signature=model.signature, target=target)
     except IRError as error:
         raise FileError(stored.file, f"cannot be compiled: {error.message.removesuffix('.')}") from None

@@ -12,17 +12,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..ir.errors import ArgumentError, ArgumentTypeError, DeviceError, ShapeError
-from ..ir.sizes import Values, resolved, symbols_in
-from ..ir.types import TensorType, sizes_given
+from ..ir.errors import ArgumentError, ArgumentTypeError, DeviceError
+from ..ir.types import TensorType
 from .formats import program_file
+from .runtime.arguments import Checker, check_type
 from .runtime.buffers import HOST, Array, Memory, overlap
 from .runtime.device_arrays import DeviceArray
 from .runtime.dlpack import as_array, is_on_gpu
 from .runtime.executable import Clock, Executable, Kernel, Model, Place, Target
 from .runtime.locks import interrupt_deferred
 from .runtime.random import drawing
-from .runtime.runners import REMEMBERED_SIZES, Fixed, runner_for
+from .runtime.runners import Fixed, runner_for
+from .runtime.signature import Signature
 from .runtime.slots import SharedSlot, Slot
 from .runtime.state import State
 from .runtime.turns import Access, in_turn
@@ -85,7 +86,7 @@ _placed = weakref.WeakValueDictionary[tuple[int, int], _Placed]()
 
 
 class Program:
-    """NumPy arrays in, a NumPy array or a tuple of them out. If an input is on a GPU, results stay where they are made.
+    """NumPy arrays in and out, nested as the function has them. If an input is on a GPU, results stay there.
 
     graph    the optimized graph
     kernels  what a call launches, in order
@@ -109,7 +110,7 @@ class Program:
         self._runners: list[Any] = []  # the loaded machine code, once this Program or a clone has been set up
         self._graph: Graph | None = None
         self._inputs: dict[str, TensorType] | None = None
-        self._accepted: set[tuple[Any, ...]] = set()  # the dtypes and shapes of arguments that `check` has passed
+        self._checker: Checker | None = None
         _programs.add(self)
 
     @staticmethod
@@ -135,7 +136,7 @@ class Program:
 
     @property
     def inputs(self) -> dict[str, TensorType]:
-        """The name and the type of each argument."""
+        """The name and the type of each array among the arguments. A nested one has its path, such as "past.0.1"."""
         if self._inputs is None:
             inputs = self.executable.inputs
             self._inputs = dict(inputs[: len(inputs) - len(self.model.state)])
@@ -144,6 +145,10 @@ class Program:
     @property
     def outputs(self) -> tuple[TensorType, ...]:
         return tuple(self.executable.outputs)
+
+    @property
+    def signature(self) -> Signature:
+        return self.model.signature
 
     def __repr__(self) -> str:
         return f"<Program({self._arguments()}) of {len(self.kernels)} {self.target} kernels on {self.memory}>"
@@ -174,14 +179,17 @@ class Program:
         program.state, program._runners, program._placed = state, self._runners, self._placed
         return program
 
-    def __call__(self, *arrays: Any) -> Any:
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        signature = self.model.signature
+        is_flat = signature.is_flat and not keywords and len(args) == signature.counts[0]
+        arrays = args if is_flat else signature.flatten(args, keywords)
         is_ready = [each for each in arrays if type(each) is np.ndarray and each.flags.carray]
         if len(is_ready) < len(arrays) or (results := self.run_if_exact(arrays)) is None:
             ready = self.check(arrays)
             results = self._run_writing(arrays, ready) if self.model.written else self.run(ready)
             if self.target != "cpu" and all(isinstance(array, np.ndarray) for array in ready):
                 results = list(map(np.asarray, results))
-        return results[0] if self.model.single else tuple(results)
+        return signature.unflatten(results)
 
     def _run_writing(self, given: Sequence[Any], ready: list[Array]) -> list[Array]:
         """`check` may have made a contiguous copy of an argument that the program writes into."""
@@ -213,20 +221,13 @@ class Program:
         return outputs
 
     def check(self, arrays: Sequence[Any]) -> list[Array]:
-        """The arguments, as `run` needs them."""
-        inputs = self.inputs
-        if len(arrays) != len(inputs):
+        """The arguments, as `run` needs them, given a value for each of `inputs`."""
+        if len(arrays) != len(self.inputs):
             message = f"The program needs one array for each input ({self._arguments()}), but got {len(arrays)}."
             raise ArgumentTypeError(message)
-        ready = list(map(as_array, arrays))
-        if (signature := tuple([(array.dtype, array.shape) for array in ready])) not in self._accepted:
-            sizes = sizes_given([*inputs.values()], [array.shape for array in ready])
-            for (name, expected), array in zip(inputs.items(), ready, strict=True):
-                _check_type(name, expected, array, sizes)
-            if len(self._accepted) >= REMEMBERED_SIZES:
-                self._accepted.clear()
-            self._accepted.add(signature)
-        return ready
+        if self._checker is None:
+            self._checker = Checker(self.inputs)
+        return self._checker(arrays)
 
     def run(self, arrays: Iterable[Array], clock: Clock = None, copies: _Copies = ()) -> list[Array]:
         """The call itself, for contiguous arrays that are known to have the right types. See `Launch` for the clock."""
@@ -290,7 +291,7 @@ class Program:
         with self.lock:
             seen = Slot.latest_change
             for (name, expected), slot in zip(executable.inputs[len(self.inputs) :], state, strict=True):
-                _check_type(name, expected, slot.array, {})
+                check_type(name, expected, slot.array, {})
             sources = executable.persistent(state)
             self._placed = {n: _Placed.of(each, memory) for n, each in enumerate(sources) if not isinstance(each, int)}
             slots = {number: state[each] for number, each in enumerate(sources) if isinstance(each, int)}
@@ -378,19 +379,3 @@ def _share_memory(a: Any, b: Any) -> bool:
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
         return np.shares_memory(a, b)
     return overlap(as_array(a), as_array(b))
-
-
-def _has_empty_symbol(type: TensorType, sizes: Values) -> bool:
-    return any(sizes.get(name) == 0 for name in symbols_in(type))
-
-
-def _check_type(name: str, expected: TensorType, array: Array, sizes: Values) -> None:
-    if array.dtype != expected.dtype:
-        raise ArgumentTypeError(f"The program was compiled for {name}: {expected}, but got the dtype {array.dtype}.")
-    if array.shape != (resolved(expected.shape, sizes) if sizes else expected.shape) or (
-        sizes and _has_empty_symbol(expected, sizes)
-    ):
-        found = TensorType(array.dtype, array.shape)
-        given = " and ".join(f"{each} is {sizes[each]}" for each in sorted(symbols_in(expected) & sizes.keys()))
-        hint = f"Here {given}. A symbol has one value in a call, of 1 or more." if given else ""
-        raise ShapeError(f"The program was compiled for {name}: {expected}, but got {found}.", hint)

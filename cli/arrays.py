@@ -1,4 +1,4 @@
-"""Reads `.npy` and `.npz` files."""
+"""Reads and writes `.npy` and `.npz` files."""
 
 import os
 import zipfile
@@ -38,6 +38,14 @@ def read_array(path: str) -> np.ndarray:
     if len(arrays := read_arrays(path)) != 1:
         raise UsageError(f"{path} should hold one array, but has {len(arrays)}.")
     return next(iter(arrays.values()))
+
+
+def write_arrays(file: IO[bytes], arrays: dict[str, np.ndarray]) -> None:
+    """As `np.savez` does, which would take an array named "file" for its own argument."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
 
 
 def _read_members(path: str, archive: zipfile.ZipFile) -> dict[str, np.ndarray]:

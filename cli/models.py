@@ -15,6 +15,7 @@ from ..backends.formats import program_file
 from ..backends.formats.reading import check_size
 from ..backends.program import Program
 from ..backends.runtime.executable import Target
+from ..backends.runtime.signature import Signature
 from ..backends.runtime.slots import Slot
 from ..backends.targets import find_target
 from ..frontend.api.compile import trace_whole
@@ -41,7 +42,7 @@ class Source(NamedTuple):
 
     name: str
     traced: Traced
-    single: bool
+    signature: Signature | None  # IR text has none
     target: Target
     examples: list[Any]
 
@@ -49,7 +50,7 @@ class Source(NamedTuple):
         graph, slots = self.traced.graph, self.traced.slots
         for value in graph.inputs[: len(graph.inputs) - len(slots)]:  # IR text may have weights, and no values for them
             graph.set_attrs(value.node, weight=False)
-        return build(*self.traced, single=self.single, target=self.target)
+        return build(*self.traced, signature=self.signature, single=len(graph.outputs) == 1, target=self.target)
 
 
 def read_model(options: Namespace) -> Source:
@@ -74,9 +75,9 @@ def _source(options: Namespace, weights: Weights | None, stored: program_file.St
     suffix = Path(path).suffix.lower()
     examples = [read_array(text) if text.lower().endswith(".npy") else parse_type(text) for text in options.input]
     if suffix == ".py":
-        traced, single = _trace_script(path, name, examples, weights)
+        traced, signature = _trace_script(path, name, examples, weights)
     elif suffix == ".mindir":
-        traced, single = _trace_mindir(path, examples, weights)
+        traced, signature = _trace_mindir(path, examples, weights)
     elif suffix == ".onnx":
         raise UsageError(f"cannot read {path}: cellc writes ONNX, but does not read it.")
     elif not Path(path).exists() and Path(path.rpartition(":")[0] + ".py").is_file():
@@ -86,20 +87,19 @@ def _source(options: Namespace, weights: Weights | None, stored: program_file.St
     elif suffix in (".ckpt", ".safetensors"):
         raise UsageError(f"{path} holds only weights. Name the model, and add --checkpoint {path}.")
     elif stored:
-        _, slots, updates, single, written = stored.model
+        _, slots, updates, signature, written = stored.model
         traced, target = Traced(stored.graph(), list(slots), list(updates), written), target or stored.target
     else:
-        traced = Traced(graph := read_ir(path), [], [])
-        single = len(graph.outputs) == 1
+        traced, signature = Traced(read_ir(path), [], []), None
     if suffix not in (".py", ".mindir") and any(not isinstance(each, np.ndarray) for each in examples):
         raise UsageError(f"{path} states the types of its own inputs, so --input takes only .npy files.")
     if weights and suffix != ".py" and (stale := weights.load(traced := with_slots(traced))):
         problem = f"{weights.path} changes {stale[0]}, whose value Python read when {path} was traced"
         raise UsageError(f"{problem}. Compile the model from its source.")
-    return Source(name or Path(path).stem, traced, single, find_target(target or "cpu", options.arch), examples)
+    return Source(name or Path(path).stem, traced, signature, find_target(target or "cpu", options.arch), examples)
 
 
-def _trace_script(path: str, name: str, examples: list[Any], weights: Weights | None) -> tuple[Traced, bool]:
+def _trace_script(path: str, name: str, examples: list[Any], weights: Weights | None) -> tuple[Traced, Signature]:
     names = run_script(path, Path(path).stem, [])
     function = _instance(_find(names, path, name), path, name)
     _check_call(construct_of(function), len(examples), "give one --input for each of the model's arguments")
@@ -109,13 +109,13 @@ def _trace_script(path: str, name: str, examples: list[Any], weights: Weights | 
             weights.adopt_names(cell)
             named = {parameter.name: parameter for parameter in cell.get_parameters()}
             weights.load_early(dict(cell.named_buffers()) | named)
-    traced, single = trace_whole(function, examples, cells)
+    traced, signature = trace_whole(function, examples, cells)
     while weights and weights.load(traced):  # Python has read a Parameter that none of those Cells holds
-        traced, single = trace_whole(function, examples, cells)
-    return traced, single
+        traced, signature = trace_whole(function, examples, cells)
+    return traced, signature
 
 
-def _trace_mindir(path: str, examples: list[Any], weights: Weights | None) -> tuple[Traced, bool]:
+def _trace_mindir(path: str, examples: list[Any], weights: Weights | None) -> tuple[Traced, Signature]:
     network = load(path).network  # pyright: ignore[reportAttributeAccessIssue]
     if weights:
         parameters = [Parameter(untracked(array)) for array in network.weights]

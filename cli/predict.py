@@ -2,13 +2,15 @@
 
 import string
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from ..backends.formats.atomic import replacing
 from ..backends.program import Program
-from .arrays import read_array, read_arrays
+from ..backends.runtime.signature import join, split
+from .arrays import read_array, read_arrays, write_arrays
 from .entries import load_entry
 from .main import UsageError
 from .paths import check_outputs
@@ -23,13 +25,20 @@ def main(options: Namespace) -> None:
     written = sorted(program.model.written)
     if paths and not together and len(paths) not in (len(program.outputs), len(program.outputs) + len(written)):
         raise UsageError(f"the program has {len(program.outputs)} results: give -o once for each, or one .npz file.")
-    results = program(*(arguments := _arguments(program, options.arrays)))
+    arguments, signature = _arguments(program, options.arrays), program.signature
+    if len(arguments) != len(program.inputs):
+        program.check(arguments)  # it says which are needed
+    results = split(program(**join(signature.arguments, arguments)))[1]
     # The input files stay as they are, so what the program wrote into its arguments follows its results.
-    results = [*(results if isinstance(results, tuple) else [results]), *(arguments[number] for number in written)]
+    results += [arguments[number] for number in written]
+    names = signature.result_names()
+    names += [f"output{number}" for number in range(len(names), len(results))]
+    if together and (twice := [name for name, count in Counter(names).items() if count > 1]):
+        raise UsageError(f"two results have the name {twice[0]!r}: give -o once for each result.")
     for number, path in enumerate(paths):
         with replacing(path) as partial, partial.open("wb") as file:
             if together:
-                np.savez(file, **{f"output{n}": result for n, result in enumerate(results)})
+                write_arrays(file, dict(zip(names, results, strict=True)))
             else:
                 np.save(file, results[number])
     for result in () if paths else results:

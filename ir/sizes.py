@@ -11,7 +11,7 @@ import dataclasses
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -316,6 +316,38 @@ def resolver(tree: Any) -> Callable[[Values], Any]:
 
     build = builder(tree)
     return lambda values: build({size: resolve(size, values) for size in sizes}) if build else tree
+
+
+def evaluator(rows: Sequence[Sequence[int]]) -> Callable[[Values], list[tuple[int, ...]]]:
+    """`resolved` as a Python function, for what each call of a program works out. Every symbol needs a number.
+
+    It computes each atom and each Size once.
+    """
+    variables: dict[Any, str] = {}
+    lines = ["def evaluate(values):"]
+
+    def variable(part: Any) -> str:
+        if not isinstance(part, Size | _Atom):
+            return str(int(part))
+        if part not in variables:
+            if isinstance(part, Size):
+                terms = ([str(c)] * (c != 1 or not key) + [*map(variable, key)] for key, c in part.terms.items())
+                value = " + ".join(map("*".join, terms))
+            elif not part.op:
+                value = f"values[{part.text!r}]"
+            else:
+                a, b = map(variable, part.args)
+                value = f"{a} if {a} < {b} else {b}" if part.op == "min" else f"{b} and {a} // {b}"
+            variables[part] = f"v{len(variables)}"
+            lines.append(f"{variables[part]} = {value}")
+        return variables[part]
+
+    if not symbols_in(rows):
+        fixed = list(map(tuple, rows))
+        return lambda values: fixed
+    results = ", ".join("(" + "".join(f"{variable(size)}, " for size in row) + ")" for row in rows)
+    exec("\n    ".join([*lines, f"return [{results}]"]), scope := {})
+    return scope["evaluate"]
 
 
 def size_hint(size: int, inputs: int = TYPICAL) -> int:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Annotated, Any, NamedTuple, Self, TypeAlias
+from typing import Annotated, Any, NamedTuple, Self, TypeAlias, cast
 
 import ml_dtypes
 import numpy as np
@@ -112,6 +112,12 @@ def sizes_given(types: Sequence[TensorType], shapes: Sequence[Shape]) -> dict[st
     """The value of each symbol that is a whole dimension of these types, from where it first occurs."""
     pairs = [pair for type, shape in zip(types, shapes, strict=True) for pair in zip(type.shape, shape, strict=False)]
     return {size.text: value for size, value in pairs[::-1] if isinstance(size, Size) and size.text in size.symbols}
+
+
+def symbol_places(types: Sequence[TensorType]) -> dict[str, tuple[int, int]]:
+    """For each symbol, the number of the type and the axis from which `sizes_given` takes its value."""
+    places: Any = [[(number, axis) for axis in range(type.rank)] for number, type in enumerate(types)]
+    return cast(Any, sizes_given(types, places))
 
 
 def read_sizes(text: str) -> tuple[int, ...]:

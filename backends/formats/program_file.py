@@ -18,6 +18,7 @@ from ..cache.disk import release
 from ..runtime.buffers import Memory
 from ..runtime.executable import Executable, Model
 from ..runtime.random import STATE, Stream, stream, streams_among
+from ..runtime.signature import Signature
 from ..runtime.slots import Slot
 from ..runtime.turns import Access, in_turn
 from .atomic import replacing
@@ -34,7 +35,7 @@ ONLY_ENTRY = "main"  # the name of a Program that is saved by itself
 _FILE_KEYS = {"weights": list, "streams": list, "entries": list}
 _ENTRY_KEYS = {
     **{"name": str, "graph": dict, "constants": dict, "reads": list, "updates": list, "written": list},
-    **{"single": bool, "target": str, "deterministic": bool},
+    **{"signature": dict, "target": str, "deterministic": bool},
 }
 
 
@@ -134,7 +135,7 @@ def _entry(program: Compiled, numbers: Mapping[int, int], blocks: Blocks) -> dic
         "reads": [numbers[slot.identity] for slot in model.slots],
         "updates": [numbers[slot.identity] for slot in model.updates],
         "written": list(model.written),
-        "single": model.single,
+        "signature": model.signature.to_json(),
         "target": target.name,
         "deterministic": getattr(target, "deterministic", False),
     }
@@ -151,7 +152,7 @@ def _stored(file: str, version: int, header: Any, blocks: StoredBlocks) -> dict[
         if version < 2:
             header = _from_format_1(header, blocks)
         if version < 3:
-            header = _from_format_2(header)
+            header = _from_format_2(header, blocks)
         models = _models(header, blocks)
         return {
             entry["name"]: Stored(file, model, _staleness(header, entry, model, blocks), entry, blocks)
@@ -171,17 +172,26 @@ def _from_format_1(header: Any, blocks: StoredBlocks) -> dict[str, Any]:
     """Such a program writes to no argument, and holds each random stream as a weight that only its name tells."""
     _check_keys(header, {"weights": list})
     header = header | {"written": [], "streams": []}
-    inputs = _checked_graph(*_models(_from_format_2(header), blocks)).inputs
+    inputs = _checked_graph(*_models(_from_format_2(header, blocks), blocks)).inputs
     read = zip(reversed(header["reads"]), reversed(inputs), strict=False)
     updated = {number: (value.node.attrs["name"], value.type) for number, value in read if number in header["updates"]}
     streams = streams_among(dict(sorted(updated.items())))
     return header | {"streams": [{"weight": number, "seed": key} for number, key in streams.items()]}
 
 
-def _from_format_2(header: Any) -> dict[str, Any]:
-    """Its header is also its one entry."""
-    _check_keys(header, {"weights": list})
-    return header | {"entries": [header | {"name": ONLY_ENTRY}]}
+def _from_format_2(header: Any, blocks: StoredBlocks) -> dict[str, Any]:
+    """Its header is also its one entry. That takes its graph's arguments, and returns a tuple or a `single` array."""
+    from ...ir.printer import input_names
+
+    def with_entry(signature: Signature) -> dict[str, Any]:
+        return header | {"entries": [header | {"name": ONLY_ENTRY, "signature": signature.to_json()}]}
+
+    _check_keys(header, {"weights": list, "single": bool})
+    (model,) = _models(with_entry(Signature({}, None)), blocks)
+    graph = _parsed(model)
+    names = list(input_names(graph).values())[: len(graph.inputs) - len(model.slots)]
+    results = len(graph.outputs) - len(model.updates) - len(model.written)
+    return with_entry(Signature.flat(names, results, header["single"]))
 
 
 def _check_keys(header: Any, kinds: dict[str, type]) -> None:
@@ -213,7 +223,11 @@ def _model(entry: dict[str, Any], slots: Sequence[Slot], blocks: StoredBlocks) -
     constants = {digest: blocks.array(each) for digest, each in entry["constants"].items()}
     reads, updates = ([slots[number] for number in entry[key]] for key in ("reads", "updates"))
     graph = FrozenGraph(blocks.bytes(entry["graph"]).decode(errors="replace"), constants)
-    return Model(graph, reads, updates, entry["single"], tuple(entry["written"]))
+    try:
+        signature = Signature.from_json(entry["signature"])
+    except ValueError as error:
+        raise Damage(f"its signature is wrong: {error}") from None
+    return Model(graph, reads, updates, signature, tuple(entry["written"]))
 
 
 def _are_below(numbers: Sequence[Any], count: int) -> bool:
@@ -232,13 +246,17 @@ def _put_stream(entry: Any, slots: list[Slot], updates: list[int]) -> None:
             raise Damage(f"a random stream has no seed, or a weight that is none of its {len(slots)}")
 
 
-def _checked_graph(model: Model) -> "Graph":
+def _parsed(model: Model) -> "Graph":
     from ...ir.parser import thaw  # it needs networkx, which a saved program does without
 
     try:
-        graph = thaw(model.graph)
+        return thaw(model.graph)
     except IRError as error:
         raise Damage(f"its graph is wrong in {error.message.removesuffix('.')}") from None
+
+
+def _checked_graph(model: Model) -> "Graph":
+    graph = _parsed(model)
     arguments, first_update = len(graph.inputs) - len(model.slots), len(graph.outputs) - len(model.updates)
     stored = [type_of(np.asarray(slot.array)) for slot in (*model.slots, *model.updates)]
     wanted = [value.type for value in (*graph.inputs[arguments:], *graph.outputs[first_update:])]
@@ -252,6 +270,6 @@ def _checked_graph(model: Model) -> "Graph":
     new_types = [value.type for value in graph.outputs[results:first_update]]
     if results < 0 or new_types != [graph.inputs[number].type for number in model.written]:
         raise Damage("the arguments that it writes to do not fit the outputs of its graph")
-    if model.single and results != 1:
-        raise Damage(f"it is said to have one result, but its graph has {results}")
+    if (counts := model.signature.counts) != (arguments, results):
+        raise Damage(f"it is said to have {counts} arguments and results, but its graph has {arguments, results}")
     return graph

@@ -13,6 +13,7 @@ from ...ir.errors import Origin
 from ...ir.frozen import FrozenGraph
 from ...ir.types import TensorType
 from .buffers import Array, Memory
+from .signature import Signature
 from .slots import Slot
 from .undo import Save, UndoLog
 
@@ -20,17 +21,17 @@ from .undo import Save, UndoLog
 class Model(NamedTuple):
     """What a Program computes, on any target.
 
-    graph    as it was traced. Its inputs are the arguments, then the slots; its outputs are the results, then the
-             new values of the arguments in `written`, then those of the slots in `updates`
-    slots    the Parameters and other arrays that it reads beside its arguments
-    single   whether a call returns one array, rather than a tuple
-    written  the numbers of the arguments that a call writes into
+    graph      as it was traced. Its inputs are the arguments, then the slots; its outputs are the results, then the
+               new values of the arguments in `written`, then those of the slots in `updates`
+    slots      the Parameters and other arrays that it reads beside its arguments
+    signature  how a call names and nests those arguments and results
+    written    the numbers of the arguments that a call writes into
     """
 
     graph: FrozenGraph
     slots: Sequence[Slot]
     updates: Sequence[Slot]
-    single: bool
+    signature: Signature
     written: Sequence[int] = ()
 
     @property

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, cast
 
 from ...ir.conditions import check_all
 from ...ir.sizes import is_measured, resolver, symbols_in
-from ...ir.types import sizes_given
+from ...ir.types import symbol_places
 from .buffers import Array
 from .executable import Clock, Executable, Launch, Measure
 from .undo import UndoLog
@@ -57,9 +57,7 @@ def _fixed(executable: Executable[Any], executor: Executor, recycles: bool) -> F
 class Varying:
     def __init__(self, executable: Executable[Any], executor: Executor) -> None:
         self.executable, types = executable, [type for _, type in executable.inputs]
-        # Each symbol's name, and the argument and the axis that give its value.
-        places = [[(number, axis) for axis in range(type.rank)] for number, type in enumerate(types)]
-        self.sources: list[Any] = list(sizes_given(types, cast(Any, places)).items())
+        self.sources = list(symbol_places(types).items())
         self.measured = [set(filter(is_measured, symbols_in(type))) for type in executable.outputs]
 
         resolve = resolver((executable.outputs, executable.steps, executable.arena_ends))

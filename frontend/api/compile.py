@@ -2,7 +2,7 @@
 
 import inspect
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,6 +12,7 @@ from ...backends import loader  # noqa: F401  (it makes Programs picklable)
 from ...backends.build import build
 from ...backends.program import Program
 from ...backends.runtime.dlpack import is_on_gpu
+from ...backends.runtime.signature import Signature, join, paths, split
 from ...backends.runtime.state import State
 from ...backends.targets import find_target
 from ...ir.errors import ArgumentError, ArgumentTypeError, TraceError, UnsupportedError
@@ -20,13 +21,12 @@ from ...ir.types import TensorType, parse_type, sizes_given
 from ...passes.pipeline import Observer, Pass, named
 from ..cell import Cell
 from ..context import settings
-from ..jit.arguments import argument_names, trace_call
+from ..jit.arguments import argument_names, construct_of, trace_call
 from ..jit.program_cache import graph_saver
 from ..origins import blaming
 from ..parameter import Parameter
 from ..tensor import Tensor, untracked
 from ..tracing.trace import Trace, Traced
-from ..trees import leaves
 from .pinning import pin_values
 
 
@@ -37,10 +37,12 @@ def compile(
     arch: str | None = None,
     passes: Sequence[Pass] = (),
     observe: Observer | None = None,
+    **example_keywords: Any,
 ) -> Program:
     """Trace for inputs like these: arrays, Tensors or types such as "f32[N,3,224,224]", where N may vary.
 
-    The Program follows later changes to Parameters' values, or raises if Python has read one that changes.
+    They may be nested in tuples, lists and dicts, or be None. The Program takes and returns the same structures.
+    It follows later changes to Parameters' values, or raises if Python has read one that changes.
     All other Python state is fixed as it is now.
     `target` is "cpu" or "cuda", and `arch` a kind of it, such as "x86-64-v3" or "sm_90": by default, this machine's.
     `passes` are functions that edit the traced graph, before cellc's own.
@@ -48,39 +50,64 @@ def compile(
     """
     with blaming("cellc.compile"):
         chosen = find_target(target, arch, settings["device_id"], settings["deterministic"] == "ON")
-        traced, single = trace_whole(cell_or_function, example_inputs)
+        traced, signature = trace_whole(cell_or_function, example_inputs, keywords=example_keywords)
         observe = observe or graph_saver(cell_or_function)
-        program = build(*traced, single=single, observe=observe, target=chosen, first=named(passes))
+        program = build(*traced, signature=signature, observe=observe, target=chosen, first=named(passes))
         program.state = State.starting_now(program.model.updates)
         return program
 
 
 def trace_whole(
-    function: Callable[..., Any], example_inputs: Sequence[Any], cells: Sequence[Cell] = (), *, pins: bool = True
-) -> tuple[Traced, bool]:
-    """Returns the function as one graph, and whether its result is one bare tensor.
+    function: Callable[..., Any],
+    example_inputs: Sequence[Any],
+    cells: Sequence[Cell] = (),
+    *,
+    keywords: Mapping[str, Any] | None = None,
+    pins: bool = True,
+) -> tuple[Traced, Signature]:
+    """Returns the function as one graph, and how its arguments and results are nested.
 
     Buffers keep their names if they belong to it or to one of `cells`. A graph that `pins` the values which Python has
     read refuses to run on others.
     """
     if not callable(function) or inspect.isclass(function):
         raise ArgumentTypeError(f"needs a Cell instance or a function, but got {function!r}.")
-    trace = Trace(run_part=None)
-    types = _with_symbols(list(map(_input_type, example_inputs or getattr(function, "get_inputs", tuple)() or ())))
-    blanks = list(map(_blank, types))
-    arguments = list(map(trace.add_argument, map(untracked, blanks), argument_names(function, len(blanks)), types))
+    trace, keywords = Trace(run_part=None), keywords or {}
+    if not example_inputs and not keywords:
+        example_inputs = getattr(function, "get_inputs", tuple)() or ()
+    arguments, examples = split(_by_name(function, example_inputs, keywords))
+    types = _with_symbols(list(map(_input_type, examples)))
+    tensors = list(map(trace.add_argument, map(untracked, map(_blank, types)), paths(arguments), types))
+    given = join(arguments, tensors)
+    args = [value for name, value in given.items() if name not in keywords]
     owner = function.__self__ if inspect.ismethod(function) else function
     roots = [owner] if isinstance(owner, Cell) else cells
     with _keeping_attributes(trace, roots):
-        result = trace_call(trace, function, arguments, {})
+        result = trace_call(trace, function, args, {name: given[name] for name in keywords})
+    results, returned = split(result)
     with trace.active():
-        outputs = [_output(leaf) for leaf in leaves(result) if leaf is not None]
+        outputs = list(map(_output, returned))
     names = _buffer_names(roots)
     if pins:
         pin_values(trace, names)
     for key in names.keys() & trace.inputs.keys():
         trace.graph.set_attrs(trace.inputs[key][1].node, name=names[key])
-    return trace.finish(outputs), len(outputs) == 1 and not isinstance(result, tuple | list | dict)
+    return trace.finish(outputs), Signature(arguments, results)
+
+
+def _by_name(function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments, in the order of the function's parameters."""
+    names, declared = argument_names(function, len(args)), inspect.signature(construct_of(function))
+    if keywords:
+        try:
+            declared.bind_partial(*args, **keywords)
+        except TypeError as error:
+            raise ArgumentTypeError(f"has no such option, and cannot pass it to the function: {error}.") from None
+    named = dict(zip(names, args, strict=True))
+    named |= {name: keywords[name] for name in (*declared.parameters, *keywords) if name in keywords}
+    if len(named) < len(args) + len(keywords):
+        raise ArgumentError(f"needs another name for one of the arguments ({', '.join([*names, *keywords])}).")
+    return named
 
 
 @contextmanager
@@ -137,7 +164,7 @@ def _input_type(example: Any) -> TensorType:
     if not isinstance(example, Tensor) and is_on_gpu(example):
         return Tensor.from_dlpack(example).ir_type
     if not isinstance(example, Tensor | np.ndarray | np.generic):
-        hint = "Fix other arguments beforehand, with functools.partial or a lambda."
+        hint = 'For a number that varies, give a type such as "f32[]". Fix other arguments with functools.partial.'
         raise ArgumentTypeError(f"needs arrays, Tensors or types as inputs, but got {type(example).__name__}.", hint)
     return (example if isinstance(example, Tensor) else Tensor.from_numpy(np.asarray(example))).ir_type
 

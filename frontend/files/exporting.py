@@ -56,7 +56,7 @@ def export_onnx(
 def _write(net: Callable[..., Any], inputs: Sequence[Any], name: str, format: str, **options: Any) -> None:
     if format == "onnx" and not find_spec("onnx"):
         raise UnsupportedError("needs the onnx package for this format.", 'Install cellc with its extra "onnx".')
-    traced, single = trace_whole(net, inputs, pins=False)  # the formats have no checks
+    traced, signature = trace_whole(net, inputs, pins=False)  # the formats have no checks
     graph, slots, updates = traced.graph, traced.slots, traced.updates
     if traced.written:
         argument = graph.inputs[traced.written[0]].node.attrs["name"]
@@ -69,4 +69,5 @@ def _write(net: Callable[..., Any], inputs: Sequence[Any], name: str, format: st
     path = Path(name if name.lower().endswith(f".{format}") else f"{name}.{format}")
     path.parent.mkdir(parents=True, exist_ok=True)
     writer = import_module(_WRITERS[format], __package__)
+    single = isinstance(signature.results, int)
     writer.write(path, graph, list(arrays.values()), [numbers[slot.identity] for slot in updates], single, **options)

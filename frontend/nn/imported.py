@@ -5,6 +5,7 @@ from typing import Any
 
 from ...backends.bundle import Bundle
 from ...backends.program import Program
+from ...backends.runtime.arguments import PYTHON_VALUES, from_python
 from ...backends.runtime.executable import Model
 from ...backends.runtime.random import Stream, drawing
 from ...ir.errors import ArgumentError, ArgumentTypeError, ShapeError
@@ -13,8 +14,9 @@ from ...ir.parser import thaw
 from ...ir.primitives import COND, CONST, LOOP, MEASURE, REQUIRE, WHILE, WITH_GRADIENT
 from ...ir.printer import input_names
 from ...ir.sizes import resolved
-from ...ir.types import sizes_given
+from ...ir.types import TensorType, sizes_given
 from ..cell import Cell
+from ..control.recording import real
 from ..control.staging import choose, repeat
 from ..files.checkpoints import fitted
 from ..ops.arguments import as_size, only_default
@@ -24,6 +26,7 @@ from ..origins import blaming
 from ..parameter import Parameter, ParameterTuple
 from ..tensor import Tensor, apply, constant, untracked, without_gradient
 from ..tracing.trace import active_trace
+from ..trees import map_leaves
 
 __all__ = ["GraphCell"]
 
@@ -50,21 +53,40 @@ class GraphCell(Cell):
                 for name, value in zip(self.network.names, values, strict=True)
             )
 
-    def construct(self, *inputs: Tensor) -> Any:
+    def construct(self, /, *args: Any, **keywords: Any) -> Any:
         with drawing():
-            return self.network(with_streams(self.weights, self.network.streams), *inputs)
+            return self.network(with_streams(self.weights, self.network.streams), *self._tensors(args, keywords))
+
+    def _tensors(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
+        """One for each input of the graph."""
+        inputs = self.network.inputs
+        with blaming("GraphCell:"):
+            values = self.network.signature.flatten(args, keywords)
+            return [_tensor(name, type, value) for (name, type), value in zip(inputs.items(), values, strict=True)]
+
+
+def _tensor(name: str, expected: TensorType, value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    if type(plain := map_leaves(real, value)) not in PYTHON_VALUES:
+        raise ArgumentTypeError(f"The program needs a Tensor as {name}, but got {type(value).__name__}.")
+    return constant(from_python(name, expected, plain), expected.dtype)
 
 
 class _Replay:
     """A Model's graph, as a function of Tensors."""
 
     def __init__(self, model: Model) -> None:
-        self.graph, self.single, self.written = thaw(model.graph), model.single, model.written
+        self.graph, self.signature, self.written = thaw(model.graph), model.signature, model.written
         slots = {slot.identity: slot for slot in (*model.slots, *model.updates)}
         numbers = {identity: number for number, identity in enumerate(slots)}
         self.reads, self.updates = ([numbers[slot.identity] for slot in each] for each in (model.slots, model.updates))
-        self.arguments = self.graph.inputs[: len(self.graph.inputs) - len(self.reads)]
-        named = dict(zip(self.reads, list(input_names(self.graph).values())[len(self.arguments) :], strict=True))
+        inputs, count = (
+            [(name, value.type) for value, name in input_names(self.graph).items()],
+            self.signature.counts[0],
+        )
+        self.inputs = dict(inputs[:count])
+        named = {number: name for number, (name, _) in zip(self.reads, inputs[count:], strict=True)}
         self.names = [named.get(number, f"state{number}") for number in range(len(slots))]
         self.weights = [slot.share() for slot in slots.values()]
         self.streams = {number: slot.key for number, slot in enumerate(slots.values()) if isinstance(slot, Stream)}
@@ -73,7 +95,7 @@ class _Replay:
         return self  # the Parameters are its caller's
 
     def __call__(self, parameters: Sequence[Parameter], *args: Tensor) -> Any:
-        expected, found = [value.type for value in self.arguments], [arg.ir_type for arg in args]
+        expected, found = list(self.inputs.values()), [arg.ir_type for arg in args]
         with blaming("GraphCell"):
             sizes = sizes_given(expected, [each.shape for each in found])
             if found != resolved(expected, sizes):
@@ -86,7 +108,7 @@ class _Replay:
             parameters[number].assign(outputs.pop())
         for number in reversed(self.written):
             args[number].assign(outputs.pop())
-        return outputs[0] if self.single else tuple(outputs)
+        return self.signature.unflatten(outputs)
 
 
 def _run(graph: Graph, inputs: Sequence[Tensor], sizes: dict[str, int]) -> list[Tensor]:

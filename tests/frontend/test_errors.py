@@ -129,7 +129,7 @@ def test_a_wrong_setting_changes_none(settings, error):
         (lambda: cellc.compile(nn.ReLU, X), TypeError, "needs a Cell instance"),
         (lambda: cellc.compile(lambda x: x if x.sum() > 0 else x[:1], X), RuntimeError, "(?s)one graph.*x.sum"),
         (lambda: cellc.compile(lambda x: "text", X), NotImplementedError, "returned a str"),
-        (lambda: cellc.compile(ops.relu, X)(X, X), TypeError, "one array for each input .* but got 2"),
+        (lambda: cellc.compile(ops.relu, X)(X, X), TypeError, "takes the arguments .* but got 2"),
         (lambda: cellc.compile(lambda x: -x, X)(X.T), ValueError, r"for x: f32\[2,3\], but got f32\[3,2\]"),
         (lambda: cellc.compile(ops.relu, X)(X.astype(">f4")), TypeError, "the dtype >f4"),
     ],

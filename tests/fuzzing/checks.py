@@ -14,6 +14,7 @@ from cellc.backends.cpu.runtime.executor import CpuKernel
 from cellc.backends.cpu.target import LEVELS, for_arch, host
 from cellc.backends.program import Program
 from cellc.backends.runtime.executable import Model
+from cellc.backends.runtime.signature import Signature
 from cellc.backends.runtime.slots import Slot
 from cellc.ir.errors import BoundsError
 from cellc.ir.graph import Graph, inline
@@ -133,7 +134,12 @@ class Case:
             executable = _eager_to_share(build.make_executable(graph, len(slots), target, observe))
         if freeze(thaw(executable.graph)).text != executable.graph.text:
             raise Failure(f"{way} text", "the last stage's text reads as another graph")
-        program = Program.of(Model(executable.graph, slots, (), False), executable)
+        signature = Signature.flat(
+            [name for name, _ in executable.inputs][: len(executable.inputs) - len(slots)],
+            len(executable.outputs),
+            False,
+        )
+        program = Program.of(Model(executable.graph, slots, (), signature), executable)
 
         def call(arrays, number):
             arguments = len(arrays) - len(slots)

@@ -33,8 +33,8 @@ def with_cublas():
 
 
 def on_cuda(function, *inputs, target=None):
-    traced, single = trace_whole(function, inputs)
-    program = build(*traced, single=single, target=target or cuda_target())
+    traced, signature = trace_whole(function, inputs)
+    program = build(*traced, signature=signature, target=target or cuda_target())
     program.state = State.starting_now(traced.updates)
     return program
 

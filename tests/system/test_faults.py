@@ -243,7 +243,7 @@ def test_wrong_inputs_to_a_saved_program(tmp_path):
             with pytest.raises(ValueError, match=r"compiled for y: f32\[.,1\], but got f32\["):
                 program(x, wrong)
         for arguments in ([], [x], [x, y, y]):
-            with pytest.raises(TypeError, match="needs one array for each input"):
+            with pytest.raises(TypeError, match="takes the arguments"):
                 program(*arguments)
         assert_same(program(x, y), x + y)
 

@@ -18,6 +18,7 @@ from ....backends.loader import pickled
 from ....backends.program import Program
 from ....backends.runtime.executable import Executable, Model, Target
 from ....backends.runtime.random import streams_among
+from ....backends.runtime.signature import Signature
 from ....backends.runtime.state import State
 from ....backends.targets import find_target
 from ....ir.errors import ArgumentError, ArgumentTypeError, CellcError, FileError, UnsupportedError
@@ -64,6 +65,7 @@ class Network:
         with self._reading():
             self._check_names()
             self.inputs = dict(map(self._input, self.main.input))
+        self.signature = Signature.flat(list(self.inputs), 1, True)  # only a trace tells how its results are nested
         self.weights = list(map(self._weight, self.main.parameter))
         types = [TensorType(each.dtype, each.shape) for each in self.weights]
         self.streams = streams_among(dict(enumerate(zip(self.names, types, strict=True))))
@@ -192,13 +194,13 @@ class Network:
             given = ", ".join(map(_described, inputs[:16]))
             raise Damage(f"it cannot take ({given})" + f" with its {', '.join(found)}" * bool(found)) from None
 
-    def trace(self, inputs: Sequence[Any] = ()) -> tuple[Traced, bool]:
+    def trace(self, inputs: Sequence[Any] = ()) -> tuple[Traced, Signature]:
         parameters = with_streams(list(map(Parameter, map(untracked, self.weights), self.names)), self.streams)
         with self._reading():
-            traced, single = trace_whole(partial(self, parameters), inputs or list(self.inputs.values()))
+            traced, signature = trace_whole(partial(self, parameters), inputs or list(self.inputs.values()))
         for value, name in zip(traced.graph.inputs, self.inputs, strict=False):
             traced.graph.set_attrs(value.node, name=name)
-        return traced, single
+        return traced, Signature(self.signature.arguments, signature.results)
 
 
 class _Values(ChainMap[str, Any]):
@@ -283,10 +285,10 @@ class MindirProgram(Program):
     @cached_property
     def model(self) -> Model:  # pyright: ignore[reportIncompatibleVariableOverride]
         with self.lock:
-            traced, single = self.network.trace()
+            traced, signature = self.network.trace()
             graph, slots, updates, *written = traced
             vars(self).setdefault("state", State.starting_now(updates))
-            return vars(self).setdefault("model", Model(freeze(graph), slots, updates, single, *written))
+            return vars(self).setdefault("model", Model(freeze(graph), slots, updates, signature, *written))
 
     @cached_property
     def state(self) -> State:  # pyright: ignore[reportIncompatibleVariableOverride]
