@@ -32,9 +32,9 @@ def find_memory(name: str, device_id: int) -> Memory:
 def executor_for(executable: Executable[Any]) -> runners.Executor:
     if executable.target.name == "cpu":
         return Executor(executable)
-    from .cuda.runtime.executor import Launcher
+    from .cuda.runtime.executor import executor
 
-    return Launcher
+    return executor(executable)
 
 
 def missing_gpu(device_id: int) -> str:

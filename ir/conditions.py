@@ -1,12 +1,12 @@
 """What a graph takes for granted about its run-time sizes. A call checks it, once it knows them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
 from .errors import Origin, ShapeError, SizeError
-from .sizes import Size, Values, at_most, resolve, symbols_in
+from .sizes import Size, Values, at_most, evaluator, resolve, symbols_in
 
 
 class Condition(NamedTuple):
@@ -41,6 +41,20 @@ def check_all(conditions: Iterable[tuple[Condition, Origin]], sizes: Values) -> 
             found = " and ".join(f"{name} is {sizes[name]}" for name in sorted(names))
             error = SizeError(f"was compiled for sizes with {condition}, but {found}.")
             raise error.at(origin._replace(operator=origin.operator or "This line"))
+
+
+def tester(conditions: Iterable[Condition]) -> Callable[[Values], bool]:
+    """A quick test of whether they all hold, given a number for every symbol."""
+    gaps: dict[str, dict[int, None]] = {"<=": {}, "==": {}, "!=": {}}
+    for left, relation, right in conditions:
+        gaps[relation][right - left] = None
+    evaluate = evaluator([list(each) for each in gaps.values()])
+
+    def all_hold(values: Values) -> bool:
+        ordered, equal, unequal = evaluate(values)
+        return min(ordered, default=0) >= 0 and not any(equal) and all(unequal)
+
+    return all_hold
 
 
 _assumed: ContextVar[list[Condition] | None] = ContextVar("assumed", default=None)

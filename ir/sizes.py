@@ -350,6 +350,13 @@ def evaluator(rows: Sequence[Sequence[int]]) -> Callable[[Values], list[tuple[in
     return scope["evaluate"]
 
 
+def as_combinations(sizes: Sequence[int]) -> tuple[list[int], list[list[int]]]:
+    """The products of atoms that these sizes are sums of, and for each size its coefficient for each product."""
+    terms = [dict(_terms(size)) for size in sizes]
+    keys = list(dict.fromkeys(key for each in terms for key in each))
+    return [_total([(key, 1)]) for key in keys], [[each.get(key, 0) for key in keys] for each in terms]
+
+
 def size_hint(size: int, inputs: int = TYPICAL) -> int:
     """A stand-in for choices that change speed and never results. `inputs` is taken for each size of an input."""
     if not isinstance(size, Size):

@@ -11,6 +11,7 @@ import numpy as np
 from ...ir.conditions import Condition
 from ...ir.errors import Origin
 from ...ir.frozen import FrozenGraph
+from ...ir.sizes import Values
 from ...ir.types import TensorType
 from .buffers import Array, Memory
 from .signature import Signature
@@ -164,6 +165,14 @@ class Executable(Generic[K]):
         return max(self.arena_ends)
 
 
+class Sizing(NamedTuple):
+    """A number for each symbol of an Executable, and what its arena and its results then take."""
+
+    values: Values
+    arena_bytes: int
+    result_bytes: int
+
+
 class Pause(NamedTuple):
     """A call that has run up to a Measure, and found `value`."""
 
@@ -176,7 +185,7 @@ Clock: TypeAlias = Callable[[int], object] | None
 
 
 class Launch(Protocol):
-    """For an Executable whose sizes are numbers."""
+    """For an Executable and one Sizing."""
 
     def __call__(
         self,

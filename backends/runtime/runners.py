@@ -4,24 +4,24 @@ With run-time sizes, its machine code serves all of them, and its numbers are wo
 """
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from operator import call
 from typing import Any, NamedTuple, cast
 
-from ...ir.conditions import check_all
-from ...ir.sizes import is_measured, resolver, symbols_in
+from ...ir.conditions import check_all, tester
+from ...ir.sizes import Values, evaluator, is_measured, symbols_in
 from ...ir.types import symbol_places
 from .buffers import Array
-from .executable import Clock, Executable, Launch, Measure
+from .executable import Clock, Executable, Launch, Measure, Sizing
 from .undo import UndoLog
 
 REMEMBERED_SIZES = 128
 REMEMBERED_STEPS = 1 << 15  # of all plans, by which a small program remembers more sizes
 
-Executor = Callable[[Executable[Any]], Launch]
-"""A back end's. It takes the Executable with numbers as its sizes."""
+Executor = Callable[[Sizing], Launch]
+"""A back end's, for one Executable."""
 
 
 class Fixed(NamedTuple):
@@ -43,32 +43,45 @@ def runner_for(executable: Executable[Any], executor_for: Callable[[Executable[A
     executor = executor_for(executable)
     if measures or symbols_in(executable.inputs):
         return Varying(executable, executor)
-    return _fixed(executable, executor, recycles=True)
+    types, memory = executable.outputs, executable.target.memory
+    launch = executor(_sizing({}, executable.arena_bytes, sum(type.nbytes for type in types)))
+    return Fixed(launch, [memory.allocator(type, recycles=True) for type in types])
 
 
-def _fixed(executable: Executable[Any], executor: Executor, recycles: bool) -> Fixed:
-    # A size that is not measured yet can make another negative.
-    types = [type._replace(shape=tuple(max(n, 0) for n in type.shape)) for type in executable.outputs]
-    if (size := executable.arena_bytes + sum(type.nbytes for type in types)) > sys.maxsize // 2:
+def _sizing(values: Values, arena_bytes: int, result_bytes: int) -> Sizing:
+    if (size := arena_bytes + result_bytes) > sys.maxsize // 2:
         raise MemoryError(f"This call needs {size:,} bytes, which is more than a process can address.")
-    return Fixed(executor(executable), [executable.target.memory.allocator(type, recycles) for type in types])
+    return Sizing(values, arena_bytes, result_bytes)
 
 
 class Varying:
+    """A size may be new on every call, as a cache's length is. So all that a plan works out is compiled beforehand."""
+
     def __init__(self, executable: Executable[Any], executor: Executor) -> None:
-        self.executable, types = executable, [type for _, type in executable.inputs]
-        self.sources = list(symbol_places(types).items())
+        self.executable, memory = executable, executable.target.memory
+        self.sources = list(symbol_places([type for _, type in executable.inputs]).items())
         self.measured = [set(filter(is_measured, symbols_in(type))) for type in executable.outputs]
 
-        resolve = resolver((executable.outputs, executable.steps, executable.arena_ends))
+        counts = Counter(executable.outputs)  # a model's layers repeat
+        numbers = list(map({type: number for number, type in enumerate(counts)}.__getitem__, executable.outputs))
+        evaluate = evaluator([executable.arena_ends, *(type.shape for type in counts)])
+        all_hold = tester(condition for condition, _ in executable.needs)
         # No step before its Measure depends on a size, so until then that counts as 0.
         unmeasured = {action.name: 0 for action, _ in executable.steps if isinstance(action, Measure)}
 
         @lru_cache(max(REMEMBERED_SIZES, REMEMBERED_STEPS // max(1, len(executable.steps))))
         def plan(*sizes: tuple[str, int]) -> Fixed:
-            check_all(executable.needs, dict(sizes))
-            outputs, steps, ends = resolve(unmeasured | dict(sizes))
-            return _fixed(replace(executable, outputs=outputs, steps=steps, arena_ends=ends), executor, recycles=False)
+            if not all_hold(values := unmeasured | dict(sizes)):
+                check_all(executable.needs, dict(sizes))
+            ends, *shapes = evaluate(values)
+            allocators, result_bytes = [], 0
+            for (type, count), shape in zip(counts.items(), shapes, strict=True):
+                if min(shape, default=0) < 0:  # a size that is not measured yet can make another negative
+                    shape = tuple(max(n, 0) for n in shape)
+                type = type._replace(shape=shape)
+                allocators.append(memory.allocator(type, recycles=False))
+                result_bytes += count * type.nbytes
+            return Fixed(executor(_sizing(values, max(ends), result_bytes)), [*map(allocators.__getitem__, numbers)])
 
         self.plan = plan
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...ir.sizes import maximum
 from .buffers import Array
 
 Place = tuple[bool, int, int, tuple[tuple[int, int], ...]]  # as in `executable`
@@ -50,7 +51,7 @@ LEAST_ROOM = 1024  # bytes that a record counts for, which bounds the time to pu
 
 
 def room_for(save: Save) -> int:
-    return max(save.size + -save.size % 8, LEAST_ROOM)
+    return maximum(save.size + -save.size % 8, LEAST_ROOM)
 
 
 class UndoLog:

@@ -4,18 +4,18 @@ This is the Python side, which hands a `table` and the `pool` to `native_executo
 """
 
 import ctypes
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from ....ir.errors import out_of_range
+from ....ir.sizes import maximum, resolved
 from ....ir.types import ALIGNMENT
 from ...runtime.buffers import BLOCKS, Array, working_size
-from ...runtime.executable import Clock, Copy, Executable, Kernel, Launch, Measure, Pause, Place, Step
+from ...runtime.executable import Clock, Copy, Executable, Kernel, Launch, Measure, Pause, Place, Sizing, Step
 from ...runtime.undo import Record, Save, UndoLog, as_bytes, room_for
 from ..compiler import listing
 from ..target import Target
@@ -31,12 +31,12 @@ from .table import (
     NEXT_ENTRY,
     NEXT_STEP,
     PAUSED,
-    make_table,
+    Table,
+    Work,
 )
 
 SMALL_ARENA = 4096  # bytes. A Program keeps such a one, since taking it anew would add a third to its call
-MOST_SHARES = 1 << 20
-EVEN_ENOUGH = 8  # shares for each thread, beyond which one more hardly matters
+HEADER_WORDS = 9  # see `native_executor`
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,11 +48,6 @@ class CpuKernel(Kernel):
     tasks: int
     shares: tuple[int, int]
     workspace: int
-
-    def shares_for(self, threads: int) -> int:
-        most, best = self.shares
-        best += -best % threads * (best < EVEN_ENOUGH * threads)
-        return max(1, min(self.tasks, most, best, MOST_SHARES)) if threads > 1 else 1
 
     @property
     def llvm(self) -> str:
@@ -78,36 +73,43 @@ _PYTHONS = [
 
 
 class Executor:
-    """What one Program's launches share, whatever their sizes: its loaded code."""
+    """What one Program's launches share, whatever their sizes: its loaded code, and its table's layout."""
 
     def __init__(self, executable: Executable[CpuKernel]) -> None:
         kernels = [action for action, _ in executable.steps if isinstance(action, CpuKernel)]
         self.runtime = cast(Runtime, executable.runtime)
         self.pool, self.library = shared_pool(self.runtime.work), objects.Library(each.binary for each in kernels)
         self.workspace_bytes = max((each.workspace for each in kernels), default=0)
+        self.steps, self.has_log = executable.steps, any(isinstance(action, Save) for action, _ in executable.steps)
+        self.table = Table(executable.steps, self._work_of, HEADER_WORDS, self.pool.threads)
+        self.pool_address = self.pool.state.ctypes.data
 
-    def _work_of(self, action: CpuKernel | Copy | Save) -> tuple[int, int, int]:
+    def _work_of(self, action: CpuKernel | Copy | Save) -> Work:
         if isinstance(action, Save):
-            return objects.load(self.runtime.save), max(action.size, 0), 1
+            return objects.load(self.runtime.save), maximum(action.size, 0), (1, 1)
         if isinstance(action, Copy):
-            return objects.load(self.runtime.copy), action.size, 1
-        return self.library.addresses[action.binary.symbol], action.tasks, action.shares_for(self.pool.threads)
+            return objects.load(self.runtime.copy), action.size, (1, 1)
+        return self.library.addresses[action.binary.symbol], action.tasks, action.shares
 
-    def __call__(self, executable: Executable[CpuKernel]) -> Launch:
-        """For the Executable with numbers as its sizes. An arena has values, the tail, records and a workspace."""
-        steps, arena_bytes, table = executable.steps, executable.arena_bytes, make_table(executable, self._work_of)
-        first_tail = np.array(table.tail, np.int64).view(np.uint8).data
+    def __call__(self, sizing: Sizing) -> Launch:
+        """An arena has values, the tail, records and a workspace."""
+        (table, first_words, is_parallel), arena_bytes, pool = self.table.fill(sizing), sizing.arena_bytes, self.pool
+        first_tail = first_words.view(np.uint8).data
         tail = slice(arena_bytes, arena_bytes + len(first_tail))
         records = tail.stop + -tail.stop % ALIGNMENT
-        workspace = records + (LOG_BYTES if any(isinstance(action, Save) for action, _ in steps) else 0)
-        room, is_parallel, pool = working_size(workspace + self.workspace_bytes), table.is_parallel, self.pool
+        workspace = records + (LOG_BYTES if self.has_log else 0)
+        room = working_size(workspace + self.workspace_bytes)
 
-        def native_run(clock: int) -> Any:
-            header = [pool.state.ctypes.data, pool.work if is_parallel else 0, len(steps), arena_bytes, clock]
-            words = [*header, workspace, *_PYTHONS, *itertools.chain(*table.entries)]
-            return objects.as_builtin(self.runtime.run, np.array(words, np.int64))
+        @cache
+        def step_at(number: int) -> Step[Any]:
+            return resolved(self.steps[number], sizing.values)
 
-        plain_run = native_run(clock=0)
+        def native_run(words: np.ndarray, clock: int) -> Any:
+            header = self.pool_address, pool.work if is_parallel else 0, len(self.steps), arena_bytes, clock, workspace
+            words[:HEADER_WORDS] = *header, *_PYTHONS
+            return objects.as_builtin(self.runtime.run, words)
+
+        plain_run = native_run(table, clock=0)
         kept: list[np.ndarray] = []  # a call that ends well leaves the tail as the next one needs it
 
         def launch(
@@ -120,18 +122,18 @@ class Executor:
             run = plain_run
             if clock:
                 tick = Native(lambda step, *_: clock(step))  # it must outlive the call
-                run = native_run(address(tick))
+                run = native_run(table.copy(), address(tick))
             if is_parallel and not pool.is_started:
                 pool.start()
             try:
                 arena = prepared(pause) if pause or not kept else kept.pop()
             except IndexError:  # another thread was first
                 arena = prepared(pause)
-            buffer = log and _LogBuffer(log, steps, arena[tail].view(np.int64), arena[records:workspace])
+            buffer = log and _LogBuffer(log, step_at, arena[tail].view(np.int64), arena[records:workspace])
             # A long loop comes up for air too, so that Python can see Ctrl-C.
             while stopped := run(arena, passed, persistent):
                 words = arena[tail].view(np.int64)
-                action, places = steps[number := int(words[LAST_JUMP]) if stopped == PAUSED else stopped - 1]
+                action, places = step_at(number := int(words[LAST_JUMP]) if stopped == PAUSED else stopped - 1)
                 if isinstance(action, Kernel):
                     raise out_of_range(words[BAD_INDEX], words[AXIS_SIZE]).at(action.origin)
                 if isinstance(action, Measure):
@@ -155,7 +157,7 @@ class Executor:
             arena.data[tail] = first_tail
             if pause:
                 words = arena[tail].view(np.int64)
-                words[NEXT_ENTRY], words[NEXT_STEP] = table.starts[pause.step + 1], pause.step + 1
+                words[NEXT_ENTRY], words[NEXT_STEP] = self.table.starts[pause.step + 1], pause.step + 1
             return arena
 
         def taken_over(pause: Pause) -> np.ndarray:
@@ -166,15 +168,17 @@ class Executor:
             BLOCKS.give_back(pause.arena)
             return arena
 
-        BLOCKS.expect(launch, room + sum(max(type.nbytes, 0) for type in executable.outputs))
+        BLOCKS.expect(launch, room + sizing.result_bytes)
         return launch
 
 
 class _LogBuffer:
     """The latest part of an undo log, which native code fills in an arena. `words` are that arena's tail."""
 
-    def __init__(self, log: UndoLog, steps: Sequence[Step[Any]], words: np.ndarray, content: np.ndarray) -> None:
-        self.log, self.steps, self.words, self.content = log, steps, words, content
+    def __init__(
+        self, log: UndoLog, step_at: Callable[[int], Step[Any]], words: np.ndarray, content: np.ndarray
+    ) -> None:
+        self.log, self.step_at, self.words, self.content = log, step_at, words, content
         self._restart()
         log.pending = self._pending
 
@@ -197,17 +201,17 @@ class _LogBuffer:
 
     def _hand_over(self) -> None:
         if len(used := self._used()):
-            self.log.add_batch(partial(_records, self.steps, used.copy()), len(used))
+            self.log.add_batch(partial(_records, self.step_at, used.copy()), len(used))
         self._restart()
 
     def _pending(self) -> Iterator[Record] | None:
         """Ctrl-C can strike just after the last step, so it is native code that says whether that has run."""
-        return _records(self.steps, self._used()) if self.words[NEXT_STEP] else None
+        return _records(self.step_at, self._used()) if self.words[NEXT_STEP] else None
 
 
-def _records(steps: Sequence[Step[Any]], content: np.ndarray) -> Iterator[Record]:
+def _records(step_at: Callable[[int], Step[Any]], content: np.ndarray) -> Iterator[Record]:
     end = len(content)
     while end:
-        action, places = steps[content[end - 8 : end].view(np.int64)[0]]
+        action, places = step_at(int(content[end - 8 : end].view(np.int64)[0]))
         end -= 8 + room_for(action)
         yield Record(places[0], action.window, content[end:][: action.size])

@@ -50,10 +50,14 @@ class _MethodDef(ctypes.Structure):
     ]
 
 
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
 def as_builtin(compiled: Object, owner: object) -> Callable[..., Any]:
     """For `function(owner, arguments, count)`. A call through ctypes would cost more than a small program."""
-    make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    return make(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.addressof(_definition(load(compiled))), owner, None)
+    return _new_builtin(ctypes.addressof(_definition(load(compiled))), owner, None)
 
 
 @cache

@@ -5,12 +5,17 @@ three, a jump has the fuel that it uses, negated, and then where its target's en
 A Count is a jump with two places: its counter and its limit. A place's first word is `persistent + 2 * len(moves)`.
 """
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ....ir.errors import UnsupportedError
-from ...runtime.executable import Count, Executable, Jump, Kernel, Measure, Place
+from ....ir.sizes import Size, Values, as_combinations, evaluator
+from ....ir.types import MAX_BYTES
+from ...runtime.executable import Count, Jump, Kernel, Measure, Place, Sizing, Step
 from ...runtime.undo import Save, room_for
 
 MAX_BUFFERS = 1023  # of one kernel
@@ -23,50 +28,113 @@ LOG_BYTES = 1 << 21  # of the records that a call gathers before Python must tak
 # many of the `LOG_BYTES` are in use, or -1 if it needs no more records.
 HAS_FAULT, BAD_INDEX, AXIS_SIZE, NEXT_ENTRY, NEXT_STEP, LAST_JUMP, LOG_USED, TAIL_WORDS = range(8)
 
+MOST_SHARES = 1 << 20
+EVEN_ENOUGH = 8  # shares for each thread, beyond which one more hardly matters
 
-class Table(NamedTuple):
-    entries: list[list[int]]
-    starts: list[int]  # of each entry, in bytes
-    tail: list[int]  # as a call starts with it. The steps' run-time sizes follow its own words
+Work = tuple[int, int, tuple[int, int]]
+"""A step's function and tasks, and the most and the best number of shares."""
 
-    @property
-    def is_parallel(self) -> bool:
-        return any(function > 0 and shares > 1 for function, _, shares, *_ in self.entries)
+
+class Filled(NamedTuple):
+    """A Table for one Sizing. The `tail` is as a call starts with it: its own words, then the steps' run-time sizes."""
+
+    words: np.ndarray  # room for a header, then the entries
+    tail: np.ndarray
+    is_parallel: bool
+
+
+class Table:
+    """It is laid out once, with Sizes among its words. To fill it for new sizes takes a few calls of NumPy.
+
+    starts  of each entry, in bytes after the header
+    """
+
+    def __init__(self, steps: Sequence[Step[Any]], work_of: Callable[[Any], Work], header: int, threads: int) -> None:
+        """`work_of` is asked about each kernel, copy and save. `header` counts words."""
+        entries, tail, in_tail = [], [0] * TAIL_WORDS, []
+        for number, (action, places) in enumerate(steps):
+            if len(places) >= MAX_BUFFERS:
+                raise UnsupportedError(f"A kernel may use {MAX_BUFFERS - 1} buffers, but one needs {len(places)}.")
+            own = [] if isinstance(action, Measure) else [*places]
+            if numbers := _numbers_for(action, number):
+                own.append(Place(False, 0, 8 * len(tail)))  # `fill` moves it behind the arena
+                in_tail.append(number)
+                tail += numbers
+            entries.append([0, 0, 0, len(own), *chain(*map(_words, own))])
+        firsts = list(accumulate(map(len, entries), initial=header))
+        self.starts = [8 * (first - header) for first in firsts]
+
+        shared, limits, loops = [], [], {}
+        for number, (action, _) in enumerate(steps):
+            match action:
+                case Jump(target) | Count(target):
+                    entries[number][1:3] = self.starts[target], target
+                    if target < number:  # only a loop uses fuel: a call must not pause between two of its stores
+                        loops[firsts[number]] = Counter(_cost(action) for action, _ in steps[target:number])
+                case Measure():
+                    entries[number][:3] = -FUEL, self.starts[number + 1], number + 1
+                case _:
+                    function, tasks, (most, best) = work_of(action)
+                    entries[number][:3] = function, tasks, 1
+                    if threads > 1 and 1 not in (tasks, most):
+                        shared.append(firsts[number] + 2)
+                        limits.append((tasks, most, best))
+
+        self._threads, self._ends = threads, (firsts[-1], firsts[-1] + len(tail))
+        self._shared, self._in_tail = np.array(shared, np.intp), np.array([firsts[n + 1] - 1 for n in in_tail], np.intp)
+        self._words = _Words([*[0] * header, *chain(*entries), *tail, *chain(*zip(*limits, strict=True))])
+        self._loops = {first: list(costs.values()) for first, costs in loops.items()}
+        self._costs = evaluator([list(costs) for costs in loops.values()])
+
+    def fill(self, sizing: Sizing) -> Filled:
+        words, (tail, limits) = self._words(sizing.values), self._ends
+        words[self._in_tail] += sizing.arena_bytes
+        for (first, counts), costs in zip(self._loops.items(), self._costs(sizing.values), strict=True):
+            spent = sum(count * (STEP_COST + max(cost, 0)) for count, cost in zip(counts, costs, strict=True))
+            words[first] = -min(spent, FUEL)
+        is_parallel = False
+        if len(self._shared):
+            tasks, most, best = words[limits:].reshape(3, -1)
+            best += -best % self._threads * (best < EVEN_ENOUGH * self._threads)
+            shares = np.minimum(np.minimum(tasks, most), np.minimum(best, MOST_SHARES))
+            words[self._shared], is_parallel = np.maximum(shares, 1), bool(shares.max() > 1)
+        return Filled(words[:tail], words[tail:limits], is_parallel)
+
+
+class _Words:
+    """Works out a list of sizes as int64s. There may be thousands, but they are sums of a few products of atoms."""
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        varying = {place: size for place, size in enumerate(sizes) if isinstance(size, Size)}
+        rows = {size: row for row, size in enumerate(dict.fromkeys(varying.values()))}
+        products, coefficients = as_combinations(list(rows))
+        self.fixed = np.array([0 if isinstance(size, Size) else size for size in sizes], np.int64)
+        self.places, self.rows = (np.array([*each], np.intp) for each in (varying, map(rows.get, varying.values())))
+        self.products, self.exact = evaluator([products]), np.array(coefficients, object)
+        # While no product is larger than this, no sum can overflow.
+        self.safe = MAX_BYTES // max((sum(map(abs, row)) for row in coefficients), default=1)
+        self.quick = self.exact.astype(np.int64) if self.safe else self.exact
+
+    def __call__(self, values: Values) -> np.ndarray:
+        words, (products,) = self.fixed.copy(), self.products(values)
+        if products:
+            matrix = self.quick if max(map(abs, products)) <= self.safe else self.exact
+            words[self.places] = matrix.dot(np.array(products, matrix.dtype))[self.rows]
+        return words
 
 
 def _words(place: Place) -> list[int]:
     return [place.persistent + 2 * len(place.moves), place.number, place.offset, *chain(*place.moves)]
 
 
-def make_table(executable: Executable[Any], work_of: Callable[[Any], tuple[int, int, int]]) -> Table:
-    """`work_of` gives the function, tasks and shares for a kernel, a copy or a save."""
-    steps, entries, tail = executable.steps, [], [0] * TAIL_WORDS
-    arena_bytes = executable.arena_bytes
-    for number, (action, places) in enumerate(steps):
-        if len(places) >= MAX_BUFFERS:
-            raise UnsupportedError(f"A kernel may use {MAX_BUFFERS - 1} buffers, but one needs {len(places)}.")
-        own = [] if isinstance(action, Measure) else [*places]
-        if isinstance(action, Kernel) and action.sizes:
-            own.append(Place(False, 0, arena_bytes + 8 * len(tail)))
-            tail += action.sizes
-        elif isinstance(action, Save):
-            own.append(Place(False, 0, arena_bytes + 8 * len(tail)))
-            tail += [room_for(action), number]
-        elif isinstance(action, Count):
-            own.append(Place(False, 0, arena_bytes + 8 * len(tail)))
-            tail.append(action.limit)
-        entries.append([0, 0, 0, len(own), *chain(*map(_words, own))])
-    starts = list(accumulate((8 * len(entry) for entry in entries), initial=0))
-    costs = [each.flops + each.traffic if isinstance(each, Kernel) else 0 for each, _ in steps]
-    spent = list(accumulate((STEP_COST + max(cost, 0) for cost in costs), initial=0))
-    for number, (action, _) in enumerate(steps):
-        match action:
-            # Only a loop uses fuel: a call must not pause between two of its stores.
-            case Jump(target) | Count(target):
-                head = -min(max(0, spent[number] - spent[target]), FUEL), starts[target], target
-            case Measure():
-                head = -FUEL, starts[number + 1], number + 1
-            case _:
-                head = work_of(action)
-        entries[number][:3] = head
-    return Table(entries, starts, tail)
+def _numbers_for(action: Any, step: int) -> Sequence[int]:
+    """Those that a step finds in the tail, at its last place."""
+    if isinstance(action, Kernel):
+        return action.sizes
+    if isinstance(action, Save):
+        return room_for(action), step
+    return [action.limit] if isinstance(action, Count) else ()
+
+
+def _cost(action: Any) -> int:
+    return action.flops + action.traffic if isinstance(action, Kernel) else 0

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from ....ir.errors import out_of_range
+from ....ir.sizes import resolver
 from ....ir.types import ALIGNMENT, I64, U8, U64
 from ...runtime.device_arrays import DeviceArray
-from ...runtime.executable import Copy, Count, Executable, Jump, Kernel, Measure, Pause, Step
+from ...runtime.executable import Copy, Count, Executable, Jump, Kernel, Measure, Pause, Sizing, Step
 from ...runtime.locks import interrupt_deferred
 from ...runtime.undo import Save, UndoLog
 from .binaries import Binary
@@ -69,9 +70,15 @@ def _launch_counts(steps: Sequence[Step[CudaKernel]]) -> list[int]:
     return counts
 
 
+def executor(executable: Executable[CudaKernel]) -> Callable[[Sizing], "Launcher"]:
+    steps_for = resolver(executable.steps)
+    return lambda sizing: Launcher(executable, steps_for(sizing.values), sizing.arena_bytes)
+
+
 class Launcher:
-    def __init__(self, executable: Executable[CudaKernel]) -> None:
-        steps, arena_bytes = executable.steps, executable.arena_bytes
+    """The `steps` are the Executable's, with numbers as their sizes."""
+
+    def __init__(self, executable: Executable[CudaKernel], steps: Sequence[Step[CudaKernel]], arena_bytes: int) -> None:
         self.steps, self.device = steps, cast(Device, executable.target.memory)
         self.checking = [action for action, _ in steps if isinstance(action, CudaKernel) and action.checks]
         self._kernels_before = list(accumulate(_launch_counts(steps), initial=0))
