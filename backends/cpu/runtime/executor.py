@@ -213,5 +213,6 @@ def _records(step_at: Callable[[int], Step[Any]], content: np.ndarray) -> Iterat
     end = len(content)
     while end:
         action, places = step_at(int(content[end - 8 : end].view(np.int64)[0]))
+        assert isinstance(action, Save)
         end -= 8 + room_for(action)
         yield Record(places[0], action.window, content[end:][: action.size])

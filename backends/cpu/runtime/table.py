@@ -69,7 +69,8 @@ class Table:
             match action:
                 case Jump(target) | Count(target):
                     entries[number][1:3] = self.starts[target], target
-                    if target < number:  # only a loop uses fuel: a call must not pause between two of its stores
+                    # Only a loop's end uses fuel: a call must not pause between two of its stores.
+                    if target < number and action != Count(0, 0):
                         loops[firsts[number]] = Counter(_cost(action) for action, _ in steps[target:number])
                 case Measure():
                     entries[number][:3] = -FUEL, self.starts[number + 1], number + 1
