@@ -59,7 +59,7 @@ def _nests(body: "_Body") -> list[Nest]:
     if root.node.prim is UPDATE_STRIDED:
         return _window_nests(body, root.node, at)
     if root.node.prim in (SCAN, ARGSORT):
-        return [_line_nest(body, root.node, span("i", root.node.operands[0].shape))]
+        return _line_nests(body, root.node, span("i", root.node.operands[0].shape))
     if len(pieces := _pieces(body.graph)) > 1:
         stores = tuple(body.store(0, piece, body.element(root, piece)) for piece in pieces)
         return [_arrange(Nest(listed_vars(pieces[0]), stores))]
@@ -212,16 +212,18 @@ def _record_nests(body: _Body, at: At, offset: Index) -> list[Nest]:
     return [_arrange(Nest(listed_vars(at), (elements,))), _arrange(Nest(listed_vars(at[:1]), (starts,)))]
 
 
-def _line_nest(body: _Body, node: Node, at: At) -> Nest:
+def _line_nests(body: _Body, node: Node, at: At) -> list[Nest]:
     axis, value = node.attrs["axis"], body.element(node.result, at)
     if not at[axis].vars:
-        return Nest(listed_vars(at), (body.store(0, at, value if node.prim is SCAN else scalar.const(0, I64)),))
+        return [Nest(listed_vars(at), (body.store(0, at, value if node.prim is SCAN else scalar.const(0, I64)),))]
     if node.prim is SCAN:
         before = with_item(at, axis, at[axis] - 1)
         combined = scalar.compute(node.attrs["op"], value.dtype, body.load(len(body.numbers), before), value)
         value = scalar.where(scalar.inside(before, node.result.shape), combined, value)
     loops, stores = (*listed_vars(with_item(at, axis, Index())), *at[axis].vars), (body.store(0, at, value),)
-    return ScanNest(loops, stores) if node.prim is SCAN else SortNest(loops, stores, node.attrs.get("count", 0))
+    if node.prim is SCAN:
+        return [ScanNest(loops, stores)]
+    return [*SortNest(loops, stores, node.attrs.get("count", 0)).in_phases()]
 
 
 def _around_product(body: _Body, nest: Nest, product: Value, at: At) -> Nest | None:

@@ -4,8 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from ...ir.index import Index, Var, index_of, listed_vars
+from ...ir.index import Index, Var, index_of, listed_vars, typical_trips
 from ...ir.scalar import Scalar, substitute, walk
+from ...ir.sizes import at_most
+
+SORT_PARTS = 8
+LONGEST_UNSHARED_SORT = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -58,9 +62,26 @@ class ScanNest(Nest):
 
 @dataclass(frozen=True)
 class SortNest(Nest):
-    """An argsort of whole lines along `loops[-1]`, with the primitive's `count`. The store's value is the key."""
+    """An argsort of whole lines along `loops[-1]`, with the primitive's `count`. The store's value is the key.
+
+    Threads share a long line as several `parts`. That takes one kernel for each phase, of which this is one.
+    """
 
     count: int
+    parts: int = 1
+    phase: int = 0
+
+    @property
+    def phases(self) -> int:
+        """One that sorts the parts, and two for each level of merges."""
+        return 2 * self.parts.bit_length() - 1
+
+    def in_phases(self) -> list[Self]:
+        is_few = typical_trips(self.loops[:-1]) < SORT_PARTS // 2
+        if self.count or not is_few or at_most(self.loops[-1].extent, LONGEST_UNSHARED_SORT):
+            return [self]
+        shared = replace(self, parts=SORT_PARTS)
+        return [replace(shared, phase=phase) for phase in range(shared.phases)]
 
 
 @dataclass(frozen=True)

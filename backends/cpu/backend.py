@@ -4,10 +4,11 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
+from ...ir.types import I64
 from ...passes.lowering.few_rows import leave_unpacked
 from ...passes.lowering.packing import pack_operands
+from ...passes.lowering.sort_keys import lower_sorts
 from ...passes.lowering.sparse_rows import compact_scatters
-from ...passes.lowering.top_k import shorten_sorts
 from ...passes.pipeline import Pass, pipeline
 from ..cache.disk import Job
 from ..runtime.executable import Kernel
@@ -23,11 +24,10 @@ BUFFER_ALIGNMENT = 1
 
 
 def passes(target: Target) -> dict[str, Pass]:
+    sort = partial(lower_sorts, lanes=target.lanes(I64))
     pack = partial(pack_operands, panel_width=target.panel_width, bfloat16_dots=target.has_bfloat16_dots)
     few_rows = partial(leave_unpacked, panel_width=target.panel_width)
-    return pipeline(
-        target.parts, {"sort": shorten_sorts, "sparse_rows": compact_scatters, "few_rows": few_rows, "pack": pack}
-    )
+    return pipeline(target.parts, {"sort": sort, "sparse_rows": compact_scatters, "few_rows": few_rows, "pack": pack})
 
 
 def job(code: Code, target: Target) -> Job:

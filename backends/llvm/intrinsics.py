@@ -105,6 +105,7 @@ INTRINSICS: dict[str, Callable[..., Any]] = {
     "absolute": operator.abs,
     "scale_shift": lambda x, scale, shift: x * scale + shift,
     "select": select,
+    "float_bits": Lanes.bits,
     "equal": Lanes.equals,
     "not_equal": lambda a, b: a.compare("!=", b),
     "less": operator.lt,

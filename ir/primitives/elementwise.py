@@ -35,6 +35,8 @@ from ..types import (
 from .checks import broadcast_dims, common_dtype
 from .movement import broadcast_pair
 
+_SAME_WIDTH = {F32: I32, F64: I64}
+
 
 def _arithmetic(
     name: str,
@@ -166,5 +168,15 @@ CAST = Primitive(
     infer=_cast_type,
     eager=convert,
     element=lambda at, x, *, dtype: scalar.cast(x[at], dtype),
+    cost=1,
+)
+
+# The bits of a float32 as an int32, or of a float64 as an int64. Only a target's own passes write it.
+FLOAT_BITS = Primitive(
+    "float_bits",
+    Kind.MAP,
+    infer=lambda x: TensorType(_SAME_WIDTH[common_dtype([x], list(_SAME_WIDTH))], x.shape),
+    eager=lambda x: x.view(_SAME_WIDTH[x.dtype]).copy(),
+    element=lambda at, x: scalar.make("float_bits", _SAME_WIDTH[x.dtype], x[at]),
     cost=1,
 )

@@ -28,6 +28,8 @@ from ..types import (
 from .checks import at_least, check_axes, common_dtype, window_counts
 from .movement import with_item
 
+LONGEST_SORT = 1 << 31  # operators give the positions as int32
+
 _UFUNCS = {"add": np.add, "mul": np.multiply, "maximum": np.maximum, "minimum": np.minimum}
 
 
@@ -118,7 +120,9 @@ def _scan(x: np.ndarray, *, op: str, axis: int) -> np.ndarray:
 def _argsort_type(x: TensorType, *, axis: Fixed, count: Fixed = 0) -> TensorType:
     common_dtype([x], ALL)
     check_axes(x, [axis])
-    if count and not at_least(max(2, abs(count)), x.shape[axis]):
+    if not at_least(x.shape[axis], LONGEST_SORT):
+        raise ShapeError(f"can sort {LONGEST_SORT:,} elements in a line, but axis {axis} of {x} is longer.")
+    if count and not at_least(abs(count), x.shape[axis]):
         raise ShapeError(f"cannot choose {abs(count)} elements along axis {axis} of {x}.")
     return TensorType(I64, with_item(x.shape, axis, abs(count)) if count else x.shape)
 
@@ -137,7 +141,7 @@ POOL = Primitive("pool", Kind.REDUCTION, _pool_type, _pool, _pool_element, cost=
 SCAN = Primitive("scan", Kind.ORDERED, _scan_type, _scan, lambda at, x, **_: x[at], cost=2)
 
 # The positions that put each line along the axis in rising order. It is stable, and NaN comes last.
-# With a `count`, which a pass sets for the CPU, only that many of the first, or if it is negative of the last.
+# With a `count`, only that many of the first, or if it is negative of the last.
 ARGSORT = Primitive(
     "argsort",
     Kind.ORDERED,

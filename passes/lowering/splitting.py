@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ...ir.builder import Term
 from ...ir.graph import Graph, Node
 from ...ir.primitive import PRIMITIVES
-from ...ir.primitives import ARGSORT, CONCAT, COPY, REDUCE, SCAN
+from ...ir.primitives import CONCAT, COPY, REDUCE, SCAN
 from ...ir.scalar import identity
 from ...ir.sizes import Size, at_most, divides, size_hint
 from ...ir.types import computed_as
@@ -23,12 +23,10 @@ It is given the number of rows, their length, and whether they lie along the inn
 
 
 def split_long_nodes(graph: Graph, parts: Parts) -> None:
-    for node in graph.ordered(REDUCE, CONCAT, SCAN, ARGSORT):
+    for node in graph.ordered(REDUCE, CONCAT, SCAN):
         x = Term(graph, node, node.operands[0])
         if node.prim is CONCAT:
             _nest_concat(graph, node)
-        elif node.prim is ARGSORT:
-            graph.set_operands(node, [x.apply(COPY).value])  # it reads each key many times
         elif node.prim is SCAN:
             graph.replace(node, _scan_in_runs(x.cast(computed_as(x.dtype)), **node.attrs).cast(x.dtype).value)
         elif rows := node.result.type.size:

@@ -18,6 +18,7 @@ from ...llvm.vectors import INT64, Lanes, align, builder, call, element_type
 from ..gemm.microkernel import register_tile
 from ..gemm.winograd_transforms import TRANSFORMS
 from .memory_access import ACCESSES, buffer_at, load, store
+from .sorting_networks import NETWORKS
 
 
 def _run_within(start: Lanes, count: int, size: Lanes) -> Lanes:
@@ -40,15 +41,6 @@ def _checked(fault: Buffer, position: Lanes, size: Lanes, index: Lanes) -> Lanes
             for word, value in zip(words, [words[1], *found], strict=True):
                 store(fault, word, 1, value)
     return position
-
-
-def _sorts_before(a: Lanes, i: Lanes, b: Lanes, j: Lanes) -> Any:
-    """1 or 0. NaN comes last, and equal keys go by their places."""
-
-    def less(x: Lanes, y: Lanes) -> Lanes:
-        return (x < y) | (~x.is_nan() & y.is_nan()) if x.dtype.kind == "f" else x < y
-
-    return convert(less(a, b) | (~less(b, a) & (i < j)), I64).first()
 
 
 def _argument(dtype: DType, args: Lanes, number: int) -> Buffer:
@@ -74,8 +66,8 @@ _OWN: dict[str, Callable[..., Any]] = {
     "checked": _checked,
     "smaller": lambda a, b: a.intrinsic("smin", b).first(),
     "larger": lambda a, b: a.intrinsic("smax", b).first(),
-    "sorts_before": _sorts_before,
-    "sorts_after": lambda a, i, b, j: _sorts_before(b, j, a, i),
+    "any_lane": Lanes.any,
+    **{function.__name__: function for function in NETWORKS},
     **{function.__name__: function for function in (*ACCESSES, register_tile)},
     **TRANSFORMS,
     **{f"{type_name(dtype)}_buffer": partial(_argument, dtype) for dtype in ALL},
