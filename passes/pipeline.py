@@ -31,7 +31,7 @@ Observer = Callable[[str, Graph], None]
 """Sees the graph as it was traced, and after each pass."""
 
 
-def pipeline(parts: Parts, own: dict[str, Pass]) -> dict[str, Pass]:
+def pipeline(parts: Parts, own: dict[str, Pass], attention: Pass | None = None) -> dict[str, Pass]:
     """All passes, with a target's own in their place."""
     return {
         "merge_loops": merge_loops,
@@ -47,6 +47,7 @@ def pipeline(parts: Parts, own: dict[str, Pass]) -> dict[str, Pass]:
         "merge_products": merge_products,
         "windows": merge_windows,
         # What follows depends on the target.
+        **({"attention": attention} if attention else {}),
         "split": partial(split_long_nodes, parts=parts),
         **own,
         "hoist_packing": hoist_from_loops,

@@ -10,10 +10,24 @@ from typing import Any
 from ...ir import scalar
 from ...ir.errors import IRError
 from ...ir.graph import INPUT, Graph, Node, Value
-from ...ir.index import At, Index, Var, covers, flatten, index_of, invert, listed_vars, span, split_vars, unflatten
+from ...ir.index import (
+    At,
+    Index,
+    Var,
+    covers,
+    flatten,
+    free_vars,
+    index_of,
+    invert,
+    listed_vars,
+    span,
+    split_vars,
+    unflatten,
+)
 from ...ir.primitives import (
     ARGSORT,
     AS_REAL,
+    ATTENTION,
     CONCAT,
     MATMUL,
     PAD,
@@ -23,6 +37,7 @@ from ...ir.primitives import (
     WINOGRAD,
     WINOGRAD_GRADIENT,
 )
+from ...ir.primitives.attention import score_of
 from ...ir.primitives.indexing import scatter_positions
 from ...ir.primitives.movement import with_item
 from ...ir.primitives.windows import strided_offset
@@ -30,7 +45,18 @@ from ...ir.scalar import Operand, Scalar, substitute, walk
 from ...ir.sizes import size_hint, symbols_in
 from ...ir.types import COMPLEX, I64
 from ...passes.planning.layout import memory_order, offset_in_memory
-from .nests import Images, Nest, Patches, PatchPairs, Product, ProductNest, ScanNest, ScatterNest, SortNest
+from .nests import (
+    AttentionNest,
+    Images,
+    Nest,
+    Patches,
+    PatchPairs,
+    Product,
+    ProductNest,
+    ScanNest,
+    ScatterNest,
+    SortNest,
+)
 from .undo_records import record_parts
 
 MOST_PIECES = 4
@@ -80,6 +106,8 @@ def _nests(body: "_Body") -> list[Nest]:
         if value.node.prim.kind.has_inner_loops
         for where in seen
     ]
+    if len(sums) == 1 and (attending := _around_attention(body, nest, *sums[0])):
+        return [attending]
     if len(sums) == 1 and (tiled := _around_product(body, nest, *sums[0])):
         return [_merge_loops(tiled)]
     return [_arrange(nest, first=[index for _, where in sums for index in where])]
@@ -244,6 +272,37 @@ def _around_product(body: _Body, nest: Nest, product: Value, at: At) -> Nest | N
     patches = _patches(body, product.node, own) if product.node.prim in (WINOGRAD, WINOGRAD_GRADIENT) else None
     room = tuple(buffer.size for buffer in body.buffers)
     return ProductNest(listed_vars(own), tuple(stores), Product(total, column, panel, room, patches)).substitute(splits)
+
+
+def _around_attention(body: _Body, nest: Nest, attention: Value, at: At) -> AttentionNest | None:
+    """The same stores, from loops over the elements of an attention."""
+    node, own = attention.node, span("m", attention.shape)
+    values = invert(at, attention.shape, own) if node.prim is ATTENTION else None
+    if values is None or values.keys() != set(nest.loops):
+        return None
+    if any(0 in each.shape for each in node.operands[:3]) or node.operands[1].shape[-2] == 1:
+        return None
+    q, k, v, *extras = (Operand(each.dtype, each.shape, partial(body.element, each)) for each in node.operands)
+    parts, total = node.attrs.get("parts", 0), body.element(attention, own)
+    depth, place, feature = Var("depth", q.shape[-1]), Var("place", k.shape[-2]), Var("feature", v.shape[-1])
+    *batch, row, _ = own[bool(parts) :]
+    pair = (*batch, row, index_of(place))
+    product = scalar.make("tile", total.dtype, index=flatten(pair, (*q.shape[:-1], place.extent)))
+    if (score := score_of(node.attrs["score"], pair, product, extras)) is None:
+        return None
+    stores = tuple(substitute(nest.stores, values, {body.computed[attention][at]: total}))
+    query, key, value = (
+        q[*pair[:-1], index_of(depth)],
+        k[*batch, pair[-1], index_of(depth)],
+        v[*batch, pair[-1], index_of(feature)],
+    )
+    column, part = Var(f"m{len(own) - 1}", attention.shape[-1]), Var("m0", parts) if parts else None
+    found = AttentionNest(
+        listed_vars(own), stores, total, query, key, value, product, score, depth, place, feature, column, part
+    )
+    # A head becomes its group and its place in that, on which keys and values do not depend.
+    splits = split_vars(each.index for each in walk([key, value, score, query]))
+    return found.substitute({var: index for var, index in splits.items() if var in free_vars(pair[:-1])})
 
 
 def _patches(body: _Body, node: Node, own: At) -> Patches | PatchPairs | None:

@@ -162,3 +162,44 @@ class ProductNest(Nest):
 
     def with_roots(self, roots: Sequence[Scalar]) -> Self:
         return replace(self, stores=tuple(roots[:-1]), product=replace(self.product, total=roots[-1]))
+
+
+@dataclass(frozen=True)
+class AttentionNest(Nest):
+    """Its loops run over the elements of an attention, `total`, and its stores are that attention's epilogue.
+
+    `query` goes by `depth`, `key` by `place` and `depth`, and `value` by `place` and `feature`. `score` goes by
+    `place`, and reads a `product` that has no definition: a kernel supplies it. Of the result's axes, `column` is the
+    last, and `part` the first if the attention has `parts`. A variable with one step is in no loop and no index.
+    """
+
+    total: Scalar
+    query: Scalar
+    key: Scalar
+    value: Scalar
+    product: Scalar
+    score: Scalar
+    depth: Var
+    place: Var
+    feature: Var
+    column: Var
+    part: Var | None
+
+    @property
+    def roots(self) -> tuple[Scalar, ...]:
+        return *self.stores, self.total, self.query, self.key, self.value, self.product, self.score
+
+    def with_roots(self, roots: Sequence[Scalar]) -> Self:
+        *stores, total, query, key, value, product, score = roots
+        named = {"total": total, "query": query, "key": key, "value": value, "product": product, "score": score}
+        return replace(self, stores=tuple(stores), **named)
+
+    @property
+    def batch(self) -> list[Var]:
+        """The loops that lead to other keys or values."""
+        return [var for var in self.loops if var in self.key.vars or var in self.value.vars]
+
+    @property
+    def rows(self) -> list[Var]:
+        """The loops that share their keys and values: over the queries, and over the heads of a group."""
+        return [var for var in self.loops if var not in (*self.batch, self.column, self.part)]

@@ -4,15 +4,19 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
+from ...ir.graph import Graph
 from ...ir.types import I64
+from ...passes.lowering.attention import split_keys
 from ...passes.lowering.few_rows import leave_unpacked
 from ...passes.lowering.packing import pack_operands
 from ...passes.lowering.sort_keys import lower_sorts
 from ...passes.lowering.sparse_rows import compact_scatters
 from ...passes.pipeline import Pass, pipeline
+from ...passes.simplify.attention import fuse_attention
 from ..cache.disk import Job
 from ..runtime.executable import Kernel
 from . import compiler as native
+from .attention.kernel import has_kernel, key_parts
 from .codegen.code import Code
 from .codegen.kernels import write_kernel
 from .runtime.executor import CpuKernel, Runtime
@@ -27,7 +31,13 @@ def passes(target: Target) -> dict[str, Pass]:
     sort = partial(lower_sorts, lanes=target.lanes(I64))
     pack = partial(pack_operands, panel_width=target.panel_width, bfloat16_dots=target.has_bfloat16_dots)
     few_rows = partial(leave_unpacked, panel_width=target.panel_width)
-    return pipeline(target.parts, {"sort": sort, "sparse_rows": compact_scatters, "few_rows": few_rows, "pack": pack})
+    own = {"sort": sort, "sparse_rows": compact_scatters, "few_rows": few_rows, "pack": pack}
+    return pipeline(target.parts, own, _attention)
+
+
+def _attention(graph: Graph) -> None:
+    fuse_attention(graph, lambda match: has_kernel(*match.widths))
+    split_keys(graph, key_parts)
 
 
 def job(code: Code, target: Target) -> Job:

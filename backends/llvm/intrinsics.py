@@ -56,7 +56,7 @@ def _power(a: Lanes, b: Lanes) -> Lanes:
     return select((b < 0) & ~abs(a).equals(1), 0, following[0])
 
 
-def _fold(combine: Callable[[Lanes, Lanes], Lanes], x: Lanes) -> Lanes:
+def fold(combine: Callable[[Lanes, Lanes], Lanes], x: Lanes) -> Lanes:
     """Combine a vector's lanes, pairwise."""
     while x.count > 1:
         half = x.value.type.count // 2
@@ -120,7 +120,7 @@ INTRINSICS: dict[str, Callable[..., Any]] = {
     # Faster forms of some, which a writer may choose.
     **{each.__name__: each for each in (fma, elementary.half_power, convert_half_natively)},
     # Lanes and indices.
-    **{f"fold_{name}": partial(_fold, combine) for name, combine in COMBINERS.items()},
+    **{f"fold_{name}": partial(fold, combine) for name, combine in COMBINERS.items()},
     "splat": _splat,
     "first": Lanes.first,
     "ramp": _ramp,

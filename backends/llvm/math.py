@@ -94,6 +94,15 @@ def exp(x: Lanes, scales: bool = False) -> Lanes:
     return select(vanishes, 0, fma(p, half, half) * two_to(k - (k >> 1), x))
 
 
+def exp_of_negative(x: Lanes) -> Lanes:
+    """For x <= 0 or NaN. A result near or below the smallest normal number is 0."""
+    limit = (np.finfo(x.dtype).minexp + 0.5) * math.log(2)
+    vanishes = x < limit
+    k, p = _split_exp(select(vanishes, limit, x))
+    scale = two_to(k, x)
+    return select(vanishes, 0, fma(p, scale, scale))
+
+
 def expm1(x: Lanes) -> Lanes:
     k, p = _split_exp(select(x < -40, -40, _cap(x, (np.finfo(x.dtype).maxexp + 0.4) * math.log(2))))
     half = two_to(k - 1, x)  # 2**k itself may overflow where the result does not

@@ -5,7 +5,7 @@ from typing import Any
 
 from numba.core import cgutils
 
-from .vectors import builder
+from .vectors import Lanes, builder
 
 
 def counted_loop(count: Any) -> AbstractContextManager[Any]:
@@ -16,6 +16,20 @@ def counted_loop(count: Any) -> AbstractContextManager[Any]:
 def stack_slot(type: Any, count: int | None = None) -> Any:
     """Returns a pointer to room that is reserved once, as the function starts."""
     return cgutils.alloca_once(builder(), type, count)
+
+
+class Variable:
+    """On the stack, from where LLVM moves it to a register."""
+
+    def __init__(self, start: Lanes) -> None:
+        self.start, self.place = start, stack_slot(start.value.type)
+        self.set(start)
+
+    def get(self) -> Lanes:
+        return self.start.like(builder().load(self.place))
+
+    def set(self, value: Lanes) -> None:
+        builder().store(value.value, self.place)
 
 
 def memcpy(target: Any, source: Any, count: Any) -> None:

@@ -1,16 +1,41 @@
 """Other forms of an `attention`: in parts that threads can share, and in plain primitives."""
 
+import math
 import operator
+from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
 
-from ...ir.builder import Term
-from ...ir.graph import Graph, inline
-from ...ir.primitives import CONCAT, EXP, MAXIMUM
+from ...ir.builder import Term, terms
+from ...ir.graph import Graph, Value, inline
+from ...ir.primitives import ATTENTION, BROADCAST, CAST, CONCAT, COPY, EXP, MAXIMUM, RESHAPE, TILE, TRANSPOSE
 from ...ir.primitives.attention import STATISTICS
-from ...ir.sizes import at_most
+from ...ir.sizes import at_most, size_hint
 from ...ir.types import I64, computed_as
+
+KeyParts = Callable[[int, int, int], int]
+"""Into how many parts the target wants the keys cut, to keep its threads busy.
+
+It is given how many distinct matrices of keys there are, the queries for each, and the keys in each.
+"""
+
+
+def split_keys(graph: Graph, key_parts: KeyParts) -> None:
+    """A few queries, as in decoding, leave threads nothing else to share."""
+    for node in graph.ordered(ATTENTION):
+        q, k, *others = terms(graph, node, node.operands)
+        matrices = max(1, size_hint(_distinct_elements(k.value)) // max(1, size_hint(math.prod(k.shape[-2:]))))
+        rows = size_hint(math.prod(q.shape[:-2])) * q.shape[-2] // matrices
+        if not node.attrs.get("parts") and (parts := key_parts(matrices, rows, k.shape[-2])) > 1:
+            shared = q.apply(ATTENTION, k, *others, parts=parts, score=node.attrs["score"]).apply(COPY)
+            graph.replace(node, combine_parts(shared, k.shape[-2])[0].value)
+
+
+def _distinct_elements(x: Value) -> int:
+    while x.node.prim in (BROADCAST, CAST, RESHAPE, TILE, TRANSPOSE):
+        (x,) = x.node.operands
+    return x.type.size
 
 
 def combine_parts(parts: Term, keys: int) -> tuple[Term, Term, Term]:

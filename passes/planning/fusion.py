@@ -19,7 +19,9 @@ from ...ir.primitives import (
     AS_COMPLEX,
     AS_REAL,
     ASSIGN,
+    ATTENTION,
     BROADCAST,
+    CAST,
     CONST,
     CONTROL,
     COPY,
@@ -43,7 +45,7 @@ from ...ir.primitives import (
 from ...ir.primitives.indexing import scatter_positions
 from ...ir.scalar import Operand, Scalar
 from ...ir.sizes import at_most, size_hint
-from ...ir.types import COMPLEX
+from ...ir.types import COMPLEX, F32, HALVES
 from ..lowering.splitting import Parts
 
 MAX_STATEMENTS = 160  # Numba's time grows with a kernel's length
@@ -57,7 +59,7 @@ SMALL_PART = 4  # a window that fits this many times into a value is worth a ker
 _OVERWRITTEN = "what it reads is updated before its reader runs"
 
 Reads = dict[At, bool]
-"""The positions at which a group reads a value. True marks a read by a matmul or a convolution."""
+"""The positions at which a group reads a value. True marks a read by a product of any kind."""
 
 
 @dataclass(eq=False)
@@ -71,7 +73,7 @@ class Group:
     statements: int = 0
     repeated_cost: int = 0
     rows: list[frozenset[Var]] = field(default_factory=list)  # for each reduction, the loops around it
-    has_tile: bool = False
+    tile: Node | None = None  # the product or attention that its loops run over
 
 
 def fuse(graph: Graph, parts: Parts) -> None:
@@ -135,7 +137,7 @@ def _is_fusible(node: Node) -> bool:
 
 
 def _is_tiled(node: Node) -> bool:
-    return bool(node.attrs.get("panel"))
+    return node.prim is ATTENTION or bool(node.attrs.get("panel"))
 
 
 def _copy_results(graph: Graph) -> None:
@@ -262,7 +264,7 @@ def _join(group: Group, node: Node, positions: Reads, reads: dict[Value, dict[Gr
         reads[operand].setdefault(group, {})
     for at, by_product in positions.items():
         if _is_tiled(node):
-            group.has_tile = True
+            group.tile = node
         elif node.prim.kind.has_inner_loops:
             group.rows.append(_loops_around(at))
         needed = operand_reads(node, at)
@@ -307,6 +309,8 @@ def _refusal(group: Group, node: Node, positions: Reads, is_epilogue: bool, part
     if any(index.length > MAX_INDEX_LENGTH for at in positions for index in at):
         return "its reader's index arithmetic is too long"
     if by_product := [at for at, flagged in positions.items() if flagged]:
+        if _widens_for_attention(group, node):
+            return ""
         steps_evenly = kind is Kind.VIEW and all(_steps_evenly(node, at) for at in by_product)
         return "" if steps_evenly else "a matmul or convolution reads it from memory"
     if kind.has_inner_loops:
@@ -322,6 +326,12 @@ def _refusal(group: Group, node: Node, positions: Reads, is_epilogue: bool, part
     return ""
 
 
+def _widens_for_attention(group: Group, node: Node) -> bool:
+    """Its kernel widens halves as it loads them, so a cache of them is not copied."""
+    is_widening = node.prim is CAST and node.operands[0].dtype in HALVES and node.result.dtype == F32
+    return is_widening and group.tile is not None and group.tile.prim is ATTENTION
+
+
 def _steps_evenly(view: Node, at: At) -> bool:
     """Whether a product can read through this view with a fixed stride in each of its sums."""
     if view.prim in (PAD, DYNAMIC_SLICE):
@@ -332,11 +342,11 @@ def _steps_evenly(view: Node, at: At) -> bool:
 
 
 def _tile_refusal(group: Group, node: Node, at: At) -> str:
-    if group.has_tile or group.rows or group.root.has_effect:
+    if group.tile or group.rows or group.root.has_effect:
         return "its reader's kernel already has a product, a reduction or a check"
     if not covers(at, node.result.shape) or free_vars(at) != set(group.loops):
         return "its reader does not read each element exactly once"
-    column, whole = at[-1 if node.prim is MATMUL else 1], group.root.result
+    column, whole = at[-1 if node.prim in (MATMUL, ATTENTION) else 1], group.root.result
     if (
         whole.type.rank > 1
         and column.vars & span("i", whole.shape)[0].vars
@@ -349,7 +359,7 @@ def _tile_refusal(group: Group, node: Node, at: At) -> str:
 
 def _reduction_refusal(group: Group, node: Node, at: At, parts: Parts) -> str:
     loops = _loops_around(at)
-    if group.has_tile:
+    if group.tile:
         return "its reader is the epilogue of a product"
     if any(var.depth for var in loops):
         return "its reader is a reduction over it"

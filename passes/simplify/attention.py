@@ -5,7 +5,7 @@ so that nothing with an element for each query and key is stored.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -52,6 +52,11 @@ class Match:
     steps: list[Node]  # those that `score` is made from
     softmax: list[Node]  # those by which a weight comes from its own score
 
+    @property
+    def widths(self) -> tuple[int, int]:
+        """Of a key and of a value."""
+        return self.first.operands[0].shape[-1], _keys_last(self.last.result.shape, self.value_side)[-1]
+
     def operands(self, graph: Graph, like: Any) -> list[Term]:
         """Those of the `attention`. It adds the views that give queries, keys and values one batch."""
         q, k = _factors(terms(graph, like, self.first.operands), self.key_side)
@@ -71,10 +76,10 @@ class Match:
         return attended.reshape(shape) if self.value_side else _swapped(attended.reshape(_swap(shape)))
 
 
-def fuse_attention(graph: Graph) -> None:
+def fuse_attention(graph: Graph, is_wanted: Callable[[Match], bool] = lambda match: True) -> None:
     """Scores or weights that something else reads are stored anyway, so their attention stays as it is written."""
     for node in graph.ordered(prims.MATMUL):
-        if (match := match_attention(node)) and _leads_only_to(graph, match.first, node):
+        if (match := match_attention(node)) and is_wanted(match) and _leads_only_to(graph, match.first, node):
             q, k, *others = match.operands(graph, node)
             k = _move_scale(k, match.score)
             graph.replace(node, match.result(q.apply(prims.ATTENTION, k, *others, score=match.score)).value)

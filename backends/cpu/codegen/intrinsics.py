@@ -15,6 +15,7 @@ from ...llvm.pointers import Buffer, stored_as
 from ...llvm.statements import stack_slot
 from ...llvm.toolchain import vocabulary
 from ...llvm.vectors import INT64, Lanes, align, builder, call, element_type
+from ..attention.routines import ROUTINES
 from ..gemm.microkernel import register_tile
 from ..gemm.winograd_transforms import TRANSFORMS
 from .memory_access import ACCESSES, buffer_at, load, store
@@ -70,6 +71,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     **{function.__name__: function for function in NETWORKS},
     **{function.__name__: function for function in (*ACCESSES, register_tile)},
     **TRANSFORMS,
+    **ROUTINES,
     **{f"{type_name(dtype)}_buffer": partial(_argument, dtype) for dtype in ALL},
     **{f"{type_name(dtype)}_at": partial(buffer_at, dtype) for dtype in ALL},
     **{f"{type_name(dtype)}_scratch": partial(_scratch, dtype) for dtype in ALL},

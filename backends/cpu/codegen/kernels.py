@@ -7,7 +7,8 @@ from ....ir.index import Var, index_of, typical_trips
 from ....ir.scalar import Scalar, walk
 from ....ir.sizes import Size, at_most, size_hint
 from ....ir.types import F32
-from ...codegen.nests import Nest, ProductNest, ScanNest, ScatterNest, SortNest
+from ...codegen.nests import AttentionNest, Nest, ProductNest, ScanNest, ScatterNest, SortNest
+from ..attention.kernel import write_attention
 from ..gemm.few_rows import write_few_rows
 from ..gemm.kernels import write_product
 from ..gemm.winograd import write_winograd
@@ -35,6 +36,8 @@ def write_kernel(nest: Nest, target: Target) -> Code:
             return _write_scan(writer, nest)
         case SortNest():
             return write_sort(writer, nest)
+        case AttentionNest():
+            return write_attention(nest, target) or _write_loops(writer, nest)
         case ProductNest():
             tiled = write_winograd(nest, target) or write_winograd_gradient(nest, target)
             return tiled or write_few_rows(nest, target) or write_product(nest, target) or _write_loops(writer, nest)

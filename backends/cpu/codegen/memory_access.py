@@ -120,16 +120,21 @@ def turn(
         rows = [load_where(source, (x + n) * stride + y, lanes, 1, wanted[n]) for n in range(lanes)]
         for n in range(lanes):
             prefetch(address_of(source, (x + n + width) * stride + y))
-        half = lanes // 2
-        zipped = [[start + n // 2 + n % 2 * lanes for n in range(lanes)] for start in (0, half)]
-        for _ in range(half.bit_length()):
-            rows = [
-                a.like(shuffle(a.value, picks, b.value))
-                for a, b in zip(rows[:half], rows[half:], strict=True)
-                for picks in zipped
-            ]
-        for n, row in enumerate(rows):
+        for n, row in enumerate(transposed(rows)):
             store(tile, (y + n) * width + x, lanes, row)
+
+
+def transposed(rows: list[Lanes]) -> list[Lanes]:
+    """Of a square whose side is a power of two."""
+    lanes, half = len(rows), len(rows) // 2
+    zipped = [[start + n // 2 + n % 2 * lanes for n in range(lanes)] for start in (0, half)]
+    for _ in range(half.bit_length()):
+        rows = [
+            a.like(shuffle(a.value, picks, b.value))
+            for a, b in zip(rows[:half], rows[half:], strict=True)
+            for picks in zipped
+        ]
+    return rows
 
 
 def gather(buffer: Buffer, offsets: Lanes, mask: Lanes) -> Lanes:

@@ -1,0 +1,1 @@
+"""The CPU's attention kernel, and the routines that it calls."""

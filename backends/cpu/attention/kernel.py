@@ -1,0 +1,423 @@
+"""Writes the attention kernel: an online softmax over blocks of keys, which leaves out the keys that are hidden.
+
+A task is a block of rows that share their keys and values. For each block of keys it computes the products, the scores
+and the weights in the thread's workspace, and adds the weighted values to each row's sums.
+
+Many rows are worth copying the block for: keys transposed, so that one tile serves both products. A few rows, as in
+decoding, read keys and values where they lie.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from ....ir import scalar
+from ....ir.index import Index, Var, index_of, trips, unflatten
+from ....ir.scalar import Scalar, walk
+from ....ir.sizes import Size, at_most, maximum
+from ....ir.types import HALVES
+from ...codegen.hidden_keys import LOW_PEAK, visibility
+from ...codegen.nests import AttentionNest
+from ...codegen.writer import type_name
+from ..codegen.code import Code, finish
+from ..codegen.loop_writer import LoopWriter, Pointer, widths
+from ..target import Target
+
+SPAN = 16  # keys that are skipped together or not at all
+WIDEST = 1024  # of a head, whose blocks then still fit in the workspace
+FEW_ROWS = 12
+TILE_ROWS = 6
+BLOCK_ROWS, BLOCK_KEYS = 96, 128
+STREAMED_KEYS = 64  # in a block for few rows
+LONG = 256  # keys, from which on they are worth sharing between threads
+ENOUGH_TASKS = 6
+
+
+def has_kernel(depth: int, width: int) -> bool:
+    """For heads of these widths."""
+    return all(not isinstance(size, Size) and size <= WIDEST for size in (depth, width))
+
+
+def key_parts(matrices: int, rows: int, keys: int) -> int:
+    """See `KeyParts`. The number is even, and does not depend on the threads, since it changes the rounding."""
+    if not at_most(rows, FEW_ROWS) or at_most(keys, LONG) or matrices > ENOUGH_TASKS:
+        return 1
+    return 2 * -(-ENOUGH_TASKS // (2 * matrices))
+
+
+def write_attention(nest: AttentionNest, target: Target) -> Code | None:
+    return _AttentionWriter(nest, target).write() if has_kernel(nest.depth.extent, nest.feature.extent) else None
+
+
+def _rounded(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
+class _Matrix(NamedTuple):
+    """Keys or values whose rows each lie in one piece."""
+
+    load: Scalar
+    pitch: int
+    row_bytes: int
+
+
+def _in_memory(element: Scalar, place: Var, along: Var) -> _Matrix | None:
+    load = element.args[0] if element.op == "cast" and element.args[0].dtype in HALVES else element
+    pitch, is_dense = load.index.stride(place), load.index.stride(along) == 1 or along.extent == 1
+    is_plain = load.op == "load" and not load.args and is_dense and pitch is not None
+    return _Matrix(load, pitch or 0, along.extent * load.dtype.itemsize) if is_plain else None
+
+
+class _AttentionWriter(LoopWriter):
+    """In its source, a task has the `rows` from `top` on, and a block has the `count` keys from `start` to `stop`."""
+
+    def __init__(self, nest: AttentionNest, target: Target) -> None:
+        super().__init__(target)
+        self.attention, self.dtype = nest, nest.total.dtype
+        self.width = target.lanes(self.dtype)  # of a register
+        self.panel = self.width * (4 if target.registers >= 32 else 2)
+        self.visible = visibility(nest.score, nest.product)
+        self.keys = _in_memory(nest.key, nest.place, nest.depth)
+        self.values = _in_memory(nest.value, nest.place, nest.feature)
+
+        # Rows that have one mask follow each other, so that a block has few masks, and hides many keys.
+        masked = [var for var in nest.rows if self.visible and var in self.visible.vars]
+        self.row_loops = [*masked, *(var for var in nest.rows if var not in masked)]
+        self.rows = trips(self.row_loops)
+        self.rows_of_a_mask = self.rows // trips(masked)
+
+        can_stream = bool(self.keys and self.values)
+        self.only_streams = can_stream and at_most(self.rows, FEW_ROWS)
+        self.may_stream = self.only_streams or (can_stream and isinstance(self.rows, Size))
+        self.block_keys = STREAMED_KEYS if self.only_streams else BLOCK_KEYS
+        self.blocks = maximum(1, -(-self.rows // BLOCK_ROWS))
+        self.block_rows = _rounded(-(-self.rows // self.blocks), TILE_ROWS)
+
+        # An odd number of cache lines from one row to the next keeps a column out of a single set of the cache.
+        self.score_pitch = self.block_keys + SPAN
+        self.query_pitch, self.sum_pitch = (_rounded(var.extent, SPAN) for var in (nest.depth, nest.column))
+        room = _rounded((BLOCK_ROWS if isinstance(self.block_rows, Size) else self.block_rows) + TILE_ROWS, SPAN)
+        self._reserve(queries=room * self.query_pitch, scores=room * self.score_pitch, sums=room * self.sum_pitch)
+        self._reserve(peaks=room, scales=room, totals=room * self.width)
+        if not self.only_streams:
+            self._reserve(turned=nest.depth.extent * self.score_pitch, values=self.block_keys * self.sum_pitch)
+
+    def _reserve(self, **sizes: int) -> None:
+        for name, size in sizes.items():
+            self.prologue.append(f"{name} = {type_name(self.dtype)}_at(workspace + {self.workspace})")
+            self.workspace += size * self.dtype.itemsize
+
+    def write(self) -> Code:
+        nest, block = self.attention, Var("block", self.blocks)
+        loops = [*nest.batch, block, *filter(None, [nest.part])]
+        roots = [*nest.stores, nest.score, *filter(None, [self.visible])]
+        self.emit([each for each in walk(roots, known=[nest.total]) if each.op == "const"])
+        tasks = self.tasks(loops, None, 1, self._task)
+        steps = trips([*nest.batch, nest.place]) * maximum(self.rows, FEW_ROWS) * (self.query_pitch + self.sum_pitch)
+        return finish(self, "attention", tasks, steps // self.width)
+
+    def _task(self) -> None:
+        nest, block_rows = self.attention, self.size(self.block_rows)
+        self.line(f"top = block * {block_rows}")
+        self.line(f"rows = smaller({self.size(self.rows)} - top, {block_rows})")
+        with self.scope("if rows > 0"):
+            self._begin_rows()
+            if self.visible:
+                self._visible_blocks(self.visible)
+            else:
+                first, step = (f"{nest.part.name} * {self.block_keys}", nest.part.extent) if nest.part else (0, 1)
+                with self.scope(
+                    f"for start in range({first}, {self.size(nest.place.extent)}, {step * self.block_keys})"
+                ):
+                    self.line(f"stop = smaller(start + {self.block_keys}, {self.size(nest.place.extent)})")
+                    self._block()
+            self._end_rows()
+
+    # Loops.
+
+    @contextmanager
+    def _each_row(self, bounds: str = "rows") -> Iterator[None]:
+        """`r` counts the task's rows, and the nest's variables follow it."""
+        row = Var("(top + r)", self.rows)
+        with self.scope(f"for r in range({bounds})", dict.fromkeys(self.row_loops, 1)):
+            position = unflatten(index_of(row), [var.extent for var in self.row_loops])
+            for var, index in zip(self.row_loops, position, strict=True):
+                self.line(f"{var.name} = {self.index(index)}")
+            yield
+
+    def _each_key(self, start: str, stop: str, body: Callable[[int], None]) -> None:
+        """Keys as the lanes of vectors. `body` gets their number. Only the last key of all can end a span early."""
+        place, done = self.attention.place, None
+        for lanes in widths(place.extent, SPAN):
+            first = f"{stop} - ({stop} - {start}) % {done}" if done else start
+            with self.scope(f"for {place.name} in range({first}, {stop} - {lanes - 1}, {lanes})", {place: lanes}):
+                body(lanes)
+            done = lanes
+
+    def _copy(self, element: Scalar, along: Var, buffer: str, offset: str) -> None:
+        """Stores it, widened, for each step of the variable."""
+        element = scalar.cast(element, self.dtype)
+
+        def step() -> None:
+            self.emit([element])
+            self.line(f"store({buffer}, {offset} + {along.name}, {self.lanes[along]}, {self.names[element]})")
+
+        self.emit([element])
+        self.loop(along, self.panel, step)
+
+    def _constant(self, number: float) -> str:
+        return f"{type_name(self.dtype)}({float(number)!r})"
+
+    def _pointer(self, buffer: str, offset: str | int = 0) -> Pointer:
+        return Pointer(f"advance({buffer}, {offset})" if offset else buffer, self.dtype)
+
+    # A task's rows.
+
+    def _begin_rows(self) -> None:
+        """The rows that fill up the last tile are zeros, since old numbers there might be subnormal, and slow."""
+        zero, lowest = self._constant(0), self._constant(np.finfo(self.dtype).min)
+        with self.scope(f"for r in range(0, rows + {TILE_ROWS}, {SPAN})"):
+            self.line(f"store(peaks, r, {SPAN}, {lowest})")
+            self.line(f"store(scales, r, {SPAN}, {zero})")
+        for name, pitch, first in [("sums", self.sum_pitch, 0), ("queries", self.query_pitch, "rows")]:
+            with self.scope(f"for r in range({first} * {pitch}, (rows + {TILE_ROWS - 1}) * {pitch}, {SPAN})"):
+                self.line(f"store({name}, r, {SPAN}, {zero})")
+        with self._each_row():
+            self.line(f"store(totals, r * {self.width}, {self.width}, {zero})")
+            self._copy(self.attention.query, self.attention.depth, "queries", f"r * {self.query_pitch}")
+
+    def _end_rows(self) -> None:
+        nest, start = self.attention, f"r * {self.sum_pitch}"
+        with self._each_row():
+            self.line(f"total = fold_add(load(totals, r * {self.width}, {self.width}))")
+            if nest.part:
+                self.line(f"store(sums, {start} + {nest.feature.extent}, 1, load(peaks, r, 1))")
+                self.line(f"store(sums, {start} + {nest.feature.extent + 1}, 1, total)")
+            elif at_most(1, nest.place.extent):
+                self.line(f"inverse = div({self._constant(1)}, total)")
+            else:  # no keys give zeros
+                self.line(
+                    f"inverse = select({self.size(nest.place.extent)} > 0, div({self._constant(1)}, total), total)"
+                )
+
+            def epilogue() -> None:
+                sums = f"load(sums, {start} + {nest.column.name}, {self.lanes[nest.column]})"
+                self.names[nest.total] = self.assign(sums if nest.part else f"mul({sums}, inverse)")
+                self.emit(nest.stores)
+
+            self.loop(nest.column, self.panel, epilogue)
+
+    # Its blocks of keys.
+
+    def _visible_blocks(self, visible: Scalar) -> None:
+        """A block is a run of spans that some row sees, and parts take turns at the blocks.
+
+        Where a row's peak stays low, a second sweep adds the hidden spans. The first part does that for all: if the
+        peak of all parts is low, so is its own.
+        """
+        part, keys = self.attention.part, self.size(self.attention.place.extent)
+        with self.scope("for sweep in range(2)"):
+            self.line("start, turn = 0, 0")
+            with self.scope(f"for span in range(0, {keys} + {SPAN}, {SPAN})"):
+                self.line(f"stop, wanted = smaller(span, {keys}), 0")
+                with self.scope(f"if span < {keys}"):
+                    self.line(f"seen, after = 0, smaller(span + {SPAN}, {keys})")
+                    self._each_key("span", "after", lambda _: self._look(visible))
+                    self.line("wanted = seen ^ sweep")
+                with self.scope(f"if wanted == 0 or span - start == {self.block_keys}"):
+                    with self.scope("if start < stop"):
+                        with self.scope(f"if sweep or turn % {part.extent} == {part.name}" if part else ""):
+                            self._block()
+                        self.line("turn += 1")
+                    self.line(f"start = span + {SPAN} - wanted * {SPAN}")
+            self.line("seen = 1")
+            with self.scope(f"for r in range({f'rows * ({part.name} == 0)' if part else 'rows'})"):
+                self.line(f"seen &= any_lane(less({self._constant(LOW_PEAK)}, load(peaks, r, 1)))")
+            with self.scope("if seen"):
+                self.line("break")
+
+    def _look(self, visible: Scalar) -> None:
+        """Sets `seen` if any row sees one of the keys."""
+        step = self.size(self.rows_of_a_mask)
+        self.emit([visible])
+        with self._each_row(f"-(top % {step}), rows, {step}"):
+            self.emit([visible])
+            with self.scope(f"if any_lane({self.names[visible]})"):
+                self.line("seen = 1")
+                self.line("break")
+
+    def _block(self) -> None:
+        self.line("count = stop - start")
+        self._either(self._streamed_products, self._tiled_products)
+        self._scores()
+        scratch = {name: self._pointer(name) for name in ("peaks", "scales", "totals")}
+        block = {"scores": self._pointer("scores"), "pitch": self.score_pitch, "rows": "rows", "count": "count"}
+        self.line(self.call("weigh_scores", lanes=self.width, **block, **scratch))
+        self._either(self._streamed_sums, self._tiled_sums)
+
+    def _either(self, streamed: Callable[[], None], tiled: Callable[[], None]) -> None:
+        if self.only_streams or not self.may_stream:
+            return streamed() if self.only_streams else tiled()
+        with self.scope(f"if {self.size(self.rows)} <= {FEW_ROWS}"):
+            streamed()
+        with self.scope("else"):
+            tiled()
+
+    def _scores(self) -> None:
+        nest = self.attention
+
+        def step(lanes: int) -> None:
+            self.names[nest.product] = self.assign(f"load(row, {nest.place.name}, {lanes})")
+            self.emit([nest.score])
+            self.line(f"store(row, {nest.place.name}, {lanes}, {self.names[nest.score]})")
+
+        with self._each_row():
+            self.line(f"row = advance(scores, r * {self.score_pitch} - start)")
+            self.line(f"store(row, stop, {SPAN}, {self._constant(-math.inf)})")
+            self.emit([nest.score])
+            self._each_key("start", "stop", step)
+
+    # The two products.
+
+    def _first_of(self, matrix: _Matrix, along: Var, start: str = "start", column: str | int = 0) -> Pointer:
+        """The block's first key or value, in memory."""
+        self.emit(matrix.load.inputs())
+        index = matrix.load.index.substitute({self.attention.place: index_of(Var(start, 1 << 62)), along: Index()})
+        return Pointer(f"advance({self.buffer(matrix.load)}, {self.index(index)} + {column})", matrix.load.dtype)
+
+    def _ahead(self, matrix: _Matrix, along: Var, start: str) -> dict[str, int | str]:
+        return {
+            "ahead": f"address_of({self._first_of(matrix, along, start).text}, 0)",
+            "ahead_pitch": f"{self.size(matrix.pitch)} * {matrix.load.dtype.itemsize}",
+            "ahead_bytes": matrix.row_bytes,
+        }
+
+    @property
+    def _streamed_height(self) -> int:
+        """Of the tiles for few rows. Where those vary, there are most often as many as a group has heads."""
+        rows = math.prod(var.extent for var in self.row_loops if not isinstance(var.extent, Size))
+        return -(-rows // -(-rows // TILE_ROWS))
+
+    def _streamed_products(self) -> None:
+        nest, height = self.attention, self._streamed_height
+        assert self.keys and self.values
+        call = self.call(
+            "dot_rows",
+            height=height,
+            width=min(self.width, 4 if 4 * height + 4 <= self.target.registers else 2),
+            depth=nest.depth.extent,
+            lanes=self.width,
+            natively=int(self.converts_half),
+            products=self._pointer("scores"),
+            pitch=self.score_pitch,
+            queries=self._pointer("queries"),
+            query_pitch=self.query_pitch,
+            rows="rows",
+            keys=self._first_of(self.keys, nest.depth),
+            key_pitch=self.size(self.keys.pitch),
+            count="count",
+            **self._ahead(self.values, nest.feature, "start"),
+        )
+        self.line(call)
+
+    def _streamed_sums(self) -> None:
+        nest, keys, values = self.attention, self.keys, self.values
+        assert keys and values
+        self.line(f"following = start + {self.block_keys * (nest.part.extent if nest.part else 1)}")
+        ahead, height = self._ahead(keys, nest.depth, "following"), self._streamed_height
+        for column, width in self._columns(self.width * min(8, (self.target.registers - 2) // (height + 1))):
+            b = self._first_of(values, nest.feature, column=column)
+            self._add_values(height, column, width, b, self.size(values.pitch), ahead)
+
+    def _tiled_products(self) -> None:
+        nest, pitch = self.attention, self.score_pitch
+        if self.keys:
+            call = self.call(
+                "turn_keys",
+                depth=nest.depth.extent,
+                lanes=self.width,
+                natively=int(self.converts_half),
+                turned=self._pointer("turned"),
+                pitch=pitch,
+                keys=self._first_of(self.keys, nest.depth),
+                key_pitch=self.size(self.keys.pitch),
+                count="count",
+            )
+            self.line(call)
+        else:
+            self.loop(nest.depth, 1, self._turn_row)
+        self.line(f"wide = (count + {self.width - 1}) // {self.panel} * {self.panel}")
+        for first, stop, width in [("0", "wide", self.panel), ("wide", "count", self.width)]:
+            with self.scope(f"for column in range({first}, {stop}, {width})"):
+                sums, a = (self._pointer("scores", "column"), pitch), (self._pointer("queries"), self.query_pitch)
+                b = self._pointer("turned", "column"), str(pitch)
+                self._multiply(TILE_ROWS, width, False, sums, a, b, str(nest.depth.extent))
+
+    def _turn_row(self) -> None:
+        """For keys that lie transposed already, or in any other way."""
+        nest, key = self.attention, scalar.cast(self.attention.key, self.dtype)
+
+        def step(lanes: int) -> None:
+            self.emit([key])
+            self.line(f"store(row, {nest.place.name}, {lanes}, {self.names[key]})")
+
+        self.line(f"row = advance(turned, {nest.depth.name} * {self.score_pitch} - start)")
+        self.line(f"store(row, stop, {SPAN}, {self._constant(0)})")
+        self._each_key("start", "stop", step)
+
+    def _tiled_sums(self) -> None:
+        nest = self.attention
+        with self.scope(f"for {nest.place.name} in range(start, stop)", {nest.place: 1}):
+            self._copy(nest.value, nest.feature, "values", f"({nest.place.name} - start) * {self.sum_pitch}")
+        for column, width in self._columns(self.panel):
+            self._add_values(TILE_ROWS, column, width, self._pointer("values", column), str(self.sum_pitch))
+
+    def _columns(self, most: int) -> Iterator[tuple[str, int]]:
+        """The first column and the width of each tile across the values. Those of one width are a loop."""
+        columns = self.attention.feature.extent
+        width = min(columns, _rounded(-(-columns // -(-columns // most)), self.width))
+        with self.scope(f"for column in range(0, {columns - columns % width}, {width})"):
+            yield "column", width
+        if columns % width:
+            yield str(columns - columns % width), columns % width
+
+    def _add_values(
+        self, height: int, column: str, width: int, b: Pointer, pitch: str, ahead: dict[str, int | str] | None = None
+    ) -> None:
+        sums, weights = (self._pointer("sums", column), self.sum_pitch), (self._pointer("scores"), self.score_pitch)
+        self._multiply(height, width, True, sums, weights, (b, pitch), "count", ahead)
+
+    def _multiply(
+        self,
+        height: int,
+        width: int,
+        is_added: bool,
+        sums: tuple[Pointer, int],
+        a: tuple[Pointer, int],
+        b: tuple[Pointer, str],
+        depth: str,
+        ahead: dict[str, int | str] | None = None,
+    ) -> None:
+        """Each matrix comes with its pitch."""
+        call = self.call(
+            "multiply_rows",
+            height=height,
+            width=width,
+            lanes=self.width,
+            natively=int(self.converts_half),
+            is_added=int(is_added),
+            sums=sums[0],
+            pitch=sums[1],
+            scales=self._pointer("scales"),
+            a=a[0],
+            a_pitch=a[1],
+            rows="rows",
+            b=b[0],
+            b_pitch=b[1],
+            depth=depth,
+            **ahead or {"ahead": 0, "ahead_pitch": 0, "ahead_bytes": 0},
+        )
+        self.line(call)
