@@ -250,7 +250,7 @@ def _line_nests(body: _Body, node: Node, at: At) -> list[Nest]:
         value = scalar.where(scalar.inside(before, node.result.shape), combined, value)
     loops, stores = (*listed_vars(with_item(at, axis, Index())), *at[axis].vars), (body.store(0, at, value),)
     if node.prim is SCAN:
-        return [ScanNest(loops, stores)]
+        return [ScanNest(loops, stores, node.attrs["op"])]
     return [*SortNest(loops, stores, node.attrs.get("count", 0)).in_phases()]
 
 

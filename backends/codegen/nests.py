@@ -57,7 +57,13 @@ class ScatterNest(Nest):
 
 @dataclass(frozen=True)
 class ScanNest(Nest):
-    """Each step of `loops[-1]` reads what the one before has stored."""
+    """Each step of `loops[-1]` stores `op` of what the one before has stored and its own `term`, or at first that."""
+
+    op: str
+
+    @property
+    def term(self) -> Scalar:
+        return self.stores[0].args[0].args[-1]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The vocabulary of CPU kernels: the shared one, with memory, faults and faster forms."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,15 +11,15 @@ from ....ir.types import ALL, I32, I64, U64, DType
 from ...codegen.writer import type_name
 from ...llvm import math as elementary
 from ...llvm.conversions import convert
-from ...llvm.intrinsics import INTRINSICS
+from ...llvm.intrinsics import COMBINERS, INTRINSICS
 from ...llvm.pointers import Buffer, stored_as
-from ...llvm.statements import stack_slot
+from ...llvm.statements import counted_loop, stack_slot
 from ...llvm.toolchain import vocabulary
 from ...llvm.vectors import INT64, Lanes, align, builder, call, element_type
 from ..attention.routines import ROUTINES
 from ..gemm.microkernel import register_tile
 from ..gemm.winograd_transforms import TRANSFORMS
-from .memory_access import ACCESSES, buffer_at, load, store
+from .memory_access import ACCESSES, buffer_at, load, store, transposed
 from .sorting_networks import NETWORKS
 
 
@@ -44,6 +45,19 @@ def _checked(fault: Buffer, position: Lanes, size: Lanes, index: Lanes) -> Lanes
     return position
 
 
+def _scan(op: str, tile: Buffer, totals: Buffer, squares: Lanes, side: int, pitch: int) -> Any:
+    """Goes on along each of the tile's rows from its total so far."""
+    zero = Lanes.constant(0, I64)
+    with counted_loop(squares.first()) as loop:
+        places = [Lanes.of_scalar(loop.index, I64) * side + row * pitch for row in range(side)]
+        columns = transposed([load(tile, place, side) for place in places])
+        _, *columns = itertools.accumulate(columns, COMBINERS[op], initial=load(totals, zero, side))
+        store(totals, zero, side, columns[-1])
+        for place, row in zip(places, transposed(columns), strict=True):
+            store(tile, place, side, row)
+    return INT64(0)
+
+
 def _argument(dtype: DType, args: Lanes, number: int) -> Buffer:
     return buffer_at(dtype, load(buffer_at(I64, args), Lanes.constant(number, I64), 1))
 
@@ -67,6 +81,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     "checked": _checked,
     "smaller": lambda a, b: a.intrinsic("smin", b).first(),
     "larger": lambda a, b: a.intrinsic("smax", b).first(),
+    **{f"scan_{op}": partial(_scan, op) for op in COMBINERS},
     "any_lane": Lanes.any,
     **{function.__name__: function for function in NETWORKS},
     **{function.__name__: function for function in (*ACCESSES, register_tile)},

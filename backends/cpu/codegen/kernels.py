@@ -17,6 +17,7 @@ from ..target import Target
 from .code import Code, finish
 from .loop_writer import LoopWriter
 from .prefetch import plan_traffic
+from .scans import write_scan
 from .scatters import write_scatter
 from .sorting import write_sort
 from .transposing import write_tiles
@@ -33,7 +34,7 @@ def write_kernel(nest: Nest, target: Target) -> Code:
         case ScatterNest():
             return write_scatter(writer, nest)
         case ScanNest():
-            return _write_scan(writer, nest)
+            return write_scan(writer, nest)
         case SortNest():
             return write_sort(writer, nest)
         case AttentionNest():
@@ -120,12 +121,3 @@ def _share_row_loop(nest: Nest, vector: Var, reductions: list[Scalar]) -> Nest:
         if all(each.over == (var,) and vector not in each.vars for each in reductions if var in each.over):
             nest = nest.substitute({var: index_of(vector)})
     return nest
-
-
-def _write_scan(writer: LoopWriter, nest: ScanNest) -> Code:
-    """Lines that lie side by side in memory are the lanes of a vector."""
-    *lines, along = nest.loops
-    vector = next((var for var in lines if nest.stores[0].index.stride(var) == 1), None)
-    lanes = 2 * writer.register_lanes
-    tasks = writer.tasks(lines, vector, lanes, lambda: writer.nest([along], None, 1, nest.stores))
-    return finish(writer, "scan", tasks, instructions(nest.stores, vector, writer.register_lanes))

@@ -23,6 +23,28 @@ def test_scan(target, op, dtype, shape, axis):
     np.testing.assert_allclose(program(x), expected, rtol=1e-3 if dtype == "f2" else 2e-6)
 
 
+@pytest.mark.parametrize(
+    ("op", "dtype", "declared"), [("add", "f4", "f32[3,7,301]"), ("mul", "f4", "f32[B,7,301]"), ("minimum", "i8", "")]
+)
+def test_lines_that_share_a_tile_are_each_combined_in_order(op, dtype, declared):
+    x = np.random.default_rng(0).normal(0, 10 if dtype == "i8" else 1.5, (3, 7, 301)).astype(dtype)
+    if dtype == "f4":
+        x[0, 0], x[0, 1, :4], x[1, 2, 70], x[2, 6, 9] = -0.0, [0, 1, 3e38, 3e38], np.nan, np.inf
+    program = cellc.compile(lambda x: apply(prims.SCAN, x, op=op, axis=2), declared or x)
+    assert f"scan_{op}" in program.kernels[-1].source
+    with np.errstate(all="ignore"):
+        expected = getattr(np, {"mul": "multiply"}.get(op, op)).accumulate(x, 2)
+    np.testing.assert_array_equal(program(x), expected)
+    np.testing.assert_array_equal(np.signbit(program(x)[0, 0]), np.signbit(expected[0, 0]))
+
+
+def test_a_scan_of_any_length():
+    program = cellc.compile(lambda x: apply(prims.SCAN, x, op="add", axis=1), "i32[B,N]")
+    for shape in [(1, 1), (17, 300), (2, 23000)]:
+        x = np.random.default_rng(0).integers(-9, 9, shape, np.int32)
+        np.testing.assert_array_equal(program(x), x.cumsum(1))
+
+
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(("shape", "axis"), [((3, 77), 1), ((16, 5), 0), ((1,), 0), ((2, 3, 2), 2)])
 def test_argsort_is_stable_and_puts_nan_last(target, shape, axis):
