@@ -9,14 +9,14 @@ from ...ir.builder import Term, terms
 from ...ir.graph import Graph, Node
 from ...ir.primitive import Kind
 from ...ir.primitives import COPY, MATMUL
-from ...ir.sizes import at_most, size_hint, symbols_in
+from ...ir.sizes import size_hint, symbols_in
 from ...ir.types import FLOATS, Shape, computed_as
 from .hoist_weights import steady_values
 from .packing import is_transposed
-from .panels import PanelWidth, in_panels
+from .panels import NARROWEST, PanelWidth, in_panels
 
-MOST_ROWS = 32  # for a matrix whose rows lie in order
-MOST_SWAPPED = 64  # for a transposed one
+# The most rows for each form. The last two are for a transposed matrix.
+MOST_ROWS, MOST_DOTS, MOST_SWAPPED = 32, 4, 64
 WIDE = 128  # columns
 LARGE = 1 << 15  # elements
 
@@ -28,10 +28,12 @@ def leave_unpacked(graph: Graph, panel_width: PanelWidth) -> None:
         if b.value in steady or b.dtype not in FLOATS or node.attrs.get("panel") or not a.value.type.size:
             continue
         rows, (depth, columns) = _rows_per_matrix(node.result.shape, b.shape), map(size_hint, b.shape[-2:])
-        if not is_transposed(b.value):
-            if at_most(rows, MOST_ROWS) and columns >= WIDE and depth * columns >= LARGE:
-                graph.set_attrs(node, panel=columns)
-        elif len(b.shape) == 2 and not symbols_in(rows) and 1 < rows <= min(MOST_SWAPPED, columns // 4):
+        if symbols_in(rows):
+            continue
+        is_large = columns >= WIDE and depth * columns >= LARGE
+        if is_large and (depth >= WIDE and 1 < rows <= MOST_DOTS if is_transposed(b.value) else rows <= MOST_ROWS):
+            graph.set_attrs(node, panel=columns)
+        elif is_transposed(b.value) and len(b.shape) == 2 and NARROWEST <= rows <= min(MOST_SWAPPED, columns // 4):
             graph.replace(node, _swapped(node, a, b, panel_width).value)
 
 

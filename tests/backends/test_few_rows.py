@@ -39,7 +39,7 @@ def test_the_matrix_may_have_any_size():
             assert_same(got, want)
 
 
-@pytest.mark.parametrize("rows", [(1,), (2,), (2, 3), (17,)])
+@pytest.mark.parametrize("rows", [(1,), (2,), (2, 2), (2, 3), (17,)])
 def test_a_transposed_matrix_is_not_copied(rows):
     a, b = numbers(*rows, 261), numbers(1003, 261)
     program = cellc.compile(lambda a, b: a @ b.T + 1, a, b)

@@ -1,24 +1,25 @@
-"""Writes the kernel for a few rows times a wide matrix that is not packed.
+"""Writes the kernels for a few rows times a wide matrix that is not packed.
 
-A register tile would go down the matrix's columns, and take a few bytes from each page. This kernel reads the matrix
-once, in its order in memory, a band of rows at a time. It is the sums that go back and forth, in the nearest cache.
+A register tile would go down the matrix's columns, and take a few bytes from each page. These read the matrix once, in
+its order in memory: by bands of its rows, or if it is transposed, by dot products with its columns.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 
 from ....ir import scalar
 from ....ir.index import Index, Var, index_of, trips, unflatten
-from ....ir.scalar import substitute, walk
+from ....ir.scalar import Scalar, substitute, walk
 from ....ir.sizes import Size, at_most, size_hint
-from ....passes.lowering.few_rows import MOST_ROWS, WIDE
+from ....passes.lowering.few_rows import MOST_DOTS, MOST_ROWS, WIDE
 from ...codegen.nests import ProductNest
 from ...codegen.writer import type_name
 from ..codegen.code import Code, finish
-from ..codegen.loop_writer import LoopWriter
+from ..codegen.loop_writer import LoopWriter, widths
 from ..target import Target
 
 BAND = 8  # rows of the matrix that are read side by side
-AHEAD = 512  # bytes
+AHEAD = 2048  # bytes
 SUMS_BYTES = 1 << 16
 LONG_RUN = 1024  # columns, below which a share is too narrow for the CPU to fetch ahead
 
@@ -36,11 +37,15 @@ def write_few_rows(nest: ProductNest, target: Target) -> Code | None:
     row = Var("row", trips(row_loops))
     position = unflatten(index_of(row), [var.extent for var in row_loops])
     batch = [var for var in nest.loops if var not in row_loops and var != product.column]
-    return _FewRowsWriter(nest.substitute(dict(zip(row_loops, position, strict=True))), batch, row, target).write()
+    nest = nest.substitute(dict(zip(row_loops, position, strict=True)))
+    is_transposed = any(each.index.stride(product.total.over[0]) == 1 for each in walk([b]))
+    if is_transposed and not isinstance(row.extent, Size) and row.extent <= MOST_DOTS:
+        return _write_dots(nest, batch, row, target)
+    return _BandWriter(nest, batch, row, target).write()
 
 
-class _FewRowsWriter(LoopWriter):
-    """A task is one vector of columns. Those that come in one range are done together, as a strip."""
+class _BandWriter(LoopWriter):
+    """A task is one vector of columns. Those that come in one range are a strip, whose sums stay in a near cache."""
 
     def __init__(self, nest: ProductNest, batch: list[Var], row: Var, target: Target) -> None:
         super().__init__(target)
@@ -104,9 +109,8 @@ class _FewRowsWriter(LoopWriter):
 
     def _add_band(self, steps: list[Index]) -> None:
         pairs = [substitute(self.nest_.product.factors, {self.depth: step}) for step in steps]
-        for each in walk([b for _, b in pairs]):
-            if each.op == "load" and each.index.stride(self.column) == 1:
-                self.fetched[each] = AHEAD // each.dtype.itemsize
+        pitch = {each.detail: each.index.stride(self.depth) or 0 for each in walk(self.nest_.product.factors[1:])}
+        _fetch(self, [b for _, b in pairs], self.column, lambda load: BAND * pitch[load.detail])
         self.emit([b for _, b in pairs])
         with self.scope(f"for row in range({self.size(self.row.extent)})", {self.row: 1}):
             place = f"{self.sums}, {self.index(self.place)}, {self.lanes[self.column]}"
@@ -115,3 +119,41 @@ class _FewRowsWriter(LoopWriter):
                 self.emit([a])
                 self.line(f"{total} = fma({self.names[a]}, {self.names[b]}, {total})")
             self.line(f"store({place}, {total})")
+
+
+def _write_dots(nest: ProductNest, batch: list[Var], row: Var, target: Target) -> Code:
+    """A task is one column. Each vector of it meets all rows, whose sums stay in registers."""
+    writer, total, (depth,) = LoopWriter(target), nest.product.total, nest.product.total.over
+    (a, b), sums = nest.product.factors, writer.scratch(total.dtype, row.extent, "sums")
+    factors = [substitute([a], {row: Index(number)})[0] for number in range(row.extent)]
+    lanes = 2 * target.lanes(total.dtype)
+    _fetch(writer, [b], depth, lambda load: AHEAD // load.dtype.itemsize)
+
+    def column() -> None:
+        zero = f"{type_name(total.dtype)}(0)"
+        totals = {
+            width: [writer.assign(f"splat({zero}, {width})", "total") for _ in factors]
+            for width in widths(depth.extent, lanes)
+        }
+
+        def step() -> None:
+            writer.emit([b, *factors])
+            for name, factor in zip(totals[writer.lanes[depth]], factors, strict=True):
+                writer.line(f"{name} = fma({writer.names[factor]}, {writer.names[b]}, {name})")
+
+        writer.loop(depth, lanes, step)
+        for number, names in enumerate(zip(*totals.values(), strict=True)):
+            folded = reduce(lambda x, y: f"add({x}, {y})", [f"fold_add({name})" for name in names])
+            writer.line(f"store({sums}, {number}, 1, {folded})")
+        with writer.scope(f"for row in range({row.extent})", {row: 1}):
+            writer.names[total] = writer.assign(f"load({sums}, row, 1)")
+            writer.nest([], None, 1, nest.stores)
+
+    tasks = writer.tasks([*batch, nest.product.column], None, 1, column)
+    return finish(writer, "dots", tasks, tasks * row.extent * depth.extent // target.lanes(total.dtype))
+
+
+def _fetch(writer: LoopWriter, factors: Sequence[Scalar], along: Var, distance: Callable[[Scalar], int]) -> None:
+    for each in walk(factors):
+        if each.op == "load" and each.index.stride(along) == 1:
+            writer.fetched[each] = distance(each)
