@@ -47,6 +47,7 @@ from ...ir.types import COMPLEX, I64
 from ...passes.planning.layout import memory_order, offset_in_memory
 from .nests import (
     AttentionNest,
+    GroupedNest,
     Images,
     Nest,
     Patches,
@@ -109,7 +110,7 @@ def _nests(body: "_Body") -> list[Nest]:
     if len(sums) == 1 and (attending := _around_attention(body, nest, *sums[0])):
         return [attending]
     if len(sums) == 1 and (tiled := _around_product(body, nest, *sums[0])):
-        return [_merge_loops(tiled)]
+        return [tiled if isinstance(tiled, GroupedNest) else _merge_loops(tiled)]
     return [_arrange(nest, first=[index for _, where in sums for index in where])]
 
 
@@ -265,6 +266,8 @@ def _around_product(body: _Body, nest: Nest, product: Value, at: At) -> Nest | N
     if total.op != "reduce":
         return None
     stores = substitute(nest.stores, values, {body.computed[product][at]: element})
+    if product.node.attrs.get("across_groups") and product.type.rank == 4:
+        return _grouped_nest(body, product.node, tuple(stores), total)
     # A grouped convolution's first factor depends on the group of a column, which this split sets apart.
     splits = split_vars(factor.index for factor in total.args[0].args[:1])
     splits = {var: value for var, value in splits.items() if not var.depth}
@@ -305,14 +308,24 @@ def _around_attention(body: _Body, nest: Nest, attention: Value, at: At) -> Atte
     return found.substitute({var: index for var, index in splits.items() if var in free_vars(pair[:-1])})
 
 
+def _images(body: _Body, value: Value) -> Images:
+    axes = tuple(Var(f"p{axis}", size) for axis, size in enumerate(value.shape))
+    return Images(body.element(value, tuple(map(index_of, axes))), axes)
+
+
+def _grouped_nest(body: _Body, conv: Node, stores: tuple[Scalar, ...], total: Scalar) -> GroupedNest:
+    results = tuple(Var(f"m{axis}", size) for axis, size in enumerate(conv.result.shape))
+    x, w = (_images(body, each) for each in conv.operands)
+    room = body.buffers[w.load.detail].size if w.load.op == "load" else 0
+    steps = [conv.attrs[name] for name in ("panel", "strides", "dilations")]
+    padding = tuple(before for before, _ in conv.attrs["padding"])
+    return GroupedNest(listed_vars(map(index_of, results)), stores, total, results, x, w, room, *steps, padding)
+
+
 def _patches(body: _Body, node: Node, own: At) -> Patches | PatchPairs | None:
     padding = tuple(before for before, _ in node.attrs["padding"])
     if node.prim is WINOGRAD_GRADIENT:
-        axes = [tuple(Var(f"p{axis}", size) for axis, size in enumerate(each.shape)) for each in node.operands]
-        x, g = (
-            Images(body.element(each, tuple(map(index_of, at))), at)
-            for each, at in zip(node.operands, axes, strict=True)
-        )
+        x, g = (_images(body, each) for each in node.operands)
         return PatchPairs(x, g, padding) if all(index.vars for index in own[1:]) and not node.symbols else None
     x, _, transformed = node.operands
     at = span("p", x.shape)

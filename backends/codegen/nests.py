@@ -209,3 +209,21 @@ class AttentionNest(Nest):
     def rows(self) -> list[Var]:
         """The loops that share their keys and values: over the queries, and over the heads of a group."""
         return [var for var in self.loops if var not in (*self.batch, self.column, self.part)]
+
+
+@dataclass(frozen=True)
+class GroupedNest(Nest):
+    """Its loops run over the `results` of a two-dimensional `conv` whose panels go across groups.
+
+    The stores are the epilogue of its `total`. `weight_room` is the size of the buffer that `w` is in.
+    """
+
+    total: Scalar
+    results: tuple[Var, ...]
+    x: Images
+    w: Images
+    weight_room: int
+    panel: int
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    padding: tuple[int, ...]  # before each axis

@@ -70,7 +70,15 @@ def _matmul_element(
 
 
 def _conv_type(
-    x: TensorType, w: TensorType, *, strides: Shape, padding: Padding, dilations: Shape, groups: int, panel: Fixed = 0
+    x: TensorType,
+    w: TensorType,
+    *,
+    strides: Shape,
+    padding: Padding,
+    dilations: Shape,
+    groups: int,
+    panel: Fixed = 0,
+    across_groups: bool = False,
 ) -> TensorType:
     check_panel(panel)
     dtype = common_dtype([x, w], FLOATS)
@@ -86,7 +94,7 @@ def _conv_type(
 
 
 def _conv_element(
-    at: At, x: Operand, w: Operand, *, strides: Shape, padding: Padding, dilations: Shape, groups: int, panel: int = 0
+    at: At, x: Operand, w: Operand, *, strides: Shape, padding: Padding, dilations: Shape, groups: int, **_: int
 ) -> Scalar:
     batch, out_channel = at[:2]
     filters, channels, *window = w.shape
@@ -149,6 +157,7 @@ def _winograd_gradient_element(
 MATMUL = Primitive("matmul", Kind.CONTRACTION, _matmul_type, _matmul, _matmul_element, cost=1)
 
 # [batch, channels, *space] with weights [filters, channels / groups, *window], in any number of dimensions.
+# A panel that goes `across_groups` has the filters of one or more whole groups, in one register of the CPU.
 CONV = Primitive("conv", Kind.CONTRACTION, _conv_type, convolve, _conv_element, cost=1)
 
 # A `conv` with a 3x3 window that moves by 1. Like `panel`, the third operand changes no value: it is the weights again,

@@ -19,7 +19,7 @@ FEWEST_COLUMNS = 512  # in a block, or BLAS would spend its time on packing many
 
 
 def convolve(
-    x: np.ndarray, w: np.ndarray, *, strides: Shape, padding: Padding, dilations: Shape, groups: int, panel: int = 0
+    x: np.ndarray, w: np.ndarray, *, strides: Shape, padding: Padding, dilations: Shape, groups: int, **_: int
 ) -> np.ndarray:
     dtype, rank, filters, window = computed_as(x.dtype), len(strides), len(w) // groups, w.shape[2:]
     axes = zip(x.shape[2:], padding, window, strides, dilations, strict=True)

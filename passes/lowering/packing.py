@@ -16,6 +16,7 @@ from ..simplify.cse import merge_duplicates
 from .halves import unwidened
 from .hoist_weights import steady_values
 from .panels import LINE, NARROWEST, PanelWidth, in_panels, interleaved, packed_filters, stored_as
+from .small_groups import conv_across_groups, has_small_groups
 from .weight_gradients import is_weight_gradient, packed_weight_gradient
 from .winograd import suits_winograd, winograd_conv
 
@@ -33,6 +34,8 @@ def pack_operands(graph: Graph, panel_width: PanelWidth, bfloat16_dots: bool = F
             result = _packed_matmul(node, a, b, panel_width, is_steady, bfloat16_dots)
         elif is_weight_gradient(node):
             result = packed_weight_gradient(node, a, b, panel_width)
+        elif has_small_groups(node, lanes := panel_width(b.dtype, 1)):
+            result = conv_across_groups(node, a, b, lanes)
         elif suits_winograd(node, is_steady, panel_width):
             result = winograd_conv(node, a, b, panel_width(b.dtype, b.shape[0]))
         else:

@@ -47,7 +47,7 @@ def winograd_conv(node: Node, x: Term, w: Term, width: int) -> Term:
     transformed = (w.constant(np.kron(_WINOGRAD_TAPS, _WINOGRAD_TAPS)) @ taps).apply(COPY)
     transformed = transformed.reshape((panels, 16, channels, width)).transpose([0, 3, 2, 1])
     weights = (each.along(0, 0, filters) for each in (packed, transformed.reshape((panels * width, channels, 16))))
-    return _own(x).apply(WINOGRAD, *weights, padding=node.attrs["padding"], panel=width)
+    return stored_for_itself(x).apply(WINOGRAD, *weights, padding=node.attrs["padding"], panel=width)
 
 
 def winograd_gradient(conv: Node, x: Term, g: Term, panel_width: PanelWidth) -> Term | None:
@@ -64,7 +64,9 @@ def winograd_gradient(conv: Node, x: Term, g: Term, panel_width: PanelWidth) -> 
     pad, padding = x.value.node, conv.attrs["padding"]
     if pad.prim is PAD and not any(map(any, pad.attrs["padding"][:2])) and constant(pad.operands[1]) == 0:
         x, padding = x.of(pad.operands[0]), pad.attrs["padding"][2:]
-    terms = _own(x).apply(WINOGRAD_GRADIENT, _own(g), padding=padding, parts=parts, panel=width)
+    terms = stored_for_itself(x).apply(
+        WINOGRAD_GRADIENT, stored_for_itself(g), padding=padding, parts=parts, panel=width
+    )
     return terms.reduce([0]) if parts > 1 else terms.reshape(weights)
 
 
@@ -72,7 +74,7 @@ def equal_parts(batch: int, most: int) -> int:
     return next((count for count in range(most, 1, -1) if divides(count, batch)), 1)
 
 
-def _own(x: Term) -> Term:
+def stored_for_itself(x: Term) -> Term:
     """The same, stored where its channels can go innermost."""
     is_given = x.value.node.prim is INPUT or x.value.node.prim.kind is Kind.VIEW or x.value in x.graph.outputs
     return x.apply(COPY) if is_given else x

@@ -18,6 +18,7 @@ from ...llvm.toolchain import vocabulary
 from ...llvm.vectors import INT64, Lanes, align, builder, call, element_type
 from ..attention.routines import ROUTINES
 from ..gemm.microkernel import register_tile
+from ..gemm.sliding_tile import sliding_tile
 from ..gemm.winograd_transforms import TRANSFORMS
 from .memory_access import ACCESSES, buffer_at, load, store, transposed
 from .sorting_networks import NETWORKS
@@ -83,7 +84,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     "larger": lambda a, b: a.intrinsic("smax", b).first(),
     **{f"scan_{op}": partial(_scan, op) for op in COMBINERS},
     "any_lane": Lanes.any,
-    **{function.__name__: function for function in NETWORKS},
+    **{function.__name__: function for function in (*NETWORKS, sliding_tile)},
     **{function.__name__: function for function in (*ACCESSES, register_tile)},
     **TRANSFORMS,
     **ROUTINES,

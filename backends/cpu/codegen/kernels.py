@@ -7,10 +7,11 @@ from ....ir.index import Var, index_of, typical_trips
 from ....ir.scalar import Scalar, walk
 from ....ir.sizes import Size, at_most, size_hint
 from ....ir.types import F32
-from ...codegen.nests import AttentionNest, Nest, ProductNest, ScanNest, ScatterNest, SortNest
+from ...codegen.nests import AttentionNest, GroupedNest, Nest, ProductNest, ScanNest, ScatterNest, SortNest
 from ..attention.kernel import write_attention
 from ..gemm.few_rows import write_few_rows
 from ..gemm.kernels import write_product
+from ..gemm.small_groups import write_small_groups
 from ..gemm.winograd import write_winograd
 from ..gemm.winograd_gradient import write_winograd_gradient
 from ..target import Target
@@ -39,6 +40,8 @@ def write_kernel(nest: Nest, target: Target) -> Code:
             return write_sort(writer, nest)
         case AttentionNest():
             return write_attention(nest, target) or _write_loops(writer, nest)
+        case GroupedNest():
+            return write_small_groups(nest, target) or _write_loops(writer, nest)
         case ProductNest():
             tiled = write_winograd(nest, target) or write_winograd_gradient(nest, target)
             return tiled or write_few_rows(nest, target) or write_product(nest, target) or _write_loops(writer, nest)
