@@ -64,7 +64,11 @@ def _as_stored(stored: Stored, wanted: str | None, device_id: int) -> Program | 
     if stored.staleness:
         return target, stored.staleness
     executable = stored.executable(find_memory(target, device_id))
-    return (target, obstacle) if (obstacle := executable.target.obstacle()) else Program.of(stored.model, executable)
+    if obstacle := executable.target.obstacle():
+        return target, obstacle
+    program = Program.of(stored.model, executable)
+    program.preparation = stored.preparation(executable.persistent)
+    return program
 
 
 def _compiled_again(stored: Stored, graph: "Graph", target: Target) -> Program:

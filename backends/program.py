@@ -15,13 +15,14 @@ import numpy as np
 from ..ir.errors import ArgumentError, ArgumentTypeError, DeviceError
 from ..ir.types import TensorType
 from .formats import program_file
-from .runtime.arguments import Checker, check_type
-from .runtime.buffers import HOST, Array, Memory, overlap
+from .runtime.arguments import Checker
+from .runtime.buffers import HOST, Array, overlap
 from .runtime.device_arrays import DeviceArray
 from .runtime.dlpack import as_array, is_on_gpu
 from .runtime.executable import Clock, Executable, Kernel, Model, Place, Target
 from .runtime.locks import interrupt_deferred
 from .runtime.random import drawing
+from .runtime.recipes import Preparation
 from .runtime.runners import Fixed, runner_for
 from .runtime.signature import Signature
 from .runtime.slots import SharedSlot, Slot
@@ -70,21 +71,6 @@ class _Binding(NamedTuple):
     is_plain: bool
 
 
-class _Placed:
-    """A constant or a packed weight in a device's memory. All Programs that are bound to the array share it."""
-
-    def __init__(self, array: np.ndarray, memory: Memory) -> None:
-        self.source, self.array = array, memory.put(array)
-
-    @staticmethod
-    def of(array: np.ndarray, memory: Memory) -> _Placed:
-        key = id(array), id(memory)
-        return _placed.get(key) or _placed.setdefault(key, _Placed(array, memory))
-
-
-_placed = weakref.WeakValueDictionary[tuple[int, int], _Placed]()
-
-
 class Program:
     """NumPy arrays in and out, nested as the function has them. If an input is on a GPU, results stay there.
 
@@ -106,7 +92,7 @@ class Program:
         self.lock = threading.RLock()  # held while it is set up or bound
         self._setup: _Setup | None = None
         self._binding = _Binding(None, (), {}, frozenset(), False)
-        self._placed: dict[int, _Placed] = {}  # by their places in the binding's `persistent`
+        self.preparation: Preparation | None = None  # its constants and packed weights
         self._runners: list[Any] = []  # the loaded machine code, once this Program or a clone has been set up
         self._graph: Graph | None = None
         self._inputs: dict[str, TensorType] | None = None
@@ -176,7 +162,7 @@ class Program:
     def with_state(self, state: State, replacements: Mapping[int, Slot]) -> Program:
         """Returns the same Program with other slots in the places of some, which are given by their identities."""
         program = Program.of(self.model.with_slots(replacements), self.executable, self._graph)
-        program.state, program._runners, program._placed = state, self._runners, self._placed
+        program.state, program._runners, program.preparation = state, self._runners, self.preparation
         return program
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
@@ -193,7 +179,7 @@ class Program:
 
     def _run_writing(self, given: Sequence[Any], ready: list[Array]) -> list[Array]:
         """`check` may have made a contiguous copy of an argument that the program writes into."""
-        names, others = list(self.inputs), [*given, *(slot.array for slot in self.model.state)]
+        names, others = list(self.inputs), [*given, *(slot.array for slot in self.model.state if not slot.is_computed)]
         for number in self.model.written:
             _check_target(names[number], given[number], [*others[:number], *others[number + 1 :]])
         copied = [n for n in self.model.written if isinstance(given[n], np.ndarray) and not given[n].flags.carray]
@@ -290,14 +276,14 @@ class Program:
         executable, state, memory = self.executable, setup.state, self.memory
         with self.lock:
             seen = Slot.latest_change
-            for (name, expected), slot in zip(executable.inputs[len(self.inputs) :], state, strict=True):
-                check_type(name, expected, slot.array, {})
-            sources = executable.persistent(state)
-            self._placed = {n: _Placed.of(each, memory) for n, each in enumerate(sources) if not isinstance(each, int)}
-            slots = {number: state[each] for number, each in enumerate(sources) if isinstance(each, int)}
+            executable.check_state(state)
+            recipe = executable.persistent
+            self.preparation = preparation = recipe.preparation_for(state, self.preparation)
+            recipe.compute(state, preparation, recipe.outputs)
+            slots = {number: state[each] for number, each in enumerate(recipe.outputs) if each < len(state)}
             persistent = tuple(
-                slots[number].read(memory) if number in slots else self._placed[number].array
-                for number in range(len(sources))
+                slots[number].read(memory) if number in slots else preparation.values[each].on(memory)
+                for number, each in enumerate(recipe.outputs)
             )
             fetched = {n: slot for n, slot in slots.items() if slot.volatile or persistent[n] is not slot.array}
             updated = frozenset(

@@ -43,7 +43,7 @@ class Signature(NamedTuple):
 
 @cache
 def signature(prim: Primitive) -> Signature:
-    parameters = inspect.signature(prim.infer).parameters.values()
+    parameters = inspect.signature(prim.infer, eval_str=True, locals={"Graph": Graph}).parameters.values()
     attributes = [each for each in parameters if each.kind is each.KEYWORD_ONLY]
     return Signature(
         operands=sum(each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters),

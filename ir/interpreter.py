@@ -1,17 +1,21 @@
 """Runs a graph with NumPy: the reference for every pass and back end, and eager mode's way until a graph is hot."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .errors import CellcError
-from .graph import Graph, Node
 from .sizes import Values, resolved, symbols_in
 from .types import Shape, sizes_given
+
+if TYPE_CHECKING:
+    from .graph import Graph, Node
 
 Interpreter = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 """Takes a graph's inputs. Its results may be views of them, of constants or of each other."""

@@ -8,6 +8,7 @@ from ..ir.graph import Graph, extract
 from ..ir.primitives import CONTROL, regions
 from ..ir.verifier import verify
 from .lowering.hoist_weights import prepare_weights
+from .lowering.packed_lookups import look_up_in_packed
 from .lowering.splitting import Parts, split_long_nodes
 from .lowering.strided_updates import merge_windows
 from .planning.fusion import fuse
@@ -51,6 +52,7 @@ def pipeline(parts: Parts, own: dict[str, Pass], attention: Pass | None = None) 
         "split": partial(split_long_nodes, parts=parts),
         **own,
         "hoist_packing": hoist_from_loops,
+        "packed_lookups": look_up_in_packed,
         "prepare_weights": prepare_weights,
         "fuse": partial(fuse, parts=parts),
         "layout": choose_layouts,

@@ -1,12 +1,11 @@
 """Keeps whole Executables in the disk cache, so that a graph which was compiled before skips the passes too."""
 
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
 from ...ir.errors import Origin
 from ...ir.frozen import FrozenGraph
 from ...ir.graph import Graph
-from ..codegen.persistent import PersistentArrays
 from ..formats.container import Blocks, pack, read_bytes
 from ..formats.executable import describe, restore
 from ..runtime.buffers import HOST
@@ -31,14 +30,13 @@ def recall(key: str) -> Executable[Any] | None:
     if not (content := disk.read(key)):
         return None
     _, entry, blocks = read_bytes(content, "An entry of the kernel cache")
-    return restore(blocks.bytes(entry), PersistentArrays.thawed, blocks, "cpu", HOST)
+    return restore(blocks.bytes(entry), blocks, "cpu", HOST)
 
 
 def keep(key: str, executable: Executable[Any]) -> None:
-    """The next Program may have other weights, so the entry says how to pack them, where a file holds them packed."""
     if sum(each.nbytes for each in executable.graph.constants.values()) <= MOST_CONSTANT_BYTES:
-        blocks, persistent = Blocks(), cast(PersistentArrays, executable.persistent).frozen()
-        entry = blocks.add(describe(executable, persistent, blocks, folders=True))
+        blocks = Blocks()
+        entry = blocks.add(describe(executable, blocks, folders=True))
         disk.write(key, b"".join(pack(entry, blocks)))
 
 

@@ -13,7 +13,7 @@ from ...ir.types import ALIGNMENT, sizes_given
 from ...passes.planning.memory import arena_offset, arena_size, owners, room
 from ..runtime.executable import Copy, Count, Jump, Kernel, Measure, Place, Step
 from ..runtime.undo import Save
-from .persistent import PersistentArrays
+from .persistent import recipe_for
 from .undo_records import window_of
 
 
@@ -30,7 +30,7 @@ class Linker:
         self.steps: list[Step[Any]] = []
         self.stores: list[int] = []
         self._ends: dict[int, None] = {}
-        self.persistent = PersistentArrays(graph, graph.inputs[arguments:])
+        self._persistent: dict[Value, int] = {}
         self._kernels: dict[Node, list[tuple[Kernel, list[Value]]]] = defaultdict(list)
         for kernel, buffers in kernels:
             self._kernels[nodes[kernel.node]].append((kernel, buffers))
@@ -40,9 +40,10 @@ class Linker:
         self._known = set(sizes_given([value.type for value in graph.inputs], [value.shape for value in graph.inputs]))
         self._link(graph, 0)
         self.arena_ends = list(self._ends)
+        self.persistent = recipe_for(graph, graph.inputs[arguments:], list(self._persistent))
 
     def _place(self, value: Value) -> Place:
-        return self._places.get(value) or Place(True, self.persistent.number(value), 0)
+        return self._places.get(value) or Place(True, self._persistent.setdefault(value, len(self._persistent)), 0)
 
     def _link(self, graph: Graph, start: int) -> None:
         whole, order = start + arena_size(graph), graph.ordered(FUSED, MEASURE, *CONTROL)

@@ -1,63 +1,48 @@
-"""The arrays that outlive a call: constants, and weights in their packed forms."""
+"""Writes the recipe for the arrays that outlive a call: constants, and weights in their packed forms."""
 
-from collections.abc import Hashable, Sequence
+import hashlib
+from collections.abc import Sequence
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ...ir.frozen import FrozenGraph
-from ...ir.graph import Graph, Node, Value, extract
-from ...ir.interpreter import evaluate
-from ...ir.parser import thaw
+from ...ir.graph import Graph, Node, Value
 from ...ir.primitives import CONST, PREPARE, regions
-from ...ir.printer import freeze, to_text
 from ..runtime.buffers import aligned_copies
-from ..runtime.slots import Slot
-
-# By their recipe, their sources' versions and their position. Each lasts for as long as some Program is bound to it.
-_prepared = WeakValueDictionary[Hashable, np.ndarray]()
+from ..runtime.recipes import Operation, Recipe
 
 
-class PersistentArrays:
-    """An Executable's `persistent`. Programs that prepare the same weights in the same way share the arrays."""
+def recipe_for(graph: Graph, slots: Sequence[Value], outputs: Sequence[Value]) -> Recipe:
+    """`slots` are inputs of the graph. Each output is one of those, a constant or a result of a `prepare`."""
+    numbers = {value: number for number, value in enumerate(slots)}
+    operations: list[Operation] = []
 
-    def __init__(self, graph: Graph, inputs: list[Value]) -> None:
-        self.inputs, self.nodes = inputs, [node for each in regions(graph) for node in each.ordered(CONST, PREPARE)]
-        self.numbers: dict[Value, int] = {}  # of those that steps read
-        self._constants: dict[Node, np.ndarray] = {}
-        self._recipes = {
-            node: to_text(node.attrs["body"], origins=False) for node in self.nodes if node.prim is PREPARE
-        }
+    def add(node: Node) -> None:
+        if node.prim is PREPARE:
+            body = node.attrs["body"]
+            numbers.update(zip(body.inputs, map(numbers.__getitem__, node.operands), strict=True))
+            for inner in body.ordered():
+                add(inner)
+            numbers.update(zip(node.results, map(numbers.__getitem__, body.outputs), strict=True))
+            return
+        attrs = {"value": aligned_copies([node.attrs["value"]])[0]} if node.prim is CONST else dict(node.attrs)
+        numbers[node.result] = len(slots) + len(operations)
+        operands = tuple(numbers[operand] for operand in node.operands)
+        operations.append(Operation(node.prim.name, operands, attrs, node.result.type, _digest(node.prim.name, attrs)))
 
-    def frozen(self) -> FrozenGraph:
-        return freeze(extract(self.nodes, list(self.numbers), self.inputs)[0])
+    for region in regions(graph):
+        for each in region.ordered(CONST, PREPARE):
+            add(each)
+    sources = {operand for operation in operations for operand in operation.operands if operand < len(slots)}
+    return Recipe(len(slots), sorted(sources), operations, [numbers[value] for value in outputs])
 
-    @staticmethod
-    def thawed(frozen: FrozenGraph) -> "PersistentArrays":
-        persistent = PersistentArrays(graph := thaw(frozen), graph.inputs)
-        persistent.numbers = {value: number for number, value in enumerate(graph.outputs)}
-        return persistent
 
-    def number(self, value: Value) -> int:
-        return self.numbers.setdefault(value, len(self.numbers))
-
-    def __call__(self, slots: Sequence[Slot]) -> list[int | np.ndarray]:
-        sources = dict(zip(self.inputs, slots, strict=True))
-        known: dict[Value, Any] = {value: slot.array for value, slot in sources.items()}
-        names: dict[Value, Hashable] = {}
-        for node in self.nodes:
-            if node.prim is CONST:
-                if node not in self._constants:
-                    self._constants[node] = aligned_copies([node.attrs["value"]])[0]
-                known[node.result], names[node.result] = self._constants[node], node
-                continue
-            versions = tuple(sources[each].version if each in sources else names[each] for each in node.operands)
-            names |= {value: (self._recipes[node], versions, value.position) for value in node.results}
-            results = [_prepared.get(names[value]) for value in node.results]
-            if any(result is None for result in results):
-                results = aligned_copies(evaluate(node, [np.asarray(known[operand]) for operand in node.operands]))
-                _prepared.update((names[value], result) for value, result in zip(node.results, results, strict=True))
-            known.update(zip(node.results, results, strict=True))
-        known.update({value: number for number, value in enumerate(self.inputs)})
-        return [known[value] for value in self.numbers]
+def _digest(primitive: str, attrs: dict[str, Any]) -> str:
+    digest = hashlib.sha256(primitive.encode())
+    for name, attr in sorted(attrs.items()):
+        if isinstance(attr, np.ndarray):
+            digest.update(f"{name} {attr.dtype} {attr.shape}".encode())
+            digest.update(attr.reshape(-1).view(np.uint8).data)
+        else:
+            digest.update(f"{name} {attr!r}".encode())
+    return digest.hexdigest()[:32]

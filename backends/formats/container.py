@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from ...ir.errors import FileError
-from ...ir.types import ALIGNMENT, DTYPES, short_name
+from ...ir.types import ALIGNMENT, DTYPES, TensorType, short_name
 from ..runtime.buffers import aligned_copies
 from .reading import Damage, crc32, stored_array, stored_type
 
@@ -33,21 +33,45 @@ class Blocks:
 
     def __init__(self) -> None:
         self.size = 0
-        self._held: dict[int, tuple[Any, int, np.ndarray]] = {}
+        self._contents: list[np.ndarray] = []
+        self._by_checksum: dict[tuple[int, int], list[tuple[int, np.ndarray]]] = {}
+        self._by_id: dict[int, tuple[Any, dict[str, Any]]] = {}  # with the object, so that its id stays its own
 
     def add(self, source: Any) -> dict[str, Any]:
-        """For bytes too. An object is stored once."""
-        if id(source) not in self._held:
+        """For bytes too. The same content is stored once."""
+        if id(source) not in self._by_id:
             array = np.frombuffer(source, np.uint8) if isinstance(source, bytes) else np.asarray(source, order="C")
-            self._held[id(source)] = source, self.size, array
-            self.size += array.nbytes + _padding(array.nbytes)
-        _, offset, array = self._held[id(source)]
-        return {"offset": offset, "dtype": short_name(array.dtype), "shape": array.shape}
+            content = array.astype(array.dtype.newbyteorder("<"), copy=False).reshape(-1).view(np.uint8)
+            block = {"offset": self._offset(content), "dtype": short_name(array.dtype), "shape": array.shape}
+            self._by_id[id(source)] = source, block
+        return self._by_id[id(source)][1]
+
+    def _offset(self, content: np.ndarray) -> int:
+        alike = self._by_checksum.setdefault((len(content), zlib.crc32(content.data)), [])
+        for offset, other in alike:
+            if _are_equal(content, other):
+                return offset
+        alike.append((offset := self.size, content))
+        self._contents.append(content)
+        self.size += len(content) + _padding(len(content))
+        return offset
 
     def pieces(self) -> Iterator[Any]:
-        for _, _, array in self._held.values():
-            yield array.astype(array.dtype.newbyteorder("<"), copy=False).reshape(-1).view(np.uint8).data
-            yield bytes(_padding(array.nbytes))
+        for content in self._contents:
+            yield content.data
+            yield bytes(_padding(len(content)))
+
+
+def _are_equal(a: np.ndarray, b: np.ndarray, step: int = 1 << 20) -> bool:
+    """A part at a time, since the comparison takes as much memory again."""
+    return all(np.array_equal(a[start : start + step], b[start : start + step]) for start in range(0, len(a), step))
+
+
+def described_type(entry: Any) -> TensorType:
+    match entry:
+        case {"dtype": str(name), "shape": list(shape)} if name in DTYPES and all(type(size) is int for size in shape):
+            return stored_type(DTYPES[name].newbyteorder("<"), shape)
+    raise Damage("an array has no dtype or shape")
 
 
 class StoredBlocks:
@@ -58,13 +82,9 @@ class StoredBlocks:
         self._given: dict[tuple[Any, ...], Any] = {}
 
     def array(self, entry: Any) -> np.ndarray:
-        match entry:
-            case {"offset": int(offset), "dtype": str(name), "shape": list(shape)} if name in DTYPES and all(
-                isinstance(size, int) and not isinstance(size, bool) for size in shape
-            ):
-                type = stored_type(DTYPES[name].newbyteorder("<"), shape)
-            case _:
-                raise Damage("a block has no offset, dtype or shape")
+        type, offset = described_type(entry), entry.get("offset")
+        if not isinstance(offset, int):
+            raise Damage("a block has no offset")
         if offset % ALIGNMENT or not 0 <= offset <= len(self._data) - type.nbytes:
             raise Damage(f"no block of {type} can start at {offset:,}")
         if (offset, type) not in self._given:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Callable
+import zlib
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from ..cpu.runtime import executor as cpu_executor
 from ..cpu.runtime import objects
 from ..runtime.buffers import Memory
 from ..runtime.executable import Copy, Count, Executable, Jump, Measure, Place, Step
+from ..runtime.recipes import Operation, Recipe
 from ..runtime.undo import Save, Window
 from .container import Blocks, StoredBlocks
 
@@ -29,8 +30,10 @@ def _records(target: str) -> dict[str, Any]:
     kinds: list[Any] = [
         Condition,
         FrozenGraph,
+        Operation,
         Origin,
         Place,
+        Recipe,
         Step,
         TensorType,
         Window,
@@ -50,8 +53,8 @@ def _records(target: str) -> dict[str, Any]:
     return {kind.__name__: kind for kind in kinds}
 
 
-def describe(executable: Executable[Any], persistent: Any, blocks: Blocks, *, folders: bool) -> bytes:
-    """`persistent` is data that stands for the function of that name. Origins keep their `folders`, or lose them."""
+def describe(executable: Executable[Any], blocks: Blocks, *, folders: bool) -> bytes:
+    """Origins keep their `folders`, or lose them. It is compressed, since a model's layers repeat its text."""
     records = _records(executable.target.name)
 
     def encode(value: Any) -> Any:
@@ -80,15 +83,13 @@ def describe(executable: Executable[Any], persistent: Any, blocks: Blocks, *, fo
                 return list(map(encode, value))
         return value
 
-    return json.dumps(encode(vars(executable) | {"persistent": persistent})).encode()
+    return zlib.compress(json.dumps(encode(vars(executable)), separators=(",", ":")).encode(), 1)
 
 
-def restore(
-    description: bytes, revive: Callable[[Any], Any], blocks: StoredBlocks, target: str, memory: Memory
-) -> Executable[Any]:
+def restore(description: bytes, blocks: StoredBlocks, target: str, memory: Memory) -> Executable[Any]:
     """Nothing is checked: it must be just what `describe` gave in this release, for a target of this name.
 
-    `revive` makes its `persistent` of the data that stood for it. It is to run in `memory`.
+    It is to run in `memory`.
     """
     records = _records(target)
 
@@ -111,5 +112,4 @@ def restore(
                 return {key: decode(each) for key, each in content.items()}
         return records[kind](*map(decode, content))
 
-    fields = decode(json.loads(description))
-    return Executable(**fields | {"persistent": revive(fields["persistent"])})
+    return Executable(**decode(json.loads(zlib.decompress(description))))

@@ -9,15 +9,13 @@ import zlib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-import numpy as np
-
 from ...ir.errors import FileError, IRError
 from ...ir.frozen import FrozenGraph
-from ...ir.types import type_of
 from ..cache.disk import release
 from ..runtime.buffers import Memory
 from ..runtime.executable import Executable, Model
 from ..runtime.random import STATE, Stream, stream, streams_among
+from ..runtime.recipes import Preparation, Recipe
 from ..runtime.signature import Signature
 from ..runtime.slots import Slot
 from ..runtime.turns import Access, in_turn
@@ -25,6 +23,7 @@ from .atomic import replacing
 from .container import Blocks, StoredBlocks, pack, read_bytes, read_file
 from .executable import describe, restore
 from .reading import Damage, naming
+from .weights import EntryWeights, WeightWriter, read_weight
 
 if TYPE_CHECKING:
     from ...ir.graph import Graph
@@ -68,8 +67,14 @@ class Stored(NamedTuple):
 
     def executable(self, memory: Memory) -> Executable[Any]:
         """Only for an entry that is not stale."""
-        description = self.blocks.bytes(self.entry["executable"])
-        return restore(description, lambda arrays: lambda _: arrays, self.blocks, self.target, memory)
+        return restore(self.blocks.bytes(self.entry["executable"]), self.blocks, self.target, memory)
+
+    def preparation(self, recipe: Recipe) -> Preparation:
+        """For the recipe of its executable. It has the arrays that the file holds."""
+        preparation = recipe.preparation_for(self.model.state)
+        for number, block in self.entry["prepared"]:
+            preparation.values[number].array = self.blocks.array(block)
+        return preparation
 
     def graph(self) -> "Graph":
         """Parses the model's graph, and checks it against the rest of the model."""
@@ -100,31 +105,34 @@ def to_bytes(entries: Mapping[str, Compiled]) -> bytes:
 
 
 def _pieces(entries: Mapping[str, Compiled]) -> list[Any]:
-    blocks, slots = Blocks(), _snapshot([each.model for each in entries.values()])
-    numbers = {identity: number for number, identity in enumerate(slots)}
-    streams = {number: slot.key for number, slot in enumerate(slots.values()) if isinstance(slot, Stream)}
-    # A stream's position belongs to the process, so the file has a zero in its place.
-    weights = [np.zeros((), STATE.dtype) if n in streams else slot.array for n, slot in enumerate(slots.values())]
+    programs, blocks = list(entries.values()), Blocks()
+    identities = frozenset(slot.identity for program in programs for slot in program.model.state)
+    slots, snapshots = in_turn(Access(identities), _snapshot, programs)
+    writer, numbers = WeightWriter(snapshots, blocks), {identity: number for number, identity in enumerate(slots)}
     header: dict[str, Any] = {
-        "weights": list(map(blocks.add, weights)),
-        "streams": [{"weight": number, "seed": key} for number, key in streams.items()],
+        "weights": list(map(writer.weight, slots.values())),
+        "streams": [{"weight": numbers[n], "seed": slot.key} for n, slot in slots.items() if isinstance(slot, Stream)],
         "entries": [],
         "release": release(),
     }
-    for name, program in entries.items():
-        entry, executable = {"name": name} | _entry(program, numbers, blocks), program.executable
-        persistent = executable.persistent(program.model.with_slots(slots).state)
-        description = describe(executable, persistent, blocks, folders=False)  # they are this machine's business
+    for (name, program), snapshot in zip(entries.items(), snapshots, strict=True):
+        entry = {"name": name} | _entry(program, numbers, blocks) | {"prepared": writer.prepared(snapshot.preparation)}
+        description = describe(program.executable, blocks, folders=False)  # they are this machine's business
         built_from = _fingerprint(header, entry, program.model, description)
         header["entries"].append(entry | {"built_from": built_from, "executable": blocks.add(description)})
     return pack(header, blocks)
 
 
-def _snapshot(models: Sequence[Model]) -> dict[int, Slot]:
-    """Returns a copy of each slot by its identity, all taken between the same two updates."""
-    slots = {slot.identity: slot for model in models for slot in model.state}
-    access = Access(frozenset(slots))
-    return in_turn(access, lambda: {key: slot if slot.volatile else slot.copy() for key, slot in slots.items()})
+def _snapshot(programs: Sequence[Compiled]) -> tuple[dict[int, Slot], list[EntryWeights]]:
+    """Returns a copy of each slot by its identity, which later updates leave alone, and each program's weights."""
+    slots = {slot.identity: slot for program in programs for slot in program.model.state}
+    copies, snapshots = {key: slot if slot.volatile else slot.copy() for key, slot in slots.items()}, []
+    for program in programs:
+        state, executable = program.model.state, program.executable
+        executable.check_state(state)
+        preparation = executable.persistent.preparation_for(state)
+        snapshots.append(EntryWeights(executable.persistent, [copies[slot.identity] for slot in state], preparation))
+    return copies, snapshots
 
 
 def _entry(program: Compiled, numbers: Mapping[int, int], blocks: Blocks) -> dict[str, Any]:
@@ -143,7 +151,7 @@ def _entry(program: Compiled, numbers: Mapping[int, int], blocks: Blocks) -> dic
 
 def _fingerprint(header: dict[str, Any], entry: dict[str, Any], model: Model, description: bytes) -> int:
     """Machine code must not run on a model, or by a schedule, that another tool has since rewritten."""
-    facts = [header["weights"], header["streams"], *(entry[key] for key in _ENTRY_KEYS)]
+    facts = [header["weights"], header["streams"], entry.get("prepared"), *(entry[key] for key in _ENTRY_KEYS)]
     return zlib.crc32((json.dumps(facts) + model.graph.text).encode() + description)
 
 
@@ -202,7 +210,7 @@ def _check_keys(header: Any, kinds: dict[str, type]) -> None:
 
 def _models(header: Any, blocks: StoredBlocks) -> list[Model]:
     _check_keys(header, _FILE_KEYS)
-    entries, slots = header["entries"], [Slot(blocks.array(each)) for each in header["weights"]]
+    entries, slots = header["entries"], [read_weight(each, blocks) for each in header["weights"]]
     for entry in entries:
         _check_keys(entry, _ENTRY_KEYS)
         if not _are_below(entry["reads"] + entry["updates"], len(slots)):
@@ -237,7 +245,7 @@ def _are_below(numbers: Sequence[Any], count: int) -> bool:
 def _put_stream(entry: Any, slots: list[Slot], updates: list[int]) -> None:
     match entry:
         case {"weight": number, "seed": key} if _are_below([number], len(slots)) and (key is None or type(key) is int):
-            if type_of(np.asarray(slots[number].array)) != STATE or number not in updates:
+            if slots[number].type != STATE or number not in updates:
                 raise Damage(f"a random stream is not a {STATE} that the program updates")
             if isinstance(slots[number], Stream) or stream(key) in slots:
                 raise Damage("two random streams have one weight or one seed")
@@ -258,7 +266,7 @@ def _parsed(model: Model) -> "Graph":
 def _checked_graph(model: Model) -> "Graph":
     graph = _parsed(model)
     arguments, first_update = len(graph.inputs) - len(model.slots), len(graph.outputs) - len(model.updates)
-    stored = [type_of(np.asarray(slot.array)) for slot in (*model.slots, *model.updates)]
+    stored = [slot.type for slot in (*model.slots, *model.updates)]
     wanted = [value.type for value in (*graph.inputs[arguments:], *graph.outputs[first_update:])]
     if min(arguments, first_update) < 0 or stored != wanted:
         raise Damage("its weights do not fit the last inputs and outputs of its graph")

@@ -41,11 +41,15 @@ def working_bytes(size: int) -> np.ndarray:
 BLOCKS = Recycler(working_bytes)
 
 
-def aligned_copies(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """In one block, which pays for fewer page faults."""
-    starts = list(accumulate((each.nbytes + -each.nbytes % ALIGNMENT for each in arrays), initial=0))
+def aligned_arrays(types: Sequence[TensorType]) -> list[np.ndarray]:
+    """Uninitialized, and in one block, which pays for fewer page faults."""
+    starts = list(accumulate((each.nbytes + -each.nbytes % ALIGNMENT for each in types), initial=0))
     block = aligned_bytes(starts[-1])
-    copies = [np.ndarray(each.shape, each.dtype, block, start) for each, start in zip(arrays, starts, strict=False)]
+    return [np.ndarray(each.shape, each.dtype, block, start) for each, start in zip(types, starts, strict=False)]
+
+
+def aligned_copies(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    copies = aligned_arrays([TensorType(each.dtype, each.shape) for each in arrays])
     for copy, array in zip(copies, arrays, strict=True):
         copy[...] = array
     return copies

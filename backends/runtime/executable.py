@@ -6,14 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
-import numpy as np
-
 from ...ir.conditions import Condition
-from ...ir.errors import Origin
+from ...ir.errors import ArgumentTypeError, Origin, ShapeError
 from ...ir.frozen import FrozenGraph
 from ...ir.sizes import Values
 from ...ir.types import TensorType
 from .buffers import Array, Memory
+from .recipes import Recipe
 from .signature import Signature
 from .slots import Slot
 from .undo import Save, UndoLog
@@ -146,7 +145,7 @@ class Executable(Generic[K]):
     arena_ends  of the parts of the arena. Which is the last may depend on run-time sizes
     needs       what the graph takes for granted about its run-time sizes, and where
     runtime     the executor's own machine code, if it has any
-    persistent     given the slots, each array that outlives a call: a slot's number, a constant or a packed weight
+    persistent  gives each array that outlives a call: a slot's own, a constant or a packed weight
     """
 
     target: Target
@@ -158,11 +157,20 @@ class Executable(Generic[K]):
     arena_ends: Sequence[int]
     needs: Sequence[tuple[Condition, Origin]]
     runtime: Any
-    persistent: Callable[[Sequence[Slot]], Sequence[int | np.ndarray]] = field(repr=False)
+    persistent: Recipe = field(repr=False)
 
     @property
     def arena_bytes(self) -> int:
         return max(self.arena_ends)
+
+    def check_state(self, state: Sequence[Slot]) -> None:
+        """A Parameter may have been given another shape or dtype since it was compiled."""
+        for (name, expected), slot in zip(self.inputs[len(self.inputs) - len(state) :], state, strict=True):
+            if (found := slot.type).dtype != expected.dtype:
+                message = f"The program was compiled for {name}: {expected}, but got the dtype {found.dtype}."
+                raise ArgumentTypeError(message)
+            if found != expected:
+                raise ShapeError(f"The program was compiled for {name}: {expected}, but got {found}.")
 
 
 class Sizing(NamedTuple):

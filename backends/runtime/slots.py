@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ...ir.types import TensorType
 from .buffers import Array, Memory, aligned_copy
 from .turns import Access, in_turn
 
@@ -21,6 +22,7 @@ class Slot:
     """
 
     latest_change = object()  # differs once a Program may have to look at its slots again
+    is_computed = False  # whether `array` is made from other arrays when it is asked for
     volatile = False  # whether each call, in each thread, has an array of its own
     is_updated = False  # whether some Program writes to it, so that its users must take turns
 
@@ -39,6 +41,14 @@ class Slot:
     def identity(self) -> int:
         """The same for two slots that are one variable."""
         return id(self)
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.array.dtype, self.array.shape)
+
+    def values(self) -> Array:
+        """The array, for one reading. A slot that has to compute it need not keep it."""
+        return self.array
 
     @property
     def version(self) -> object:
@@ -162,6 +172,42 @@ class SharedSlot(Slot):
 
     def read(self, memory: Memory) -> Array:
         return memory.put(self.array)
+
+
+class PackedSlot(Slot):
+    """A weight that a file holds only in its packed form. It is unpacked for good once `array` is asked for."""
+
+    def __init__(self, type: TensorType, unpack: Callable[[], np.ndarray]) -> None:
+        self._type, self._unpack = type, unpack
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Slot, (self.values(),)
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "array":
+            raise AttributeError(name)
+        return vars(self).setdefault("array", aligned_copy(self._unpack()))
+
+    @property
+    def is_computed(self) -> bool:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return "array" not in vars(self)
+
+    @property
+    def type(self) -> TensorType:
+        return self._type if self.is_computed else super().type
+
+    def values(self) -> Array:
+        return self._unpack() if self.is_computed else self.array
+
+    def share(self) -> Array:
+        if not self.is_computed:
+            return super().share()
+        values = np.asarray(self._unpack(), order="C")
+        values.flags.writeable = False
+        return values
+
+    def copy(self) -> Slot:
+        return PackedSlot(self._type, self._unpack) if self.is_computed else super().copy()
 
 
 def _alive(holder: "weakref.ref[np.ndarray] | None") -> np.ndarray | None:

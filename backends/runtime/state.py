@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ...ir.errors import ShapeError
-from ...ir.types import TensorType, type_of
+from ...ir.types import type_of
 from .buffers import is_zero, zeros
 from .locks import interrupt_deferred
 from .slots import Slot
@@ -39,7 +39,7 @@ class State:
 
     def _reset(self) -> None:
         for slot, values in self._initial.values():
-            if (now := TensorType(slot.array.dtype, slot.array.shape)) != (then := type_of(values)):
+            if (now := slot.type) != (then := type_of(values)):
                 raise ShapeError(f"Cannot reset a tensor that was {then} when it was compiled, and is now {now}.")
         with interrupt_deferred():
             for slot, values in self._initial.values():

@@ -1,4 +1,7 @@
-"""Every primitive, by family. Importing this package fills `PRIMITIVES`."""
+"""Every primitive, by family. Importing this package fills `PRIMITIVES`.
+
+A saved program may import it, so it does without networkx: `Graph` is named in annotations only.
+"""
 
 from .attention import *  # noqa: F403
 from .complex_numbers import *  # noqa: F403

@@ -3,15 +3,17 @@
 `score` is a body of elementwise steps and views, such as a scale, a bias and a mask. Its first input is the products.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .. import scalar
 from ..conditions import sizes_differ
 from ..errors import ArgumentTypeError, IRError, ShapeError
-from ..graph import Graph, Value
 from ..index import At, Index, flatten
 from ..interpreter import interpret
 from ..primitive import Kind, Primitive
@@ -20,6 +22,9 @@ from ..types import COMPLEX, FLOATS, Fixed, TensorType, computed_as
 from .checks import common_dtype, listed
 from .contraction import MATMUL
 from .structure import CONST, body_types
+
+if TYPE_CHECKING:
+    from ..graph import Graph, Value
 
 STATISTICS = 2  # the columns that a part has beyond its sums: the largest score, and the total of the weights
 MAX_SCORE_NODES = 128

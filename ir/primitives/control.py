@@ -1,17 +1,21 @@
 """Branches, loops, and the mark that gives values a gradient of their own."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..errors import IRError
-from ..graph import Graph, Node
 from ..interpreter import interpret, interpreter, present_shape
 from ..primitive import Kind, Primitive
 from ..types import BOOL, Fixed, TensorType
 from .checks import at_least, in_brackets
 from .structure import FUSED, InPlace, Offsets, Reasons, body_types, check_plan
+
+if TYPE_CHECKING:
+    from ..graph import Graph, Node
 
 TRUTH = TensorType(BOOL, ())
 

@@ -1,20 +1,24 @@
 """Constants, facts about run-time sizes, and the primitives that hold a graph."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import scalar
 from ..conditions import assume
 from ..errors import IRError, ShapeError
-from ..graph import Graph
 from ..interpreter import interpret
 from ..primitive import Kind, Primitive
 from ..sizes import is_measured
 from ..types import COMPLEX, I64, Axes, Fixed, TensorType, type_of
 from .checks import in_brackets
 from .complex_numbers import AS_COMPLEX, AS_REAL
+
+if TYPE_CHECKING:
+    from ..graph import Graph
 
 Offsets = tuple[int | None, ...]
 InPlace = tuple[Fixed | None, ...]

@@ -14,6 +14,8 @@ def steady_values(graph: Graph) -> set[Value]:
     for node in graph.ordered():
         if node.has_effect or node.prim.kind is Kind.STRUCTURE or not steady.issuperset(node.operands) or node.symbols:
             continue
+        if node.bodies():  # a saved program could not evaluate it, having no graphs
+            continue
         if node.prim.kind is Kind.VIEW:
             steady.add(node.result)
             if node.prim in (BROADCAST, TILE, IOTA) or not expanded.isdisjoint(node.operands):

@@ -2,13 +2,21 @@
 
 from ...ir.graph import Graph
 from ...ir.primitives import ADD, CONV, MATMUL, MUL, RESHAPE, SCALE_SHIFT
+from ...ir.sizes import size_hint
 from ...ir.types import HALVES
 from ..lowering.halves import widened_from
 from ..lowering.hoist_weights import steady_values
 
+DEEPEST = (
+    128  # terms of a sum. Beside more, a multiplication costs nothing, and packed weights can stay the model's own
+)
+
 
 def fold_batch_norm(graph: Graph) -> None:
-    """`(conv(x, w) + bias) * scale + shift` becomes `conv(x, w * scale) + (bias * scale + shift)`."""
+    """`(conv(x, w) + bias) * scale + shift` becomes `conv(x, w * scale) + (bias * scale + shift)`, if it is shallow.
+
+    A file that held the scaled weights could not give the plain ones back, so each load has to compute them.
+    """
     steady = steady_values(graph)
     for node in graph.ordered(SCALE_SHIFT):
         x, scale, shift = node.operands
@@ -21,6 +29,7 @@ def fold_batch_norm(graph: Graph) -> None:
         per_channel = (channels,) + (1,) * (product.type.rank - 2) * is_conv
         foldable = (
             scale.type.size == channels
+            and size_hint(weight.type.size) <= DEEPEST * size_hint(channels)
             and scale.shape[-len(per_channel) :] == per_channel
             and steady.issuperset([weight, scale, shift, bias or shift])
             and len(graph.users(x)) == len(graph.users(product)) == 1

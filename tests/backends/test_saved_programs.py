@@ -87,7 +87,8 @@ print([name for name in ("numba", "networkx", "cellc.frontend", "cellc.passes") 
 def test_weights_are_mapped_and_survive_a_save_over_their_file(saved, tmp_path):
     (path := tmp_path / "net.cellc").write_bytes(saved[0].read_bytes())
     program = cellc.load(path)
-    arrays = [each for each in program.executable.persistent([]) if not isinstance(each, int)]
+    program(*INPUTS)
+    arrays = [each for each in program._binding.persistent if each.any()]
     assert arrays and not any(each.flags.writeable or each.ctypes.data % 64 for each in arrays)
     program.save(path)
     assert path.read_bytes() == saved[0].read_bytes()

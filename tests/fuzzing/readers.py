@@ -70,11 +70,12 @@ def ir_samples(folder, count):
 
 
 def program_samples(folder, count):
-    """One whose machine code is taken, and one that is compiled again."""
-    yield (FIXTURES / "format1.cellc").read_bytes()
-    with warnings.catch_warnings(action="ignore"):
-        ms.load(FIXTURES / "format1.cellc").save(folder / "sample.cellc")
-    yield (folder / "sample.cellc").read_bytes()
+    """Some that are compiled again, and the same with machine code that is taken."""
+    for fixture in (FIXTURES / "format1.cellc", FIXTURES / "format3.cellc"):
+        yield fixture.read_bytes()
+        with warnings.catch_warnings(action="ignore"):
+            ms.load(fixture).save(folder / "sample.cellc")
+        yield (folder / "sample.cellc").read_bytes()
 
 
 def checkpoint_samples(format):
@@ -121,7 +122,7 @@ def mutate_program(rng, content):
     else:
         entry = rng.choice(header.get("entries", [header]))
         block = content[start + entry[key]["offset"] :][: entry[key]["shape"][0]]
-        entry[key] = blocks.add(mutate_ir(rng, block) if key == "graph" else _mutated_json(rng, block))
+        entry[key] = blocks.add(mutate_ir(rng, block) if key == "graph" else mutate_bytes(rng, block))
     return b"".join(container.pack(header, blocks, content[len(container.MAGIC)]))
 
 

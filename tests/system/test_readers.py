@@ -4,6 +4,7 @@ import io
 import json
 import re
 import warnings
+import zlib
 
 import numpy as np
 import pytest
@@ -196,9 +197,9 @@ def test_written_arguments_and_random_streams_are_checked(key, value, message, t
 
 def test_a_changed_schedule_is_not_run(tmp_path):
     def drop_the_steps(header, old, new):
-        description = json.loads(old.bytes((entry := header["entries"][0])["executable"]))
+        description = json.loads(zlib.decompress(old.bytes((entry := header["entries"][0])["executable"])))
         description["dict"]["steps"].clear()
-        entry["executable"] = new.add(json.dumps(description).encode())
+        entry["executable"] = new.add(zlib.compress(json.dumps(description).encode()))
 
     with pytest.warns(UserWarning, match="another release"):
         ms.load(SAVED).save(tmp_path / "own.cellc")
