@@ -26,6 +26,7 @@ from .simplify.inlining import inline_structure
 from .simplify.loops import hoist_from_loops, merge_loops
 from .simplify.sibling_products import merge_products
 from .simplify.tiles import fold_tiles
+from .simplify.unread_rows import skip_unread_rows
 
 Pass = Callable[[Graph], None]
 Observer = Callable[[str, Graph], None]
@@ -44,6 +45,7 @@ def pipeline(parts: Parts, own: dict[str, Pass], attention: Pass | None = None) 
         "simplify": simplify,
         "hoist": partial(hoist_from_loops, marks_weights=True),
         "cse": merge_duplicates,
+        "unread_rows": skip_unread_rows,
         "fold_batch_norm": fold_batch_norm,
         "merge_products": merge_products,
         "windows": merge_windows,
