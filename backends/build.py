@@ -25,6 +25,7 @@ from .codegen.undo_records import record_parts
 from .cpu import backend as cpu
 from .cpu.target import host
 from .cuda import backend as cuda
+from .narrowing import with_narrow_weights
 from .program import Program
 from .runtime.executable import Executable, Kernel, Model, Step, Target
 from .runtime.locks import collector_paused
@@ -54,6 +55,7 @@ def build(
     observe: Observer | None = None,
     target: Target | None = None,
     first: dict[str, Pass] | None = None,
+    weights: str | None = None,
 ) -> Program:
     """Compile a graph, which the passes may edit in place. The passes in `first` become part of the Model.
 
@@ -62,6 +64,8 @@ def build(
     if observe:
         observe("traced", graph)
     run_passes(graph, first or {}, observe)
+    if weights is not None:
+        slots = with_narrow_weights(graph, slots, weights, observe)
     signature = signature or flat_signature(graph, len(slots), len(updates) + len(written), single)
     model, target = Model(freeze(graph), slots, updates, signature, tuple(written)), target or host()
     assigned = assigned_inputs(graph, slots, updates, written)

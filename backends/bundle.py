@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
 from ..ir.errors import ArgumentError, ArgumentTypeError
-from .program import Program, save
+from .program import Program, check_entries, save
 from .runtime.state import State
 
 
@@ -27,6 +27,7 @@ class Bundle(Mapping[str, Program]):
                 raise ArgumentTypeError(f"A Bundle needs what cellc.compile returns, but its {name!r} is a {kind}.")
         if len(devices := {str(program.memory) for program in entries.values()}) > 1:
             raise ArgumentError(f"A Bundle runs on one device, but got Programs for {' and '.join(sorted(devices))}.")
+        check_entries(entries)
         self._state = State.joined(program.state for program in entries.values())
         self._entries = {name: program.with_state(self._state, {}) for name, program in entries.items()}
 

@@ -289,7 +289,7 @@ class Program:
             updated = frozenset(
                 _owner(slot.array) for slot in self.model.updates if not (slot.volatile or isinstance(slot, SharedSlot))
             )
-            is_plain = not fetched and not any(slot.is_updated for slot in (*state, *self.model.updates))
+            is_plain = not fetched and not any(slot.is_updated for slot in (*_with_sources(state), *self.model.updates))
             if any(slot.may_change_unseen for slot in state):
                 seen = None
             self._binding = _Binding(seen, persistent, fetched, updated, is_plain)
@@ -299,7 +299,18 @@ class Program:
 def save(path: str | os.PathLike[str], entries: Mapping[str, Program]) -> None:
     if os.fspath(path).lower().endswith((".mindir", ".onnx")):
         raise ArgumentError(f"A Program is saved as a .cellc file, not as {path}.", "mindspore.export writes those.")
+    check_entries(entries)
     program_file.save(path, entries)
+
+
+def check_entries(entries: Mapping[str, Program]) -> None:
+    """In a file or a clone, a narrow weight would no longer follow the Parameter that it is made from."""
+    updaters = {slot.identity: name for name, program in entries.items() for slot in program.model.updates}
+    for name, program in entries.items():
+        sources = {source.identity for slot in program.model.slots for source in slot.sources}
+        if updated := sources & updaters.keys():
+            message = f"The entry {name!r} has narrow weights, but {updaters[min(updated)]!r} updates one of them."
+            raise ArgumentError(message, "Compile it without `weights`, or keep the Programs apart.")
 
 
 def _run_atomically(
@@ -325,7 +336,11 @@ def _copy_back(copies: _Copies) -> None:
 
 
 def _identities(slots: Iterable[Slot]) -> frozenset[int]:
-    return frozenset(slot.identity for slot in slots if not slot.volatile)
+    return frozenset(slot.identity for slot in _with_sources(slots) if not slot.volatile)
+
+
+def _with_sources(slots: Iterable[Slot]) -> list[Slot]:
+    return [each for slot in slots for each in (slot, *slot.sources)]
 
 
 def _owner(array: Array) -> int:

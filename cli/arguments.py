@@ -26,6 +26,8 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--checkpoint", type=_path, metavar="FILE", help="a .ckpt or .safetensors file with the weights"
     )
+    widths = ["bf16", "f16", "int8", "int4"]
+    parser.add_argument("--weights", type=str.lower, choices=widths, help="store the weight matrices in this width")
     _add_entry(parser)
     _add_target(parser)
 

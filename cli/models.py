@@ -13,6 +13,7 @@ import numpy as np
 from ..backends.build import build, passes_for
 from ..backends.formats import program_file
 from ..backends.formats.reading import check_size
+from ..backends.narrowing import with_narrow_weights
 from ..backends.program import Program
 from ..backends.runtime.executable import Target
 from ..backends.runtime.signature import Signature
@@ -96,6 +97,10 @@ def _source(options: Namespace, weights: Weights | None, stored: program_file.St
     if weights and suffix != ".py" and (stale := weights.load(traced := with_slots(traced))):
         problem = f"{weights.path} changes {stale[0]}, whose value Python read when {path} was traced"
         raise UsageError(f"{problem}. Compile the model from its source.")
+    if options.weights:
+        if not traced.slots and any(value.node.attrs["weight"] for value in traced.graph.inputs):
+            raise UsageError(f"--weights needs values for the weights of {path}. Add --checkpoint.")
+        traced = traced._replace(slots=with_narrow_weights(traced.graph, traced.slots, options.weights))
     return Source(name or Path(path).stem, traced, signature, find_target(target or "cpu", options.arch), examples)
 
 

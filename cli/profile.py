@@ -37,7 +37,8 @@ def main(options: Namespace) -> None:
     if options.runs < 1:
         raise UsageError(f"--runs must be 1 or more, but is {options.runs}.")
     check_outputs([options.trace] if options.trace else [], [".json"])
-    is_own = not (options.checkpoint or options.arch) and all(each.lower().endswith(".npy") for each in options.input)
+    is_changed = options.checkpoint or options.arch or options.weights
+    is_own = not is_changed and all(each.lower().endswith(".npy") for each in options.input)
     if options.model.lower().endswith(".cellc") and is_own:  # time its own code
         program = load_entry(options.model, options.target, options.entry)
         examples = list(map(read_array, options.input))

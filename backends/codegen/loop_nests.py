@@ -31,6 +31,7 @@ from ...ir.primitives import (
     CONCAT,
     MATMUL,
     PAD,
+    QUANTIZED_MATMUL,
     SCAN,
     SCATTER,
     UPDATE_STRIDED,
@@ -40,6 +41,7 @@ from ...ir.primitives import (
 from ...ir.primitives.attention import score_of
 from ...ir.primitives.indexing import scatter_positions
 from ...ir.primitives.movement import with_item
+from ...ir.primitives.quantized import GROUP, bytes_in_group
 from ...ir.primitives.windows import strided_offset
 from ...ir.scalar import Operand, Scalar, substitute, walk
 from ...ir.sizes import size_hint, symbols_in
@@ -54,6 +56,7 @@ from .nests import (
     PatchPairs,
     Product,
     ProductNest,
+    QuantizedLoads,
     ScanNest,
     ScatterNest,
     SortNest,
@@ -271,8 +274,10 @@ def _around_product(body: _Body, nest: Nest, product: Value, at: At) -> Nest | N
     # A grouped convolution's first factor depends on the group of a column, which this split sets apart.
     splits = split_vars(factor.index for factor in total.args[0].args[:1])
     splits = {var: value for var, value in splits.items() if not var.depth}
-    column = listed_vars([own[-1 if product.node.prim is MATMUL else 1].substitute(splits)])[-1]
+    column = listed_vars([own[-1 if product.node.prim in (MATMUL, QUANTIZED_MATMUL) else 1].substitute(splits)])[-1]
     patches = _patches(body, product.node, own) if product.node.prim in (WINOGRAD, WINOGRAD_GRADIENT) else None
+    if product.node.prim is QUANTIZED_MATMUL:
+        patches = _quantized_loads(body, product.node, own)
     room = tuple(buffer.size for buffer in body.buffers)
     return ProductNest(listed_vars(own), tuple(stores), Product(total, column, panel, room, patches)).substitute(splits)
 
@@ -320,6 +325,22 @@ def _grouped_nest(body: _Body, conv: Node, stores: tuple[Scalar, ...], total: Sc
     steps = [conv.attrs[name] for name in ("panel", "strides", "dilations")]
     padding = tuple(before for before, _ in conv.attrs["padding"])
     return GroupedNest(listed_vars(map(index_of, results)), stores, total, results, x, w, room, *steps, padding)
+
+
+def _quantized_loads(body: _Body, node: Node, own: At) -> QuantizedLoads | None:
+    """None unless it has been packed for dot products."""
+    if len(node.operands) < 5:
+        return None
+    (*batch, row, column), bits, run = own, node.attrs["bits"], node.attrs.get("interleave", 1)
+    size = bytes_in_group(bits)
+    group, step = Var("group", node.operands[1].shape[-1], 1), Var("step", size // run, 1)
+    at = index_of(group)
+    places = (row, at * GROUP), (row, at), (column, at * size + index_of(step) * run), (column, at), (row, at)
+    a, a_scale, b, b_scale, a_offset = (
+        Operand(each.dtype, each.shape, partial(body.element, each)).broadcast((*batch, *place))
+        for each, place in zip(node.operands, places, strict=True)
+    )
+    return QuantizedLoads(a, a_scale, b, b_scale, a_offset, group, step, bits)
 
 
 def _patches(body: _Body, node: Node, own: At) -> Patches | PatchPairs | None:

@@ -126,6 +126,23 @@ class PatchPairs:
 
 
 @dataclass(frozen=True)
+class QuantizedLoads:
+    """What a `quantized_matmul` has beyond a sum of products: a load from each operand, at the start of a `group`.
+
+    That of `b` also goes by the `step` of a dot product in the group.
+    """
+
+    a: Scalar
+    a_scale: Scalar
+    b: Scalar
+    b_scale: Scalar
+    a_offset: Scalar
+    group: Var
+    step: Var
+    bits: int
+
+
+@dataclass(frozen=True)
 class Product:
     """A sum of products inside a nest, whose second factor is packed in panels along `column`.
 
@@ -136,7 +153,7 @@ class Product:
     column: Var
     panel: int
     room: tuple[int, ...]
-    patches: Patches | PatchPairs | None
+    patches: Patches | PatchPairs | QuantizedLoads | None
 
     @property
     def factors(self) -> tuple[Scalar, ...]:

@@ -29,7 +29,7 @@ BUFFER_ALIGNMENT = 1
 
 def passes(target: Target) -> dict[str, Pass]:
     sort = partial(lower_sorts, lanes=target.lanes(I64))
-    pack = partial(pack_operands, panel_width=target.panel_width, bfloat16_dots=target.has_bfloat16_dots)
+    pack = partial(pack_operands, panel_width=target.panel_width, interleave=target.interleave)
     few_rows = partial(leave_unpacked, panel_width=target.panel_width)
     own = {"sort": sort, "sparse_rows": compact_scatters, "few_rows": few_rows, "pack": pack}
     return pipeline(target.parts, own, _attention)

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -24,6 +25,20 @@ LEVELS = {
     "x86-64-v3": "avx avx2 bmi bmi2 f16c fma lzcnt movbe xsave",
     "x86-64-v4": "avx512bw avx512cd avx512dq avx512f avx512vl",
 }
+
+
+class Dot(Enum):
+    """The instructions that multiply integer codes, and add the products in each lane of 32 bits."""
+
+    VNNI = auto()  # four unsigned bytes by four signed ones
+    SDOT = auto()  # Arm's, of signed bytes
+    NIBBLES = auto()  # as VNNI, with pmaddubsw, whose sums of 16 bits would saturate with codes of 8 bits
+    PAIRS = auto()  # two 16-bit numbers by two, with pmaddwd
+    PORTABLE = auto()  # the same, in plain arithmetic
+
+    @property
+    def interleave(self) -> int:
+        return 2 if self in (Dot.PAIRS, Dot.PORTABLE) else 4
 
 
 @dataclass(frozen=True)
@@ -56,6 +71,22 @@ class Target:
         """Whether they pay. Intel's CPUs with AMX have them too, at a lower rate than float32's multiply-adds."""
         return self.has("avx512bf16", "avx512vl") and not self.has("amx-bf16")
 
+    def dot(self, bits: int) -> Dot:
+        """For weights' codes of that many bits."""
+        if self.has("avx512vnni", "avx512vl") or (self.has("avxvnni") and self.vector_bytes < 64):
+            return Dot.VNNI
+        if self.has("dotprod"):
+            return Dot.SDOT
+        if not self.has({16: "sse2", 32: "avx2", 64: "avx512bw"}[self.vector_bytes]):
+            return Dot.PORTABLE
+        return Dot.NIBBLES if bits == 4 and self.has("ssse3") else Dot.PAIRS
+
+    def interleave(self, bits: int) -> int:
+        """See `panels.Interleave`."""
+        if bits == 16:
+            return 2 if self.has_bfloat16_dots else 1
+        return self.dot(bits).interleave
+
     def parts(self, rows: int, length: int, innermost: bool) -> int:
         """See `splitting.Parts`. Rows that lie side by side are the lanes of vectors, which a thread takes whole."""
         is_few = rows < 8 or (not innermost and length >= LONG_COLUMN)
@@ -84,9 +115,9 @@ class Target:
 
         return min(range(min(vectors, self.registers // 8), 0, -1), key=time) * self.lanes(dtype)
 
-    def tile_rows(self, vectors: int) -> int:
-        """The most rows whose sums fit in the registers, beside a row of the panel and two more."""
-        return max(1, min(MAX_TILE_ROWS, (self.registers - vectors - 2) // vectors))
+    def tile_rows(self, vectors: int, reserved: int = 0) -> int:
+        """The most rows whose sums fit in the registers, beside a row of the panel, two more, and those `reserved`."""
+        return max(1, min(MAX_TILE_ROWS, (self.registers - reserved - vectors - 2) // vectors))
 
     def step_time(self, rows: int, vectors: int) -> float:
         """Of one step of a tile's sum. Too few totals leave the units waiting, and loads are not quite free."""

@@ -1,7 +1,7 @@
 """The state that programs read and update."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,6 +23,7 @@ class Slot:
 
     latest_change = object()  # differs once a Program may have to look at its slots again
     is_computed = False  # whether `array` is made from other arrays when it is asked for
+    sources: Sequence["Slot"] = ()  # those that its values follow, so that to read it is to read them
     volatile = False  # whether each call, in each thread, has an array of its own
     is_updated = False  # whether some Program writes to it, so that its users must take turns
 

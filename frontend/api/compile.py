@@ -35,6 +35,7 @@ def compile(
     *example_inputs: Any,
     target: str = "cpu",
     arch: str | None = None,
+    weights: str | None = None,
     passes: Sequence[Pass] = (),
     observe: Observer | None = None,
     **example_keywords: Any,
@@ -45,6 +46,7 @@ def compile(
     It follows later changes to Parameters' values, or raises if Python has read one that changes.
     All other Python state is fixed as it is now.
     `target` is "cpu" or "cuda", and `arch` a kind of it, such as "x86-64-v3" or "sm_90": by default, this machine's.
+    `weights` stores the weight matrices as "bf16", "f16", "int8" or "int4". By default, nothing is rounded.
     `passes` are functions that edit the traced graph, before cellc's own.
     `observe(stage, graph)` is called with the traced graph and after each pass.
     """
@@ -52,7 +54,9 @@ def compile(
         chosen = find_target(target, arch, settings["device_id"], settings["deterministic"] == "ON")
         traced, signature = trace_whole(cell_or_function, example_inputs, keywords=example_keywords)
         observe = observe or graph_saver(cell_or_function)
-        program = build(*traced, signature=signature, observe=observe, target=chosen, first=named(passes))
+        program = build(
+            *traced, signature=signature, observe=observe, target=chosen, first=named(passes), weights=weights
+        )
         program.state = State.starting_now(program.model.updates)
         return program
 

@@ -10,6 +10,7 @@ from .control import *  # noqa: F403
 from .elementwise import *  # noqa: F403
 from .indexing import *  # noqa: F403
 from .movement import *  # noqa: F403
+from .quantized import *  # noqa: F403
 from .reduction import *  # noqa: F403
 from .structure import *  # noqa: F403
 from .windows import *  # noqa: F403

@@ -7,9 +7,12 @@ from ...ir.primitive import Kind
 from ...ir.primitives import BROADCAST, IOTA, PREPARE, TILE
 
 
-def steady_values(graph: Graph) -> set[Value]:
-    """Values that stay the same until a weight changes, and that take at most twice the room of their sources."""
-    steady = {value for value in graph.inputs if value.node.attrs["weight"]}
+def steady_values(graph: Graph, weights: Iterable[Value] = ()) -> set[Value]:
+    """Values that stay the same until a weight changes, and that take at most twice the room of their sources.
+
+    `weights` are inputs that count as such, beside those that are marked.
+    """
+    steady = {*weights, *(value for value in graph.inputs if value.node.attrs["weight"])}
     expanded: set[Value] = set()
     for node in graph.ordered():
         if node.has_effect or node.prim.kind is Kind.STRUCTURE or not steady.issuperset(node.operands) or node.symbols:

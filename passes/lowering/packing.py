@@ -8,14 +8,15 @@ import math
 
 from ...ir.builder import Term, terms
 from ...ir.graph import Graph, Node, Value
-from ...ir.primitive import Kind
-from ...ir.primitives import CONV, COPY, MATMUL, PAD, TRANSPOSE
+from ...ir.primitive import Kind, Primitive
+from ...ir.primitives import CONV, COPY, MATMUL, PAD, QUANTIZED_MATMUL, TRANSPOSE
+from ...ir.primitives.quantized import GROUP, zero_code
 from ...ir.sizes import size_hint, symbols_in
-from ...ir.types import BF16, computed_as
+from ...ir.types import BF16, F32, I16, I32, computed_as
 from ..simplify.cse import merge_duplicates
 from .halves import unwidened
 from .hoist_weights import steady_values
-from .panels import LINE, NARROWEST, PanelWidth, in_panels, interleaved, packed_filters, stored_as
+from .panels import LINE, NARROWEST, Interleave, PanelWidth, in_panels, interleaved, packed_filters, stored_as
 from .small_groups import conv_across_groups, has_small_groups
 from .weight_gradients import is_weight_gradient, packed_weight_gradient
 from .winograd import suits_winograd, winograd_conv
@@ -24,14 +25,14 @@ WIDEST = 64  # a first factor whose steps are further apart than this meets few 
 FEWEST_PAIRS = 8
 
 
-def pack_operands(graph: Graph, panel_width: PanelWidth, bfloat16_dots: bool = False) -> None:
+def pack_operands(graph: Graph, panel_width: PanelWidth, interleave: Interleave) -> None:
     steady = steady_values(graph)
-    for node in _unpacked_products(graph):
+    for node in _unpacked_products(graph, MATMUL, CONV):
         is_steady, dtype = node.operands[1] in steady, node.result.dtype
         # Halves are widened once here, rather than in the innermost loop. Only a weight matrix is worth keeping narrow.
         a, b = (each.cast(computed_as(dtype)) for each in terms(graph, node, node.operands))
         if node.prim is MATMUL:
-            result = _packed_matmul(node, a, b, panel_width, is_steady, bfloat16_dots)
+            result = _packed_matmul(node, a, b, panel_width, is_steady, interleave(16) == 2)
         elif is_weight_gradient(node):
             result = packed_weight_gradient(node, a, b, panel_width)
         elif has_small_groups(node, lanes := panel_width(b.dtype, 1)):
@@ -42,6 +43,9 @@ def pack_operands(graph: Graph, panel_width: PanelWidth, bfloat16_dots: bool = F
             result = _packed_conv(node, a, b, panel_width)
         if result:
             graph.replace(node, result.cast(dtype).value)
+    for node in _unpacked_products(graph, QUANTIZED_MATMUL):
+        if size_hint(node.result.shape[-1]) >= NARROWEST:
+            graph.replace(node, _packed_quantized(graph, node, panel_width, interleave).value)
     merge_duplicates(graph)  # two products may share a weight
     graph.sweep()
     _keep_only_padded(graph)
@@ -53,7 +57,7 @@ def mark_products(graph: Graph, for_library: bool) -> None:
     A matmul that is `for_library` is stored as it is, since a library has no epilogue. Weight matrices stay narrow.
     """
     steady = steady_values(graph)
-    for node in _unpacked_products(graph):
+    for node in _unpacked_products(graph, MATMUL, CONV):
         a, b = terms(graph, node, node.operands)
         if node.prim is CONV:
             rows, columns = node.result.type.size // b.shape[0], b.shape[0] // node.attrs["groups"]
@@ -68,11 +72,15 @@ def mark_products(graph: Graph, for_library: bool) -> None:
         result = a.apply(node.prim, b, **attrs)
         alone = for_library and node.prim is MATMUL and a.dtype.kind == "f" and "panel" in attrs
         graph.replace(node, (result.apply(COPY) if alone else result).value)
+    for node in _unpacked_products(graph, QUANTIZED_MATMUL):
+        *rows, columns = map(size_hint, node.result.shape)
+        if min(math.prod(rows), columns) >= NARROWEST:
+            graph.set_attrs(node, panel=columns)
     merge_duplicates(graph)
 
 
-def _unpacked_products(graph: Graph) -> list[Node]:
-    products = graph.ordered(MATMUL, CONV)
+def _unpacked_products(graph: Graph, *prims: Primitive) -> list[Node]:
+    products = graph.ordered(*prims)
     return [node for node in products if all(each.type.size for each in node.operands) and not node.attrs.get("panel")]
 
 
@@ -105,6 +113,17 @@ def _in_pairs(a: Term, b: Term) -> Term | None:
     if not narrow or {narrow.dtype, b.dtype} != {BF16} or symbols_in(depth) or depth % 2 or depth < 2 * FEWEST_PAIRS:
         return None
     return narrow.apply(COPY)
+
+
+def _packed_quantized(graph: Graph, node: Node, panel_width: PanelWidth, interleave: Interleave) -> Term:
+    a, a_scales, b, b_scales = terms(graph, node, node.operands[:4])
+    bits, depth = node.attrs["bits"], len(b.shape) - 1
+    width, run = panel_width(F32, size_hint(b.shape[-2])), interleave(bits)
+    a = (a.cast(I16) if run == 2 else a).apply(COPY)  # a run of codes fills 32 bits
+    sums = a.reshape((*a_scales.shape, GROUP)).cast(I32).reduce([len(a.shape)])
+    offsets = (sums * -zero_code(bits)).apply(COPY)
+    b, b_scales = interleaved(b, depth - 1, width, depth, run), in_panels(b_scales, depth - 1, width, [depth])
+    return a.apply(QUANTIZED_MATMUL, a_scales, b, b_scales, offsets, bits=bits, panel=width, interleave=run)
 
 
 def is_transposed(x: Value) -> bool:

@@ -9,6 +9,9 @@ from ...ir.types import DType
 PanelWidth = Callable[[DType, int], int]
 """How many columns the target computes at once, given a product's dtype and columns."""
 
+Interleave = Callable[[int], int]
+"""How many steps of a sum one of the target's dot products takes, given the weights' bits. 16 stands for bfloat16."""
+
 NARROWEST = 4  # below this many columns, or rows that share an unpacked operand, plain loops do as well
 LINE = 16  # numbers in a cache line
 

@@ -32,6 +32,7 @@ from ...ir.primitives import (
     MEASURE,
     MUL,
     PAD,
+    QUANTIZED_MATMUL,
     REDUCE,
     RESHAPE,
     SCALE_SHIFT,
@@ -346,7 +347,7 @@ def _tile_refusal(group: Group, node: Node, at: At) -> str:
         return "its reader's kernel already has a product, a reduction or a check"
     if not covers(at, node.result.shape) or free_vars(at) != set(group.loops):
         return "its reader does not read each element exactly once"
-    column, whole = at[-1 if node.prim in (MATMUL, ATTENTION) else 1], group.root.result
+    column, whole = at[-1 if node.prim in (MATMUL, QUANTIZED_MATMUL, ATTENTION) else 1], group.root.result
     if (
         whole.type.rank > 1
         and column.vars & span("i", whole.shape)[0].vars

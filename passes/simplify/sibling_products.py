@@ -9,7 +9,7 @@ from collections.abc import Hashable, Sequence
 from ...ir.builder import Term, terms
 from ...ir.graph import Graph, Node, Value
 from ...ir.primitive import Kind
-from ...ir.primitives import CAST, CONCAT, MATMUL, TRANSPOSE
+from ...ir.primitives import CAST, CONCAT, MATMUL, QUANTIZED_MATMUL, TRANSPOSE
 from ...ir.structural import attr_key
 from ..lowering.hoist_weights import steady_values
 from ..lowering.panels import LINE
@@ -19,16 +19,23 @@ from ..lowering.splitting import CONCAT_WIDTH
 def merge_products(graph: Graph) -> None:
     steady = steady_values(graph)
     siblings: dict[Hashable, list[Node]] = defaultdict(list)
-    for node in graph.ordered(MATMUL):
-        x, weight = node.operands
+    for node in graph.ordered(MATMUL, QUANTIZED_MATMUL):
+        inputs, (weight, *scales) = _factors(node)
+        is_matrix = weight.type.rank == 2 and steady.issuperset([weight, *scales]) and steady.isdisjoint(inputs)
         # Each part starts at a cache line, so its readers' vectors stay aligned.
-        if weight in steady and x not in steady and weight.type.rank == 2 and not weight.shape[1] % LINE:
+        if is_matrix and not node.attrs.get("panel") and not node.result.shape[-1] % LINE:
             source = _source(graph, weight)
             if source is not None:
-                siblings[x, _operation(node), source.dtype].append(node)
+                siblings[*inputs, _operation(node), source.dtype].append(node)
     for nodes in siblings.values():
         for start in range(0, len(nodes) - 1, CONCAT_WIDTH):
             _merge(graph, nodes[start : start + CONCAT_WIDTH], steady)
+
+
+def _factors(node: Node) -> tuple[list[Value], list[Value]]:
+    """The operands of each. A quantized factor has its codes and its scales."""
+    count = 1 if node.prim is MATMUL else 2
+    return node.operands[:count], node.operands[count:]
 
 
 def _operation(node: Node) -> Hashable:
@@ -47,8 +54,10 @@ def _source(graph: Graph, weight: Value) -> Value | None:
 def _merge(graph: Graph, nodes: Sequence[Node], steady: set[Value]) -> None:
     """The steps that follow all of them alike, such as adding a bias, are merged too, and so stay an epilogue."""
     first = nodes[0]
-    x, weights = Term(graph, first, first.operands[0]), terms(graph, first, [node.operands[1] for node in nodes])
-    merged = x.apply(MATMUL, _joined(weights, 1), **first.attrs)
+    (x, *scales), columns = terms(graph, first, _factors(first)[0]), 1 if first.prim is MATMUL else 0
+    alike = zip(*(_factors(node)[1] for node in nodes), strict=True)
+    weights = [_joined(terms(graph, first, parts), columns) for parts in alike]
+    merged = x.apply(first.prim, *scales, *weights, **first.attrs)
     while following := _alike_steps(graph, nodes, steady):
         operands = [terms(graph, first, each) for each in zip(*(node.operands for node in following), strict=True)]
         head, *others = (

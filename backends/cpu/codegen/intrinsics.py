@@ -18,6 +18,7 @@ from ...llvm.toolchain import vocabulary
 from ...llvm.vectors import INT64, Lanes, align, builder, call, element_type
 from ..attention.routines import ROUTINES
 from ..gemm.microkernel import register_tile
+from ..gemm.quantized_microkernel import quantized_tile
 from ..gemm.sliding_tile import sliding_tile
 from ..gemm.winograd_transforms import TRANSFORMS
 from .memory_access import ACCESSES, buffer_at, load, store, transposed
@@ -85,7 +86,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     **{f"scan_{op}": partial(_scan, op) for op in COMBINERS},
     "any_lane": Lanes.any,
     **{function.__name__: function for function in (*NETWORKS, sliding_tile)},
-    **{function.__name__: function for function in (*ACCESSES, register_tile)},
+    **{function.__name__: function for function in (*ACCESSES, register_tile, quantized_tile)},
     **TRANSFORMS,
     **ROUTINES,
     **{f"{type_name(dtype)}_buffer": partial(_argument, dtype) for dtype in ALL},

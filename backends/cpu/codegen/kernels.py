@@ -11,6 +11,7 @@ from ...codegen.nests import AttentionNest, GroupedNest, Nest, ProductNest, Scan
 from ..attention.kernel import write_attention
 from ..gemm.few_rows import write_few_rows
 from ..gemm.kernels import write_product
+from ..gemm.quantized import write_quantized
 from ..gemm.small_groups import write_small_groups
 from ..gemm.winograd import write_winograd
 from ..gemm.winograd_gradient import write_winograd_gradient
@@ -28,6 +29,8 @@ ENOUGH_TASKS = 256
 ROWS_AT_ONCE = 8
 HOISTED_FROM = 64  # rows. Each share of the tasks computes what is hoisted anew
 
+_PRODUCT_WRITERS = write_winograd, write_winograd_gradient, write_quantized, write_few_rows, write_product
+
 
 def write_kernel(nest: Nest, target: Target) -> Code:
     writer = LoopWriter(target)
@@ -43,8 +46,8 @@ def write_kernel(nest: Nest, target: Target) -> Code:
         case GroupedNest():
             return write_small_groups(nest, target) or _write_loops(writer, nest)
         case ProductNest():
-            tiled = write_winograd(nest, target) or write_winograd_gradient(nest, target)
-            return tiled or write_few_rows(nest, target) or write_product(nest, target) or _write_loops(writer, nest)
+            tiled = (write(nest, target) for write in _PRODUCT_WRITERS)
+            return next(filter(None, tiled), None) or _write_loops(writer, nest)
     return _write_loops(writer, nest)
 
 

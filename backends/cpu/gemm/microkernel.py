@@ -1,6 +1,6 @@
 """The innermost loops of matmul and convolution. Kernels call them as a routine, one for each shape of a tile."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -50,28 +50,28 @@ def register_tile(
     It returns where `a_ahead` has come to.
     """
     loops = list(zip(steps[::3], steps[1::3], steps[2::3], strict=True))
-    fetcher = _Fetcher([(a_ahead, a_pace, a_lines), (b_ahead, b_pace, b_lines)], lines, listed)
+    fetcher = Fetcher([(a_ahead, a_pace, a_lines), (b_ahead, b_pace, b_lines)], lines, listed)
     tile = _Tile(rows, width, lanes, sums, fetcher, bool(converts_half))
-    with _nest([(tiles, rows, rows * width)]) as (first, place):
+    with loop_nest([(tiles, rows, rows * width)]) as (first, place):
         tile.run(loops, [advance(a, load(starts, first + r, 1)) for r in range(rows)], b)
         with builder().if_then((~adds.equals(0)).first()):
             tile.add(advance(sums, place))
         tile.write(advance(sums, place))
-    return fetcher.streams[0][0].get().first()
+    return fetcher.position()
 
 
-def _number(value: Any) -> Lanes:
+def number(value: Any) -> Lanes:
     return value if isinstance(value, Lanes) else Lanes.constant(value, I64)
 
 
 @contextmanager
-def _nest(loops: Sequence[Step]) -> Iterator[tuple[Lanes, Lanes]]:
+def loop_nest(loops: Sequence[Step]) -> Iterator[tuple[Lanes, Lanes]]:
     """Gives the two offsets."""
     if not loops:
-        yield _number(0), _number(0)
+        yield number(0), number(0)
         return
     extent, a_stride, b_stride = loops[-1]
-    with _nest(loops[:-1]) as (a_at, b_at), counted_loop(_number(extent).first()) as loop:
+    with loop_nest(loops[:-1]) as (a_at, b_at), counted_loop(number(extent).first()) as loop:
         counter = Lanes.of_scalar(loop.index, I64)
         yield a_at + counter * a_stride, b_at + counter * b_stride
 
@@ -90,12 +90,16 @@ class _Variable:
         builder().store(value.value, self.place)
 
 
-class _Fetcher:
+class Fetcher:
     """Memory is asked for what comes next a little at a time: a burst would stall the arithmetic."""
 
     def __init__(self, streams: list[tuple[Lanes, Lanes, int]], lines: Buffer, listed: Lanes) -> None:
         self.streams = [(_Variable(at), pace, count) for at, pace, count in streams]
-        self.lines, self.listed, self.left = lines, listed, _Variable(load(lines, _number(0), 1))
+        self.lines, self.listed, self.left = lines, listed, _Variable(load(lines, number(0), 1))
+
+    def position(self) -> Any:
+        """Where the first stream has come to."""
+        return self.streams[0][0].get().first()
 
     def step(self) -> None:
         for ahead, pace, count in self.streams:
@@ -105,15 +109,21 @@ class _Fetcher:
             ahead.set(address + pace)
         with builder().if_then(((left := self.left.get()) > 0).first(), likely=False):
             rest = (left - self.listed).intrinsic("smax", 0)
-            with _nest([(left - rest, -1, 0)]) as (back, _):
+            with loop_nest([(left - rest, -1, 0)]) as (back, _):
                 prefetch(load(self.lines, left + back, 1))
             self.left.set(rest)
-            store(self.lines, _number(0), 1, rest)
+            store(self.lines, number(0), 1, rest)
+
+
+def keep_order(totals: Iterable[Lanes]) -> None:
+    """These are no instructions. Without them, LLVM loads later steps' factors first, and runs out of registers."""
+    for total in totals:
+        call("llvm.fake.use", ir.VoidType(), total.value, var_arg=True)
 
 
 def load_words(buffer: Buffer, offset: Lanes, count: int) -> Lanes:
     """Each lane has 32 bits of narrower elements."""
-    return load(buffer_at(I32, address_of(buffer, offset)), _number(0), count)
+    return load(buffer_at(I32, address_of(buffer, offset)), number(0), count)
 
 
 class _BFloat(ir.Type):
@@ -138,7 +148,7 @@ def _add_pairs(a: Lanes, b: Lanes, total: Lanes) -> Lanes:
 
 
 class _Tile:
-    def __init__(self, rows: int, width: int, lanes: int, sums: Buffer, fetcher: _Fetcher, converts_half: bool) -> None:
+    def __init__(self, rows: int, width: int, lanes: int, sums: Buffer, fetcher: Fetcher, converts_half: bool) -> None:
         self.width, self.fetcher, self.converts_half = width, fetcher, converts_half
         self.pieces = [(column, min(lanes, width - column)) for column in range(0, width, lanes)]
         self.totals = {
@@ -151,7 +161,7 @@ class _Tile:
         for total in self.totals.values():
             total.set(total.start)
         extent, a_stride, b_stride = loops[-1]
-        with _nest(loops[:-1]) as (a_start, b_start):
+        with loop_nest(loops[:-1]) as (a_start, b_start):
             a_at, b_at = _Variable(a_start), _Variable(address_of(b, b_start))
             for count, steps in [(extent / UNROLL, UNROLL), (extent % UNROLL, 1)]:
                 with counted_loop(count.first()):
@@ -172,9 +182,7 @@ class _Tile:
                 factors = cache(read(row, at, 1).splat)
                 for (column, lanes), piece in zip(self.pieces, panel, strict=True):
                     totals[r, column, lanes] = add_product(factors(lanes), piece, totals[r, column, lanes])
-            # These are no instructions. Without them, LLVM loads later steps' factors first, and runs out of registers.
-            for total in totals.values():
-                call("llvm.fake.use", ir.VoidType(), total.value, var_arg=True)
+            keep_order(totals.values())
         for key, total in totals.items():
             self.totals[key].set(total)
 
@@ -186,8 +194,8 @@ class _Tile:
 
     def add(self, sums: Buffer) -> None:
         for (r, column, count), total in self.totals.items():
-            total.set(total.get() + load(sums, _number(r * self.width + column), count))
+            total.set(total.get() + load(sums, number(r * self.width + column), count))
 
     def write(self, sums: Buffer) -> None:
         for (r, column, count), total in self.totals.items():
-            store(sums, _number(r * self.width + column), count, total.get())
+            store(sums, number(r * self.width + column), count, total.get())

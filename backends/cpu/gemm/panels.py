@@ -24,6 +24,7 @@ CACHED_BYTES = 1 << 18  # of an operand that stays in a core's own cache without
 SHARE_TILES = 8  # with fewer, fetching a panel takes longer than multiplying by it
 FEW_ROWS = 32  # up to about here, fetching the second factor takes longer than any tiling does
 SHORT_LOOP = 12  # steps, up to which counting them at run time would take as long as they do
+STREAM_AHEAD = 4096  # bytes, where a panel is read once. More would be wasted at the end of each thread's share
 MOST_LISTED = 4  # lines of the epilogue's that are fetched in one go
 
 
@@ -121,12 +122,8 @@ class PanelWriter(LoopWriter):
         bounds = [LARGE if isinstance(extent, Size) else extent for extent in extents]
         level, size = _slab(bounds, self.target.slab_bytes // panel_bytes)
         slab_steps = size * math.prod(map(size_hint, extents[level + 1 :]))
-        a_pace, b_pace = ahead[1] * UNROLL, panel_bytes * UNROLL
-        tiles = SHARE_TILES if isinstance(self.tiles, Size) else min(self.tiles, SHARE_TILES)
-        listed = min(math.ceil(lines * self.height * UNROLL / max(1, math.prod(map(size_hint, extents)))), MOST_LISTED)
-        if not self.lines_ahead:
-            self.lines_ahead = self.scratch(I64, 1, "lines")
-            self.prologue.append(f"store({self.lines_ahead}, 0, 1, 0)")
+        a_pace = ahead[1] * UNROLL
+        listing = self.prefetch_listed(lines, max(1, math.prod(map(size_hint, extents))) / UNROLL)
         if isinstance(depth := math.prod(extents), Size):  # there may be no slab at all
             with self.scope(f"if {self.size(depth)} == 0"), self.scope(f"for r in range(tiles * {self.height})"):
                 self.line(f"store({sums}, r * {width}, {width}, {type_name(self.dtype)}(0))")
@@ -156,14 +153,30 @@ class PanelWriter(LoopWriter):
                 a_ahead="ahead",
                 a_pace=str(a_pace),
                 a_lines=max(1, -(-a_pace // CACHE_LINE)),
-                b_ahead=f"address_of(factors, {slab_steps * step_size})",
-                b_pace=f"{b_pace - 1} // tiles + 1",
-                b_lines=-(-b_pace // (tiles * CACHE_LINE)),
-                lines=Pointer(self.lines_ahead, I64),
-                listed=str(listed),
+                **self.prefetch_panel("b", "factors", panel_bytes * UNROLL, slab_steps * panel_bytes),
+                **listing,
                 **self._loops(count, steps[level:]),
             )
             self.line(f"ahead = {call}")
+
+    def prefetch_panel(self, name: str, slab: str, pace: int, distance: int) -> dict[str, int | str]:
+        """A routine's arguments for fetching the next slab. The tiles share that. Each reads `pace` bytes a round."""
+        tiles = SHARE_TILES if isinstance(self.tiles, Size) else min(self.tiles, SHARE_TILES)
+        if self.tiles == 1:
+            distance = min(distance, STREAM_AHEAD)
+        return {
+            f"{name}_ahead": f"first(address_of({slab}, 0)) + {distance}",
+            f"{name}_pace": f"{pace - 1} // tiles + 1",
+            f"{name}_lines": -(-pace // (tiles * CACHE_LINE)),
+        }
+
+    def prefetch_listed(self, lines: float, rounds: float) -> dict[str, str | Pointer]:
+        """A routine's arguments for fetching that many listed `lines` for each row, in so many rounds of a tile."""
+        if not self.lines_ahead:
+            self.lines_ahead = self.scratch(I64, 1, "lines")
+            self.prologue.append(f"store({self.lines_ahead}, 0, 1, 0)")
+        listed = min(math.ceil(lines * self.height / rounds), MOST_LISTED)
+        return {"lines": Pointer(self.lines_ahead, I64), "listed": str(listed)}
 
     def _loops(self, count: str, steps: Sequence[Any]) -> dict[str, int | str]:
         """The loops of one slab, for `register_tile`. The innermost strides, and a short loop, are built in."""
