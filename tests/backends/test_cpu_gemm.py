@@ -108,3 +108,15 @@ def test_groups_that_all_read_one_value_and_end_inside_a_panel(filters):
         return ops.conv2d(x.broadcast_to((2, 24, 3, 6)), w, groups=2)
 
     check(cellc.compile(function, x), function, x)
+
+
+@pytest.mark.parametrize(
+    ("shape", "declared", "filters", "dtype"),
+    [((2, 37, 23, 25), "f32[B,37,23,25]", 70, "f4"), ((3, 5, 7, 9), "", 19, "f4"), ((1, 40, 20, 15), "", 9, "f8")],
+)
+def test_a_convolution_between_planes_copies_and_turns_them(shape, declared, filters, dtype):
+    w, x = numbers(filters, shape[1], 1, 1, dtype=dtype), numbers(*shape, dtype=dtype)
+    r, function = numbers(shape[0], filters, *shape[2:], dtype=dtype), convolution(w, 0)
+    (kernel,) = (program := cellc.compile(function, declared or x, declared.replace("37", "70") or r)).kernels
+    assert "turn(" in kernel.source and ("copied" in kernel.source) == (shape[1] > 5)
+    assert_same(program(x, r), np.maximum(np.einsum("fc,ncyx->nfyx", w[:, :, 0, 0], x) + r, 0))

@@ -8,18 +8,22 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
-from ....ir.index import LARGE, Index, Var, index_of, trips, unflatten
+from ....ir.index import LARGE, Index, Var, index_of, trips, typical_trips, unflatten
 from ....ir.scalar import Scalar, substitute
-from ....ir.sizes import Size, size_hint
+from ....ir.sizes import Size, size_hint, symbols_in
 from ....ir.types import BF16, HALVES
 from ...codegen.nests import Product, ProductNest
+from ...codegen.writer import type_name
 from ..codegen.code import Code
 from ..codegen.loop_writer import Pointer
-from ..target import Target
+from ..runtime.pool import WORKSPACE_BYTES
+from ..target import MAX_TILE_ROWS, Target
 from .panels import PanelWriter
+from .planes import TurnedEpilogue, contiguous_loops, prefers_rows
 
 BLOCK_TILES = 16  # enough work on a slab to fetch the next one meanwhile
 SHALLOW = 1024  # in a deeper sum, the epilogue's waiting for memory hardly counts
+SHORTEST_PLANE, FEWEST_PLANES, FAR_BYTES = 48, 32, 2048
 BYTES_IN_A_STEP = 8  # that memory delivers in the time of one instruction, at best
 
 
@@ -34,6 +38,22 @@ def _by_memory(loops: Iterable[Var], factor: Scalar) -> list[Var]:
     if not all(strides.values()):
         return list(strides)
     return sorted(strides, key=lambda var: -abs(size_hint(strides[var] or 0, LARGE)))
+
+
+def _plane(nest: ProductNest, a: Scalar, rows: list[Var]) -> tuple[list[Var], bool]:
+    """The loops that one block of rows may span, and whether the epilogue goes along them."""
+    product, plane = nest.product, contiguous_loops(nest.stores[0], rows)
+    if typical_trips(plane) >= SHORTEST_PLANE and prefers_rows(nest.stores, product.total, plane[-1], product.column):
+        return plane, True
+    plane = contiguous_loops(a, rows)
+    return plane if typical_trips(plane) >= SHORTEST_PLANE and _lies_in_planes(product, a) else rows, False
+
+
+def _lies_in_planes(product: Product, a: Scalar) -> bool:
+    """Whether the steps of the sum are so far apart that no cache fetches the next."""
+    (step, *others), limit = product.total.over, WORKSPACE_BYTES // (16 * BLOCK_TILES * MAX_TILE_ROWS)
+    is_apart = size_hint(a.index.stride(step) or 0) * a.dtype.itemsize >= FAR_BYTES
+    return is_apart and not others and not isinstance(step.extent, Size) and FEWEST_PLANES <= step.extent <= limit
 
 
 def _stored(factor: Scalar) -> Scalar:
@@ -59,6 +79,9 @@ class ProductWriter(PanelWriter):
     def __init__(self, nest: ProductNest, a: Scalar, b: Scalar, target: Target, tallest: int = 0) -> None:
         self.batch = [var for var in nest.loops if var in b.vars and var != nest.product.column]
         row_loops = _by_memory([var for var in nest.loops if var not in b.vars], a)
+        plane, is_turned = _plane(nest, a, row_loops)
+        self.batch += [var for var in row_loops if var not in plane]
+        row_loops = plane
         self.row = Var("row", trips(row_loops))
         position = unflatten(index_of(self.row), [var.extent for var in row_loops])
         self.by_row = dict(zip(row_loops, position, strict=True))
@@ -67,7 +90,11 @@ class ProductWriter(PanelWriter):
         self.depth = trips(nest.product.total.over)
         super().__init__(nest.product, self.row.extent, BLOCK_TILES, target, tallest)
         self.sums = self.scratch(self.dtype, self.most_rows * self.product.panel, "sums")
-        self.top = Var("top", self.row.extent)
+        self.top, self.turned = Var("top", self.row.extent), None
+        if is_turned:
+            total = self.product.total
+            *stores, total = substitute([*self.stores, total], {self.product.column: self.column})
+            self.turned = TurnedEpilogue(self, stores, total, self.row, self.lane, self.most_rows)
 
     @abstractmethod
     def multiply_panel(self, column: Index, width: int) -> None:
@@ -85,7 +112,10 @@ class ProductWriter(PanelWriter):
 
     def _task(self) -> None:
         listing, last = [], Var("last", self.most_rows + 1)
-        if size_hint(self.depth) <= SHALLOW:
+        if self.turned:
+            self.lines_ahead, count = self.turned.list_lines(self.top)
+            self.lines_for_a_row = -(-count // self.most_rows)
+        elif size_hint(self.depth) <= SHALLOW:
             listing = self.list_lines(self.stores, [self.row], index_of(last), self.most_rows)
         with self.scope(f"for r in range(tiles * {self.height})"):
             self.line("row = smaller(top + r, bottom - 1)")  # spare rows repeat the last
@@ -104,6 +134,9 @@ class ProductWriter(PanelWriter):
             pitch = self.product.panel if alike else min(self.product.panel, width + -width % lanes * is_padded)
             if not alike:
                 self.multiply_panel(first_column + index_of(self.lane), pitch)
+            if self.turned and not pitch % lanes:
+                self.turned.write(self.sums, pitch, "top", "bottom", self.size(width))
+                return
             with self.scope("for row in range(top, bottom)", {self.row: 1, self.top: 1}):
                 row = (index_of(self.row) - index_of(self.top)) * pitch
                 self.epilogue(self.stores, first_column, width, self.sums, row)
@@ -134,19 +167,43 @@ class _PlainWriter(ProductWriter):
     def __init__(self, nest: ProductNest, target: Target) -> None:
         a, b = map(_stored, nest.product.factors)
         super().__init__(nest, a, b, target)
+        self.copied_rows = 0
+        if self.a.index.stride(self.row) == 1 and _lies_in_planes(self.product, self.a) and not symbols_in(self.rows):
+            self.copied_rows = min(self.most_rows, self.rows)
+
+    def _task(self) -> None:
+        if self.copied_rows:
+            self._copy_block()
+        super()._task()
+
+    def _copy_block(self) -> None:
+        """Its piece of each plane goes into the workspace, once for all panels."""
+        (step,), count = self.product.total.over, self.copied_rows
+        self.prologue += [f"copied = {type_name(self.a.dtype)}_at(workspace)", "held = -1"]
+        self.workspace = step.extent * count * self.a.dtype.itemsize
+        self.line(f"first_row = smaller(block * {self.most_rows}, {self.rows - count})")
+        with self.scope(f"if held != task // {self.size(self.panel.extent)}"):
+            self.line(f"held, row = task // {self.size(self.panel.extent)}, first_row")
+            with self.scope(f"for {step.name} in range({step.extent})"):
+                piece = f"load({self.buffer(self.a)}, {self.index(self.a.index)}, {count})"
+                self.line(f"store(copied, {step.name} * {count}, {count}, {piece})")
 
     def note_row(self) -> None:
-        self.line(f"store({self.starts}, r, 1, {self.index(self.at_start(self.a))})")
+        start = "row - first_row" if self.copied_rows else self.index(self.at_start(self.a))
+        self.line(f"store({self.starts}, r, 1, {start})")
 
     def multiply_panel(self, column: Index, width: int) -> None:
         (b,), in_pairs = substitute([self.b], {self.product.column: column}), self.a.dtype == BF16
         steps: list[tuple[Any, Any, Any]] = []
         # Packing has chosen the order of the sum. A pair is one step.
         for var in _by_memory(self.product.total.over[: -1 if in_pairs else None], b):
-            extent, *strides = var.extent, self.a.index.stride(var), b.index.stride(var)
+            extent, *strides = var.extent, self.copied_rows or self.a.index.stride(var), b.index.stride(var)
             if steps and steps[-1][1:] == tuple((stride or 0) * extent for stride in strides):
                 extent *= steps.pop()[0]
             steps.append((extent, strides[0], strides[1]))
-        panel, rows = self.panel_of(self.b, column), Pointer(self.buffer(self.a), self.a.dtype)
+        panel, rows = (
+            self.panel_of(self.b, column),
+            Pointer("copied" if self.copied_rows else self.buffer(self.a), self.a.dtype),
+        )
         ahead, pace = self.next_block()
         self.multiply(self.sums, rows, panel, width, steps, (ahead, pace * (1 + in_pairs)), self.lines_for_a_row)

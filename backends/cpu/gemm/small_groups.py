@@ -15,6 +15,7 @@ from ..codegen.code import Code, finish
 from ..codegen.loop_writer import LoopWriter, Pointer
 from ..runtime.pool import WORKSPACE_BYTES
 from ..target import CACHE_LINE, FULL_SPEED_SUMS, Target
+from .planes import TurnedEpilogue, prefers_rows
 
 BLOCK_ROWS, BLOCK_COLUMNS = 14, 56
 BLOCK_BYTES = 256  # of one pixel's results
@@ -169,11 +170,25 @@ class _GroupWriter(LoopWriter):
             self.line(call)
 
     def _finish(self) -> None:
+        conv, is_whole = self.conv, self.width == self.target.lanes(self.dtype)
+        if is_whole and prefers_rows(conv.stores, conv.total, self.across.result, self.filter):
+            self._turned_epilogue()
+            return
         wholes, rest = divmod(self.filter.extent, self.sum_pitch)
         for header, is_whole in self.whole_or_rest("band", wholes, rest):
             with self.scope(header, {(band := Var("band", wholes)): 1}):
                 lane = Var("lane", self.sum_pitch if is_whole else rest)
                 self._epilogue((index_of(band) if is_whole else Index(wholes)) * self.sum_pitch, lane)
+
+    def _turned_epilogue(self) -> None:
+        down, lane, pitch = self.down.result, Var("lane", self.sum_pitch), self.sum_pitch
+        column = index_of(self.band) * pitch + index_of(lane)
+        *stores, total = scalar.substitute([*self.conv.stores, self.conv.total], {self.filter: column})
+        turned = TurnedEpilogue(self, stores, total, self.across.result, lane, self.across.count)
+        self.line(f"x_stop, columns = x_start + x_count, smaller({self.filter.extent} - band * {pitch}, {pitch})")
+        with self.scope(f"for {down.name} in range(y_start, y_start + y_count)", {down: 1}):
+            sums = f"advance(sums, ({down.name} - y_start) * {self.across.count * pitch})"
+            turned.write(sums, pitch, "x_start", "x_stop", "columns")
 
     def _epilogue(self, first: Index, lane: Var) -> None:
         down, across = self.down.result, self.across.result
