@@ -32,6 +32,11 @@ class Term:
     def dtype(self) -> DType:
         return self.value.dtype
 
+    @property
+    def place(self) -> Node | None:
+        """The node beside which its new nodes go, if they do not go at the end."""
+        return self.like if isinstance(self.like, Node) else None
+
     def of(self, value: Value) -> Term:
         return Term(self.graph, self.like, value)
 

@@ -225,6 +225,11 @@ class Graph(nx.DiGraph):
             serial = next(self._serial)
             node.rank = (serial, serial)
 
+    def move(self, nodes: Iterable[Node], place: Node) -> None:
+        """Put nodes, in this order, just after that one."""
+        for node in nodes:
+            node.rank = (place.rank[0], next(self._serial))
+
     def replace(self, node: Node, *values: Value) -> None:
         """Remove a node. Its users read `values` instead."""
         new = dict(zip(node.results, values, strict=True))

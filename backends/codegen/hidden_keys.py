@@ -71,3 +71,10 @@ def visibility(score: Scalar, product: Scalar) -> Scalar | None:
     if not (most := ceiling(score)).vars:
         return None
     return scalar.make("logical_not", BOOL, scalar.make("less_equal", BOOL, most, number(HIDDEN)))
+
+
+def visibility_given_peak(score: Scalar, product: Scalar, peak: Scalar) -> Scalar | None:
+    """Whether the key counts, where its row's largest score is known already."""
+    is_high = scalar.make("less", BOOL, scalar.const(LOW_PEAK, peak.dtype), peak)
+    visible = visibility(score, product)
+    return visible and scalar.make("logical_or", BOOL, visible, scalar.make("logical_not", BOOL, is_high))

@@ -28,6 +28,7 @@ from ...ir.primitives import (
     ARGSORT,
     AS_REAL,
     ATTENTION,
+    ATTENTION_GRADIENT,
     CONCAT,
     MATMUL,
     PAD,
@@ -39,6 +40,7 @@ from ...ir.primitives import (
     WINOGRAD_GRADIENT,
 )
 from ...ir.primitives.attention import score_of
+from ...ir.primitives.attention_gradient import gradient_shapes, pair_of, pair_vars
 from ...ir.primitives.indexing import scatter_positions
 from ...ir.primitives.movement import with_item
 from ...ir.primitives.quantized import GROUP, bytes_in_group
@@ -48,6 +50,7 @@ from ...ir.sizes import size_hint, symbols_in
 from ...ir.types import COMPLEX, I64
 from ...passes.planning.layout import memory_order, offset_in_memory
 from .nests import (
+    AttentionGradientNest,
     AttentionNest,
     GroupedNest,
     Images,
@@ -86,6 +89,8 @@ def _nests(body: "_Body") -> list[Nest]:
     at = span("i", root.shape)
     if root.node.prim is SCATTER:
         return _scatter_nests(body, root.node, at)
+    if root.node.prim is ATTENTION_GRADIENT:
+        return [_attention_gradient_nest(body, root.node, at[:-1])]
     if root.node.prim is UPDATE_STRIDED:
         return _window_nests(body, root.node, at)
     if root.node.prim in (SCAN, ARGSORT):
@@ -341,6 +346,26 @@ def _quantized_loads(body: _Body, node: Node, own: At) -> QuantizedLoads | None:
         for each, place in zip(node.operands, places, strict=True)
     )
     return QuantizedLoads(a, a_scale, b, b_scale, a_offset, group, step, bits)
+
+
+def _attention_gradient_nest(body: _Body, node: Node, batch: At) -> AttentionGradientNest:
+    q, k, v, *others = (Operand(each.dtype, each.shape, partial(body.element, each)) for each in node.operands)
+    pair = pair_of(batch, q, k, v, *others, score=node.attrs["score"], slope=node.attrs["slope"])
+    (row, place, depth, feature), part = pair_vars(q, v), Var("part", node.attrs.get("parts", 1))
+    sums = {
+        "q": (pair.slope, pair.key, place, [index_of(part), index_of(row), index_of(depth)]),
+        "k": (pair.slope, pair.query, row, [Index(), index_of(place), index_of(depth)]),
+        "v": (pair.weight, pair.gradient, row, [Index(), index_of(place), index_of(feature)]),
+    }
+    stores, start, dtype = [], 0, node.result.dtype
+    for name, shape in gradient_shapes(q.shape, k.shape, v.shape, node.attrs["of"], part.extent).items():
+        a, b, over, at = sums[name]
+        total = scalar.make("reduce", dtype, scalar.make("mul", dtype, a, b), detail="add", over=(over,))
+        stores.append(body.store(0, (*batch, flatten(at, shape) + start), total))
+        start += math.prod(shape)
+    return AttentionGradientNest(
+        listed_vars(batch), tuple(stores), node.attrs["of"], pair, row, place, depth, feature, part
+    )
 
 
 def _patches(body: _Body, node: Node, own: At) -> Patches | PatchPairs | None:

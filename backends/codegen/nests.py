@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from ...ir.index import Index, Var, index_of, listed_vars, typical_trips
+from ...ir.primitives.attention_gradient import Pair
 from ...ir.scalar import Scalar, substitute, walk
 from ...ir.sizes import at_most
 
@@ -244,3 +245,26 @@ class GroupedNest(Nest):
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
     padding: tuple[int, ...]  # before each axis
+
+
+@dataclass(frozen=True)
+class AttentionGradientNest(Nest):
+    """Its loops run over the batch. It has a store for each letter in `of`, whose value sums over `row` or `place`.
+
+    The gradient for q has a term for each step of `part`, which sums over some of the keys.
+    """
+
+    of: str
+    pair: Pair
+    row: Var
+    place: Var
+    depth: Var
+    feature: Var
+    part: Var
+
+    @property
+    def roots(self) -> tuple[Scalar, ...]:
+        return *self.stores, *self.pair
+
+    def with_roots(self, roots: Sequence[Scalar]) -> Self:
+        return replace(self, stores=tuple(roots[: len(self.of)]), pair=Pair(*roots[len(self.of) :]))

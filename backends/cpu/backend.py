@@ -7,6 +7,7 @@ from typing import Any
 from ...ir.graph import Graph
 from ...ir.types import I64
 from ...passes.lowering.attention import split_keys
+from ...passes.lowering.attention_gradient import share_gradients, write_out
 from ...passes.lowering.few_rows import leave_unpacked
 from ...passes.lowering.packing import pack_operands
 from ...passes.lowering.sort_keys import lower_sorts
@@ -16,6 +17,7 @@ from ...passes.simplify.attention import fuse_attention
 from ..cache.disk import Job
 from ..runtime.executable import Kernel
 from . import compiler as native
+from .attention.gradient import gradient_parts
 from .attention.kernel import has_kernel, key_parts
 from .codegen.code import Code
 from .codegen.kernels import write_kernel
@@ -37,7 +39,9 @@ def passes(target: Target) -> dict[str, Pass]:
 
 def _attention(graph: Graph) -> None:
     fuse_attention(graph, lambda match: has_kernel(*match.widths))
+    write_out(graph, has_kernel)
     split_keys(graph, key_parts)
+    share_gradients(graph, gradient_parts)
 
 
 def job(code: Code, target: Target) -> Job:

@@ -2,14 +2,19 @@
 
 from functools import partial
 
+from ...ir.graph import Graph
 from ...passes.lowering.atomic_scatter import make_scatters_atomic
+from ...passes.lowering.attention import split_keys
+from ...passes.lowering.attention_gradient import separate_gradients
 from ...passes.lowering.bitonic_sort import sort_in_loops
 from ...passes.lowering.packing import mark_products
 from ...passes.pipeline import Pass, pipeline
+from ...passes.simplify.attention import fuse_attention
 from ..cache.disk import Job
 from ..codegen.nests import Nest, ProductNest
 from ..runtime.executable import Kernel
 from .codegen import kernels
+from .codegen.attention import key_parts
 from .codegen.code import Code
 from .codegen.cublas_matching import GemmCode, as_gemm
 from .compiler import binary_for, key_of
@@ -23,7 +28,13 @@ BUFFER_ALIGNMENT = WIDEST_ACCESS
 def passes(target: Target) -> dict[str, Pass]:
     atomics = partial(make_scatters_atomic, in_order=target.in_order)
     pack = partial(mark_products, for_library=target.cublas)
-    return pipeline(target.parts, {"sort": sort_in_loops, "atomics": atomics, "pack": pack})
+    return pipeline(target.parts, {"sort": sort_in_loops, "atomics": atomics, "pack": pack}, _attention)
+
+
+def _attention(graph: Graph) -> None:
+    fuse_attention(graph)
+    split_keys(graph, key_parts)
+    separate_gradients(graph)
 
 
 def write_kernel(nest: Nest, target: Target) -> Code | GemmCode:

@@ -13,6 +13,7 @@ DEFAULT_ARCH = "sm_90"
 BUSY_BLOCKS = 128  # about one for each multiprocessor of a large GPU
 BUSY_THREADS = 1 << 16
 FEW_UPDATES = 64
+SHARED_BYTES = 48 << 10  # that every GPU gives a block unasked
 
 
 @dataclass(frozen=True)

@@ -118,7 +118,7 @@ INTRINSICS: dict[str, Callable[..., Any]] = {
     **{name: getattr(elementary, name) for name in ("expm1", "log", "log1p", "tanh", "erf", "sin", "cos")},
     "exp": lambda x: elementary.exp(x),
     # Faster forms of some, which a writer may choose.
-    **{each.__name__: each for each in (fma, elementary.half_power, convert_half_natively)},
+    **{each.__name__: each for each in (fma, elementary.half_power, elementary.exp_of_negative, convert_half_natively)},
     # Lanes and indices.
     **{f"fold_{name}": partial(fold, combine) for name, combine in COMBINERS.items()},
     "splat": _splat,

@@ -10,7 +10,6 @@ from ...backends.runtime.buffers import Array
 from ...ir.errors import BoundsError
 from ...ir.graph import Graph, Node, Value, extract
 from ...ir.interpreter import interpret
-from ...ir.primitive import Kind
 from ...ir.primitives import CONST
 from ...ir.printer import to_text
 from ...passes.transforms.deferring import expand_gradients
@@ -90,7 +89,7 @@ def _describe(part: Part) -> tuple[Hashable, list[Value]]:
 def _attributes(node: Node) -> Any:
     if node.prim is CONST:
         return node.result.type, node.attrs["value"].tobytes()
-    if node.prim.kind is not Kind.STRUCTURE:
+    if not node.bodies():
         return node.attrs.items()
     return [
         (name, to_text(each, origins=False) if isinstance(each, Graph) else each) for name, each in node.attrs.items()

@@ -48,12 +48,12 @@ def _attention_type(
         raise IRError(f"needs a body that gives one score for each of the products {products}.")
     if {computed_as(each.dtype) for each in (v, *scores)} != {dtype}:
         raise ArgumentTypeError(f"cannot compute on {listed([q, v, *scores])} in one precision.")
-    if fault := _score_fault(score):
+    if fault := score_fault(score):
         raise IRError(f"cannot have this body: {fault}.")
     return TensorType(dtype, (parts, *batch, rows, width + STATISTICS) if parts else (*batch, rows, width))
 
 
-def _score_fault(score: Graph) -> str:
+def score_fault(score: Graph) -> str:
     if len(nodes := score.operations()) > MAX_SCORE_NODES:
         return f"it has more than {MAX_SCORE_NODES} nodes"
     for node in nodes:

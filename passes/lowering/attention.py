@@ -56,7 +56,7 @@ def written_out(q: Term, k: Term, v: Term, *extras: Term, score: Graph, parts: i
     """For what cannot take an `attention` whole."""
     dtype, axis, column = computed_as(q.dtype), len(q.shape) - 1, (*q.shape[:-1], 1)
     products = q @ k.move_axes(axis, axis - 1)
-    scores = q.of(*inline(q.graph, score, [each.value for each in (products, *extras)], q.like)).cast(dtype)
+    scores = q.of(*inline(q.graph, score, [each.value for each in (products, *extras)], q.place)).cast(dtype)
     lowest = scores.constant(np.finfo(dtype).min)
     peak = scores.reduce([axis], "maximum").reshape(column).apply(MAXIMUM, lowest)
     weights = (scores - peak).apply(EXP)

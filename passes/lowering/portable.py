@@ -22,7 +22,7 @@ from ..simplify.cse import merge_duplicates
 from ..simplify.inlining import inline_structure
 from ..simplify.loops import merge_loops
 from ..simplify.tiles import fold_tiles
-from .attention import written_out
+from .attention_gradient import WRITTEN_OUT
 from .bitonic_sort import sort_unrolled
 from .windows import slice_by_gathers, update_by_scatter
 
@@ -126,7 +126,7 @@ def _scan(old: Term, x: Term, *, op: str, axis: int) -> Term:
 
 
 _EXPANSIONS: dict[Primitive, Callable[..., Term | None]] = {
-    prims.ATTENTION: lambda old, *operands, **attrs: written_out(*operands, **attrs),
+    **dict.fromkeys(WRITTEN_OUT, lambda old, *operands, **attrs: WRITTEN_OUT[old.value.node.prim](*operands, **attrs)),
     prims.DYNAMIC_SLICE: lambda old, *operands, **attrs: slice_by_gathers(*operands, **attrs),
     prims.UPDATE_SLICE: lambda old, *operands, **attrs: update_by_scatter(*operands, **attrs),
     prims.ARGSORT: lambda old, x, axis: sort_unrolled(x, axis),

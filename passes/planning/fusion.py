@@ -20,6 +20,7 @@ from ...ir.primitives import (
     AS_REAL,
     ASSIGN,
     ATTENTION,
+    ATTENTION_GRADIENT,
     BROADCAST,
     CAST,
     CONST,
@@ -57,6 +58,7 @@ LAUNCH_COST = 1 << 16  # repeated work that costs less than a kernel of its own 
 CHEAP = 4  # vector instructions that cost less than storing their result
 SMALL_PART = 4  # a window that fits this many times into a value is worth a kernel that saves a copy of that
 
+_ATTENTIONS = (ATTENTION, ATTENTION_GRADIENT)
 _OVERWRITTEN = "what it reads is updated before its reader runs"
 
 Reads = dict[At, bool]
@@ -138,7 +140,7 @@ def _is_fusible(node: Node) -> bool:
 
 
 def _is_tiled(node: Node) -> bool:
-    return node.prim is ATTENTION or bool(node.attrs.get("panel"))
+    return node.prim in _ATTENTIONS or bool(node.attrs.get("panel"))
 
 
 def _copy_results(graph: Graph) -> None:
@@ -268,11 +270,11 @@ def _join(group: Group, node: Node, positions: Reads, reads: dict[Value, dict[Gr
             group.tile = node
         elif node.prim.kind.has_inner_loops:
             group.rows.append(_loops_around(at))
-        needed = operand_reads(node, at)
+        needed, is_product = operand_reads(node, at), node.prim.kind is Kind.CONTRACTION or _is_tiled(node)
         group.statements += max(1, len(needed) - 1) * (node.prim is not CONST)
         for operand, position in needed:
             known = reads[operand][group]
-            known[position] = known.get(position, False) or by_product or node.prim.kind is Kind.CONTRACTION
+            known[position] = known.get(position, False) or by_product or is_product
             if not _is_tiled(node):
                 group.iterations = max(group.iterations, typical_trips(free_vars(position)))
 
@@ -330,7 +332,7 @@ def _refusal(group: Group, node: Node, positions: Reads, is_epilogue: bool, part
 def _widens_for_attention(group: Group, node: Node) -> bool:
     """Its kernel widens halves as it loads them, so a cache of them is not copied."""
     is_widening = node.prim is CAST and node.operands[0].dtype in HALVES and node.result.dtype == F32
-    return is_widening and group.tile is not None and group.tile.prim is ATTENTION
+    return is_widening and group.tile is not None and group.tile.prim in _ATTENTIONS
 
 
 def _steps_evenly(view: Node, at: At) -> bool:

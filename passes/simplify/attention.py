@@ -75,6 +75,10 @@ class Match:
         shape, attended = self.last.result.shape, attended.cast(self.last.result.dtype)
         return attended.reshape(shape) if self.value_side else _swapped(attended.reshape(_swap(shape)))
 
+    def in_rows(self, x: Term, shape: Shape) -> Term:
+        """The opposite of `result`, for anything of `last`'s shape. `shape` is the `attention`'s."""
+        return (x if self.value_side else _swapped(x)).reshape(shape)
+
 
 def fuse_attention(graph: Graph, is_wanted: Callable[[Match], bool] = lambda match: True) -> None:
     """Scores or weights that something else reads are stored anyway, so their attention stays as it is written."""

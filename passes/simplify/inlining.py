@@ -1,8 +1,8 @@
 """Removes the structure that kernels do not need: gradient marks, requirements, and decided or cheap branches."""
 
-from ...ir.graph import Graph, Node, inline
+from ...ir.graph import Graph, Node, Value, inline
 from ...ir.primitive import Kind
-from ...ir.primitives import COND, REQUIRE, SELECT, WITH_GRADIENT
+from ...ir.primitives import COND, MATMUL, REQUIRE, SELECT, WITH_GRADIENT
 from ...ir.sizes import at_most
 from .constant_folding import constant
 
@@ -12,11 +12,23 @@ CHEAP = 256  # elements that both branches may compute in all, for which a jump 
 def inline_structure(graph: Graph) -> None:
     for node in graph.ordered(WITH_GRADIENT, REQUIRE, COND):
         if node.prim is not COND:
+            if node.attrs.get("same"):
+                _take_the_shorter_way(graph, *node.operands)
             graph.replace(node, *node.operands[: len(node.results)])
         elif (known := constant(node.operands[0])) is not None:
             graph.replace(node, *inline(graph, node.attrs["then" if known else "otherwise"], node.operands[1:], node))
         elif _is_cheap(node):
             select_between_branches(graph, node)
+
+
+def _take_the_shorter_way(graph: Graph, value: Value, longer: Value) -> None:
+    """The nodes that a gradient added for `value` move up to the forward pass. A loop may have parted the two."""
+    if longer.node.prim is MATMUL and longer.type == value.type:
+        late = [value.node]
+        for node in late:
+            late += [each for each in graph.predecessors(node) if each.rank > longer.node.rank and each not in late]
+        graph.move(sorted(late, key=lambda node: node.rank), longer.node)
+        graph.replace(longer.node, value)
 
 
 def _is_cheap(node: Node) -> bool:

@@ -14,6 +14,8 @@ from ...ir.graph import Graph, Node, Value, copy_node, inline, outline
 from ...ir.loops import Loop
 from ...ir.primitives import BROADCAST, COND, CONST, CONTROL, DIV, LOOP, MATMUL, MUL, WITH_GRADIENT
 from ...ir.types import BOOL, COMPLEX
+from ..lowering.attention_gradient import WRITTEN_OUT
+from .attention_gradients import attention_gradients, find_attention
 from .reverse_loops import Totals, as_branches, count_steps, pull_through_loop
 from .sums import added
 from .vjp_rules import RULES
@@ -35,25 +37,45 @@ def pull_back(
 
     The whole gradient of a value on the way goes through that value's `hooks`.
     """
-    active, nodes = set(wanted), []
-    for node in graph.since(min((value.node.serial for value in wanted), default=graph.now())):
-        if not active.isdisjoint(node.operands) and active.isdisjoint(node.results):
-            active.update(value for value in node.results if value.dtype != BOOL)
-            nodes.append(node)
+    active, watched, nodes = set(wanted), {*wanted, *hooks}, list[Node]()
     found: dict[Value, Value] = {}
+
+    def take_in(serial: int) -> None:
+        """Adds to `nodes` those from that one on that depend on what is wanted."""
+        for node in graph.since(serial):
+            if not active.isdisjoint(node.operands) and active.isdisjoint(node.results):
+                active.update(value for value in node.results if value.dtype != BOOL)
+                nodes.append(node)
 
     def accumulate(value: Value, gradient: Value, like: Node) -> None:
         term = _summed_to(Term(graph, like.origin, gradient), value.shape)
         found[value] = (added(term.of(found[value]), term) if value in found else term).value
 
+    def pass_attention(last: Node) -> bool:
+        """If the matmul ends a long attention, its gradient goes to new views of the queries, keys and values."""
+        inner = partial(pull_back, own=own)
+        if not (attention := find_attention(last, active, watched, inner)):
+            return False
+        start = graph.now()
+        operands = attention.match.operands(graph, last.origin)
+        take_in(start)
+        given = Term(graph, last.origin, found.pop(last.result))
+        for operand, gradient in attention_gradients(attention, operands, given, active, inner):
+            accumulate(operand.value, gradient.value, last)
+        return True
+
+    take_in(min((value.node.serial for value in wanted), default=graph.now()))
     for value, gradient in seeds:
         if value in active:
             accumulate(value, gradient, value.node)
-    for node in reversed(nodes):
+    while nodes:
+        node = nodes.pop()
         if any(value in found and value.type.size for value in node.results):
             for value in node.results:
                 for hook in hooks.get(value, ()) if value in found else ():
                     found[value] = hook(found[value])
+            if node.prim is MATMUL and pass_attention(node):
+                continue
             needed = [value in active and value.type.size != 0 for value in node.operands]
             given = [found.pop(value, None) for value in node.results]
             try:
@@ -84,11 +106,11 @@ def _summed_to(gradient: Term, shape: Sequence[int]) -> Term:
 def _of_operands(
     graph: Graph, node: Node, gradients: list[Any], needed: list[bool], own: Mapping[int, CustomVjp]
 ) -> Sequence[Value | None]:
-    if node.prim.body is not None:  # a composite, whose insides are computed again
+    if node.prim.body is not None or node.prim in WRITTEN_OUT:  # a composite, whose insides are computed again
         inputs = [
             graph.alias(value) if is_needed else value for value, is_needed in zip(node.operands, needed, strict=True)
         ]
-        seeds = [pair for pair in zip(copy_node(graph, node, inputs), gradients, strict=True) if pair[1]]
+        seeds = [pair for pair in zip(_insides(graph, node, inputs), gradients, strict=True) if pair[1]]
         pulled = iter(pull_back(graph, seeds, list(compress(inputs, needed)), own))
         return [next(pulled) if is_needed else None for is_needed in needed]
     if node.prim is WITH_GRADIENT:
@@ -106,6 +128,12 @@ def _of_operands(
         values = [each.conjugate() for each in values]
     rules = RULES[node.prim](gradient, *values, **node.attrs)
     return [rule().value if rule and is_needed else None for rule, is_needed in zip(rules, needed, strict=True)]
+
+
+def _insides(graph: Graph, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
+    if node.prim in WRITTEN_OUT:
+        return [WRITTEN_OUT[node.prim](*terms(graph, node.origin, inputs), **node.attrs).value]
+    return copy_node(graph, node, inputs)
 
 
 def _of_control(graph: Graph, node: Node, gradients: list[Any], totals: Totals, own: Mapping[int, CustomVjp]) -> Totals:

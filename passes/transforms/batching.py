@@ -12,6 +12,7 @@ from ...ir.graph import Graph, Node, Value
 from ...ir.loops import Loop
 from ...ir.primitive import Kind, Primitive
 from ...ir.types import TensorType
+from ..lowering.attention_gradient import WRITTEN_OUT
 from ..lowering.windows import BY_POSITIONS
 
 
@@ -95,7 +96,10 @@ def _batch(graph: Graph, node: Node, inputs: list[Value], mapped: set[Value], si
         bodies = {name: batched(node.attrs[name], has_axis, gets_axis, size) for name in node.body_names()}
         return graph.append(prims.COND, inputs, bodies, node.origin).results
     if node.prim in BY_POSITIONS and not mapped.isdisjoint(inputs[len(inputs) - len(node.attrs["axes"]) :]):
-        return inline_batched(graph, _by_positions(node), inputs, mapped, size)
+        # A window that starts elsewhere for each element is a gather or a scatter.
+        return inline_batched(graph, _as_body(node, BY_POSITIONS[node.prim]), inputs, mapped, size)
+    if node.prim in WRITTEN_OUT:
+        return inline_batched(graph, _as_body(node, WRITTEN_OUT[node.prim]), inputs, mapped, size)
     given, attrs = terms(graph, node.origin, inputs), node.attrs
     if node.prim in _RULES:
         return [
@@ -108,11 +112,10 @@ def _batch(graph: Graph, node: Node, inputs: list[Value], mapped: set[Value], si
     raise UnsupportedError(f"cannot be mapped by vmap, because it needs {what}.").at(node.origin)
 
 
-def _by_positions(node: Node) -> Graph:
-    """A window that starts elsewhere for each element is a gather or a scatter."""
+def _as_body(node: Node, other_form: Callable[..., Term]) -> Graph:
     body = Graph()
     operands = terms(body, node.origin, [body.add_input(each.type, "operand") for each in node.operands])
-    body.set_outputs([BY_POSITIONS[node.prim](*operands, **node.attrs).value])
+    body.set_outputs([other_form(*operands, **node.attrs).value])
     return body
 
 

@@ -21,15 +21,13 @@ from ....ir.sizes import Size, at_most, maximum
 from ....ir.types import HALVES
 from ...codegen.hidden_keys import LOW_PEAK, visibility
 from ...codegen.nests import AttentionNest
-from ...codegen.writer import type_name
 from ..codegen.code import Code, finish
-from ..codegen.loop_writer import LoopWriter, Pointer, widths
+from ..codegen.loop_writer import Pointer
 from ..target import Target
+from .blocks import SPAN, TILE_ROWS, BlockWriter, rounded
 
-SPAN = 16  # keys that are skipped together or not at all
 WIDEST = 1024  # of a head, whose blocks then still fit in the workspace
 FEW_ROWS = 12
-TILE_ROWS = 6
 BLOCK_ROWS, BLOCK_KEYS = 96, 128
 STREAMED_KEYS = 64  # in a block for few rows
 LONG = 256  # keys, from which on they are worth sharing between threads
@@ -52,10 +50,6 @@ def write_attention(nest: AttentionNest, target: Target) -> Code | None:
     return _AttentionWriter(nest, target).write() if has_kernel(nest.depth.extent, nest.feature.extent) else None
 
 
-def _rounded(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
-
-
 class _Matrix(NamedTuple):
     """Keys or values whose rows each lie in one piece."""
 
@@ -71,15 +65,12 @@ def _in_memory(element: Scalar, place: Var, along: Var) -> _Matrix | None:
     return _Matrix(load, pitch or 0, along.extent * load.dtype.itemsize) if is_plain else None
 
 
-class _AttentionWriter(LoopWriter):
+class _AttentionWriter(BlockWriter):
     """In its source, a task has the `rows` from `top` on, and a block has the `count` keys from `start` to `stop`."""
 
     def __init__(self, nest: AttentionNest, target: Target) -> None:
-        super().__init__(target)
-        self.attention, self.dtype = nest, nest.total.dtype
-        self.width = target.lanes(self.dtype)  # of a register
-        self.panel = self.width * (4 if target.registers >= 32 else 2)
-        self.visible = visibility(nest.score, nest.product)
+        super().__init__(target, nest.total.dtype, nest.place)
+        self.attention, self.visible = nest, visibility(nest.score, nest.product)
         self.keys = _in_memory(nest.key, nest.place, nest.depth)
         self.values = _in_memory(nest.value, nest.place, nest.feature)
 
@@ -94,21 +85,16 @@ class _AttentionWriter(LoopWriter):
         self.may_stream = self.only_streams or (can_stream and isinstance(self.rows, Size))
         self.block_keys = STREAMED_KEYS if self.only_streams else BLOCK_KEYS
         self.blocks = maximum(1, -(-self.rows // BLOCK_ROWS))
-        self.block_rows = _rounded(-(-self.rows // self.blocks), TILE_ROWS)
+        self.block_rows = rounded(-(-self.rows // self.blocks), TILE_ROWS)
 
         # An odd number of cache lines from one row to the next keeps a column out of a single set of the cache.
         self.score_pitch = self.block_keys + SPAN
-        self.query_pitch, self.sum_pitch = (_rounded(var.extent, SPAN) for var in (nest.depth, nest.column))
-        room = _rounded((BLOCK_ROWS if isinstance(self.block_rows, Size) else self.block_rows) + TILE_ROWS, SPAN)
+        self.query_pitch, self.sum_pitch = (rounded(var.extent, SPAN) for var in (nest.depth, nest.column))
+        room = rounded((BLOCK_ROWS if isinstance(self.block_rows, Size) else self.block_rows) + TILE_ROWS, SPAN)
         self._reserve(queries=room * self.query_pitch, scores=room * self.score_pitch, sums=room * self.sum_pitch)
         self._reserve(peaks=room, scales=room, totals=room * self.width)
         if not self.only_streams:
             self._reserve(turned=nest.depth.extent * self.score_pitch, values=self.block_keys * self.sum_pitch)
-
-    def _reserve(self, **sizes: int) -> None:
-        for name, size in sizes.items():
-            self.prologue.append(f"{name} = {type_name(self.dtype)}_at(workspace + {self.workspace})")
-            self.workspace += size * self.dtype.itemsize
 
     def write(self) -> Code:
         nest, block = self.attention, Var("block", self.blocks)
@@ -147,32 +133,6 @@ class _AttentionWriter(LoopWriter):
             for var, index in zip(self.row_loops, position, strict=True):
                 self.line(f"{var.name} = {self.index(index)}")
             yield
-
-    def _each_key(self, start: str, stop: str, body: Callable[[int], None]) -> None:
-        """Keys as the lanes of vectors. `body` gets their number. Only the last key of all can end a span early."""
-        place, done = self.attention.place, None
-        for lanes in widths(place.extent, SPAN):
-            first = f"{stop} - ({stop} - {start}) % {done}" if done else start
-            with self.scope(f"for {place.name} in range({first}, {stop} - {lanes - 1}, {lanes})", {place: lanes}):
-                body(lanes)
-            done = lanes
-
-    def _copy(self, element: Scalar, along: Var, buffer: str, offset: str) -> None:
-        """Stores it, widened, for each step of the variable."""
-        element = scalar.cast(element, self.dtype)
-
-        def step() -> None:
-            self.emit([element])
-            self.line(f"store({buffer}, {offset} + {along.name}, {self.lanes[along]}, {self.names[element]})")
-
-        self.emit([element])
-        self.loop(along, self.panel, step)
-
-    def _constant(self, number: float) -> str:
-        return f"{type_name(self.dtype)}({float(number)!r})"
-
-    def _pointer(self, buffer: str, offset: str | int = 0) -> Pointer:
-        return Pointer(f"advance({buffer}, {offset})" if offset else buffer, self.dtype)
 
     # A task's rows.
 
@@ -328,7 +288,9 @@ class _AttentionWriter(LoopWriter):
         assert keys and values
         self.line(f"following = start + {self.block_keys * (nest.part.extent if nest.part else 1)}")
         ahead, height = self._ahead(keys, nest.depth, "following"), self._streamed_height
-        for column, width in self._columns(self.width * min(8, (self.target.registers - 2) // (height + 1))):
+        for column, width in self._columns(
+            nest.feature.extent, self.width * min(8, (self.target.registers - 2) // (height + 1))
+        ):
             b = self._first_of(values, nest.feature, column=column)
             self._add_values(height, column, width, b, self.size(values.pitch), ahead)
 
@@ -372,52 +334,11 @@ class _AttentionWriter(LoopWriter):
         nest = self.attention
         with self.scope(f"for {nest.place.name} in range(start, stop)", {nest.place: 1}):
             self._copy(nest.value, nest.feature, "values", f"({nest.place.name} - start) * {self.sum_pitch}")
-        for column, width in self._columns(self.panel):
+        for column, width in self._columns(nest.feature.extent, self.panel):
             self._add_values(TILE_ROWS, column, width, self._pointer("values", column), str(self.sum_pitch))
-
-    def _columns(self, most: int) -> Iterator[tuple[str, int]]:
-        """The first column and the width of each tile across the values. Those of one width are a loop."""
-        columns = self.attention.feature.extent
-        width = min(columns, _rounded(-(-columns // -(-columns // most)), self.width))
-        with self.scope(f"for column in range(0, {columns - columns % width}, {width})"):
-            yield "column", width
-        if columns % width:
-            yield str(columns - columns % width), columns % width
 
     def _add_values(
         self, height: int, column: str, width: int, b: Pointer, pitch: str, ahead: dict[str, int | str] | None = None
     ) -> None:
         sums, weights = (self._pointer("sums", column), self.sum_pitch), (self._pointer("scores"), self.score_pitch)
         self._multiply(height, width, True, sums, weights, (b, pitch), "count", ahead)
-
-    def _multiply(
-        self,
-        height: int,
-        width: int,
-        is_added: bool,
-        sums: tuple[Pointer, int],
-        a: tuple[Pointer, int],
-        b: tuple[Pointer, str],
-        depth: str,
-        ahead: dict[str, int | str] | None = None,
-    ) -> None:
-        """Each matrix comes with its pitch."""
-        call = self.call(
-            "multiply_rows",
-            height=height,
-            width=width,
-            lanes=self.width,
-            natively=int(self.converts_half),
-            is_added=int(is_added),
-            sums=sums[0],
-            pitch=sums[1],
-            scales=self._pointer("scales"),
-            a=a[0],
-            a_pitch=a[1],
-            rows="rows",
-            b=b[0],
-            b_pitch=b[1],
-            depth=depth,
-            **ahead or {"ahead": 0, "ahead_pitch": 0, "ahead_bytes": 0},
-        )
-        self.line(call)

@@ -138,6 +138,7 @@ def multiply_rows(
     scales: Buffer,
     a: Buffer,
     a_pitch: int,
+    a_step: int,
     rows: Lanes,
     b: Buffer,
     b_pitch: Lanes,
@@ -148,6 +149,7 @@ def multiply_rows(
 ) -> Any:
     """sums[r, :width] = the sum of a[r, n] * b[n, :width], plus sums[r] * scales[r] if it `is_added`.
 
+    The elements of a row of `a` lie `a_step` apart.
     It goes in tiles of `height` rows, and asks for memory at each row of `b`, as `dot_rows` does.
     """
     pieces = [(column, min(lanes, width - column)) for column in range(0, width, lanes)]
@@ -164,7 +166,7 @@ def multiply_rows(
             _fetch_row(ahead + n * ahead_pitch, ahead_bytes)
             row = [_widened(b, n * b_pitch + column, count, natively) for column, count in pieces]
             for r in range(height):
-                factor = load(factors, n + r * a_pitch, 1)
+                factor = load(factors, n * a_step + r * a_pitch, 1)
                 for piece, vector in zip(pieces, row, strict=True):
                     totals[r, *piece].set(fma(factor, vector, totals[r, *piece].get()))
         for (r, column, count), total in totals.items():

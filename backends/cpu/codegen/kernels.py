@@ -7,7 +7,17 @@ from ....ir.index import Var, index_of, typical_trips
 from ....ir.scalar import Scalar, walk
 from ....ir.sizes import Size, at_most, size_hint
 from ....ir.types import F32
-from ...codegen.nests import AttentionNest, GroupedNest, Nest, ProductNest, ScanNest, ScatterNest, SortNest
+from ...codegen.nests import (
+    AttentionGradientNest,
+    AttentionNest,
+    GroupedNest,
+    Nest,
+    ProductNest,
+    ScanNest,
+    ScatterNest,
+    SortNest,
+)
+from ..attention.gradient import write_attention_gradient
 from ..attention.kernel import write_attention
 from ..gemm.few_rows import write_few_rows
 from ..gemm.kernels import write_product
@@ -41,6 +51,8 @@ def write_kernel(nest: Nest, target: Target) -> Code:
             return write_scan(writer, nest)
         case SortNest():
             return write_sort(writer, nest)
+        case AttentionGradientNest():
+            return write_attention_gradient(nest, target)
         case AttentionNest():
             return write_attention(nest, target) or _write_loops(writer, nest)
         case GroupedNest():

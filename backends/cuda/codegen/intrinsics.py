@@ -67,6 +67,18 @@ def add_outer_product(sums: Lanes, a: Lanes, b: Lanes) -> Lanes:
     return fma(rows, columns, sums)
 
 
+def add_dot_products(sums: Lanes, a: Lanes, b: Lanes, depth: int) -> Lanes:
+    """Of each row of `a` with each row of `b`, where a row has `depth` lanes."""
+    for step in range(depth):
+        columns = (Lanes(shuffle(x.value, range(step, x.count, depth)), x.dtype, x.count // depth) for x in (a, b))
+        sums = add_outer_product(sums, *columns)
+    return sums
+
+
+def scale_rows(sums: Lanes, scales: Lanes) -> Lanes:
+    return sums * sums.like(shuffle(scales.value, [lane * scales.count // sums.count for lane in range(sums.count)]))
+
+
 def _element(buffer: Buffer, offset: Lanes) -> Any:
     return builder().gep(buffer.pointer, [offset.first()])
 
@@ -240,7 +252,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     "power": _power,
     "run_within": _run_within,
     **{each.__name__: each for each in (*_ACCESSES, barrier, checked, whole_power)},
-    **{each.__name__: each for each in (join, head, shift_down, add_outer_product)},
+    **{each.__name__: each for each in (join, head, shift_down, add_outer_product, add_dot_products, scale_rows)},
     **{f"warp_{name}": partial(_warp_fold, combine) for name, combine in COMBINERS.items()},
     **{f"block_{name}": partial(_block_fold, combine) for name, combine in COMBINERS.items()},
     **{f"{type_name(dtype)}_shared": partial(_shared, dtype) for dtype in ALL},

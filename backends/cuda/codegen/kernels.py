@@ -9,8 +9,9 @@ from ....ir.index import Index, Var, index_of, trips, typical_trips
 from ....ir.scalar import Scalar, substitute, walk
 from ....ir.sizes import content, divides, minimum, size_hint
 from ....ir.types import I64
-from ...codegen.nests import Nest, ProductNest, ScanNest, ScatterNest
+from ...codegen.nests import AttentionGradientNest, AttentionNest, Nest, ProductNest, ScanNest, ScatterNest
 from ..target import BUSY_THREADS, Target
+from .attention import write_attention, write_attention_gradient
 from .code import Code
 from .gemm import write_product
 from .thread_writer import (
@@ -38,6 +39,10 @@ def write_kernel(nest: Nest, target: Target) -> Code:
             return _write_scatter(nest, target)
         case ScanNest():
             return _write_scan(nest, target)
+        case AttentionGradientNest():
+            return write_attention_gradient(nest, target)
+        case AttentionNest():
+            return write_attention(nest, target)
         case ProductNest():
             return write_product(nest, target)
     nest = _with_check_places(nest)
