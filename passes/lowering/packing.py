@@ -38,7 +38,7 @@ def pack_operands(graph: Graph, panel_width: PanelWidth, interleave: Interleave)
         elif has_small_groups(node, lanes := panel_width(b.dtype, 1)):
             result = conv_across_groups(node, a, b, lanes)
         elif suits_winograd(node, is_steady, panel_width):
-            result = winograd_conv(node, a, b, panel_width(b.dtype, b.shape[0]))
+            result = winograd_conv(node, a, b, panel_width(b.dtype, b.shape[0]), is_steady)
         else:
             result = _packed_conv(node, a, b, panel_width)
         if result:

@@ -39,12 +39,16 @@ def _pays(conv: Node, weights: Shape, result: Shape, fewest_patches: int, panel_
     return saves and not symbols_in(weights) and min(filters, channels) >= fewest_channels
 
 
-def winograd_conv(node: Node, x: Term, w: Term, width: int) -> Term:
+def winograd_conv(node: Node, x: Term, w: Term, width: int, is_steady: bool) -> Term:
     """The weights are packed first, so that their transform reads and writes whole vectors."""
     (filters, channels), panels = w.shape[:2], -(-w.shape[0] // width)
     packed = in_panels(w.pad_along(0, (0, -filters % width)), 0, width, [2, 3, 1])
-    taps = packed.reshape((panels, width, channels, 9)).transpose([0, 3, 2, 1]).reshape((panels, 9, channels * width))
-    transformed = (w.constant(np.kron(_WINOGRAD_TAPS, _WINOGRAD_TAPS)) @ taps).apply(COPY)
+    taps = packed.reshape((panels, width, channels, 9)).transpose([0, 3, 2, 1])
+    matrix = w.constant(np.kron(_WINOGRAD_TAPS, _WINOGRAD_TAPS))
+    if is_steady:  # NumPy does it at each load. Small products wake no threads, whose number would change the last bits
+        transformed = (matrix @ taps.move_axes(2, 1)).move_axes(1, 2).apply(COPY)
+    else:
+        transformed = (matrix @ taps.reshape((panels, 9, channels * width))).apply(COPY)
     transformed = transformed.reshape((panels, 16, channels, width)).transpose([0, 3, 2, 1])
     weights = (each.along(0, 0, filters) for each in (packed, transformed.reshape((panels * width, channels, 16))))
     return stored_for_itself(x).apply(WINOGRAD, *weights, padding=node.attrs["padding"], panel=width)

@@ -134,7 +134,7 @@ numpy.save("y.npy", cellc.load("net.cellc")(numpy.load("x.npy")))
 print([name for name in ("numba", "networkx", "cellc.frontend", "cellc.passes") if name in sys.modules])"""
     result = python("-c", script, cwd=tmp_path, OPENBLAS_NUM_THREADS="1")
     assert (result.stdout, result.stderr) == ("[]\n", "")
-    assert_same(np.load(tmp_path / "y.npy"), program(x), 1e-5, 1e-6)
+    assert_same(np.load(tmp_path / "y.npy"), program(x))
     assert_same(program(x), net(Tensor(x)), 1e-4, 1e-4)
 
 
