@@ -18,7 +18,7 @@ from ..cpu import target as cpu
 from ..cpu.runtime import executor as cpu_executor
 from ..cpu.runtime import objects
 from ..runtime.buffers import Memory
-from ..runtime.executable import Copy, Count, Executable, Jump, Measure, Place, Step
+from ..runtime.executable import Copy, Count, Executable, Jump, Measure, Place, Step, Target
 from ..runtime.recipes import Operation, Recipe
 from ..runtime.undo import Save, Window
 from .container import Blocks, StoredBlocks
@@ -46,44 +46,50 @@ def _records(target: str) -> dict[str, Any]:
     if target == "cpu":
         kinds += [cpu.Target, cpu_executor.CpuKernel, cpu_executor.Runtime, objects.Object]
     else:  # a program for the CPU starts sooner without these
+        from ..cuda import target as cuda
         from ..cuda.runtime import binaries, cublas, executor
-        from ..cuda.target import Target
 
-        kinds += [Target, executor.CudaKernel, binaries.Binary, cublas.Gemm, cublas.Matrix]
+        kinds += [cuda.Target, executor.CudaKernel, binaries.Binary, cublas.Gemm, cublas.Matrix]
     return {kind.__name__: kind for kind in kinds}
 
 
 def describe(executable: Executable[Any], blocks: Blocks, *, folders: bool) -> bytes:
     """Origins keep their `folders`, or lose them. It is compressed, since a model's layers repeat its text."""
-    records = _records(executable.target.name)
+    encoded = _Encoder(executable.target, blocks, folders).encode(vars(executable))
+    return zlib.compress(json.dumps(encoded, separators=(",", ":")).encode(), 1)
 
-    def encode(value: Any) -> Any:
+
+class _Encoder:
+    """A recursive closure would be a cycle, and keep all the blocks until the next garbage collection."""
+
+    def __init__(self, target: Target, blocks: Blocks, folders: bool) -> None:
+        self.records, self.memory, self.blocks, self.folders = _records(target.name), target.memory, blocks, folders
+
+    def encode(self, value: Any) -> Any:
         """All that JSON lacks becomes an object of one key."""
         if value is None or type(value) in (int, bool, str, float):
             return value
-        if isinstance(value, Origin) and not folders:
+        if isinstance(value, Origin) and not self.folders:
             value = value._replace(file=Path(value.file).name)
-        if records.get(kind := type(value).__name__) is type(value):
+        if self.records.get(kind := type(value).__name__) is type(value):
             fields = vars(value).values() if dataclasses.is_dataclass(value) else value
-            return {kind: list(map(encode, fields))}
+            return {kind: list(map(self.encode, fields))}
         match value:
             case np.ndarray() | bytes():
-                return {type(value).__name__: blocks.add(value)}
+                return {type(value).__name__: self.blocks.add(value)}
             case np.generic():
                 return value.item()
             case np.dtype():
                 return {"dtype": short_name(value)}
             case Size():
                 return {"size": str(value)}
-            case _ if value is executable.target.memory:
+            case _ if value is self.memory:
                 return {"device": None}
             case dict():
-                return {"dict": {key: encode(each) for key, each in value.items()}}
+                return {"dict": {key: self.encode(each) for key, each in value.items()}}
             case tuple() | list():
-                return list(map(encode, value))
+                return list(map(self.encode, value))
         return value
-
-    return zlib.compress(json.dumps(encode(vars(executable)), separators=(",", ":")).encode(), 1)
 
 
 def restore(description: bytes, blocks: StoredBlocks, target: str, memory: Memory) -> Executable[Any]:
@@ -91,7 +97,7 @@ def restore(description: bytes, blocks: StoredBlocks, target: str, memory: Memor
 
     It is to run in `memory`.
     """
-    records = _records(target)
+    records, parse = _records(target), cache(parse_sizes)
 
     def decode(value: Any) -> Any:
         if not isinstance(value, dict):
@@ -105,7 +111,7 @@ def restore(description: bytes, blocks: StoredBlocks, target: str, memory: Memor
             case "dtype":
                 return DTYPES[content]
             case "size":
-                return parse_sizes(content)[0]
+                return parse(content)[0]
             case "device":
                 return memory
             case "dict":

@@ -19,9 +19,9 @@ RECYCLED_FROM = 1 << 16  # bytes. The allocator reuses smaller blocks itself; la
 HUGE_PAGE = 1 << 21
 
 
-def aligned_bytes(size: int, alignment: int = ALIGNMENT) -> np.ndarray:
+def aligned_bytes(size: int, alignment: int = ALIGNMENT, make: Callable[..., np.ndarray] = np.empty) -> np.ndarray:
     try:
-        block = np.empty(size + alignment, np.uint8)
+        block = make(size + alignment, np.uint8)
     except MemoryError:  # NumPy's own message would name an array of bytes that the user has never seen
         raise MemoryError(f"Unable to allocate {size:,} bytes for a compiled program's arrays.") from None
     start = -block.ctypes.data % alignment
@@ -57,7 +57,11 @@ def aligned_copies(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
 
 def aligned_copy(array: Array) -> Array:
     """For an array that kernels may update in place. NumPy's own would have vectors straddle cache lines."""
-    return aligned_copies([array])[0] if isinstance(array, np.ndarray) and array.nbytes >= 4096 else array.copy()
+    if not isinstance(array, np.ndarray) or array.nbytes < 4096:
+        return array.copy()
+    if not any(array.strides) and is_zero(array):  # the pages of a cache then take memory only as it fills
+        return np.ndarray(array.shape, array.dtype, aligned_bytes(array.nbytes, make=np.zeros))
+    return aligned_copies([array])[0]
 
 
 def zeros(type: TensorType) -> np.ndarray:
