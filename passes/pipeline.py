@@ -45,9 +45,9 @@ def pipeline(parts: Parts, own: dict[str, Pass], attention: Pass | None = None) 
         "simplify": simplify,
         "hoist": partial(hoist_from_loops, marks_weights=True),
         "cse": merge_duplicates,
-        "unread_rows": skip_unread_rows,
         "fold_batch_norm": fold_batch_norm,
         "merge_products": merge_products,
+        "unread_rows": skip_unread_rows,
         "windows": merge_windows,
         # What follows depends on the target.
         **({"attention": attention} if attention else {}),
