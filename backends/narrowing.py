@@ -56,6 +56,13 @@ class _Derivation:
     def __init__(self, body: Graph, sources: Sequence[Slot], name: str) -> None:
         self.body, self.sources, self.name = body, sources, name
         self._waiting: dict[tuple[Hashable, int], np.ndarray] = {}
+        self._copies = WeakValueDictionary[Hashable, _Derivation]()
+
+    def copy(self) -> "_Derivation":
+        """The same for the present values alone. The copies of its slots share one, so each result is computed once."""
+        if (copy := self._copies.get(version := self.version)) is None:
+            copy = self._copies[version] = _Derivation(self.body, [each.copy() for each in self.sources], self.name)
+        return copy
 
     @property
     def version(self) -> Hashable:
@@ -117,6 +124,9 @@ class DerivedSlot(Slot):
 
     def share(self) -> Array:
         return np.asarray(self.values())
+
+    def copy(self) -> Slot:
+        return DerivedSlot(self.derivation.copy(), self.position)
 
     def read(self, memory: Memory) -> Array:
         self._kept = kept = self.version, memory.put(self.values())
