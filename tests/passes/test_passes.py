@@ -132,6 +132,12 @@ def test_batch_norm_folds_into_the_weights_before_it(net, shape):
     assert not {"mul", "scale_shift", "sqrt"} & set(names)
 
 
+def test_batch_norm_after_a_deep_sum_joins_its_kernel_and_leaves_the_weights_alone():
+    net = nn.SequentialCell(nn.Dense(200, 8), nn.BatchNorm1d(8, gamma_init="normal", beta_init="normal"))
+    program = compile_and_check(net, normal(6, 200))
+    assert len(program.kernels) == 1 and "scale_shift" in body_prims(program)
+
+
 def test_batch_norm_stays_when_the_convolution_has_another_reader():
     conv, norm, _ = conv_norm()
     assert "scale_shift" in body_prims(compile_and_check(lambda x: norm(y := conv(x)) + y, normal(1, 3, 6, 6)))
