@@ -14,11 +14,11 @@ from ...ir import primitives as prims
 from ...ir import scalar
 from ...ir.builder import Term, terms
 from ...ir.graph import Graph, Node, Value, copy_node
-from ...ir.index import At, Index, flatten, free_vars, span
+from ...ir.index import At, Index, flatten, free_vars, span, trips
 from ...ir.primitive import Kind
 from ...ir.primitives.attention import MAX_SCORE_NODES, score_of
 from ...ir.scalar import Operand
-from ...ir.sizes import divides
+from ...ir.sizes import at_most, divides
 from ...ir.types import COMPLEX, FLOATS, HALVES, Shape, TensorType, computed_as
 from ..planning.fusion import probe
 from .constant_folding import constant
@@ -186,7 +186,8 @@ def _is_worth_repeating(element: Element, at: At) -> bool:
         return False
     if node.prim.kind is Kind.VIEW:
         return node.prim is not prims.CONST or element.value.type.size == 1
-    if variables.isdisjoint(at[-1].vars) or variables.isdisjoint(at[-2].vars):
+    is_one_row = variables.isdisjoint(at[-2].vars) and at_most(element.value.type.size, trips(variables))
+    if variables.isdisjoint(at[-1].vars) or is_one_row:
         return False
     if node.prim is prims.GATHER:  # of whole rows
         return all(at[-1].vars.isdisjoint(free_vars(x.at)) for x in element.operands() if x.value is node.operands[1])

@@ -68,11 +68,21 @@ def softmax_input(weight: Element, along: Var) -> Element | None:
 
     It must subtract the largest score: without that, it overflows where a softmax does not.
     """
+    if exponent := _exponent(weight, along):
+        match _unflushed(exponent).made_by(prims.SUB):
+            case [score, peak] if _is_reduction(peak, "maximum", score, along):
+                return score
+    return None
+
+
+def _exponent(weight: Element, along: Var) -> Element | None:
+    """The x of a weight that is `exp(x) / sum(exp(x))`, or `exp(x - log(sum(exp(x))))`."""
     for power, total in _quotients(weight):
-        if _is_reduction(total, "add", power, along) and (exponents := power.made_by(prims.EXP)):
-            match _unflushed(*exponents).made_by(prims.SUB):
-                case [score, peak] if _is_reduction(peak, "maximum", score, along):
-                    return score
+        if _is_reduction(total, "add", power, along):
+            return next(iter(power.made_by(prims.EXP)), None)
+    match [side for logarithm in weight.made_by(prims.EXP) for side in logarithm.made_by(prims.SUB)]:
+        case [x, other] if any(_is_reduction(sum, "add", x, along, prims.EXP) for sum in other.made_by(prims.LOG)):
+            return x
     return None
 
 
@@ -87,9 +97,11 @@ def _quotients(x: Element) -> list[tuple[Element, Element]]:
     return []
 
 
-def _is_reduction(x: Element, op: str, term: Element, along: Var) -> bool:
-    """Whether `x` combines `term` over all steps of the variable."""
+def _is_reduction(x: Element, op: str, term: Element, along: Var, of: Primitive | None = None) -> bool:
+    """Whether `x` combines `term`, or that function `of` it, over all steps of the variable."""
     if not (terms := x.made_by(prims.REDUCE)) or x.source().value.node.attrs["op"] != op:
+        return False
+    if of and not (terms := terms[0].made_by(of)):
         return False
     found, term = terms[0].source(), term.source()
     match [var for var in free_vars(terms[0].at) if var.depth]:

@@ -5,11 +5,13 @@ import platform
 
 import numpy as np
 import pytest
-from support import assert_same, normal
+from support import ROOT, assert_same, normal, python
 from support.attention import SPELLINGS, causal, plain, reference, repeat_kv, scaled, visible, weigh
 
 import cellc
 import mindspore as ms
+from cellc.backends.build import build
+from cellc.ir.parser import parse
 from cellc.passes.planning.memory import arena_size
 from mindspore import Parameter, Tensor, nn, ops
 
@@ -63,11 +65,11 @@ def test_one_program_serves_all_lengths(arch):
 
 @pytest.mark.parametrize("rows", [1, 40])
 def test_hidden_keys_and_rows(rows):
-    q, k, v = operands(1, 2, 1, rows, 333, 8, 8)
-    program = cellc.compile(masked, q, k, v, np.zeros((rows, 333), np.float32))
+    q, k, v = operands(1, 2, 1, rows, 633, 8, 8)
+    program = cellc.compile(masked, q, k, v, np.zeros((rows, 633), np.float32))
     for fill in (-np.inf, LOWEST, -1e9, -10000):
-        mask, holed = np.zeros((rows, 333), np.float32), [k.copy(), v.copy()]
-        for run in (slice(0, 32), slice(96, 208), slice(320, None)):
+        mask, holed = np.zeros((rows, 633), np.float32), [k.copy(), v.copy()]
+        for run in (slice(0, 32), slice(96, 208), slice(608, None)):
             mask[:, run] = fill
             holed[0][:, :, run] = holed[1][:, :, run] = np.nan  # which would spread if it were read
         check(program(q, *holed, mask), reference(q, k, v, lambda scores, *_: scores + mask))  # noqa: B023
@@ -136,6 +138,17 @@ def test_a_past_that_is_also_a_result_is_stored_once():
     assert len(program.kernels) == 4  # the last combines the parts
 
 
+@pytest.mark.parametrize("take", [lambda mask, at: mask[at], lambda mask, at: mask[at[0] : at[0] + 1]])
+def test_one_row_of_a_computed_mask_is_all_that_is_computed(take):
+    def step(q, k, v, position):
+        return weigh(scaled(q, k).masked_fill(take(ops.tril(ops.ones((300, 300))), position) == 0, -math.inf), v)
+
+    q, k, v = operands(1, 2, 1, 1, 300, 8, 8)
+    program = cellc.compile(step, q, k, v, np.array([40]))
+    check(program(q, k, v, np.array([40])), reference(q, k[:, :, :41], v[:, :, :41]))
+    assert arena_size(program.graph) < 300 * 16
+
+
 def test_a_slice_of_a_stored_mask_hides_keys():
     stored = Tensor(np.tril(np.ones((1, 1, 200, 200), np.float32)))
 
@@ -174,3 +187,41 @@ def test_operands_in_any_order_of_memory_and_an_epilogue():
     attended = reference(*(x.swapaxes(1, 2)[:, None] for x in (q, k, v)))[:, 0].swapaxes(1, 2)
     check(program(q, k, v), np.maximum(attended + q, 0))
     assert styles(program) == ["attention"]
+
+
+def test_no_keys_give_zeros():
+    text = """graph(%q: f32[2,4], %k: f32[N,4], %v: f32[N,3]):
+        %keys: f32[N-1,4] = slice(%k, starts=(0, 0), sizes=({N-1}, 4), steps=(1, 1))
+        %values: f32[N-1,3] = slice(%v, starts=(0, 0), sizes=({N-1}, 3), steps=(1, 1))
+        %0: f32[2,3] = attention(%q, %keys, %values)
+            score(%products: f32[2,N-1]):
+                return %products
+        return %0"""
+    for graph in (text, text.replace("[2,", "[20,")):  # in parts, and whole
+        program, q = build(parse(graph), single=True), normal(*parse(graph).inputs[0].shape)
+        assert_same(program(q, normal(1, 4), normal(1, 3)), np.zeros((len(q), 3), np.float32))
+        assert_same(program(q, normal(2, 4), normal(2, 3)), np.tile(normal(2, 3)[0], (len(q), 1)))
+
+
+def test_the_library_layer_gets_the_kernel():
+    layer, x = nn.MultiheadAttention(24, 3, batch_first=True), normal(2, 21, 24)
+    padding = np.arange(21) >= np.array([[21], [4]])
+    program = cellc.compile(lambda x, padding: layer(x, x, x, padding)[0], x, padding)
+    assert "attention" in styles(program)
+    q, k, v = (x @ layer.in_proj_weight.asnumpy().T).reshape(2, 21, 3, 3, 8).transpose(2, 0, 3, 1, 4)
+    heads = reference(q, k, v, lambda scores, *_: np.where(padding[:, None, None], -np.inf, scores))
+    weight, bias = (each.asnumpy() for each in (layer.out_proj.weight, layer.out_proj.bias))
+    check(program(x, padding), heads.swapaxes(1, 2).reshape(x.shape) @ weight.T + bias)
+
+
+def test_the_bits_do_not_depend_on_the_threads():
+    script = """if True:
+        import hashlib, cellc, numpy as np
+        from support import normal
+        from support.attention import tril_and_fill
+        for rows in (1, 300):
+            q, k = normal(1, 2, rows, 8), normal(1, 1, 2000, 8)
+            print(hashlib.sha256(cellc.compile(tril_and_fill, q, k, k)(q, k, k).tobytes()).hexdigest())"""
+    one, three = (python("-c", script, cwd=ROOT / "tests", CELLC_THREADS=count).stdout for count in "13")
+    assert one == three
+    assert len(one.split()) == 2

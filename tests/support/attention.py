@@ -104,6 +104,10 @@ def softmax_by_hand(q, k, v):
     return ops.matmul(powers / powers.sum(-1, keepdims=True), repeat_kv(v, q.shape[1]))
 
 
+def from_log_softmax(q, k, v):
+    return ops.matmul(ops.exp(ops.log_softmax(scaled(q, k), -1)), repeat_kv(v, q.shape[1]))
+
+
 def capped_window(q, k, v):
     queries, keys = positions(q, k)
     hidden = ops.logical_or(keys > queries, queries - keys >= 21)
@@ -150,7 +154,7 @@ class Spelling(NamedTuple):
 SPELLINGS = {
     each.function.__name__: each
     for each in [
-        *map(Spelling, [plain, grouped_only_for_values, keys_as_rows, softmax_by_hand]),
+        *map(Spelling, [plain, grouped_only_for_values, keys_as_rows, softmax_by_hand, from_log_softmax]),
         *(Spelling(f, causal) for f in [tril_and_fill, added_triu, bmm_in_three_axes, grouped_rows, grouped_einsum]),
         Spelling(capped_window, _capped_window),
         Spelling(alibi, _alibi),

@@ -8,6 +8,7 @@ from ....ir.scalar import Scalar
 from ....ir.types import DType
 from ...codegen.writer import type_name
 from ..codegen.loop_writer import LoopWriter, Pointer, widths
+from ..runtime.pool import WORKSPACE_BYTES
 from ..target import Target
 
 SPAN = 16  # keys that are skipped together or not at all
@@ -31,6 +32,7 @@ class BlockWriter(LoopWriter):
         for name, size in sizes.items():
             self.prologue.append(f"{name} = {type_name(self.dtype)}_at(workspace + {self.workspace})")
             self.workspace += size * self.dtype.itemsize
+        assert self.workspace <= WORKSPACE_BYTES
 
     def _constant(self, number: float) -> str:
         return f"{type_name(self.dtype)}({float(number)!r})"

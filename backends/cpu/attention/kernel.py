@@ -26,11 +26,11 @@ from ..codegen.loop_writer import Pointer
 from ..target import Target
 from .blocks import SPAN, TILE_ROWS, BlockWriter, rounded
 
-WIDEST = 1024  # of a head, whose blocks then still fit in the workspace
+WIDEST = 640  # of a head, whose blocks then still fit in the workspace, even in float64
 FEW_ROWS = 12
-BLOCK_ROWS, BLOCK_KEYS = 96, 128
+BLOCK_ROWS, BLOCK_KEYS = 132, 128
 STREAMED_KEYS = 64  # in a block for few rows
-LONG = 256  # keys, from which on they are worth sharing between threads
+SHORTEST_PART = 192  # keys, for each matrix of them: the more matrices, the less a part evens out the threads' work
 ENOUGH_TASKS = 6
 
 
@@ -41,7 +41,7 @@ def has_kernel(depth: int, width: int) -> bool:
 
 def key_parts(matrices: int, rows: int, keys: int) -> int:
     """See `KeyParts`. The number is even, and does not depend on the threads, since it changes the rounding."""
-    if not at_most(rows, FEW_ROWS) or at_most(keys, LONG) or matrices > ENOUGH_TASKS:
+    if not at_most(rows, FEW_ROWS) or matrices >= ENOUGH_TASKS or at_most(keys, 2 * SHORTEST_PART * matrices - 1):
         return 1
     return 2 * -(-ENOUGH_TASKS // (2 * matrices))
 
@@ -111,14 +111,12 @@ class _AttentionWriter(BlockWriter):
         self.line(f"rows = smaller({self.size(self.rows)} - top, {block_rows})")
         with self.scope("if rows > 0"):
             self._begin_rows()
+            self._own_keys()
             if self.visible:
                 self._visible_blocks(self.visible)
             else:
-                first, step = (f"{nest.part.name} * {self.block_keys}", nest.part.extent) if nest.part else (0, 1)
-                with self.scope(
-                    f"for start in range({first}, {self.size(nest.place.extent)}, {step * self.block_keys})"
-                ):
-                    self.line(f"stop = smaller(start + {self.block_keys}, {self.size(nest.place.extent)})")
+                with self.scope(f"for start in range(low, high, {self.block_keys})"):
+                    self.line(f"stop = smaller(start + {self.block_keys}, high)")
                     self._block()
             self._end_rows()
 
@@ -172,42 +170,62 @@ class _AttentionWriter(BlockWriter):
 
     # Its blocks of keys.
 
-    def _visible_blocks(self, visible: Scalar) -> None:
-        """A block is a run of spans that some row sees, and parts take turns at the blocks.
+    def _own_keys(self) -> None:
+        """Sets `low` and `high`: the keys from the first that a row sees to the last, or this part's share of those."""
+        part, keys = self.attention.part, self.size(self.attention.place.extent)
+        if self.visible:
+            self.line(f"low, high = {keys}, 0")
+            with self.scope(f"for span in range(0, {keys}, {SPAN})"):
+                self._look(self.visible)
+                with self.scope("if seen"):
+                    self.line("low, high = smaller(low, span), after")
+        else:
+            self.line(f"low, high = 0, {keys}")
+        if part:
+            shortest = self.size(SHORTEST_PART * trips(self.attention.batch))
+            self.line(f"parts = larger(smaller((high - low) // {shortest}, {part.extent}), 1)")
+            self.line(f"share = (larger(high - low, 0) + parts * {SPAN} - 1) // (parts * {SPAN}) * {SPAN}")
+            self.line(f"low += {part.name} * share")
+            self.line("high = smaller(high, low + share)")
 
-        Where a row's peak stays low, a second sweep adds the hidden spans. The first part does that for all: if the
-        peak of all parts is low, so is its own.
+    def _visible_blocks(self, visible: Scalar) -> None:
+        """A block is a run of spans that some row sees.
+
+        Where a row's peak stays low, a second sweep adds the spans that none sees. The first part does that for all:
+        if the peak of all parts is low, so is its own.
         """
         part, keys = self.attention.part, self.size(self.attention.place.extent)
         with self.scope("for sweep in range(2)"):
-            self.line("start, turn = 0, 0")
-            with self.scope(f"for span in range(0, {keys} + {SPAN}, {SPAN})"):
-                self.line(f"stop, wanted = smaller(span, {keys}), 0")
-                with self.scope(f"if span < {keys}"):
-                    self.line(f"seen, after = 0, smaller(span + {SPAN}, {keys})")
-                    self._each_key("span", "after", lambda _: self._look(visible))
+            self.line("start = low")
+            with self.scope(f"for span in range(low, high + {SPAN}, {SPAN})"):
+                self.line("stop, wanted = smaller(span, high), 0")
+                with self.scope("if span < high"):
+                    self._look(visible)
                     self.line("wanted = seen ^ sweep")
                 with self.scope(f"if wanted == 0 or span - start == {self.block_keys}"):
                     with self.scope("if start < stop"):
-                        with self.scope(f"if sweep or turn % {part.extent} == {part.name}" if part else ""):
-                            self._block()
-                        self.line("turn += 1")
+                        self._block()
                     self.line(f"start = span + {SPAN} - wanted * {SPAN}")
-            self.line("seen = 1")
-            with self.scope(f"for r in range({f'rows * ({part.name} == 0)' if part else 'rows'})"):
-                self.line(f"seen &= any_lane(less({self._constant(LOW_PEAK)}, load(peaks, r, 1)))")
-            with self.scope("if seen"):
+            self.line(f"low, high, is_done = 0, {keys}, 1")
+            with self.scope(f"if {part.name} == 0" if part else ""), self.scope("for r in range(rows)"):
+                self.line(f"is_done &= any_lane(less({self._constant(LOW_PEAK)}, load(peaks, r, 1)))")
+            with self.scope("if is_done"):
                 self.line("break")
 
     def _look(self, visible: Scalar) -> None:
-        """Sets `seen` if any row sees one of the keys."""
+        """Sets `seen` to whether any row sees one of the keys from `span` to `after`."""
         step = self.size(self.rows_of_a_mask)
-        self.emit([visible])
-        with self._each_row(f"-(top % {step}), rows, {step}"):
+
+        def look(_: int) -> None:
             self.emit([visible])
-            with self.scope(f"if any_lane({self.names[visible]})"):
-                self.line("seen = 1")
-                self.line("break")
+            with self._each_row(f"-(top % {step}), rows, {step}"):
+                self.emit([visible])
+                with self.scope(f"if any_lane({self.names[visible]})"):
+                    self.line("seen = 1")
+                    self.line("break")
+
+        self.line(f"seen, after = 0, smaller(span + {SPAN}, {self.size(self.attention.place.extent)})")
+        self._each_key("span", "after", look)
 
     def _block(self) -> None:
         self.line("count = stop - start")
@@ -286,7 +304,7 @@ class _AttentionWriter(BlockWriter):
     def _streamed_sums(self) -> None:
         nest, keys, values = self.attention, self.keys, self.values
         assert keys and values
-        self.line(f"following = start + {self.block_keys * (nest.part.extent if nest.part else 1)}")
+        self.line("following = smaller(stop, high - count)")
         ahead, height = self._ahead(keys, nest.depth, "following"), self._streamed_height
         for column, width in self._columns(
             nest.feature.extent, self.width * min(8, (self.target.registers - 2) // (height + 1))
