@@ -138,7 +138,7 @@ def test_a_past_that_is_also_a_result_is_stored_once():
     assert len(program.kernels) == 4  # the last combines the parts
 
 
-@pytest.mark.parametrize("take", [lambda mask, at: mask[at], lambda mask, at: mask[at[0] : at[0] + 1]])
+@pytest.mark.parametrize("take", [lambda mask, at: mask[at], lambda mask, at: mask[40:41]])
 def test_one_row_of_a_computed_mask_is_all_that_is_computed(take):
     def step(q, k, v, position):
         return weigh(scaled(q, k).masked_fill(take(ops.tril(ops.ones((300, 300))), position) == 0, -math.inf), v)

@@ -106,7 +106,7 @@ class _AttentionWriter(BlockWriter):
         return finish(self, "attention", tasks, steps // self.width)
 
     def _task(self) -> None:
-        nest, block_rows = self.attention, self.size(self.block_rows)
+        block_rows = self.size(self.block_rows)
         self.line(f"top = block * {block_rows}")
         self.line(f"rows = smaller({self.size(self.rows)} - top, {block_rows})")
         with self.scope("if rows > 0"):
