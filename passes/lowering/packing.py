@@ -23,6 +23,7 @@ from .winograd import suits_winograd, winograd_conv
 
 WIDEST = 64  # a first factor whose steps are further apart than this meets few sets of the cache, so it is packed too
 FEWEST_PAIRS = 8
+PAIRED_ROWS = 64  # for fewer, dot products save less than it costs to interleave a factor on each call
 
 
 def pack_operands(graph: Graph, panel_width: PanelWidth, interleave: Interleave) -> None:
@@ -96,13 +97,13 @@ def _packed_matmul(
     if not is_reused or size_hint(columns) < NARROWEST:
         return None
     width, rank = panel_width(b.dtype, size_hint(columns)), len(b.shape)
-    narrow = unwidened(b) if is_steady else None
-    if narrow and bfloat16_dots and (rows := _in_pairs(a, narrow)):
+    narrow, pays = unwidened(b), is_steady or size_hint(math.prod(shape[:-1])) >= PAIRED_ROWS * size_hint(_matrices(b))
+    if narrow and bfloat16_dots and pays and (rows := _in_pairs(a, narrow)):
         packed = interleaved(narrow, rank - 1, width, rank - 2, 2)
         return rows.apply(MATMUL, packed, widens=True, panel=width, interleave=2)
     if is_transposed(a.value) and min(size_hint(a.shape[-2]), size_hint(columns)) > WIDEST:
         a = in_panels(a, len(a.shape) - 2, LINE, depth=[len(a.shape) - 1])
-    if narrow:
+    if narrow and is_steady:
         return a.apply(MATMUL, in_panels(narrow, rank - 1, width, depth=[rank - 2]), widens=True, panel=width)
     return a.apply(MATMUL, in_panels(b, rank - 1, width, depth=[rank - 2]), panel=width)
 
@@ -119,9 +120,9 @@ def _packed_quantized(graph: Graph, node: Node, panel_width: PanelWidth, interle
     a, a_scales, b, b_scales = terms(graph, node, node.operands[:4])
     bits, depth = node.attrs["bits"], len(b.shape) - 1
     width, run = panel_width(F32, size_hint(b.shape[-2])), interleave(bits)
-    a = (a.cast(I16) if run == 2 else a).apply(COPY)  # a run of codes fills 32 bits
-    sums = a.reshape((*a_scales.shape, GROUP)).cast(I32).reduce([len(a.shape)])
-    offsets = (sums * -zero_code(bits)).apply(COPY)
+    # A run of codes fills 32 bits. A kernel that stores them group by group can store their scales too.
+    groups = (a.cast(I16) if run == 2 else a).reshape((*a_scales.shape, GROUP)).apply(COPY)
+    a, offsets = groups.reshape(a.shape), (groups.cast(I32).reduce([len(a.shape)]) * -zero_code(bits)).apply(COPY)
     b, b_scales = interleaved(b, depth - 1, width, depth, run), in_panels(b_scales, depth - 1, width, [depth])
     return a.apply(QUANTIZED_MATMUL, a_scales, b, b_scales, offsets, bits=bits, panel=width, interleave=run)
 

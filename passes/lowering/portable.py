@@ -36,6 +36,8 @@ def make_portable(graph: Graph) -> None:
         raise _refusal(varying, "a size that is known only at run time")
     if complex_valued := next((node for node in graph for each in node.results if each.dtype in COMPLEX), None):
         raise _refusal(complex_valued, "complex numbers")
+    if quantized := [node for region in prims.regions(graph) for node in region.ordered(prims.QUANTIZED_MATMUL)]:
+        raise _refusal(quantized[0], "quantized weights")
     first = merge_loops, _unroll, _decide_branches, fold_constants, fold_tiles
     run_passes(graph, named([*first, _expand, _widen, fold_constants, simplify, merge_duplicates]))
 

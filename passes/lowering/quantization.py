@@ -15,9 +15,9 @@ TINY = 2.0**-100  # no group is scaled by less than about this, so none is divid
 
 def quantize_activations(x: Term) -> tuple[Term, Term]:
     groups = _in_groups(x)
-    peak = _over_group(groups.apply(ABS), "maximum").apply(MAXIMUM, TINY)
-    codes = (groups * (peak.constant(127) / peak)).apply(RINT).cast(I8)
-    return _in_rows(codes), _in_rows(peak / 127)
+    scales = groups.apply(ABS).reduce([len(x.shape)], "maximum").apply(MAXIMUM, TINY) / 127
+    inverse = scales.constant(1) / scales.reshape((*scales.shape, 1))
+    return _in_rows((groups * inverse).apply(RINT).cast(I8)), scales
 
 
 def quantize_weights(w: Term, bits: int) -> tuple[Term, Term]:

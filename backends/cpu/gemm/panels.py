@@ -24,7 +24,7 @@ CACHED_BYTES = 1 << 18  # of an operand that stays in a core's own cache without
 SHARE_TILES = 8  # with fewer, fetching a panel takes longer than multiplying by it
 FEW_ROWS = 32  # up to about here, fetching the second factor takes longer than any tiling does
 SHORT_LOOP = 12  # steps, up to which counting them at run time would take as long as they do
-STREAM_AHEAD = 4096  # bytes, where a panel is read once. More would be wasted at the end of each thread's share
+STREAM_AHEAD = 2048  # bytes, where a panel is read once. More would be wasted at the end of each thread's share
 MOST_LISTED = 4  # lines of the epilogue's that are fetched in one go
 
 
