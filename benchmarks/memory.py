@@ -1,9 +1,11 @@
 """Resident memory over 100,000 calls, and over 1,000 Cells made and dropped. Each row is a process of its own.
 
-`memory.py convolution` gives only the last figure: the peak of two eager convolutions on a 4K image.
+`memory.py convolution` gives only the peak of two eager convolutions on a 4K image, and `memory.py attention` only
+those of causal attention at several lengths.
 """
 
 import gc
+import math
 import os
 import subprocess
 import sys
@@ -12,7 +14,7 @@ import tempfile
 import numpy as np
 
 import cellc
-from cellc import Tensor, nn
+from cellc import Tensor, nn, ops
 
 
 def model(width=256):
@@ -56,6 +58,11 @@ def resident_mb():
         return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
 
 
+def peak_mb():
+    with open("/proc/self/status") as file:
+        return int(file.read().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+
 def measure(name):
     cellc.set_context(mode=cellc.GRAPH_MODE)
     count, prepare = ROWS[name]
@@ -73,21 +80,40 @@ def convolution_peak():
     net, before = nn.SequentialCell(nn.Conv2d(16, 16, 3), nn.Conv2d(16, 16, 3)), resident_mb()
     x = Tensor.from_numpy(np.ones((1, 16, 2160, 3840), np.float32))
     data = (x.nbytes + net(x).asnumpy().nbytes) / 1e6
-    with open("/proc/self/status") as file:
-        peak = int(file.read().split("VmHWM:")[1].split()[0]) * 1024 / 1e6 - before
+    peak = peak_mb() - before
     print(f"Two eager convolutions on a 4K image peak at {peak:,.0f} MB: {peak / data:.2f} times the input and result.")
+
+
+def causal_attention(q, k, v):
+    scores = ops.matmul(q, k.swapaxes(1, 2)) / 8
+    return ops.matmul(ops.softmax(scores.masked_fill(ops.tril(ops.ones(scores.shape[1:])) == 0, -math.inf)), v)
+
+
+def attention_peaks():
+    """What a call adds to the process's peak, the result included, for 12 heads of width 64."""
+    program = cellc.compile(causal_attention, *["f32[12,L,64]"] * 3)
+    for length in (1024, 2048, 4096, 8192, 16384):
+        x = np.ones((12, length, 64), np.float32)
+        with open("/proc/self/clear_refs", "w") as file:
+            file.write("5")  # which resets the peak
+        before = resident_mb()
+        size = program(x, x, x).nbytes / 1e6
+        print(f"Attention on {length:,} tokens takes {peak_mb() - before:.1f} MB, for a result of {size:.1f} MB.")
+
+
+PEAKS = {"convolution": convolution_peak, "attention": attention_peaks}
 
 
 def main():
     print("| MB after | a tenth | half | all |\n|---|---|---|---|", flush=True)
-    for name in [*ROWS, "convolution"]:
+    for name in [*ROWS, *PEAKS]:
         with tempfile.TemporaryDirectory() as cache:
             subprocess.run([sys.executable, __file__, name], env=os.environ | {"CELLC_CACHE_DIR": cache}, check=True)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["convolution"]:
-        convolution_peak()
+    if sys.argv[1:] and sys.argv[1] in PEAKS:
+        PEAKS[sys.argv[1]]()
     elif sys.argv[1:]:
         measure(sys.argv[1])
     else:

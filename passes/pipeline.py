@@ -33,7 +33,7 @@ Observer = Callable[[str, Graph], None]
 """Sees the graph as it was traced, and after each pass."""
 
 
-def pipeline(parts: Parts, own: dict[str, Pass], attention: Pass | None = None) -> dict[str, Pass]:
+def pipeline(parts: Parts, own: dict[str, Pass], attention: Pass) -> dict[str, Pass]:
     """All passes, with a target's own in their place."""
     return {
         "merge_loops": merge_loops,
@@ -50,7 +50,7 @@ def pipeline(parts: Parts, own: dict[str, Pass], attention: Pass | None = None) 
         "unread_rows": skip_unread_rows,
         "windows": merge_windows,
         # What follows depends on the target.
-        **({"attention": attention} if attention else {}),
+        "attention": attention,
         "split": partial(split_long_nodes, parts=parts),
         **own,
         "hoist_packing": hoist_from_loops,
