@@ -327,9 +327,10 @@ def _grouped_nest(body: _Body, conv: Node, stores: tuple[Scalar, ...], total: Sc
     results = tuple(Var(f"m{axis}", size) for axis, size in enumerate(conv.result.shape))
     x, w = (_images(body, each) for each in conv.operands)
     room = body.buffers[w.load.detail].size if w.load.op == "load" else 0
-    steps = [conv.attrs[name] for name in ("panel", "strides", "dilations")]
+    steps = {name: conv.attrs[name] for name in ("panel", "strides", "dilations")}
     padding = tuple(before for before, _ in conv.attrs["padding"])
-    return GroupedNest(listed_vars(map(index_of, results)), stores, total, results, x, w, room, *steps, padding)
+    loops = listed_vars(map(index_of, results))
+    return GroupedNest(loops, stores, total, results, x, w, room, padding=padding, **steps)
 
 
 def _quantized_loads(body: _Body, node: Node, own: At) -> QuantizedLoads | None:

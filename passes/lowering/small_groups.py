@@ -20,7 +20,7 @@ LONGEST_STRIDE, LONGEST_REACH = 2, 33  # so that a block of pixels fits in a thr
 
 def has_small_groups(conv: Node, lanes: int) -> bool:
     shape, attrs = conv.operands[1].shape, conv.attrs
-    if symbols_in(shape) or len(shape) > 4 or attrs["groups"] == 1 or shape[0] < lanes:
+    if symbols_in(shape) or conv.result.type.rank > 4 or attrs["groups"] == 1 or shape[0] < lanes:
         return False
     filters, channels, window = shape[0] // attrs["groups"], shape[1], shape[2:]
     if max(attrs["strides"]) > LONGEST_STRIDE or max(map(reach, window, attrs["dilations"])) > LONGEST_REACH:

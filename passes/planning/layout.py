@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from ...ir.graph import INPUT, Graph, Node, Value
 from ...ir.index import LARGE, At, Index, flatten, span
+from ...ir.primitive import Kind
 from ...ir.primitives import (
     ASSIGN,
     CONTROL,
@@ -110,7 +111,9 @@ def _order_of_base(kernel: Node) -> tuple[int, ...] | None:
 
 def _keeps_channels(value: Value, sources: set[Value]) -> bool:
     """Whether its second axis is that of a source, rather than one that a transpose has put there."""
-    if not sources or value.type.rank < 3 or value.node.prim is COPY:  # a pass has laid that out on purpose
+    # A pass that wants some order in memory copies a view. A copy of what is computed only says to store it.
+    is_laid_out = value.node.prim is COPY and value.node.operands[0].node.prim.kind is not Kind.MAP
+    if not sources or value.type.rank < 3 or is_laid_out:
         return False
     pending, seen = [(value, at := span("i", value.shape))], {value}
     while pending:

@@ -120,3 +120,13 @@ def test_a_convolution_between_planes_copies_and_turns_them(shape, declared, fil
     (kernel,) = (program := cellc.compile(function, declared or x, declared.replace("37", "70") or r)).kernels
     assert "turn(" in kernel.source and ("copied" in kernel.source) == (shape[1] > 5)
     assert_same(program(x, r), np.maximum(np.einsum("fc,ncyx->nfyx", w[:, :, 0, 0], x) + r, 0))
+
+
+def test_channels_stay_innermost_through_a_bilinear_resize():
+    w = Parameter(Tensor(numbers(16, 16, 1, 1)))
+
+    def function(x):
+        return ops.conv2d(ops.interpolate(ops.conv2d(x, w), (12, 14), mode="bilinear"), w)
+
+    program = compile_and_check(function, numbers(1, 16, 6, 7), tolerance=1e-4)
+    assert not any(word in kernel.source for kernel in program.kernels[1:-1] for word in ("gather(", "scatter("))

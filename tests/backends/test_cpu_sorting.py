@@ -63,7 +63,7 @@ def test_one_program_sorts_any_length(rows, width, registers):
     program = build(*trace_whole(ops.argsort, [f"f32[{rows},N]"])[0], single=True, target=target)
     assert ("merge" in styles(program)) == (rows == 1)
     for length in [1, 2, 7, 31, 128, 129, 385, 1024, 1025, 2500, 8193, 33000, 150001][: None if rows == 1 else -1]:
-        x = np.random.default_rng(length).integers(-length, length, (rows, length)).astype("f4")
+        x = np.random.default_rng(length).integers(-length, length + 1, (rows, length)).astype("f4")
         np.testing.assert_array_equal(program(x), rising(x))
 
 

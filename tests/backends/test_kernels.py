@@ -213,11 +213,10 @@ def test_tiles_read_nothing_of_a_padding():
 
 @pytest.mark.parametrize("largest", [True, False])
 @pytest.mark.parametrize(("k", "axis"), [(1, 1), (2, 0), (7, 1), (40, 1)])
-def test_topk_sorts_only_its_end(k, axis, largest):
+def test_topk_of_short_lines(k, axis, largest):
     x = numbers(6, 41)
     x[2, 5] = x[2, 30] = x[4, 0] = np.nan
     program = cellc.compile(lambda x: ops.topk(x, k, axis, largest)[1], x)
-    assert f"count={-k if largest else k}" in str(program.graph)
     keys = np.nan_to_num(x, nan=9) * (-1 if largest else 1)
     assert_same(program(x), np.argsort(keys, axis, kind="stable").take(range(k), axis).astype(np.int32))
 

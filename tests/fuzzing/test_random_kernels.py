@@ -14,7 +14,7 @@ from cellc.frontend.api.compile import trace_whole
 from fuzzing.fences import fenced
 from mindspore import Parameter, Tensor, ops
 
-SEEDS = "0:24"
+SEEDS = "0:27"
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 
 
@@ -49,6 +49,26 @@ def depthwise(rng, draw):
     return lambda x: ops.conv2d(ops.conv2d(x, first), w, None, stride, "pad", window // 2, 1, channels).sum(2), [x]
 
 
+def small_groups(rng, draw):
+    filters, window, stride, dilation = size(rng, 16), size(rng, 9), size(rng, 2), size(rng, 2)
+    groups, channels = size(rng, 20) + 16 // filters, min(size(rng, 2 * filters), 16)
+    w, padding = Parameter(Tensor(draw(groups * filters, channels, size(rng, 3), window))), int(rng.integers(4))
+    x = draw(size(rng, 2), groups * channels, 4 + size(rng, 20), 2 * window + size(rng, 70))
+    return lambda x: ops.conv2d(x, w, None, stride, "pad", padding, dilation, groups), [x]
+
+
+def planes(rng, draw):
+    shape, filters = (size(rng, 3), 20 + size(rng, 60), *rng.integers(5, 30, 2)), size(rng, 150)
+    w = Parameter(Tensor(draw(filters, shape[1], 1, 1)))
+    return lambda x, r: ops.conv2d(x, w) + r, [draw(*shape), draw(shape[0], filters, *shape[2:])]
+
+
+def lines(rng, draw):
+    shape = [size(rng, 40), size(rng, 3000), size(rng, 2)]
+    k = size(rng, shape[1])
+    return lambda x: ops.topk(ops.cumsum(x, 1), k, 1)[1], [draw(*shape)]
+
+
 def transpose(rng, draw):
     shape, padding = [size(rng, 4), *rng.integers(1, 100, 2)], tuple(map(int, rng.integers(0, 20, 2)))
     axes, step = tuple(map(int, rng.permutation(3))), int(rng.choice([1, 1, -1, 2]))
@@ -62,8 +82,9 @@ def scatter(rng, draw):
 
 def test_random_kernel(program_seed):
     """Small whole numbers make every sum exact."""
-    rng, makers = np.random.default_rng(program_seed), [matmul, convolution, transpose, matmul, depthwise, scatter]
-    function, arrays = makers[program_seed % 6](rng, lambda *shape: rng.integers(-2, 3, shape).astype(np.float32))
+    makers = [matmul, convolution, transpose, matmul, depthwise, scatter, small_groups, planes, lines]
+    rng, make = np.random.default_rng(program_seed), makers[program_seed % len(makers)]
+    function, arrays = make(rng, lambda *shape: rng.integers(-2, 3, shape).astype(np.float32))
     target = replace(host(), vector_bytes=int(rng.choice([16, 32, 64])), registers=int(rng.choice([16, 32])))
     program = build(*trace_whole(function, arrays)[0], single=True, target=target)
     expected = function(*map(Tensor, arrays))

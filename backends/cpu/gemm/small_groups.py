@@ -6,7 +6,7 @@ layout, and a `sliding_tile` goes along them. The epilogue follows for the whole
 """
 
 from ....ir import scalar
-from ....ir.index import Index, Var, index_of, trips
+from ....ir.index import Index, Var, index_of, listed_vars, split_vars, trips
 from ....ir.primitives.windows import reach
 from ....ir.sizes import Size
 from ...codegen.nests import GroupedNest
@@ -195,11 +195,22 @@ class _GroupWriter(LoopWriter):
         total = scalar.make("tile", self.dtype, index=index_of(down) + index_of(across) + index_of(lane))
         values = {self.filter: first + index_of(lane)}
         stores = scalar.substitute(self.conv.stores, values, {self.conv.total: total})
-        self.line("lane = 0")
+        splits = {var: value for var, value in split_vars(each.index for each in stores).items() if var == lane}
+        total, *stores = scalar.substitute([total, *stores], splits)
+        within = splits.get(lane, Index(0, {lane: 1}))
+        *outer, inner = listed_vars([within])
         with (
             self.scope(f"for {down.name} in range(y_start, y_start + y_count)", {down: 1}),
-            self.scope(f"for {across.name} in range(x_start, x_start + x_count)", {across: 1, lane: lane.extent}),
+            self.scope(f"for {across.name} in range(x_start, x_start + x_count)", {across: 1}),
         ):
             place = f"(({down.name} - y_start) * {self.across.count} + {across.name} - x_start)"
-            self.names[total] = self.assign(f"load(sums, {place} * {self.sum_pitch}, {lane.extent})")
-            self.emit(stores)
+
+            def write(loops: list[Var]) -> None:
+                if loops:
+                    self.loop(loops[0], inner.extent if loops[0] == inner else 1, lambda: write(loops[1:]))
+                    return
+                at = f"{place} * {self.sum_pitch} + {self.index(within)}"
+                self.names[total] = self.assign(f"load(sums, {at}, {inner.extent})")
+                self.emit(stores)
+
+            write([*outer, inner])
