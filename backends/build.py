@@ -109,7 +109,7 @@ def make_executable(
     outputs = [value.type for value in graph.outputs if value.node.prim is not ASSIGN]
     plan = list(map(_with_offsets, linked.steps)), linked.stores, linked.arena_ends, needs
     return Executable(
-        target, freeze(graph), inputs, outputs, *plan, _BACKENDS[target.name].runtime(), linked.persistent
+        target, freeze(graph), inputs, outputs, *plan, _BACKENDS[target.name].runtime(target), linked.persistent
     )
 
 

@@ -60,8 +60,9 @@ def compile_kernel(kernel: Kernel, code: Code, target: Target) -> CpuKernel:
 
 
 @cache
-def runtime() -> Runtime:
-    return Runtime(*(native.compile_native(name, partial(_executor_function, name)) for name in Runtime._fields))
+def runtime(target: Target) -> Runtime:
+    functions = {name: partial(_executor_function, name) for name in Runtime._fields}
+    return Runtime(*(native.compile_native(name, function, target) for name, function in functions.items()))
 
 
 def _executor_function(name: str) -> Callable[..., Any]:

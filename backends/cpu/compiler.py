@@ -48,18 +48,23 @@ def _routine_symbol(source: str) -> str:
     return f"cellc_routine_{hashlib.sha256(source.encode()).hexdigest()[:24]}"
 
 
-def compile_native(name: str, get_function: Callable[[], Callable[..., Any]]) -> Object:
+def compile_native(
+    name: str, get_function: Callable[[], Callable[..., Any]], target: Target | None = None, symbol: str = ""
+) -> Object:
     """Compiles a function of cellc's own that is written for Numba, with integers as its arguments.
 
     `name` identifies it. `get_function` is called only if the cache lacks it, so it may import Numba.
+    Any CPU of the target's family runs it.
     """
+    target = target or host()
+    family = describe(target.triple, "", "", target.is_pic)
 
     def llvm_text(symbol: str) -> str:
         from ..llvm.toolchain import to_llvm
 
-        return to_llvm(get_function(), symbol)
+        return to_llvm(get_function(), symbol, family.triple)
 
-    return compile(name, describe(host().triple, "", ""), llvm_text)  # any CPU of this family runs it
+    return compile(name, family, llvm_text, symbol)
 
 
 def compile(

@@ -25,6 +25,9 @@ LEVELS = {
     "x86-64-v3": "avx avx2 bmi bmi2 f16c fma lzcnt movbe xsave",
     "x86-64-v4": "avx512bw avx512cd avx512dq avx512f avx512vl",
 }
+# Likewise for 64-bit Arm, for which any machine compiles.
+ARM_LEVELS = {"aarch64": "fp-armv8 neon", "aarch64-dotprod": "dotprod"}
+ARM_LINUX = "aarch64-unknown-linux-gnu"
 
 
 class Dot(Enum):
@@ -49,8 +52,14 @@ class Target:
     vector_bytes: int
     registers: int
     converts_half: bool
+    is_pic: bool = False  # position-independent, as a linker needs it
     name = "cpu"
     memory = HOST
+
+    @property
+    def cpu(self) -> str:
+        """LLVM's name for it."""
+        return "generic" if self.arch in ARM_LEVELS else self.arch
 
     def obstacle(self) -> str:
         here = host()
@@ -59,9 +68,8 @@ class Target:
         if lacking := sorted({each for each in self.features.split(",") if "+" in each} - {*here.features.split(",")}):
             return f"this CPU lacks {', '.join(each[1:] for each in lacking[:6])}" + " and more" * (len(lacking) > 6)
         # Only on x86 does the list of features name all that the CPU's own name implies.
-        return (
-            "" if _is_x86(self.triple) or self.arch == here.arch else f"it was built for {self.arch}, not {here.arch}"
-        )
+        is_described = is_x86(self.triple) or self.arch in (here.arch, *ARM_LEVELS)
+        return "" if is_described else f"it was built for {self.arch}, not {here.arch}"
 
     def has(self, *features: str) -> bool:
         return {f"+{each}" for each in features} <= {*self.features.split(",")}
@@ -124,27 +132,33 @@ class Target:
         return max(rows * vectors, FULL_SPEED_SUMS) + (rows + vectors) / 3
 
 
-def _is_x86(triple: str) -> bool:
+def is_x86(triple: str) -> bool:
     return triple.startswith("x86_64")
+
+
+def is_arm(triple: str) -> bool:
+    return triple.startswith(("aarch64", "arm64"))
 
 
 def for_arch(arch: str | None) -> Target:
     name, triple = "native" if arch is None else str(arch).strip().lower().replace("_", "-"), host().triple
     if name == "native":
         return host()
-    levels = list(LEVELS) if _is_x86(triple) else []
-    if name not in levels:
-        raise ArgumentError(f"needs one of {', '.join(['native', *levels])} as the CPU's arch, but got {arch!r}.")
-    features = [f"+{each}" for level in levels[: levels.index(name) + 1] for each in LEVELS[level].split()]
-    return describe(triple, name, ",".join(features))
+    if name not in (known := [*(LEVELS if is_x86(triple) else ()), *ARM_LEVELS]):
+        raise ArgumentError(f"needs one of {', '.join(['native', *known])} as the CPU's arch, but got {arch!r}.")
+    levels = LEVELS if name in LEVELS else ARM_LEVELS
+    reached = list(levels.values())[: list(levels).index(name) + 1]
+    features = ",".join(f"+{each}" for level in reached for each in level.split())
+    if name in ARM_LEVELS and not is_arm(triple):  # such code can only go into a file
+        return describe(ARM_LINUX, name, features, is_pic=True)
+    return describe(triple, name, features)
 
 
-def describe(triple: str, arch: str, features: str) -> Target:
+def describe(triple: str, arch: str, features: str, is_pic: bool = False) -> Target:
     present = features.split(",")
     vector_bytes = 64 if "+avx512f" in present else 32 if "+avx" in present else 16
-    arm = triple.startswith(("aarch64", "arm64"))
-    registers = 32 if arm or vector_bytes == 64 else 16
-    return Target(triple, arch, features, vector_bytes, registers, converts_half=arm or "+f16c" in present)
+    registers = 32 if is_arm(triple) or vector_bytes == 64 else 16
+    return Target(triple, arch, features, vector_bytes, registers, is_arm(triple) or "+f16c" in present, is_pic)
 
 
 @cache

@@ -55,5 +55,5 @@ def compile_kernel(kernel: Kernel, code: Code | GemmCode, target: Target) -> Cud
     return CudaKernel(**vars(kernel), binary=binary_for(code.source, target.arch), **launch)
 
 
-def runtime() -> None:
+def runtime(target: Target) -> None:
     """The executor is plain Python."""

@@ -17,10 +17,13 @@ class Cpu(Protocol):
     def triple(self) -> str: ...
 
     @property
-    def arch(self) -> str: ...
+    def cpu(self) -> str: ...
 
     @property
     def features(self) -> str: ...
+
+    @property
+    def is_pic(self) -> bool: ...
 
     def __hash__(self) -> int: ...
 
@@ -62,8 +65,13 @@ def link(objects: Iterable[bytes], cpu: Cpu) -> llvm.ExecutionEngine:
 def _new_machine(cpu: Cpu) -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    family = llvm.Target.from_triple(cpu.triple)
-    return family.create_target_machine(cpu=cpu.arch, features=cpu.features, opt=3, jit=True)
+    llvm.initialize_native_asmparser()
+    if cpu.triple != llvm.get_process_triple():
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    # A JIT may put code and constants far apart, so its code holds whole addresses.
+    models = {"reloc": "pic", "codemodel": "small"} if cpu.is_pic else {"jit": True}
+    return llvm.Target.from_triple(cpu.triple).create_target_machine(cpu.cpu, cpu.features, opt=3, **models)
 
 
 machine = cache(_new_machine)

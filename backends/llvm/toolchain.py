@@ -33,17 +33,29 @@ class _Interpreter(interpreter.Interpreter):
 class _Library:
     """Leaves the module as Numba lowered it. Numba's own library would optimize and load it, for this CPU alone."""
 
+    def __init__(self, triple: str) -> None:
+        self.triple = triple
+
     def create_ir_module(self, name: str) -> ir.Module:
-        return ir.Module("kernel")
+        module = ir.Module("kernel")
+        module.triple = self.triple or module.triple
+        return module
 
 
-def to_llvm(function: Callable[..., Any], symbol: str) -> str:
-    """A module whose one visible symbol is `function` as a C function from int64s to an int64."""
-    return str(lower(function, symbol, [None] * function.__code__.co_argcount, returns=True).module)
+def to_llvm(function: Callable[..., Any], symbol: str, triple: str = "") -> str:
+    """A module whose one visible symbol is `function` as a C function from int64s to an int64.
+
+    Intrinsics that differ from CPU to CPU find the `triple` on the module.
+    """
+    return str(lower(function, symbol, [None] * function.__code__.co_argcount, returns=True, triple=triple).module)
 
 
 def lower(
-    function: Callable[..., Any], symbol: str, parameters: Sequence[tuple[DType, int] | None], returns: bool
+    function: Callable[..., Any],
+    symbol: str,
+    parameters: Sequence[tuple[DType, int] | None],
+    returns: bool,
+    triple: str = "",
 ) -> ir.Function:
     """`function` as a C function, the one visible symbol of a module of its own.
 
@@ -58,7 +70,7 @@ def lower(
         numba_ir, kinds, result, calls, lambda *_, **__: symbol, inline=False, noalias=False, abi_tags=()
     )
     with targetconfig.ConfigStack().enter(compiler.Flags()):
-        lowering = Lower(_target(), _Library(), described, numba_ir)
+        lowering = Lower(_target(), _Library(triple), described, numba_ir)
     lowering.lower_normal_function(described)
     for each in lowering.module.global_values:
         if isinstance(each, ir.GlobalVariable) and each.initializer is not None:

@@ -34,15 +34,12 @@ def varied(x, w, rows):
 
 
 @pytest.mark.parametrize(("triple", "cpu"), MACHINES)
-def test_kernels_and_the_executor_compile_for_other_machines_without_a_compilers_runtime(triple, cpu, monkeypatch):
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+def test_kernels_and_the_executor_compile_for_other_machines_without_a_compilers_runtime(triple, cpu):
     there = target.describe(triple, cpu, "")
-    monkeypatch.setattr(native_executor, "host", lambda: there)
     graph = trace_whole(varied, [numbers(9, 20), numbers(20, 13), np.int32([2, 0])])[0].graph
     run_passes(graph, passes_for(there))
     texts = [compiler.kernel_llvm(code.source, "entry") for _, code, _ in write_kernels(graph, there)]
-    texts += [to_llvm(getattr(native_executor, name), "entry") for name in Runtime._fields]
+    texts += [to_llvm(getattr(native_executor, name), "entry", triple) for name in Runtime._fields]
     texts = [f'target triple = "{triple}"\n' + re.sub(r"(?m)^target .*", "", text) for text in texts]
     assembly = ""
     for text in texts:

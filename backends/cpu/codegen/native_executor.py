@@ -1,4 +1,6 @@
-"""The executor's compiled side. Numba compiles `run` and `work`; all their values are integers and addresses.
+"""The executor's compiled side. Numba compiles these functions; all their values are integers and addresses.
+
+`run` and `work` serve both Python, which comes in by `from_python`, and the object files of `standalone`.
 
 A step is cut into shares, and each thread gets a range of them: it stays with the same data from one step to the
 next, and goes through that in order. It takes half of what is left at a time, and then helps the others from the back
@@ -7,6 +9,10 @@ of their ranges, so nobody waits for a worker that is slow or asleep.
 A thread with nothing to do spins briefly and then sleeps, so it takes little from whoever shares the cores: another
 process, or NumPy's BLAS. A worker that waits long inside a call yields, since the caller may be waiting for its core.
 Between calls it does not: beside a BLAS thread that spins it would lose a time slice, whereas a sleeper wakes at once.
+
+Every `peek` acquires and every `poke` releases, which a weakly ordered CPU needs. The write of a range publishes a step
+and all that came before it, and the increase of FINISHED publishes a worker's results. The caller marks itself asleep
+before it reads FINISHED, and a worker does the reverse; those four are sequentially consistent, so one sees the other.
 """
 
 from typing import Any
@@ -16,6 +22,7 @@ from llvmlite import ir
 from ...llvm.numba_types import Intrinsic
 from ...llvm.statements import memcpy, stack_slot
 from ...llvm.vectors import INT64, Lanes, builder, call
+from ..runtime.objects import ARRAY_DATA, TUPLE_ITEMS
 from ..runtime.pool import (
     ARGS,
     FINISHED,
@@ -30,21 +37,35 @@ from ..runtime.pool import (
     SHARES,
     SLEEP,
     SPINS,
+    STOPPING,
     TASKS,
     THREADS,
     WAKE,
     YIELD,
 )
-from ..runtime.table import FUEL, LAST_JUMP, LOG_BYTES, LOG_USED, MAX_BUFFERS, NEXT_ENTRY, NEXT_STEP, PAUSED
-from ..target import host
-
-# The table's header.
-POOL, WORK, STEPS, TAIL, CLOCK, WORKSPACE = range(0, 48, 8)  # WORK is 0 if no step is shared
-RELEASE, ACQUIRE, TO_INT, ENTRIES = range(48, 80, 8)  # functions of Python's
-
-# Addresses are read from the objects, because asking NumPy for one costs more than a small kernel.
-TUPLE_ITEMS = tuple.__basicsize__
-ARRAY_DATA = object.__basicsize__  # the first field of PyArrayObject, which NumPy's ABI fixes
+from ..runtime.table import (
+    ACQUIRE,
+    CLOCK,
+    DATA,
+    ENTRIES,
+    FUEL,
+    LAST_JUMP,
+    LOG_BYTES,
+    LOG_USED,
+    MAX_BUFFERS,
+    NEXT_ENTRY,
+    NEXT_STEP,
+    PAUSED,
+    POOL,
+    RELEASE,
+    RUN,
+    STEPS,
+    TAIL,
+    TO_INT,
+    WORK,
+    WORKSPACE,
+)
+from ..target import is_arm, is_x86
 
 
 def _word(address: Lanes) -> Any:
@@ -92,9 +113,9 @@ def copy_bytes(target: Lanes, source: Lanes, size: Lanes) -> None:
 
 @Intrinsic
 def pause() -> None:
-    if host().triple.startswith("x86_64"):
+    if is_x86(builder().module.triple):
         call("llvm.x86.sse2.pause", ir.VoidType())
-    elif host().triple.startswith(("aarch64", "arm64")):
+    elif is_arm(builder().module.triple):
         call("llvm.aarch64.isb", ir.VoidType(), ir.IntType(32)(15))
 
 
@@ -104,9 +125,9 @@ def argument_room() -> Any:
 
 
 def work(pool: int, thread: int, workspace: int, _: int) -> int:
-    """Runs shares. A worker stays for ever. Thread 0, the caller, returns how many it ran once none is left to take.
+    """Runs shares. Thread 0, the caller, returns how many it ran once none is left to take.
 
-    The thread -1 only spins, to be timed.
+    A worker stays until it wakes to find the pool STOPPING. The thread -1 only spins, to be timed.
     """
     if thread < 0:
         for _ in range(peek(pool + SPINS)):
@@ -146,6 +167,8 @@ def work(pool: int, thread: int, workspace: int, _: int) -> int:
         else:  # if a step comes just now, it is done without this thread, which the next one wakes
             poke(seat + IS_ASLEEP, 1)
             invoke(peek(pool + SLEEP), peek(seat + LOCK), 1, 0, 0)
+            if peek(pool + STOPPING):
+                return 0
             helped, spins, rounds, is_busy = 0, 0, 1, True
 
 
@@ -166,14 +189,23 @@ def save(args: int, _: int, size: int, workspace: int) -> None:
             poke(tail + 8 * LOG_USED, used + room + 8)
 
 
-def run(owner_of_table: int, arguments: int, _: int) -> int:
-    """A builtin function, bound to the table's array. It takes the arena, and the tuples `passed` and `persistent`.
-
-    See `table` for its entries. While another caller owns the pool, this one works alone.
-    """
+def from_python(owner_of_table: int, arguments: int, _: int) -> int:
+    """A builtin function, bound to the table's array. It takes the arena, and the tuples `passed` and `persistent`."""
     table, arena = peek(owner_of_table + ARRAY_DATA), peek(peek(arguments) + ARRAY_DATA)
-    passed, persistent, pool, args = peek(arguments + 8), peek(arguments + 16), peek(table + POOL), argument_room()
+    passed, persistent = peek(arguments + 8) + TUPLE_ITEMS, peek(arguments + 16) + TUPLE_ITEMS
     state = invoke(peek(table + RELEASE), 0, 0, 0, 0)
+    stopped = invoke(peek(table + RUN), table, arena, passed, persistent)
+    invoke(peek(table + ACQUIRE), state, 0, 0, 0)
+    return invoke(peek(table + TO_INT), stopped, 0, 0, 0)
+
+
+def run(table: int, arena: int, passed: int, persistent: int) -> int:
+    """Returns 0 at the end, PAUSED, or the number of the step after one that has failed. See `table` for the entries.
+
+    `passed` and `persistent` are lists of pointers to objects, each of which has an array's address DATA bytes in.
+    While another caller owns the pool, this one works alone.
+    """
+    pool, data, args = peek(table + POOL), peek(table + DATA), argument_room()
     fault, workspace = arena + peek(table + TAIL), arena + peek(table + WORKSPACE)
     poke(args, fault)
     entry, step = table + ENTRIES + peek(fault + 8 * NEXT_ENTRY), peek(fault + 8 * NEXT_STEP)
@@ -185,9 +217,9 @@ def run(owner_of_table: int, arguments: int, _: int) -> int:
         function, tasks, shares, buffers = peek(entry), peek(entry + 8), peek(entry + 16), peek(entry + 24)
         entry += 32
         for number in range(buffers):
-            start, item, is_persistent = arena, TUPLE_ITEMS + 8 * peek(entry + 8), peek(entry) & 1
-            if is_persistent or item > TUPLE_ITEMS:
-                start = peek(peek(persistent + item if is_persistent else passed + item - 8) + ARRAY_DATA)
+            start, item, is_persistent = arena, 8 * peek(entry + 8), peek(entry) & 1
+            if is_persistent or item > 0:
+                start = peek(peek(persistent + item if is_persistent else passed + item - 8) + data)
             start, end = start + peek(entry + 16), entry + 24 + 16 * (peek(entry) >> 1)
             entry += 24
             while entry < end:  # the place moves with these loops' counters
@@ -239,5 +271,4 @@ def run(owner_of_table: int, arguments: int, _: int) -> int:
         invoke(clock, -1, 0, 0, 0)
     if owner:
         poke(pool + OWNED, 0)
-    invoke(peek(table + ACQUIRE), state, 0, 0, 0)
-    return invoke(peek(table + TO_INT), failed, 0, 0, 0)
+    return failed

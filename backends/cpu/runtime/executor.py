@@ -25,6 +25,7 @@ from .table import (
     AXIS_SIZE,
     BAD_INDEX,
     HAS_FAULT,
+    HEADER_WORDS,
     LAST_JUMP,
     LOG_BYTES,
     LOG_USED,
@@ -36,7 +37,6 @@ from .table import (
 )
 
 SMALL_ARENA = 4096  # bytes. A Program keeps such a one, since taking it anew would add a third to its call
-HEADER_WORDS = 9  # see `native_executor`
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,6 +61,7 @@ class CpuKernel(Kernel):
 class Runtime(NamedTuple):
     """The functions of `native_executor`."""
 
+    from_python: objects.Object
     run: objects.Object
     work: objects.Object
     copy: objects.Object
@@ -81,8 +82,9 @@ class Executor:
         self.pool, self.library = shared_pool(self.runtime.work), objects.Library(each.binary for each in kernels)
         self.workspace_bytes = max((each.workspace for each in kernels), default=0)
         self.steps, self.has_log = executable.steps, any(isinstance(action, Save) for action, _ in executable.steps)
-        self.table = Table(executable.steps, self._work_of, HEADER_WORDS, self.pool.threads)
+        self.table = Table(executable.steps, self._work_of, self.pool.threads)
         self.pool_address = self.pool.state.ctypes.data
+        self.pythons_end = objects.ARRAY_DATA, objects.load(self.runtime.run), *_PYTHONS
 
     def _work_of(self, action: CpuKernel | Copy | Save) -> Work:
         if isinstance(action, Save):
@@ -106,8 +108,8 @@ class Executor:
 
         def native_run(words: np.ndarray, clock: int) -> Any:
             header = self.pool_address, pool.work if is_parallel else 0, len(self.steps), arena_bytes, clock, workspace
-            words[:HEADER_WORDS] = *header, *_PYTHONS
-            return objects.as_builtin(self.runtime.run, words)
+            words[:HEADER_WORDS] = *header, *self.pythons_end
+            return objects.as_builtin(self.runtime.from_python, words)
 
         plain_run = native_run(table, clock=0)
         kept: list[np.ndarray] = []  # a call that ends well leaves the tail as the next one needs it

@@ -13,6 +13,10 @@ from ..target import host
 
 METH_FASTCALL = 0x80  # part of Python's stable ABI
 
+# Native code reads addresses from the objects, because asking NumPy for one costs more than a small kernel.
+TUPLE_ITEMS = tuple.__basicsize__
+ARRAY_DATA = object.__basicsize__  # the first field of PyArrayObject, which NumPy's ABI fixes
+
 
 class Object(NamedTuple):
     """An object file, its one function, and the objects of the routines that this calls."""

@@ -17,6 +17,7 @@ from . import objects
 
 # The pool's state, in bytes. What threads write at different times lies on different pairs of cache lines.
 THREADS, SPINS, WAKE, SLEEP, YIELD = range(0, 40, 8)  # the last three are C functions
+STOPPING = 40  # never set in Python, whose workers stay for ever
 FUNCTION, ARGS, TASKS, SHARES = range(128, 160, 8)  # of the step that is being shared
 FINISHED = 256  # how many shares the workers have ever run
 OWNED = 384

@@ -8,7 +8,7 @@ A Count is a jump with two places: its counter and its limit. A place's first wo
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import accumulate, chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -24,6 +24,11 @@ STEP_COST = 200  # like a kernel's flops and bytes, in which a loop's fuel is co
 PAUSED = -1  # what `run` then returns
 LOG_BYTES = 1 << 21  # of the records that a call gathers before Python must take them. They end at its workspace
 
+# The header, in bytes. TAIL and WORKSPACE are offsets in the arena, and WORK is 0 if no step is shared.
+POOL, WORK, STEPS, TAIL, CLOCK, WORKSPACE, DATA = range(0, 56, 8)
+RUN, RELEASE, ACQUIRE, TO_INT, ENTRIES = range(56, 96, 8)  # the functions that `from_python` calls
+HEADER_WORDS = ENTRIES // 8
+
 # The words after the arena: a kernel's report of a bad index, where a paused call goes on, its last jump, and how
 # many of the `LOG_BYTES` are in use, or -1 if it needs no more records.
 HAS_FAULT, BAD_INDEX, AXIS_SIZE, NEXT_ENTRY, NEXT_STEP, LAST_JUMP, LOG_USED, TAIL_WORDS = range(8)
@@ -31,7 +36,7 @@ HAS_FAULT, BAD_INDEX, AXIS_SIZE, NEXT_ENTRY, NEXT_STEP, LAST_JUMP, LOG_USED, TAI
 MOST_SHARES = 1 << 20
 EVEN_ENOUGH = 8  # shares for each thread, beyond which one more hardly matters
 
-Work = tuple[int, int, tuple[int, int]]
+Work = tuple[Any, int, tuple[int, int]]
 """A step's function and tasks, and the most and the best number of shares."""
 
 
@@ -43,47 +48,71 @@ class Filled(NamedTuple):
     is_parallel: bool
 
 
-class Table:
-    """It is laid out once, with Sizes among its words. To fill it for new sizes takes a few calls of NumPy.
+class Layout(NamedTuple):
+    """A table with Sizes among its words, for any number of threads. The last three go by positions in `words`.
 
-    starts  of each entry, in bytes after the header
+    starts   of each entry, in bytes after the header
+    in_tail  the offsets that count from the start of the tail, and must be moved behind the arena
+    shared   the steps' numbers of shares, each with its step's tasks, and the most and the best number
+    loops    the fuel of each loop's last jump, with how many of the loop's steps have each cost
     """
 
-    def __init__(self, steps: Sequence[Step[Any]], work_of: Callable[[Any], Work], header: int, threads: int) -> None:
-        """`work_of` is asked about each kernel, copy and save. `header` counts words."""
-        entries, tail, in_tail = [], [0] * TAIL_WORDS, []
-        for number, (action, places) in enumerate(steps):
-            if len(places) >= MAX_BUFFERS:
-                raise UnsupportedError(f"A kernel may use {MAX_BUFFERS - 1} buffers, but one needs {len(places)}.")
-            own = [] if isinstance(action, Measure) else [*places]
-            if numbers := _numbers_for(action, number):
-                own.append(Place(False, 0, 8 * len(tail)))  # `fill` moves it behind the arena
-                in_tail.append(number)
-                tail += numbers
-            entries.append([0, 0, 0, len(own), *chain(*map(_words, own))])
-        firsts = list(accumulate(map(len, entries), initial=header))
-        self.starts = [8 * (first - header) for first in firsts]
+    words: list[Any]
+    tail: list[int]
+    starts: list[int]
+    in_tail: list[int]
+    shared: dict[int, tuple[int, int, int]]
+    loops: dict[int, Counter[int]]
 
-        shared, limits, loops = [], [], {}
-        for number, (action, _) in enumerate(steps):
-            match action:
-                case Jump(target) | Count(target):
-                    entries[number][1:3] = self.starts[target], target
-                    # Only a loop's end uses fuel: a call must not pause between two of its stores.
-                    if target < number and action != Count(0, 0):
-                        loops[firsts[number]] = Counter(_cost(action) for action, _ in steps[target:number])
-                case Measure():
-                    entries[number][:3] = -FUEL, self.starts[number + 1], number + 1
-                case _:
-                    function, tasks, (most, best) = work_of(action)
-                    entries[number][:3] = function, tasks, 1
-                    if threads > 1 and 1 not in (tasks, most):
-                        shared.append(firsts[number] + 2)
-                        limits.append((tasks, most, best))
 
-        self._threads, self._ends = threads, (firsts[-1], firsts[-1] + len(tail))
-        self._shared, self._in_tail = np.array(shared, np.intp), np.array([firsts[n + 1] - 1 for n in in_tail], np.intp)
-        self._words = _Words([*[0] * header, *chain(*entries), *tail, *chain(*zip(*limits, strict=True))])
+def lay_out(
+    steps: Sequence[Step[Any]], work_of: Callable[[Any], Work], numbers_of_save: Callable[[int], Sequence[int]]
+) -> Layout:
+    """`work_of` is asked about each kernel, copy and save. A save finds the numbers for its step at its last place."""
+    entries, tail, in_tail = [], [0] * TAIL_WORDS, []
+    for number, (action, places) in enumerate(steps):
+        if len(places) >= MAX_BUFFERS:
+            raise UnsupportedError(f"A kernel may use {MAX_BUFFERS - 1} buffers, but one needs {len(places)}.")
+        own = [] if isinstance(action, Measure) else [*places]
+        if numbers := numbers_of_save(number) if isinstance(action, Save) else _numbers_for(action):
+            own.append(Place(False, 0, 8 * len(tail)))
+            in_tail.append(number)
+            tail += numbers
+        entries.append([0, 0, 0, len(own), *chain(*map(_words, own))])
+    firsts = list(accumulate(map(len, entries), initial=HEADER_WORDS))
+    starts = [8 * (first - HEADER_WORDS) for first in firsts]
+
+    shared, loops = {}, {}
+    for number, (action, _) in enumerate(steps):
+        match action:
+            case Jump(target) | Count(target):
+                entries[number][1:3] = starts[target], target
+                # Only a loop's end uses fuel: a call must not pause between two of its stores.
+                if target < number and action != Count(0, 0):
+                    loops[firsts[number]] = Counter(_cost(action) for action, _ in steps[target:number])
+            case Measure():
+                entries[number][:3] = -FUEL, starts[number + 1], number + 1
+            case _:
+                function, tasks, (most, best) = work_of(action)
+                entries[number][:3] = function, tasks, 1
+                if 1 not in (tasks, most):
+                    shared[firsts[number] + 2] = tasks, most, best
+    words = [*[0] * HEADER_WORDS, *chain(*entries)]
+    return Layout(words, tail, starts, [firsts[number + 1] - 1 for number in in_tail], shared, loops)
+
+
+class Table:
+    """It is laid out once. To fill it for new sizes takes a few calls of NumPy."""
+
+    def __init__(self, steps: Sequence[Step[Any]], work_of: Callable[[Any], Work], threads: int) -> None:
+        def numbers_of_save(step: int) -> Sequence[int]:
+            return room_for(cast(Save, steps[step].action)), step
+
+        words, tail, self.starts, in_tail, shared, loops = lay_out(steps, work_of, numbers_of_save)
+        shared = shared if threads > 1 else {}
+        self._threads, self._ends = threads, (len(words), len(words) + len(tail))
+        self._shared, self._in_tail = np.array([*shared], np.intp), np.array(in_tail, np.intp)
+        self._words = _Words([*words, *tail, *chain(*zip(*shared.values(), strict=True))])
         self._loops = {first: list(costs.values()) for first, costs in loops.items()}
         self._costs = evaluator([list(costs) for costs in loops.values()])
 
@@ -128,12 +157,10 @@ def _words(place: Place) -> list[int]:
     return [place.persistent + 2 * len(place.moves), place.number, place.offset, *chain(*place.moves)]
 
 
-def _numbers_for(action: Any, step: int) -> Sequence[int]:
+def _numbers_for(action: Any) -> Sequence[int]:
     """Those that a step finds in the tail, at its last place."""
     if isinstance(action, Kernel):
         return action.sizes
-    if isinstance(action, Save):
-        return room_for(action), step
     return [action.limit] if isinstance(action, Count) else ()
 
 
