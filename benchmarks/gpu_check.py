@@ -19,6 +19,7 @@ TOTAL_SECONDS = 470
 PACKAGES = (
     "numpy numba llvmlite numba-cuda cuda-core cuda-bindings nvidia-nvvm nvidia-nvjitlink nvidia-cublas torch jax"
 )
+ATTENTION_TESTS = "tests/backends/test_cuda_attention.py", "tests/backends/test_attention_gradient_kernels.py"
 
 FIRST_KERNEL = """
 import cellc, numpy
@@ -38,15 +39,18 @@ def stages(options, emulated):
     sanitized = [
         *pytest,
         "tests/backends/test_kernels.py",
+        "tests/backends/test_cuda_attention.py",
         "-k",
-        "scatter or assignments or one_kernel or other_dtypes",
+        "scatter or assignments or one_kernel or other_dtypes or hidden_keys",
     ]
     sanitizer = ["compute-sanitizer", "--error-exitcode", "1", "--tool"]
     yield "first kernel", 30, [sys.executable, "-c", FIRST_KERNEL]
     yield "operators", 170, [*parallel, "tests/frontend/ops/test_operator_samples.py"]
     yield "cuBLAS and graphs", 40, [*parallel, "-k", special]
+    yield "attention", 40, [*parallel, *ATTENTION_TESTS]
     rest = (
         "--ignore=tests/frontend/ops/test_operator_samples.py",
+        *(f"--ignore={path}" for path in ATTENTION_TESTS),
         "-k",
         f"not ({special} or race_workloads or cuda_emulator)",
     )

@@ -1,9 +1,7 @@
 """Other forms of an `attention`: in parts that threads can share, and in plain primitives."""
 
 import math
-import operator
 from collections.abc import Callable
-from functools import reduce
 
 import numpy as np
 
@@ -13,6 +11,8 @@ from ...ir.primitives import ATTENTION, BROADCAST, CAST, CONCAT, COPY, EXP, MAXI
 from ...ir.primitives.attention import STATISTICS
 from ...ir.sizes import at_most, size_hint
 from ...ir.types import I64, computed_as
+
+FEW_PARTS = 8  # the shares of more are stored, so that threads can take single elements of the result, not whole rows
 
 KeyParts = Callable[[int, int, int], int]
 """Into how many parts the target wants the keys cut, to keep its threads busy.
@@ -40,16 +40,18 @@ def _distinct_elements(x: Value) -> int:
 
 def combine_parts(parts: Term, keys: int) -> tuple[Term, Term, Term]:
     """From an `attention` with `parts`: the result without them, and each row's largest score and total weight."""
-    each = [parts.along(0, part, 1).reshape(parts.shape[1:]) for part in range(parts.shape[0])]
-    axis, width = len(parts.shape) - 2, parts.shape[-1] - STATISTICS
-    sums, peaks, totals = ([x.along(axis, *run) for x in each] for run in [(0, width), (width, 1), (width + 1, 1)])
-    peak = reduce(lambda a, b: a.apply(MAXIMUM, b), peaks)
-    if len(each) > 1:
-        scales = [(own - peak).apply(EXP) for own in peaks]
-        sums, totals = (list(map(operator.mul, found, scales)) for found in (sums, totals))
-    total = reduce(operator.add, totals)
-    divisor = total if at_most(1, keys) else total.where(total.constant(keys, I64) > 0, 1)  # no keys give zeros
-    return reduce(operator.add, sums) / divisor, peak, total
+    axis, width = len(parts.shape) - 1, parts.shape[-1] - STATISTICS
+    sums, peaks, totals = (parts.along(axis, *run) for run in [(0, width), (width, 1), (width + 1, 1)])
+
+    def divided(x: Term, total: Term) -> Term:
+        return x / (total if at_most(1, keys) else total.where(total.constant(keys, I64) > 0, 1))  # no keys give zeros
+
+    if parts.shape[0] == 1:
+        sums, peak, total = (each.reshape(each.shape[1:]) for each in (sums, peaks, totals))
+        return divided(sums, total), peak, total
+    scales = (peaks - (peak := peaks.reduce([0], "maximum"))).apply(EXP)
+    shares = divided(scales, total := (totals * scales).reduce([0]))
+    return (sums * (shares.apply(COPY) if parts.shape[0] > FEW_PARTS else shares)).reduce([0]), peak, total
 
 
 def written_out(q: Term, k: Term, v: Term, *extras: Term, score: Graph, parts: int = 0) -> Term:

@@ -5,7 +5,7 @@ so that nothing with an element for each query and key is stored.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -89,14 +89,17 @@ def fuse_attention(graph: Graph, is_wanted: Callable[[Match], bool] = lambda mat
             graph.replace(node, match.result(q.apply(prims.ATTENTION, k, *others, score=match.score)).value)
 
 
-def match_attention(last: Node) -> Match | None:
-    """The attention that ends in this matmul, if any. It changes nothing, and looks through `with_gradient`."""
+def match_attention(last: Node, outside: Container[Value] = ()) -> Match | None:
+    """The attention that ends in this matmul, if any. It changes nothing, and looks through `with_gradient`.
+
+    A mask or bias that is among the values `outside` becomes an operand, however cheap it is to compute.
+    """
     if last.result.dtype not in FLOATS or any(0 in each.shape for each in last.operands):
         return None
-    return _match(last, 1) or _match(last, 0)
+    return _match(last, 1, outside) or _match(last, 0, outside)
 
 
-def _match(last: Node, value_side: int) -> Match | None:
+def _match(last: Node, value_side: int, outside: Container[Value]) -> Match | None:
     weights, batch = last.operands[1 - value_side], last.result.shape[:-2]
     given = (*batch, *_keys_last(weights.shape, value_side)[-2:])
     if given[-1] == 1 or math.prod(given) != weights.type.size:
@@ -120,7 +123,7 @@ def _match(last: Node, value_side: int) -> Match | None:
     after = [] if value_side else [_Turn(weights.shape, weights.type.rank - 2, _swap(range(weights.type.rank)))]
     turns = [] if flatten(base_at, base) == flatten(at, given) else [*before, *to_weights, *after]
 
-    body, steps = Graph(), _steps(scores, between, at)
+    body, steps = Graph(), _steps(scores, between, at, outside)
     products = Term(body, first.origin, body.add_input(TensorType(product.value.dtype, shape), "products"))
     restored = _turned(_turned_back(products, turns).reshape(base), before)
     result, extras = _copy_steps(body, steps, {product.value: restored.value}, scores.value)
@@ -162,14 +165,15 @@ def _reads_any(node: Node, others: set[Node]) -> bool:
     return _keeps_positions(node) and any(operand.node in others for operand in node.operands)
 
 
-def _steps(scores: Element, between: set[Node], at: At) -> list[Node]:
+def _steps(scores: Element, between: set[Node], at: At, outside: Container[Value]) -> list[Node]:
     """The nodes of the body, producers first."""
     steps: list[Node] = []
     seen: set[Node] = set()
 
     def visit(element: Element) -> None:
         node = element.value.node
-        if node not in seen and (node in between or (len(seen) < 2 * MOST_STEPS and _is_worth_repeating(element, at))):
+        may_move = len(seen) < 2 * MOST_STEPS and element.value not in outside
+        if node not in seen and (node in between or (may_move and _is_worth_repeating(element, at))):
             seen.add(node)
             for operand in element.operands():
                 visit(operand)

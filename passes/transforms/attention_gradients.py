@@ -26,7 +26,7 @@ from ..simplify.attention import Match, match_attention
 from ..simplify.constant_folding import fold_constants
 from ..simplify.cse import merge_duplicates
 
-SHORT = 256  # up to this many queries or keys, storing the weights is quicker than computing them again
+SHORT = 192  # up to this many queries or keys, storing the weights is quicker than computing them again
 
 PullBack = Callable[[Graph, Sequence[tuple[Value, Value]], Sequence[Value]], list[Value]]
 
@@ -42,7 +42,7 @@ def find_attention(
     last: Node, active: Container[Value], watched: Container[Value], pull_back: PullBack
 ) -> Attention | None:
     """The long attention that ends in this matmul, unless a value inside it is `watched`, as by a hook."""
-    if not any(_may_be_weights(each) for each in last.operands) or not (match := match_attention(last)):
+    if not any(_may_be_weights(each) for each in last.operands) or not (match := match_attention(last, watched)):
         return None
     if _is_short(match.score.inputs[0]) or not _has_plain_gradient(match, active, watched):
         return None

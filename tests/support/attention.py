@@ -161,3 +161,26 @@ SPELLINGS = {
         Spelling(relative_bias, _relative_bias),
     ]
 }
+
+
+def assert_gradients(gradients, function, arrays, seed, tolerance):
+    """Those of `sum(function(*arrays) * seed)`, against float64 differences along some random directions."""
+    arrays, rng, step = [np.asarray(each, np.float64) for each in arrays], np.random.default_rng(0), 1e-6
+    assert [each.shape for each in gradients] == [each.shape for each in arrays]
+    for number, gradient in [*enumerate(gradients)] * 2:
+        direction = rng.standard_normal(gradient.shape)
+        above, below = (
+            function(*arrays[:number], arrays[number] + by * direction, *arrays[number + 1 :]) for by in (step, -step)
+        )
+        change, gradient = ((above - below) * seed).sum() / (2 * step), np.asarray(gradient, np.float64)
+        assert abs((gradient * direction).sum() - change) <= tolerance * (np.linalg.norm(gradient) + 1), number
+
+
+def with_gradients(function):
+    """A function of the same inputs and then a seed, which gives the result and each input's gradient."""
+
+    def both(*inputs):
+        result, pull_back = ms.vjp(function, *inputs[:-1])
+        return result, *pull_back(inputs[-1])
+
+    return both

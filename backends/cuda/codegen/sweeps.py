@@ -23,6 +23,7 @@ ACROSS = 16  # threads that share a row
 RUN = 4  # elements in one access to shared memory. A row there has that many to spare, which spreads it over the banks
 TILE = ACROSS * RUN
 SUMS_BYTES = 128  # that a thread keeps in registers
+LONG = 4096  # stands in for a length that varies
 SHAPES = ((16, 4), (16, 2), (16, 1), (8, 1), (4, 1))  # the threads down a block, and the rows of each
 
 
@@ -86,7 +87,8 @@ class SweepWriter(ThreadWriter):
         most_sums = SUMS_BYTES // self.dtype.itemsize
         self.columns = min(1 << (-(-size_hint(sweep.feature.extent) // ACROSS) - 1).bit_length(), most_sums // 2)
         most_rows = min(most_sums // self.columns, most_sums // (2 * RUN))
-        down, self.held = block_shape(typical_trips(sweep.batch) * parts, typical_trips(sweep.rows), most_rows)
+        rows = size_hint(trips(sweep.rows), LONG)
+        down, self.held = block_shape(typical_trips(sweep.batch) * parts, rows, most_rows)
         super().__init__(target, down * ACROSS)
         self.height, self.width = down * self.held, ACROSS * self.columns
         self.tiles = -(-sweep.place.extent // TILE)
