@@ -9,6 +9,7 @@ import math
 from ...ir.builder import Term
 from ...ir.graph import Node
 from ...ir.primitives import CONV, TRANSPOSE
+from ...ir.primitives.movement import with_item
 from ...ir.sizes import size_hint, symbols_in
 from .panels import LINE, NARROWEST, PanelWidth, in_panels, packed_filters, stored_as
 from .winograd import equal_parts, winograd_gradient
@@ -31,17 +32,32 @@ def packed_weight_gradient(conv: Node, x: Term, g: Term, panel_width: PanelWidth
     if all_filters // groups < NARROWEST:
         return _by_plain_loops(conv, x, g)
     width = panel_width(g.dtype, all_filters // groups)
+    if (joined := equal_parts(groups, width * groups // all_filters)) > 1:
+        return _by_joined_groups(conv, x, g, joined, width)
     images, results = (x.of(each.node.operands[0]) for each in conv.operands)
     gradient = winograd_gradient(conv, images, results, panel_width)
-    gradient = gradient.move_axes(1, 0) if gradient else _by_tiles(conv, x, g, width)
+    gradient = gradient.move_axes(1, 0) if gradient else _by_tiles(conv, x, g, groups, width)
     if groups > 1 or all_filters % width or channels * all_filters * math.prod(window) < LARGE:
         return gradient
     # Its reader wants the filters outermost. Panels are written, and then turned, in their order in memory.
     return in_panels(gradient, 1, width, [0, *range(2, len(gradient.shape))])
 
 
-def _by_tiles(conv: Node, x: Term, g: Term, width: int) -> Term:
-    groups, (channels, all_filters, *window), batch = conv.attrs["groups"], conv.result.shape, g.shape[1]
+def _by_joined_groups(conv: Node, x: Term, g: Term, joined: int, width: int) -> Term:
+    """That many small groups fill a register as one. What this pairs across two of them is dropped, NaN included."""
+    (channels, all_filters, *window), batch, space = conv.result.shape, g.shape[1], x.shape[2:]
+    groups = conv.attrs["groups"] // joined
+    x = x.reshape((channels, groups, joined, batch, *space)).move_axes(2, 0)
+    sums = _by_tiles(conv, x.reshape((joined * channels, groups * batch, *space)), g, groups, width)
+    filters = all_filters // (groups * joined)
+    pairs = sums.reshape((joined, channels, groups, joined, filters, *window)).move_axes(0, 2)
+    pairs = pairs.reshape((channels, groups, joined * joined, filters, *window))
+    steps = with_item([1] * len(pairs.shape), 2, joined + 1)
+    return pairs.slice([0] * len(steps), with_item(pairs.shape, 2, joined), steps).reshape(conv.result.shape)
+
+
+def _by_tiles(conv: Node, x: Term, g: Term, groups: int, width: int) -> Term:
+    channels, (all_filters, batch), window = x.shape[0], g.shape[:2], conv.result.shape[2:]
     rows = -(-all_filters // width) * channels * math.prod(window)
     parts = equal_parts(batch, min(ENOUGH_ROWS // rows, size_hint(math.prod(g.shape[1:])) // SHALLOWEST))
     g, pixels = _in_parts(g, groups, parts), range(3, len(x.shape) + 1)
@@ -53,9 +69,8 @@ def _by_tiles(conv: Node, x: Term, g: Term, width: int) -> Term:
     sums = x.apply(CONV, g, **conv.attrs | {"groups": groups * parts, "panel": width})
     if parts == 1:
         return sums
-    return (
-        sums.reshape((channels, groups, parts, all_filters // groups, *window)).reduce([2]).reshape(conv.result.shape)
-    )
+    sums = sums.reshape((channels, groups, parts, all_filters // groups, *window))
+    return sums.reduce([2]).reshape((channels, all_filters, *window))
 
 
 def _by_plain_loops(conv: Node, x: Term, g: Term) -> Term:

@@ -79,3 +79,14 @@ def test_a_sequence_and_its_gradient():
     assert sum(kernel.name.endswith("_groups") for kernel in program.kernels) == 2
     y = direct(x[:, :, None], w[:, :, None], 1, (0, 5), 1)
     assert_same(program(x), direct(2 * y, w[:, :, None, ::-1], 1, (0, 5), 1)[:, :, 0])
+
+
+@pytest.mark.parametrize("declared", ["f32[4,18,9,10]", "f32[B,18,9,10]"])
+def test_the_gradient_for_the_weights_keeps_nan_in_its_own_group(declared):
+    x, w, g = numbers(4, 18, 9, 10), numbers(24, 3, 3, 3), numbers(4, 24, 7, 8)
+    x[1, 4, 5, 5] = np.nan
+    gradient = grad(lambda w, x, g: (ops.conv2d(x, w, groups=6) * g).sum())
+    program = cellc.compile(gradient, w, declared, declared.replace("18,9,10", "24,7,8"))
+    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (2, 3)).reshape(4, 6, 3, 7, 8, 3, 3)
+    expected = np.einsum("ngcyxij,ngfyx->gfcij", windows, g.reshape(4, 6, 4, 7, 8)).reshape(w.shape)
+    assert_same(program(w, x, g), expected)
