@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..ir.errors import ArgumentError, ArgumentTypeError, DeviceError
+from ..ir.sizes import without_zero
 from ..ir.types import TensorType
 from .formats import program_file
 from .runtime.arguments import Checker
@@ -125,12 +126,12 @@ class Program:
         """The name and the type of each array among the arguments. A nested one has its path, such as "past.0.1"."""
         if self._inputs is None:
             inputs = self.executable.inputs
-            self._inputs = dict(inputs[: len(inputs) - len(self.model.state)])
+            self._inputs = dict(without_zero(inputs[: len(inputs) - len(self.model.state)]))
         return self._inputs
 
     @property
     def outputs(self) -> tuple[TensorType, ...]:
-        return tuple(self.executable.outputs)
+        return without_zero(tuple(self.executable.outputs))
 
     @property
     def signature(self) -> Signature:
@@ -212,7 +213,7 @@ class Program:
             message = f"The program needs one array for each input ({self._arguments()}), but got {len(arrays)}."
             raise ArgumentTypeError(message)
         if self._checker is None:
-            self._checker = Checker(self.inputs)
+            self._checker = Checker(dict(self.executable.inputs[: len(self.inputs)]))
         return self._checker(arrays)
 
     def run(self, arrays: Iterable[Array], clock: Clock = None, copies: _Copies = ()) -> list[Array]:

@@ -47,9 +47,15 @@ def main(options: Namespace) -> None:
         program, examples = source._replace(traced=with_slots(source.traced)).build(), source.examples
     inputs = [_example(each) if isinstance(each, TensorType) else each for each in examples or program.inputs.values()]
     runs = measure(program, inputs, options.runs)
-    sizes = sizes_given([*program.inputs.values()], [each.shape for each in inputs])
+    sizes = sizes_given([type for _, type in program.executable.inputs[: len(inputs)]], [each.shape for each in inputs])
     kernels = resolved(program.kernels, sizes)
-    print(_table(kernels, runs, " ".join([f"on {program.memory}", *(f"with {name}={n}" for name, n in sizes.items())])))
+    print(
+        _table(
+            kernels,
+            runs,
+            " ".join([f"on {program.memory}", *(f"with {name.removesuffix('?')}={n}" for name, n in sizes.items())]),
+        )
+    )
     if options.trace:
         write_atomically(options.trace, json.dumps(_chrome_trace(kernels, runs), default=str).encode())
 

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from .errors import Origin, ShapeError, SizeError
-from .sizes import Size, Values, at_most, evaluator, resolve, symbols_in
+from .sizes import Size, Values, at_most, evaluator, resolve, symbols_in, without_zero
 
 
 class Condition(NamedTuple):
@@ -24,6 +24,10 @@ class Condition(NamedTuple):
         is_equal = True if gap == 0 else False if at_most(1, gap) or at_most(gap, -1) else None
         return None if is_equal is None else is_equal == (self.relation == "==")
 
+    def verdict_without_zero(self) -> bool | None:
+        """For inputs' sizes of 1 or more."""
+        return without_zero(self).verdict()
+
     def negated(self) -> "Condition":
         if self.relation == "<=":
             return Condition(self.right + 1, "<=", self.left)
@@ -39,7 +43,7 @@ def check_all(conditions: Iterable[tuple[Condition, Origin]], sizes: Values) -> 
     for condition, origin in conditions:
         if (names := symbols_in(condition)) <= sizes.keys() and not condition.verdict(sizes):
             found = " and ".join(f"{name} is {sizes[name]}" for name in sorted(names))
-            error = SizeError(f"was compiled for sizes with {condition}, but {found}.")
+            error = SizeError(f"was compiled for sizes with {condition}, but {found}.".replace("?", ""))
             raise error.at(origin._replace(operator=origin.operator or "This line"))
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
-from .sizes import Size, at_most, common_factor, divide, divides, maximum, minimum, size_hint
+from .sizes import Size, at_most, at_most_unless_empty, common_factor, divide, divides, maximum, minimum, size_hint
 from .types import Shape
 
 if TYPE_CHECKING:
@@ -177,7 +177,11 @@ class Index:
         return None
 
     def within(self, size: int) -> bool:
-        return at_most(0, self.low) and at_most(self.high + 1, size)
+        return self._at_most(0, self.low) and self._at_most(self.high + 1, size)
+
+    def _at_most(self, a: int, b: int) -> bool:
+        """An index is worked out only inside the loops of its variables, so none of those is empty."""
+        return at_most_unless_empty(a, b, (var.extent for var in self.vars))
 
     def stride(self, var: Var) -> int | None:
         """How far one step of `var` moves this index, or None where that is not constant."""
@@ -248,7 +252,7 @@ def _bounds(atom: Atom) -> tuple[int, int]:
         return 0, atom.extent - 1
     # Nothing runs in a loop of no trips, but a remainder or a lookup in an empty axis has a value, which is outside it.
     extent = atom.by if isinstance(atom, Mod) else atom.extent
-    return 0, extent - at_most(1, extent)
+    return 0, extent - at_most_unless_empty(1, extent, (var.extent for var in vars_of(atom)))
 
 
 def vars_of(atom: Atom) -> frozenset[Var]:

@@ -138,12 +138,27 @@ def _total(terms: Iterable[tuple[_Product, int]]) -> int:
 
 @lru_cache(1 << 10)  # every call of a Cell with open sizes asks for its symbols
 def symbol(name: str) -> int:
-    """An input's size is 1 or more. One that is measured while the graph runs, `_0` and so on, may be 0."""
+    """Its name says what is known of it: `N` is 1 or more, but `N?` may be 0, as may `_0`, which a graph measures."""
     return Size({(_Atom(name),): 1})
 
 
 def is_measured(name: str) -> bool:
     return name.startswith("_")
+
+
+def may_be_zero(name: str) -> bool:
+    return name.endswith("?") or is_measured(name)
+
+
+def with_zero(tree: Any) -> Any:
+    """Sizes in nested tuples, with `N?` for each input's `N`."""
+    return resolved(tree, {name: symbol(f"{name}?") for name in symbols_in(tree) if not may_be_zero(name)})
+
+
+def without_zero(tree: Any) -> Any:
+    """Sizes in nested tuples, with `N` for each `N?`. That is how users write them, and it may simplify a formula."""
+    names = {name: symbol(name[:-1]) for name in symbols_in(tree) if name.endswith("?")}
+    return resolved(tree, names) if names else tree
 
 
 def symbols_in(tree: Any) -> frozenset[str]:
@@ -220,7 +235,7 @@ def _floor_by_number(a: int, n: int) -> int:
 
 
 def _quotient(a: int, b: int) -> int:
-    top, by = (str(each) if str(each).isalnum() else f"({each})" for each in (a, b))
+    top, by = (str(each) if str(each).removesuffix("?").isalnum() else f"({each})" for each in (a, b))
     return Size({(_Atom(f"({top}//{by})", "//", (a, b)),): 1})
 
 
@@ -230,6 +245,19 @@ def _quotient(a: int, b: int) -> int:
 def at_most(a: int, b: int) -> bool:
     """Whether `a <= b` can be proved for all values."""
     return _never_negative(gap) if isinstance(gap := b - a, Size) else gap >= 0
+
+
+def at_most_unless_empty(a: int, b: int, sizes: Iterable[int]) -> bool:
+    """Whether `a <= b` can be proved for all values at which none of these sizes is 0."""
+    if at_most(a, b) or not isinstance(gap := b - a, Size):
+        return at_most(a, b)
+    names = gap.symbols & frozenset().union(*(_vanishes_with(size) for size in sizes if isinstance(size, Size)))
+    return bool(names) and at_most(0, resolve(gap, {name: symbol(name) + 1 for name in names}))
+
+
+@lru_cache(1 << 12)
+def _vanishes_with(size: Size) -> frozenset[str]:
+    return frozenset(name for name in size.symbols if may_be_zero(name) and resolve(size, {name: 0}) == 0)
 
 
 def _proved(a: int, b: int) -> bool:
@@ -243,7 +271,7 @@ def _never_negative(size: Size) -> bool:
     """Quotients and minima give way to their bounds, from the outermost. Then no coefficient may be negative."""
     atom = max((a for key in size.terms for a in key if a.op), key=lambda a: len(a.text), default=None)
     if atom is None:
-        from_zero = resolve(size, {name: symbol(name) + (not is_measured(name)) for name in size.symbols})
+        from_zero = resolve(size, {name: symbol(name) + (not may_be_zero(name)) for name in size.symbols})
         return all(c > 0 for _, c in _terms(from_zero))
     (a, b), (slope, rest) = atom.args, divide(size, Size({(atom,): 1}))
     falls = at_most(slope, 0)
@@ -383,6 +411,8 @@ def parse_sizes(text: str) -> tuple[int, ...]:
                 return number
             case ast.Name(name):
                 return symbol(name)
+            case ast.Attribute(ast.Name(name), "_") if not is_measured(name):
+                return symbol(f"{name}?")
             case ast.UnaryOp(ast.USub(), operand):
                 return -value(operand)
             case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
@@ -394,7 +424,7 @@ def parse_sizes(text: str) -> tuple[int, ...]:
     if all(part.strip().isdecimal() for part in text.split(",")):
         return tuple(map(int, text.split(",")))
     try:
-        listed = ast.parse(f"[{text}]", mode="eval").body
+        listed = ast.parse(f"[{text.replace('?', '._')}]", mode="eval").body  # Python's grammar has no such mark
         return tuple(map(value, listed.elts if isinstance(listed, ast.List) else [listed]))
     except (SyntaxError, RecursionError, MemoryError, ZeroDivisionError, UnsupportedError):
         raise ValueError(text) from None

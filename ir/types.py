@@ -122,7 +122,7 @@ def symbol_places(types: Sequence[TensorType]) -> dict[str, tuple[int, int]]:
 
 def read_sizes(text: str) -> tuple[int, ...]:
     """`parse_sizes` for text from outside, whose numbers must fit in a kernel's. Anything else is a ValueError."""
-    if not re.fullmatch(r"[\w\s,()*/+-]*", text, re.ASCII):
+    if not re.fullmatch(r"[\w\s,()*/+?-]*", text, re.ASCII):
         raise ValueError(text)
     sizes = parse_sizes(text)
     if any(int(digits) > MAX_BYTES for digits in re.findall(r"\b\d{19,}", str(sizes))):

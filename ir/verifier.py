@@ -8,7 +8,7 @@ from .conditions import Condition, noting_assumptions
 from .errors import CellcError, IRError, Origin
 from .graph import INPUT, Graph, Node, Value
 from .primitive import Kind
-from .primitives import CONST, FUSED, PREPARE
+from .primitives import CONST, FUSED, PREPARE, REQUIRE
 
 
 def verify(graph: Graph) -> None:
@@ -39,6 +39,8 @@ def assumptions(graph: Graph) -> list[tuple[Condition, Origin]]:
     for node in graph.ordered() if any(node.symbols for node in graph) else ():
         with noting_assumptions() as noted:
             node.infer()
+        if node.prim is REQUIRE:  # even `1 <= N`, which needs no saying but for its line
+            noted.append(Condition(**node.attrs))
         for condition, origin in [*((each, node.origin) for each in noted), *chain(*map(assumptions, node.bodies()))]:
             found.setdefault(condition, origin)
     return list(found.items())

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...ir.errors import ArgumentError, ArgumentTypeError, ShapeError
-from ...ir.sizes import Values, evaluator, resolved, symbols_in
+from ...ir.sizes import Values, evaluator, resolved, symbols_in, without_zero
 from ...ir.types import BF16, BOOL, COMPLEX, FLOATS, INTEGERS, STORED, DType, TensorType, extremes, symbol_places
 from .buffers import Array
 from .dlpack import as_array, is_on_gpu
@@ -41,7 +41,6 @@ class Checker:
             len(sizes) < len(self.places)
             or shapes != [*map(self.shapes_for(sizes).__getitem__, self.shape_numbers)]
             or [*map(_dtype_of, arrays)] != self.dtypes
-            or 0 in sizes.values()
         ):
             for (name, expected), array, value in zip(self.inputs.items(), arrays, values, strict=True):
                 check_type(name, expected, array, sizes, value)
@@ -108,15 +107,15 @@ def check_type(name: str, expected: TensorType, array: Array, sizes: Values, giv
     if array.dtype != expected.dtype:
         message = f"{_compiled_for(name, expected)}, but got the dtype {array.dtype}."
         raise ArgumentTypeError(message, _how_to_convert(name, given, expected.dtype))
-    names = sorted(symbols_in(expected) & sizes.keys())
-    if array.shape != resolved(expected.shape, sizes) or any(sizes[each] == 0 for each in names):
-        values = " and ".join(f"{each} is {sizes[each]}" for each in names)
-        hint = f"Here {values}. A symbol has one value in a call, of 1 or more." if names else ""
+    if array.shape != resolved(expected.shape, sizes):
+        names = sorted(symbols_in(expected) & sizes.keys())
+        values = " and ".join(f"{each.removesuffix('?')} is {sizes[each]}" for each in names)
+        hint = f"Here {values}. A symbol has one value in a call." if names else ""
         raise ShapeError(f"{_compiled_for(name, expected)}, but got {TensorType(array.dtype, array.shape)}.", hint)
 
 
 def _compiled_for(name: str, expected: TensorType) -> str:
-    return f"The program was compiled for {name}: {expected}"
+    return f"The program was compiled for {name}: {without_zero(expected)}"
 
 
 def _how_to_convert(name: str, given: Any, dtype: DType) -> str:

@@ -10,8 +10,9 @@ from functools import lru_cache
 from operator import call
 from typing import Any, NamedTuple, cast
 
-from ...ir.conditions import check_all, tester
-from ...ir.sizes import Values, evaluator, is_measured, symbols_in
+from ...ir.conditions import Condition, check_all, tester
+from ...ir.errors import Origin
+from ...ir.sizes import Values, evaluator, is_measured, may_be_zero, symbol, symbols_in
 from ...ir.types import symbol_places
 from .buffers import Array
 from .executable import Clock, Executable, Launch, Measure, Sizing
@@ -65,14 +66,16 @@ class Varying:
         counts = Counter(executable.outputs)  # a model's layers repeat
         numbers = list(map({type: number for number, type in enumerate(counts)}.__getitem__, executable.outputs))
         evaluate = evaluator([executable.arena_ends, *(type.shape for type in counts)])
-        all_hold = tester(condition for condition, _ in executable.needs)
+        nonzero = [Condition(1, "<=", symbol(name)) for name, _ in self.sources if not may_be_zero(name)]
+        needs = [*executable.needs, *((condition, Origin("The program")) for condition in nonzero)]
+        all_hold = tester(condition for condition, _ in needs)
         # No step before its Measure depends on a size, so until then that counts as 0.
         unmeasured = {action.name: 0 for action, _ in executable.steps if isinstance(action, Measure)}
 
         @lru_cache(max(REMEMBERED_SIZES, REMEMBERED_STEPS // max(1, len(executable.steps))))
         def plan(*sizes: tuple[str, int]) -> Fixed:
             if not all_hold(values := unmeasured | dict(sizes)):
-                check_all(executable.needs, dict(sizes))
+                check_all(needs, dict(sizes))
             ends, *shapes = evaluate(values)
             allocators, result_bytes = [], 0
             for (type, count), shape in zip(counts.items(), shapes, strict=True):

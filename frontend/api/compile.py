@@ -15,8 +15,8 @@ from ...backends.runtime.dlpack import is_on_gpu
 from ...backends.runtime.signature import Signature, join, paths, split
 from ...backends.runtime.state import State
 from ...backends.targets import find_target
-from ...ir.errors import ArgumentError, ArgumentTypeError, TraceError, UnsupportedError
-from ...ir.sizes import is_measured, size_hint, symbol, symbols_in
+from ...ir.errors import ArgumentError, ArgumentTypeError, CellcError, TraceError, UnsupportedError
+from ...ir.sizes import is_measured, size_hint, symbol, symbols_in, with_zero, without_zero
 from ...ir.types import TensorType, parse_type, sizes_given
 from ...passes.pipeline import Observer, Pass, named
 from ..cell import Cell
@@ -86,7 +86,7 @@ def trace_whole(
     args = [value for name, value in given.items() if name not in keywords]
     owner = function.__self__ if inspect.ismethod(function) else function
     roots = [owner] if isinstance(owner, Cell) else cells
-    with _keeping_attributes(trace, roots):
+    with _naming_as_given(symbols_in(types)), _keeping_attributes(trace, roots):
         result = trace_call(trace, function, args, {name: given[name] for name in keywords})
     results, returned = split(result)
     with trace.active():
@@ -112,6 +112,17 @@ def _by_name(function: Callable[..., Any], args: Sequence[Any], keywords: Mappin
     if len(named) < len(args) + len(keywords):
         raise ArgumentError(f"needs another name for one of the arguments ({', '.join([*names, *keywords])}).")
     return named
+
+
+@contextmanager
+def _naming_as_given(symbols: frozenset[str]) -> Iterator[None]:
+    """An error speaks of the user's `N`, not of `N?`."""
+    try:
+        yield
+    except CellcError as error:
+        for name in symbols:
+            error.message = error.message.replace(name, name.removesuffix("?"))
+        raise
 
 
 @contextmanager
@@ -148,13 +159,14 @@ def _buffer_names(cells: Sequence[Cell]) -> dict[int, str]:
 
 
 def _with_symbols(types: list[TensorType]) -> list[TensorType]:
-    """Each size that a placeholder leaves open gets a symbol of its own."""
+    """Each size that a placeholder leaves open gets a symbol of its own. Every symbol may be 0."""
+    types = without_zero(types)
     given = sizes_given(types, [type.shape for type in types]).keys()
     if wrong := [name for name in sorted(symbols_in(types)) if name not in given or is_measured(name)]:
         hint = "A symbol is a whole dimension of some input, and does not start with an underscore."
         raise ArgumentError(f"cannot tell the size {wrong[0]} from the inputs.", hint)
     fresh = (symbol(f"N{number}") for number in itertools.count() if f"N{number}" not in given)
-    return [type._replace(shape=tuple(next(fresh) if size == -1 else size for size in type.shape)) for type in types]
+    return with_zero([type._replace(shape=tuple(next(fresh) if n == -1 else n for n in type.shape)) for type in types])
 
 
 def _input_type(example: Any) -> TensorType:

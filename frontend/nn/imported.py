@@ -13,7 +13,7 @@ from ...ir.graph import Graph, Node, Value
 from ...ir.parser import thaw
 from ...ir.primitives import COND, CONST, LOOP, MEASURE, REQUIRE, WHILE, WITH_GRADIENT
 from ...ir.printer import input_names
-from ...ir.sizes import resolved
+from ...ir.sizes import may_be_zero, resolved, without_zero
 from ...ir.types import TensorType, sizes_given
 from ..cell import Cell
 from ..control.recording import real
@@ -99,7 +99,11 @@ class _Replay:
         with blaming("GraphCell"):
             sizes = sizes_given(expected, [each.shape for each in found])
             if found != resolved(expected, sizes):
-                raise ShapeError(f"takes ({', '.join(map(str, expected))}), but got ({', '.join(map(str, found))}).")
+                takes, got = (", ".join(map(str, without_zero(types))) for types in (expected, found))
+                raise ShapeError(f"takes ({takes}), but got ({got}).")
+        for name, size in sizes.items():
+            if not may_be_zero(name):
+                _require(left=1, relation="<=", right=size)
         # A result may be the old value of an argument that is written to.
         given = [arg.snapshot() if number in self.written else arg for number, arg in enumerate(args)]
         inputs = [*given, *(parameters[number].snapshot() for number in self.reads)]
@@ -119,6 +123,11 @@ def _run(graph: Graph, inputs: Sequence[Tensor], sizes: dict[str, int]) -> list[
     return [values[output] for output in graph.outputs]
 
 
+def _require(**attrs: Any) -> None:
+    with blaming("GraphCell"):
+        (trace.record_all(REQUIRE, [], **attrs) if (trace := active_trace()) else REQUIRE.infer(**attrs))
+
+
 def _call(node: Node, operands: list[Tensor], sizes: dict[str, int]) -> Sequence[Tensor]:
     attrs, count = {name: resolved(attr, sizes) for name, attr in node.attrs.items()}, len(node.results)
     if node.prim is MEASURE:
@@ -127,8 +136,7 @@ def _call(node: Node, operands: list[Tensor], sizes: dict[str, int]) -> Sequence
         sizes[attrs["name"]] = as_size(found, "size")
         return []
     if node.prim is REQUIRE:
-        with blaming("GraphCell"):
-            (trace.record_all(REQUIRE, [], **attrs) if (trace := active_trace()) else REQUIRE.infer(**attrs))
+        _require(**attrs)
         return []
     if node.prim is CONST:
         return [constant(attrs["value"], node.result.dtype)]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...ir.conditions import Condition
 from ...ir.errors import ArgumentError, ArgumentTypeError, ShapeError, UnsupportedError
 from ...ir.sizes import Size
 from ..tensor import Tensor
@@ -26,6 +27,12 @@ def as_size(value: Any, what: str) -> int:
     """For the arithmetic of `ir.sizes`, which decides nothing, and so restricts no sizes."""
     size = as_int(value, what)
     return size.symbols.inner(size) if isinstance(size, TracedSize) else size
+
+
+def require_nonzero(size: int) -> None:
+    """If it is a run-time size, a call in which it is 0 is refused."""
+    if isinstance(size, TracedSize | Size) and (trace := active_trace()):
+        trace.symbols.require(Condition(1, "<=", trace.symbols.inner(size)))
 
 
 def as_ints(value: Any, what: str) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any, Protocol
@@ -12,8 +13,9 @@ from ...ir.errors import ArgumentError, Origin, ShapeError, TraceError
 from ...ir.graph import Graph, Node, Value
 from ...ir.primitive import Primitive
 from ...ir.primitives import BROADCAST, MEASURE, REQUIRE, SIZE, SLICE
-from ...ir.sizes import Size, is_measured, resolve, symbols_in
+from ...ir.sizes import Size, Values, is_measured, resolve, resolved, symbols_in, with_zero, without_zero
 from ...ir.types import Shape
+from ...ir.verifier import assumptions
 from ..origins import running_operator, user_origin
 from ..tensor import Tensor, Tracer, Variable, apply, tracer
 from ..trees import map_leaves
@@ -51,8 +53,20 @@ class Symbols:
         self._guess: tuple[Condition, int] | None = None  # the latest, and how many nodes the graph then had
 
     def outer(self, size: int) -> Any:
-        size = resolve(size, self.fixed)
+        """A size such as min(1, N?) becomes the number that it is for all but 0, since a 1 must broadcast."""
+        if isinstance(size := resolve(size, self.fixed), Size) and not isinstance(without_zero(size), Size):
+            size = self.simplified(size)
         return TracedSize(size, self) if isinstance(size, Size) else size
+
+    def simplified(self, size: int) -> int:
+        """The formula that it has where no input is empty. A call in which the two differ is refused."""
+        if (simple := with_zero(without_zero(size))) != size:
+            self.require(Condition(size, "==", simple))
+        return simple
+
+    def require(self, condition: Condition) -> None:
+        if not condition.verdict():
+            self.required.setdefault(condition, user_origin(running_operator.get()))
 
     def inner(self, tree: Any) -> Any:
         def plain(leaf: Any) -> Any:
@@ -79,6 +93,8 @@ class Symbols:
             except ShapeError as error:
                 operands = self._equated(operands, attrs["shape"] if prim is BROADCAST else (), error, origin)
                 continue
+            if any(each.verdict_without_zero() is False for each in assumed):  # it would serve empty inputs alone
+                prim.infer(*(without_zero(each.type) for each in operands), **map_leaves(without_zero, attrs))
             if all(each.verdict(self.examples) is not False for each in assumed):
                 return node
             self.trace.graph.remove([node])
@@ -86,7 +102,9 @@ class Symbols:
 
     def _equated(self, operands: list[Value], wanted: Shape, error: ShapeError, origin: Origin) -> list[Value]:
         """The operands, with one difference fewer among their sizes, or from the shape that a broadcast wants."""
-        if not error.pairs or (condition := Condition(error.pairs[0][0], "==", error.pairs[0][1])).verdict() is False:
+        if not error.pairs:
+            raise error
+        if (condition := Condition(error.pairs[0][0], "==", error.pairs[0][1])).verdict_without_zero() is False:
             raise error
         if condition.verdict(self.examples) is False:  # one of them may be 1, which broadcasts
             self.fix_inputs("two of them differ")
@@ -123,7 +141,9 @@ class Symbols:
             self.fix(symbols_in(condition))
         if (verdict := (condition := self.inner(condition)).verdict()) is not None:
             return verdict
-        verdict = _likely(condition, self._typical) if (known := condition.verdict(self.examples)) is None else known
+        if (known := condition.verdict_without_zero()) is None:
+            known = condition.verdict(self.examples)
+        verdict = _likely(condition, self._typical) if known is None else known
         if (taken := condition if verdict else condition.negated()) not in self.required:
             self.required[taken] = user_origin(running_operator.get())
             self._guess = (taken, len(self.trace.graph)) if known is None and taken.relation == "<=" else None
@@ -180,9 +200,43 @@ class Symbols:
         self.trace.resolve_sizes(values)
 
     def finish(self) -> None:
-        for condition, origin in self.required.items():
-            if symbols_in(condition := self.inner(condition)):
+        required = {self.inner(condition): origin for condition, origin in reversed(self.required.items())}
+        for condition, origin in self._rule_out_zeros([*reversed(required.items())]):
+            if symbols_in(condition):
                 self.trace.graph.append(REQUIRE, [], condition._asdict(), origin)
+
+    def _rule_out_zeros(self, required: list[tuple[Condition, Origin]]) -> list[tuple[Condition, Origin]]:
+        """Where a call with 0 is refused anyway, `N?` becomes `N`, of which the passes can prove more.
+
+        Returns the requirements that are left, and `1 <= N` with the line that needs it.
+        """
+        graph = self.trace.graph
+        names = [name for name in sorted(symbols_in([value.type for value in graph.inputs])) if name.endswith("?")]
+        needs = [*assumptions(graph), *required] if names else []
+        lines: dict[str, Origin] = {}
+        for name, (condition, origin) in itertools.product(names, needs):
+            if name not in lines and name in symbols_in(condition) and condition.verdict({name: 0}) is False:
+                lines[name] = origin
+        plain = {name: without_zero(sizes.symbol(name)) for name in lines}
+        if not plain or not _keeps_its_types(graph, plain):
+            return required
+        graph.resolve_sizes(plain)
+        left = [(resolved(condition, plain), origin) for condition, origin in required]
+        left = [(condition, origin) for condition, origin in left if not condition.verdict()]
+        return [*left, *((Condition(1, "<=", plain[name]), origin) for name, origin in lines.items())]
+
+
+def _keeps_its_types(graph: Graph, values: Values) -> bool:
+    """Whether the type rules would write each size as the substitution does. A quotient has more than one form."""
+
+    def keeps(node: Node) -> bool:
+        if bodies := list(node.bodies()):
+            return all(_keeps_its_types(body, values) for body in bodies)
+        operands, results = (resolved([each.type for each in part], values) for part in (node.operands, node.results))
+        inferred = node.prim.infer(*operands, **{name: resolved(attr, values) for name, attr in node.attrs.items()})
+        return results == (inferred if isinstance(inferred, list) else [inferred])
+
+    return all(keeps(node) for node in graph.ordered() if not node.symbols.isdisjoint(values))
 
 
 def _likely(condition: Condition, size_hint: int) -> bool:
@@ -238,9 +292,14 @@ class TracedSize(Variable, int if TYPE_CHECKING else object):
         return self // other, self % other
 
     def compare(self, condition: Condition, as_numbers: Callable[[], Any]) -> Any:
-        """An `if` can keep both its ways in the graph. Where it cannot, `bool` requires the one that it takes."""
+        """An `if` can keep both its ways in the graph. Where it cannot, `bool` requires the one that it takes.
+
+        A way that only an empty input takes is not traced, since its shapes seldom agree with those of the other.
+        """
         if (verdict := condition.verdict()) is not None:
             return verdict
+        if condition.verdict_without_zero() is not None:
+            return self.symbols.decide(condition)
         test = as_numbers()
         vars(test)["decide"] = lambda: self.symbols.decide(condition)
         return test

@@ -46,7 +46,7 @@ from ...ir.primitives import (
 )
 from ...ir.primitives.indexing import scatter_positions
 from ...ir.scalar import Operand, Scalar
-from ...ir.sizes import at_most, size_hint
+from ...ir.sizes import at_most_unless_empty, size_hint
 from ...ir.types import COMPLEX, F32, HALVES
 from ..lowering.splitting import Parts
 
@@ -104,7 +104,8 @@ def fuse(graph: Graph, parts: Parts) -> None:
                 _join(group, node, positions, reads)
             continue
         group = min(readers, key=lambda group: group.place, default=None)
-        passes_by = group and not refusals[group] and any(_passes_by(group, value, at) for at in readers[group])
+        uses = [value] if outside else [each.root.results[0] for each in readers]
+        passes_by = group and not refusals[group] and any(_passes_by(group, value, at, uses) for at in readers[group])
         # A view that is assigned may turn out to be in place already, and then its own kernel does nothing.
         is_view = node.prim.kind is Kind.VIEW
         can_wait = all(user is graph.sink or (user.prim is ASSIGN and not is_view) for user in outside)
@@ -126,11 +127,15 @@ def _outside_need(graph: Graph, users: list[Node]) -> str:
     return "a branch, a loop or a size needs it" if users else "it checks indices"
 
 
-def _passes_by(group: Group, value: Value, at: At) -> bool:
-    """Whether the group can store a value as it reads it. Another of its axes must not turn out to be empty."""
+def _passes_by(group: Group, value: Value, at: At, uses: list[Value]) -> bool:
+    """Whether the group can store a value as it reads it.
+
+    Another of its axes may turn out to be empty only if the value then is, or all the `uses` that it is stored for.
+    """
     others = [var.extent for var in set(group.loops) - free_vars(at)]
     is_skipped = 0 in group.root.result.shape and 0 not in value.shape  # an axis of size 0 has no loop
-    return covers(at, value.shape) and not is_skipped and all(at_most(1, extent) for extent in others)
+    runs = all(at_most_unless_empty(1, extent, (*value.shape, *use.shape)) for extent in others for use in uses)
+    return covers(at, value.shape) and not is_skipped and runs
 
 
 def _is_fusible(node: Node) -> bool:

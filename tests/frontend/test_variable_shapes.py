@@ -137,7 +137,6 @@ def test_sizes_that_a_program_does_not_serve_are_refused():
         ([(2, 65), (65,)], r"L <= 64, but L is 65.\s+in checked"),
         ([(81, 2), (2,)], "N is 81"),
         ([(2, 3), (4,)], r"y: f32\[L\], but got f32\[4\].\s+Here L is 3"),
-        ([(0, 3), (3,)], "1 or more"),
     ]:
         with pytest.raises(ShapeError, match=message):
             program(*(np.ones(shape, "f4") for shape in shapes))

@@ -84,6 +84,7 @@ class Case:
         """How much a check of this Case says."""
         counts = Counter(programs=1, calls=len(self.trials))
         counts["calls that must raise"] = self.expected.count(BoundsError)
+        counts["calls with an empty input"] = sum(any(not each.size for each in arrays) for arrays in self.trials)
         for bound in (each for results in self.expected if results is not BoundsError for each in results):
             counts["elements that must be exact"] += int((bound.doubt == 0).sum())
             counts["elements with a bound"] += int(((bound.doubt > 0) & np.isfinite(bound.doubt)).sum())

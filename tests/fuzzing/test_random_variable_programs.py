@@ -6,6 +6,7 @@ import pytest
 from support import assert_same, numbers
 
 import cellc
+from cellc.ir.errors import SizeError
 from fuzzing.fences import fenced
 from mindspore import Tensor, ops
 
@@ -47,11 +48,16 @@ def check(seed, target):
         return values[-1], rng.choice(values)
 
     program, rng = cellc.compile(function, "f32[N,L]", "f32[L,16]", target=target), random.Random(seed)
-    for trial in range(4):
+    for trial, empty in enumerate(["", "", "", "", "N", "L", "NL"]):
         n, length = rng.choices(SIZES[: 8 if target == "cpu" else 7], k=2)
+        n, length = 0 if "N" in empty else n, 0 if "L" in empty else length
         arrays = numbers(n, length, seed=seed), numbers(length, 16, seed=trial)
         cellc.set_context(device_target="CPU")
-        results = program(*(fenced(array, trial % 2) for array in arrays))
+        try:
+            results = program(*(fenced(array, trial % 2) for array in arrays))
+        except SizeError as error:  # a cut such as [:1] is taken to give one element
+            assert empty and error.origin.operator == "getitem"
+            continue
         for got, want in zip(results, function(*map(Tensor, arrays)), strict=True):
             assert_same(got, want)
 

@@ -5,7 +5,7 @@ import random
 
 from cellc.frontend.api.compile import trace_whole
 from cellc.ir.conditions import check_all
-from cellc.ir.errors import ChannelError, ShapeError, SizeError, TraceError, UnsupportedError
+from cellc.ir.errors import CellcError, ChannelError, ShapeError, SizeError, TraceError, UnsupportedError
 from cellc.ir.printer import to_text
 from cellc.ir.sizes import symbol
 from cellc.ir.types import TensorType, type_of
@@ -44,14 +44,15 @@ def _traced(program, varies):
         raise
     graph, slots, updates = traced.graph, traced.slots, traced.updates
     try:
-        check_all(assumptions(graph), {"N": size})
+        check_all(needs := assumptions(graph), {"N": size, "N?": size})
     except SizeError as error:
         raise UnsupportedError("The program refuses this size, having been traced as for another.") from error
     # A Case passes all that is not a weight as an argument.
     pairs = [*zip(graph.inputs[len(types) :], (slot.array for slot in slots), strict=True)]
     pairs.sort(key=lambda pair: pair[0].node.attrs["weight"])
     graph.set_inputs([*graph.inputs[: len(types)], *(value for value, _ in pairs)])
-    trials = [[*arguments, *(array for _, array in pairs)] for arguments in program.trials]
+    calls = [*program.trials, *(_empty_calls(program, size, needs) if size else ())]
+    trials = [[*arguments, *(array for _, array in pairs)] for arguments in calls]
     case = Case(to_text(graph, origins=False, constants=True), [each for each in trials if _is_decided(graph, each)])
     updated = [[each.slot for each in parameters].index(slot) for slot in updates]
 
@@ -62,6 +63,17 @@ def _traced(program, varies):
 
     case.compare("eager", eagerly)
     return case
+
+
+def _empty_calls(program, size, needs):
+    """A call in which the variable size is 0, if both the graph and eager mode take that."""
+    arrays = [each[*(slice(0 if n == size else n) for n in each.shape), ...].copy() for each in program.trials[0]]
+    try:
+        check_all(needs, {"N": 0, "N?": 0})
+        program.load()[0](*(Tensor(each.copy()) for each in arrays))
+    except CellcError:
+        return []
+    return [arrays]
 
 
 def _is_decided(graph, arrays):

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from ....ir.index import Index, Var, trips
 from ....ir.scalar import Scalar
-from ....ir.sizes import at_most, is_measured, size_hint, symbols_in
+from ....ir.sizes import at_most, size_hint
 from ....ir.types import F16, F32
 from ...codegen.nests import ProductNest
 from ..runtime.cublas import DATA_TYPES, Gemm, Matrix
@@ -37,8 +37,6 @@ def as_gemm(nest: ProductNest) -> GemmCode | None:
     if any(each.op != "load" or each.args or each.dtype != c.dtype for each in (a, b)) or c.dtype not in DATA_TYPES:
         return None
     k = list(nest.product.total.over)
-    if any(map(is_measured, symbols_in(trips([*nest.loops, *k])))):  # it refuses some empty matrices
-        return None
     # A side whose loops do not run on may still be a batch of matrices, all of which share the other operand.
     for moved in ([], columns.loops[:-1], rows.loops[:-1]):
         m, n = ([var for var in side.loops if var not in moved] for side in (columns, rows))

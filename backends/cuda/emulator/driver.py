@@ -110,9 +110,12 @@ class Emulator:
     def _device(self) -> int:
         return self.contexts.stack[-1] - 1
 
-    def _find(self, address: int) -> _Allocation:
+    def _allocation_at(self, address: int) -> _Allocation | None:
         found = self.live[self.starts[place - 1]] if (place := bisect.bisect(self.starts, address)) else None
-        if found is None or address >= found.start + found.size:
+        return found if found and address < found.start + found.size else None
+
+    def _find(self, address: int) -> _Allocation:
+        if (found := self._allocation_at(address)) is None:
             _refuse(INVALID_VALUE, f"{address:#x} is not an address on a GPU")
         return found
 
@@ -236,7 +239,9 @@ class Emulator:
         self.queue(stream, lambda: self._run(function, arguments, blocks, threads, shared_bytes))
 
     def _run(self, function: _Function, arguments: list[int], blocks: int, threads: int, shared_bytes: int) -> None:
-        buffers = [self._find(each) for each, kind in zip(arguments, function.parameters, strict=True) if kind == "ptr"]
+        # As on a GPU, only an access faults. A pointer into an array that turns out to be empty may lie anywhere.
+        pointers = [each for each, kind in zip(arguments, function.parameters, strict=True) if kind == "ptr"]
+        buffers = list(filter(None, map(self._allocation_at, pointers)))
         ranges = [(self.shared.ctypes.data, shared_bytes), *dict.fromkeys((each.start, each.size) for each in buffers)]
         values = np.array(arguments, np.uint64)
         head = [function.address, self.check, values.ctypes.data, blocks, threads, self.records.ctypes.data]

@@ -127,6 +127,12 @@ class Launcher:
         if gemm := kernel.gemm:
             cublas, addresses = self.device.cublas, self.arguments[start : start + 3]
             assert cublas
+            (m, n, k), size, clear = gemm.sizes, gemm.dtype.itemsize, self.device.driver.cuMemsetD8Async
+            if min(m, n, gemm.batch) <= 0:  # cuBLAS refuses some empty matrices
+                return lambda stream: None
+            if k <= 0:  # a product fills its whole result
+                first, count = gemm.matrices[2].start * size, m * n * gemm.batch * size
+                return lambda stream: clear(int(addresses[2]) + first, 0, count, stream)
             return lambda stream: cublas.multiply(gemm, addresses.tolist(), stream)
         function, arguments = self.device.function(kernel.binary), self.pointers.ctypes.data
         shape = kernel.blocks, 1, 1, kernel.threads, 1, 1, kernel.shared_bytes

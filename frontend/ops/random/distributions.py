@@ -31,7 +31,7 @@ def _scrambled(x: Tensor, *rounds: tuple[int, int]) -> Tensor:
 def _words(shape: Any, seed: Any) -> Tensor:
     """Uniform uint32. The factors are those of SplitMix64, and of Wellons's lowbias32."""
     sizes = as_ints(shape, "shape")
-    if min(sizes, default=0) < 0 or math.prod(sizes) > 2**32:
+    if any(size < 0 for size in sizes) or math.prod(sizes) > 2**32:
         raise ArgumentError(f"draws up to 2^32 numbers at once, but got the shape {sizes}.")
     key = _scrambled(advance(seed), (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
     words = as_dtype(reshape(positions(math.prod(sizes), 0, 1), sizes), U32)

@@ -32,7 +32,7 @@ def matrix_sizes(x: Tensor) -> tuple[int, int]:
 
 def offsets(rows: Any, columns: Any) -> Tensor:
     """How far each element of a matrix lies above the main diagonal."""
-    if min(as_int(rows, "size"), as_int(columns, "size")) < 0:
+    if as_int(rows, "size") < 0 or as_int(columns, "size") < 0:  # `min` would require an order of the two
         raise ArgumentError(f"needs sizes of 0 or more, but got {rows} and {columns}.")
     return positions(columns, 1, 2) - positions(rows, 0, 2)
 

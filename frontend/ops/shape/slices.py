@@ -10,9 +10,10 @@ import numpy as np
 from ....ir import primitives as prims
 from ....ir.errors import ArgumentError, ShapeError
 from ....ir.primitives.movement import with_item
-from ....ir.sizes import Size, minimum
+from ....ir.sizes import Size, minimum, without_zero
 from ....ir.types import I64
 from ...tensor import Tensor, apply, constant, view_of
+from ...tracing.trace import active_trace
 from ...views import Slice
 from ..arguments import as_axis, as_int, as_ints, as_size, one_of, positive, require
 from ..calling import Positive
@@ -26,6 +27,8 @@ def _least(a: int, b: int) -> int:
     """Each cut of a cut doubles the formula of a run-time size, so after a few the trace decides."""
     if not isinstance(a - b, Size) or str(a - b).count("min(") <= MOST_MINIMA:
         return minimum(a, b)
+    if str(without_zero(a - b)).count("min(") <= MOST_MINIMA and (trace := active_trace()):
+        return trace.symbols.simplified(minimum(a, b))
     return a if as_int(a, "size") <= as_int(b, "size") else b
 
 
@@ -51,7 +54,8 @@ class Run(NamedTuple):
             return -_least(-exact - size, -lowest) if bound < 0 else _least(exact, highest)
 
         start, stop = map(place, (item.start, item.stop), (lowest, highest)[:: 1 if step > 0 else -1])
-        return Run(start, (abs(step) - 1 - _least(start - stop if step > 0 else stop - start, 0)) // abs(step), step)
+        length = (abs(step) - 1 - _least(start - stop if step > 0 else stop - start, 0)) // abs(step)
+        return Run(start, as_size(length, "size"), step)
 
 
 def take_ranges(x: Tensor, ranges: Sequence[range | Run]) -> Tensor:
@@ -141,12 +145,13 @@ def padded(x: Tensor, padding: Sequence[Sequence[int]], mode: str = "constant", 
     if mode == "constant":
         return apply(prims.PAD, x, constant(value, x.dtype.numpy), padding=pairs)
     for axis, pair in enumerate(pairs):
+        if not any(pair):
+            continue
         widest = math.inf if mode == "edge" and x.shape[axis] else max(x.shape[axis] - (mode == "reflect"), 0)
         if min(pair) < 0 or max(pair) > widest:
             raise ShapeError(f"cannot pad axis {axis} of {x.ir_type} by {pair} in the mode {mode!r}.")
-        if any(pair):
-            positions = np.pad(np.arange(x.shape[axis]), pair, mode)  # pyright: ignore
-            x = apply(prims.GATHER, x, constant(positions, I64), axis=axis)
+        positions = np.pad(np.arange(x.shape[axis]), pair, mode)  # pyright: ignore
+        x = apply(prims.GATHER, x, constant(positions, I64), axis=axis)
     return x
 
 
