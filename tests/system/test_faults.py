@@ -234,10 +234,10 @@ def test_wrong_inputs_to_a_saved_program(tmp_path):
     x, y = numbers(2, 3), numbers(2, 1)
     unaligned = np.frombuffer(b"." + x.tobytes(), np.float32, offset=1).reshape(2, 3)
     for program in map(cellc.load, tmp_path.iterdir()):
-        for fine in (x, np.asfortranarray(x), np.repeat(x, 2, 1)[:, ::2], unaligned, Tensor(x)):
+        for fine in (x, np.asfortranarray(x), np.repeat(x, 2, 1)[:, ::2], unaligned, Tensor(x), x.tolist()):
             assert_same(program(fine, y), x + y)
-        for wrong in (None, "text", {"x": x}, x.tolist(), x.astype(">f4"), x.view(np.int32), x.astype(object)):
-            with pytest.raises(TypeError, match=r"compiled for x: f32\[.,3\], but got the dtype"):
+        for wrong in (None, "text", {"x": x}, x.astype(">f4"), x.view(np.int32), x.astype(object)):
+            with pytest.raises(TypeError, match=r"compiled for x: f32\[.,3\], but got (the dtype|None|a str|a dict)"):
                 program(wrong, y)
         for wrong in (y[:1], y[:0], y.T, y[None], y[0, 0], x):
             with pytest.raises(ValueError, match=r"compiled for y: f32\[.,1\], but got f32\["):
