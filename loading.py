@@ -13,12 +13,12 @@ if TYPE_CHECKING:
 def load(
     file_name: str | os.PathLike[str], *, target: str | None = None, device_id: int = 0, entry: str | None = None
 ) -> Program | Bundle:
-    """Read a `.cellc` program or a `.mindir` model. `target` defaults to the program's own, and for MINDIR to "cpu".
+    """Read a `.cellc` program, or a `.mindir` or `.onnx` model. `target` defaults to the program's own, or "cpu".
 
     A file with several entries gives a Bundle, or just the Program that `entry` names.
     A `.cellc` file holds native code, so trust it as you would a shared library.
     """
-    if not os.fspath(file_name).lower().endswith(".mindir"):
+    if not is_model(file_name):
         from .backends import loader
 
         return loader.load(file_name, target, device_id, entry)
@@ -26,6 +26,11 @@ def load(
         from .ir.errors import FileError
 
         raise FileError(file_name, f"has no entry {entry!r}", "Only a .cellc file has entries.")
-    from .frontend.files.mindir import reader
+    from .frontend.files import loading
 
-    return reader.load(file_name, target, device_id)
+    return loading.load(file_name, target, device_id)
+
+
+def is_model(file_name: str | os.PathLike[str]) -> bool:
+    """Whether the file describes a network, which is yet to be traced."""
+    return os.fspath(file_name).lower().endswith((".mindir", ".onnx"))

@@ -19,7 +19,9 @@ def _add_target(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
-    sources = "FILE.py:NAME, where NAME is a Cell, a Cell class or a function; a .mindir or .cellc file; or IR text"
+    sources = (
+        "FILE.py:NAME, where NAME is a Cell, a Cell class or a function; an .onnx, .mindir or .cellc file; or IR text"
+    )
     parser.add_argument("model", type=_path, help=sources)
     inputs = "one for each argument: a type such as 'f32[1,784]', or a .npy file"
     parser.add_argument("-i", "--input", action="append", default=[], metavar="TYPE", help=inputs)
@@ -69,7 +71,7 @@ def make_parser() -> argparse.ArgumentParser:
     compile.add_argument("-o", "--output", required=True, type=_path, metavar="FILE")
 
     predict = command("predict", "run a compiled model on arrays from files")
-    predict.add_argument("program", type=_path, help="a .cellc or .mindir file")
+    predict.add_argument("program", type=_path, help="a .cellc, .onnx or .mindir file")
     predict.add_argument(
         "arrays", nargs="*", type=_path, help="a .npy file for each argument, or one .npz with them all"
     )

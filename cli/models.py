@@ -30,7 +30,7 @@ from ..ir.graph import Graph
 from ..ir.parser import MAX_TEXT, parse
 from ..ir.types import parse_type
 from ..ir.verifier import verify
-from ..loading import load
+from ..loading import is_model, load
 from .arrays import read_array
 from .entries import only_entry
 from .main import UsageError
@@ -77,10 +77,8 @@ def _source(options: Namespace, weights: Weights | None, stored: program_file.St
     examples = [read_array(text) if text.lower().endswith(".npy") else parse_type(text) for text in options.input]
     if suffix == ".py":
         traced, signature = _trace_script(path, name, examples, weights)
-    elif suffix == ".mindir":
-        traced, signature = _trace_mindir(path, examples, weights)
-    elif suffix == ".onnx":
-        raise UsageError(f"cannot read {path}: cellc writes ONNX, but does not read it.")
+    elif is_model(path):
+        traced, signature = _trace_network(path, examples, weights)
     elif not Path(path).exists() and Path(path.rpartition(":")[0] + ".py").is_file():
         raise UsageError(f"there is no file {path!r}. Write {path.replace(':', '.py:')} for a name in a Python file.")
     elif path.lower().rstrip(":").endswith(".py"):
@@ -92,7 +90,7 @@ def _source(options: Namespace, weights: Weights | None, stored: program_file.St
         traced, target = Traced(stored.graph(), list(slots), list(updates), written), target or stored.target
     else:
         traced, signature = Traced(read_ir(path), [], []), None
-    if suffix not in (".py", ".mindir") and any(not isinstance(each, np.ndarray) for each in examples):
+    if suffix != ".py" and not is_model(path) and any(not isinstance(each, np.ndarray) for each in examples):
         raise UsageError(f"{path} states the types of its own inputs, so --input takes only .npy files.")
     if weights and suffix != ".py" and (stale := weights.load(traced := with_slots(traced))):
         problem = f"{weights.path} changes {stale[0]}, whose value Python read when {path} was traced"
@@ -120,7 +118,7 @@ def _trace_script(path: str, name: str, examples: list[Any], weights: Weights | 
     return traced, signature
 
 
-def _trace_mindir(path: str, examples: list[Any], weights: Weights | None) -> tuple[Traced, Signature]:
+def _trace_network(path: str, examples: list[Any], weights: Weights | None) -> tuple[Traced, Signature]:
     network = load(path).network  # pyright: ignore[reportAttributeAccessIssue]
     if weights:
         parameters = [Parameter(untracked(array)) for array in network.weights]

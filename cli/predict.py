@@ -19,7 +19,7 @@ from .paths import check_outputs
 def main(options: Namespace) -> None:
     check_outputs(options.output, [".npy", ".npz"], [options.program, *options.arrays])
     if ".py:" in options.program.lower():
-        raise UsageError("takes a .cellc or .mindir file. `cellc compile` makes one from a model's source.")
+        raise UsageError("takes a .cellc, .onnx or .mindir file. `cellc compile` makes one from a model's source.")
     program, paths = load_entry(options.program, options.target, options.entry), options.output
     together = len(paths) == 1 and paths[0].lower().endswith(".npz")
     written = sorted(program.model.written)

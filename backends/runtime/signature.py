@@ -28,11 +28,12 @@ class Signature:
 
     counts     of the arrays among the arguments, and among the results
     is_flat    whether each argument is one array
+    names      of the results, if a model's file gives them some
     unflatten  makes the function's result of the graph's results
     """
 
-    def __init__(self, arguments: dict[str, Tree], results: Tree) -> None:
-        self.arguments, self.results = arguments, results
+    def __init__(self, arguments: dict[str, Tree], results: Tree, names: Sequence[str] = ()) -> None:
+        self.arguments, self.results, self.names = arguments, results, tuple(names)
         self.counts = len(list(paths(arguments))), len(list(paths(results)))
         self.is_flat = all(map(_is_array, arguments.values()))
         self.unflatten = _builder(results)
@@ -71,14 +72,17 @@ class Signature:
         return ArgumentTypeError(f"The program takes the arguments ({', '.join(self.arguments)}), but {problem}.")
 
     def result_names(self) -> list[str]:
-        """Each array's path if the result is a dict or a namedtuple, and otherwise output0, output1 and so on."""
+        """Those given, or each array's path in a dict or a namedtuple, or else output0, output1 and so on."""
+        if self.names:
+            return list(self.names)
         if isinstance(self.results, dict) or _is_named(self.results):
             return list(paths(self.results))
         return [f"output{number}" for number in range(self.counts[1])]
 
     def to_json(self) -> Any:
         arguments = [[name, _to_json(tree)] for name, tree in self.arguments.items()]
-        return {"arguments": arguments, "results": _to_json(self.results)}
+        names = {"names": list(self.names)} if self.names else {}
+        return {"arguments": arguments, "results": _to_json(self.results), **names}
 
     @staticmethod
     def from_json(data: Any) -> Signature:
@@ -86,8 +90,10 @@ class Signature:
         match data:
             case {"arguments": arguments, "results": results}:
                 named = _from_json({"dict": arguments}, itertools.count(), 0)
-                if all(isinstance(name, str) for name in named):
-                    return Signature(named, _from_json(results, itertools.count(), 0))
+                tree, names = _from_json(results, itertools.count(), 0), data.get("names", [])
+                fits = isinstance(names, list) and len(names) in (0, len(list(paths(tree))))
+                if fits and all(isinstance(name, str) for name in (*named, *names)):
+                    return Signature(named, tree, names)
         raise ValueError("it needs named arguments, and results")
 
 

@@ -44,7 +44,7 @@ def is_long(count: Any) -> bool:
     return bool(trace and trace.stages) and (isinstance(count, TracedSize) or count > UNROLLED)
 
 
-def _staged(step: Step, state: Any, stacks: Callable[[], list[Tensor]], count: int) -> tuple[Any, Any] | None:
+def try_staging(step: Step, state: Any, stacks: Callable[[], list[Tensor]], count: int) -> tuple[Any, Any] | None:
     """For a user's function. None if Python must run its steps; all is then as it was before."""
     trace = active_trace()
     assert trace
@@ -99,7 +99,7 @@ def fori_loop(lower: Any, upper: Any, loop_func: Any, init_val: Any, unroll: boo
         count = upper - lower
         if _is_worth_trying(done, count, state):
             numbers = constant(np.arange(lower, upper), I64)
-            if staged := _staged(step, state, lambda numbers=numbers: [numbers], count):
+            if staged := try_staging(step, state, lambda numbers=numbers: [numbers], count):
                 return staged[0]
         state, lower = function(lower, state), lower + 1
     return repeat(lambda now: now[0] < upper, lambda now: (now[0] + 1, function(*now)), (lower, state))[1]
@@ -149,4 +149,4 @@ def _scan_rest(function: Callable[..., Any], state: Any, xs: Any, done: int, cou
         state, result = function(state, None if like is None else map_leaves(lambda _: next(given), like))
         return state, result
 
-    return _staged(step, state, lambda: [x if isinstance(x, Tensor) else stack(x) for x in columns], count - done)
+    return try_staging(step, state, lambda: [x if isinstance(x, Tensor) else stack(x) for x in columns], count - done)

@@ -3,35 +3,23 @@
 import os
 import reprlib
 from collections import ChainMap, Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cached_property, partial
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from ....backends.build import assigned_inputs, make_executable
-from ....backends.formats.reading import Damage, check_size, naming
-from ....backends.loader import pickled
-from ....backends.program import Program
-from ....backends.runtime.executable import Executable, Model, Target
+from ....backends.formats.reading import Damage, check_size
 from ....backends.runtime.random import streams_among
 from ....backends.runtime.signature import Signature
-from ....backends.runtime.state import State
-from ....backends.targets import find_target
-from ....ir.errors import ArgumentError, ArgumentTypeError, CellcError, FileError, UnsupportedError
-from ....ir.parser import thaw
-from ....ir.printer import freeze
+from ....ir.errors import ArgumentTypeError, CellcError, FileError, UnsupportedError
 from ....ir.types import TensorType
-from ...api.compile import trace_whole
-from ...ops.random.streams import with_streams
-from ...origins import blaming
 from ...parameter import Parameter
-from ...tensor import Tensor, constant, untracked
-from ...tracing.trace import Traced, active_trace
+from ...tensor import Tensor, constant
 from .. import messages
+from ..networks import Network, scope
 from . import calls
 from .operators import STRUCTURAL, Results, is_supported
 from .values import as_array, as_value, described_types, type_of
@@ -40,13 +28,11 @@ NEWEST_VERSION = 3
 REFERENCE = "REF::"
 
 
-class Network:
+class MindirNetwork(Network):
     """`inputs` are the types that it was exported with. Like MindSpore, it takes any that its operators accept."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = os.fspath(path)
-        if not os.path.isfile(path):
-            raise ArgumentError(f"cannot find the file {self.path}.")
+        super().__init__(path)
         check_size(path, messages.MAX_MESSAGE, "a MINDIR file")
         try:
             model = messages.Model.FromString(Path(path).read_bytes())
@@ -61,28 +47,13 @@ class Network:
         nodes = (node for graph in (self.main, *model.functions) for node in graph.node)
         self.constants = {node.output[0]: node for node in nodes if node.op_type == "Constant" and node.output}
         self.names = [each.ref_key or _own_name(each.name) for each in self.main.parameter]
-        self._unread: dict[Path, int] = {}  # bytes of each file of weights
-        with self._reading():
+        with self.reading():
             self._check_names()
             self.inputs = dict(map(self._input, self.main.input))
         self.signature = Signature.flat(list(self.inputs), 1, True)  # only a trace tells how its results are nested
         self.weights = list(map(self._weight, self.main.parameter))
         types = [TensorType(each.dtype, each.shape) for each in self.weights]
         self.streams = streams_among(dict(enumerate(zip(self.names, types, strict=True))))
-
-    def __deepcopy__(self, memo: Any) -> "Network":
-        return self  # the Parameters are its caller's
-
-    @contextmanager
-    def _reading(self, part: str = "") -> Iterator[None]:
-        """Whatever is refused in here is the file's doing, so the error names it."""
-        try:
-            with naming(self.path, part):
-                yield
-        except CellcError as error:
-            if self.path not in error.message + error.hint:
-                error.hint = f"This comes from {f'{part} in ' * bool(part)}{self.path}. {error.hint}".rstrip()
-            raise
 
     def _check_names(self) -> None:
         graphs, missing = [self.main, *self.functions.values()], set[str]()
@@ -116,22 +87,11 @@ class Network:
         return _own_name(info.name), type_of(info.tensor[0])
 
     def _weight(self, tensor: Any) -> np.ndarray:
-        with self._reading(repr(tensor.name)):
-            return as_array(tensor, self._external(tensor) if tensor.HasField("external_data") else tensor.raw_data)
-
-    def _external(self, tensor: Any) -> bytes:
-        where, folder = tensor.external_data, Path(self.path).absolute().parent.resolve()
-        file = Path(os.path.realpath(folder / where.location.replace("\0", "?")))
-        if not file.is_relative_to(folder):
-            raise FileError(self.path, f"keeps weights in {where.location!r}, which is outside its own folder")
-        size = file.stat().st_size if os.path.isfile(file) else -1
-        # If weights could overlap, a small file could fill any memory.
-        self._unread[file] = self._unread.get(file, size) - where.length
-        if not 0 <= where.offset <= where.offset + where.length <= size or self._unread[file] < 0:
-            raise FileError(self.path, f"keeps weights in {where.location!r}, which is missing or too short")
-        with file.open("rb") as stream:
-            stream.seek(where.offset)
-            return stream.read(where.length)
+        with self.reading(repr(tensor.name)):
+            if not tensor.HasField("external_data"):
+                return as_array(tensor, tensor.raw_data)
+            where = tensor.external_data
+            return as_array(tensor, self.external(tensor.name, where.location, where.offset, where.length))
 
     def __call__(self, parameters: Sequence[Parameter], *args: Tensor) -> Any:
         if len(args) != len(self.inputs):
@@ -141,7 +101,7 @@ class Network:
         shared |= {name: partial(self._run, each, shared, as_exported) for name, each in self.functions.items()}
         try:
             result = self._run(self.main, shared, as_exported, *args)
-            with self._reading():
+            with self.reading():
                 return _whole(result)
         except RecursionError:
             hint = "Each turn of a loop is such a call. sys.setrecursionlimit allows more."
@@ -153,12 +113,12 @@ class Network:
             raise Damage(f"{graph.name!r} takes {len(graph.input)} inputs, but is given {len(args)}")
         values = _Values(dict(zip((each.name for each in graph.input), args, strict=True)), shared)
         for node in graph.node:
-            with self._reading(repr(node.op_type.removeprefix(REFERENCE))), _scope(node.domain):
+            with self.reading(repr(node.op_type.removeprefix(REFERENCE))), scope(_scope(node.domain)):
                 self._borrow_constants(node.input, values)
                 values[node.output[0]] = result = self._evaluate(node, values)
                 if as_exported:
                     self._check_result(node, result)
-        with self._reading():
+        with self.reading():
             self._borrow_constants([graph.output[0].name], values)
             return values[graph.output[0].name]
 
@@ -193,14 +153,6 @@ class Network:
             # A node may pass anything, such as a function for a tensor, which an operator need not expect.
             given = ", ".join(map(_described, inputs[:16]))
             raise Damage(f"it cannot take ({given})" + f" with its {', '.join(found)}" * bool(found)) from None
-
-    def trace(self, inputs: Sequence[Any] = ()) -> tuple[Traced, Signature]:
-        parameters = with_streams(list(map(Parameter, map(untracked, self.weights), self.names)), self.streams)
-        with self._reading():
-            traced, signature = trace_whole(partial(self, parameters), inputs or list(self.inputs.values()))
-        for value, name in zip(traced.graph.inputs, self.inputs, strict=False):
-            traced.graph.set_attrs(value.node, name=name)
-        return traced, Signature(self.signature.arguments, signature.results)
 
 
 class _Values(ChainMap[str, Any]):
@@ -258,53 +210,6 @@ def _with_tensors(value: Any) -> Any:
     return constant(value, value.dtype) if isinstance(value, np.ndarray) else value
 
 
-@contextmanager
-def _scope(domain: str) -> Iterator[None]:
+def _scope(domain: str) -> list[str]:
     """A node's domain, such as "Default/body-SequentialCell/0-Dense/MatMul-op0", names the Cells around it."""
-    if not (trace := active_trace()):
-        yield
-        return
-    outer = trace.scope
-    trace.scope = ".".join(filter(None, [outer, *(part.rpartition("-")[0] for part in domain.split("/")[1:-1])]))
-    try:
-        yield
-    finally:
-        trace.scope = outer
-
-
-class MindirProgram(Program):
-    """It is compiled only when it is used as a Program: a GraphCell takes its network instead."""
-
-    def __init__(self, network: Network, target: Target) -> None:
-        super().__init__(target)
-        self.network, self._target = network, target
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pickled(self)
-
-    @cached_property
-    def model(self) -> Model:  # pyright: ignore[reportIncompatibleVariableOverride]
-        with self.lock:
-            traced, signature = self.network.trace()
-            graph, slots, updates, *written = traced
-            vars(self).setdefault("state", State.starting_now(updates))
-            return vars(self).setdefault("model", Model(freeze(graph), slots, updates, signature, *written))
-
-    @cached_property
-    def state(self) -> State:  # pyright: ignore[reportIncompatibleVariableOverride]
-        _ = self.model  # tracing finds it
-        return vars(self)["state"]
-
-    @cached_property
-    def executable(self) -> Executable[Any]:  # pyright: ignore[reportIncompatibleVariableOverride]
-        with self.lock:
-            if "executable" in vars(self):
-                return self.executable
-            graph, slots, updates = thaw(self.model.graph), self.model.slots, self.model.updates
-            assigned = assigned_inputs(graph, slots, updates, self.model.written)
-            return make_executable(graph, len(slots), self._target, assigned=assigned)
-
-
-def load(path: str | os.PathLike[str], target: str | None, device_id: int) -> Program:
-    with blaming("load"):
-        return MindirProgram(Network(path), find_target(target or "cpu", None, device_id))
+    return [part.rpartition("-")[0] for part in domain.split("/")[1:-1]]

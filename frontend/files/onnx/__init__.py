@@ -1,1 +1,1 @@
-"""Writes ONNX models."""
+"""Reads and writes ONNX models."""

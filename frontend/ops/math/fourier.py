@@ -56,7 +56,7 @@ def _along(x: Tensor, axis: int, n: int | None, kind: str, norm: str) -> Tensor:
     return swapaxes(real(y) if mirrors else y[..., : n // 2 + 1] if kind in ("rfft", "ihfft") else y, axis, -1)
 
 
-def _transform(x: Tensor, kind: str, lengths: Any, axes: Any, norm: str | None) -> Tensor:
+def transform(x: Tensor, kind: str, lengths: Any, axes: Any, norm: str | None) -> Tensor:
     """The last axis gets the transform `kind`, and the others a plain one in the same direction."""
     norm = one_of(norm or "backward", ("backward", "forward", "ortho"), "norm")
     sizes: Sequence[int | None] = () if lengths is None else as_ints(lengths, "lengths")
@@ -77,15 +77,15 @@ def _transform(x: Tensor, kind: str, lengths: Any, axes: Any, norm: str | None) 
 def _define(kind: str) -> None:
     @operator(kind)
     def one_axis(input: Tensor, n: Any = None, dim: Any = -1, norm: Any = None) -> Tensor:
-        return _transform(input, kind, n, dim, norm)
+        return transform(input, kind, n, dim, norm)
 
     @operator(f"{kind}2")
     def two_axes(input: Tensor, s: Any = None, dim: Any = (-2, -1), norm: Any = None) -> Tensor:
-        return _transform(input, kind, s, dim, norm)
+        return transform(input, kind, s, dim, norm)
 
     @operator(f"{kind}n")
     def any_axes(input: Tensor, s: Any = None, dim: Any = None, norm: Any = None) -> Tensor:
-        return _transform(input, kind, s, dim, norm)
+        return transform(input, kind, s, dim, norm)
 
 
 for _kind in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
@@ -104,7 +104,7 @@ def transform_last_axes(
     signal_sizes: Any = (),
 ) -> Tensor:
     kind = f"{'i' * inverse}{'r' * (real and onesided)}fft"
-    y = _transform(x, kind, (signal_sizes or None) if kind == "irfft" else None, range(-signal_ndim, 0), norm)
+    y = transform(x, kind, (signal_sizes or None) if kind == "irfft" else None, range(-signal_ndim, 0), norm)
     return y.real() if real and inverse else y
 
 
@@ -128,7 +128,7 @@ def transform_frames(
     margin = n_fft - win_length
     frames = apply(prims.GATHER, x, places, axis=x.ndim - 1) * pad(window, (margin // 2, margin - margin // 2))
     require(not (onesided and frames.is_complex()), "a real signal and window with onesided=True")
-    y = swapaxes(_transform(frames, "rfft" if onesided else "fft", None, -1, "ortho" if normalized else None), -1, -2)
+    y = swapaxes(transform(frames, "rfft" if onesided else "fft", None, -1, "ortho" if normalized else None), -1, -2)
     return y if return_complex else view_as_real(y)
 
 

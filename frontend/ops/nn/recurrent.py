@@ -69,37 +69,48 @@ def _one_step(x: Tensor, state: Any, weights: Any, *, kind: str) -> State:
     return _STEPS[kind](dense(x, w_ih, b_ih), dense(state[0], w_hh, b_hh), state)
 
 
-def _one_pass(x: Tensor, state: Any, weights: Any, lengths: Any, *, kind: str, reverse: bool) -> tuple[Tensor, State]:
-    """One layer in one direction. Beyond a sequence's length, its state stands still and its outputs are 0."""
-    w_ih, w_hh, b_ih, b_hh = weights
-    if kind != "gru" and b_hh is not None:  # a GRU's reset gate comes between the two
-        b_ih, b_hh = b_ih + b_hh, None
+def through_time(
+    advance: Callable[[Tensor, State], State], x: Tensor, state: Any, lengths: Any, reverse: bool
+) -> tuple[Tensor, State]:
+    """Beyond a sequence's length, its state stands still and its outputs are 0."""
     masks = [] if lengths is None else [lengths[:, None] > positions(x.shape[0], 0, 3)]
 
     def step(state: State, rows: Sequence[Tensor]) -> tuple[State, Tensor]:
-        new = _STEPS[kind](rows[0], dense(state[0], w_hh, b_hh), state)
+        new = advance(rows[0], state)
         if masks:
             new = tuple(select(rows[1], *pair) for pair in zip(new, state, strict=True))
         return new, new[0]
 
-    state, y = scan(step, tuple(state), [dense(x, w_ih, b_ih), *masks], x.shape[0], reverse)
+    state, y = scan(step, tuple(state), [x, *masks], x.shape[0], reverse)
     return select(masks[0], y, 0) if masks else y, state
 
 
+def one_pass(x: Tensor, state: Any, weights: Any, lengths: Any, *, kind: str, reverse: bool) -> tuple[Tensor, State]:
+    """One layer in one direction."""
+    w_ih, w_hh, b_ih, b_hh = weights
+    if kind != "gru" and b_hh is not None:  # a GRU's reset gate comes between the two
+        b_ih, b_hh = b_ih + b_hh, None
+
+    def advance(row: Tensor, state: State) -> State:
+        return _STEPS[kind](row, dense(state[0], w_hh, b_hh), state)
+
+    return through_time(advance, dense(x, w_ih, b_ih), state, lengths, reverse)
+
+
 one_step = Operator("RNNCell", _one_step, dtypes=FLOATS, wide=True)
-_PASSES = {name: Operator(name, _one_pass, dtypes=FLOATS, wide=True) for name in ("RNN", "GRU", "LSTM")}
+_PASSES = {name: Operator(name, one_pass, dtypes=FLOATS, wide=True) for name in ("RNN", "GRU", "LSTM")}
 
 
 def through_layers(
     kind: str, x: Tensor, starts: State, weights: Sequence[Weights], ways: int, dropout: float, lengths: Tensor | None
 ) -> tuple[Tensor, State]:
     """The last layer's outputs and every last state. `starts` and `weights` go by layers, and in each by directions."""
-    one_pass, ends = _PASSES[{"gru": "GRU", "lstm": "LSTM"}.get(kind, "RNN")], list[State]()
+    run, ends = _PASSES[{"gru": "GRU", "lstm": "LSTM"}.get(kind, "RNN")], list[State]()
     for first in range(0, len(weights), ways):
         x, outputs = dropped(x, dropout) if first and dropout else x, []
         for number in range(first, first + ways):
             start = tuple(each[number] for each in starts)
-            y, end = one_pass(x, start, tuple(weights[number]), lengths, kind=kind, reverse=number > first)
+            y, end = run(x, start, tuple(weights[number]), lengths, kind=kind, reverse=number > first)
             outputs.append(y)
             ends.append(end)
         x = concat(outputs, axis=2) if ways > 1 else outputs[0]
