@@ -18,7 +18,7 @@ from ..cache.disk import Job
 from ..runtime.executable import Kernel
 from . import compiler as native
 from .attention.gradient import gradient_parts
-from .attention.kernel import has_kernel, key_parts
+from .attention.kernel import has_kernel, is_worth_a_kernel, key_parts
 from .codegen.code import Code
 from .codegen.kernels import write_kernel
 from .runtime.executor import CpuKernel, Runtime
@@ -38,7 +38,7 @@ def passes(target: Target) -> dict[str, Pass]:
 
 
 def _attention(graph: Graph) -> None:
-    fuse_attention(graph, lambda match: has_kernel(*match.widths))
+    fuse_attention(graph, lambda match: is_worth_a_kernel(match.score.inputs[0].shape[-1], *match.widths))
     write_out(graph, has_kernel)
     split_keys(graph, key_parts)
     share_gradients(graph, gradient_parts)

@@ -27,7 +27,9 @@ from ..target import Target
 from .blocks import SPAN, TILE_ROWS, BlockWriter, rounded
 
 WIDEST = 640  # of a head, whose blocks then still fit in the workspace, even in float64
-FEW_ROWS = 12
+FEW_ROWS = 12  # up to which copying a block costs more than it saves
+FEW_KEYS = 4  # up to which plain loops are quicker
+WIDEST_TILE = 8  # vectors
 BLOCK_ROWS, BLOCK_KEYS = 132, 128
 STREAMED_KEYS = 64  # in a block for few rows
 SHORTEST_PART = 192  # keys, for each matrix of them: the more matrices, the less a part evens out the threads' work
@@ -37,6 +39,10 @@ ENOUGH_TASKS = 6
 def has_kernel(depth: int, width: int) -> bool:
     """For heads of these widths."""
     return all(not isinstance(size, Size) and size <= WIDEST for size in (depth, width))
+
+
+def is_worth_a_kernel(keys: int, depth: int, width: int) -> bool:
+    return has_kernel(depth, width) and not at_most(keys, FEW_KEYS)
 
 
 def key_parts(matrices: int, rows: int, keys: int) -> int:
@@ -51,18 +57,20 @@ def write_attention(nest: AttentionNest, target: Target) -> Code | None:
 
 
 class _Matrix(NamedTuple):
-    """Keys or values whose rows each lie in one piece."""
+    """Keys or values in memory, whose elements follow each other `along` one variable, in rows `across` the other."""
 
     load: Scalar
+    across: Var
+    along: Var
     pitch: int
-    row_bytes: int
 
 
-def _in_memory(element: Scalar, place: Var, along: Var) -> _Matrix | None:
+def _in_memory(element: Scalar, across: Var, along: Var) -> _Matrix | None:
     load = element.args[0] if element.op == "cast" and element.args[0].dtype in HALVES else element
-    pitch, is_dense = load.index.stride(place), load.index.stride(along) == 1 or along.extent == 1
-    is_plain = load.op == "load" and not load.args and is_dense and pitch is not None
-    return _Matrix(load, pitch or 0, along.extent * load.dtype.itemsize) if is_plain else None
+    pitch, is_dense = load.index.stride(across), load.index.stride(along) == 1 or along.extent == 1
+    if load.op != "load" or load.args or not is_dense or pitch is None:
+        return None
+    return _Matrix(load, across, along, pitch)
 
 
 class _AttentionWriter(BlockWriter):
@@ -90,11 +98,12 @@ class _AttentionWriter(BlockWriter):
         # An odd number of cache lines from one row to the next keeps a column out of a single set of the cache.
         self.score_pitch = self.block_keys + SPAN
         self.query_pitch, self.sum_pitch = (rounded(var.extent, SPAN) for var in (nest.depth, nest.column))
+        self.value_pitch = self.sum_pitch if self.sum_pitch <= self.panel else self.sum_pitch | SPAN
         room = rounded((BLOCK_ROWS if isinstance(self.block_rows, Size) else self.block_rows) + TILE_ROWS, SPAN)
         self._reserve(queries=room * self.query_pitch, scores=room * self.score_pitch, sums=room * self.sum_pitch)
         self._reserve(peaks=room, scales=room, totals=room * self.width)
         if not self.only_streams:
-            self._reserve(turned=nest.depth.extent * self.score_pitch, values=self.block_keys * self.sum_pitch)
+            self._reserve(turned=nest.depth.extent * self.score_pitch, values=self.block_keys * self.value_pitch)
 
     def write(self) -> Code:
         nest, block = self.attention, Var("block", self.blocks)
@@ -260,17 +269,22 @@ class _AttentionWriter(BlockWriter):
 
     # The two products.
 
-    def _first_of(self, matrix: _Matrix, along: Var, start: str = "start", column: str | int = 0) -> Pointer:
-        """The block's first key or value, in memory."""
+    def _address(self, matrix: _Matrix, key: str, column: str = "0") -> Pointer:
+        """Of an element of that key or its value. Both are expressions."""
         self.emit(matrix.load.inputs())
-        index = matrix.load.index.substitute({self.attention.place: index_of(Var(start, 1 << 62)), along: Index()})
-        return Pointer(f"advance({self.buffer(matrix.load)}, {self.index(index)} + {column})", matrix.load.dtype)
+        position = {var: key if var == self.place else column for var in (matrix.across, matrix.along)}
+        index = matrix.load.index.substitute(
+            {var: Index(0, {Var(text, var.extent): 1}) for var, text in position.items()}
+        )
+        return Pointer(f"advance({self.buffer(matrix.load)}, {self.index(index)})", matrix.load.dtype)
 
-    def _ahead(self, matrix: _Matrix, along: Var, start: str) -> dict[str, int | str]:
+    def _ahead(self, matrix: _Matrix, key: str) -> dict[str, int | str]:
+        """The arguments with which a routine prefetches, from that key on."""
+        size = matrix.load.dtype.itemsize
         return {
-            "ahead": f"address_of({self._first_of(matrix, along, start).text}, 0)",
-            "ahead_pitch": f"{self.size(matrix.pitch)} * {matrix.load.dtype.itemsize}",
-            "ahead_bytes": matrix.row_bytes,
+            "ahead": f"address_of({self._address(matrix, key).text}, 0)",
+            "ahead_pitch": f"{self.size(matrix.pitch)} * {size}",
+            "ahead_bytes": matrix.along.extent * size,
         }
 
     @property
@@ -294,10 +308,10 @@ class _AttentionWriter(BlockWriter):
             queries=self._pointer("queries"),
             query_pitch=self.query_pitch,
             rows="rows",
-            keys=self._first_of(self.keys, nest.depth),
+            keys=self._address(self.keys, "start"),
             key_pitch=self.size(self.keys.pitch),
             count="count",
-            **self._ahead(self.values, nest.feature, "start"),
+            **self._ahead(self.values, "start"),
         )
         self.line(call)
 
@@ -305,28 +319,31 @@ class _AttentionWriter(BlockWriter):
         nest, keys, values = self.attention, self.keys, self.values
         assert keys and values
         self.line("following = smaller(stop, high - count)")
-        ahead, height = self._ahead(keys, nest.depth, "following"), self._streamed_height
-        for column, width in self._columns(
-            nest.feature.extent, self.width * min(8, (self.target.registers - 2) // (height + 1))
-        ):
-            b = self._first_of(values, nest.feature, column=column)
-            self._add_values(height, column, width, b, self.size(values.pitch), ahead)
+        ahead, height = self._ahead(keys, "following"), self._streamed_height
+        vectors = min(WIDEST_TILE, (self.target.registers - 2) // (height + 1))
+        for column, width in self._columns(nest.feature.extent, vectors * self.width):
+            b = self._address(values, "start", column)
+            self._add_values(height, column, width, (b, self.size(values.pitch)), ahead)
+
+    def _turn(self, matrix: _Matrix, key: str, rows: str, length: int, turned: Pointer, pitch: int) -> None:
+        """Transposes so many rows of that length, from this key on."""
+        call = self.call(
+            "turn_keys",
+            depth=length,
+            lanes=self.width,
+            natively=int(self.converts_half),
+            turned=turned,
+            pitch=pitch,
+            keys=self._address(matrix, key),
+            key_pitch=self.size(matrix.pitch),
+            count=rows,
+        )
+        self.line(call)
 
     def _tiled_products(self) -> None:
         nest, pitch = self.attention, self.score_pitch
         if self.keys:
-            call = self.call(
-                "turn_keys",
-                depth=nest.depth.extent,
-                lanes=self.width,
-                natively=int(self.converts_half),
-                turned=self._pointer("turned"),
-                pitch=pitch,
-                keys=self._first_of(self.keys, nest.depth),
-                key_pitch=self.size(self.keys.pitch),
-                count="count",
-            )
-            self.line(call)
+            self._turn(self.keys, "start", "count", nest.depth.extent, self._pointer("turned"), pitch)
         else:
             self.loop(nest.depth, 1, self._turn_row)
         self.line(f"wide = (count + {self.width - 1}) // {self.panel} * {self.panel}")
@@ -349,14 +366,19 @@ class _AttentionWriter(BlockWriter):
         self._each_key("start", "stop", step)
 
     def _tiled_sums(self) -> None:
-        nest = self.attention
-        with self.scope(f"for {nest.place.name} in range(start, stop)", {nest.place: 1}):
-            self._copy(nest.value, nest.feature, "values", f"({nest.place.name} - start) * {self.sum_pitch}")
+        nest, key, pitch = self.attention, self.place.name, self.value_pitch
+        row = f"({key} - start) * {pitch}"
+        if not self.values and (turned := _in_memory(nest.value, nest.feature, nest.place)):
+            features, target = str(nest.feature.extent), self._pointer("values", row)
+            self._each_key("start", "stop", lambda lanes: self._turn(turned, key, features, lanes, target, pitch))
+        else:
+            with self.scope(f"for {key} in range(start, stop)", {nest.place: 1}):
+                self._copy(nest.value, nest.feature, "values", row)
         for column, width in self._columns(nest.feature.extent, self.panel):
-            self._add_values(TILE_ROWS, column, width, self._pointer("values", column), str(self.sum_pitch))
+            self._add_values(TILE_ROWS, column, width, (self._pointer("values", column), str(pitch)))
 
     def _add_values(
-        self, height: int, column: str, width: int, b: Pointer, pitch: str, ahead: dict[str, int | str] | None = None
+        self, height: int, column: str, width: int, b: tuple[Pointer, str], ahead: dict[str, int | str] | None = None
     ) -> None:
         sums, weights = (self._pointer("sums", column), self.sum_pitch), (self._pointer("scores"), self.score_pitch)
-        self._multiply(height, width, True, sums, weights, (b, pitch), "count", ahead)
+        self._multiply(height, width, True, sums, weights, b, "count", ahead)
