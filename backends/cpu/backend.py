@@ -6,7 +6,7 @@ from typing import Any
 
 from ...ir.graph import Graph
 from ...ir.types import I64
-from ...passes.lowering.attention import split_keys
+from ...passes.lowering.attention import split_keys, turn_queries
 from ...passes.lowering.attention_gradient import share_gradients, write_out
 from ...passes.lowering.few_rows import leave_unpacked
 from ...passes.lowering.packing import pack_operands
@@ -40,6 +40,7 @@ def passes(target: Target) -> dict[str, Pass]:
 def _attention(graph: Graph) -> None:
     fuse_attention(graph, lambda match: is_worth_a_kernel(match.score.inputs[0].shape[-1], *match.widths))
     write_out(graph, has_kernel)
+    turn_queries(graph)
     split_keys(graph, key_parts)
     share_gradients(graph, gradient_parts)
 

@@ -7,10 +7,13 @@ import numpy as np
 
 from ...ir.builder import Term, terms
 from ...ir.graph import Graph, Value, inline
+from ...ir.index import free_vars, span
 from ...ir.primitives import ATTENTION, BROADCAST, CAST, CONCAT, COPY, EXP, MAXIMUM, RESHAPE, TILE, TRANSPOSE
 from ...ir.primitives.attention import STATISTICS
 from ...ir.sizes import at_most, size_hint
 from ...ir.types import I64, computed_as
+from ..planning.fusion import WORTH_TURNING
+from ..simplify.softmax import Element
 
 FEW_PARTS = 8  # the shares of more are stored, so that threads can take single elements of the result, not whole rows
 
@@ -30,6 +33,15 @@ def split_keys(graph: Graph, key_parts: KeyParts) -> None:
         if not node.attrs.get("parts") and (parts := key_parts(matrices, rows, k.shape[-2])) > 1:
             shared = q.apply(ATTENTION, k, *others, parts=parts, score=node.attrs["score"]).apply(COPY)
             graph.replace(node, combine_parts(shared, k.shape[-2])[0].value)
+
+
+def turn_queries(graph: Graph) -> None:
+    """A kernel reads one query at a time, so many that lie transposed are turned first."""
+    for node in graph.ordered(ATTENTION):
+        q, at = Term(graph, node, node.operands[0]), span("q", node.operands[0].shape)
+        stored = [index for index in Element(q.value, at).source().at if index.vars]
+        if at[-1].vars and size_hint(q.value.type.size) >= WORTH_TURNING and not at[-1].vars & free_vars(stored[-1:]):
+            graph.set_operands(node, [q.apply(COPY).value, *node.operands[1:]])
 
 
 def _distinct_elements(x: Value) -> int:

@@ -355,13 +355,13 @@ def _tile_refusal(group: Group, node: Node, at: At) -> str:
     if not covers(at, node.result.shape) or free_vars(at) != set(group.loops):
         return "its reader does not read each element exactly once"
     column, whole = at[-1 if node.prim in (MATMUL, QUANTIZED_MATMUL, ATTENTION) else 1], group.root.result
-    if (
-        whole.type.rank > 1
-        and column.vars & span("i", whole.shape)[0].vars
-        and not column.vars & span("i", whole.shape)[-1].vars
-        and size_hint(whole.type.size) >= WORTH_TURNING
-    ):
+    axes = span("i", whole.shape)
+    if len(axes) < 2 or size_hint(whole.type.size) < WORTH_TURNING or column.vars & axes[-1].vars:
+        return ""
+    if column.vars & axes[0].vars:
         return "its reader has its columns outermost, which a kernel of its own turns faster"
+    if node.prim is ATTENTION and column.vars and axes[-1].vars:
+        return "its reader transposes it, which a kernel of its own does faster"
     return ""
 
 

@@ -58,7 +58,16 @@ def test_one_program_serves_all_lengths(arch):
     types = "f32[B,6,M,20]", "f32[B,2,N,20]", "f32[B,2,N,70]"
     program = cellc.compile(SPELLINGS["tril_and_fill"].function, *types, arch=arch)
     assert styles(program) == ["attention"]
-    for batch, rows, keys in [(1, 1, 1), (2, 1, 131), (1, 4, 16), (1, 5, 21), (2, 67, 300), (1, 129, 129)]:
+    for batch, rows, keys in [
+        (0, 2, 5),
+        (1, 0, 5),
+        (1, 1, 1),
+        (2, 1, 131),
+        (1, 4, 16),
+        (1, 5, 21),
+        (2, 67, 300),
+        (1, 129, 129),
+    ]:
         q, k, v = operands(batch, 6, 2, rows, keys, 20, 70)
         check(program(q, k, v), reference(q, k, v, causal))
 
@@ -132,9 +141,11 @@ def test_a_past_that_is_also_a_result_is_stored_once():
 
     q, k, v = operands(1, 9, 3, 1, 201, 64, 64)
     program = cellc.compile(step, q, *["f32[1,3,1,64]"] * 2, *["f32[1,3,T,64]"] * 2)
-    result, *present = program(q, k[:, :, 200:], v[:, :, 200:], k[:, :, :200], v[:, :, :200])
-    check(result, reference(q, k, v))
-    assert_same(present, [k, v])
+    for past in (0, 200):
+        keys, values = k[:, :, : past + 1], v[:, :, : past + 1]
+        result, *present = program(q, keys[:, :, past:], values[:, :, past:], k[:, :, :past], v[:, :, :past])
+        check(result, reference(q, keys, values))
+        assert_same(present, [keys, values])
     assert len(program.kernels) == 4  # the last combines the parts
 
 
@@ -177,16 +188,17 @@ def test_other_precisions(dtype, tolerance):
     check(program(q, k, v), reference(q, k, v, causal), tolerance)
 
 
-def test_operands_in_any_order_of_memory_and_an_epilogue():
+@pytest.mark.parametrize(("rows", "kernels"), [(50, 1), (2800, 3)])
+def test_operands_in_any_order_of_memory_and_an_epilogue(rows, kernels):
     def channels_first(q, k, v):
         weights = ops.softmax(ops.bmm(q.swapaxes(1, 2), k) * 12**-0.5, 2)
         return ops.relu(ops.bmm(v, weights.swapaxes(1, 2)) + q)
 
-    q, k, v = normal(2, 12, 50), normal(2, 12, 141), normal(2, 12, 141, seed=1)
+    q, k, v = normal(2, 12, rows), normal(2, 12, 141), normal(2, 12, 141, seed=1)
     program = cellc.compile(channels_first, q, k, v)
     attended = reference(*(x.swapaxes(1, 2)[:, None] for x in (q, k, v)))[:, 0].swapaxes(1, 2)
     check(program(q, k, v), np.maximum(attended + q, 0))
-    assert styles(program) == ["attention"]
+    assert (styles(program).count("attention"), len(program.kernels)) == (1, kernels)
 
 
 def test_no_keys_give_zeros():

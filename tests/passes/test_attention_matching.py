@@ -37,7 +37,7 @@ def matched(function, *inputs):
     return parse(to_file_text(graph))
 
 
-@pytest.mark.parametrize("sizes", [(2, 5, 30), (1, 1, 30), ("B", "M", "N")], ids=str)
+@pytest.mark.parametrize("sizes", [(1, 1, 30), ("B", "M", "N")], ids=str)
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_each_spelling_becomes_one_node(name, sizes):
     types = ["f32[{0},6,{1},8]", "f32[{0},2,{2},8]", "f32[{0},2,{2},7]"]

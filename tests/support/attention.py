@@ -28,7 +28,9 @@ def causal(scores, queries, keys):
 
 def repeat_kv(x, heads):
     batch, own, length, width = x.shape
-    return ops.broadcast_to(x[:, :, None], (batch, own, heads // own, length, width)).reshape(batch, heads, -1, width)
+    return ops.broadcast_to(x[:, :, None], (batch, own, heads // own, length, width)).reshape(
+        batch, heads, length, width
+    )
 
 
 def scaled(q, k):
