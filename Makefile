@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check fuzz installs bench bench-eager bench-first-steps bench-startup bench-variable bench-updates bench-pipeline gpu-check clean
+.PHONY: demo test check fuzz installs arm-check bench bench-eager bench-first-steps bench-startup bench-variable bench-updates bench-pipeline gpu-check clean
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
@@ -24,6 +24,10 @@ fuzz: .venv/dev-ready
 # Not in CI: it downloads over a gigabyte. For example: make installs ARGS="--only newest --newest python3.14"
 installs:
 	$(PYTHON) tests/installs/run.py $(ARGS)
+
+# Needs Debian's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross. For a part: make arm-check ARGS="-k conv"
+arm-check: .venv/dev-ready
+	PYTHONPATH=tests:benchmarks:examples $(BIN)/python -m arm $(ARGS)
 
 # For example: make bench ARGS="--without inductor softmax mlp"
 bench: .venv/bench-ready .venv-peers/ready .venv-mindspore/ready

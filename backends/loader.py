@@ -3,13 +3,14 @@
 import copyreg
 import os
 import warnings
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..ir.errors import FileError, IRError
 from .bundle import Bundle
 from .formats import program_file
 from .formats.program_file import Stored
-from .program import Program
+from .program import SAVERS, Program
 from .runtime.executable import Target
 from .runtime.state import State
 from .targets import find_memory, find_target, missing_gpu
@@ -34,6 +35,15 @@ def _unpickled(content: bytes, device_id: int) -> Program | Bundle:
 
 copyreg.pickle(Program, pickled)
 copyreg.pickle(Bundle, pickled)
+
+
+def _save_object(path: str | os.PathLike[str], entries: Mapping[str, Program]) -> None:
+    from .object_files import save  # it needs the compiler
+
+    save(path, entries)
+
+
+SAVERS[".o"] = _save_object
 
 
 def _loaded(entries: dict[str, Stored], wanted: str | None, device_id: int) -> Program | Bundle:

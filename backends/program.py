@@ -149,7 +149,10 @@ class Program:
         return to_svg(self.graph)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one `.cellc` file, with the Parameters' present values. `cellc.load` reads it."""
+        """Write one `.cellc` file, with the Parameters' present values. `cellc.load` reads it.
+
+        A path that ends in `.o` gets an object file for C instead, with a header beside it.
+        """
         save(path, {program_file.ONLY_ENTRY: self})
 
     def reset(self) -> None:
@@ -297,11 +300,14 @@ class Program:
             return self._binding
 
 
+SAVERS: dict[str, Any] = {}  # by suffix. `loader` adds those that may have to compile again
+
+
 def save(path: str | os.PathLike[str], entries: Mapping[str, Program]) -> None:
     if os.fspath(path).lower().endswith((".mindir", ".onnx")):
         raise ArgumentError(f"A Program is saved as a .cellc file, not as {path}.", "mindspore.export writes those.")
     check_entries(entries)
-    program_file.save(path, entries)
+    SAVERS.get(os.path.splitext(path)[1].lower(), program_file.save)(path, entries)
 
 
 def check_entries(entries: Mapping[str, Program]) -> None:

@@ -15,7 +15,7 @@ def _path(text: str) -> str:
 def _add_target(parser: argparse.ArgumentParser) -> None:
     default = "default: cpu, or a .cellc file's own"
     parser.add_argument("--target", type=str.lower, choices=["cpu", "cuda"], help=default)
-    parser.add_argument("--arch", help="such as x86-64-v3 or sm_90 (default: this machine's)")
+    parser.add_argument("--arch", help="such as x86-64-v3, aarch64 or sm_90 (default: this machine's)")
 
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
@@ -67,8 +67,9 @@ def make_parser() -> argparse.ArgumentParser:
     run.add_argument("script", type=_path)
     run.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the script")
 
-    _add_model(compile := command("compile", "compile a model ahead of time, to one .cellc file"))
-    compile.add_argument("-o", "--output", required=True, type=_path, metavar="FILE")
+    _add_model(compile := command("compile", "compile a model ahead of time, to a .cellc file or an object file for C"))
+    outputs = "NAME.cellc, or NAME.o, beside which NAME.h is written"
+    compile.add_argument("-o", "--output", required=True, type=_path, metavar="FILE", help=outputs)
 
     predict = command("predict", "run a compiled model on arrays from files")
     predict.add_argument("program", type=_path, help="a .cellc, .onnx or .mindir file")

@@ -7,6 +7,7 @@ from pathlib import Path
 from .main import UsageError
 
 _KNOWN = {".cellc", ".ckpt", ".csv", ".ir", ".json", ".mindir", ".npy", ".npz", ".onnx", ".py", ".safetensors", ".txt"}
+_KNOWN |= {".a", ".c", ".cpp", ".h", ".o", ".so"}
 
 
 def check_outputs(outputs: Sequence[str], suffixes: Sequence[str], inputs: Iterable[str | None] = ()) -> None:

@@ -15,7 +15,7 @@ from ..cache.disk import release
 from ..runtime.buffers import Memory
 from ..runtime.executable import Executable, Model
 from ..runtime.random import STATE, Stream, stream, streams_among
-from ..runtime.recipes import Preparation, Recipe
+from ..runtime.recipes import EntryWeights, Preparation, Recipe
 from ..runtime.signature import Signature
 from ..runtime.slots import Slot
 from ..runtime.turns import Access, in_turn
@@ -23,7 +23,7 @@ from .atomic import replacing
 from .container import Blocks, StoredBlocks, pack, read_bytes, read_file
 from .executable import describe, restore
 from .reading import Damage, naming
-from .weights import EntryWeights, WeightWriter, read_weight
+from .weights import WeightWriter, read_weight
 
 if TYPE_CHECKING:
     from ...ir.graph import Graph
@@ -106,8 +106,7 @@ def to_bytes(entries: Mapping[str, Compiled]) -> bytes:
 
 def _pieces(entries: Mapping[str, Compiled]) -> list[Any]:
     programs, blocks = list(entries.values()), Blocks()
-    identities = frozenset(slot.identity for program in programs for slot in program.model.state)
-    slots, snapshots = in_turn(Access(identities), _snapshot, programs)
+    slots, snapshots = snapshot(programs)
     writer, numbers = WeightWriter(snapshots, blocks), {identity: number for number, identity in enumerate(slots)}
     header: dict[str, Any] = {
         "weights": list(map(writer.weight, slots.values())),
@@ -115,16 +114,21 @@ def _pieces(entries: Mapping[str, Compiled]) -> list[Any]:
         "entries": [],
         "release": release(),
     }
-    for (name, program), snapshot in zip(entries.items(), snapshots, strict=True):
-        entry = {"name": name} | _entry(program, numbers, blocks) | {"prepared": writer.prepared(snapshot.preparation)}
+    for (name, program), own in zip(entries.items(), snapshots, strict=True):
+        entry = {"name": name} | _entry(program, numbers, blocks) | {"prepared": writer.prepared(own.preparation)}
         description = describe(program.executable, blocks, folders=False)  # they are this machine's business
         built_from = _fingerprint(header, entry, program.model, description)
         header["entries"].append(entry | {"built_from": built_from, "executable": blocks.add(description)})
     return pack(header, blocks)
 
 
-def _snapshot(programs: Sequence[Compiled]) -> tuple[dict[int, Slot], list[EntryWeights]]:
+def snapshot(programs: Sequence[Compiled]) -> tuple[dict[int, Slot], list[EntryWeights]]:
     """Returns a copy of each slot by its identity, which later updates leave alone, and each program's weights."""
+    identities = frozenset(slot.identity for program in programs for slot in program.model.state)
+    return in_turn(Access(identities), _snapshot, programs)
+
+
+def _snapshot(programs: Sequence[Compiled]) -> tuple[dict[int, Slot], list[EntryWeights]]:
     slots = {slot.identity: slot for program in programs for slot in program.model.state}
     copies, snapshots = {key: slot if slot.volatile else slot.copy() for key, slot in slots.items()}, []
     for program in programs:

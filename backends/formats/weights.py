@@ -4,27 +4,19 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from operator import methodcaller
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ...ir.rearranging import Movement, inverses
 from ...ir.types import Shape, TensorType, short_name
 from ..runtime.buffers import is_zero, zeros
-from ..runtime.recipes import Preparation, Prepared, Recipe
+from ..runtime.recipes import EntryWeights, Preparation, Prepared, Recipe
 from ..runtime.slots import PackedSlot, Slot
 from .container import Blocks, StoredBlocks, described_type
 from .reading import Damage, stored_type
 
 SMALL = 1 << 14  # bytes. Such a prepared array is stored whatever it holds, which is quicker than computing it
-
-
-class EntryWeights(NamedTuple):
-    """An entry's recipe, with its slots and what it prepares from them."""
-
-    recipe: Recipe
-    slots: Sequence[Slot]
-    preparation: Preparation
 
 
 class WeightWriter:

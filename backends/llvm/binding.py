@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Protocol
+from typing import Any, Protocol
 
 import llvmlite.binding as llvm
 
@@ -70,7 +70,7 @@ def _new_machine(cpu: Cpu) -> llvm.TargetMachine:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
     # A JIT may put code and constants far apart, so its code holds whole addresses.
-    models = {"reloc": "pic", "codemodel": "small"} if cpu.is_pic else {"jit": True}
+    models: dict[str, Any] = {"reloc": "pic", "codemodel": "small"} if cpu.is_pic else {"jit": True}
     return llvm.Target.from_triple(cpu.triple).create_target_machine(cpu.cpu, cpu.features, opt=3, **models)
 
 

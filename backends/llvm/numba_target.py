@@ -102,6 +102,8 @@ class Lower(lowering.Lower):
                     return value
             return llvm_type(resty)(None) if result is None else result
         match expr.op:
+            case "getattr":
+                return INT64(self._attribute(expr))
             case "build_tuple":
                 return tuple(self.loadvar(each.name) for each in expr.items)
             case "exhaust_iter":
@@ -109,6 +111,9 @@ class Lower(lowering.Lower):
             case "static_getitem":
                 return self._blk_local_varmap[expr.value.name][expr.index]
         return super().lower_expr(resty, expr)
+
+    def _attribute(self, expr: Any) -> int:
+        return getattr(self.func_ir.get_definition(expr.value).value, expr.attr)
 
     def alloca(self, name: str, type: Any) -> Any:
         return cgutils.alloca_once(self.builder, llvm_type(type), name=name)

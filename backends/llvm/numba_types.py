@@ -9,6 +9,7 @@ import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache, partial
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -200,6 +201,8 @@ def infer_types(function: Any, arguments: Sequence[Any], result: Any) -> tuple[d
         match value.op:
             case "cast":  # of what is returned
                 return result
+            case "getattr":  # an int in a class or a module, such as the offset of a record's field
+                return _literal(getattr(function.get_definition(value.value).value, value.attr))
             case "build_tuple":
                 return types.Tuple([kinds[each.name] for each in value.items])
             case "exhaust_iter":
@@ -235,4 +238,6 @@ def _type_of_constant(value: Any) -> Any:
             return _literal(value)
         case float():
             return types.float64
+        case type() | ModuleType() if value not in _BUILTINS:  # only its attributes are used
+            return types.none
     return types.none if value is None else _BUILTINS[value]

@@ -119,3 +119,11 @@ class Recipe(NamedTuple):
                 for operand in self.operation(number).operands:
                     readers[operand] = readers.get(operand) or number
         return readers
+
+
+class EntryWeights(NamedTuple):
+    """An entry's recipe, with its slots and what it prepares from them."""
+
+    recipe: Recipe
+    slots: Sequence[Slot]
+    preparation: Preparation

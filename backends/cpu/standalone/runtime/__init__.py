@@ -1,0 +1,1 @@
+"""What an object file does in the place of Python. Numba compiles it; all its values are integers and addresses."""
