@@ -1,7 +1,7 @@
 """Resident memory over 100,000 calls, and over 1,000 Cells made and dropped. Each row is a process of its own.
 
-`memory.py convolution` gives only the peak of two eager convolutions on a 4K image, and `memory.py attention` only
-those of causal attention at several lengths.
+`memory.py convolution` gives only the peak of two eager convolutions on a 4K image, `memory.py attention` only
+those of causal attention at several lengths, and `memory.py training` those of a causal Transformer block's step.
 """
 
 import gc
@@ -63,6 +63,11 @@ def peak_mb():
         return int(file.read().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
+def reset_peak():
+    with open("/proc/self/clear_refs", "w") as file:
+        file.write("5")
+
+
 def measure(name):
     cellc.set_context(mode=cellc.GRAPH_MODE)
     count, prepare = ROWS[name]
@@ -94,14 +99,38 @@ def attention_peaks():
     program = cellc.compile(causal_attention, *["f32[12,L,64]"] * 3)
     for length in (1024, 2048, 4096, 8192, 16384):
         x = np.ones((12, length, 64), np.float32)
-        with open("/proc/self/clear_refs", "w") as file:
-            file.write("5")  # which resets the peak
+        reset_peak()
         before = resident_mb()
         size = program(x, x, x).nbytes / 1e6
         print(f"Attention on {length:,} tokens takes {peak_mb() - before:.1f} MB, for a result of {size:.1f} MB.")
 
 
-PEAKS = {"convolution": convolution_peak, "attention": attention_peaks}
+class CausalBlock(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.TransformerEncoderLayer(512, 8, 2048, dropout=0.0, batch_first=True)
+
+    def construct(self, x):
+        positions = ops.arange(x.shape[1])
+        return self.layer(x, positions[:, None] < positions)
+
+
+def training_peaks():
+    """What a step adds to the process's peak, for a block of width 512 with 8 heads."""
+    cellc.set_context(mode=cellc.GRAPH_MODE)
+    net = CausalBlock()
+    step = nn.TrainOneStepCell(nn.WithLossCell(net, nn.MSELoss()), nn.Adam(net.trainable_params()))
+    program = cellc.compile(step, *["f32[1,L,512]"] * 2)
+    program(*[np.ones((1, 16, 512), np.float32)] * 2)
+    for length in (2048, 4096, 8192):
+        reset_peak()
+        before = resident_mb()
+        program(*[np.ones((1, length, 512), np.float32)] * 2)
+        peak, scores = peak_mb() - before, 8 * length**2 * 4 / 1e6
+        print(f"Training on {length:,} tokens takes {peak:,.0f} MB, where the scores alone would take {scores:,.0f}.")
+
+
+PEAKS = {"convolution": convolution_peak, "attention": attention_peaks, "training": training_peaks}
 
 
 def main():

@@ -5,7 +5,7 @@ from functools import partial
 from ...ir.graph import Graph
 from ...passes.lowering.atomic_scatter import make_scatters_atomic
 from ...passes.lowering.attention import split_keys
-from ...passes.lowering.attention_gradient import separate_gradients
+from ...passes.lowering.attention_gradient import separate_gradients, write_out
 from ...passes.lowering.bitonic_sort import sort_in_loops
 from ...passes.lowering.packing import mark_products
 from ...passes.pipeline import Pass, pipeline
@@ -14,7 +14,7 @@ from ..cache.disk import Job
 from ..codegen.nests import Nest, ProductNest
 from ..runtime.executable import Kernel
 from .codegen import kernels
-from .codegen.attention import key_parts
+from .codegen.attention import has_kernel, key_parts
 from .codegen.code import Code
 from .codegen.cublas_matching import GemmCode, as_gemm
 from .compiler import binary_for, key_of
@@ -32,7 +32,8 @@ def passes(target: Target) -> dict[str, Pass]:
 
 
 def _attention(graph: Graph) -> None:
-    fuse_attention(graph)
+    fuse_attention(graph, lambda match: has_kernel(*match.widths))
+    write_out(graph, has_kernel)
     split_keys(graph, key_parts)
     separate_gradients(graph)
 

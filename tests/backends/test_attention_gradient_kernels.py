@@ -36,6 +36,13 @@ def test_one_program_serves_all_lengths(compile):
         assert_gradients(gradients, CAUSAL.expected, inputs, seed, 2e-5)
 
 
+def test_heads_whose_width_varies_are_written_out():
+    *inputs, seed = operands(1, 1, 200, 200, 4, 3)
+    program = cellc.compile(with_gradients(CAUSAL.function), *inputs[:2], *["f32[1,1,200,W]"] * 2)
+    assert not any("attention" in kernel.name for kernel in program.kernels)
+    assert_gradients(program(*inputs, seed)[1:], CAUSAL.expected, inputs, seed, 2e-5)
+
+
 def test_hidden_keys_and_rows(compile):
     def masked(q, k, v, mask, seed):
         return with_gradients(lambda q, k, v: weigh(scaled(q, k) + mask, v))(q, k, v, seed)[1:]

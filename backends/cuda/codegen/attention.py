@@ -13,7 +13,7 @@ import numpy as np
 from ....ir import scalar
 from ....ir.index import Index, Var
 from ....ir.scalar import Scalar, substitute
-from ....ir.sizes import Size, at_most
+from ....ir.sizes import Size, at_most, symbols_in
 from ...codegen.hidden_keys import LOW_PEAK, visibility, visibility_given_peak
 from ...codegen.nests import AttentionGradientNest, AttentionNest
 from ..target import BUSY_BLOCKS, Target
@@ -22,6 +22,11 @@ from .sweeps import ACROSS, TILE, Dot, Sweep, SweepWriter, block_shape
 
 MOST_PARTS = 64
 SMALL_BLOCKS = 4 * BUSY_BLOCKS  # it takes several on a multiprocessor to hide the latency of memory
+
+
+def has_kernel(depth: int, width: int) -> bool:
+    """For heads of these widths, which decide what a thread holds."""
+    return not symbols_in((depth, width)) and min(depth, width) > 0
 
 
 def key_parts(matrices: int, rows: int, keys: int) -> int:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ....ir import scalar
 from ....ir.index import Index, Var, index_of, trips, typical_trips, unflatten
 from ....ir.scalar import Scalar, substitute
-from ....ir.sizes import Size, content, size_hint
+from ....ir.sizes import content, size_hint
 from ....ir.types import I32
 from ...codegen.writer import type_name
 from ..target import BUSY_BLOCKS, SHARED_BYTES, Target
@@ -85,7 +85,7 @@ class SweepWriter(ThreadWriter):
     def __init__(self, sweep: Sweep, target: Target, parts: int = 1, backwards: bool = False) -> None:
         self.sweep, self.dtype = sweep, sweep.total.dtype
         most_sums = SUMS_BYTES // self.dtype.itemsize
-        self.columns = min(1 << (-(-size_hint(sweep.feature.extent) // ACROSS) - 1).bit_length(), most_sums // 2)
+        self.columns = min(1 << (-(-sweep.feature.extent // ACROSS) - 1).bit_length(), most_sums // 2)
         most_rows = min(most_sums // self.columns, most_sums // (2 * RUN))
         rows = size_hint(trips(sweep.rows), LONG)
         down, self.held = block_shape(typical_trips(sweep.batch) * parts, rows, most_rows)
@@ -118,7 +118,7 @@ class SweepWriter(ThreadWriter):
         self.weights = self._matrix(TILE, self.height, "weights")
         room = (SHARED_BYTES - self.shared_bytes) // self.dtype.itemsize
         depths = [dot.depth.extent for dot in self.sweep.dots]
-        longest = 1 << (max(RUN, *map(size_hint, depths)) - 1).bit_length()
+        longest = 1 << (max(RUN, *depths) - 1).bit_length()
 
         def slice_room(depth: int) -> int:
             return max(TILE * (depth + RUN), 2 * RUN * self.width)
@@ -126,7 +126,7 @@ class SweepWriter(ThreadWriter):
         for self.slice in (min(longest, each) for each in (64, 32)):
             padded = [-(-depth // self.slice) * self.slice for depth in depths]
             needed = slice_room(self.slice) + self.height * sum(depth + RUN for depth in padded)
-            if not isinstance(needed, Size) and needed <= room:
+            if needed <= room:
                 self.resident = [self._matrix(self.height, depth, "rows") for depth in padded]
                 break
         else:
