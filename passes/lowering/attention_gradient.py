@@ -50,7 +50,7 @@ def share_gradients(graph: Graph, gradient_parts: Callable[[int, int], int]) -> 
         operands = terms(graph, node, node.operands)
         *batch, keys, _ = operands[1].shape
         if "parts" not in node.attrs and (parts := gradient_parts(size_hint(math.prod(batch)), keys)) > 1:
-            _replace(graph, node, gradient_terms(operands, **node.attrs | {"parts": parts}))
+            _replace(graph, node, gradient_terms(operands, **node.attrs, parts=parts))
 
 
 def separate_gradients(graph: Graph) -> None:

@@ -42,7 +42,8 @@ def find_attention(
     last: Node, active: Container[Value], watched: Container[Value], pull_back: PullBack
 ) -> Attention | None:
     """The long attention that ends in this matmul, unless a value inside it is `watched`, as by a hook."""
-    if not any(_may_be_weights(each) for each in last.operands) or not (match := match_attention(last, watched)):
+    # A gradient meets many matmuls, and their shapes rule most of them out.
+    if all(map(_is_short, last.operands)) or not (match := match_attention(last, watched)):
         return None
     if _is_short(match.score.inputs[0]) or not _has_plain_gradient(match, active, watched):
         return None
@@ -56,15 +57,10 @@ def _is_short(weights: Value) -> bool:
     return any(at_most(size, SHORT) for size in weights.shape[-2:])
 
 
-def _may_be_weights(x: Value) -> bool:
-    """A quick test, since a gradient meets many matmuls. Heads that count as rows only make a matrix larger."""
-    return not _is_short(x)
-
-
 def _has_plain_gradient(match: Match, active: Container[Value], watched: Container[Value]) -> bool:
     """Whether nothing between the two matmuls stops its gradient, has one of its own, or must see it."""
     inside = {match.first, *match.steps}
-    if any(node.prim is prims.WITH_GRADIENT and node.results[0] in active for node in inside):
+    if any(node.prim is prims.WITH_GRADIENT and value in active for node in inside for value in node.results):
         return False
     pending = [match.last.operands[1 - match.value_side]]
     for value in pending:  # through the softmax
@@ -99,7 +95,7 @@ def _with_gradient_input(score: Graph) -> tuple[Graph, Value, Value]:
     body, (products, *extras) = Graph(), score.inputs
     first, gradient = body.add_input(products.type, "products"), body.add_input(score.outputs[0].type, "gradient")
     others = [body.add_input(each.type, each.node.attrs["name"]) for each in extras]
-    return body, gradient, *inline(body, score, [first, *others])
+    return body, gradient, inline(body, score, [first, *others])[0]
 
 
 def _tidy(body: Graph) -> None:

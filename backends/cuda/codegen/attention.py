@@ -47,12 +47,13 @@ def write_attention_gradient(nest: AttentionGradientNest, target: Target) -> Cod
     pair, (store,) = nest.pair, nest.stores
     (total,), for_queries = store.args, nest.of == "q"
     weight, value = total.args[0].args
-    sides = slice(None, None, 1 if for_queries else -1)
-    own, swept = (nest.row, nest.place)[sides]
+    own, swept = (nest.row, nest.place) if for_queries else (nest.place, nest.row)
     dots = [
-        Dot(pair.product, *(pair.query, pair.key)[sides], nest.depth),
-        Dot(pair.of_weight, *(pair.gradient, pair.value)[sides], nest.feature),
+        Dot(pair.product, pair.query, pair.key, nest.depth),
+        Dot(pair.of_weight, pair.gradient, pair.value, nest.feature),
     ]
+    if not for_queries:
+        dots = [dot._replace(own=dot.swept, swept=dot.own) for dot in dots]
     column, dots = (nest.feature, dots[:1]) if nest.of == "v" else (nest.depth, dots)
     sweep = Sweep(nest.loops, [own], swept, dots, value, column, total)
     writer = SweepWriter(sweep, target, backwards=for_queries)
