@@ -1,6 +1,7 @@
 """ONNX's operators, by subject. Importing this package fills the table."""
 
 from . import (  # noqa: F401
+    attention,
     control,
     detection,
     elementwise,

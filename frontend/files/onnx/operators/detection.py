@@ -35,7 +35,7 @@ def suppress(
     need_rank(scores, 3)
     (batch, classes, count), places = scores.shape, positions(scores.shape[2], 2, 3)
     need_shape(boxes, (batch, count, 4), "boxes")
-    a, b, c, d = unstack(expand_dims(boxes, 1), axis=-1)
+    a, b, c, d = (expand_dims(boxes[..., n], 1) for n in range(4))
     if choice("center_point_box", center_point_box, (0, 1)):
         a, b, c, d = a - c / 2, b - d / 2, a + c / 2, b + d / 2
     corners = minimum(a, c), minimum(b, d), maximum(a, c), maximum(b, d)

@@ -40,7 +40,9 @@ def gemm(
     a, b = (swapaxes(x, -1, -2) if is_turned and x.ndim > 1 else x for x, is_turned in ((a, transA), (b, transB)))
     result = scaled(matmul(a, b), alpha)
     if c is not None and beta:
-        result = result + apply(prims.BROADCAST, scaled(c, beta), shape=result.shape)
+        shape, result = result.shape, result + scaled(c, beta)
+        if result.shape != shape:
+            raise ShapeError(f"cannot add {c.ir_type} to a product of shape {shape}.")
     return as_dtype(result, a.dtype.numpy)
 
 

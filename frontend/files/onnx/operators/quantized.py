@@ -2,16 +2,21 @@
 
 from typing import Any
 
+import numpy as np
+
 from .....ir import primitives as prims
 from .....ir.errors import ShapeError
 from .....ir.primitives.movement import with_item
-from .....ir.types import F32, F64, I8, I32, INTEGERS, U8, DType, extremes
+from .....ir.primitives.quantized import GROUP, zero_code
+from .....ir.types import BF16, F32, F64, I8, I32, INTEGERS, U8, DType, extremes
+from ....dtype import TYPES
 from ....ops.arguments import as_axis, require
 from ....ops.arithmetic import clamp, equal, maximum, minimum, rint, select, widened
 from ....ops.linalg.products import matmul
 from ....ops.nn.channels import affine
 from ....ops.reduce.reductions import reduce_max, reduce_min, reduce_sum
-from ....ops.shape.shapes import expand_dims, laid_along, reshape, squeeze
+from ....ops.shape.creation import ones
+from ....ops.shape.shapes import expand_dims, laid_along, reshape, squeeze, swapaxes
 from ....ops.shape.slices import take_slice
 from ....tensor import Tensor, apply, as_dtype, constant
 from ..stored import dtype_of
@@ -79,10 +84,20 @@ def quantize_by_range(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _signed(x: Tensor, zero: Any) -> tuple[Tensor, Tensor]:
-    """Bytes as floats from -128 to 127, and their zero point on that scale."""
+    """Bytes as int8, and their zero point on that scale."""
     shift = 128 if x.dtype.numpy == U8 else 0
     require(x.dtype.numpy in (U8, I8), f"int8 or uint8, but got {x.ir_type}")
-    return as_dtype(x, F32) - shift, (constant(0, I32) if zero is None else as_dtype(zero, I32)) - shift
+    return as_dtype(x - shift if shift else x, I8), (constant(0, I32) if zero is None else as_dtype(zero, I32)) - shift
+
+
+def _exact_product(a: Tensor, b: Tensor) -> Tensor:
+    """Of int8, to float32. With a matrix of whole groups, a target can use its dot products of bytes."""
+    if b.ndim != 2 or type(b.shape[1]) is not int or b.shape[0] % GROUP or not b.ir_type.size:
+        return matmul(as_dtype(a, F32), as_dtype(b, F32))
+    groups = b.shape[0] // GROUP
+    a_scales = apply(prims.COPY, ones((*a.shape[:-1], groups), TYPES[F32]))
+    codes, b_scales = as_dtype(swapaxes(b, 0, 1), U8) + zero_code(8), constant(np.ones((b.shape[1], groups)), BF16)
+    return apply(prims.QUANTIZED_MATMUL, a, a_scales, codes, b_scales, bits=8)
 
 
 def _for_rows(values: Any) -> Any:
@@ -100,7 +115,7 @@ def integer_product(a: Tensor, b: Tensor, a_zero: Any = None, b_zero: Any = None
     (a, a_zero), (b, b_zero) = _signed(a, _for_rows(a_zero)), _signed(b, b_zero)
     if type(depth) is int:
         runs = [slice(start, start + DEPTH) for start in range(0, max(depth, 1), DEPTH)]
-        parts = [as_dtype(matmul(a[..., run], b[..., run, :]), I32) for run in runs]
+        parts = [as_dtype(_exact_product(a[..., run], b[..., run, :]), I32) for run in runs]
     else:
         parts = [as_dtype(matmul(as_dtype(a, F64), as_dtype(b, F64)), I32)]
     rows, columns = (reduce_sum(as_dtype(x, I32), axis, keep_dims=True) for x, axis in ((a, -1), (b, -2)))

@@ -165,7 +165,7 @@ def resize(
     x, outside, is_mixed = x if is_nearest else widened(x), [], False
     for along in sorted(steps, key=lambda each: -each.axis):  # the last axis is the slow one, so do it while x is small
         is_known = not isinstance(along.scale, Tensor)
-        require(not is_known or along.scale > 0, f"positive scales, but got {along.scale}")
+        require(not is_known or along.scale > 0, "positive scales")
         rounding = nearest_mode or ("floor" if number(along.scale) >= 1 else "ceil")
         is_aligned = (grid, rounding) == ("asymmetric", "floor") or ("half_pixel" in grid[-10:] and "round" in rounding)
         if is_known and along.scale == 1 and not crops and grid != "tf_half_pixel_for_nn":

@@ -32,6 +32,13 @@ def axes_of(x: Tensor, axes: Any, added: int = 0) -> list[int]:
     return found
 
 
+def with_size(x: Tensor, axis: int, size: int) -> Tensor:
+    """For a model that leaves a size open although its weights fix it: the size is required to be that."""
+    if type(x.shape[axis]) is int or x.shape[axis] != size:
+        return x
+    return take_range(x, axis, Run(0, size))
+
+
 @entry("Shape")
 def shape_of(x: Tensor, *, start: int = 0, end: Any = None) -> Tensor:
     return constant(x.shape[start:end], I64)
@@ -145,7 +152,7 @@ def split(x: Tensor, split: Any = None, *, axis: int = 0, num_outputs: Any = Non
     require(num_outputs in (None, outputs), f"{num_outputs} outputs, but has {outputs}")
     if split is not None:
         sizes = sizes_of(split)
-    elif num_outputs is None or not whole % outputs:
+    elif num_outputs is None:
         sizes = [whole // outputs] * outputs
     else:
         sizes = [part := -(-whole // outputs)] * (outputs - 1) + [whole - part * (outputs - 1)]

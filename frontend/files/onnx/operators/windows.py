@@ -22,6 +22,7 @@ from ....tensor import Tensor, apply, constant
 from ....tracing.symbolic_sizes import larger
 from ..known import numbers, sizes_of
 from ..table import choice, entry
+from .shapes import with_size
 
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
@@ -87,7 +88,7 @@ def convolution(
     strides: Any = None,
 ) -> Tensor:
     padding, _, strides, dilations = Geometry.of(x, _window_of(w, kernel_shape), strides, dilations, pads, auto_pad)
-    groups = positive(group, "group")
+    x = with_size(x, 1, w.shape[1] * (groups := positive(group, "group")))
     return affine(
         apply(prims.CONV, x, w, strides=strides, padding=padding, dilations=dilations, groups=groups), None, bias
     )
@@ -121,7 +122,7 @@ def transposed_convolution(
         padding = tuple(_halves(larger(total, 0), auto_pad) for total in totals)
         beyond = tuple((0, larger(-total, 0)) for total in totals)
     widths = [width for pair in padding for width in pair]
-    y = conv_transpose(x, w, None, strides, "pad", widths, dilations, group, extras)
+    y = conv_transpose(with_size(x, 1, w.shape[0]), w, None, strides, "pad", widths, dilations, group, extras)
     return affine(apply(prims.PAD, y, constant(0, y.dtype.numpy), padding=((0, 0), (0, 0), *beyond)), None, bias)
 
 
