@@ -84,65 +84,12 @@ def device_copy(size):
     return Runner(gpu(0).empty((size // 2,), np.dtype("u1")).copy, wait=lambda _: gpu(0).synchronize())
 
 
-def torch_module(name, weights):
-    import torch
-    import torch.nn.functional as F
-
-    def lstm(w, x):
-        start = x.new_zeros(len(w) // 4, x.shape[1], w[1].shape[1])
-        return torch.lstm(x, (start, start), w, True, len(w) // 4, 0.0, False, False, False)[0]
-
-    fn = peers.build(
-        SimpleNamespace(
-            tanh=torch.tanh,
-            sqrt=torch.sqrt,
-            relu=torch.relu,
-            permute=torch.permute,
-            where=torch.where,
-            power=torch.pow,
-            minimum=torch.minimum,
-            maximum=torch.maximum,
-            tile=torch.tile,
-            softmax=lambda x: torch.softmax(x, -1),
-            gelu=lambda x: F.gelu(x, approximate="tanh"),
-            layernorm=lambda x, g, b: F.layer_norm(x, g.shape, g, b),
-            scatter=lambda i, x, n: x.new_zeros(n, x.shape[1]).index_add(0, i[:, 0].long(), x),
-            conv=lambda x, w, s, p: F.conv2d(x, w, None, s, p, groups=int(x.shape[1]) // int(w.shape[1])),
-            relu6=F.relu6,
-            exact_gelu=F.gelu,
-            concat=torch.cat,
-            embed=F.embedding,
-            halve=lambda x: F.max_pool2d(x, 2),
-            cross_entropy=lambda x, y: F.cross_entropy(x, y.long()),
-            maxpool=lambda x: F.max_pool2d(x, 3, 2, 1),
-            batchnorm=lambda x, g, b, m, v: F.batch_norm(x, m, v, g, b),
-            attend_causally=partial(F.scaled_dot_product_attention, is_causal=True),
-            double_size=partial(F.conv_transpose2d, stride=2),
-            sort_descending=lambda x: tuple(torch.sort(x, descending=True)),
-            lstm=lstm,
-        )
-    )[name]
-
-    trains = name in data.TRAINING
-
-    class Net(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.w = torch.nn.ParameterList([torch.nn.Parameter(torch.from_numpy(w), trains) for w in weights])
-
-        def forward(self, *x):
-            return fn(list(self.w), *x)
-
-    torch.set_grad_enabled(trains)
-    return Net().eval()
-
-
 def torch_eager(name, inputs, weights, wrap=lambda net: net):
     import torch
 
     torch.backends.cudnn.allow_tf32 = False
     device = "cuda" if PLACE == "gpu" else "cpu"
-    net, args = wrap(torch_module(name, weights).to(device)), [torch.from_numpy(x).to(device) for x in inputs]
+    net, args = wrap(peers.torch_module(name, weights).to(device)), [torch.from_numpy(x).to(device) for x in inputs]
     call = torch_step(net, args, wrap) if name in data.TRAINING else lambda: net(*args)
     if PLACE == "gpu":
         return Runner(call, lambda y: y.cpu().numpy(), lambda _: torch.cuda.synchronize())
@@ -181,7 +128,7 @@ def onnx_bytes(name, inputs, weights):
     if name in data.TRAINING:
         raise NotImplementedError("it does not train")
     file = io.BytesIO()
-    torch.onnx.export(torch_module(name, weights), tuple(map(torch.from_numpy, inputs)), file, dynamo=False)
+    torch.onnx.export(peers.torch_module(name, weights), tuple(map(torch.from_numpy, inputs)), file, dynamo=False)
     return file.getvalue()
 
 

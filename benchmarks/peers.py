@@ -1,6 +1,9 @@
 """The workloads for PyTorch and JAX, over a namespace `o` of operations that each supplies; `w` holds the weights."""
 
-from data import BOTTLENECKS, HEADS, INVERTED, STAGES, UNET, UPDATES_PER_ROW
+from functools import partial
+from types import SimpleNamespace
+
+from data import BOTTLENECKS, HEADS, INVERTED, STAGES, TRAINING, UNET, UPDATES_PER_ROW
 
 
 def build(o):
@@ -124,3 +127,56 @@ def build(o):
         **{each.__name__: each for each in (causal, unet, convnext, resnext, sampling)},
         "lstm": o.lstm,
     }
+
+
+def torch_module(name, weights):
+    import torch
+    import torch.nn.functional as F
+
+    def lstm(w, x):
+        start = x.new_zeros(len(w) // 4, x.shape[1], w[1].shape[1])
+        return torch.lstm(x, (start, start), w, True, len(w) // 4, 0.0, False, False, False)[0]
+
+    fn = build(
+        SimpleNamespace(
+            tanh=torch.tanh,
+            sqrt=torch.sqrt,
+            relu=torch.relu,
+            permute=torch.permute,
+            where=torch.where,
+            power=torch.pow,
+            minimum=torch.minimum,
+            maximum=torch.maximum,
+            tile=torch.tile,
+            softmax=lambda x: torch.softmax(x, -1),
+            gelu=lambda x: F.gelu(x, approximate="tanh"),
+            layernorm=lambda x, g, b: F.layer_norm(x, g.shape, g, b),
+            scatter=lambda i, x, n: x.new_zeros(n, x.shape[1]).index_add(0, i[:, 0].long(), x),
+            conv=lambda x, w, s, p: F.conv2d(x, w, None, s, p, groups=int(x.shape[1]) // int(w.shape[1])),
+            relu6=F.relu6,
+            exact_gelu=F.gelu,
+            concat=torch.cat,
+            embed=F.embedding,
+            halve=lambda x: F.max_pool2d(x, 2),
+            cross_entropy=lambda x, y: F.cross_entropy(x, y.long()),
+            maxpool=lambda x: F.max_pool2d(x, 3, 2, 1),
+            batchnorm=lambda x, g, b, m, v: F.batch_norm(x, m, v, g, b),
+            attend_causally=partial(F.scaled_dot_product_attention, is_causal=True),
+            double_size=partial(F.conv_transpose2d, stride=2),
+            sort_descending=lambda x: tuple(torch.sort(x, descending=True)),
+            lstm=lstm,
+        )
+    )[name]
+
+    trains = name in TRAINING
+
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.w = torch.nn.ParameterList([torch.nn.Parameter(torch.from_numpy(w), trains) for w in weights])
+
+        def forward(self, *x):
+            return fn(list(self.w), *x)
+
+    torch.set_grad_enabled(trains)
+    return Net().eval()
