@@ -32,6 +32,7 @@ from ...ir.primitives import (
     CONCAT,
     MATMUL,
     PAD,
+    PREPARE,
     QUANTIZED_MATMUL,
     SCAN,
     SCATTER,
@@ -66,6 +67,7 @@ from .nests import (
 )
 from .undo_records import record_parts
 
+CACHED_WEIGHTS = 1 << 22  # bytes
 MOST_PIECES = 4
 SHORTEST_PIECE = 16  # elements that follow each other, which fill a vector
 
@@ -157,6 +159,7 @@ class _Body:
 
     def __init__(self, kernel: Node) -> None:
         self.graph: Graph = kernel.attrs["body"]
+        self.operands = kernel.operands
         values = (*kernel.operands, *kernel.results)
         self.buffers: list[Any] = [AS_REAL.infer(each.type) if each.dtype in COMPLEX else each.type for each in values]
         self.orders = [
@@ -284,7 +287,17 @@ def _around_product(body: _Body, nest: Nest, product: Value, at: At) -> Nest | N
     if product.node.prim is QUANTIZED_MATMUL:
         patches = _quantized_loads(body, product.node, own)
     room = tuple(buffer.size for buffer in body.buffers)
-    return ProductNest(listed_vars(own), tuple(stores), Product(total, column, panel, room, patches)).substitute(splits)
+    packed = [each.detail for each in walk(total.args[0].args[1:]) if each.op == "load"]
+    streamed = any(_is_streamed(operand) for number, operand in enumerate(body.operands) if number in packed)
+    found = Product(total, column, panel, room, patches, streamed)
+    return ProductNest(listed_vars(own), tuple(stores), found).substitute(splits)
+
+
+def _is_streamed(operand: Value) -> bool:
+    """Whether the program has more weights than a core's cache holds, or this one is an input of a loop's body."""
+    if operand.node.prim is PREPARE:
+        return sum(each.type.nbytes for each in operand.node.results) > CACHED_WEIGHTS
+    return operand.node.prim is INPUT
 
 
 def _around_attention(body: _Body, nest: Nest, attention: Value, at: At) -> AttentionNest | None:

@@ -147,7 +147,7 @@ class QuantizedLoads:
 class Product:
     """A sum of products inside a nest, whose second factor is packed in panels along `column`.
 
-    `room` has the size of each buffer.
+    `room` has the size of each buffer. It is `streamed` if fetching that factor is worth waking other threads for.
     """
 
     total: Scalar
@@ -155,6 +155,7 @@ class Product:
     panel: int
     room: tuple[int, ...]
     patches: Patches | PatchPairs | QuantizedLoads | None
+    streamed: bool
 
     @property
     def factors(self) -> tuple[Scalar, ...]:

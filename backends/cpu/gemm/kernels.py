@@ -105,10 +105,15 @@ class ProductWriter(PanelWriter):
         """Note where the first factor has `row`, which is number `r` of the task's."""
 
     def write(self) -> Code:
-        """With few rows, the time goes into fetching the second factor, which threads do faster together."""
+        """With few rows, the time goes into fetching the second factor, which threads do faster together.
+
+        For a small model it does not: to wake a thread takes longer than the whole call.
+        """
         matrices = trips([*self.batch, self.product.column]) * self.depth
-        fetching = matrices * self.b.dtype.itemsize * self.target.lanes(self.dtype) // BYTES_IN_A_STEP
-        return self.write_tasks("panels", self.batch, self._task, matrices * self.row.extent + fetching)
+        steps = matrices * self.row.extent
+        if self.product.streamed:
+            steps += matrices * self.b.dtype.itemsize * self.target.lanes(self.dtype) // BYTES_IN_A_STEP
+        return self.write_tasks("panels", self.batch, self._task, steps)
 
     def _task(self) -> None:
         listing, last = [], Var("last", self.most_rows + 1)
