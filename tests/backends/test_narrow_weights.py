@@ -44,7 +44,7 @@ def test_a_weight_that_is_cast_up_stays_narrow_and_exact(target, dtype):
     program = compile_for(target, lambda x: x @ weight.astype(ms.float32).T, "f32[N,301]")
     assert packed_dtypes(program) == {dtype}
     assert "register_tile" in program.kernels[-1].source
-    for rows in (1, 103):
+    for rows in (0, 1, 103):
         x = numbers(rows, 301) + np.float32(2**-10)  # more digits than 16 bits hold
         with np.errstate(invalid="ignore"):
             assert_same(program(x), (x.astype(float) @ w.astype(float).T).astype(F32))
@@ -129,6 +129,7 @@ def test_quantized_products_on_each_instruction_set(target, weights):
     assert_near(program(x), expected)
     if varies:
         assert_near(program(x[5:6]), expected[5:6])
+        assert program(x[:0]).shape == (0, 83)
 
 
 @pytest.mark.parametrize(("weights", "bits", "error"), [("int8", 8.5, 0.006), ("int4", 4.5, 0.09)])
