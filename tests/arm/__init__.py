@@ -1,0 +1,1 @@
+"""Runs Arm code under qemu, through object files: `make arm-check`."""
