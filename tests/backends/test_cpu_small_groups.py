@@ -70,6 +70,7 @@ def test_images_of_any_size_keep_nan_and_infinities_in_their_own_groups():
         x = numbers(*shape)
         x[0, 9, 0, 0], x[0, 30, -1, -1] = np.nan, np.inf
         assert_same(program(x), expected(x))
+    assert program(numbers(0, 32, 4, 5)).shape == (0, 32, 4, 5)
 
 
 def test_a_sequence_and_its_gradient():

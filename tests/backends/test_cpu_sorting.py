@@ -62,7 +62,7 @@ def test_one_program_sorts_any_length(rows, width, registers):
     target = replace(host(), vector_bytes=width, registers=registers)
     program = build(*trace_whole(ops.argsort, [f"f32[{rows},N]"])[0], single=True, target=target)
     assert ("merge" in styles(program)) == (rows == 1)
-    for length in [1, 2, 7, 31, 128, 129, 385, 1024, 1025, 2500, 8193, 33000, 150001][: None if rows == 1 else -1]:
+    for length in [0, 1, 2, 7, 31, 128, 129, 385, 1024, 1025, 2500, 8193, 33000, 150001][: None if rows == 1 else -1]:
         x = np.random.default_rng(length).integers(-length, length + 1, (rows, length)).astype("f4")
         np.testing.assert_array_equal(program(x), rising(x))
 
@@ -81,7 +81,7 @@ def test_top_k_filters_whatever_order_the_keys_come_in(dtype, k):
 def test_top_k_of_any_length():
     program = cellc.compile(lambda x: ops.topk(x, 3, 0)[1], "f32[N,B]")
     assert "select" in styles(program)
-    for shape in [(3, 1), (17, 4), (1000, 3)]:
+    for shape in [(3, 1), (5, 0), (17, 4), (1000, 3)]:
         x = keys(shape, "f4")
         np.testing.assert_array_equal(program(x), falling(x, 0)[:3])
 

@@ -40,7 +40,7 @@ def test_lines_that_share_a_tile_are_each_combined_in_order(op, dtype, declared)
 
 def test_a_scan_of_any_length():
     program = cellc.compile(lambda x: apply(prims.SCAN, x, op="add", axis=1), "i32[B,N]")
-    for shape in [(1, 1), (17, 300), (2, 23000)]:
+    for shape in [(0, 5), (5, 0), (1, 1), (17, 300), (2, 23000)]:
         x = np.random.default_rng(0).integers(-9, 9, shape, np.int32)
         np.testing.assert_array_equal(program(x), x.cumsum(1))
 
