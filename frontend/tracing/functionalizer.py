@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary, WeakSet
 from ...ir.graph import Node, Value
 from ...ir.primitives import WITH_GRADIENT
 from ..parameter import Parameter
-from ..tensor import Tensor, base_of, layout_of, steps_of, wrap
+from ..tensor import Tensor, along_steps, base_of, layout_of, steps_of, view_of, wrap
 from ..views import Step, View, with_operands, write_through
 from .recorder import Recorder, RunPart
 from .varying import Tape
@@ -144,9 +144,25 @@ class Functionalizer(Recorder):
                 for each in [] if type(x._data) is not View else x._data.chain():
                     layout = layout and each.step.layout(layout, each.shape)
                 if layout is None or step.layout(layout, value.shape) is None:
-                    self.link(result := wrap(value), Link(base_of(x), None))
-                    return result
+                    return self._reshaped_on_any_path(x, step, value)
         return None
+
+    def _reshaped_on_any_path(self, x: Tensor, step: Step, value: Value) -> Tensor | None:
+        """A trace for one call could not start again at a later write, so it finds out which tensor x is."""
+        if self.reusable or self.speculating or self.mapping:
+            self.link(result := wrap(value), Link(base_of(x), None))
+            return result
+        return None if (actual := self.as_the_caller_has_it(x)) is x else view_of(actual, step)
+
+    def as_the_caller_has_it(self, tensor: Tensor) -> Tensor:
+        """For a trace that runs in parts: the tensor that its links say it is in this call, or a view of that."""
+
+        def holds(link: Link) -> bool:
+            return link.test is True or (isinstance(link.test, Tensor) and bool(link.test) == link.expected)
+
+        while link := next(filter(holds, links_of(base_of(tensor))), None):
+            tensor = along_steps(link.source, steps_of(tensor))
+        return tensor
 
     def resolve_sizes(self, values: dict[str, int]) -> None:
         self.graph.resolve_sizes(values)

@@ -30,10 +30,10 @@ from ...passes.transforms.deferring import PULL_BACK
 from ..logs import log
 from ..origins import user_origin
 from ..parameter import Parameter
-from ..tensor import Tensor, along_steps, array_of, base_of, check_writable, elements_of, steps_of
+from ..tensor import Tensor, array_of, base_of, check_writable, elements_of
 from ..views import View
 from .aliasing import has_unknown_links, held_by, propagate, shared_bases
-from .functionalizer import Functionalizer, Link, links_of
+from .functionalizer import Functionalizer, Link
 from .recorder import CannotStage, Part, Restart, RunPart, Traced
 from .traced_number import plain
 from .varying import Tape
@@ -276,16 +276,6 @@ class Trace(Functionalizer):
 
     def original_of(self, argument: Tensor) -> Tensor:
         return self._originals.get(id(argument), argument)
-
-    def as_the_caller_has_it(self, tensor: Tensor) -> Tensor:
-        """For a result of a trace that has run in parts: the tensor that its links say it is, or a view of that."""
-
-        def holds(link: Link) -> bool:
-            return link.test is True or (isinstance(link.test, Tensor) and bool(link.test) == link.expected)
-
-        while link := next(filter(holds, links_of(base_of(tensor))), None):
-            tensor = along_steps(link.source, steps_of(tensor))
-        return tensor
 
     def unlink(self) -> None:
         for tensor in self.linked_tensors():

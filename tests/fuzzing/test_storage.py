@@ -32,6 +32,11 @@ def test_each_way_runs_a_script(way):
     assert script.counts()[f"programs run as {way}"] == 1
 
 
+@pytest.mark.parametrize("seed", [118, 706], ids=["an unread index", "a reshape that is a view on one path"])
+def test_a_script_that_once_failed(seed):
+    case_for(seed).check("traced")
+
+
 # The function, a slip in it, the way that must show it, and the first seed that does.
 FAULTS = {
     "no write-back": (writes.Writes.run, "target.assign(untracked(array))", "pass", "traced", 5),
