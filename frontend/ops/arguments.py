@@ -29,8 +29,8 @@ def as_size(value: Any, what: str) -> int:
     return size.symbols.inner(size) if isinstance(size, TracedSize) else size
 
 
-def require_nonzero(size: int) -> None:
-    """If it is a run-time size, a call in which it is 0 is refused."""
+def require_positive(size: int) -> None:
+    """If it is a run-time size, a call in which it is less than 1 is refused."""
     if isinstance(size, TracedSize | Size) and (trace := active_trace()):
         trace.symbols.require(Condition(1, "<=", trace.symbols.inner(size)))
 

@@ -201,9 +201,7 @@ class Symbols:
 
     def finish(self) -> None:
         required = {self.inner(condition): origin for condition, origin in reversed(self.required.items())}
-        for condition, origin in self._rule_out_zeros([*reversed(required.items())]):
-            if symbols_in(condition):
-                self.trace.graph.append(REQUIRE, [], condition._asdict(), origin)
+        _add_requirements(self.trace.graph, self._rule_out_zeros([*reversed(required.items())]), set())
 
     def _rule_out_zeros(self, required: list[tuple[Condition, Origin]]) -> list[tuple[Condition, Origin]]:
         """Where a call with 0 is refused anyway, `N?` becomes `N`, of which the passes can prove more.
@@ -224,6 +222,18 @@ class Symbols:
         left = [(resolved(condition, plain), origin) for condition, origin in required]
         left = [(condition, origin) for condition, origin in left if not condition.verdict()]
         return [*left, *((Condition(1, "<=", plain[name]), origin) for name, origin in lines.items())]
+
+
+def _add_requirements(graph: Graph, required: list[tuple[Condition, Origin]], measured: set[str]) -> None:
+    """One on a size that a branch or loop measures goes into that body, since the size is unknown outside it."""
+    measured, inner = measured | {node.attrs["name"] for node in graph if node.prim is MEASURE}, []
+    for condition, origin in required:
+        if any(map(is_measured, (names := symbols_in(condition)) - measured)):
+            inner.append((condition, origin))
+        elif names:
+            graph.append(REQUIRE, [], condition._asdict(), origin)
+    for body in [body for node in graph for body in node.bodies()] if inner else ():
+        _add_requirements(body, inner, measured)
 
 
 def _keeps_its_types(graph: Graph, values: Values) -> bool:

@@ -10,9 +10,10 @@ from support import assert_same, numbers
 
 import cellc
 import mindspore as ms
+from cellc.backends.build import build
 from cellc.ir.errors import ShapeError, SizeError, TraceError, UnsupportedError
 from cellc.ir.interpreter import interpret
-from cellc.ir.parser import parse
+from cellc.ir.parser import parse, thaw
 from cellc.ir.sizes import resolved
 from cellc.ir.types import parse_type
 from mindspore import Tensor, nn, ops
@@ -376,3 +377,24 @@ def test_a_scatter_whose_count_is_a_product_of_clamped_sizes(compile):
     for n in (4, 11, 31):
         for result, expected in zip(program(x := draw("f32[N,N]", N=n)), function(Tensor(x)), strict=True):
             assert_same(result, expected.asnumpy(), 1e-6)
+
+
+def test_an_index_beyond_a_variable_size_raises_even_if_nothing_reads_it():
+    def function(x):
+        _ = x[x > 0][1]
+        return x + 1
+
+    compiled = ms.jit(function)
+    assert compiled(Tensor([1.0, 2])).tolist() == [2, 3]
+    with pytest.raises(IndexError, match="index 1"):
+        compiled(Tensor([1.0, -2]))
+
+
+def test_a_requirement_on_a_size_from_a_branch_is_in_that_branch():
+    def function(x):
+        return x[x > 1][1] if x[0] > 0 else x[0]
+
+    program = build(thaw(cellc.compile(function, "f32[3]").model.graph), single=True)  # as another release would
+    assert [program(np.float32(each)) for each in ([1, 2, 3], [-1, 0, 0])] == [3, -1]
+    with pytest.raises(SizeError, match="_0 is 1"):
+        program(np.float32([1, 2, 0]))

@@ -16,7 +16,7 @@ from ...tensor import Tensor, Variable, apply, apply_in_place, constant, view_of
 from ...tracing.symbolic_sizes import TracedSize, as_number
 from ...tracing.trace import active_trace
 from ...views import Broadcast, Reshape, Slice
-from ..arguments import as_int, as_ints, as_size
+from ..arguments import as_int, as_ints, as_size, require_positive
 from ..arithmetic import cast, select
 from ..operator import Random, Sample, basic_operator
 from ..shape.shapes import laid_along, reshape, transpose
@@ -125,9 +125,10 @@ def _select(x: Tensor, index: Any) -> _Selection:
             kept.append((math.prod(sizes), len(runs) - 1 if sizes else None))
         elif isinstance(item, int | TracedSize):
             size = as_size(sizes[0], "size")
-            start = as_size(item, "index") + (size if item < 0 else 0)
+            start = as_size(item, "index") + (size if (is_from_end := bool(item < 0)) else 0)
             if not at_least(0, start, size - 1 - start):
                 raise out_of_range(item, size)
+            require_positive(start + 1 if is_from_end else size - start)  # even if nothing reads that element
             runs.append(Run(start, 1))
             if advanced:  # beside tensors, a number counts as one, which decides where the picked axes go
                 picks[len(kept)] = constant(0, I64)

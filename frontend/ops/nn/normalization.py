@@ -9,7 +9,7 @@ from ....ir.sizes import divides, size_hint
 from ....ir.types import FLOATS
 from ...tensor import Tensor, apply, as_dtype, with_gradient_of, without_gradient
 from ...tracing.symbolic_sizes import larger
-from ..arguments import as_axis, as_ints, need_rank, one_of, positive, require, require_nonzero
+from ..arguments import as_axis, as_ints, need_rank, one_of, positive, require, require_positive
 from ..arithmetic import maximum, rsqrt, sqrt, square, widened
 from ..operator import Random, Sample, operator
 from ..reduce.reductions import reduce_mean, reduce_sum
@@ -52,7 +52,7 @@ def _normalize_batch(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> 
     on a constant that equals its mean. Their difference, `drift`, is 0, but carries the mean's gradient, which so
     takes no sum of its own over the batch.
     """
-    require_nonzero(x.ir_type.size)  # an empty batch would leave NaN in a Program's statistics for good
+    require_positive(x.ir_type.size)  # an empty batch would leave NaN in a Program's statistics for good
     space = range(2, x.ndim)
     means, variances = _moments_of_bands(x) if space else (x, 0)
     mean = reduce_mean(means, [0, *space], keep_dims=True)

@@ -12,7 +12,7 @@ from ....ir.types import I64, STORED
 from ...tensor import Tensor, along_steps, apply, constant, layout_of, view_of, wrap
 from ...tracing.trace import active_trace
 from ...views import Broadcast, Reshape, Transpose
-from ..arguments import as_axis, as_ints, as_size, one_of, require_nonzero, unpacked
+from ..arguments import as_axis, as_ints, as_size, one_of, require_positive, unpacked
 from ..calling import Tensors
 from ..operator import Operator, Random, Sample, basic_operator
 from ..spellings import publish
@@ -65,7 +65,7 @@ def reshape(input: Tensor, shape: Any) -> Tensor:
     sizes, whole = tuple(as_size(each, "shape") for each in as_ints(shape, "shape")), input.ir_type.size
     known = math.prod(size for size in sizes if size != -1)
     if sizes.count(-1) == 1 and assume(1, "<=", known) and assume(whole % known, "==", 0):
-        require_nonzero(known)  # beside a 0, any size would fit
+        require_positive(known)  # beside a 0, any size would fit
         sizes = tuple(whole // known if size == -1 else size for size in sizes)
     return view_of(input, Reshape(sizes))
 
