@@ -41,6 +41,7 @@ def _add_entry(parser: argparse.ArgumentParser) -> None:
 def _add_conform(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="*", metavar="PATH", help="a folder, a file or FILE::TEST (default: the operators' samples)")
+    add("--onnx", action="store_true", help="run ONNX's own tests of its operators, by default in GRAPH_MODE")
     add("-k", "--keyword", default="", metavar="TEXT", help="as pytest's -k; with no PATH, part of an operator's name")
     add("--mode", type=str.lower, choices=["graph", "pynative"], help="default: what each test sets")
     add("--target", type=str.lower, choices=["cpu", "cuda", "emulate"], help="default: what each test sets")

@@ -1,4 +1,4 @@
-"""`cellc conform`: runs MindSpore-style tests, or the operators' own samples, and reports on them."""
+"""`cellc conform`: runs MindSpore-style tests, ONNX's, or the operators' own samples, and reports on them."""
 
 import importlib.util
 import os
@@ -28,7 +28,7 @@ def main(options: Namespace) -> int:
     _check(options, outputs)
     known = baseline.read(options.baseline, missing_ok=options.update_baseline) if options.baseline else set()
     setup = Setup(options.mode, options.target, options.keyword, options.all_dtypes)
-    jobs = _file_jobs(options.paths) if options.paths else OperatorJob.all(options.keyword)
+    jobs = _jobs(options)
     results = _run(jobs, setup, options.jobs or thread_count(), options.timeout)
     if not results:
         raise UsageError("found no tests.")
@@ -51,8 +51,10 @@ def _check(options: Namespace, outputs: dict[str, str]) -> None:
         raise UsageError("needs --baseline FILE with --update-baseline.")
     if options.timeout <= 0 or (options.jobs is not None and options.jobs < 1):
         raise UsageError("needs a positive --timeout and --jobs.")
-    if (options.all_dtypes and options.paths) or (options.mode and not options.paths):
-        raise UsageError("takes --mode only with a PATH, and --all-dtypes only without one.")
+    if options.onnx and options.paths:
+        raise UsageError("takes a PATH or --onnx, but not both.")
+    if options.all_dtypes if options.paths or options.onnx else options.mode:
+        raise UsageError("takes --mode only with a PATH or --onnx, and --all-dtypes only without those.")
     if options.target in ("cuda", "emulate"):
         try:
             on_device(Device(options.target == "emulate", 0), False)
@@ -63,6 +65,16 @@ def _check(options: Namespace, outputs: dict[str, str]) -> None:
         check_outputs([path], [f".{suffix}"], [each for key, each in written.items() if key != suffix])
         if not Path(path).resolve().parent.is_dir():
             raise UsageError(f"cannot write {path}: there is no such folder.")
+
+
+def _jobs(options: Namespace) -> list[Job]:
+    if not options.onnx:
+        return _file_jobs(options.paths) if options.paths else OperatorJob.all(options.keyword)
+    if not importlib.util.find_spec("onnx"):
+        raise UsageError('needs the onnx package for --onnx. Install cellc with its extra "onnx".')
+    from .onnx import OnnxJob
+
+    return OnnxJob.all(options.keyword)
 
 
 def _file_jobs(paths: list[str]) -> list[Job]:

@@ -21,7 +21,9 @@ def _network(path: str | os.PathLike[str]) -> Network:
 
         return MindirNetwork(path)
     if not importlib.util.find_spec("onnx"):
-        raise UnsupportedError(f"needs the package onnx to read {os.fspath(path)}.", 'Install the extra "onnx".')
+        raise UnsupportedError(
+            f"needs the onnx package to read {os.fspath(path)}.", 'Install cellc with its extra "onnx".'
+        )
     from .onnx.reader import OnnxNetwork
 
     return OnnxNetwork(path)

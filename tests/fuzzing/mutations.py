@@ -124,6 +124,10 @@ def _scalar(rng, field, others, words):
             return mutate_bytes(rng, rng.choice(others or [b""]))
         case FieldDescriptor.TYPE_INT64:
             return rng.choice(INTEGERS)
+        case FieldDescriptor.TYPE_UINT64:
+            return abs(rng.choice(INTEGERS))
+        case FieldDescriptor.TYPE_ENUM:
+            return rng.choice(field.enum_type.values).number
         case FieldDescriptor.TYPE_INT32:
             return rng.randrange(-1, 30)
         case FieldDescriptor.TYPE_BOOL:

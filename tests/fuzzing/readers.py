@@ -21,6 +21,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -28,7 +29,9 @@ from unittest import mock
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # each thread's buffer would count toward the cap
 
 import numpy as np
+import onnx
 from google.protobuf.message import DecodeError
+from support.onnx_models import ATTENTION, CONTROL, IMAGES, model_from
 
 import mindspore as ms
 from cellc.backends import build
@@ -38,6 +41,7 @@ from cellc.cli.arrays import read_arrays
 from cellc.frontend.dtype import TYPES
 from cellc.frontend.files import messages
 from cellc.frontend.files.mindir import operators as mindir_operators
+from cellc.frontend.files.onnx.graphs import ENTRIES
 from cellc.ir.errors import CellcError, IRError
 from cellc.ir.interpreter import interpret
 from cellc.ir.parser import parse, thaw
@@ -98,6 +102,13 @@ def mindir_samples(folder, count):
     for net in (nn.SequentialCell(*layers), indexing):
         ms.export(net, ops.ones((1, 3, 4, 4)), file_name=(path := folder / "sample.mindir"), file_format="MINDIR")
         yield path.read_bytes()
+
+
+def onnx_samples(folder, count):
+    ones = partial(np.ones, dtype=np.float32)
+    yield model_from(ATTENTION, w=ones((32, 32))).SerializeToString()
+    yield model_from(IMAGES, filters=ones((3, 2, 3, 2))).SerializeToString()
+    yield model_from(CONTROL).SerializeToString()
 
 
 def array_samples(folder, count):
@@ -216,7 +227,7 @@ def read_checkpoint(path):
         repr(ms.load_checkpoint(path))
 
 
-def read_mindir(path):
+def read_network(path):
     with _naming(path):
         frozen = ms.load(path).model.graph
     with _never_refused():
@@ -241,7 +252,8 @@ FORMATS = {
     "cellc": Format(program_samples, mutate_program, read_program),
     "ckpt": Format(checkpoint_samples("ckpt"), message_mutator(messages.Checkpoint, _TENSOR_TYPES), read_checkpoint),
     "safetensors": Format(checkpoint_samples("safetensors"), mutate_safetensors, read_checkpoint),
-    "mindir": Format(mindir_samples, message_mutator(messages.Model, _OPERATORS), read_mindir),
+    "mindir": Format(mindir_samples, message_mutator(messages.Model, _OPERATORS), read_network),
+    "onnx": Format(onnx_samples, message_mutator(onnx.ModelProto, sorted(name for _, name in ENTRIES)), read_network),
     "npz": Format(array_samples, mutate_bytes, read_array_file),
 }
 
