@@ -115,8 +115,9 @@ def measure(name, paths, rounds):
         feed = dict(zip(read.inputs, inputs_for(name, sizes), strict=True))
         calls = partial(read, **feed), partial(session.run, None, feed), partial(written, *inputs_for(own, sizes))
         error = np.linalg.norm(calls[0]() - (expected := calls[1]()[0])) / np.linalg.norm(expected)
-        # A last bit may round an activation to another byte, and later layers make more of that.
-        assert error < (0.05 if "quantized" in name else 1e-4), f"{name} is off by {error}"
+        # A last bit may round an activation to another byte, and later layers make more of that: ONNX Runtime's
+        # own results move by 0.1 when its optimizations are turned off.
+        assert error < (0.15 if "quantized" in name else 1e-4), f"{name} is off by {error}"
         ours, theirs, as_cells = in_turns(calls, rounds)
         times = f"{ours:9.2f}{theirs:9.2f}{as_cells:9.2f}{theirs / ours:8.2f}x{ours / as_cells:8.2f}x"
         print(f"{name:<18}{'x'.join(map(str, sizes)):<8}{times}{error:10.0e}", flush=True)

@@ -61,10 +61,14 @@ class Network:
             raise
 
     def external(self, name: str, location: str, offset: int, length: int) -> bytes:
-        """The bytes of a weight that lies in another file of the model's folder."""
+        """The bytes of a weight that lies in another file of the model's folder.
+
+        Where the model is a link, as in Hugging Face's cache, that file may be a link to the model's real folder.
+        """
         folder = Path(self.path).absolute().parent.resolve()
         file = Path(os.path.realpath(folder / location.replace("\0", "?")))
-        if not file.is_relative_to(folder):
+        is_beside = Path(os.path.normpath(folder / location)).is_relative_to(folder)
+        if not file.is_relative_to(folder) and not (is_beside and file.parent == Path(self.path).resolve().parent):
             raise FileError(self.path, f"keeps weights in {location!r}, which is outside its own folder")
         size = file.stat().st_size if os.path.isfile(file) else -1
         # If weights could overlap, a small file could fill any memory.

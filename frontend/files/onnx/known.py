@@ -198,7 +198,11 @@ def _element(trace: Trace, node: Node, args: tuple[Any, ...]) -> Any:
             return np.asarray(node.prim.eager(*arrays, **node.attrs)).item()
     if node.prim is prims.SELECT:
         test, yes, no = args
-        if isinstance(test, Condition) and test.relation == "==" and any(at_most(each, -1) for each in test[::2]):
+        if (
+            isinstance(test, Condition)
+            and test.relation == "=="
+            and any(at_most(each, -1) for each in (test.left, test.right))
+        ):
             # PyTorch asks so whether a size stands for "as it is". One that is computed is required not to.
             trace.symbols.required.setdefault(test.negated(), node.origin)
             return no

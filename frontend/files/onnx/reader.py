@@ -150,7 +150,9 @@ class _Body:
             if node.outputs == [name] and node.entry and node.operator in ("Identity", "Cast"):
                 name = node.inputs[0]
         stored = graph.stored.get(name, self._outer.get(name) if name in graph.captured else None)
-        return name in graph.inputs[1:2] or (isinstance(stored, np.ndarray) and stored.dtype == bool and stored.all())
+        return name in graph.inputs[1:2] or (
+            isinstance(stored, np.ndarray) and stored.dtype == bool and bool(stored.all())
+        )
 
     def __call__(self, *args: Any) -> list[Any]:
         return self._call.run(self._graph, args, self._outer)

@@ -4,11 +4,13 @@ import importlib
 import importlib.util
 import os
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from onnxruntime import quantization
 from support import assert_same, normal
 from support.onnx_models import ATTENTION, CONTROL, IMAGES, model_from
 
@@ -195,6 +197,18 @@ ANGLES = {"cos": np.cos(normal(9, 8)), "sin": np.sin(normal(9, 8))}
         ("y = com.microsoft.FusedMatMul<alpha = 0.5, transB = 1>(x, w)", {"w": normal(32, 32)}),
         ("y = com.microsoft.SkipLayerNormalization(x, x, b, b, b)", {"b": normal(32)}),
         ('z, "", "", s = com.microsoft.SkipSimplifiedLayerNormalization(x, x, b)  y = Add(z, s)', {"b": normal(32)}),
+        (
+            "y = com.microsoft.Attention<num_heads = 2, unidirectional = 1>(x, w, b, lengths)",
+            {"w": normal(32, 96) / 6, "b": normal(96), "lengths": np.int32([3, 2])},
+        ),
+        (
+            "y = com.microsoft.MultiHeadAttention<num_heads = 4>(x, x, x, b, mask, bias)",
+            {"b": normal(96), "mask": np.int32([[1, 0, 1], [1, 1, 1]]), "bias": normal(1, 4, 3, 3)},
+        ),
+        (
+            "z, n = com.microsoft.EmbedLayerNormalization(ids, ids, w, w, w, b, b)  y = Add(x, z)",
+            {"ids": np.int32([[4, 0, 1], [2, 2, 3]]), "w": normal(5, 32), "b": normal(32)},
+        ),
         ("y = SimplifiedLayerNormalization(x, b)", {"b": normal(32)}),
         ("y = com.microsoft.RotaryEmbedding<interleaved = 1>(x, at, cos, sin)", {"at": [2], **ANGLES}),
         (
@@ -215,6 +229,27 @@ ANGLES = {"cos": np.cos(normal(9, 8)), "sin": np.sin(normal(9, 8))}
 )
 def test_operators_of_onnx_runtime(nodes, weights, saved):
     check(saved(f"(float[n, t, 32] x) => (float[n, t, 32] y) {{ {nodes} }}", **weights), [normal(2, 3, 32)])
+
+
+@pytest.mark.parametrize("format", ["QOperator", "QDQ"])
+def test_what_onnx_runtime_quantizes(format, saved):
+    text = """(float[n, 4, 6, 6] x) => (float[n, 9] y) {
+        a = Conv<pads = [1, 1, 1, 1]>(x, wide, b)  s = Sigmoid(a)  m = Mul(a, s)
+        c = Conv(m, narrow)  l = LeakyRelu(c)  r = Add(l, x)  j = Concat<axis = 1>(r, m)
+        p = MaxPool<kernel_shape = [2, 2]>(j)  g = GlobalAveragePool(p)  f = Flatten(g)
+        y = Gemm<transB = 1>(f, w, d) }"""
+    weights = {
+        "wide": normal(4, 4, 3, 3) / 6,
+        "b": normal(4),
+        "narrow": normal(4, 4, 1, 1),
+        "w": normal(9, 8),
+        "d": normal(9),
+    }
+    path, batches = saved(text, **weights), iter([{"x": normal(8, 4, 6, 6)}, None])
+    options = {"quant_format": quantization.QuantFormat[format], "per_channel": True, "reduce_range": True}
+    options["activation_type"] = quantization.QuantType.QUInt8
+    quantization.quantize_static(path, path.with_stem("bytes"), SimpleNamespace(get_next=batches.__next__), **options)
+    check(path.with_stem("bytes"), [normal(3, 4, 6, 6)])
 
 
 def test_grouped_queries_with_a_past(saved):
@@ -331,6 +366,20 @@ def test_external_data_lies_in_the_models_folder(tmp_path):
             load_with(location=location)
     with pytest.raises(FileError, match="missing or too short"):
         load_with(offset="4")
+
+    (linked := tmp_path / "snapshot").mkdir()  # as in Hugging Face's cache
+    for name in ("model.onnx", "weights"):
+        os.symlink(path.with_name(name), linked / name)
+    assert_same(cellc.load(linked / "model.onnx").network.weights[0], normal(40, 40))
+
+
+def test_hot_operators_follow_the_values_that_decide_their_shapes(saved):
+    text = """(float[2, 3, 4] x, int64[1] axis, int64[2] shape) => (float[?, ?] y) <float three = {3}> {
+        cubes = Pow(x, three)  sums = ReduceSum(cubes, axis)  first = Gather(sums, axis)  y = Reshape(first, shape) }"""
+    cell, x = nn.GraphCell(cellc.load(saved(text))), normal(2, 3, 4)
+    for axis, shape in [(0, (2, -1)), (1, (-1, 1)), (-1, (1, 3))] * 20:
+        expected = (x**3).sum(axis, keepdims=True)[axis].reshape(shape)
+        assert_same(cell(Tensor(x), Tensor([axis]), Tensor(shape)), expected, 1e-5, 1e-5)
 
 
 def test_the_extra_is_named_if_it_is_missing(saved, monkeypatch):

@@ -12,6 +12,7 @@ from ....ops.arithmetic import select
 from ....ops.math import elementary, pointwise
 from ....ops.nn import activations
 from ....tensor import Tensor, as_dtype
+from ..known import fixed_number
 from ..stored import dtype_of
 from ..table import choice, entry
 
@@ -59,8 +60,11 @@ def mean(*inputs: Tensor) -> Tensor:
 def power(x: Tensor, y: Tensor) -> Tensor:
     """The result has the dtype of x."""
     own, other = x.dtype.numpy, y.dtype.numpy
-    wide = own if own == other or (own in INTEGERS and other in INTEGERS) or own in (F32, F64) else F64
-    return as_dtype(ops.power(as_dtype(x, wide), as_dtype(y, wide)), own)
+    if own in FLOATS and y.ir_type.size == 1 and y.ndim <= x.ndim and fixed_number(y) == 3:  # as in GELU's formula
+        wide = ops.widened(x)
+        return as_dtype(wide * wide * wide, own)
+    common = own if own == other or (own in INTEGERS and other in INTEGERS) or own in (F32, F64) else F64
+    return as_dtype(ops.power(as_dtype(x, common), as_dtype(y, common)), own)
 
 
 @entry("Mod", wide=True)

@@ -1,5 +1,6 @@
 """Quantization, and products of integers. Those are exact: they run in floats that hold every partial sum."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from .....ir import primitives as prims
 from .....ir.errors import ShapeError
 from .....ir.primitives.movement import with_item
 from .....ir.primitives.quantized import GROUP, zero_code
+from .....ir.sizes import at_most
 from .....ir.types import BF16, F32, F64, I8, I32, INTEGERS, U8, DType, extremes
 from ....dtype import TYPES
 from ....ops.arguments import as_axis, require
@@ -137,8 +139,11 @@ def quantized_product(
 @entry("ConvInteger")
 @with_attributes_of(convolution)
 def integer_convolution(x: Tensor, w: Tensor, x_zero: Any = None, w_zero: Any = None, **geometry: Any) -> Tensor:
+    """float32 serves for short sums, unless a target may use Winograd's transforms, whose values are larger."""
+    channels, taps = w.ir_type.shape[1], math.prod(w.ir_type.shape[2:])
+    wide = F32 if 1 in (channels, taps) and at_most(channels * taps, DEPTH // 4) else F64
     x, w = (
-        as_dtype(each, F64) if zero is None else as_dtype(each, F64) - as_dtype(_spread(each, zero, axis), F64)
+        as_dtype(each, wide) if zero is None else as_dtype(each, wide) - as_dtype(_spread(each, zero, axis), wide)
         for each, zero, axis in ((x, x_zero, 1), (w, w_zero, 0))
     )
     return as_dtype(convolution(x, w, **geometry), I32)

@@ -34,14 +34,14 @@ class _Axis(NamedTuple):
 
     axis: int
     size: int
-    count: int
+    new_size: int
     scale: Any
     region: Any
 
     def places(self, grid: str, dtype: Any) -> Tensor:
         """Where each element of the result lies in the input."""
-        at = as_dtype(positions(self.count, 0, 1), dtype)
-        size, count, scale = (_scalar(each, dtype) for each in (self.size, self.count, self.scale))
+        at = as_dtype(positions(self.new_size, 0, 1), dtype)
+        size, count, scale = (_scalar(each, dtype) for each in (self.size, self.new_size, self.scale))
         if grid == "asymmetric":
             return at / scale
         if grid == "tf_half_pixel_for_nn":
@@ -123,7 +123,7 @@ def _mixed(x: Tensor, along: _Axis, places: Tensor, cubic: float | None, antiali
         total = reduce(add, weights)
         weights = [select(equal(total, 0), 0, weight / total) for weight in weights]
     later = (1,) * (x.ndim - along.axis - 1)
-    weights = [reshape(as_dtype(weight, x.dtype.numpy), (along.count, *later)) for weight in weights]
+    weights = [reshape(as_dtype(weight, x.dtype.numpy), (along.new_size, *later)) for weight in weights]
     return reduce(add, (_take(x, along.axis, tap) * weight for tap, weight in zip(taps, weights, strict=True)))
 
 
@@ -183,7 +183,7 @@ def resize(
             x, is_mixed = _mixed(x, along, places, cubic, antialias, exclude_outside), True
         if crops:
             later = (1,) * (x.ndim - along.axis - 1)
-            outside.append(reshape((places < 0) | (places > along.size - 1), (along.count, *later)))
+            outside.append(reshape((places < 0) | (places > along.size - 1), (along.new_size, *later)))
     for each in outside:
         x = select(each, constant(extrapolation_value, x.dtype.numpy), x)
     return as_dtype(x, dtype)
