@@ -1,10 +1,12 @@
 """Times a saved ResNet from process start to its first result, beside ONNX Runtime and MindSpore.
 
-cellc writes all three files from one Cell. Each entrant starts with an empty kernel cache and a warm file cache.
+cellc writes all the files from one Cell. The object file, for any batch size, is run by examples/classify.c.
+Each entrant starts with an empty kernel cache and a warm file cache.
 """
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -23,6 +25,10 @@ net = getattr(cells, sys.argv[2].capitalize())(weights).set_train(False)
 numpy.save("x.npy", x)
 numpy.save("expected.npy", net(cellc.Tensor(x)).asnumpy())
 cellc.compile(net, x).save("model.cellc")
+x.tofile("x.bin")
+program = cellc.compile(net, "f32[N,3,224,224]")
+program.save("any_batch.cellc")
+program.save("model.o")
 for kind in ("ONNX", "MINDIR"):
     cellc.export(net, x, file_name="model", file_format=kind)
 """
@@ -32,22 +38,68 @@ ENTRANTS = {
     "mindspore": "import mindspore as ms; y = ms.nn.GraphCell(ms.load('model.mindir'))(ms.Tensor(x)).asnumpy()",
 }
 # The peak that `wait4` reports would include this process's own, which a child starts with.
-REPORT = (
-    "numpy.save('y.npy', y); print('DONE', open('/proc/self/status').read().split('VmHWM:')[1].split()[0], flush=True)"
-)
+REPORT = "y.tofile('y.bin'); print('DONE', open('/proc/self/status').read().split('VmHWM:')[1].split()[0], flush=True)"
 
 
-def run(python, code, scratch):
+REPORT_IN_C = r"""
+#include <stdio.h>
+__attribute__((destructor)) static void report(void) {
+    char line[256];
+    long peak;
+    for (FILE *file = fopen("/proc/self/status", "r"); fgets(line, sizeof line, file);)
+        if (sscanf(line, "VmHWM: %ld", &peak) == 1) printf("DONE %ld\n", peak);
+}
+"""
+CALLS = 50
+LATER_CALLS = f"""
+import cellc, numpy, timeit
+x, program = numpy.load('x.npy'), cellc.load('any_batch.cellc')
+program(x)
+print(timeit.timeit(lambda: program(x), number={CALLS}) / {CALLS} * 1e3, 'ms a call')
+"""
+
+
+def prepare(model, batch, scratch):
+    folder = os.path.dirname(os.path.abspath(__file__))
+    subprocess.run([sys.executable, "-c", WRITE, folder, model, str(batch)], cwd=scratch, check=True)
+    sources = [f"{folder}/../examples/classify.c", "model.o", "-xc", "-"]
+    command = ["cc", "-O2", "-I.", *sources, "-pthread", "-lm", "-o", "classify"]
+    subprocess.run(command, cwd=scratch, input=REPORT_IN_C, text=True, check=True)
+
+
+def run(command, scratch):
     """Seconds, and the peak of resident memory in MB."""
     with tempfile.TemporaryDirectory() as cache:
         env = os.environ | {"CELLC_CACHE_DIR": cache, "DNNL_MAX_CPU_ISA": "AVX2"}
-        command, start = [python, "-c", f"import numpy; x = numpy.load('x.npy'); {code}; {REPORT}"], time.perf_counter()
+        start = time.perf_counter()
         with subprocess.Popen(command, cwd=scratch, env=env, stdout=subprocess.PIPE, text=True) as process:
             line = next(line for line in process.stdout if line.startswith("DONE"))
             seconds = time.perf_counter() - start
-    got, want = np.load(f"{scratch}/y.npy"), np.load(f"{scratch}/expected.npy")
-    assert np.linalg.norm(got - want) <= 1e-4 * np.linalg.norm(want), f"a wrong result from {python}"
+    got, want = np.fromfile(f"{scratch}/y.bin", np.float32), np.load(f"{scratch}/expected.npy").ravel()
+    os.remove(f"{scratch}/y.bin")
+    assert np.linalg.norm(got - want) <= 1e-4 * np.linalg.norm(want), f"a wrong result from {command[0]}"
     return seconds, int(line.split()[1]) / 1000
+
+
+def later_calls(command, scratch):
+    """In milliseconds."""
+    return float(re.search(r"(\S+) ms a call", subprocess.check_output(command, cwd=scratch, text=True))[1])
+
+
+def measure(pythons, count, scratch):
+    commands = {"cellc, C": ["./classify", "x.bin", "y.bin"]}
+    for name, python in pythons.items():
+        commands[name] = [python, "-c", f"import numpy; x = numpy.load('x.npy'); {ENTRANTS[name]}; {REPORT}"]
+    rounds = [{name: run(command, scratch) for name, command in commands.items()} for _ in range(count)]
+    results = {name: [median(each[name][part] for each in rounds) for part in (0, 1)] for name in commands}
+    for name, (seconds, peak) in results.items():
+        ratios = seconds / results["cellc"][0], peak / results["cellc"][1]
+        print(f"{name:<10}{seconds:7.3f} s ({ratios[0]:.2f}x){peak:6.0f} MB ({ratios[1]:.2f}x)")
+    callers = [*commands["cellc, C"], str(CALLS)], [pythons["cellc"], "-c", LATER_CALLS]
+    times = [[later_calls(command, scratch) for command in callers] for _ in range(count)]
+    print(
+        "Later calls take {:.2f} ms from C, and {:.2f} ms from Python.".format(*map(median, zip(*times, strict=True)))
+    )
 
 
 def main():
@@ -60,15 +112,8 @@ def main():
     args = parser.parse_args()
     pythons = dict(zip(ENTRANTS, map(os.path.abspath, (sys.executable, args.peers, args.mindspore)), strict=True))
     with tempfile.TemporaryDirectory() as scratch:
-        folder = os.path.dirname(os.path.abspath(__file__))
-        subprocess.run([sys.executable, "-c", WRITE, folder, args.model, str(args.batch)], cwd=scratch, check=True)
-        rounds = [
-            {name: run(pythons[name], code, scratch) for name, code in ENTRANTS.items()} for _ in range(args.rounds)
-        ]
-    results = {name: [median(each[name][part] for each in rounds) for part in (0, 1)] for name in ENTRANTS}
-    for name, (seconds, peak) in results.items():
-        ratios = seconds / results["cellc"][0], peak / results["cellc"][1]
-        print(f"{name:<10}{seconds:6.2f} s ({ratios[0]:.2f}x){peak:6.0f} MB ({ratios[1]:.2f}x)")
+        prepare(args.model, args.batch, scratch)
+        measure(pythons, args.rounds, scratch)
 
 
 if __name__ == "__main__":
