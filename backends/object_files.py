@@ -15,10 +15,21 @@ from .program import Program
 from .runtime.executable import Target
 
 
+def check_request(path: str | os.PathLike[str], target: str | None) -> None:
+    """Refuses what it can before anything is compiled."""
+    _check_kind(target or "cpu")
+    header_path(path)
+
+
+def _check_kind(target: str) -> None:
+    if target != "cpu":
+        hint = "Compile for the target 'cpu', or save a .cellc file."
+        raise UnsupportedError("An object file holds code for the CPU, not for CUDA.", hint)
+
+
 def object_target(target: Target) -> CpuTarget:
     """What to compile for, so that saving need not compile again."""
-    if target.name != "cpu":
-        raise UnsupportedError("An object file holds code for the CPU, not for CUDA.", "Save a .cellc file.")
+    _check_kind(target.name)
     return standalone_target(cast(CpuTarget, target))
 
 

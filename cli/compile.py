@@ -6,18 +6,15 @@ from argparse import Namespace
 from ..backends.program import save
 from ..ir.primitives import FUSED, PREPARE
 from .main import UsageError
-from .models import read_entries
+from .models import Source, read_entries
 from .paths import check_outputs
 from .terminal import counted
 
 
 def main(options: Namespace) -> None:
     check_outputs([options.output], [".cellc", ".o"], [options.checkpoint])
-    sources = read_entries(options)
-    if is_object := options.output.lower().endswith(".o"):
-        from ..backends.object_files import object_target  # it imports Numba
-
-        sources = {name: source._replace(target=object_target(source.target)) for name, source in sources.items()}
+    is_object = os.path.splitext(options.output)[1].lower() == ".o"
+    sources = _for_object_file(options) if is_object else read_entries(options)
     nodes = (node for source in sources.values() for node in source.traced.graph.operations())
     if any(node.prim in (FUSED, PREPARE) or node.attrs.get("panel") for node in nodes):
         raise UsageError(f"{options.model} is already shaped for one target. Dump it with --after traced.")
@@ -32,3 +29,11 @@ def main(options: Namespace) -> None:
     print(f"{kernels} for {first.target} ({first.arch}), {size:,} bytes")
     if is_object:
         print(f"{options.output[:-2]}.h has the interface, and the command to link with")
+
+
+def _for_object_file(options: Namespace) -> dict[str, Source]:
+    from ..backends.object_files import check_request, object_target  # it imports Numba
+
+    check_request(options.output, options.target)
+    sources = read_entries(options)
+    return {name: source._replace(target=object_target(source.target)) for name, source in sources.items()}

@@ -65,6 +65,8 @@ class Target:
         here = host()
         if self.triple != here.triple:
             return f"it was built for {self.triple}, not {here.triple}"
+        if self.is_pic:
+            return "it was built for a linker"
         if lacking := sorted({each for each in self.features.split(",") if "+" in each} - {*here.features.split(",")}):
             return f"this CPU lacks {', '.join(each[1:] for each in lacking[:6])}" + " and more" * (len(lacking) > 6)
         # Only on x86 does the list of features name all that the CPU's own name implies.

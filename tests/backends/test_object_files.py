@@ -13,8 +13,11 @@ from support import ROOT, assert_same, normal, numbers
 from support.c_callers import HAS_ARM, VALGRIND, CallError, for_c, link, qemu, started
 
 import cellc
+from cellc.backends.cpu.codegen import native_executor
 from cellc.backends.cpu.standalone.interface import entry_prefixes, prefix_for
-from cellc.backends.cpu.target import host
+from cellc.backends.cpu.target import for_arch, host
+from cellc.backends.llvm import binding
+from cellc.backends.llvm.toolchain import to_llvm
 from cellc.cli.main import main
 from cellc.ir.errors import ArgumentError, UnsupportedError
 from mindspore import Parameter, Tensor, nn, ops
@@ -116,6 +119,8 @@ def test_a_bad_index_and_bad_sizes_are_errors_that_name_the_line(new_context):
         context.run("window", numbers(500))
     with pytest.raises(CallError, match=r"BAD_SIZE: .* overflow 64 bits: N is 4611686018427387904 and M is 1"):
         context.run("look_up", numbers(2, WIDTH), np.int32([1]), sizes=[2**62, 1])
+    with pytest.raises(CallError, match=r"NO_RESOURCES: The system has refused \d{17,} bytes"):
+        context.run("halve", np.int32([1]), sizes=[2**55])
     assert_same(context.run("window", numbers(9))[0], numbers(9)[3:] + numbers(ROWS, WIDTH)[:6, 0])
 
 
@@ -236,6 +241,17 @@ def test_a_neon_tile_stays_in_registers_and_multiplies_by_elements():
     tile = max((body for _, body in loops), key=lambda body: body.count("fmla"))
     assert tile.count("fmla") == len(re.findall(r"fmla\tv\d+\.4s, v\d+\.4s, v\d+\.s\[", tile)) >= 24
     assert "[sp" not in tile
+
+
+def test_arms_executor_orders_every_access_to_what_threads_share():
+    """qemu would not show a fault here. Only the stack is reached by plain loads and stores."""
+    arm = for_arch("aarch64")
+    for function in (native_executor.run, native_executor.work):
+        with binding.optimized(to_llvm(function, "entry", arm.triple), arm) as module:
+            assembly = binding.machine(arm).emit_assembly(module)
+        accesses = set(re.findall(r"\t((?:ld|st)\w+)\t.*\[(?!sp|x29)", assembly))
+        assert accesses - {"ldrb"} == {"ldar", "stlr", "ldaxr", "stlxr"}  # a byte is a branch's test, after a step
+        assert "\tisb" in assembly
 
 
 @needs_arm

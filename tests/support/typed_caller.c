@@ -39,6 +39,20 @@ static void *on_own_context(void *threads) {
     return NULL;
 }
 
+static void *on_shared_context(void *context) {
+    float total[8] = {0};
+    first_inputs inputs = {N, x[0], total};
+    first_results results;
+    memset(&results, 0, sizeof results);
+    for (int done = 0; done < 50;) {
+        int status = first_run((first_context *)context, &inputs, &results);
+        done += status != CELLC_BUSY;
+        CHECK(total[1] == done * N);
+    }
+    free(results.output0.data);
+    return NULL;
+}
+
 static void bad_calls(first_context *context) {
     float total[8] = {0}, y[2][8];
     first_inputs inputs = {3, x[0], total};
@@ -94,6 +108,8 @@ int main(void) {
     first_free_context(NULL);
 
     CHECK(first_new_context(3, &context) == CELLC_OK);
+    for (int n = 0; n < 2; n++) pthread_create(threads + n, NULL, on_shared_context, context);
+    for (int n = 0; n < 2; n++) pthread_join(threads[n], NULL);
     bad_calls(context);
     other_model();
     fflush(stdout);

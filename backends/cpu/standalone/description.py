@@ -16,7 +16,8 @@ from ....ir.types import ALIGNMENT, COMPLEX, TensorType
 from ...runtime.buffers import is_zero
 from ...runtime.executable import Copy, Executable, Kernel, Measure, Place
 from ...runtime.random import Stream, first_state
-from ...runtime.recipes import EntryWeights
+from ...runtime.recipes import EntryWeights, Prepared
+from ...runtime.slots import Slot
 from ...runtime.undo import Save, as_bytes
 from ..runtime import table
 from ..runtime.executor import CpuKernel
@@ -91,7 +92,7 @@ class Description:
             }
         )
 
-    def _array_number(self, owner: Any) -> int:
+    def _array_number(self, owner: Slot | Prepared) -> int:
         """For a slot, or for what a recipe has prepared. Entries that share one get the same number."""
         if owner not in self._numbers:
             self._numbers[owner], branch = len(self._arrays), 0
@@ -101,7 +102,7 @@ class Description:
                 branch = 0 if has_own_seed else -(owner.key or 0)
             else:
                 kind = Array.STATE if owner in self._updated else Array.CONSTANT
-                array = np.asarray(owner.values() if hasattr(owner, "values") else owner.array)
+                array = np.asarray(owner.values() if isinstance(owner, Slot) else owner.array)
             content = 0
             if kind == Array.CONSTANT or not is_zero(array):
                 content = Address(f"cellc.array{len(self._arrays)}")

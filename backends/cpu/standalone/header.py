@@ -1,11 +1,12 @@
 """Writes the header that goes with an object file."""
 
 import re
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
 from ....ir.sizes import is_measured, may_be_zero, symbols_in
-from ....ir.types import BF16, BOOL, C64, C128, F16, F32, F64, DType, TensorType
+from ....ir.types import BF16, BOOL, C64, C128, F16, F32, F64, DType
 from ...runtime.executable import Executable
 from ..target import Target
 from .features import required
@@ -84,11 +85,12 @@ def header_text(
         for number, (name, note) in enumerate(STATUSES.items())
     )
     features = " ".join(required(target))
+    cpu = target.triple.partition("-")[0] + (f" with {features}" if features else "")
     return _TEMPLATE.format(
         banner=BANNER,
         file=_as_comment(file),
         libraries=libraries,
-        cpu=target.triple.partition("-")[0] + (f" with {features}" if features else ""),
+        cpu="\n *        ".join(textwrap.wrap(cpu, 100)),
         prefix=prefix,
         statuses="\n".join(statuses),
         most=MOST_THREADS,
@@ -140,7 +142,7 @@ def _c_type(dtype: DType) -> str:
     return _TYPES.get(dtype) or f"{dtype.name}_t"
 
 
-def shown(value: TensorType | Any) -> str:
+def shown(value: object) -> str:
     """Without the mark of a symbol that may be 0, which users do not write."""
     return str(value).replace("?", "")
 
