@@ -40,7 +40,7 @@ def user_origin(operator: str = "", scope: str = "") -> Origin:
 
 @lru_cache(maxsize=4096)
 def _is_passed_over(module: str) -> bool:
-    return is_ours({"__name__": module}) or module == "contextlib"
+    return is_ours({"__name__": module}) or module in ("contextlib", "functools")
 
 
 @contextmanager

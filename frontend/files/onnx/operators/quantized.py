@@ -79,7 +79,10 @@ def dequantize(
 
 @entry("DynamicQuantizeLinear")
 def quantize_by_range(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    low, high = minimum(reduce_min(x), 0), maximum(reduce_max(x), 0)
+    x = apply(prims.COPY, x)  # or each of its three readers would compute it
+    # Row by row first, which threads share and vectors take, whatever the sizes.
+    lows, highs = (apply(prims.COPY, extreme(x, -1)) for extreme in (reduce_min, reduce_max))
+    low, high = minimum(reduce_min(lows), 0), maximum(reduce_max(highs), 0)
     scale = select(equal(high, low), 1, (high - low) / 255)
     zero = _rounded(-low / scale, None, U8)
     return _rounded(x / scale, zero, U8), scale, zero
@@ -121,6 +124,7 @@ def integer_product(a: Tensor, b: Tensor, a_zero: Any = None, b_zero: Any = None
     else:
         parts = [as_dtype(matmul(as_dtype(a, F64), as_dtype(b, F64)), I32)]
     rows, columns = (reduce_sum(as_dtype(x, I32), axis, keep_dims=True) for x, axis in ((a, -1), (b, -2)))
+    rows = apply(prims.COPY, rows)  # so that all the rest can be the product's epilogue
     result = sum(parts[1:], parts[0]) - rows * b_zero - a_zero * (columns - b_zero * depth)
     return squeeze(result, axis=vectors) if vectors else result
 
