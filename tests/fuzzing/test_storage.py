@@ -32,9 +32,10 @@ def test_each_way_runs_a_script(way):
     assert script.counts()[f"programs run as {way}"] == 1
 
 
-@pytest.mark.parametrize("seed", [118, 706], ids=["an unread index", "a reshape that is a view on one path"])
+@pytest.mark.parametrize("seed", [118, 706, 983], ids=["an unread index", "a view on one path", "a narrow of one"])
 def test_a_script_that_once_failed(seed):
-    case_for(seed).check("traced")
+    for way in "traced", "variable-traced":
+        case_for(seed).check(way)
 
 
 # The function, a slip in it, the way that must show it, and the first seed that does.

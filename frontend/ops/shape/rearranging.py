@@ -12,13 +12,13 @@ from ....ir.primitives.movement import with_item
 from ....ir.types import I64
 from ...tensor import Tensor, apply, constant
 from ...tracing.symbolic_sizes import TracedSize, as_number, smaller
-from ..arguments import as_axis, as_int, as_ints, need_rank, one_of, positive, unpacked
+from ..arguments import as_axis, as_int, as_ints, as_size, need_rank, one_of, positive, unpacked
 from ..calling import Tensors, promote_all
 from ..index.windows import is_position, window_at
 from ..operator import Operator, Random, Sample, operator
 from ..reduce.reductions import accumulated, reduce
 from .shapes import broadcast_to, concat, expand_dims, laid_along, reshape, stack, swapaxes, transpose
-from .slices import flip, pad, take_slice
+from .slices import Run, flip, pad, take_range, take_slice
 
 X, LINE = Random(2, 4, 6), Random(4)
 
@@ -63,7 +63,7 @@ def narrow(input: Tensor, axis: Any, start: Any, length: Any) -> Tensor:
     first = start + input.shape[axis] if start < 0 else start
     if not 0 <= first <= first + length <= input.shape[axis]:
         raise ShapeError(f"cannot take {length} elements from {start} along axis {axis} of {input.ir_type}.")
-    return take_slice(input, axis, first, first + length)
+    return take_range(input, axis, Run(as_size(first, "start"), as_size(length, "length")))
 
 
 @operator("fliplr .fliplr", Sample(X))
