@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check fuzz installs arm-check bench bench-eager bench-first-steps bench-startup bench-variable bench-updates bench-pipeline gpu-check clean
+.PHONY: demo test check fuzz installs arm-check bench bench-generation bench-eager bench-first-steps bench-startup bench-variable bench-updates bench-pipeline gpu-check clean
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
@@ -33,6 +33,10 @@ arm-check: .venv/dev-ready
 bench: .venv/bench-ready .venv-peers/ready .venv-mindspore/ready
 	$(BIN)/python benchmarks/race.py --cellc $(BIN)/python --peers .venv-peers/bin/python \
 		--mindspore .venv-mindspore/bin/python $(ARGS)
+
+# pip builds llama.cpp for this CPU, which takes a C++ compiler and some minutes. For example: ARGS="int8 int4"
+bench-generation: .venv/generation-ready
+	$(BIN)/python benchmarks/generation.py $(ARGS)
 
 bench-eager: .venv/ready .venv-mindspore/ready
 	$(BIN)/python benchmarks/eager.py --mindspore .venv-mindspore/bin/python
@@ -71,6 +75,10 @@ clean:
 
 .venv/bench-ready: .venv/ready
 	$(BIN)/pip install -q -c constraints.txt -e ".[bench]"
+	touch $@
+
+.venv/generation-ready: .venv/ready benchmarks/requirements-generation.txt
+	$(BIN)/pip install -q -c constraints.txt -e ".[examples]" -r benchmarks/requirements-generation.txt
 	touch $@
 
 .venv-%/ready: benchmarks/requirements-%.txt

@@ -27,8 +27,7 @@ def compile_model(folder, weights=None, capacity=CAPACITY):
     import llama
 
     net = llama.pretrained(folder, capacity)
-    options = {"weights": weights} if weights else {}
-    prefill, decode = (cellc.compile(net, tokens, "i32[]", **options) for tokens in ("i32[1,L]", "i32[1,1]"))
+    prefill, decode = (cellc.compile(net, tokens, "i32[]", weights=weights) for tokens in ("i32[1,L]", "i32[1,1]"))
     return cellc.Bundle(prefill=prefill, decode=decode)
 
 

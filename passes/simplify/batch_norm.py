@@ -7,9 +7,7 @@ from ...ir.types import HALVES
 from ..lowering.halves import widened_from
 from ..lowering.hoist_weights import steady_values
 
-DEEPEST = (
-    128  # terms of a sum. Beside more, a multiplication costs nothing, and packed weights can stay the model's own
-)
+DEEPEST = 128  # terms of a sum, beside more of which one multiplication costs nothing
 
 
 def fold_batch_norm(graph: Graph) -> None:
