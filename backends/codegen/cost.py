@@ -16,7 +16,7 @@ def flops(nest: Nest) -> int:
     free = ("const", "load", "store", "cast", "select")
     counted = [each for each in walk(nest.stores) if each.dtype in FLOATS and each.op not in free]
     count = sum(trips(each.vars.union(each.over)) for each in counted)
-    if isinstance(nest, ProductNest) and isinstance(nest.product.patches, Patches | PatchPairs):
+    if isinstance(nest, ProductNest) and isinstance(nest.product.loads, Patches | PatchPairs):
         # Winograd takes 16 of every 36 multiply-adds. Its transforms are not counted.
         count -= 2 * trips(nest.product.total.args[0].vars) // 9 * 5
     return count

@@ -148,13 +148,14 @@ class Product:
     """A sum of products inside a nest, whose second factor is packed in panels along `column`.
 
     `room` has the size of each buffer. It is `streamed` if fetching that factor is worth waking other threads for.
+    `loads` has the operands as the kernels of Winograd's and of quantized products read them.
     """
 
     total: Scalar
     column: Var
     panel: int
     room: tuple[int, ...]
-    patches: Patches | PatchPairs | QuantizedLoads | None
+    loads: Patches | PatchPairs | QuantizedLoads | None
     streamed: bool
 
     @property

@@ -11,7 +11,7 @@ from .nests import GroupedNest, Nest, ProductNest
 def without_offsets(nest: Nest, alignment: int) -> tuple[Nest, dict[int, int]]:
     """The nest for buffers that start later, and by how many bytes each does: a multiple of `alignment`."""
     product = nest.product if isinstance(nest, ProductNest) else None
-    if (product and product.patches) or isinstance(nest, GroupedNest):
+    if (product and product.loads) or isinstance(nest, GroupedNest):
         return nest, {}
     scalars = walk(nest.roots)
     accesses: dict[int, list[Scalar]] = defaultdict(list)

@@ -14,7 +14,7 @@ from .kernels import ProductWriter
 
 def write_quantized(nest: ProductNest, target: Target) -> Code | None:
     """None unless it is such a product, and packed for this target."""
-    loads = nest.product.patches
+    loads = nest.product.loads
     if not isinstance(loads, QuantizedLoads) or not _fits_a_tile(nest.product, loads, target.dot(loads.bits)):
         return None
     return _QuantizedWriter(nest, loads, target).write()

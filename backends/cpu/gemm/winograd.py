@@ -24,7 +24,7 @@ POSITIONS = 16  # in a patch
 def write_winograd(nest: ProductNest, target: Target) -> Code | None:
     """None if the nest has no such product, or its operands do not lie as the kernel needs them."""
     product = nest.product
-    if not isinstance(patches := product.patches, Patches):
+    if not isinstance(patches := product.loads, Patches):
         return None
     pixel, weights = patches.pixel, (patches.weight, product.factors[1])
     if any(each.op != "load" or each.args for each in (pixel, *weights)):

@@ -22,7 +22,7 @@ PATCH_BYTES = 1 << 18
 def write_winograd_gradient(nest: ProductNest, target: Target) -> Code | None:
     """None if the nest has no such product, or its operands do not lie as the kernel needs them."""
     product = nest.product
-    if not isinstance(pairs := product.patches, PatchPairs):
+    if not isinstance(pairs := product.loads, PatchPairs):
         return None
     if any(each.load.op != "load" or each.load.args or None in each.strides for each in (pairs.x, pairs.g)):
         return None
