@@ -5,6 +5,7 @@
  *   ./classify images.bin [scores.bin [calls]]
  *
  * images.bin has float32 pixels, as NumPy's `x.tofile` writes them. With `calls`, it also times that many.
+ * If your model names its result, model.h has that name in the place of `output0`.
  */
 #define _POSIX_C_SOURCE 200809L
 #include <stdio.h>
@@ -64,7 +65,7 @@ int main(int argc, char **argv) {
     float *pixels = read_images(argv[1], &count);
 
     model_context *context;
-    model_inputs inputs = {count, pixels};
+    model_inputs inputs = {.size_N = count, pixels};
     model_results results = {0}; /* the first call allocates the result, and later ones fill it again */
     int status = model_new_context(0, &context);
     if (status == CELLC_OK) status = model_run(context, &inputs, &results);
