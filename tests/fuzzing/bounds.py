@@ -22,6 +22,8 @@ APPROXIMATE = prims.EXP, prims.EXPM1, prims.LOG, prims.LOG1P, prims.TANH, prims.
 LAST_PLACES = 8  # the inline functions' error, and NumPy's own
 EXACT_BELOW = 2.0**18  # sums of whole numbers, with room for Winograd's quarters
 
+_WINDOWS = {prims.DYNAMIC_SLICE: 1, prims.UPDATE_SLICE: 2, prims.UPDATE_STRIDED: 2}  # operands before their starts
+
 
 class Undecided(Exception):
     """A branch, an index or a size depends on a value that is in doubt."""
@@ -121,7 +123,7 @@ def _apply(prim, operands, attrs):
     op = "add" if prim.kind is Kind.CONTRACTION else attrs.get("op", prim.name)
     if _is_inexact(y.dtype) and (op in ("minimum", "maximum") or (op == "add" and prim is not prims.ADD)):
         result = result._replace(loose_zeros=True)
-    if prim.kind is Kind.VIEW or prim in (prims.CONCAT, prims.COPY, prims.AS_COMPLEX, prims.CHECK_INDEX):
+    if prim.kind is Kind.VIEW or prim in (*_WINDOWS, prims.CONCAT, prims.COPY, prims.AS_COMPLEX, prims.CHECK_INDEX):
         result = result._replace(doubt=_moved(prim, operands, attrs))
     elif prim in (prims.GATHER, prims.ARGSORT) or (prim is prims.SCATTER and operands[1].doubt.any()):
         result = result._replace(doubt=_chosen(prim, operands, attrs))
@@ -169,7 +171,8 @@ def _moved(prim, operands, attrs):
         return 0
     if prim in (prims.AS_REAL, prims.AS_COMPLEX):
         return operands[0].doubt[..., None] if prim is prims.AS_REAL else operands[0].doubt.sum(-1)
-    return prim.eager(*(x.doubt for x in operands), **attrs)
+    moved = _WINDOWS.get(prim, len(operands))
+    return prim.eager(*(x.doubt for x in operands[:moved]), *map(_certain, operands[moved:]), **attrs)
 
 
 def _chosen(prim, operands, attrs):
