@@ -22,6 +22,7 @@ from ...ir.sizes import at_most, divides
 from ...ir.types import COMPLEX, FLOATS, HALVES, Shape, TensorType, computed_as
 from ..planning.fusion import probe
 from .constant_folding import constant
+from .late_division import divide_first
 from .nan_guards import move_nan_guards
 from .softmax import Element, Step, softmax_input
 
@@ -84,6 +85,7 @@ class Match:
 def fuse_attention(graph: Graph, is_wanted: Callable[[Match], bool] = lambda match: True) -> None:
     """Scores or weights that something else reads are stored anyway, so their attention stays as it is written."""
     move_nan_guards(graph)
+    divide_first(graph, lambda node: bool((match := match_attention(node)) and is_wanted(match)))
     for node in graph.ordered(prims.MATMUL):
         if (match := match_attention(node)) and is_wanted(match) and _leads_only_to(graph, match.first, node):
             q, k, *others = match.operands(graph, node)

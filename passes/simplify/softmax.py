@@ -70,23 +70,23 @@ def softmax_input(weight: Element, along: Var) -> Element | None:
     """
     if exponent := _exponent(weight, along):
         match _unflushed(exponent).made_by(prims.SUB):
-            case [score, peak] if _is_reduction(peak, "maximum", score, along):
+            case [score, peak] if is_reduction(peak, "maximum", score, along):
                 return score
     return None
 
 
 def _exponent(weight: Element, along: Var) -> Element | None:
     """The x of a weight that is `exp(x) / sum(exp(x))`, or `exp(x - log(sum(exp(x))))`."""
-    for power, total in _quotients(weight):
-        if _is_reduction(total, "add", power, along):
+    for power, total in quotients(weight):
+        if is_reduction(total, "add", power, along):
             return next(iter(power.made_by(prims.EXP)), None)
     match [side for logarithm in weight.made_by(prims.EXP) for side in logarithm.made_by(prims.SUB)]:
-        case [x, other] if any(_is_reduction(sum, "add", x, along, prims.EXP) for sum in other.made_by(prims.LOG)):
+        case [x, other] if any(is_reduction(sum, "add", x, along, prims.EXP) for sum in other.made_by(prims.LOG)):
             return x
     return None
 
 
-def _quotients(x: Element) -> list[tuple[Element, Element]]:
+def quotients(x: Element) -> list[tuple[Element, Element]]:
     """The ways to read it as a dividend and a divisor."""
     match x.made_by(prims.DIV), x.made_by(prims.MUL):
         case [dividend, divisor], _:
@@ -97,7 +97,7 @@ def _quotients(x: Element) -> list[tuple[Element, Element]]:
     return []
 
 
-def _is_reduction(x: Element, op: str, term: Element, along: Var, of: Primitive | None = None) -> bool:
+def is_reduction(x: Element, op: str, term: Element, along: Var, of: Primitive | None = None) -> bool:
     """Whether `x` combines `term`, or that function `of` it, over all steps of the variable."""
     if not (terms := x.made_by(prims.REDUCE)) or x.source().value.node.attrs["op"] != op:
         return False

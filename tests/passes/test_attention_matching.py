@@ -47,6 +47,47 @@ def test_each_spelling_becomes_one_node(name, sizes):
     assert_same(interpret(graph, [q, k, v])[0].astype(float), SPELLINGS[name].expected(q, k, v), 1e-5, 1e-5)
 
 
+def powers_of(q, k, axis=-1):
+    scores = scaled(q, k)
+    return ops.exp(scores - scores.max(axis=axis, keepdims=True))
+
+
+def divided_last(q, k, v):
+    powers = powers_of(q, k)
+    return ops.matmul(powers, repeat_kv(v, 6)) / powers.sum(-1, keepdims=True)
+
+
+def divided_after_a_transpose(q, k, v):
+    powers = powers_of(q, k)
+    sums = ops.einsum("bhqk,bhkd->bqhd", powers, repeat_kv(v, 6))
+    return (1 / powers.sum(-1).swapaxes(1, 2).unsqueeze(3) * sums).swapaxes(1, 2)
+
+
+def divided_last_with_keys_as_rows(q, k, v):
+    powers = powers_of(q, k).swapaxes(2, 3)
+    return (ops.matmul(repeat_kv(v, 6).swapaxes(2, 3), powers) / powers.sum(2, keepdims=True)).swapaxes(2, 3)
+
+
+@pytest.mark.parametrize("sizes", [(2, 5, 30), ("B", "M", "N")], ids=str)
+@pytest.mark.parametrize("function", [divided_last, divided_after_a_transpose, divided_last_with_keys_as_rows])
+def test_the_division_may_follow_the_second_product(function, sizes):
+    types = ["f32[{0},6,{1},8]", "f32[{0},2,{2},8]", "f32[{0},2,{2},7]"]
+    graph = matched(function, *(each.format(*sizes) for each in types))
+    assert [node.prim for node in graph.ordered(ATTENTION, MATMUL)] == [ATTENTION]
+    assert_same(interpret(graph, QKV)[0].astype(float), SPELLINGS["plain"].expected(*QKV), 1e-5, 1e-5)
+
+
+def divided_last_by_other_rows(q, k, v):
+    powers = powers_of(q, k)
+    return ops.matmul(powers, repeat_kv(v, 6)) / powers.sum(-1, keepdims=True).swapaxes(1, 2).reshape(2, 6, 5, 1)
+
+
+def undivided_is_a_result(q, k, v):
+    powers = powers_of(q, k)
+    sums = ops.matmul(powers, repeat_kv(v, 6))
+    return sums / powers.sum(-1, keepdims=True), sums
+
+
 def weights_are_a_result(q, k, v):
     weights = ops.softmax(scaled(q, k), -1)
     return ops.matmul(weights, repeat_kv(v, 6)), weights.mean(1)
@@ -85,6 +126,8 @@ def dropout(q, k, v):
         totals_of_other_rows,
         products_of_other_rows,
         dropout,
+        divided_last_by_other_rows,
+        undivided_is_a_result,
     ],
 )
 def test_what_means_something_else_stays(function):
