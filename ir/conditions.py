@@ -34,8 +34,15 @@ class Condition(NamedTuple):
         return self._replace(relation="!=" if self.relation == "==" else "==")
 
     def __str__(self) -> str:
-        shift = self.left.terms.get((), 0) if isinstance(self.left, Size) else 0
-        return f"{self.left - shift} {self.relation} {self.right - shift}"
+        left, right = self.left, self.right
+        if (
+            not isinstance(left, Size)
+            and isinstance(right, Size)
+            and all(c < 0 for key, c in right.terms.items() if key)
+        ):
+            left, right = -right, -left  # `N <= 11` rather than `0 <= -N+11`
+        shift = left.terms.get((), 0) if isinstance(left, Size) else 0
+        return f"{left - shift} {self.relation} {right - shift}"
 
 
 def check_all(conditions: Iterable[tuple[Condition, Origin]], sizes: Values) -> None:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ...ir import sizes
 from ...ir.conditions import Condition, check_all, noting_assumptions
 from ...ir.errors import ArgumentError, Origin, ShapeError, TraceError
 from ...ir.graph import Graph, Node, Value
-from ...ir.primitive import Primitive
+from ...ir.primitive import Kind, Primitive
 from ...ir.primitives import BROADCAST, MEASURE, REQUIRE, SIZE, SLICE
 from ...ir.sizes import Size, Values, is_measured, resolve, resolved, symbols_in, with_zero, without_zero
 from ...ir.types import Shape
@@ -91,7 +92,7 @@ class Symbols:
                 with noting_assumptions() as assumed:
                     node = self.trace.graph.append(prim, operands, attrs, origin)
             except ShapeError as error:
-                operands = self._equated(operands, attrs["shape"] if prim is BROADCAST else (), error, origin)
+                operands = self._equated(prim, operands, attrs["shape"] if prim is BROADCAST else (), error, origin)
                 continue
             if any(each.verdict_without_zero() is False for each in assumed):  # it would serve empty inputs alone
                 prim.infer(*(without_zero(each.type) for each in operands), **map_leaves(without_zero, attrs))
@@ -100,7 +101,9 @@ class Symbols:
             self.trace.graph.remove([node])
             self.fix_inputs("they do not fit")  # so that the error is the usual one
 
-    def _equated(self, operands: list[Value], wanted: Shape, error: ShapeError, origin: Origin) -> list[Value]:
+    def _equated(
+        self, prim: Primitive, operands: list[Value], wanted: Shape, error: ShapeError, origin: Origin
+    ) -> list[Value]:
         """The operands, with one difference fewer among their sizes, or from the shape that a broadcast wants."""
         if not error.pairs:
             raise error
@@ -111,7 +114,7 @@ class Symbols:
             return operands
         self.required.setdefault(condition, origin)
         pair = error.pairs[0]
-        new, old = sorted(pair, key=lambda size: (isinstance(size, Size), len(str(size))))
+        new, old = sorted(pair, key=partial(_name_order, operands if prim.kind is Kind.MAP else []))
 
         def renamed(value: Value) -> Value:
             shape, rank = tuple(new if size == old else size for size in value.shape), value.type.rank
@@ -222,6 +225,16 @@ class Symbols:
         left = [(resolved(condition, plain), origin) for condition, origin in required]
         left = [(condition, origin) for condition, origin in left if not condition.verdict()]
         return [*left, *((Condition(1, "<=", plain[name]), origin) for name, origin in lines.items())]
+
+
+def _name_order(operands: list[Value], size: int) -> tuple[Any, ...]:
+    """Which of two equal sizes gives its name to both: the simpler, but of two polynomials that of the larger operand.
+
+    So scores keep their sizes when they meet a mask that has symbols of its own, and still match their keys and values.
+    """
+    is_polynomial = "(" not in str(size)
+    elements = [sizes.size_hint(each.type.size) for each in operands if is_polynomial and size in each.shape]
+    return isinstance(size, Size), not is_polynomial, -max(elements, default=0), len(str(size))
 
 
 def _add_requirements(graph: Graph, required: list[tuple[Condition, Origin]], measured: set[str]) -> None:

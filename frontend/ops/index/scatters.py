@@ -10,7 +10,7 @@ from ....ir.errors import ArgumentTypeError, ShapeError
 from ....ir.primitives.checks import common_dtype
 from ....ir.primitives.movement import with_item
 from ....ir.types import ALL, BOOL, FLOATS, HALVES, I32, I64, NUMBERS, extremes
-from ...tensor import Tensor, apply, apply_in_place, as_dtype, constant
+from ...tensor import Tensor, apply, as_dtype, constant
 from ..arguments import as_axis, as_int, as_ints, need_rank, one_of
 from ..arithmetic import cast, equal, maximum, minimum, mul, real_div, select
 from ..calling import Matching
@@ -21,6 +21,7 @@ from ..shape.creation import fill, zeros
 from ..shape.shapes import broadcast_to, reshape
 from ..shape.slices import padded, take_slices
 from .gathers import checked, element_positions, gather, row_positions, row_starts
+from .in_place import scatter_in_place
 from .subscripts import getitem, set_picked_items
 from .subscripts import with_item as with_subscript
 
@@ -43,7 +44,7 @@ def scattered(how: str, base: Tensor, rows: Tensor, updates: Tensor, depth: int 
             rows, updates = _combined(how, table, rows, updates)
     if not in_place:
         return apply(prims.SCATTER, base, rows, updates, depth=depth, op=op)
-    apply_in_place(prims.SCATTER, base, rows, updates, depth=depth, op=op)
+    scatter_in_place(base, rows, updates, depth, op)
     return base
 
 

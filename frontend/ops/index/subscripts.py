@@ -12,7 +12,7 @@ from ....ir.primitive import recorder
 from ....ir.primitives.checks import at_least
 from ....ir.types import BOOL, I32, I64
 from ...origins import blaming
-from ...tensor import Tensor, Variable, apply, apply_in_place, constant, view_of
+from ...tensor import Tensor, Variable, apply, constant, view_of
 from ...tracing.symbolic_sizes import TracedSize, as_number
 from ...tracing.trace import active_trace
 from ...views import Broadcast, Reshape, Slice
@@ -22,6 +22,7 @@ from ..operator import Random, Sample, basic_operator
 from ..shape.shapes import laid_along, reshape, transpose
 from ..shape.slices import Run, take_ranges
 from .gathers import checked
+from .in_place import scatter_in_place
 from .selecting import true_positions
 from .windows import element_at, is_position, slice_at
 
@@ -237,7 +238,7 @@ def set_picked_items(x: Tensor, index: Any, value: Any, *, op: str = "set") -> N
     updates = reshape(_fitted(value, x, rows.shape + x.shape[depth:]), (rows.size, *x.shape[depth:]))
     if x.dtype.numpy == BOOL and op == "add":
         op = "maximum"
-    apply_in_place(prims.SCATTER, x, reshape(rows, rows.size), updates, depth=depth, op=op)
+    scatter_in_place(x, reshape(rows, rows.size), updates, depth, op)
 
 
 def with_item(x: Tensor, index: Any, value: Any) -> Tensor:

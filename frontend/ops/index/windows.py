@@ -6,6 +6,7 @@ from typing import Any, TypeGuard
 from ....ir import primitives as prims
 from ....ir.conditions import Condition
 from ....ir.graph import Value
+from ....ir.sizes import at_most
 from ....ir.types import I32, I64
 from ...parameter import Parameter
 from ...tensor import Tensor, apply, as_dtype, base_of, constant, view_of
@@ -31,8 +32,13 @@ def _as_i64(bound: Any) -> Tensor:
 
 
 def _checked_window(x: Tensor, axis: int, start: Tensor, length: int, from_end: bool) -> Tensor:
-    places = constant(as_int(as_size(x.shape[axis], "size") - length + 1, "size"), I64)
-    return view_of(x, Window(axis, apply(prims.CHECK_INDEX, _as_i64(start), places, from_end=from_end), length))
+    """What is checked is the window's last position, so that an error has an index and a size that the user knows."""
+    start, places = _as_i64(start), _as_i64(as_int(as_size(x.shape[axis], "size") - length + 1, "size"))
+    if at_most(length, 1):
+        return view_of(x, Window(axis, apply(prims.CHECK_INDEX, start, places, from_end=from_end), length))
+    shift = (_as_i64(as_int(length, "length")) - 1).clamp(0)
+    last = apply(prims.SELECT, (start < 0) | (start >= places + shift), start, start + shift)
+    return view_of(x, Window(axis, apply(prims.CHECK_INDEX, last, places + shift, from_end=False) - shift, length))
 
 
 def element_at(x: Tensor, axis: int, position: Tensor) -> Tensor:

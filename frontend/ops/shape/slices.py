@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....ir import primitives as prims
+from ....ir.conditions import Condition
 from ....ir.errors import ArgumentError, ShapeError
 from ....ir.primitives.movement import with_item
-from ....ir.sizes import Size, minimum, without_zero
+from ....ir.sizes import Size, at_most, is_measured, minimum, symbols_in, without_zero
 from ....ir.types import I64
 from ...tensor import Tensor, apply, constant, view_of
+from ...tracing.symbolic_sizes import TracedSize
 from ...tracing.trace import active_trace
 from ...views import Slice
 from ..arguments import as_axis, as_int, as_ints, as_size, one_of, positive, require
@@ -32,6 +34,24 @@ def _least(a: int, b: int) -> int:
     return a if as_int(a, "size") <= as_int(b, "size") else b
 
 
+def _only_position(item: slice, size: int) -> int | None:
+    """The `n` of `x[n : n + 1]`, if that is a size of the inputs. The graph then requires it to lie inside x.
+
+    The length is then 1, which broadcasts, rather than a formula for "1, or 0 past the end", which does not.
+    """
+    trace = active_trace()
+    if not trace or trace.speculating or not all(isinstance(each, TracedSize) for each in (item.start, item.stop)):
+        return None
+    start, stop = as_size(item.start, "slice"), as_size(item.stop, "slice")
+    fits = Condition(stop, "<=", size)
+    if stop - start != 1 or not at_most(0, start) or any(map(is_measured, symbols_in(fits))):
+        return None
+    if False in (fits.verdict(trace.symbols.examples), fits.verdict_without_zero()):
+        return None
+    trace.symbols.require(fits)
+    return start
+
+
 class Run(NamedTuple):
     """Like a range, but its start and its length may be run-time sizes."""
 
@@ -45,6 +65,8 @@ class Run(NamedTuple):
         size, step = as_size(size, "size"), 1 if item.step is None else int(as_int(item.step, "step"))
         if not step:
             raise ArgumentError(f"cannot use {item}: its step is zero.")
+        if step == 1 and (start := _only_position(item, size)) is not None:
+            return Run(start, 1)
         lowest, highest = (0, size) if step > 0 else (-1, size - 1)
 
         def place(bound: Any, default: int) -> int:
