@@ -11,11 +11,12 @@ from .....ir.errors import ShapeError
 from .....ir.types import F32, F64, FLOATS, I64
 from ....ops.arguments import as_axis, as_size, require
 from ....ops.arithmetic import ceil, clamp, equal, floor_div, floor_mod, maximum, real_div, select
+from ....ops.index.gathers import checked
 from ....ops.index.windows import slice_at
 from ....ops.reduce.reductions import reduce_prod
 from ....ops.shape import shapes
 from ....ops.shape.creation import positions
-from ....ops.shape.shapes import reshape, transpose
+from ....ops.shape.shapes import laid_along, reshape, transpose
 from ....ops.shape.slices import Run, flip, take_range, take_ranges, take_slice
 from ....tensor import Tensor, apply, as_dtype, constant
 from ....tracing.symbolic_sizes import larger
@@ -239,33 +240,33 @@ def pad(x: Tensor, pads: Any, value: Any = None, axes: Any = None, *, mode: str 
     choice("mode", mode, ("constant", "edge", "reflect", "wrap"))
     chosen, widths = axes_of(x, list(range(x.ndim)) if axes is None else axes), formulas(pads)
     require(len(widths) == 2 * len(chosen), f"two widths for each of {len(chosen)} axes, but got {len(widths)}")
-    growth, cuts = [(0, 0)] * x.ndim, [(0, 0)] * x.ndim
+    fill = reshape(value, ()) if isinstance(value, Tensor) else constant(value or 0, x.dtype.numpy)
+    pairs = [(0, 0)] * x.ndim  # that one primitive adds, and one slice takes off
     for place, axis in enumerate(chosen):
-        ends = (_added_and_cut(pads, widths, each) for each in (place, place + len(chosen)))
-        growth[axis], cuts[axis] = zip(*ends, strict=True)
-    if mode == "constant":
-        fill = reshape(value, ()) if isinstance(value, Tensor) else constant(value or 0, x.dtype.numpy)
-        return _cropped(apply(prims.PAD, x, fill, padding=tuple(growth)), cuts)
-    x = _cropped(x, cuts)
-    for axis, (before, after) in enumerate(growth):
-        if any(type(each) is not int or each for each in (before, after)):
-            require((size := x.shape[axis]) >= 1, f"elements to pad axis {axis} with, but got {x.ir_type}")
-            places = positions(before + size + after, 0, 1) - before
-            if mode == "reflect":
-                places = size - 1 - abs(floor_mod(places, larger(2 * size - 2, 1)) - (size - 1))
-            x = apply(prims.GATHER, x, floor_mod(places, size) if mode == "wrap" else places, axis=axis)  # it clamps
-    return x
-
-
-def _cropped(x: Tensor, cuts: list[Any]) -> Tensor:
-    kept = [(start, size - start - end) for size, (start, end) in zip(x.shape, cuts, strict=True)]
+        before, after = (pads[n] if widths[n] is None else widths[n] for n in (place, place + len(chosen)))
+        if mode == "constant" and not isinstance(before, Tensor) and not isinstance(after, Tensor):
+            pairs[axis] = before, after
+        elif any(type(each) is not int or each for each in (before, after)):
+            x = _padded_by_gather(x, axis, before, after, mode, fill)
+    x = apply(prims.PAD, x, fill, padding=tuple((larger(a, 0), larger(b, 0)) for a, b in pairs))
+    kept = [(larger(-a, 0), size - larger(-a, 0) - larger(-b, 0)) for size, (a, b) in zip(x.shape, pairs, strict=True)]
     return take_ranges(x, [Run(as_size(start, "pads"), as_size(size, "pads")) for start, size in kept])
 
 
-def _added_and_cut(pads: Any, widths: list[Any], place: int) -> tuple[int, int]:
-    if (width := widths[place]) is None:
-        return size_of(maximum(pads[place], 0)), size_of(maximum(-pads[place], 0))
-    return larger(width, 0), larger(-width, 0)
+def _padded_by_gather(x: Tensor, axis: int, before: Any, after: Any, mode: str, fill: Tensor) -> Tensor:
+    """A width may be a tensor. What a negative one cuts off is not repeated at the other end."""
+    size = x.shape[axis]
+    places = positions(size_of(before + after + size), 0, 1) - before
+    if mode == "constant":
+        is_inside = laid_along((places >= 0) & (places < size), axis, x.ndim)
+        return select(is_inside, apply(prims.GATHER, x, places, axis=axis), fill)
+    start, end = (maximum(-each if isinstance(each, Tensor) else constant(-each, I64), 0) for each in (before, after))
+    last = checked(size - start - end - 1, size, from_end=False)  # an element must be left
+    places = places - start
+    if mode == "reflect":
+        places = last - abs(floor_mod(places, maximum(2 * last, 1)) - last)
+    places = floor_mod(places, last + 1) if mode == "wrap" else clamp(places, 0, last)
+    return apply(prims.GATHER, x, places + start, axis=axis)
 
 
 @entry("Trilu")
