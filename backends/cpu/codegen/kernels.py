@@ -95,6 +95,8 @@ def _write_loops(writer: LoopWriter, nest: Nest) -> Code:
 
 
 def _registers_in_a_vector(nest: Nest, vector: Var | None, reductions: list[Scalar], target: Target) -> int:
+    if any(_divides_integers(each, vector) for each in walk(nest.stores)):
+        return 1  # no instruction does that to a vector, and LLVM may take minutes over many lanes of it
     columns = [each for each in reductions if vector in each.vars]
     if vector is None or not columns:
         return 2
@@ -105,6 +107,11 @@ def _registers_in_a_vector(nest: Nest, vector: Var | None, reductions: list[Scal
     # The more totals, the fewer steps of the reduction's loops: as many as fit, in equal parts.
     needed, most = -(-size_hint(vector.extent) // target.lanes(F32)), max(4, target.registers // 4 // len(columns))
     return 4 if isinstance(vector.extent, Size) else -(-needed // -(-needed // most))
+
+
+def _divides_integers(each: Scalar, vector: Var | None) -> bool:
+    """Whether it does so by another divisor in each lane."""
+    return each.op in ("div", "rem") and each.dtype.kind in "iu" and vector in each.args[1].vars
 
 
 def _follow_transposed_load(nest: Nest, vector: Var) -> Nest:

@@ -23,7 +23,7 @@ from ....ir.sizes import Size, at_most, symbols_in
 from ....ir.types import BOOL, F32, F64, I32, I64, MAX_BYTES, DType
 from ...ops.index.gathers import checked
 from ...ops.shape.shapes import reshape
-from ...tensor import Tensor, as_dtype
+from ...tensor import Tensor, as_dtype, constant
 from ...tracing.trace import Trace, active_trace
 
 MOST_ELEMENTS = 256
@@ -77,6 +77,14 @@ def fixed_number(value: Tensor) -> Any:
     if not trace.is_open(value, even_if_constant=False) and trace.stages:
         return value.item()
     return formula(value) if trace.can_measure(value) else None
+
+
+def settled(part: Tensor) -> Tensor:
+    """Fixed sizes that were taken from a shape which varies, as a constant, so that the passes fold what follows."""
+    trace, (dtype, shape) = active_trace(), part.ir_type
+    if not trace or not trace.symbols.in_use or dtype != I64 or shape not in ((), (1,)) or not trace.can_measure(part):
+        return part
+    return constant(np.reshape(found, shape), I64) if type(found := formula(part)) is int else part
 
 
 def _only(items: list[Any]) -> Any:

@@ -23,8 +23,9 @@ from cellc.ir.errors import BoundsError, FileError, ShapeError, UnsupportedError
 from cellc.ir.interpreter import interpret
 from cellc.ir.parser import thaw
 from cellc.ir.primitives import ATTENTION as FUSED_ATTENTION
-from cellc.ir.primitives import COND, LOOP, MEASURE, WHILE
-from mindspore import Tensor, nn
+from cellc.ir.primitives import COND, LOOP, MEASURE, SELECT, SIZE, WHILE
+from cellc.passes.simplify.nan_guards import move_nan_guards
+from mindspore import Tensor, grad, nn
 
 
 @pytest.fixture
@@ -78,6 +79,23 @@ def test_one_program_serves_all_sizes_with_a_fused_attention(saved):
     assert len(graph.ordered(FUSED_ATTENTION)) == 1
 
 
+def test_a_guard_against_nan_gives_the_same_behind_the_product(saved):
+    text = """(float[4, 3] scores, float[3, 3] v) => (float[4, 3] y) <float zero = {0}> {
+        p = Softmax(scores)  is_nan = IsNaN(p)  guarded = Where(is_nan, zero, p)  y = MatMul(guarded, v) }"""
+    scores, v = normal(4, 3), normal(3, 3)
+    scores[0], scores[1, 1], scores[2, 0], v[0, 1], v[2, 2] = -np.inf, np.nan, np.inf, np.inf, np.nan
+    graph = check(path := saved(text), [scores, v])
+    move_nan_guards(graph)
+    assert graph.outputs[0].node.prim is SELECT
+    assert_matches(interpret(graph, [scores, v]), expected_of(path, [scores, v]))
+
+
+def test_a_fixed_size_of_a_varying_shape_is_a_constant(saved):
+    text = """(float[n, 4] x) => (float[n, 4] y) <int64 last = {-1}> {
+        shape = Shape(x)  width = Gather(shape, last)  real = Cast<to = 1>(width)  y = Div(x, real) }"""
+    assert not check(saved(text), [normal(3, 4)]).ordered(SIZE)
+
+
 def test_shapes_of_images_stay_formulas(saved):
     graph = check(saved(IMAGES, filters=normal(3, 2, 3, 2)), [normal(1, 2, 5, 6)], [normal(2, 2, 8, 11)])
     assert not graph.ordered(MEASURE)
@@ -97,6 +115,7 @@ def test_sizes_that_pass_through_floats_stay_formulas(saved):
         ("y = Expand(x, a)", [[1, 6], [4, 1]]),
         ("y = Tile(x, a)", [[1, 2], [3, 0]]),
         ("p = Concat<axis = 0>(a, a)  y = Pad(x, p)", [[1, 2], [-1, 0]]),
+        ('p = Concat<axis = 0>(a, a)  y = Pad<mode = "reflect">(x, p)', [[1, 2], [-1, 3]]),
         ("s, e = Split<num_outputs = 2>(a)  y = Slice(x, s, e, one)", [[1, 4], [-2, 99], [5, 2]]),
         ("s, e = Split<num_outputs = 2>(a)  y = Slice(x, s, e, one, back)", [[4, 1], [-1, -99], [-99, -99]]),
     ],
@@ -116,6 +135,14 @@ def test_branches_loops_and_functions_are_nodes(saved):
 def test_a_graph_cell_compiles_a_model(saved, mode):
     arrays = normal(3, 3), np.array(3)
     assert_matches(nn.GraphCell(cellc.load(path := saved(CONTROL)))(*map(Tensor, arrays)), expected_of(path, arrays))
+
+
+def test_a_graph_cell_has_gradients(saved):
+    text = "(float[n, 3] x) => (float[n, 4] y) { z = Gemm<transB = 1>(x, w)  y = LogSoftmax(z) }"
+    cell, x = nn.GraphCell(cellc.load(saved(text, w=(w := normal(4, 3))))), normal(5, 3)
+    shares = np.exp(x @ w.T) / np.exp(x @ w.T).sum(1, keepdims=True)
+    (gradient,) = grad(cell, None, cell.trainable_params())(Tensor(x))
+    assert_same(gradient, (1 - 4 * shares).T @ x, 1e-5, 1e-5)
 
 
 def test_a_loop_may_gather_a_sequence(saved):

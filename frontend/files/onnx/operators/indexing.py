@@ -22,7 +22,7 @@ from ....ops.shape.rearranging import moveaxis
 from ....ops.shape.shapes import expand_dims, laid_along, reshape, swapaxes
 from ....ops.shape.slices import Run, take_range
 from ....tensor import Tensor, apply, as_dtype
-from ..known import fixed_number, size_of
+from ..known import fixed_number, settled, size_of
 from ..table import choice, entry
 
 _REDUCTIONS = {"none": "update", "add": "add", "mul": "mul", "max": "max", "min": "min", "mean": "mean"}
@@ -36,7 +36,8 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     if indices.ir_type.size == 1 and type(index := fixed_number(indices)) is int:
         start = index + size if index < 0 else index
         if at_most(0, start) and at_most(start + 1, size):
-            return reshape(take_range(x, axis, Run(start, 1)), (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+            shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+            return settled(reshape(take_range(x, axis, Run(start, 1)), shape))
     return gathers.gather(x, indices, axis)
 
 

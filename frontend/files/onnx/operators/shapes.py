@@ -20,7 +20,7 @@ from ....ops.shape.shapes import laid_along, reshape, transpose
 from ....ops.shape.slices import Run, flip, take_range, take_ranges, take_slice
 from ....tensor import Tensor, apply, as_dtype, constant
 from ....tracing.symbolic_sizes import larger
-from ..known import formula, formulas, number, numbers, size_of, sizes_of
+from ..known import formula, formulas, number, numbers, settled, size_of, sizes_of
 from ..stored import dtype_of
 from ..table import choice, entry
 
@@ -201,7 +201,7 @@ def sliced(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = Non
             x = _slice_by_data(x, axis, start, end, step)
         else:
             x = _slice(x, axis, start, end, step)
-    return x
+    return settled(x)
 
 
 def _item(bounds: Tensor, place: int) -> Tensor:
