@@ -118,7 +118,7 @@ def integer_product(a: Tensor, b: Tensor, a_zero: Any = None, b_zero: Any = None
     if (depth := a.shape[-1]) != b.shape[-2]:
         raise ShapeError(f"cannot multiply {a.ir_type} by {b.ir_type}.")
     (a, a_zero), (b, b_zero) = _signed(a, _for_rows(a_zero)), _signed(b, b_zero)
-    if type(depth) is int:
+    if type(depth) is int and depth <= 64 * DEPTH:
         runs = [slice(start, start + DEPTH) for start in range(0, max(depth, 1), DEPTH)]
         parts = [as_dtype(_exact_product(a[..., run], b[..., run, :]), I32) for run in runs]
     else:

@@ -112,6 +112,7 @@ def _mixed(x: Tensor, along: _Axis, places: Tensor, cubic: float | None, antiali
     """With `antialias`, the filter widens by as much as the axis shrinks."""
     shrink = min(number(along.scale), 1) if antialias else 1
     reach, below = math.ceil((1 if cubic is None else 2) / shrink), floor(places)
+    require(reach <= 512, "an antialiasing filter of at most 1,024 taps")
     taps = [below + offset for offset in range(1 - reach, reach + 1)]
     distances = [abs(tap - places) * shrink for tap in taps]
     weights = [maximum(1 - each, 0) if cubic is None else _cubic(each, cubic) for each in distances]

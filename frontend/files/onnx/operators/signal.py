@@ -15,6 +15,8 @@ from ..known import number
 from ..stored import dtype_of
 from ..table import entry
 
+LONGEST = 1 << 22  # of a transform, whose factors are constants that are computed while it is traced
+
 
 def _numbers(x: Tensor) -> Tensor:
     require(x.ndim > 1 and x.shape[-1] in (1, 2), f"a last axis of size 1 or 2, but got {x.ir_type}")
@@ -24,6 +26,7 @@ def _numbers(x: Tensor) -> Tensor:
 def _transformed(x: Tensor, length: Any, axis: int, inverse: int, onesided: int) -> Tensor:
     require(axis < x.ndim - 1, "an axis other than the last")
     require(bool(inverse) or not onesided or x.shape[-1] == 1, "real numbers for a one-sided transform")
+    require(int(x.shape[axis] if length is None else length) <= LONGEST, f"a length of at most {LONGEST:,}")
     kind = ("i" if inverse else "") + ("rfft" if onesided else "fft")
     result = transform(_numbers(x), kind, length, axis, None)
     return expand_dims(result, -1) if kind == "irfft" else view_as_real(result)
@@ -55,6 +58,7 @@ def mel_weights(
 ) -> Any:
     """A triangle for each band, whose corners lie on whole bins."""
     count, size = positive(number(bands), "num_mel_bins"), positive(number(length), "dft_length")
+    require(count * size <= LONGEST, f"at most {LONGEST:,} bands times bins")
     lowest, highest = (2595 * np.log10(1 + number(each) / 700) for each in (low, high))
     mels = lowest + np.arange(count + 2) * (highest - lowest) / (count + 2)
     edges, bins = (size + 1) * 700 * (10 ** (mels / 2595) - 1) // number(rate), np.arange(size // 2 + 1)[:, None]
