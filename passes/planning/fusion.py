@@ -317,7 +317,7 @@ def _refusal(group: Group, node: Node, positions: Reads, is_epilogue: bool, part
     if any(index.length > MAX_INDEX_LENGTH for at in positions for index in at):
         return "its reader's index arithmetic is too long"
     if by_product := [at for at, flagged in positions.items() if flagged]:
-        if _widens_for_attention(group, node):
+        if _is_loaded_by_attention(group, node):
             return ""
         steps_evenly = kind is Kind.VIEW and all(_steps_evenly(node, at) for at in by_product)
         return "" if steps_evenly else "a matmul or convolution reads it from memory"
@@ -334,10 +334,11 @@ def _refusal(group: Group, node: Node, positions: Reads, is_epilogue: bool, part
     return ""
 
 
-def _widens_for_attention(group: Group, node: Node) -> bool:
-    """Its kernel widens halves as it loads them, so a cache of them is not copied."""
+def _is_loaded_by_attention(group: Group, node: Node) -> bool:
+    """Its kernel widens halves as it loads them, and starts where data says, so such a cache is not copied."""
     is_widening = node.prim is CAST and node.operands[0].dtype in HALVES and node.result.dtype == F32
-    return is_widening and group.tile is not None and group.tile.prim in _ATTENTIONS
+    tile = group.tile.prim if group.tile else None
+    return (is_widening and tile in _ATTENTIONS) or (node.prim is DYNAMIC_SLICE and tile is ATTENTION)
 
 
 def _steps_evenly(view: Node, at: At) -> bool:

@@ -68,10 +68,16 @@ def softmax_input(weight: Element, along: Var) -> Element | None:
 
     It must subtract the largest score: without that, it overflows where a softmax does not.
     """
-    if exponent := _exponent(weight, along):
-        match _unflushed(exponent).made_by(prims.SUB):
-            case [score, peak] if is_reduction(peak, "maximum", score, along):
-                return score
+    exponent = _exponent(weight, along)
+    score = exponent and _unshifted(_unflushed(exponent), along)
+    return score and (_unshifted(score, along) or score)  # some models shift the scores before the library does
+
+
+def _unshifted(x: Element, along: Var) -> Element | None:
+    """The y of `y - max(y)`."""
+    match x.made_by(prims.SUB):
+        case [score, peak] if is_reduction(peak, "maximum", score, along):
+            return score
     return None
 
 

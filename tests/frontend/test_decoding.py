@@ -65,6 +65,23 @@ def test_a_mask_may_have_a_symbol_of_its_own(masked):
     assert_same(program(q, k, v, [[0, 0, 1, 1, 1, 1]]).astype(float), expected, 1e-5, 1e-5)
 
 
+@pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize("rows", [1, 40])
+def test_a_window_of_a_cache_is_read_where_it_lies(rows, target):
+    def step(q, k, v, slot, end):
+        k, v = (each[slot][None, :, end - 150 : end] for each in (k, v))
+        return weigh(scaled(q, k), v)
+
+    q, k, v = normal(1, 4, rows, 16), normal(3, 2, 200, 16, seed=1), normal(3, 2, 200, 16, seed=2)
+    program = cellc.compile(step, q, k, v, "i64[]", "i64[]", target=target)
+    assert attention_kernels(program) == 1
+    assert not any(150 in each.shape for node in fused_nodes(program.graph) for each in node.results)
+    assert not any(200 in each.shape for node in fused_nodes(program.graph) for each in node.results)
+    for slot, end in [(0, 150), (2, 200), (1, 173)]:
+        expected = reference(q, *(each[slot][None, :, end - 150 : end] for each in (k, v)))
+        assert_same(program(q, k, v, slot, end).astype(float), expected, 1e-5, 1e-5)
+
+
 PARTS = {
     "layer": lambda x, n, size: x[1],
     "nested": lambda x, n, size: x[2][1:],

@@ -106,6 +106,11 @@ def softmax_by_hand(q, k, v):
     return ops.matmul(powers / powers.sum(-1, keepdims=True), repeat_kv(v, q.shape[1]))
 
 
+def shifted_twice(q, k, v):
+    scores = scaled(q, k)
+    return weigh(scores - scores.max(axis=-1, keepdims=True), v)
+
+
 def from_log_softmax(q, k, v):
     return ops.matmul(ops.exp(ops.log_softmax(scaled(q, k), -1)), repeat_kv(v, q.shape[1]))
 
@@ -158,6 +163,7 @@ SPELLINGS = {
     for each in [
         *map(Spelling, [plain, grouped_only_for_values, keys_as_rows, softmax_by_hand, from_log_softmax]),
         *(Spelling(f, causal) for f in [tril_and_fill, added_triu, bmm_in_three_axes, grouped_rows, grouped_einsum]),
+        Spelling(shifted_twice),
         Spelling(capped_window, _capped_window),
         Spelling(alibi, _alibi),
         Spelling(relative_bias, _relative_bias),
