@@ -19,6 +19,8 @@ from ..backends.runtime.device_arrays import DeviceArray
 from ..ir.errors import ArgumentError, ArgumentTypeError, ShapeError, TraceError
 from ..ir.primitive import Primitive, bind, recorder
 from ..ir.primitives import CAST, CONCAT, RESHAPE, WITH_GRADIENT
+from ..ir.primitives.composite import COMPOSITE
+from ..ir.sizes import Size
 from ..ir.types import F32, I64, DType, Shape, TensorType, type_of
 from .context import Placement
 from .conversions import check_dtype, format_values, to_array
@@ -38,7 +40,9 @@ class Tracer(Protocol):
     symbols: Any
     tape: Any
     differentiating: int
+    mapping: int
     has_numbers: bool
+    names_composites: bool
 
     def register(self, tensor: Tensor) -> None: ...
     def add_argument(self, tensor: Tensor, name: str) -> Tensor: ...
@@ -552,6 +556,27 @@ def with_gradient_of(value: Tensor, source: Callable[[], Tensor]) -> Tensor:
         return value
     operands = trace.value_of(value), trace.value_of(source())
     return wrap(trace.record_all(WITH_GRADIENT, operands, count=1, rule=None)[0])
+
+
+def composite(name: str, result: Any, *arguments: Any, **attrs: Any) -> Any:
+    """`result`, a Tensor or a tuple of them. An export also learns that it is the operator `name` of these arguments.
+
+    Those are Tensors or None, and the attributes are plain values. With anything else, only the decomposition is known.
+    """
+    if not (trace := tracer()) or not trace.names_composites or trace.differentiating or trace.mapping:
+        return result
+    results = result if isinstance(result, tuple) else (result,)
+    given, attrs = [each for each in arguments if each is not None], trace.symbols.inner(attrs)
+    if not (
+        all(type(each) is Tensor for each in results)
+        and all(isinstance(each, Tensor) for each in given)
+        and all(isinstance(each, int | float | str | Size | None) for each in leaves(attrs))
+    ):
+        return result
+    absent = tuple(place for place, each in enumerate(arguments) if each is None)
+    operands = [trace.value_of(each) for each in (*results, *given)]
+    marked = trace.record_all(COMPOSITE, operands, name=name, count=len(results), absent=absent, **attrs)
+    return tuple(map(wrap, marked)) if isinstance(result, tuple) else wrap(marked[0])
 
 
 def without_gradient(value: Tensor) -> Tensor:

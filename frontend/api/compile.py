@@ -67,12 +67,13 @@ def trace_whole(
     cells: Sequence[Cell] = (),
     *,
     keywords: Mapping[str, Any] | None = None,
-    pins: bool = True,
+    exporting: Callable[[list[str], list[TensorType]], list[TensorType]] | None = None,
 ) -> tuple[Traced, Signature]:
     """Returns the function as one graph, and how its arguments and results are nested.
 
-    Buffers keep their names if they belong to it or to one of `cells`. A graph that `pins` the values which Python has
-    read refuses to run on others.
+    Buffers keep their names if they belong to it or to one of `cells`. The graph pins the values which Python has
+    read, and refuses to run on others. One for another format does not, and names its composites: `exporting` then
+    gets the inputs' names and types, and returns the types to trace for.
     """
     if not callable(function) or inspect.isclass(function):
         raise ArgumentTypeError(f"needs a Cell instance or a function, but got {function!r}.")
@@ -80,7 +81,8 @@ def trace_whole(
     if not example_inputs and not keywords:
         example_inputs = getattr(function, "get_inputs", tuple)() or ()
     arguments, examples = split(_by_name(function, example_inputs, keywords))
-    types = _with_symbols(list(map(_input_type, examples)))
+    types, trace.names_composites = list(map(_input_type, examples)), bool(exporting)
+    types = _with_symbols(exporting(list(paths(arguments)), types) if exporting else types)
     tensors = list(map(trace.add_argument, map(untracked, map(_blank, types)), paths(arguments), types))
     given = join(arguments, tensors)
     args = [value for name, value in given.items() if name not in keywords]
@@ -92,7 +94,7 @@ def trace_whole(
     with trace.active():
         outputs = list(map(_output, returned))
     names = _buffer_names(roots)
-    if pins:
+    if not exporting:
         pin_values(trace, names)
     for key in names.keys() & trace.inputs.keys():
         trace.graph.set_attrs(trace.inputs[key][1].node, name=names[key])

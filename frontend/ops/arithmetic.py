@@ -10,7 +10,7 @@ from ...ir.primitive import Primitive
 from ...ir.primitives.checks import listed
 from ...ir.types import ALL, BITS, BOOL, F16, F32, F64, FLOATS, I16, I32, I64, NUMBERS, U8, DType, computed_as
 from ..dtype import TYPES, pytype_to_dtype, to_numpy
-from ..tensor import Tensor, apply, as_dtype, with_gradient_of
+from ..tensor import Tensor, apply, as_dtype, composite, with_gradient_of
 from ..trees import map_leaves
 from .arguments import one_of
 from .calling import Compared, Promoted, Tensors, Unwrapped
@@ -257,6 +257,7 @@ def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
         raise ArgumentError("needs a lower bound, an upper bound or both.")
     result = input if min is None else maximum(input, min)
     result = result if max is None else minimum(result, max)
+    result = composite("clip", result, input, low=min, high=max)
     result = with_gradient_of(result, lambda: _clamped_by_choice(input, min, max))
     return as_dtype(result, input.dtype.numpy) if input.dtype.numpy in FLOATS else result
 

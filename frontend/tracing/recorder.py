@@ -80,6 +80,7 @@ class Recorder:
         self.path_fails = False  # whether that is an error in one of its paths
         self.differentiating = self.mapping = 0  # how many calls of `grad` and of `vmap` are under way
         self.has_numbers = False  # whether there are stand-ins for Python's numbers
+        self.names_composites = False  # whether an export wants to know them
         self.custom_vjps: dict[int, CustomVjp] = {}
         self.gradient_hooks: dict[Value, list[GradientHook]] = {}
         self.in_jit = False  # whether a function that `jit` has wrapped is running

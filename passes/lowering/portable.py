@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -13,12 +14,15 @@ from ...ir.errors import UnsupportedError
 from ...ir.graph import Graph, Node, inline
 from ...ir.loops import Loop
 from ...ir.primitive import Kind, Primitive
+from ...ir.primitives.composite import COMPOSITE
 from ...ir.scalar import identity
+from ...ir.sizes import symbols_in
 from ...ir.types import BOOL, COMPLEX, FLOATS, I32, I64, Shape, computed_as, extremes
 from ..pipeline import named, run_passes
 from ..simplify.algebra import simplify
 from ..simplify.constant_folding import constant, fold_constants
 from ..simplify.cse import merge_duplicates
+from ..simplify.dead_code import remove_dead_code
 from ..simplify.inlining import inline_structure
 from ..simplify.loops import merge_loops
 from ..simplify.tiles import fold_tiles
@@ -30,19 +34,37 @@ _COMBINERS = {"add": prims.ADD, "mul": prims.MUL, "maximum": prims.MAXIMUM, "min
 _LOGIC = (prims.NOT, prims.AND, prims.OR, prims.XOR)
 
 
-def make_portable(graph: Graph) -> None:
-    """Index checks go: the framework that runs the graph has its own."""
-    if varying := next((node for node in graph if node.symbols), None):
-        raise _refusal(varying, "a size that is known only at run time")
-    if complex_valued := next((node for node in graph for each in node.results if each.dtype in COMPLEX), None):
-        raise _refusal(complex_valued, "complex numbers")
-    if quantized := [node for region in prims.regions(graph) for node in region.ordered(prims.QUANTIZED_MATMUL)]:
-        raise _refusal(quantized[0], "quantized weights")
-    first = merge_loops, _unroll, _decide_branches, fold_constants, fold_tiles
-    run_passes(graph, named([*first, _expand, _widen, fold_constants, simplify, merge_duplicates]))
+def make_portable(graph: Graph, has: Callable[[Node], bool] = lambda _: False, has_control: bool = False) -> None:
+    """`has` tells which nodes the format can hold as they are. Without branches and loops, the latter are unrolled.
+
+    Index checks go, since the framework that runs the graph has its own. So do requirements on sizes, which a writer
+    must take from the graph before.
+    """
+    for node in (node for region in prims.regions(graph) for node in region):
+        if any(each.dtype in COMPLEX for each in node.results):
+            raise refusal(node, "complex numbers")
+        if node.prim is prims.QUANTIZED_MATMUL:
+            raise refusal(node, "quantized weights")
+
+    def inline_marks(region: Graph) -> None:
+        inline_structure(region, keeps_cheap_branches=True)
+
+    def expand(region: Graph) -> None:
+        _expand(region, has)
+
+    control = [remove_dead_code, inline_marks] if has_control else [_unroll, _decide_branches]
+    last = fold_constants, simplify, merge_duplicates
+    passes = [decompose, merge_loops, *control, fold_constants, fold_tiles, expand, _widen, *last]
+    run_passes(graph, named(passes), trusted=True)
 
 
-def _refusal(node: Node, what: str) -> UnsupportedError:
+def decompose(graph: Graph) -> None:
+    """Drops the names of composites."""
+    for node in graph.ordered(COMPOSITE):
+        graph.replace(node, *node.operands[: len(node.results)])
+
+
+def refusal(node: Node, what: str) -> UnsupportedError:
     hint = "A .cellc file can hold it: save the result of cellc.compile."
     origin = node.origin._replace(operator=node.origin.operator or "An input")
     return UnsupportedError(f"cannot be exported, because it has {what}.", hint).at(origin)
@@ -52,6 +74,8 @@ def _unroll(graph: Graph) -> None:
     """Each step of a `loop` is written out."""
     for node in graph.ordered(prims.LOOP):
         loop, steps = Loop.of(node), list[list[Term]]()
+        if symbols_in(loop.count):
+            raise refusal(node, "a loop whose count varies")
         state, stacks = loop.state, terms(graph, node, loop.stacks)
         for step in reversed(range(loop.count)) if loop.reverse else range(loop.count):
             rows = [stack.along(0, step, 1).reshape(stack.shape[1:]).value for stack in stacks]
@@ -73,11 +97,22 @@ def _decide_branches(graph: Graph) -> None:
         before = branches
 
 
-def _expand(graph: Graph) -> None:
+def _expand(graph: Graph, has: Callable[[Node], bool]) -> None:
     """A rule gets the node's present result, then its operands. It gives None for a node that may stay."""
     for node in itertools.chain.from_iterable(graph.ordered(prim) for prim in _EXPANSIONS):  # later ones may be new
+        if has(node):
+            continue
+        if symbols_in(_steps_of(node)):
+            raise refusal(node, f"a {node.prim} over a size that varies")
         if new := _EXPANSIONS[node.prim](*terms(graph, node, [node.result, *node.operands]), **node.attrs):
             graph.replace(node, new.value)
+
+
+def _steps_of(node: Node) -> Shape:
+    """The sizes that say how many nodes its expansion has."""
+    if node.prim in (prims.SCAN, prims.ARGSORT):
+        return (node.operands[0].shape[node.attrs["axis"]],)
+    return node.attrs["window"] if node.prim is prims.POOL else ()
 
 
 def _check_index(old: Term, indices: Term, sizes: Term, *, from_end: bool) -> Term:
@@ -97,16 +132,20 @@ def _divide(old: Term, a: Term, b: Term) -> Term | None:
     return highest.where(a > 0, lowest.where(a < 0, a)).where(by_zero, result)
 
 
-def _pool(old: Term, x: Term, *, op: str, window: Shape, strides: Shape, dilations: Shape) -> Term | None:
-    """All but the plain kinds of image pooling become one slice for each tap."""
-    if len(x.shape) == 4 and x.dtype in FLOATS and op in ("add", "maximum") and max(dilations) == 1:
-        return None
+def _pool(old: Term, x: Term, *, op: str, window: Shape, strides: Shape, dilations: Shape) -> Term:
+    """One slice for each tap."""
     taps = itertools.product(*(range(0, n * gap, gap) for n, gap in zip(window, dilations, strict=True)))
     slices = [x.slice((0, 0, *tap), old.shape, (1, 1, *strides)) for tap in taps]
     return reduce(lambda a, b: a.apply(_COMBINERS[op], b), slices)
 
 
-def _conv(old: Term, x: Term, w: Term, *, groups: int, **geometry: tuple[object, ...]) -> Term | None:
+def _conv(old: Term, x: Term, w: Term, *, groups: int, **geometry: Any) -> Term | None:
+    if symbols_in(padding := geometry["padding"]):  # no format has a padding that is computed
+        padded = x.pad([(0, 0), (0, 0), *padding])
+        geometry = geometry | {"padding": ((0, 0),) * len(padding)}
+        return _conv(old, padded, w, groups=groups, **geometry) or padded.apply(
+            prims.CONV, w, groups=groups, **geometry
+        )
     if len(x.shape) != 3:
         return None
     x, w = (each.reshape((*each.shape[:2], 1, each.shape[2])) for each in (x, w))
@@ -137,7 +176,7 @@ _EXPANSIONS: dict[Primitive, Callable[..., Term | None]] = {
     prims.COPY: lambda old, x: x,
     prims.DIV: _divide,
     prims.REM: _divide,
-    prims.IOTA: lambda old, size: old.constant(np.arange(size)),
+    prims.IOTA: lambda old, size: None if symbols_in(size) else old.constant(np.arange(size)),
     prims.NOT: lambda old, x: None if x.dtype == BOOL else x ^ ~x.dtype.type(0),
     prims.POOL: _pool,
     prims.REDUCE: lambda old, x, op, axes: None if axes else x,

@@ -9,7 +9,7 @@ from .constant_folding import constant
 CHEAP = 256  # elements that both branches may compute in all, for which a jump would cost more
 
 
-def inline_structure(graph: Graph) -> None:
+def inline_structure(graph: Graph, keeps_cheap_branches: bool = False) -> None:
     for node in graph.ordered(WITH_GRADIENT, REQUIRE, COND):
         if node.prim is not COND:
             if node.attrs.get("same"):
@@ -17,7 +17,7 @@ def inline_structure(graph: Graph) -> None:
             graph.replace(node, *node.operands[: len(node.results)])
         elif (known := constant(node.operands[0])) is not None:
             graph.replace(node, *inline(graph, node.attrs["then" if known else "otherwise"], node.operands[1:], node))
-        elif _is_cheap(node):
+        elif not keeps_cheap_branches and _is_cheap(node):
             select_between_branches(graph, node)
 
 

@@ -20,5 +20,5 @@ def is_checked_fully(operator, request):
 
 
 def depends_on_data(function, inputs):
-    """Whether the size of some value does. Neither vmap nor an exported file can have that."""
+    """Whether the size of some value does. Neither vmap nor MINDIR can have that."""
     return bool(trace_whole(lambda *args: (function(*args), ())[1], inputs)[0].graph.ordered(MEASURE))

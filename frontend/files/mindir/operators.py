@@ -23,6 +23,7 @@ from ...ops.reduce import reductions
 from ...ops.shape import creation, slices
 from ...ops.spellings import CLASSES, FUNCTIONS
 from ...tensor import Tensor
+from ...tracing.symbolic_sizes import smaller
 
 Function = Callable[..., Any]
 
@@ -250,6 +251,7 @@ OWN: dict[str, Any] = {
     **dict.fromkeys(["Divs", "ScalarDiv"], operator.truediv),
     **dict.fromkeys(["FloorDivScalar", "ScalarFloorDiv"], operator.floordiv),
     **{f"Scalar{name}": getattr(operator, name.lower()) for name in ("Mod", "Pow", "Eq", "Lt", "Le", "Gt", "Ge")},
+    "ScalarMin": smaller,
     "BoolNot": operator.not_,
     **dict.fromkeys(["tuple_equal", "list_equal"], operator.eq),
     "JoinedStr": lambda *parts: "".join(map(str, parts)),

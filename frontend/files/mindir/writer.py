@@ -12,19 +12,22 @@ import numpy as np
 from ....backends.formats.atomic import replacing
 from ....ir.errors import UnsupportedError
 from ....ir.graph import Graph, Node, Value
+from ....ir.primitives import POOL
 from ....ir.primitives.movement import with_item
 from ....ir.printer import input_names
-from ....ir.types import ALIGNMENT, BOOL
+from ....ir.sizes import Size, at_most, symbols_in
+from ....ir.types import ALIGNMENT, BOOL, FLOATS, I64
 from ....passes.lowering.portable import make_portable
 from ....passes.simplify.constant_folding import constant
 from .. import messages
+from ..formulas import Formulas, requirements, shortfall
 from .values import PRIMITIVE, PRIMITIVE_FUNCTION, TYPE_IDS, as_attribute, as_tensor
 
 EXTERNAL_FROM = 1 << 30  # bytes of weights, from which they go into a file of their own
 _TYPE_IDS = {dtype: number for number, dtype in TYPE_IDS.items()}
 # MindSpore has two kinds of operator. These are of the older one.
 _PLAIN = {"MakeTuple", "Load", "UpdateState", "Depend", "Conv2D", "Conv3D", "MaxPool", "Pad", "TensorScatterUpdate"}
-_PLAIN |= {"Mod", "BitwiseAnd", "BitwiseOr", "BitwiseXor"}
+_PLAIN |= {"Mod", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "TupleGetItem"}
 _SAME = "Neg Floor Ceil Trunc Sqrt Exp Expm1 Log Log1p Tanh Erf Sin Cos Add Sub Mul Minimum Maximum Equal Less Select"
 _ELEMENTWISE = {name.lower(): name for name in _SAME.split()} | {
     **{"absolute": "Abs", "div": "RealDiv", "rem": "Mod", "power": "Pow"},
@@ -36,6 +39,7 @@ class _Writer:
     """A value is known by its name in the file. Any other input of an operator becomes a constant."""
 
     def __init__(self) -> None:
+        self.formulas = Formulas(self._arithmetic)
         self.model = messages.Model(ir_version="1.1", producer_name="cellc", model_version="2.10.0")
         self.model.MergeFrom(messages.Model(little_endian=True, mind_ir_version=3, graph={"name": "main"}))
         self.names: dict[Value, str] = {}
@@ -50,9 +54,18 @@ class _Writer:
     def name(self, value: Any) -> str:
         if isinstance(value, Value | str):
             return value if isinstance(value, str) else self.names[value]
+        if isinstance(value, Size):
+            return self.formulas.name(value)
+        if symbols_in(value):
+            return self("MakeTuple", *value)
         return self.node("Constant", attribute=[as_attribute(value, "value")])
 
+    def _arithmetic(self, operation: str, a: int | str, b: int | str) -> str:
+        return self({"+": "ScalarAdd", "*": "ScalarMul", "//": "ScalarFloorDiv", "min": "ScalarMin"}[operation], a, b)
+
     def __call__(self, op_type: str, *inputs: Any, **attrs: Any) -> str:
+        if symbols_in([*attrs.values()]):
+            raise UnsupportedError(f"cannot be written to MINDIR, whose {op_type} needs fixed sizes as its settings.")
         if (key := (op_type, *attrs.items())) not in self.primitives:
             self.primitives[key] = f"{op_type}:{len(self.primitives)}"
             attributes = [as_attribute(value, name) for name, value in attrs.items()]
@@ -66,19 +79,29 @@ def _slice(op: _Writer, node: Node, x: Value, *, starts: Any, sizes: Any, steps:
     ends = tuple(
         start + (size - 1) * step + (step > 0 or -1) for start, size, step in zip(starts, sizes, steps, strict=True)
     )
-    to_the_front = sum(1 << axis for axis, end in enumerate(ends) if end < 0)
+    if any(step < 0 and symbols_in(end) for step, end in zip(steps, ends, strict=True)):
+        # An end of -1 would be the last element. Counted from the end, it is before the first.
+        ends = tuple(end - size if step < 0 else end for end, size, step in zip(ends, x.shape, steps, strict=True))
+        return op("StridedSlice", x, starts, ends, steps, 0, 0, 0, 0, 0)
+    to_the_front = sum(1 << axis for axis, end in enumerate(ends) if at_most(end, -1))
     return op("StridedSlice", x, starts, ends, steps, 0, to_the_front, 0, 0, 0)
 
 
 def _pad(op: _Writer, node: Node, x: Value, fill: Value, *, padding: Any) -> str:
-    if (known := constant(fill)) is not None and not any(known.tobytes()):
+    if (known := constant(fill)) is not None and not any(known.tobytes()) and not symbols_in(padding):
         return op("Pad", x, paddings=padding)
+    # MindSpore cannot broadcast to a size of 0, so a width that varies gets one more, which is cut off again.
+    spare = [[1 if symbols_in(width) else 0 for width in widths] for widths in padding]
     name, shape = op.name(x), x.shape
-    for axis, widths in enumerate(padding):
+    for axis, (widths, extra) in enumerate(zip(padding, spare, strict=True)):
+        widths = [width + more for width, more in zip(widths, extra, strict=True)]
         before, after = ([op("BroadcastTo", fill, with_item(shape, axis, n))] if n else [] for n in widths)
         name = op("Concat", op("MakeTuple", *before, name, *after), axis) if any(widths) else name
-        shape = with_item(shape, axis, node.result.shape[axis])
-    return name
+        shape = with_item(shape, axis, shape[axis] + sum(widths))
+    if not symbols_in(padding):
+        return name
+    ends = tuple(size - after for size, (_, after) in zip(shape, spare, strict=True))
+    return op("StridedSlice", name, tuple(before for before, _ in spare), ends, (1,) * len(shape), 0, 0, 0, 0, 0)
 
 
 def _pool(write: _Writer, node: Node, x: Value, *, op: str, window: Any, strides: Any, dilations: Any) -> str:
@@ -127,6 +150,8 @@ def _logic(name: str) -> Callable[..., str]:
 
 _RULES: dict[str, Callable[..., str]] = {
     "const": lambda op, node, value: op.name(value),
+    "size": lambda op, node, value: op("ScalarToTensor", value, _TYPE_IDS[I64]),
+    "iota": lambda op, node, size: op("Range", 0, node.result.shape[0], 1, 2**31 - 1),
     "rint": lambda op, node, x: op("Round", x, 0),
     "cast": lambda op, node, x, dtype: op("Cast", x, _TYPE_IDS[dtype]),
     "reshape": lambda op, node, x, shape: op("Reshape", x, shape),
@@ -140,27 +165,47 @@ _RULES: dict[str, Callable[..., str]] = {
 }
 
 
+def _is_plain_pool(node: Node) -> bool:
+    if node.prim is not POOL or symbols_in(node.attrs["window"]):
+        return False
+    x, attrs = node.operands[0], node.attrs
+    return x.type.rank == 4 and x.dtype in FLOATS and attrs["op"] in ("add", "maximum") and max(attrs["dilations"]) == 1
+
+
+def _write_node(op: _Writer, node: Node) -> str:
+    if node.prim.name in _ELEMENTWISE:
+        return op(_ELEMENTWISE[node.prim.name], *node.operands)
+    if node.prim.name not in _RULES:
+        raise UnsupportedError(f"cannot be written to MINDIR, because it needs a {node.prim}.")
+    return _RULES[node.prim.name](op, node, *node.operands, **node.attrs)
+
+
 def write(path: Path, graph: Graph, weights: Sequence[np.ndarray], updated: Sequence[int], single: bool) -> None:
     """The graph's last inputs are the `weights`, and its last outputs the new values of those that are `updated`."""
-    make_portable(graph)
+    required = requirements(graph)
+    make_portable(graph, has=_is_plain_pool)
     op, names = _Writer(), input_names(graph)
     main, arguments = op.model.graph, len(graph.inputs) - len(weights)
     for value in graph.inputs[:arguments]:
-        op.names[value] = main.input.add(name=f"main:{names[value]}", tensor=[as_tensor(value.type)]).name
+        declared = value.type._replace(shape=tuple(-1 if symbols_in(size) else size for size in value.shape))
+        op.names[value] = main.input.add(name=f"main:{names[value]}", tensor=[as_tensor(declared)]).name
+        op.formulas.read_from(value.shape, lambda axis, x=value: op("TupleGetItem", op("Shape", x), axis))
     token = op.name(None)
     for value in graph.inputs[arguments:]:
         main.parameter.append(as_tensor(value.type, name=f"main:{names[value]}", ref_key=names[value]))
         op.names[value] = op("Load", main.parameter[-1].name, token)
     for node in graph.ordered():
         op.domain = "".join(f"{part}-Cell/" for part in node.origin.scope.split(".") if part)
-        if node.prim.name in _ELEMENTWISE:
-            op.names[node.result] = op(_ELEMENTWISE[node.prim.name], *node.operands)
-        elif node.prim.name in _RULES:
-            op.names[node.result] = _RULES[node.prim.name](op, node, *node.operands, **node.attrs)
-        else:
-            raise UnsupportedError(f"cannot be written to MINDIR, because it needs a {node.prim}.").at(node.origin)
+        try:
+            written = _write_node(op, node)
+        except UnsupportedError as error:
+            raise error.at(node.origin) from None
+        op.names[node.result] = written
     op.domain, results = "", graph.outputs[: len(graph.outputs) - len(updated)]
     result = op.name(results[0]) if single else op("MakeTuple", *results)
+    for condition in required:  # MINDIR has no assertion, but this Reshape fails where the condition does not hold
+        check = op("Reshape", np.zeros(1, I64), (1 + shortfall(condition),))
+        result = op("Depend", result, check)
     if weights:  # all reads come before the first write
         token = op("UpdateState", token, op("MakeTuple", *graph.inputs[arguments:], *graph.outputs))
         for number, value in zip(updated, graph.outputs[len(results) :], strict=True):

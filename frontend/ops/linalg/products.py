@@ -6,7 +6,7 @@ from ....ir import primitives as prims
 from ....ir.errors import ShapeError
 from ....ir.primitives.checks import common_dtype
 from ....ir.types import COMPLEX, NUMBERS
-from ...tensor import Tensor, apply
+from ...tensor import Tensor, apply, composite
 from ..arguments import need_rank, only_default
 from ..calling import Matching
 from ..nn.channels import per_channel
@@ -64,7 +64,7 @@ def dense(input: Tensor, weight: Matching, bias: Any = None) -> Tensor:
             f"expects {weight.shape[1]} input features for weights {weight.ir_type}, but got {input.ir_type}."
         )
     result = matmul(input, swapaxes(weight, 0, 1))
-    return result if bias is None else result + bias
+    return composite("dense", result if bias is None else result + bias, input, weight, bias)
 
 
 @basic_operator("BiasAdd bias_add", Sample(Random(2, 5, 3, 7), Random(5)), dtypes=NUMBERS)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ....ir.types import FLOATS, NUMBERS
-from ...tensor import Tensor, as_dtype, with_gradient_of, without_gradient
-from ..arguments import one_of, only_default, require
+from ...tensor import Tensor, as_dtype, composite, with_gradient_of, without_gradient
+from ..arguments import as_axes, one_of, only_default, require
 from ..arithmetic import as_float, cast, clamp, erf, exp, expm1, log, log1p, maximum, minimum, select, tanh
 from ..operator import Random, Sample, operator
 from ..reduce.reductions import reduce
@@ -23,7 +23,8 @@ ROWS = Sample(Random(5, 37)), Sample(Random(3, 4, 20), axis=1)
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """Its gradient at 0 is 0."""
     only_default(inplace=(inplace, False))
-    result = maximum(input, 0)  # the next layer's gradient keeps this anyway, so the input need not be kept
+    # The next layer's gradient keeps the result anyway, so the input need not be kept.
+    result = composite("relu", maximum(input, 0), input)
     return with_gradient_of(result, lambda: select(result > 0, input, 0))
 
 
@@ -34,57 +35,58 @@ def relu6(x: Tensor) -> Tensor:
 
 @operator("leaky_relu", ONE, dtypes=FLOATS, wide=True)
 def leaky_relu(input: Tensor, alpha: float = 0.2) -> Tensor:
-    return select(input < 0, input * alpha, input)
+    return composite("leaky_relu", select(input < 0, input * alpha, input), input, alpha=alpha)
 
 
 @operator("PReLU prelu", Sample(Random(2, 3, 7), Random(3)), Sample(Random(7), Random(1)), dtypes=FLOATS, wide=True)
 def prelu(x: Tensor, weight: Tensor) -> Tensor:
-    return select(x > 0, x, x * (weight.reshape(()) if weight.size == 1 else per_channel(x, weight)))
+    slope = weight.reshape(()) if weight.size == 1 else per_channel(x, weight)
+    return composite("prelu", select(x > 0, x, x * slope), x, slope)
 
 
 @operator("Elu elu", ONE, dtypes=FLOATS, wide=True)
 def elu(input_x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return select(input_x < 0, expm1(minimum(input_x, 0)) * alpha, input_x)
+    return composite("elu", select(input_x < 0, expm1(minimum(input_x, 0)) * alpha, input_x), input_x, alpha=alpha)
 
 
 @operator("Sigmoid sigmoid .sigmoid", ONE, dtypes=FLOATS, wide=True)
 def sigmoid(input: Tensor) -> Tensor:
     """The gradient of this formula would be inf / inf far to the left."""
-    return with_gradient_of(1 / (1 + exp(-input)), lambda: 0.5 * tanh(0.5 * input))
+    return with_gradient_of(composite("sigmoid", 1 / (1 + exp(-input)), input), lambda: 0.5 * tanh(0.5 * input))
 
 
 @operator("SiLU silu", ONE, dtypes=FLOATS, wide=True)
 def silu(input: Tensor) -> Tensor:
-    return with_gradient_of(input / (1 + exp(-input)), lambda: input * sigmoid(input))
+    return with_gradient_of(composite("silu", input / (1 + exp(-input)), input), lambda: input * sigmoid(input))
 
 
 @operator("HSigmoid hardsigmoid", ONE, dtypes=FLOATS, wide=True)
 def hardsigmoid(input: Tensor) -> Tensor:
-    return relu6(input + 3) / 6
+    return composite("hard_sigmoid", relu6(input + 3) / 6, input)
 
 
 @operator("HSwish hardswish", ONE, dtypes=FLOATS, wide=True)
 def hardswish(input: Tensor) -> Tensor:
-    return input * hardsigmoid(input)
+    return composite("hard_swish", input * hardsigmoid(input), input)
 
 
 @operator("Softplus", ONE, dtypes=FLOATS, wide=True)
 def softplus(input: Tensor) -> Tensor:
     positive = input > 0  # unlike `abs` and `relu`, one side's formula has the right gradient at 0 too
-    return select(positive, input, 0) + log1p(exp(select(positive, -input, input)))
+    return composite("softplus", select(positive, input, 0) + log1p(exp(select(positive, -input, input))), input)
 
 
 @operator("GeLU Gelu", ONE, dtypes=FLOATS, wide=True)
 def gelu_tanh(x: Tensor) -> Tensor:
     slope = math.sqrt(2 / math.pi)
-    return 0.5 * x * (1 + tanh(x * (slope + slope * 0.044715 * (x * x))))
+    return composite("gelu", 0.5 * x * (1 + tanh(x * (slope + slope * 0.044715 * (x * x)))), x, approximate="tanh")
 
 
 @operator("gelu", ONE, Sample(Random(37), "tanh"), dtypes=FLOATS, wide=True)
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     if one_of(approximate, ("none", "tanh"), "approximate") == "tanh":
         return gelu_tanh(input)
-    return 0.5 * input * (1 + erf(input * math.sqrt(0.5)))
+    return composite("gelu", 0.5 * input * (1 + erf(input * math.sqrt(0.5))), input, approximate="none")
 
 
 def _shifted(logits: Tensor, axis: Any) -> Tensor:
@@ -99,6 +101,7 @@ def softmax(input: Tensor, *, axis: Any = -1) -> Tensor:
     shifted = _shifted(input, axis)
     weights = exp(select(shifted < math.log(np.finfo(input.dtype.numpy).smallest_normal), -math.inf, shifted))
     result = weights * (1 / reduce("add", weights, axis, keep_dims=True))  # the sum is at least 1
+    result = composite("softmax", result, input, axes=as_axes(input, axis))
     return with_gradient_of(result, lambda: _reweighted(without_gradient(result), input, axis))
 
 
@@ -117,7 +120,8 @@ def softmax_function(input: Tensor, axis: Any = -1, *, dtype: Any = None) -> Ten
 @operator("LogSoftmax log_softmax .log_softmax", *ROWS, dtypes=FLOATS, wide=True)
 def log_softmax(logits: Tensor, *, axis: int = -1) -> Tensor:
     shifted = _shifted(logits, axis)
-    return shifted - log(reduce("add", exp(shifted), axis, keep_dims=True))
+    result = shifted - log(reduce("add", exp(shifted), axis, keep_dims=True))
+    return composite("log_softmax", result, logits, axes=as_axes(logits, axis))
 
 
 @operator("softmin", ROWS[1], dtypes=FLOATS, wide=True)

@@ -4,7 +4,7 @@ from typing import Any
 
 from ....ir.errors import ShapeError
 from ....ir.types import FLOATS, Shape
-from ...tensor import Tensor
+from ...tensor import Tensor, composite
 from ..arguments import as_ints, need_rank, one_of, only_default, per_axis, positive, require
 from ..calling import Matching, Positive
 from ..operator import Operator, Random, Sample, operator
@@ -13,7 +13,7 @@ from ..shape.creation import zeros
 from ..shape.shapes import reshape, swapaxes
 from ..shape.slices import padded
 from .channels import affine, channels_first, in_format, is_channels_last, on_batch
-from .windows import convolve, explicit_padding
+from .windows import convolve, explicit_padding, window_padding
 
 IMAGE, FILTERS, RESULT = Random(2, 4, 7, 8), Random(6, 4, 3, 3), Random(2, 6, 5, 6)
 VOLUME, CUBES = Random(1, 2, 3, 4, 5), Random(2, 2, 2, 2, 2)
@@ -121,10 +121,12 @@ def conv_transpose(
         raise ShapeError(f"would give sizes of {tuple(sizes)} for {x.ir_type}: the padding is too wide.")
     require(x.shape[1] % positive(groups, "group") == 0, f"channels that make {groups} groups, but got {x.ir_type}")
     blank = zeros((x.shape[0], weight.shape[1] * groups, *sizes), x.dtype)
-    x = padded(x, overhang) if any(map(any, overhang)) else x
+    extended = padded(x, overhang) if any(map(any, overhang)) else x
     options = strides, mode, padding, dilations, groups
-    (result,) = pulled_back(lambda image: convolve(image, weight, None, *options), x, blank)
-    return affine(result, None, bias)
+    (result,) = pulled_back(lambda image: convolve(image, weight, None, *options), extended, blank)
+    cropped = window_padding(blank, mode, padding, weight.shape[2:], strides, dilations)
+    geometry = {"strides": strides, "starts": tuple(pair[0] for pair in cropped), "dilations": dilations}
+    return composite("conv_transpose", affine(result, None, bias), x, weight, bias, groups=groups, **geometry)
 
 
 @operator("conv_transpose2d", Sample(RESULT, FILTERS), dtypes=FLOATS)

@@ -7,9 +7,9 @@ from ....ir import primitives as prims
 from ....ir.errors import ShapeError
 from ....ir.sizes import divides, size_hint
 from ....ir.types import FLOATS
-from ...tensor import Tensor, apply, as_dtype, with_gradient_of, without_gradient
+from ...tensor import Tensor, apply, as_dtype, composite, with_gradient_of, without_gradient
 from ...tracing.symbolic_sizes import larger
-from ..arguments import as_axis, as_ints, need_rank, one_of, positive, require, require_positive
+from ..arguments import as_axes, as_axis, as_ints, need_rank, one_of, positive, require, require_positive
 from ..arithmetic import maximum, rsqrt, sqrt, square, widened
 from ..operator import Random, Sample, operator
 from ..reduce.reductions import reduce_mean, reduce_sum
@@ -32,7 +32,8 @@ def _moments(x: Tensor, axes: Any) -> tuple[Tensor, Tensor, Tensor]:
 def standardize(x: Tensor, axes: Any, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
     """Also the mean and the variance."""
     centred, mean, variance = _moments(x, axes)
-    return centred * rsqrt(variance + epsilon), mean, variance
+    result = centred * rsqrt(variance + epsilon)
+    return composite("standardize", result, x, axes=as_axes(x, axes), epsilon=epsilon), mean, variance
 
 
 def _moments_of_bands(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -88,8 +89,9 @@ def layer_norm(
             f"needs gamma and beta of shape {expected} for {x.ir_type}, but got {gamma.ir_type} and {beta.ir_type}."
         )
     wide = widened(x)  # the mean and the variance stay wide
-    standard, mean, variance = standardize(wide, range(as_axis(x, begin_norm_axis), x.ndim), epsilon)
-    return as_dtype(standard * gamma + beta, x.dtype.numpy), mean, variance
+    standard, mean, variance = standardize(wide, range(axis := as_axis(x, begin_norm_axis), x.ndim), epsilon)
+    result = as_dtype(standard * gamma + beta, x.dtype.numpy)
+    return composite("layer_norm", result, x, gamma, beta, axis=axis, epsilon=epsilon), mean, variance
 
 
 @operator("layer_norm", Sample(IMAGE, (4, 5), Random(4, 5)), dtypes=FLOATS, wide=True)
@@ -101,7 +103,8 @@ def layer_norm_function(
         raise ShapeError(f"needs an input that ends in {shape}, but got {input.ir_type}.")
     result = standardize(input, range(-len(shape), 0), eps)[0]
     result = result if weight is None else result * weight
-    return result if bias is None else result + bias
+    result = result if bias is None else result + bias
+    return composite("layer_norm", result, input, weight, bias, axis=input.ndim - len(shape), epsilon=eps)
 
 
 @operator("GroupNorm! group_norm", Sample(IMAGE, 2, CHANNELS, CHANNELS), dtypes=FLOATS, wide=True)
@@ -134,7 +137,7 @@ def batch_norm(
     In training, `mean` and `variance` move toward the batch's, by the fraction `momentum`.
     """
     x = widened(channels_first(input_x, data_format))
-    statistics = (as_dtype(each, x.dtype.numpy) for each in (scale, bias, mean, variance))
+    statistics = [as_dtype(each, x.dtype.numpy) for each in (scale, bias, mean, variance)]
     gamma, beta, centre, spread = (per_channel(x, each) for each in statistics)
     if is_training:
         result, centre, spread = _normalize_batch(x, gamma, beta, epsilon)
@@ -142,6 +145,7 @@ def batch_norm(
     else:
         factor = gamma * rsqrt(spread + epsilon)
         result = apply(prims.SCALE_SHIFT, x, factor, beta - centre * factor)
+        result = composite("batch_norm", result, x, *statistics, epsilon=epsilon)
     result = in_format(as_dtype(result, input_x.dtype.numpy), data_format)
     return result, *(reshape(each, -1) for each in (centre, spread, gamma, beta))
 

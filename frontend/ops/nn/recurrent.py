@@ -9,7 +9,7 @@ import numpy as np
 from ....ir.errors import ShapeError
 from ....ir.primitives import COPY
 from ....ir.types import FLOATS
-from ...tensor import Tensor, apply, constant
+from ...tensor import Tensor, apply, composite, constant
 from ..arguments import need_shape, only_default, require
 from ..arithmetic import select, tanh
 from ..calling import Matching, Positive
@@ -94,7 +94,9 @@ def one_pass(x: Tensor, state: Any, weights: Any, lengths: Any, *, kind: str, re
     def advance(row: Tensor, state: State) -> State:
         return _STEPS[kind](row, dense(state[0], w_hh, b_hh), state)
 
-    return through_time(advance, dense(x, w_ih, b_ih), state, lengths, reverse)
+    y, ends = through_time(advance, dense(x, w_ih, b_ih), state, lengths, reverse)
+    y, *ends = composite("recurrent", (y, *ends), x, *weights, lengths, *state, kind=kind, reverse=reverse)
+    return y, tuple(ends)
 
 
 one_step = Operator("RNNCell", _one_step, dtypes=FLOATS, wide=True)

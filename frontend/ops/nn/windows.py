@@ -9,7 +9,7 @@ from ....ir import primitives as prims
 from ....ir.errors import ArgumentError
 from ....ir.primitives.movement import Padding
 from ....ir.types import BOOL, FLOATS, I64, NUMBERS, Shape, extremes
-from ...tensor import Tensor, apply, constant
+from ...tensor import Tensor, apply, composite, constant
 from ..arguments import as_ints, need_rank, one_of, per_axis, positive, require
 from ..arithmetic import select
 from ..calling import Matching
@@ -58,7 +58,10 @@ def convolve(
     strides, dilations = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
     padding = window_padding(x, pad_mode, padding, w.shape[2:], strides, dilations)
     y = apply(prims.CONV, x, w, strides=strides, padding=padding, dilations=dilations, groups=positive(groups, "group"))
-    return y if bias is None else y + per_channel(y, bias)
+    if bias is None:
+        return y
+    geometry = {"strides": strides, "padding": padding, "dilations": dilations, "groups": groups}
+    return composite("conv", y + per_channel(y, bias), x, w, bias, **geometry)
 
 
 def _define_convolution(rank: int, *samples: Sample) -> Any:
@@ -113,7 +116,8 @@ def max_pool(
     geometry = window, per_axis(stride, len(window), "stride"), per_axis(dilation, len(window), "dilation")
     padding = window_padding(x, pad_mode, padding, *geometry)
     padding = rounded_up(x, padding, *geometry) if ceil_mode else padding
-    return _pool("maximum", x, padding, extremes(x.dtype.numpy)[0], *geometry)
+    result = _pool("maximum", x, padding, extremes(x.dtype.numpy)[0], *geometry)
+    return composite("max_pool", result, x, padding=padding, geometry=tuple(map(tuple, geometry)))
 
 
 @basic_operator(
@@ -136,10 +140,13 @@ def avg_pool(
     sums = _pool("add", x, whole, 0, *geometry)
     counted = padding if count_include_pad and pad_mode.lower() == "pad" else ((0, 0),) * len(window)
     if divisor or whole == counted:
-        return sums / (divisor or math.prod(window))
-    cells = ones((1, 1, *(size + sum(pair) for size, pair in zip(x.shape[2:], counted, strict=True))), x.dtype)
-    rest = tuple((a - c, b - d) for (a, b), (c, d) in zip(whole, counted, strict=True))
-    return sums / apply(prims.COPY, _pool("add", cells, rest, 0, *geometry))
+        result = sums / (divisor or math.prod(window))
+    else:
+        cells = ones((1, 1, *(size + sum(pair) for size, pair in zip(x.shape[2:], counted, strict=True))), x.dtype)
+        rest = tuple((a - c, b - d) for (a, b), (c, d) in zip(whole, counted, strict=True))
+        result = sums / apply(prims.COPY, _pool("add", cells, rest, 0, *geometry))
+    attrs = {"padding": whole, "counted": counted, "geometry": tuple(map(tuple, geometry))}
+    return result if divisor else composite("avg_pool", result, x, **attrs)
 
 
 def adaptive_bins(x: Tensor, output_size: Any, rank: int) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -11,7 +11,7 @@ from ....ir.errors import ArgumentError
 from ....ir.sizes import at_most
 from ....ir.types import ALL, BITS, BOOL, FLOATS, I32, I64, NUMBERS, DType
 from ...dtype import TYPES, to_numpy
-from ...tensor import Tensor, apply, as_dtype, with_gradient_of
+from ...tensor import Tensor, apply, as_dtype, composite, with_gradient_of
 from ...tracing.symbolic_sizes import larger
 from ..arguments import as_axes, as_axis
 from ..arithmetic import cast, equal, isnan, maximum, minimum, real_div, select, sqrt, square
@@ -61,7 +61,7 @@ def reduce_any(x: Tensor, axis: Any = (), *, keep_dims: bool = False) -> Tensor:
 def reduce_mean(x: Tensor, axis: Any = (), *, keep_dims: bool = False) -> Tensor:
     dtype, count = x.dtype.numpy, math.prod(x.shape[each] for each in as_axes(x, axis))
     total = reduce("add", x if dtype in FLOATS or dtype.itemsize == 8 else as_dtype(x, I64), axis, keep_dims)
-    return as_dtype(real_div(total, count), dtype)
+    return composite("mean", as_dtype(real_div(total, count), dtype), x, axes=as_axes(x, axis))
 
 
 def accumulated(x: Tensor, dtype: Any) -> Tensor:

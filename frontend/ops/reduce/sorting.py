@@ -8,7 +8,7 @@ from ....ir.errors import ArgumentError, ShapeError
 from ....ir.primitives.movement import with_item
 from ....ir.types import F64, FLOATS, I32, I64, NUMBERS
 from ...dtype import TYPES, to_numpy
-from ...tensor import Tensor, apply, as_dtype, constant
+from ...tensor import Tensor, apply, as_dtype, composite, constant
 from ..arguments import as_axis, as_int, need_rank, one_of
 from ..arithmetic import ceil, equal, floor, isfinite, isnan, maximum, minimum, select
 from ..calling import Compared, Positive
@@ -31,7 +31,8 @@ def order(x: Tensor, axis: Any, descending: bool = False) -> Tensor:
     axis = as_axis(x, axis)
     if not descending:
         return apply(prims.ARGSORT, x, axis=axis)
-    return x.shape[axis] - 1 - flip(order(flip(x, axis), axis), axis)
+    places = x.shape[axis] - 1 - flip(order(flip(x, axis), axis), axis)
+    return composite("top_k", places, x, axis=axis, largest=True)
 
 
 @operator("Sort sort", Sample(X, axis=1, descending=True))
@@ -63,6 +64,7 @@ def topk(input: Tensor, k: Any, dim: Any = None, largest: bool = True, sorted: b
         places = length - 1 - flip(take_slice(order(flip(input, axis), axis), axis, length - k, length), axis)
     else:
         places = take_slice(order(input, axis), axis, k)
+    places = composite("top_k", places, input, axis=axis, largest=bool(largest))
     return take_along(input, places, axis), as_dtype(places, I32)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from ....ir import primitives as prims
 from ....ir.primitives.movement import with_item
 from ....ir.types import F32, F64, FLOATS, I64, NUMBERS, DType
-from ...tensor import Tensor, apply, as_dtype
+from ...tensor import Tensor, apply, as_dtype, composite
 from ..arguments import as_ints, need_rank, one_of, per_axis, require
 from ..arithmetic import clamp, floor, widened
 from ..nn.windows import adaptive_avg_pool
@@ -64,6 +64,7 @@ def resize(x: Tensor, sizes: Sequence[int], kernel: str, grid: str, scales: Sequ
     """
     need_rank(x, len(sizes) + 2)
     require(all(size > 0 for size in (*x.shape[2:], *sizes)), f"positive sizes, but got {sizes} for {x.ir_type}")
+    source = x
     for axis, count in reversed(list(enumerate(sizes, 2))):  # the last axis is the slow one, so do it while x is small
         size = x.shape[axis]
         scale = scales[axis - 2] if scales else count / size
@@ -73,7 +74,7 @@ def resize(x: Tensor, sizes: Sequence[int], kernel: str, grid: str, scales: Sequ
             x = _repeated(x, axis, int(scale))
         else:
             x = _resized_axis(x, axis, count, 1 / scale if scales else size / count, kernel, grid)
-    return x
+    return composite("resize", x, source, kernel=kernel, grid=grid, scales=tuple(scales))
 
 
 def grid_of(align_corners: bool, half_pixel_centers: bool) -> str:

@@ -42,8 +42,8 @@ def test_every_operator_survives_both_formats(operator, request, tmp_path):
     for args, attrs in calls(operator, request, dtypes):
         function, inputs = of_tensors(operator, args, attrs)
         expected = leaves(function(*inputs))
-        if all(isinstance(each, Tensor) for each in expected) and not depends_on_data(function, inputs):
-            for through in (through_mindir, through_onnx):
+        if all(isinstance(each, Tensor) for each in expected):
+            for through in [through_onnx] if depends_on_data(function, inputs) else [through_mindir, through_onnx]:
                 assert_close(through(function, inputs, tmp_path), expected)
 
 
@@ -61,7 +61,7 @@ def test_a_model_with_weights(tmp_path, through):
 
 
 @pytest.mark.parametrize("through", [through_mindir, through_onnx])
-def test_loops_are_written_out_in_both_directions(tmp_path, through):
+def test_a_recurrent_layer_in_both_directions(tmp_path, through):
     layer, inputs = nn.GRU(2, 3, bidirectional=True), [Tensor(normal(3, 2, 2)), Tensor([3, 2])]
     assert_close(through(lambda x, n: layer(x, None, n), inputs, tmp_path), list(layer(inputs[0], None, inputs[1])))
 
@@ -72,8 +72,6 @@ def test_onnx_export_names_inputs_and_outputs(tmp_path):
     assert_same(onnxruntime.InferenceSession(path).run(["x"], {"weight": x.asnumpy()})[0], net(x).asnumpy(), 1e-6, 1e-6)
     with pytest.raises(ValueError, match="distinct names for 1 inputs"):
         ms.onnx.export(net, x, file_name=path, input_names=["a", "b"])
-    with pytest.raises(NotImplementedError, match="dynamic_axes"):
-        ms.onnx.export(net, x, file_name=path, dynamic_axes={"x": {0: "batch"}})
 
 
 def test_onnx_keeps_small_arguments_of_expm1_and_log1p(tmp_path):
