@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from cellc.backends.codegen import loop_nests
-from cellc.backends.cpu.codegen import loop_writer, scatters
+from cellc.backends.cpu.codegen import loop_writer, scans, scatters
 from cellc.backends.cuda.codegen import thread_writer
 from cellc.ir import structural
 from cellc.passes.lowering import panels, splitting
@@ -53,7 +52,7 @@ FAULTS = [
         "cpu32 program",
         6,
     ),
-    (loop_nests._line_nests, "at[axis] - 1", "at[axis] - 2", "cpu32 kernels", 7),
+    (scans._start, "-0.0 if", "1.0 if", "cpu32 kernels", 7),
     (loop_writer.LoopWriter.reduce, "in totals.values()]", "in totals.values()][:1]", "cpu32 kernels", 43),
     (scatters.write_scatter, "end - begin", "end", "cpu32 kernels", 127),
     (thread_writer.ThreadWriter._combine, "span > WARP", "span > 2 * WARP", "cuda program", 108),
@@ -84,6 +83,7 @@ def test_a_load_past_a_buffer_that_changes_no_result_hits_a_guard_page():
     script = """
         import numpy as np; from fuzzing import test_fuzzing
         from fuzzing.checks import Case
+        from cellc.backends.codegen.elements import Body
 
         text = '''graph(%x: f32[3], %fill: f32[]):
             %0: f32[40] = pad(%x, %fill, padding=((0, 37),))
@@ -91,7 +91,7 @@ def test_a_load_past_a_buffer_that_changes_no_result_hits_a_guard_page():
         case = Case(text, [[np.ones(3, "f4"), np.zeros((), "f4")]])
         case.check("cpu32")
         print("sound", flush=True)
-        with test_fuzzing.planted(test_fuzzing.loop_nests.Body.load, "*filter(None, [mask]), ", ""):
+        with test_fuzzing.planted(Body.load, "*filter(None, [mask]), ", ""):
             case.check("cpu32")
     """
     command = [sys.executable, "-c", textwrap.dedent(script)]
