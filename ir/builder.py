@@ -87,8 +87,8 @@ class Term:
     def pad(self, padding: Sequence[tuple[int, int]], fill: Any = 0) -> Term:
         return self.apply(prims.PAD, fill, padding=tuple(padding)) if any(map(any, padding)) else self
 
-    def reduce(self, axes: Sequence[int], op: str = "add") -> Term:
-        return self.apply(prims.REDUCE, op=op, axes=tuple(axes)) if axes else self
+    def reduce(self, axes: Sequence[int], op: str = "add", **attrs: bool) -> Term:
+        return self.apply(prims.REDUCE, op=op, axes=tuple(axes), **attrs) if axes else self
 
     def along(self, axis: int, start: int, size: int) -> Term:
         """A slice of one axis."""

@@ -39,10 +39,10 @@ def _check_op(x: TensorType, op: str) -> None:
     common_dtype([x], {"add": NUMBERS + COMPLEX, "mul": NUMBERS}.get(op, ALL))
 
 
-def _reduce_type(x: TensorType, *, op: str, axes: Axes) -> TensorType:
+def _reduce_type(x: TensorType, *, op: str, axes: Axes, may_be_empty: bool = False) -> TensorType:
     _check_op(x, op)
     check_axes(x, axes)
-    if op in ("maximum", "minimum") and not at_least(1, *(x.shape[axis] for axis in axes)):
+    if op in ("maximum", "minimum") and not may_be_empty and not at_least(1, *(x.shape[axis] for axis in axes)):
         raise ShapeError(f"cannot take the {op} over an empty axis of {x}.")
     return TensorType(x.dtype, tuple(dim for axis, dim in enumerate(x.shape) if axis not in axes))
 
@@ -60,11 +60,13 @@ def _total_dtype(x: np.ndarray, op: str) -> DType:
     )
 
 
-def _reduce(x: np.ndarray, *, op: str, axes: tuple[int, ...]) -> np.ndarray:
+def _reduce(x: np.ndarray, *, op: str, axes: tuple[int, ...], may_be_empty: bool = False) -> np.ndarray:
+    if may_be_empty and not x.size:
+        return np.full(x.sum(axes).shape, scalar.identity(op, x.dtype), x.dtype)
     return _UFUNCS[op].reduce(_widened(x), axes, _total_dtype(x, op)).astype(computed_as(x.dtype)).astype(x.dtype)
 
 
-def _reduce_element(at: At, x: Operand, *, op: str, axes: tuple[int, ...]) -> Scalar:
+def _reduce_element(at: At, x: Operand, *, op: str, axes: tuple[int, ...], may_be_empty: bool = False) -> Scalar:
     def term(inner: At) -> Scalar:
         kept, reduced = iter(at), dict(zip(axes, inner, strict=True))
         return x[[reduced[axis] if axis in axes else next(kept) for axis in range(len(x.shape))]]
@@ -132,6 +134,7 @@ def _argsort(x: np.ndarray, *, axis: int, count: int = 0) -> np.ndarray:
     return order.take(range(count) if count > 0 else range(count, 0), axis) if count else order
 
 
+# A maximum or minimum needs an element, unless it `may_be_empty`. It is then the lowest or the highest value.
 REDUCE = Primitive("reduce", Kind.REDUCTION, _reduce_type, _reduce, _reduce_element, cost=1)
 
 # A sliding window over the axes after batch and channels. Padding is a `pad` before it.

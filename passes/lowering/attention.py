@@ -72,7 +72,11 @@ def written_out(q: Term, k: Term, v: Term, *extras: Term, score: Graph, parts: i
     products = q @ k.move_axes(axis, axis - 1)
     scores = q.of(*inline(q.graph, score, [each.value for each in (products, *extras)], q.place)).cast(dtype)
     lowest = scores.constant(np.finfo(dtype).min)
-    peak = scores.reduce([axis], "maximum").reshape(column).apply(MAXIMUM, lowest)
+    peak = (
+        scores.reduce([axis], "maximum", **({} if at_most(1, k.shape[-2]) else {"may_be_empty": True}))
+        .reshape(column)
+        .apply(MAXIMUM, lowest)
+    )
     weights = (scores - peak).apply(EXP)
     total = weights.reduce([axis]).reshape(column)
     if not parts:

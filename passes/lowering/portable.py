@@ -179,7 +179,7 @@ _EXPANSIONS: dict[Primitive, Callable[..., Term | None]] = {
     prims.IOTA: lambda old, size: None if symbols_in(size) else old.constant(np.arange(size)),
     prims.NOT: lambda old, x: None if x.dtype == BOOL else x ^ ~x.dtype.type(0),
     prims.POOL: _pool,
-    prims.REDUCE: lambda old, x, op, axes: None if axes else x,
+    prims.REDUCE: lambda old, x, op, axes, **attrs: x.reduce(axes, op) if attrs or not axes else None,
     prims.SCALE_SHIFT: lambda old, x, scale, shift: x * scale + shift,
     prims.SCAN: _scan,
     prims.SCATTER: _scatter,

@@ -59,7 +59,7 @@ def _scan_in_runs(x: Term, op: str, axis: int, is_totals: bool = False) -> Term:
     return earlier.apply(PRIMITIVES[op], runs).reshape(whole.shape).along(axis, 0, size)
 
 
-def _reduce_in_two_steps(x: Term, wanted: int, op: str, axes: tuple[int, ...]) -> Term:
+def _reduce_in_two_steps(x: Term, wanted: int, op: str, axes: tuple[int, ...], **attrs: bool) -> Term:
     """Threads share a kernel's results, so a long reduction with few results first gives partial ones."""
     usual = list(map(size_hint, x.shape))
     axis = next((a for a in sorted(axes) if 4 * usual[a] >= wanted), max(axes, key=usual.__getitem__))
@@ -73,8 +73,8 @@ def _reduce_in_two_steps(x: Term, wanted: int, op: str, axes: tuple[int, ...]) -
         if bands := next((n for n in range(most, 1, -1) if divides(n, x.shape[second])), 0):
             x = x.reshape((*x.shape[:second], bands, x.shape[second] // bands, *x.shape[second + 1 :]))
             cuts, summed = [axis, second], [a + (a >= second) for a in summed]
-    partial, places = x.reduce(summed, op), [cut - sum(a < cut for a in summed) for cut in cuts]
+    partial, places = x.reduce(summed, op, **attrs), [cut - sum(a < cut for a in summed) for cut in cuts]
     if 0 in axes:  # what is kept lies innermost, as channels do
         partial = partial.transpose([*places, *(a for a in range(len(partial.shape)) if a not in places)])
         places = range(len(places))
-    return partial.apply(COPY).reduce(places, op)
+    return partial.apply(COPY).reduce(places, op, **attrs)

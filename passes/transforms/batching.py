@@ -194,7 +194,7 @@ _RULES: dict[Primitive, Callable[..., Term]] = {
     prims.TILE: lambda call, x, multiples: x.apply(prims.TILE, multiples=(1, *multiples)),
     prims.SLICE: lambda call, x, starts, sizes, steps: x.slice((0, *starts), call.shape, (1, *steps)),
     prims.CONCAT: lambda call, x, *more, axis: call.whole(x).apply(prims.CONCAT, *map(call.whole, more), axis=axis + 1),
-    prims.REDUCE: lambda call, x, op, axes: x.reduce(_after(axes), op),
+    prims.REDUCE: lambda call, x, op, axes, **attrs: x.reduce(_after(axes), op, **attrs),
     prims.POOL: lambda call, x, **attrs: call.merged(x).apply(prims.POOL, **attrs).reshape(call.shape),
     prims.SCAN: lambda call, x, op, axis: x.apply(prims.SCAN, op=op, axis=axis + 1),
     prims.ARGSORT: lambda call, x, axis: x.apply(prims.ARGSORT, axis=axis + 1),

@@ -184,7 +184,7 @@ def _product_before(x: Term, axis: int) -> Term:
 
 
 @rule(prims.REDUCE)
-def _reduce(g: Term, y: Term, x: Term, *, op: str, axes: Shape) -> Gradients:
+def _reduce(g: Term, y: Term, x: Term, *, op: str, axes: Shape, may_be_empty: bool = False) -> Gradients:
     kept = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
 
     def of_product() -> Term:

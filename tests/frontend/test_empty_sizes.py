@@ -60,6 +60,25 @@ def test_reductions_of_nothing(target):
             assert_same(found, wanted)
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_softmax_of_nothing(target):
+    def function(q, k):
+        def attend(q, k):
+            return ops.softmax(q @ k.T, -1) @ k
+
+        gradients = ms.grad(lambda q, k: attend(q, k).square().sum(), (0, 1))(q, k)
+        mapped = ms.vmap(ops.softmax, 1)(k)
+        return attend(q * 2, k), *gradients, mapped, ops.log_softmax(k, 0), ops.logsumexp(k, 0)
+
+    program, q = cellc.compile(function, "f32[3,8]", "f32[N,8]", target=target), numbers(3, 8) / 8
+    empty = np.zeros((0, 8), "f4")
+    expected = 0 * abs(q), 0 * abs(q), empty, empty.T, empty, np.full(8, -np.inf, "f4")
+    for found, wanted in zip(program(q, fenced(empty, True)), expected, strict=True):
+        np.testing.assert_array_equal(found, wanted, strict=True)
+    for found, wanted in zip(program(q, k := numbers(5, 8) / 8), function(Tensor(q), Tensor(k)), strict=True):
+        assert_same(found, wanted.asnumpy(), 1e-4, 1e-5)
+
+
 @pytest.mark.cuda
 def test_cublas_multiplies_matrices_that_may_be_empty():
     program = on_cuda(lambda a, b: a @ b, "f32[M,K]", "f32[K,N]", target=with_cublas())

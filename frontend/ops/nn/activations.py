@@ -10,7 +10,7 @@ from ...tensor import Tensor, as_dtype, composite, with_gradient_of, without_gra
 from ..arguments import as_axes, one_of, only_default, require
 from ..arithmetic import as_float, cast, clamp, erf, exp, expm1, log, log1p, maximum, minimum, select, tanh
 from ..operator import Random, Sample, operator
-from ..reduce.reductions import reduce
+from ..reduce.reductions import peak, reduce
 from ..shape.creation import ones_like, zeros_like
 from ..shape.slices import split_evenly
 from .channels import per_channel
@@ -91,7 +91,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
 
 def _shifted(logits: Tensor, axis: Any) -> Tensor:
     """The shift keeps exp finite, and cancels in the result, so it needs no gradient."""
-    shift = reduce("maximum", logits, axis, keep_dims=True) if logits.ir_type.size else logits
+    shift = peak(logits, axis) if logits.ir_type.size else logits
     return logits - with_gradient_of(shift, lambda: zeros_like(shift))
 
 

@@ -23,14 +23,21 @@ X = Random(3, 4, 37)
 SAMPLES = Sample(X), Sample(X, -1), Sample(X, (0, 1))
 
 
-def reduce(op: str, x: Tensor, axis: Any, keep_dims: bool) -> Tensor:
+def reduce(op: str, x: Tensor, axis: Any, keep_dims: bool, **attrs: bool) -> Tensor:
     axes = as_axes(x, axis)
     if x.dtype.numpy == BOOL:
         op = {"add": "maximum", "mul": "minimum"}.get(op, op)
         if not at_most(1, x.ir_type.size):  # unlike a maximum, `any` of nothing has a value
             return as_dtype(reduce("add" if op == "maximum" else "mul", as_dtype(x, I32), axes, keep_dims), BOOL)
-    result = apply(prims.REDUCE, x, op=op, axes=axes)
+    result = apply(prims.REDUCE, x, op=op, axes=axes, **attrs)
     return reshape(result, [1 if each in axes else size for each, size in enumerate(x.shape)]) if keep_dims else result
+
+
+def peak(x: Tensor, axis: Any) -> Tensor:
+    """The maximum, to shift exponents by. The axes stay, and it is -inf where they are empty."""
+    if all(at_most(1, x.ir_type.shape[each]) for each in as_axes(x, axis)):
+        return reduce("maximum", x, axis, keep_dims=True)
+    return reduce("maximum", x, axis, keep_dims=True, may_be_empty=True)
 
 
 def _reduction(spellings: str, op: str, dtypes: Sequence[DType] = ALL) -> Operator:

@@ -30,7 +30,7 @@ from ..operator import Operator, Random, Sample, operator
 from ..shape.creation import ones, zeros
 from ..shape.rearranging import ravel
 from ..shape.shapes import laid_along, reshape, squeeze
-from .reductions import accumulated, reduce, reduce_mean, std, var
+from .reductions import accumulated, peak, reduce, reduce_mean, std, var
 
 X = Random(3, 4, 9)
 
@@ -48,7 +48,7 @@ def count_nonzero_class(x: Tensor, *, dims: Any = None) -> Tensor:
 @operator("logsumexp .logsumexp", Sample(X, (0, 2)), wide=True)
 def logsumexp(input: Tensor, dim: Any, keepdim: bool = False) -> Tensor:
     x = as_float(input)
-    shift = without_gradient(reduce("maximum" if x.ir_type.size else "add", x, dim, keep_dims=True))
+    shift = without_gradient(peak(x, dim) if x.ir_type.size else reduce("add", x, dim, keep_dims=True))
     shift = select(isfinite(shift), shift, 0)
     total = reduce("add", exp(x - shift), dim, keepdim)
     return log(total) + reshape(shift, total.shape)
