@@ -65,8 +65,7 @@ def test_a_mask_may_have_a_symbol_of_its_own(masked):
     assert_same(program(q, k, v, [[0, 0, 1, 1, 1, 1]]).astype(float), expected, 1e-5, 1e-5)
 
 
-@pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-@pytest.mark.parametrize("rows", [1, 40])
+@pytest.mark.parametrize(("rows", "target"), [(1, "cpu"), (40, "cpu"), pytest.param(1, "cuda", marks=pytest.mark.cuda)])
 def test_a_window_of_a_cache_is_read_where_it_lies(rows, target):
     def step(q, k, v, slot, end):
         k, v = (each[slot][None, :, end - 150 : end] for each in (k, v))

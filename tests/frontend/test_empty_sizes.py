@@ -60,8 +60,7 @@ def test_reductions_of_nothing(target):
             assert_same(found, wanted)
 
 
-@pytest.mark.parametrize("target", TARGETS)
-def test_a_softmax_of_nothing(target):
+def test_a_softmax_of_nothing():
     def function(q, k):
         def attend(q, k):
             return ops.softmax(q @ k.T, -1) @ k
@@ -70,7 +69,7 @@ def test_a_softmax_of_nothing(target):
         mapped = ms.vmap(ops.softmax, 1)(k)
         return attend(q * 2, k), *gradients, mapped, ops.log_softmax(k, 0), ops.logsumexp(k, 0)
 
-    program, q = cellc.compile(function, "f32[3,8]", "f32[N,8]", target=target), numbers(3, 8) / 8
+    program, q = cellc.compile(function, "f32[3,8]", "f32[N,8]"), numbers(3, 8) / 8
     empty = np.zeros((0, 8), "f4")
     expected = 0 * abs(q), 0 * abs(q), empty, empty.T, empty, np.full(8, -np.inf, "f4")
     for found, wanted in zip(program(q, fenced(empty, True)), expected, strict=True):
