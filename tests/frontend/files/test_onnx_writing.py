@@ -96,6 +96,15 @@ def test_a_recurrent_layer_is_one_node_for_each_pass(path, kind):
     assert (operators(path)[kind], operators(path)["Loop"]) == (4, 0)
     arrays = normal(5, 4, 3), normal(4, 4, 4, seed=1), np.array([3, 0, 5, 9])
     check(run(path, *arrays), function, *arrays)
+    check(nn.GraphCell(cellc.load(path))(*map(Tensor, arrays)), function, *arrays)
+
+
+def test_an_empty_input_gives_the_right_result_or_none(path):
+    ms.onnx.export(lambda x: x.mean(0), ops.ones((4, 2)), file_name=path, dynamic_axes={"x": [0]})
+    assert np.isnan(run(path, normal(0, 2))[0]).tolist() == [True, True]
+    ms.onnx.export(nn.LSTM(2, 3), ops.ones((4, 1, 2)), file_name=path, dynamic_axes={"x": {0: "steps"}})
+    with pytest.raises(Exception, match="requires 1 <= steps"):
+        run(path, normal(0, 1, 2))
 
 
 def test_a_layer_that_onnx_runtime_lacks_in_float64_is_a_loop(path):
@@ -119,6 +128,7 @@ def test_branches_loops_and_sizes_from_data(path):
     assert (operators(path)["If"], operators(path)["Loop"]) == (1, 2)
     for x in (abs(normal(1, 3)), -abs(normal(4, 3)), normal(7, 3)):
         check(run(path, x), branches_and_loops, x)
+    check(nn.GraphCell(cellc.load(path))(Tensor(x)), branches_and_loops, x)
 
 
 class Sized(nn.Cell):

@@ -13,9 +13,9 @@ import numpy as np
 
 from .....ir.graph import Graph, Node
 from .....ir.primitive import Kind, Primitive
-from .....ir.primitives import PAD
+from .....ir.primitives import PAD, REQUIRE
 from .....ir.primitives.composite import COMPOSITE
-from .....ir.sizes import symbols_in
+from .....ir.sizes import at_most, symbols_in
 from .....ir.types import F16, F32, F64, I32, I64, DType, Shape, TensorType
 from .nodes import Writer
 from .primitives import conv, sides, top_k
@@ -51,6 +51,8 @@ def keep_whole(graph: Graph) -> None:
             types = tuple(each.type for each in node.results)
             whole = graph.append(WHOLE, operands, {"write": write, "absent": absent, "types": types}, node)
             graph.replace(node, *whole.results)
+            if name == "recurrent":  # without a step, ONNX Runtime loses the state
+                graph.append(REQUIRE, [], {"left": 1, "relation": "<=", "right": operands[0].shape[0]}, whole)
 
 
 def write_whole(op: Writer, node: Node) -> Sequence[str]:
@@ -148,7 +150,10 @@ def _log_softmax(result: TensorType, x: TensorType, *, axes: Shape) -> Write | N
 
 @_rule(_DOUBLE_TOO)
 def _mean(result: TensorType, x: TensorType, *, axes: Shape) -> Write | None:
-    return (lambda op, value: op("ReduceMean", value, axes, keepdims=int(result.rank == x.rank))) if axes else None
+    """The mean of nothing is NaN, where ONNX Runtime gives 0."""
+    if not axes or not all(at_most(1, x.shape[axis]) for axis in axes):
+        return None
+    return lambda op, value: op("ReduceMean", value, axes, keepdims=int(result.rank == x.rank))
 
 
 @_rule((*_DOUBLE_TOO, I32, I64))
@@ -174,8 +179,12 @@ def _layer_norm(result: TensorType, x: TensorType, gamma: Any, beta: Any, *, axi
 
 @_rule(_SINGLE)
 def _standardize(result: TensorType, x: TensorType, *, axes: Shape, epsilon: float) -> Write | None:
-    if x.rank < 3 or sorted(axes) != list(range(2, x.rank)) or symbols_in(channels := x.shape[1]):
+    """GroupNorm and InstanceNorm go through this, and a LayerNorm whose scale does not suit ONNX's."""
+    if sorted(axes) != list(range(first := x.rank - len(axes), x.rank)):
         return None
+    if first != 2 or len(axes) < 2 or symbols_in(channels := x.shape[1]):
+        plain = _layer_norm(result, x, None, None, axis=first, epsilon=epsilon)
+        return (lambda op, x: plain(op, x, None, None)) if plain else None
     write = _node("InstanceNormalization", epsilon=float(epsilon))
     return lambda op, x: write(op, x, np.ones(channels, x.dtype), np.zeros(channels, x.dtype))
 
@@ -302,8 +311,9 @@ def _recurrent(result: TensorType, *arguments: Any, kind: str, reverse: bool) ->
     def write(op: Writer, x: Any, w_ih: Any, w_hh: Any, b_ih: Any, b_hh: Any, lengths: Any, *state: Any) -> list[str]:
         def reordered(*parts: Any) -> str:
             """The weights keep their names and values in the file. A runtime folds this when it loads them."""
-            rows = [op("Slice", each, (n * hidden,), ((n + 1) * hidden,), (0,)) for each in parts for n in gates]
-            return op("Unsqueeze", op("Concat", *rows, axis=0), (0,))
+            rows = np.concatenate([np.arange(hidden, dtype=I64) + gate * hidden for gate in gates])
+            moved = [op("Gather", each, rows) if len(gates) > 1 else each for each in parts]
+            return op("Unsqueeze", op("Concat", *moved, axis=0) if len(moved) > 1 else moved[0], (0,))
 
         biases = [each or np.zeros(len(gates) * hidden, x.dtype) for each in (b_ih, b_hh)]
         weights = reordered(w_ih), reordered(w_hh), reordered(*biases) if b_ih or b_hh else None

@@ -44,6 +44,7 @@ def write(path: Path, graph: Graph, weights: Sequence[np.ndarray], interface: In
     check_all(assumptions(graph), interface.examples | {f"{name}?": n for name, n in interface.examples.items()})
     required, own_names = requirements(graph), input_names(graph)
     run_passes(graph, named([keep_whole, decompose, _choose_last_updates]), trusted=True)
+    required = list(dict.fromkeys([*required, *requirements(graph)]))  # ONNX's operators have some of their own
     make_portable(graph, has, has_control=True)
     run_passes(graph, named([change_dtypes, fold_constants]), trusted=True)
 
