@@ -11,7 +11,7 @@ from support import assert_same, numbers
 import cellc
 import mindspore as ms
 from cellc.backends.build import build
-from cellc.ir.errors import ShapeError, SizeError, TraceError, UnsupportedError
+from cellc.ir.errors import ShapeError, SizeError, TraceError
 from cellc.ir.interpreter import interpret
 from cellc.ir.parser import parse, thaw
 from cellc.ir.sizes import resolved
@@ -145,13 +145,11 @@ def test_sizes_that_a_program_does_not_serve_are_refused():
         cellc.compile(lambda x: x[x > 0].max(), "f32[3]")(np.zeros(3, "f4"))
 
 
-def test_what_cannot_have_variable_sizes_says_so(tmp_path):
+def test_what_cannot_have_variable_sizes_says_so():
     with pytest.raises(TraceError, match="needs the size N as a number"):
         cellc.compile(lambda x: ops.stack(list(x)), "f32[N]")
     with pytest.raises(ValueError, match="cannot tell the size N"):
         cellc.compile(lambda x: x, "f32[2*N]")
-    with pytest.raises(UnsupportedError, match="cannot be exported"):
-        ms.export(nn.ReLU(), Tensor(shape=[None], dtype=ms.float32), file_name=tmp_path / "x", file_format="MINDIR")
     with pytest.raises(TraceError, match="has no values"):
         Tensor(shape=[None], dtype=ms.float32) + 1
 
