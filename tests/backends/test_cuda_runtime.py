@@ -19,7 +19,7 @@ NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
 def layers():
-    return nn.SequentialCell(nn.Dense(20, 40), nn.Softmax(), nn.Dense(40, 20), nn.LayerNorm([20]))
+    return nn.SequentialCell(nn.Dense(20, 40), nn.Softmax(), nn.Tanh(), nn.Dense(40, 20), nn.LayerNorm([20]))
 
 
 def test_tensors_and_parameters_stay_on_the_device(mode):
