@@ -52,7 +52,7 @@ FAULTS = [
         "cpu32 program",
         6,
     ),
-    (scans._start, "-0.0 if", "1.0 if", "cpu32 kernels", 7),
+    (scans._start, "-0.0 if", "1.0 if", "cpu32 kernels", 66),
     (loop_writer.LoopWriter.reduce, "in totals.values()]", "in totals.values()][:1]", "cpu32 kernels", 43),
     (scatters.write_scatter, "end - begin", "end", "cpu32 kernels", 127),
     (thread_writer.ThreadWriter._combine, "span > WARP", "span > 2 * WARP", "cuda program", 108),
