@@ -82,6 +82,11 @@ def _in_context(method: Callable[..., Any]) -> Callable[..., Any]:
     return checked
 
 
+def _counted(name: str, method: Callable[..., Any], *args: Any) -> Any:
+    driver.calls[name] += 1
+    return method(*args)
+
+
 class Emulator:
     """A context is its device's number plus one. Other handles are keys of `self.handles`."""
 
@@ -101,6 +106,10 @@ class Emulator:
         self.check = objects.load(compile_native("emulator check", lambda: host_threads.check))
         run_grid = objects.load(compile_native("emulator run_grid", lambda: host_threads.run_grid))
         self.run_grid = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(run_grid)
+
+    def __getattribute__(self, name: str) -> Any:
+        found = object.__getattribute__(self, name)
+        return functools.partial(_counted, name, found) if name in driver.SIGNATURES else found
 
     def _handle(self, value: Any) -> int:
         self.handles[handle := next(self.serial)] = value

@@ -5,6 +5,7 @@ They go through ctypes, so that kernels from the disk cache run without any of N
 
 import ctypes
 import sys
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
 from types import SimpleNamespace
@@ -19,6 +20,9 @@ POINTER_DEVICE_ORDINAL = 9
 POOL_RELEASE_THRESHOLD = 4
 STREAM_NON_BLOCKING = 1
 CAPTURE_RELAXED = 2
+
+calls: Counter[str] = Counter()
+"""How often this process has called each function of the driver, real or emulated, and of cuBLAS."""
 
 
 class Out(NamedTuple):
@@ -90,6 +94,7 @@ def declare(library: Any, signatures: Mapping[str, Sequence[Any]], fail: Callabl
         function.argtypes = [c_void_p if isinstance(each, Out) else each for each in parameters]
 
         def call(*args: Any) -> None:
+            calls[name] += 1
             if status := function(*args):
                 raise fail(name, status)
 
