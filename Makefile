@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check fuzz installs arm-check bench bench-generation bench-eager bench-first-steps bench-startup bench-variable bench-updates bench-pipeline gpu-check clean
+.PHONY: demo test check fuzz installs arm-check bench bench-generation bench-eager bench-first-steps bench-startup bench-variable bench-updates bench-pipeline bench-gpu-counts gpu-check clean
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
@@ -56,6 +56,10 @@ bench-updates: .venv/ready .venv-mindspore/ready
 
 bench-pipeline: .venv/ready .venv-mindspore/ready
 	$(BIN)/python benchmarks/pipeline.py --mindspore .venv-mindspore/bin/python $(ARGS)
+
+# Needs no GPU. For other steps: make bench-gpu-counts ARGS="resnet50 mobilenet lstm"
+bench-gpu-counts: .venv/dev-ready
+	$(BIN)/python benchmarks/gpu_counts.py $(ARGS)
 
 # Installs nothing. See docs/cuda.md for what the interpreter needs.
 gpu-check:
