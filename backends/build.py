@@ -99,9 +99,8 @@ def make_executable(
 ) -> Executable[Any]:
     """`slots` counts the inputs that are no arguments, and `assigned` is what `assigned_inputs` gives."""
     needs, arguments = assumptions(graph), len(graph.inputs) - slots
-    declare_state(graph, assigned)
     with collector_paused():
-        run_passes(graph, passes_for(target), observe, trusted=not observe)
+        optimize(graph, target, observe, assigned)
         written = write_kernels(graph, target)
     kernels = _compile_all(written, target)
     linked = Linker(graph, arguments, kernels, _BACKENDS[target.name].BUFFER_ALIGNMENT)
@@ -111,6 +110,12 @@ def make_executable(
     return Executable(
         target, freeze(graph), inputs, outputs, *plan, _BACKENDS[target.name].runtime(target), linked.persistent
     )
+
+
+def optimize(graph: Graph, target: Target, observe: Observer | None = None, assigned: Sequence[int] = ()) -> None:
+    """Runs all of the target's passes, which leave a graph of kernels with their memory plan."""
+    declare_state(graph, assigned)
+    run_passes(graph, passes_for(target), observe, trusted=not observe)
 
 
 def write_kernels(graph: Graph, target: Target) -> list[tuple[Kernel, Any, list[Value]]]:

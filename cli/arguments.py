@@ -34,6 +34,11 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     _add_target(parser)
 
 
+def _add_sizes(parser: argparse.ArgumentParser) -> None:
+    values = "values for the symbols in the inputs' types, such as N=32,T=128"
+    parser.add_argument("--size", action="append", default=[], metavar="NAME=N", help=values)
+
+
 def _add_entry(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--entry", metavar="NAME", help="one entry of a .cellc file that has several")
 
@@ -108,6 +113,7 @@ def make_parser() -> argparse.ArgumentParser:
     view.add_argument("--after", metavar="STAGE", help=stage)
 
     _add_model(profile := command("profile", "time each kernel of a model"))
+    _add_sizes(profile)
     profile.add_argument("--runs", type=int, default=20, help="calls to time (default: 20)")
     profile.add_argument(
         "--trace", type=_path, metavar="FILE", help="also write a Chrome trace, for Perfetto or chrome://tracing"

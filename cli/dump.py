@@ -4,16 +4,15 @@ import difflib
 from argparse import Namespace
 from collections.abc import Sequence
 
-from ..backends.build import assigned_inputs, compile_kernel, passes_for, write_kernels
+from ..backends.build import compile_kernel, passes_for, write_kernels
 from ..backends.runtime.executable import Kernel
 from ..ir.graph import Graph
 from ..ir.printer import Printer, to_file_text
-from ..passes.pipeline import run_passes
-from ..passes.planning.in_place import declare_state
 from . import explain
 from .main import UsageError
 from .models import find_stage, read_model
 from .terminal import show
+from .words import Words
 
 _LANGUAGES = {"source": "python", "llvm": "llvm", "assembly": "gas", "ptx": "ptx"}
 _COMMENTS = {"python": "#", "llvm": ";", "gas": "#", "ptx": "//"}
@@ -48,11 +47,9 @@ def main(options: Namespace) -> None:
             show(f"# {stage}\n{to_file_text(graph, constants=options.constants)}", "ir")
             print(end="\n" * (wanted == "all"))
 
-    observe("traced", graph)
-    declare_state(graph, assigned_inputs(graph, *source.traced[1:]))
-    run_passes(graph, passes, observe)
+    source.optimize(observe)
     if options.why is not None:
-        print(explain.refusals(graph, options.why))
+        print(explain.why(graph, Words(options.why)))
     elif not as_text or (target.name == "cuda" and not options.diff and wanted in (list(passes)[-1], "all")):
         codes = {kernel: code for kernel, code, _ in write_kernels(graph, target)}
         if options.schedule:

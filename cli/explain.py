@@ -1,24 +1,92 @@
 """Describes a fused graph in words: its schedule, and why each kernel ends where it does."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from ..backends.runtime.executable import Kernel
 from ..ir.drawing.svg import printable
 from ..ir.errors import Origin
 from ..ir.graph import Graph, Node, Value
 from ..ir.primitive import Kind, Primitive
-from ..ir.primitives import ASSIGN, CONST, FUSED, PREPARE, fused_nodes, regions
+from ..ir.primitives import (
+    ARGSORT,
+    ASSIGN,
+    ATTENTION,
+    CONCAT,
+    CONST,
+    CONTROL,
+    CONV,
+    COPY,
+    FUSED,
+    MATMUL,
+    PREPARE,
+    QUANTIZED_MATMUL,
+    REDUCE,
+    RESHAPE,
+    WINOGRAD,
+    WINOGRAD_GRADIENT,
+    fused_nodes,
+    regions,
+)
 from ..ir.printer import Printer
+from ..passes.planning.layout import memory_order
 from ..passes.planning.memory import STEPS, arena_offset, arena_size, lifetimes, overwritten
 from .terminal import table
+from .words import Words
+
+MOST_MENTIONS = 3
+
+_WINDOWS = "a convolution reads it from memory, with its border and in the order that suits its tile"
+_LAID_OUT_FOR = {
+    MATMUL: "a matmul reads it packed, in the order that suits its tile",
+    QUANTIZED_MATMUL: "a matmul with narrow weights reads it as groups of codes",
+    CONV: _WINDOWS,
+    WINOGRAD: _WINDOWS,
+    WINOGRAD_GRADIENT: _WINDOWS,
+    ATTENTION: "an attention reads it many times, in the order that suits its tile",
+    ARGSORT: "a sort needs its keys in rows",
+    CONCAT: "a concat of many operands is done in parts",
+    REDUCE: "a long reduction is done in parts, which threads share",
+}
+
+
+class Refusal(NamedTuple):
+    """A result of a kernel that is not fused into what reads it.
+
+    producer  the node that computes it, inside the kernel `value.node`
+    readers   the nodes that read it, inside the `kernels`. A branch or a loop stands for itself
+    why       a clause that follows "because"
+    """
+
+    value: Value
+    producer: Node
+    readers: list[Node]
+    kernels: list[Node]
+    why: str
+
+    def __str__(self) -> str:
+        (subject,), readers = mentions([self.producer]), ", ".join(mentions(self.readers))
+        return f"{subject}\n  is not fused into {readers}\n  because {self.why}."
+
+
+class Copy(NamedTuple):
+    """The `value` that a kernel, a branch, a loop or an `assign` copies. The rest are the parts of a sentence."""
+
+    node: Node
+    value: Value
+    subject: str
+    predicate: str
+    why: str
+
+    def __str__(self) -> str:
+        return f"{self.subject}\n  {self.predicate}\n  because {self.why}."
 
 
 def mention(origin: Origin, primitive: Primitive | None = None) -> str:
     """Control characters in the user's names are spelled out, so that they cannot steer a terminal."""
     words = origin.operator, primitive and f"[{primitive}]", origin.scope and f"in {origin.scope}"
-    return printable(" ".join(filter(None, [*words, f"({origin.place})" * bool(origin.line)])))
+    return printable(" ".join(filter(None, [*words, origin.line and f"({origin.place})"])))
 
 
 def schedule(graph: Graph, kernels: Sequence[Kernel]) -> str:
@@ -55,62 +123,118 @@ def _place(value: Value, printer: Printer) -> str:
     return "(result)" if (offset := arena_offset(value)) is None else f"at {offset:,}"
 
 
-def _copies(graph: Graph) -> list[str]:
-    """One entry for each update that is not in place."""
-    entries = []
-    for node in (node for region in regions(graph) for node in region.ordered(*STEPS, ASSIGN)):
-        if node.prim is ASSIGN:
-            subject, reasons = f"The new value of {node.operands[0].node.attrs['name']}", [node.attrs.get("copied")]
-        else:
-            subject, reasons = mention(node.origin), node.attrs.get("copied", ())
-        entries += [f"{printable(subject)}\n  is not written in place\n  because {why}." for why in reasons if why]
-    return entries
+def refusals(graph: Graph) -> list[Refusal]:
+    """Lists each value that passes from one kernel to others, in the bodies of branches and loops too."""
+    found = []
+    for region in regions(graph):
+        for kernel in region.ordered(FUSED):
+            for value in kernel.results:
+                if (readers := _readers(region, value)) and (why := _why_stored(region, value)):
+                    found.append(Refusal(value, producer(value), readers, region.users(value), why))
+    return found
 
 
-def refusals(graph: Graph, words: Sequence[str]) -> str:
-    """One entry for each value that passes from one kernel to others, and for each update that is not in place.
+def copies(graph: Graph) -> list[Copy]:
+    """Lists each kernel that only moves data, and each update that is not in place."""
+    found = []
+    for region in regions(graph):
+        for node in region.ordered(*STEPS, ASSIGN):
+            if node.prim is ASSIGN and (why := node.attrs.get("copied")):
+                subject = f"The new value of {printable(node.operands[0].node.attrs['name'])}"
+                found.append(Copy(node, node.result, subject, "is not written in place", why))
+            elif node.attrs.get("copied"):
+                pairs = [(value, why) for value, why in zip(node.results, node.attrs["copied"], strict=True) if why]
+                found += [Copy(node, each, mention(node.origin), "is not written in place", why) for each, why in pairs]
+            elif node.prim is FUSED and (why := _why_moved(region, node)):
+                moves = [each for each in node.attrs["body"].ordered() if each.prim not in (CONST, RESHAPE)]
+                subject = ", ".join(mentions(moves or [producer(node.results[0])])[:MOST_MENTIONS])
+                found.append(Copy(node, node.results[0], subject, f"is a copy, of type {node.results[0].type},", why))
+    return found
+
+
+def producer(value: Value) -> Node:
+    """Returns the node inside a kernel that computes one of its results. Any other value has its own node."""
+    return value.node.attrs["body"].outputs[value.position].node if value.node.prim is FUSED else value.node
+
+
+def _why_moved(graph: Graph, kernel: Node) -> str:
+    """Returns "" for a kernel that computes something, or whose result is in its place already."""
+    nodes = kernel.attrs["body"].operations()
+    if (
+        not kernel.operands
+        or overwritten(kernel)
+        or not all(each.prim.kind is Kind.VIEW or each.prim is COPY for each in nodes)
+    ):
+        return ""
+    value = kernel.results[0]
+    why = _why_stored(graph, value)
+    if why and _is_channels_last(value) != any(map(_is_channels_last, kernel.operands)):
+        return f"{why}, and it moves the channels {'to' if _is_channels_last(value) else 'from'} the innermost axis"
+    return why
+
+
+def _is_channels_last(value: Value) -> bool:
+    return memory_order(value)[1:] == (*range(2, value.type.rank), 1) and value.type.rank > 2
+
+
+def _why_stored(graph: Graph, value: Value) -> str:
+    """Fusion records its reasons. A `copy` is an earlier pass's order to store a value, and its reader tells why."""
+    reasons = value.node.attrs.get("why")
+    if (maker := producer(value)).prim is COPY:
+        if graph.sink in graph.users(value):
+            return "it is a result, which needs an array of its own"
+        if maker.operands[0].node.prim is MATMUL:
+            return "that product runs faster with no other work in its kernel"
+        for reader in _readers(graph, value):
+            if reader.prim in _LAID_OUT_FOR:
+                return _LAID_OUT_FOR[reader.prim]
+    return reasons[value.position] if reasons else ""
+
+
+def why(graph: Graph, words: Words) -> str:
+    """Has an entry for each refusal and each copy.
 
     Given words, only where all of them occur: in the entry, in one kernel, or else in the kernels on its two sides.
     """
-    patterns = [re.compile(re.escape(word) + r"(?!\d)" * word[-1:].isdigit(), re.IGNORECASE) for word in words]
     members = {
-        node: _mentions([each for each in node.attrs["body"].ordered() if each.prim is not CONST])
+        node: mentions([each for each in node.attrs["body"].ordered() if each.prim is not CONST])
         for node in fused_nodes(graph)
     }
-
-    def has_all(mentions: Iterable[str]) -> bool:
-        text = " ".join(mentions)
-        return all(pattern.search(text) for pattern in patterns)
-
-    for word, pattern in zip(words, patterns, strict=True):
-        if not any(pattern.search(each) for listed in members.values() for each in listed):
-            return f"No kernel has an operator, a Cell or a line with {word!r} in it."
+    moved = copies(graph)
+    if word := words.missing([*(each for listed in members.values() for each in listed), *map(str, moved)]):
+        return f"No kernel has an operator, a Cell or a line with {word!r} in it."
     direct, nearby = [], []
-    for region, node in [(each, node) for each in regions(graph) for node in each.ordered(FUSED)]:
-        for value, inner, why in zip(node.results, node.attrs["body"].outputs, node.attrs.get("why", ()), strict=False):
-            maker, readers = mention(inner.node.origin, inner.node.prim), _mentions(list(_readers(region, value)))
-            entry = [f"{maker}\n  is not fused into {', '.join(readers)}\n  because {why}."] * bool(readers)
-            direct += entry * has_all([maker, *readers])
-            sides = node, *region.users(value)
-            nearby += entry * has_all(each for kernel in sides for each in members.get(kernel, ()))
+    for refusal in refusals(graph):
+        if words.are_in(mentions([refusal.producer, *refusal.readers])):
+            direct.append(str(refusal))
+        if words.are_in(each for kernel in (refusal.value.node, *refusal.kernels) for each in members.get(kernel, ())):
+            nearby.append(str(refusal))
     inside = [
-        f"These are fused into one kernel: {', '.join(each)}." for each in members.values() if words and has_all(each)
+        f"These are fused into one kernel: {', '.join(each)}."
+        for each in members.values()
+        if words and words.are_in(each)
     ]
     apart = "These are in kernels that are not next to each other."
     nothing = apart if words else "No kernel's result is read by another."
-    copies = [entry for entry in _copies(graph) if has_all([entry])]
-    return "\n\n".join((direct + inside or nearby) + copies) or nothing
+    chosen = [str(each) for each in moved if words.are_in([str(each)])]
+    return "\n\n".join((direct + inside or nearby) + chosen) or nothing
 
 
-def _readers(graph: Graph, value: Value) -> Iterator[Node]:
+def _readers(graph: Graph, value: Value) -> list[Node]:
     """Inside the kernels that read it: its users, and theirs for as long as they only move it."""
+    found: dict[Node, None] = {}
     for kernel in graph.users(value):
-        for body in kernel.bodies():
+        if kernel.prim is FUSED:
+            body = kernel.attrs["body"]
             pending = [inner for outer, inner in zip(kernel.operands, body.inputs, strict=True) if outer is value]
             for user in (user for each in pending for user in body.users(each) if user is not body.sink):
-                yield user
-                pending += [user.result] * (user.prim.kind is Kind.VIEW and user.result not in pending)
+                if user not in found and user.prim.kind is Kind.VIEW:
+                    pending.append(user.result)
+                found[user] = None
+        elif kernel.prim in CONTROL:
+            found[kernel] = None
+    return list(found)
 
 
-def _mentions(nodes: Sequence[Node]) -> list[str]:
+def mentions(nodes: Sequence[Node]) -> list[str]:
     return list(dict.fromkeys(mention(node.origin, node.prim) for node in nodes))

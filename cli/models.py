@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backends.build import build, passes_for
+from ..backends.build import assigned_inputs, build, optimize, passes_for
 from ..backends.formats import program_file
 from ..backends.formats.reading import check_size
 from ..backends.narrowing import with_narrow_weights
@@ -31,6 +31,7 @@ from ..ir.parser import MAX_TEXT, parse
 from ..ir.types import parse_type
 from ..ir.verifier import verify
 from ..loading import is_model, load
+from ..passes.pipeline import Observer
 from .arrays import read_array
 from .entries import only_entry
 from .main import UsageError
@@ -47,11 +48,18 @@ class Source(NamedTuple):
     target: Target
     examples: list[Any]
 
-    def build(self) -> Program:
+    def optimize(self, observe: Observer) -> Graph:
+        """Runs the passes in place, as `build` does, and compiles nothing."""
+        observe("traced", graph := self.traced.graph)
+        optimize(graph, self.target, observe, assigned_inputs(graph, *self.traced[1:]))
+        return graph
+
+    def build(self, observe: Observer | None = None) -> Program:
         graph, slots = self.traced.graph, self.traced.slots
         for value in graph.inputs[: len(graph.inputs) - len(slots)]:  # IR text may have weights, and no values for them
             graph.set_attrs(value.node, weight=False)
-        return build(*self.traced, signature=self.signature, single=len(graph.outputs) == 1, target=self.target)
+        single = len(graph.outputs) == 1
+        return build(*self.traced, signature=self.signature, single=single, observe=observe, target=self.target)
 
 
 def read_model(options: Namespace) -> Source:

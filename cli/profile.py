@@ -13,16 +13,11 @@ from ..backends.formats.atomic import write_atomically
 from ..backends.program import Program
 from ..backends.runtime.executable import Kernel
 from ..ir.sizes import resolved, symbols_in
-from ..ir.types import BITS, TensorType, sizes_given
-from .arrays import read_array
-from .entries import load_entry
+from .calls import example_inputs, find_sizes, read_program, with_sizes
 from .explain import mention
 from .main import UsageError
-from .models import read_model, with_slots
 from .paths import check_outputs
 from .terminal import counted, table
-
-EXAMPLE_SIZE = 8  # for a symbol, where no array gives it
 
 
 class Span(NamedTuple):
@@ -33,38 +28,39 @@ class Span(NamedTuple):
     end: int
 
 
+class Profile(NamedTuple):
+    """The medians of several calls, for each kernel. Its `flops` and `traffic` are those for the `sizes`."""
+
+    kernels: Sequence[Kernel]
+    nanoseconds: list[float]  # of all its launches in one call
+    launches: list[float]
+    sizes: dict[str, int]
+    runs: list[list[Span]]
+
+
 def main(options: Namespace) -> None:
     if options.runs < 1:
         raise UsageError(f"--runs must be 1 or more, but is {options.runs}.")
     check_outputs([options.trace] if options.trace else [], [".json"])
-    is_changed = options.checkpoint or options.arch or options.weights
-    is_own = not is_changed and all(each.lower().endswith(".npy") for each in options.input)
-    if options.model.lower().endswith(".cellc") and is_own:  # time its own code
-        program = load_entry(options.model, options.target, options.entry)
-        examples = list(map(read_array, options.input))
-    else:
-        source = read_model(options)
-        program, examples = source._replace(traced=with_slots(source.traced)).build(), source.examples
-    inputs = [_example(each) if isinstance(each, TensorType) else each for each in examples or program.inputs.values()]
-    runs = measure(program, inputs, options.runs)
-    sizes = sizes_given([type for _, type in program.executable.inputs[: len(inputs)]], [each.shape for each in inputs])
-    kernels = resolved(program.kernels, sizes)
-    print(
-        _table(
-            kernels,
-            runs,
-            " ".join([f"on {program.memory}", *(f"with {name.removesuffix('?')}={n}" for name, n in sizes.items())]),
-        )
-    )
+    program, examples = read_program(options)
+    measured = profile(program, examples, options.size, options.runs)
+    print(_table(measured, f"on {program.memory}{with_sizes(measured.sizes)}"))
     if options.trace:
-        write_atomically(options.trace, json.dumps(_chrome_trace(kernels, runs), default=str).encode())
+        write_atomically(
+            options.trace, json.dumps(_chrome_trace(measured.kernels, measured.runs), default=str).encode()
+        )
 
 
-def _example(type: TensorType) -> np.ndarray:
-    """Integers are zeros, which any axis takes as an index."""
-    type = resolved(type, dict.fromkeys(symbols_in(type), EXAMPLE_SIZE))
-    values = np.random.default_rng(0).uniform(0.5, 1.5, type.shape) if type.dtype not in BITS else np.zeros(type.shape)
-    return np.asarray(values, type.dtype)
+def profile(program: Program, examples: Sequence[Any], given: Sequence[str] = (), count: int = 20) -> Profile:
+    """`examples` are those of a Source, and `given` has the texts of --size."""
+    sizes = find_sizes(program, examples, given)
+    runs, kernels = measure(program, example_inputs(program, examples, sizes), count), resolved(program.kernels, sizes)
+    totals, launches = np.zeros((2, len(runs), len(kernels)))
+    for number, spans in enumerate(runs):
+        for step, start, end in spans:
+            totals[number, step] += end - start
+            launches[number, step] += 1
+    return Profile(kernels, np.median(totals, 0).tolist(), np.median(launches, 0).tolist(), sizes, runs)
 
 
 def measure(program: Program, inputs: Sequence[Any], runs: int) -> list[list[Span]]:
@@ -83,13 +79,8 @@ def measure(program: Program, inputs: Sequence[Any], runs: int) -> list[list[Spa
     return [run() for _ in range(runs + 2)][2:]  # the first calls prepare weights and touch new memory
 
 
-def _table(kernels: Sequence[Kernel], runs: list[list[Span]], where: str) -> str:
-    totals, launches = np.zeros((2, len(runs), len(kernels)))
-    for number, spans in enumerate(runs):
-        for step, start, end in spans:
-            totals[number, step] += end - start
-            launches[number, step] += 1
-    times, counts = np.median(totals, 0), np.median(launches, 0)
+def _table(measured: Profile, where: str) -> str:
+    kernels, times, counts, runs = measured.kernels, np.array(measured.nanoseconds), measured.launches, measured.runs
     rows = []
     for step in np.argsort(-times, kind="stable"):
         kernel, spent = kernels[step], max(times[step], 1)

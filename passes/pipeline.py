@@ -1,5 +1,6 @@
 """The passes, in the order in which they run."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -62,6 +63,12 @@ def pipeline(parts: Parts, own: dict[str, Pass], attention: Pass) -> dict[str, P
         "schedule": schedule,
         "plan_memory": plan_memory,
     }
+
+
+def describe(run: Pass) -> str:
+    """Says what a pass does. That is the first line of its docstring, or else of its module's."""
+    function = run.func if isinstance(run, partial) else run
+    return (function.__doc__ or inspect.getmodule(function).__doc__ or "").partition("\n")[0]
 
 
 def named(passes: Sequence[Pass]) -> dict[str, Pass]:

@@ -38,6 +38,7 @@ def passes(target: Target) -> dict[str, Pass]:
 
 
 def _attention(graph: Graph) -> None:
+    """Makes one node of the steps of an attention, so that its scores are never stored."""
     fuse_attention(graph, lambda match: is_worth_a_kernel(match.score.inputs[0].shape[-1], *match.widths))
     write_out(graph, has_kernel)
     turn_queries(graph)

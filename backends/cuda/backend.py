@@ -32,6 +32,7 @@ def passes(target: Target) -> dict[str, Pass]:
 
 
 def _attention(graph: Graph) -> None:
+    """Makes one node of the steps of an attention, so that its scores are never stored."""
     fuse_attention(graph, lambda match: has_kernel(*match.widths))
     write_out(graph, has_kernel)
     split_keys(graph, key_parts)

@@ -13,7 +13,7 @@ SPARSE = 4  # rows for each update, from which a scatter costs less than a pass 
 
 
 def make_scatters_atomic(graph: Graph, in_order: Callable[[int], bool]) -> None:
-    """`in_order` tells, from the number of its updates, whether the target leaves a scatter as it is."""
+    # `in_order` tells, from the number of its updates, whether the target leaves a scatter as it is.
     for node in graph.ordered(SCATTER):
         base, rows, updates = terms(graph, node, node.operands)
         if in_order(rows.value.type.size):

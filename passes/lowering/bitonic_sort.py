@@ -1,4 +1,4 @@
-"""Sorting as a bitonic network, for a GPU or an export: each step compares every element with one partner.
+"""Writes a sort as a bitonic network, for a GPU or an export: each step compares every element with one partner.
 
 Every step puts the smaller element first. A line of any length then needs no padding: a partner past its end is larger.
 """

@@ -31,7 +31,7 @@ def steady_values(graph: Graph, weights: Iterable[Value] = ()) -> set[Value]:
 
 
 def prepare_weights(graph: Graph) -> None:
-    """Gather the steady values that meet a call's arguments into one `prepare` node."""
+    """Gathers the work on weights alone into a `prepare` node, which runs again only when they change."""
     order, steady = graph.ordered(), steady_values(graph)
     varying = set(graph.inputs) - steady
     met: list[Value] = []

@@ -53,7 +53,9 @@ def pack_operands(graph: Graph, panel_width: PanelWidth, interleave: Interleave)
 
 
 def mark_products(graph: Graph, for_library: bool) -> None:
-    """For a tile in shared memory, which reads through any strides and masks: only convolutions' weights move.
+    """Marks the matmuls and convolutions that get a tile in shared memory, or that go to a library.
+
+    Such a tile reads through any strides and masks: only convolutions' weights move.
 
     A matmul that is `for_library` is stored as it is, since a library has no epilogue. Weight matrices stay narrow.
     """

@@ -19,7 +19,7 @@ FILTERED_SHARE = 8  # a row is at least so many times as long as what is selecte
 
 
 def lower_sorts(graph: Graph, lanes: int) -> None:
-    """`lanes` is the number of int64 in a vector."""
+    # `lanes` is the number of int64 in a vector.
     for node in graph.ordered(ARGSORT):
         x, axis = Term(graph, node, node.operands[0]), node.attrs["axis"]
         if not node.result.type.size or x.shape[axis] == 1:

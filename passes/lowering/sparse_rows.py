@@ -14,7 +14,7 @@ SPARSE = 4  # rows of the table for each update, at least
 
 
 def compact_scatters(graph: Graph) -> None:
-    """A scatter of few rows into a filled table becomes a gather from a small one, which fuses into its readers.
+    """Turns a scatter of few rows into a filled table into a gather from a small one, which fuses into its readers.
 
     Each row of the large table gets the number of its last update, or else that of a spare row. The updates are
     combined in their own order, so every bit stays the same.

@@ -1,4 +1,4 @@
-"""Cuts up nodes that would make a poor kernel whole."""
+"""Cuts a long reduction or scan into parts for threads, and a wide concat into a tree."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Fusion: decides which values are stored, and computes all the others inside the kernels that read them.
+"""Decides which values are stored, and computes all the others inside the kernels that read them.
 
 One sweep from the results to the inputs. By the time a node is reached, each of its readers is in a group, and the
 `element` rules have told at which positions that group reads it. The node then goes into those groups, or is

@@ -85,7 +85,7 @@ def readers_of(order: Sequence[Node]) -> dict[Value, list[Node]]:
 
 
 def update_in_place(graph: Graph) -> None:
-    """It must see a branch or a loop before the bodies of that."""
+    # This pass must see a branch or a loop before its bodies.
     updates = [kernel for kernel in graph.ordered(FUSED) if is_partial_update(kernel)]
     if not updates and not graph.ordered(ASSIGN, *CONTROL):
         return

@@ -1,4 +1,4 @@
-"""Places the values that pass between kernels in one arena, where a dead value's room is used again."""
+"""The memory plan: how long each value lives, and where it lies."""
 
 import bisect
 import functools
@@ -49,7 +49,9 @@ def lifetimes(graph: Graph, order: list[Node]) -> list[tuple[list[Value], list[V
 
 
 def plan_memory(graph: Graph) -> None:
-    """Values that grow alike with the run-time sizes share a region, which is planned in units of that growth.
+    """Places the values that pass between kernels in one arena, where a dead value's room is used again.
+
+    Values that grow alike with the run-time sizes share a region, which is planned in units of that growth.
 
     Regions lie in the order of their first use, so no value's place depends on a size that is measured after it.
     """

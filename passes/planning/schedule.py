@@ -7,7 +7,7 @@ from .memory import lifetimes, overwritten
 
 
 def schedule(graph: Graph) -> None:
-    """Run each kernel just before it is needed, unless the program's own order holds less memory at its peak."""
+    """Runs each kernel just before it is needed, unless the program's own order holds less memory at its peak."""
     written = graph.ordered()
     graph.set_order(min(written, _depth_first(graph, written), key=lambda order: _peak(graph, order)))
 

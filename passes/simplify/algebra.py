@@ -1,4 +1,4 @@
-"""Algebraic rules that keep every bit of the result: NaN, infinities and the sign of zero included."""
+"""Applies algebraic rules that keep every bit of the result: NaN, infinities and the sign of zero included."""
 
 import math
 from collections import defaultdict

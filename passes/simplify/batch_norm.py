@@ -1,4 +1,4 @@
-"""Folds the scale of an inference BatchNorm into the weights of the convolution or matmul before it."""
+"""BatchNorm folding."""
 
 from ...ir.graph import Graph
 from ...ir.primitives import ADD, CONV, MATMUL, MUL, RESHAPE, SCALE_SHIFT
@@ -11,7 +11,9 @@ DEEPEST = 128  # terms of a sum, beside more of which one multiplication costs n
 
 
 def fold_batch_norm(graph: Graph) -> None:
-    """`(conv(x, w) + bias) * scale + shift` becomes `conv(x, w * scale) + (bias * scale + shift)`, if it is shallow.
+    """Folds the scale of an inference BatchNorm into the weights of a shallow convolution or matmul before it.
+
+    `(conv(x, w) + bias) * scale + shift` becomes `conv(x, w * scale) + (bias * scale + shift)`, if it is shallow.
 
     A file that held the scaled weights could not give the plain ones back, so each load has to compute them.
     """

@@ -1,4 +1,7 @@
-"""Rewrites arithmetic on complex numbers as that on their two parts. Kernels then see complex values only in memory."""
+"""Rewrites arithmetic on complex numbers as that on their two parts.
+
+Kernels then see complex values only in memory.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -13,7 +13,7 @@ def constant(value: Value) -> np.ndarray | None:
 
 
 def fold_constants(graph: Graph) -> None:
-    """Evaluate nodes whose operands are constants, unless that makes more data, and nodes without elements."""
+    """Evaluates nodes whose operands are constants, unless that makes more data, and nodes without elements."""
     for node in graph.ordered():
         if node.prim is CONST or node.prim.kind is Kind.STRUCTURE or node.symbols:
             continue

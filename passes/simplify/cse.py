@@ -1,4 +1,4 @@
-"""Common subexpression elimination."""
+"""Merges nodes that compute the same value: common subexpression elimination."""
 
 from collections.abc import Hashable
 

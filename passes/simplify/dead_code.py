@@ -1,4 +1,4 @@
-"""Removes the results of branches, and the state of loops, that nothing needs."""
+"""Removes the nodes, the results of branches and the state of loops that nothing needs."""
 
 from collections.abc import Sequence
 
@@ -8,11 +8,11 @@ from ...ir.primitives import COND, CONTROL
 
 
 def remove_dead_code(graph: Graph) -> None:
-    """Readers first, since what one node no longer takes may be what only it needed of an earlier one."""
     graph.sweep()
     if not graph.ordered(*CONTROL):
         return
     order, live = graph.ordered(), set(graph.outputs)
+    # Readers first, since what one node no longer takes may be what only it needed of an earlier one.
     for node in reversed(order):
         if node.prim in CONTROL and (node.has_effect or not live.isdisjoint(node.results)):
             live.update(_prune(graph, node, [each.position for each in node.results if each in live]).operands)

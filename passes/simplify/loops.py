@@ -15,7 +15,10 @@ MOST_GROWTH = 16  # of a product that is stacked ahead of its loop, over the row
 
 
 def merge_loops(graph: Graph) -> None:
-    """A gradient runs its loop again, to stack what the way back needs. The first run can do that on its way."""
+    """Makes one loop of two that compute the same state.
+
+    A gradient runs its loop again, to stack what the way back needs. The first run can do that on its way.
+    """
     alike: dict[Hashable, list[Node]] = defaultdict(list)
     for node in graph.ordered(LOOP):
         loop = Loop.of(node)
@@ -47,7 +50,10 @@ def _merged(graph: Graph, first: Node, second: Node) -> Node | None:
 
 
 def hoist_from_loops(graph: Graph, marks_weights: bool = False) -> None:
-    """With `marks_weights`, what is fixed becomes a weight of the body, which is worth packing for any product."""
+    """Moves out of a loop the products, reductions and copies that do not depend on its state.
+
+    With `marks_weights`, what is fixed becomes a weight of the body, which is worth packing for any product.
+    """
     for node in graph.ordered(*LOOPS):
         loop = hoisted(graph, Loop.of(node), node)
         for value in loop.split(loop.body.inputs)[2]:

@@ -5,7 +5,7 @@ from ...ir.primitives import BROADCAST, RESHAPE, TILE
 
 
 def fold_tiles(graph: Graph) -> None:
-    """Merge a tile of a tile, drop one that repeats nothing, and make one of size-1 axes a broadcast.
+    """Merges a tile of a tile, drops one that repeats nothing, and makes one of size-1 axes a broadcast.
 
     What is left becomes a modulo in its reader's index.
     """
