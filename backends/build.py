@@ -15,7 +15,7 @@ from ..passes.pipeline import Observer, Pass, run_passes
 from ..passes.planning.in_place import declare_state
 from ..passes.planning.layout import memory_order
 from .cache import programs
-from .cache.compile_pool import helping_with
+from .cache.compile_pool import helping_with, in_rounds
 from .codegen.cost import flops, traffic
 from .codegen.linking import Linker
 from .codegen.loop_nests import lower
@@ -158,10 +158,11 @@ def _compile_all(written: list[tuple[Kernel, Any, list[Value]]], target: Target)
     alike, compiled = defaultdict(list), {}
     for kernel, code, _ in written:
         alike[code.source].append((kernel, code))
-    jobs = [job for group in alike.values() if (job := _BACKENDS[target.name].job(group[0][1], target))]
-    with helping_with(jobs):
-        for group in _with_progress(alike.values(), len(alike)):
-            compiled |= {kernel.name: compile_kernel(kernel, code, target) for kernel, code in group}
+    for groups in in_rounds(list(alike.values())):
+        jobs = [job for group in groups if (job := _BACKENDS[target.name].job(group[0][1], target))]
+        with helping_with(jobs):
+            for group in _with_progress(groups, len(groups)):
+                compiled |= {kernel.name: compile_kernel(kernel, code, target) for kernel, code in group}
     return [(compiled[kernel.name], buffers) for kernel, _, buffers in written]
 
 

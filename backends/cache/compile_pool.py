@@ -12,8 +12,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
-from ..runtime.cores import thread_count
+from ..runtime.cores import Machine, thread_count
 from ..runtime.locks import interrupt_deferred
 from .disk import Job, is_cached
 
@@ -22,7 +23,19 @@ JOBS_FOR_A_HELPER = 8
 MOST_HELPERS = 8
 IDLE_SECONDS = 5  # after which a helper asks to end. If the caller was killed, it ends half a minute later
 
+T = TypeVar("T")
+
 _ENVIRONMENT = {"PYTHONSAFEPATH": "1", "PYTHONWARNINGS": "ignore", "OPENBLAS_NUM_THREADS": "1"}
+
+
+def in_rounds(work: Sequence[T]) -> list[Sequence[T]]:
+    """The ranks on a machine compile the same kernels at the same time, and have one cache.
+
+    So each does its own share first. It then takes the others' from their far ends, and finds most of them done.
+    """
+    count = len(Machine.cpus) or 1
+    others = [each for number, each in enumerate(work) if number % count != Machine.place]
+    return [work[Machine.place :: count], others[::-1]]
 
 
 @contextmanager

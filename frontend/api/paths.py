@@ -76,13 +76,15 @@ _OURS = {
 
 # A traced function that uses one of these is traced on each call, or has a guard that calls it again.
 STATEFUL.add(*_FILES.values(), Program, Bundle, compile, export_onnx, streams.set_seed)
-STATEFUL.add(context.set_context, context.set_device, context.set_deterministic, communication.init)
+STATEFUL.add(context.set_context, context.set_device, context.set_deterministic)
+STATEFUL.add(communication.init, communication.init_process_group, communication.release)
 STATEFUL.add(parallel.set_auto_parallel_context, parallel.reset_auto_parallel_context)
 REPEATABLE.add(context.get_context, context.get_current_device, streams.get_seed, communication.is_initialized)
-REPEATABLE.add(parallel.get_auto_parallel_context, *parallel.INNER.values())
+REPEATABLE.add(parallel.get_auto_parallel_context, parallel.is_data_parallel, *parallel.INNER.values())
 
 _TRAIN, _METRICS, _AMP = Lazy("train", True), Lazy("train.metrics", True), Lazy("train.precision")
 _DATASET, _SUMMARIES = Lazy("dataset", True), Lazy("train.summary.operators")
+_IN_PLACE_CALLS = Lazy("distributed.in_place")
 
 PATHS: dict[str, list[Source]] = {
     "": [
@@ -98,7 +100,8 @@ PATHS: dict[str, list[Source]] = {
     "common": [_COMMON],
     "common.dtype": [_DTYPES],
     "common.initializer": [exported(initializer)],
-    "communication": [exported(communication)],
+    "communication": [exported(communication), Lazy("distributed.calls")],
+    "communication.comm_func": [Lazy("distributed.calls", table="COMM_FUNC")],
     "context": [_CONTEXT],
     "dataset": [_DATASET],
     "dataset.audio": [Lazy("dataset.audio", True)],
@@ -123,7 +126,7 @@ PATHS: dict[str, list[Source]] = {
     "log": [runtime.LOG],
     "mindrecord": [Lazy("dataset.mindrecord", True), Lazy("dataset.converters", True)],
     "mint": [mint.MINT],
-    "mint.distributed": [exported(communication)],
+    "mint.distributed": [exported(communication), _IN_PLACE_CALLS],
     "mint.linalg": [mint.LINALG],
     "mint.nn": [nn.MINT],
     "mint.nn.functional": [mint_functional.FUNCTIONAL],
@@ -145,7 +148,7 @@ PATHS: dict[str, list[Source]] = {
     "ops": [CLASSES | functions.LOOPS | _FUNCTIONS | _COMPOSITE | _PRIMITIVE | {"Tensor": Tensor}, _SUMMARIES],
     "ops._primitive_cache": [_PRIMITIVE],
     "ops.auto_generate": [CLASSES | _FUNCTIONS],
-    "ops.communication": [exported(communication)],
+    "ops.communication": [exported(communication), _IN_PLACE_CALLS],
     "ops.composite": [_FUNCTIONS | _COMPOSITE | _PRIMITIVE],
     "ops.function": [_FUNCTIONS | _PRIMITIVE],
     "ops.functional": [_FUNCTIONS | _PRIMITIVE],

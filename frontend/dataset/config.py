@@ -19,7 +19,7 @@ class ErrorSamplesMode(IntEnum):
     SKIP = 2
 
 
-_settings: dict[str, Any] = {"num_parallel_workers": min(8, usable_cores()), "prefetch_size": 16}
+_settings: dict[str, Any] = {"prefetch_size": 16}
 
 
 def get_seed() -> int:
@@ -34,7 +34,7 @@ def set_num_parallel_workers(num: int) -> None:
 
 
 def get_num_parallel_workers() -> int:
-    return _settings["num_parallel_workers"]
+    return _settings.get("num_parallel_workers") or min(8, usable_cores())
 
 
 def set_prefetch_size(size: int) -> None:

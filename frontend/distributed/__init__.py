@@ -1,1 +1,1 @@
-"""Data-parallel training, as a group of one process."""
+"""Data-parallel training: ranks, their groups, and what keeps their models alike."""

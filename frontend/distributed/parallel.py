@@ -1,10 +1,11 @@
-"""The auto-parallel context. With one process, every mode computes the same."""
+"""The auto-parallel context. With one process, every mode computes the same. Several can only be data-parallel."""
 
 from typing import Any
 
 from ...ir.errors import ArgumentError, UnsupportedError
-from ..origins import user_origin
-from .communication import need_one_process, need_own_rank
+from ..origins import blaming, user_origin
+from .communication import job_size, need_launched_size
+from .job import World
 
 __all__ = [
     "ParallelMode",
@@ -42,31 +43,53 @@ _DEFAULTS: dict[str, Any] = {
     **dict.fromkeys(("enable_alltoall", "enable_parallel_optimizer", "force_fp32_communication", "full_batch"), False),
     **dict.fromkeys(("gradients_mean", "mirror_mean", "parameter_broadcast", "sharding_propagation"), False),
 }
-_settings = dict(_DEFAULTS)
+_settings: dict[str, Any] = {}  # those that the script has set
+
+
+class Start:
+    broadcasts = False  # whether `parameter_broadcast` is in force. Each call of a Cell asks
 
 
 def get_auto_parallel_context(attr_key: str) -> Any:
-    if attr_key not in _settings:
+    if attr_key not in _DEFAULTS:
         raise ArgumentError(f"The auto-parallel context has no setting {attr_key!r} in cellc.").at(user_origin())
-    return _settings[attr_key]
+    return (_DEFAULTS | {"device_num": World.size, "global_rank": World.rank} | _settings)[attr_key]
 
 
 def set_auto_parallel_context(**changes: Any) -> None:
     """Changes all of the settings or, if one is wrong, none."""
-    new = {key: get_auto_parallel_context(key) for key in changes} | _settings | changes
-    if new["parallel_mode"] not in ParallelMode.MODE_LIST:
-        message = f"The parallel_mode must be one of {ParallelMode.MODE_LIST}, but got {new['parallel_mode']!r}."
-        raise ArgumentError(message).at(user_origin())
-    if new["grad_accumulation_step"] != 1:
-        raise UnsupportedError("cellc does not provide grad_accumulation_step.").at(user_origin())
-    need_one_process(new["device_num"], "device_num")
-    need_one_process(new["pipeline_stages"], "pipeline_stages")
-    need_own_rank(new["global_rank"])
+    if "mirror_mean" in changes:  # its name in MindSpore 0.x
+        changes.setdefault("gradients_mean", changes["mirror_mean"])
+    for key in changes:
+        get_auto_parallel_context(key)
+    with blaming("set_auto_parallel_context"):
+        _check(_DEFAULTS | {"device_num": job_size()} | _settings | changes)
     _settings.update(changes)
+    Start.broadcasts = is_data_parallel() and bool(_settings.get("parameter_broadcast"))
+
+
+def _check(settings: dict[str, Any]) -> None:
+    if (mode := settings["parallel_mode"]) not in ParallelMode.MODE_LIST:
+        raise ArgumentError(f"needs a parallel_mode among {ParallelMode.MODE_LIST}, but got {mode!r}.")
+    if job_size() > 1 and mode not in (ParallelMode.STAND_ALONE, ParallelMode.DATA_PARALLEL):
+        raise UnsupportedError(f"does not provide the parallel_mode {mode!r} for several ranks, only 'data_parallel'.")
+    for key in ("grad_accumulation_step", "pipeline_stages"):
+        if settings[key] != 1:
+            raise UnsupportedError(f"does not provide {key}, which is for splitting a model into a pipeline.")
+    if (mode, settings["device_num"]) != (ParallelMode.STAND_ALONE, 1):
+        need_launched_size(settings["device_num"], "device_num")
+    if settings["global_rank"] not in range(job_size()):
+        raise ArgumentError(f"needs a global_rank from 0 to {job_size() - 1}, but got {settings['global_rank']}.")
 
 
 def reset_auto_parallel_context() -> None:
-    _settings.update(_DEFAULTS)
+    _settings.clear()
+    Start.broadcasts = False
+
+
+def is_data_parallel() -> bool:
+    """Whether several ranks train one model."""
+    return _settings.get("parallel_mode") == ParallelMode.DATA_PARALLEL and job_size() > 1
 
 
 def set_algo_parameters(**options: Any) -> None:
@@ -91,9 +114,11 @@ class _Context:
         verb, _, key = name.partition("_")
         if name.startswith("set_all_reduce_fusion"):
             return lambda *args, **options: None
-        if verb == "get" and key in _settings:
-            return lambda: _settings[key]
-        if verb == "set" and key in _settings:
+        if verb == "get" and key in _DEFAULTS:
+            return _reader(key)
+        if verb == "get" and key.removesuffix("_is_set") in _DEFAULTS:
+            return lambda: key.removesuffix("_is_set") in _settings
+        if verb == "set" and key in _DEFAULTS:
             return lambda value: set_auto_parallel_context(**{key: value})
         raise AttributeError(f"cellc does not provide auto_parallel_context().{name}")
 

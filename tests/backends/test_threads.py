@@ -28,11 +28,29 @@ V2 = {"proc/self/cgroup": "0::/jobs/7/step\n"}
     ],
 )
 def test_the_count_of_cores_follows_the_lowest_quota(files, expected, tmp_path, monkeypatch):
-    monkeypatch.setattr(cores, "_allowed_cpus", lambda: 64)
+    monkeypatch.setattr(cores, "allowed_cpus", lambda: frozenset(range(64)))
     for name, text in files.items():
         path = tmp_path / ("" if name.startswith("proc") else "sys/fs/cgroup") / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
+    assert cores.usable_cores(tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("ranks", "quota", "expected"),
+    [
+        ([range(12)] * 3, "max", 4),
+        ([range(2)] * 4, "max", 1),
+        ([range(8), range(8, 16)], "max", 8),  # each is bound to its own
+        ([range(8), range(8, 16)] * 2, "max", 4),  # two are bound to each socket
+        ([range(64)] * 2, "600000", 3),
+    ],
+)
+def test_ranks_share_the_cpus_that_they_have_in_common(ranks, quota, expected, tmp_path, monkeypatch):
+    monkeypatch.setattr(cores.Machine, "cpus", list(map(frozenset, ranks)))
+    for name, text in {"proc/self/cgroup": "0::/\n", "sys/fs/cgroup/cpu.max": f"{quota} 100000"}.items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(text)
     assert cores.usable_cores(tmp_path) == expected
 
 

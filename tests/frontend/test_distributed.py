@@ -28,9 +28,9 @@ def test_the_usual_beginning_of_a_script():
 
 def test_several_processes_are_refused_and_nothing_changes(monkeypatch):
     monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "4")
-    with pytest.raises(UnsupportedError, match="OMPI_COMM_WORLD_SIZE is 4"):
+    with pytest.raises(UnsupportedError, match="OMPI_COMM_WORLD_SIZE=4"):
         init()
-    with pytest.raises(UnsupportedError, match="device_num is 8"):
+    with pytest.raises(ValueError, match="device_num of 8"):
         ms.set_auto_parallel_context(gradients_mean=True, device_num=8)
     assert not GlobalComm.INITED
     assert not _get_gradients_mean()

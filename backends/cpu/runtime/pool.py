@@ -92,3 +92,10 @@ def shared_pool(work: objects.Object) -> Pool:
         with using_compiler():
             _pool = _pool or Pool(objects.load(work), thread_count())
     return _pool
+
+
+def resize_pool() -> None:
+    """Programs that are made from now on get as many threads as `thread_count` now gives."""
+    global _pool
+    if _pool and _pool.threads != thread_count():
+        _pool = None
