@@ -13,6 +13,7 @@ from .cpu.target import Target as CpuTarget
 from .formats.program_file import snapshot
 from .program import Program
 from .runtime.executable import Target
+from .runtime.transfers import Start
 
 
 def check_request(path: str | os.PathLike[str], target: str | None) -> None:
@@ -34,6 +35,10 @@ def object_target(target: Target) -> CpuTarget:
 
 
 def save(path: str | os.PathLike[str], entries: Mapping[str, Program]) -> None:
+    for action, _ in (step for program in entries.values() for step in program.executable.steps):
+        if isinstance(action, Start):
+            message = "communicates between ranks, which an object file cannot do."
+            raise UnsupportedError(message, "Save a .cellc file.").at(action.origin)
     targets = {object_target(program.executable.target) for program in entries.values()}
     if len(targets) > 1:
         archs = " and ".join(sorted(each.arch for each in targets))

@@ -119,6 +119,10 @@ class DeviceMemoryError(DeviceError, MemoryError):
     """The GPU has no room for an array."""
 
 
+class CollectiveError(CellcError, RuntimeError):
+    """The ranks of a group differ in what they do, or cannot reach each other."""
+
+
 class IRError(CellcError, ValueError):
     """A graph, or its text, is malformed."""
 

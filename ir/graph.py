@@ -65,6 +65,13 @@ class Node:
         return any(node.has_effect for body in self.bodies() for node in body.operations())
 
     @property
+    def communicates(self) -> bool:
+        """Whether it is a collective, or has one in a body."""
+        if self.prim.kind is not Kind.STRUCTURE or self.prim is INPUT or not self.attrs:
+            return False
+        return self.prim.communicates or any(body.collectives() for body in self.bodies())
+
+    @property
     def symbols(self) -> frozenset[str]:
         """The run-time sizes that its results depend on, apart from those of its operands."""
         inner = [node.symbols for body in self.bodies() for node in body]
@@ -94,6 +101,8 @@ class Graph(nx.DiGraph):
 
     An edge has the `places` among its target's operands that come from its source. A return or a concat may have
     thousands of operands, so replacing one must not search or copy them.
+
+    A node that communicates has a turn, and `ordered` follows the turns whatever a pass does to operands and ranks.
     """
 
     _node: dict[Node, Any]
@@ -104,6 +113,7 @@ class Graph(nx.DiGraph):
         super().__init__()
         self.inputs: list[Value] = []
         self._serial = itertools.count()
+        self._turns: dict[Node, tuple[int, ...]] = {}  # one that is added in another's place extends that one's turn
         self.sink = Node(RETURN, [], {}, NOWHERE, (0, 0))  # joins the graph when the outputs are set
 
     def __str__(self) -> str:
@@ -124,12 +134,21 @@ class Graph(nx.DiGraph):
         chosen = [node for node in self if node.prim in prims] if prims else self.operations()
         if len(chosen) < 2 or self._follows_ranks():
             return sorted(chosen, key=attrgetter("rank"))
-        order = nx.lexicographical_topological_sort(self, key=lambda node: (node.prim is not INPUT, node.rank))
+        before: nx.DiGraph = self
+        if in_turn := list(itertools.pairwise(self.collectives())):
+            before = nx.DiGraph([*self.edges, *in_turn])
+            before.add_nodes_from(self)
+        order = nx.lexicographical_topological_sort(before, key=lambda node: (node.prim is not INPUT, node.rank))
         return list(filter(set(chosen).__contains__, order))
+
+    def collectives(self) -> list[Node]:
+        """The nodes that communicate, in their turns."""
+        return sorted(filter(self._node.__contains__, self._turns), key=self._turns.__getitem__)
 
     def _follows_ranks(self) -> bool:
         """As it usually does, which is several times quicker to see than to sort."""
         pairs = ((value.node, node) for node in self if node is not self.sink for value in node.operands)
+        pairs = itertools.chain(pairs, itertools.pairwise(self.collectives()))
         return all(source.rank < node.rank or source.prim is INPUT for source, node in pairs)
 
     def now(self) -> int:
@@ -168,6 +187,8 @@ class Graph(nx.DiGraph):
         self._node[node], self._succ[node], self._pred[node] = {}, {}, {}
         if node.operands:
             self._connect(node, range(len(node.operands)))
+        if attrs and node.communicates:
+            self._turns[node] = (*(self._turns.get(origin, ()) if isinstance(origin, Node) else ()), serial)
         return node
 
     def _connect(self, node: Node, places: Iterable[int]) -> None:

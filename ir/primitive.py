@@ -42,6 +42,7 @@ class Primitive:
     element   one element of the result, as a Scalar; it takes that element's position first
     cost      of one element, roughly in vector instructions
     effect    whether it must run even when nothing reads its result
+    communicates  whether it is a collective: an effect that must run just once, and in its turn among the others
     in_place  for an update of part of its first operand: makes that array the result, with NumPy
     body      for a composite: the Graph that it stands for, and which a copy of its node becomes
     is_listed whether it is part of the IR's text, or only something that a trace holds for a while
@@ -54,6 +55,7 @@ class Primitive:
     element: Callable[..., Scalar] | None = None
     cost: int = 0
     effect: bool = False
+    communicates: bool = False
     in_place: Callable[..., None] | None = None
     body: Any = None
     is_listed: bool = True

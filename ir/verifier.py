@@ -1,6 +1,6 @@
 """Checks the invariants that every pass must keep."""
 
-from itertools import chain
+from itertools import chain, pairwise
 
 import networkx as nx
 
@@ -14,6 +14,10 @@ from .primitives import CONST, FUSED, PREPARE, REQUIRE
 def verify(graph: Graph) -> None:
     if not _lists_producers_first(graph) and not nx.is_directed_acyclic_graph(graph):
         raise IRError(f"The graph has a cycle through {[node for node, _ in nx.find_cycle(graph)]}.")
+    if len(collectives := graph.collectives()) > 1 and not nx.is_directed_acyclic_graph(
+        nx.DiGraph([*graph.edges, *pairwise(collectives)])
+    ):
+        raise IRError("The graph has a collective that needs the result of a later one.")
     if {node for node in graph if node.prim is INPUT} != {value.node for value in graph.inputs}:
         raise IRError("The graph's input nodes differ from its list of inputs.")
     for node in graph:

@@ -2,16 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from ...ir.errors import IRError
 from ...ir.graph import Graph, Node, Value
 from ...ir.loops import Loop
-from ...ir.primitives import ASSIGN, COND, CONTROL, FUSED, LOOP, MEASURE, fused_nodes
+from ...ir.primitives import ASSIGN, COND, FUSED, LOOP, MEASURE, fused_nodes
 from ...ir.sizes import divides, resolve
 from ...ir.types import ALIGNMENT, sizes_given
-from ...passes.planning.memory import arena_offset, arena_size, owners, room
+from ...passes.planning.memory import STEPS, arena_offset, arena_size, owners, room
 from ..runtime.executable import Copy, Count, Jump, Kernel, Measure, Place, Step
+from ..runtime.transfers import Start, Wait
 from ..runtime.undo import Save
 from .persistent import recipe_for
 from .undo_records import window_of
@@ -30,6 +31,7 @@ class Linker:
         self.steps: list[Step[Any]] = []
         self.stores: list[int] = []
         self._ends: dict[int, None] = {}
+        self._under_way: dict[Node, int] = {}  # the collectives that nothing has waited for, with their steps
         self._persistent: dict[Value, int] = {}
         self._kernels: dict[Node, list[tuple[Kernel, list[Value]]]] = defaultdict(list)
         for kernel, buffers in kernels:
@@ -46,7 +48,7 @@ class Linker:
         return self._places.get(value) or Place(True, self._persistent.setdefault(value, len(self._persistent)), 0)
 
     def _link(self, graph: Graph, start: int) -> None:
-        whole, order = start + arena_size(graph), graph.ordered(FUSED, MEASURE, *CONTROL)
+        whole, order = start + arena_size(graph), graph.ordered(*STEPS, MEASURE)
         self._reach(whole)
         owner = owners(graph, order)
         # What lies after the graph's values must not move when a size is forgotten, as it is when a loop comes round.
@@ -58,7 +60,10 @@ class Linker:
                     self._places[value] = Place(False, 0, start + offset)
                 elif value in owner:
                     self._places[value] = self._place(owner[value])
-            if node.prim is MEASURE:
+            self._wait_before(node)
+            if node.prim.communicates:
+                self._start(graph, node)
+            elif node.prim is MEASURE:
                 self._measure(node, end)
                 unmeasured.pop(node.attrs["name"], None)
             elif node.prim is FUSED:
@@ -67,13 +72,49 @@ class Linker:
                 self._branch(node, end)
             else:
                 (self._loop if node.prim is LOOP else self._while)(node, end)
+        self._wait_for(self._under_way)
         for node in graph.ordered(ASSIGN):
             state, value = node.operands
             self._copy(value, self._place(value), self._place(state), node.attrs.get("logged", False))
 
-    def _launch(self, node: Node, end: int) -> None:
+    def _start(self, graph: Graph, node: Node) -> None:
+        self._check_sizes(node)
+        values = [*node.operands, *node.results]
+        attrs = {name: each for name, each in node.attrs.items() if name not in ("in_place", "offsets")}
+        start = Start(node.prim.name, attrs, [value.type for value in values], node.origin, overlaps=True)
+        self._under_way[node] = len(self.steps)
+        self.steps.append(Step(start, list(map(self._place, values))))
+        if not all(map(graph.users, node.results)):  # the room of a result that nothing reads is free at once
+            self._wait_for([node])
+
+    def _wait_before(self, node: Node) -> None:
+        """No collective may be under way across a jump or a change of sizes, or fail after a store into the state."""
+        if not self._under_way:
+            return
+        if (node.prim is FUSED or node.prim.communicates) and self._state.isdisjoint(map(self._place, node.results)):
+            self._wait_for([value.node for value in node.operands])
+        else:
+            self._wait_for(self._under_way)
+
+    def _wait_for(self, nodes: Iterable[Node]) -> None:
+        """They end in the order in which they have started."""
+        last = max((self._under_way.get(node, -1) for node in nodes), default=-1)
+        for node, number in [*self._under_way.items()]:
+            if number == last == len(self.steps) - 1:  # nothing runs beside it, so another thread would only add time
+                start, places = self.steps[number]
+                self.steps[number] = Step(cast(Start, start)._replace(overlaps=False), places)
+            elif number <= last:
+                self.steps.append(Step(Wait(number), []))
+            else:
+                return
+            del self._under_way[node]
+
+    def _check_sizes(self, node: Node) -> None:
         if unknown := node.symbols - self._known:
             raise IRError(f"needs the size {min(unknown)} before an input or a measure gives it.").at(node.origin)
+
+    def _launch(self, node: Node, end: int) -> None:
+        self._check_sizes(node)
         kernels, logged = self._kernels[node], node.attrs.get("logged")
         written = dict.fromkeys(value for _, buffers in kernels for value in buffers if value.node is node)
         record = [value for value in written if value not in node.results]  # its `record_parts`

@@ -20,6 +20,7 @@ from ..cpu.runtime import objects
 from ..runtime.buffers import Memory
 from ..runtime.executable import Copy, Count, Executable, Jump, Measure, Place, Step, Target
 from ..runtime.recipes import Operation, Recipe
+from ..runtime.transfers import Start, Wait
 from ..runtime.undo import Save, Window
 from .container import Blocks, StoredBlocks
 
@@ -42,6 +43,8 @@ def _records(target: str) -> dict[str, Any]:
         Jump,
         Measure,
         Save,
+        Start,
+        Wait,
     ]
     if target == "cpu":
         kinds += [cpu.Target, cpu_executor.CpuKernel, cpu_executor.Runtime, objects.Object]

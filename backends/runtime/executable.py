@@ -15,6 +15,7 @@ from .buffers import Array, Memory
 from .recipes import Recipe
 from .signature import Signature
 from .slots import Slot
+from .transfers import Start, Wait
 from .undo import Save, UndoLog
 
 
@@ -131,7 +132,7 @@ class Measure(NamedTuple):
 
 
 class Step(NamedTuple, Generic[K]):
-    action: K | Copy | Jump | Count | Measure | Save
+    action: K | Copy | Jump | Count | Measure | Save | Start | Wait
     places: Sequence[Place]
 
 

@@ -138,6 +138,8 @@ class _Call:
                 return None
             if trace.symbols.in_use or trace.assumes_whole_windows or trace.custom_vjps or trace.read_by_python:
                 return None
+            if trace.graph.collectives():  # a call that fails would be made again
+                return None
             captured = [each for tensors in trace.captured() for each in tensors.values()]
             if not all(isinstance(each, Parameter) and each.slot.volatile for each in captured):
                 return None

@@ -51,7 +51,8 @@ class Parts:
             return plan.run(arrays)
         except BoundsError:
             # That has the line of the first part with this structure, so the interpreter finds this one's.
-            interpret(graph_of(part)[0], list(map(np.asarray, arrays)))
+            if not (graph := graph_of(part)[0]).collectives():
+                interpret(graph, list(map(np.asarray, arrays)))
             raise
         finally:
             if size:  # a Plan that has machine code keeps no graph

@@ -11,6 +11,7 @@ from typing import Any
 
 from ...backends.runtime.random import drawing
 from ...ir.errors import ArgumentError, BoundsError, NumberError, ShapeError, SizeError
+from ...ir.mpi import transfer_count
 from ..context import Placement
 from ..control.calls import callee
 from ..eager.parts import Parts
@@ -104,11 +105,12 @@ class Compiled:
             arrays = [
                 *{id(each): each._data for each in args if type(each) is Tensor and len(each.__dict__) == 1}.values()
             ]
+            transfers = transfer_count()
             try:
                 if len(arrays) == len(args) and (outputs := entry.program.run_if_exact(arrays)) is not None:
                     return entry.results.build(outputs, args)
-            except entry.refusals:
-                pass
+            except entry.refusals as error:
+                _raise_if_communicated(error, transfers)
         try:
             if (result := self._run_any(args, kwargs)) is not _REFUSED:
                 return result
@@ -173,12 +175,14 @@ class Compiled:
         program, writes = entry.program, entry.writes
         if writes and (shared := writes.shared(tensors)):
             return self._with_aliases().run(as_bases((args, kwargs), shared), {})
+        transfers = transfer_count()
         try:
             if writes.arguments:
                 outputs = writes.run(program.run, program.memory, tensors)
             else:
                 outputs = program.run([tensor._read(program.memory) for tensor in tensors])
-        except entry.refusals:
+        except entry.refusals as error:
+            _raise_if_communicated(error, transfers)
             return _REFUSED
         is_plain = (
             len(tensors) == len(args) and writes.are_to_parameters and not (kwargs or self.declared or entry.tape)
@@ -242,9 +246,16 @@ class Compiled:
         return _Entry(trace.guards, tape, program, results, writes, refusals)
 
 
+def _raise_if_communicated(error: Exception, transfers: int) -> None:
+    """The other ranks would not make the call's collectives a second time."""
+    if transfer_count() != transfers:
+        error.add_note("The call has communicated with other ranks, so it cannot be tried in another way.")
+        raise error
+
+
 def _may_succeed_otherwise(trace: Trace, error: BaseException) -> bool:
     """Whether an error may come from a trace's being more general than its call, which can then still run again."""
-    if not trace.reusable or trace.guard_builder.has_changed_state():
+    if not trace.reusable or trace.has_had_effects():
         return False
     if trace.tape and trace.tape.values:
         trace.tape.history.suspects = trace.tape.varying

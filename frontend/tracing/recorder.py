@@ -16,6 +16,7 @@ from ...backends.runtime.slots import Slot
 from ...backends.runtime.undo import as_bytes
 from ...ir.errors import Origin, TraceError
 from ...ir.graph import INPUT, Graph, Node, Value
+from ...ir.mpi import transfer_count
 from ...ir.primitive import Primitive, recorder
 from ...ir.primitives import CONST
 from ...ir.sizes import symbols_in
@@ -92,6 +93,7 @@ class Recorder:
         self.born: dict[int, int] = {}  # by id, when each tensor of the trace was made
         self.births = itertools.count()
         self._origin: Origin | None = None  # for new nodes, in place of the user's present line
+        self._earlier_transfers = transfer_count()
         self._begin_graph()
 
     def _begin_graph(self) -> None:
@@ -192,9 +194,13 @@ class Recorder:
         if self.speculating or self.mapping:
             raise CannotStage(reason)
 
+    def has_had_effects(self) -> bool:
+        """Whether the function has changed Python's state, or communicated, so that it cannot start again."""
+        return self.guard_builder.has_changed_state() or transfer_count() != self._earlier_transfers
+
     def restart(self, reason: str) -> NoReturn:
         """For what no graph can do for every call, and which is found too late for a graph break."""
-        if self.reusable and self.run_part and not self.guard_builder.has_changed_state():
+        if self.reusable and self.run_part and not self.has_had_effects():
             log.info("Tracing on each call, because %s (%s)", reason, user_origin().place)
             raise Restart
         self.leave_speculation(reason)

@@ -76,7 +76,7 @@ class Trace(Functionalizer):
         value = self.value_of(tensor)
         if value in self.known or even_if_constant:
             return value not in self.known
-        if any(node.prim is INPUT or node in self._open or node.symbols for node in self._needed([value.node])):
+        if any(_comes_from_outside(node) or node in self._open or node.symbols for node in self._needed([value.node])):
             self._open.add(value.node)
         return value.node in self._open
 
@@ -132,13 +132,13 @@ class Trace(Functionalizer):
         if node.prim is INPUT:
             return node.result in self.sources  # and so is no placeholder in a body
         floats = (value for value in (*node.operands, *node.results) if value.dtype not in BITS)
-        return (
-            node.prim is not PULL_BACK and not node.bodies() and all(each.type.size <= MOST_FLOATS for each in floats)
-        )
+        is_plain = node.prim is not PULL_BACK and not node.prim.communicates and not node.bodies()
+        return is_plain and all(each.type.size <= MOST_FLOATS for each in floats)
 
     def pull_back(self, seeds: Sequence[tuple[Value, Value]], wanted: Sequence[Value]) -> Sequence[Value]:
         """Eagerly, an outermost gradient that calls no Python is one node, which only a new structure has to expand."""
-        if self.stages or self.differentiating or len(self.writes.maps) > 1 or self.custom_vjps or self.gradient_hooks:
+        is_special = self.custom_vjps or self.gradient_hooks or self.graph.collectives()  # which need their turns now
+        if self.stages or self.differentiating or len(self.writes.maps) > 1 or is_special:
             return pull_back(self.graph, seeds, wanted, self.custom_vjps, self.gradient_hooks)
         operands = [*(value for value, _ in seeds), *(gradient for _, gradient in seeds), *wanted]
         return self.graph.append(PULL_BACK, operands, {"count": len(seeds)}, NOWHERE).results if wanted else ()
@@ -166,7 +166,7 @@ class Trace(Functionalizer):
             if id(holder) in self.inputs:
                 self.keep_if_exposed(*self.inputs[id(holder)])
             return array
-        if not any(node.prim is INPUT for node in self._needed([self.value_of(holder).node])) and not self.known:
+        if not any(map(_comes_from_outside, self._needed([self.value_of(holder).node]))) and not self.known:
             holder._data = array
             self.constants[id(holder)] = self.live.pop(id(holder))
         return array
@@ -188,10 +188,12 @@ class Trace(Functionalizer):
             needed = set(self._needed([value.node]))
             sources = {given: source for source, given in self.inputs.values() if given.node in needed}
             is_constant = self.known.keys().isdisjoint(value for node in needed for value in node.operands) and (
-                sum(node.prim is INPUT for node in needed) == sum(map(self._is_number, sources.values()))
+                sum(map(_comes_from_outside, needed)) == sum(map(self._is_number, sources.values()))
             )
             if not is_constant and (self.speculating or self.mapping):
                 raise CannotStage("Python needs the value of a tensor")
+            if any(node.communicates for node in needed):
+                self.needs_python("Python needs the value of a tensor that other ranks have a part in")
             self._depend_on(list(sources.values()))
             if self.reusable and (names := frozenset().union(*(node.symbols for node in needed))):
                 self.symbols.fix(names)
@@ -303,6 +305,8 @@ class Trace(Functionalizer):
         counts = {name: value for name, value in self.symbols.measured.items() if value.node in self.graph}
         wanted += [value for value in counts.values() if value not in self.known and value not in wanted]
         effects = [node for node in self.graph.since(self._ran_until) if node.has_effect]
+        if received := [value for node in effects if node.communicates for value in node.results]:
+            wanted = list(dict.fromkeys([*wanted, *received]))  # a gradient may need them, and cannot get them again
         if wanted or effects:
             roots = [value.node for value in wanted] + effects
             nodes = self._to_compute(self._needed(roots))
@@ -371,6 +375,10 @@ class Trace(Functionalizer):
 
 
 active_trace = cast("Callable[[], Trace | None]", recorder.get)
+
+
+def _comes_from_outside(node: Node) -> bool:
+    return node.prim is INPUT or node.communicates
 
 
 def _in_order(nodes: Iterable[Node]) -> list[Node]:

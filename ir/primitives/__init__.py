@@ -5,6 +5,7 @@ A saved program may import it, so it does without networkx: `Graph` is named in 
 
 from .attention import *  # noqa: F403
 from .attention_gradient import *  # noqa: F403
+from .collectives import *  # noqa: F403
 from .complex_numbers import *  # noqa: F403
 from .contraction import *  # noqa: F403
 from .control import *  # noqa: F403

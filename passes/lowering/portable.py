@@ -43,6 +43,8 @@ def make_portable(graph: Graph, has: Callable[[Node], bool] = lambda _: False, h
     for node in (node for region in prims.regions(graph) for node in region):
         if any(each.dtype in COMPLEX for each in node.results):
             raise refusal(node, "complex numbers")
+        if node.prim.communicates:
+            raise refusal(node, "communication between ranks")
         if node.prim is prims.QUANTIZED_MATMUL:
             raise refusal(node, "quantized weights")
 

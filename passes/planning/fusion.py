@@ -23,6 +23,7 @@ from ...ir.primitives import (
     ATTENTION_GRADIENT,
     BROADCAST,
     CAST,
+    COLLECTIVES,
     CONST,
     CONTROL,
     COPY,
@@ -124,6 +125,8 @@ def _outside_need(graph: Graph, users: list[Node]) -> str:
         return "it is a result"
     if any(user.prim is ASSIGN for user in users):
         return "it is assigned"
+    if any(user.prim.communicates for user in users):
+        return "it is sent to other ranks"
     return "a branch, a loop or a size needs it" if users else "it checks indices"
 
 
@@ -153,7 +156,7 @@ def _copy_results(graph: Graph) -> None:
     seen: set[Value] = set()
 
     def own(value: Value) -> Value:
-        written = value.node.prim is FUSED or (value.node.prim is not CONST and _is_fusible(value.node))
+        written = value.node.prim in (FUSED, *COLLECTIVES) or (value.node.prim is not CONST and _is_fusible(value.node))
         is_first = value not in seen
         seen.add(value)
         return value if written and is_first else _copy(Term(graph, value.node.origin, value))
@@ -385,7 +388,7 @@ def _reduction_refusal(group: Group, node: Node, at: At, parts: Parts) -> str:
 
 def _outline(graph: Graph, groups: list[Group], order: list[Node]) -> None:
     """Replace the members of each group by one `fused` node, in the place that its root has in the order."""
-    steps = {place: node for place, node in enumerate(order) if node.prim in (MEASURE, ASSIGN, *CONTROL)}
+    steps = {place: node for place, node in enumerate(order) if node.prim in (MEASURE, ASSIGN, *CONTROL, *COLLECTIVES)}
     stored: dict[Value, Value] = {}
     for group in groups:
         body, operands = extract(group.members[::-1], list(group.results))

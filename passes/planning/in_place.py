@@ -1,7 +1,7 @@
 """Puts updates back in place: a result takes over the memory of a value that nothing reads after it.
 
 Each such wish is a claim. The first round of claims comes from nodes that start from an operand: partial updates,
-copies, branches and loops. The second is for each `assign` whose value does not lie in its input's memory by then.
+copies, collectives, branches and loops. The second is for each `assign` whose value is not in its input's memory yet.
 A claim needs the other readers of the old value to run first. Where the caller sees the memory, so must everything
 that may fail, so that a call changes all of its state or none. Claims that would make this order circular are refused.
 A partial update that cannot wait for that, such as one in a loop, is marked for the undo log instead.
@@ -16,9 +16,10 @@ import networkx as nx
 from ...ir.graph import INPUT, Graph, Node, Value, extract
 from ...ir.index import LARGE
 from ...ir.loops import Loop
-from ...ir.primitives import ASSIGN, COND, CONTROL, FUSED, LOOPS, MEASURE, regions
+from ...ir.primitives import ASSIGN, COND, CONTROL, ELEMENTWISE_COLLECTIVES, FUSED, LOOPS, MEASURE, regions
 from ...ir.sizes import is_measured, size_hint
 from .fusion import is_partial_update
+from .memory import STEPS
 from .overwriting import obstacle, store_updates_first, unchanged_operand
 
 Claims = dict[Value, Value]
@@ -27,7 +28,7 @@ Claims = dict[Value, Value]
 WORTH_LOGGING = 1 << 16  # bytes. Copying a smaller value twice costs less than setting up an undo log
 
 _STILL_READ = "the old value is read after it"
-_TOO_EARLY = "an index check, a size or a loop that follows it may yet stop the call"
+_TOO_EARLY = "an index check, a size, a loop or a collective that follows it may yet stop the call"
 _UNPLANNED = {"in_place": (), "copied": (), "logged": ""}
 
 
@@ -61,7 +62,7 @@ def _assign_outputs(graph: Graph, due: Iterable[tuple[int, int, dict[str, bool]]
 def forget_plan(graph: Graph) -> None:
     """Undo this pass and `declare_state`. A graph from outside may say anything about them."""
     for region in regions(graph):
-        for node in region.ordered(ASSIGN, FUSED, *CONTROL):
+        for node in region.ordered(ASSIGN, *STEPS):
             if node.prim is ASSIGN:
                 region.replace(node, node.operands[1])
             else:
@@ -69,7 +70,7 @@ def forget_plan(graph: Graph) -> None:
 
 
 def may_fail(node: Node) -> bool:
-    """Whether a call can end there: at a bad index, at a size that it cannot take, or by Ctrl-C in a loop."""
+    """Whether a call can end there: at a bad index, a size that it cannot take or a collective, or by Ctrl-C."""
     if node.prim is COND:
         return any(may_fail(each) for body in node.bodies() for each in body.operations())
     return node.prim in LOOPS or node.has_effect
@@ -87,7 +88,7 @@ def readers_of(order: Sequence[Node]) -> dict[Value, list[Node]]:
 def update_in_place(graph: Graph) -> None:
     # This pass must see a branch or a loop before its bodies.
     updates = [kernel for kernel in graph.ordered(FUSED) if is_partial_update(kernel)]
-    if not updates and not graph.ordered(ASSIGN, *CONTROL):
+    if not updates and not graph.ordered(ASSIGN, *CONTROL, *ELEMENTWISE_COLLECTIVES):
         return
     for kernel in updates:
         store_updates_first(graph, kernel)
@@ -110,6 +111,8 @@ def _bases(order: Sequence[Node]) -> Claims:
                 for result, output in zip(node.results, body.outputs, strict=True):
                     if first.get(output) in operands:
                         found.setdefault(result, operands[first[output]])
+        elif node.prim in ELEMENTWISE_COLLECTIVES:
+            found.update(zip(node.results, node.operands, strict=True))
         elif node.prim is FUSED and (operand := unchanged_operand(node)):
             found[node.results[0]] = operand
     return found
@@ -118,7 +121,7 @@ def _bases(order: Sequence[Node]) -> Claims:
 def _replaces_parts(result: Value) -> bool:
     """For one that starts out as an operand. Each step of a loop must make its state by partial updates alone."""
     if result.node.prim not in LOOPS:
-        return True
+        return not result.node.prim.communicates
     loop = Loop.of(result.node)
     bases, value = _bases(loop.body.ordered()), loop.outputs[result.position]
     while value in bases and _replaces_parts(value):
@@ -174,7 +177,7 @@ class _Plan:
         first: dict[Value, Value] = {}
         for result, old in bases.items():
             memory = first.get(old, old)
-            if old.node.prim not in (FUSED, *CONTROL) and old not in self.assigns:
+            if old.node.prim not in STEPS and old not in self.assigns:
                 self.refusals[result, old] = "the old value is a constant, or an input that is not assigned to"
             elif old in self.kept or heirs[old] is not result:
                 self.refusals[result, old] = _STILL_READ
@@ -217,6 +220,8 @@ class _Plan:
 
     def _obstacle(self, result: Value, old: Value, memory: Value) -> str:
         node = result.node
+        if node.prim.communicates and (self._needs_log(node, memory) or self.bases.get(result) is not old):
+            return "a collective gives it, which may fail halfway"
         if memory in self.atomic and self._needs_log(node, memory):
             if self.bases.get(result) is not old or not _replaces_parts(result):
                 return f"it replaces all of the old value, and {_TOO_EARLY}"
@@ -264,7 +269,7 @@ class _Plan:
             if (head := first.get(node.operands[1], node.operands[1])) is not state:
                 self.graph.set_attrs(node, copied=reasons[head])
         for node in self.order:
-            if node.prim in (FUSED, *CONTROL):
+            if node.prim in STEPS:
                 self._mark(node, first)
         self.graph.set_order([*self.order, *self.assigns.values()])
 
@@ -275,6 +280,8 @@ class _Plan:
         if any(olds):
             number = {operand: number for number, operand in enumerate(node.operands)}
             self.graph.set_attrs(node, in_place=tuple(old and number[old] for old in olds))
+        if node.prim.communicates:
+            return
         reasons = [self.refusals.get((result, self.bases.get(result)), "") for result in node.results]
         reasons = [why if result.type.size != 1 else "" for result, why in zip(node.results, reasons, strict=True)]
         if any(reasons) and (node.prim is not FUSED or is_partial_update(node)):

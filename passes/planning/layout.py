@@ -12,6 +12,7 @@ from ...ir.index import LARGE, At, Index, flatten, span
 from ...ir.primitive import Kind
 from ...ir.primitives import (
     ASSIGN,
+    COLLECTIVES,
     CONTROL,
     CONV,
     COPY,
@@ -40,7 +41,10 @@ def offset_in_memory(at: At, shape: Shape, order: Sequence[int]) -> Index:
 
 
 def choose_layouts(graph: Graph) -> None:
-    fixed = {*graph.outputs, *(value for node in graph.ordered(ASSIGN, *CONTROL) for value in node.operands)}
+    fixed = {
+        *graph.outputs,
+        *(value for node in graph.ordered(ASSIGN, *CONTROL, *COLLECTIVES) for value in node.operands),
+    }
     convolved: set[Value] = set()
     kernels = graph.ordered(FUSED)
     fixed.update(value for kernel in kernels for value in kernel.results if value.dtype in COMPLEX)

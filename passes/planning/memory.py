@@ -6,11 +6,11 @@ import itertools
 from collections import defaultdict
 
 from ...ir.graph import INPUT, Graph, Node, Value
-from ...ir.primitives import ASSIGN, CONTROL, FUSED, MEASURE
+from ...ir.primitives import ASSIGN, COLLECTIVES, CONTROL, FUSED, MEASURE
 from ...ir.sizes import Size, content, divides, maximum
 from ...ir.types import ALIGNMENT
 
-STEPS = (FUSED, *CONTROL)  # the nodes that write values while a program runs
+STEPS = (FUSED, *CONTROL, *COLLECTIVES)  # the nodes that write values while a program runs
 
 
 def overwritten(node: Node) -> list[tuple[Value, Value]]:

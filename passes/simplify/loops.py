@@ -21,6 +21,8 @@ def merge_loops(graph: Graph) -> None:
     """
     alike: dict[Hashable, list[Node]] = defaultdict(list)
     for node in graph.ordered(LOOP):
+        if node.communicates:
+            continue
         loop = Loop.of(node)
         earlier = alike[loop.count, loop.reverse, len(loop.state), len(loop.stacks), *loop.operands]
         for number, other in enumerate(earlier):

@@ -16,6 +16,7 @@ from ...ir.primitives import BROADCAST, COND, CONST, CONTROL, DIV, LOOP, MATMUL,
 from ...ir.types import BOOL, COMPLEX
 from ..lowering.attention_gradient import WRITTEN_OUT
 from .attention_gradients import attention_gradients, find_attention
+from .collective_gradients import collective_gradients
 from .reverse_loops import Totals, as_branches, count_steps, pull_through_loop
 from .sums import added
 from .vjp_rules import RULES
@@ -121,6 +122,8 @@ def _of_operands(
             raise UnsupportedError("has a `bprop`, which a saved or mapped graph does not keep.")
         filled = [each or zeros_like(graph, value) for each, value in zip(gradients, node.results, strict=True)]
         return [*blanks, *own[node.attrs["rule"]](sources, node.results, filled)]
+    if node.prim.communicates:
+        return collective_gradients(graph, node, gradients)
     if node.prim not in RULES:
         raise UnsupportedError(f"has no gradient for the primitive {node.prim}.")
     gradient, *values = terms(graph, node.origin, [*gradients, node.result, *node.operands])

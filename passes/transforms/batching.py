@@ -100,7 +100,11 @@ def _batch(graph: Graph, node: Node, inputs: list[Value], mapped: set[Value], si
         return inline_batched(graph, _as_body(node, BY_POSITIONS[node.prim]), inputs, mapped, size)
     if node.prim in WRITTEN_OUT:
         return inline_batched(graph, _as_body(node, WRITTEN_OUT[node.prim]), inputs, mapped, size)
+    if node.prim in prims.ELEMENTWISE_COLLECTIVES:
+        return graph.append(node.prim, [whole(each).value for each in inputs], node.attrs, node.origin).results
     given, attrs = terms(graph, node.origin, inputs), node.attrs
+    if node.prim.communicates:  # along the first axis
+        return [given[0].move_axes(0, 1).apply(node.prim, **attrs).move_axes(1, 0).value]
     if node.prim in _RULES:
         return [
             _RULES[node.prim](_Call(node, [value in mapped for value in inputs], size, whole), *given, **attrs).value
@@ -108,7 +112,7 @@ def _batch(graph: Graph, node: Node, inputs: list[Value], mapped: set[Value], si
     if node.prim.kind in (Kind.MAP, Kind.BARRIER) or node.prim is prims.MATMUL:  # these broadcast their operands
         first, *others = (_aligned(each, 1 + node.result.type.rank) if each.value in mapped else each for each in given)
         return [first.apply(node.prim, *others, **attrs).value]
-    what = "a branch that checks indices" if node.prim is prims.COND else f"the primitive {node.prim}"
+    what = "a branch that checks indices or communicates" if node.prim is prims.COND else f"the primitive {node.prim}"
     raise UnsupportedError(f"cannot be mapped by vmap, because it needs {what}.").at(node.origin)
 
 

@@ -80,6 +80,14 @@ def check_pass(function, before, after=None):
         assert_same(got, want)
 
 
+def on_ranks(count, *args, cwd=None, **env):
+    """Python with these arguments, finished, on that many ranks of this machine. It can import `support`."""
+    command = [Path(sys.executable).with_name("mpiexec"), "-n", count, sys.executable, *args]
+    path = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
+    env = os.environ | {"PYTHONPATH": path, "MPIEXEC_TIMEOUT": "240"} | env  # mpiexec ends its ranks too
+    return subprocess.run([*map(str, command)], cwd=cwd, env=env, capture_output=True, text=True, timeout=300)
+
+
 def python(*args, cwd=None, **env):
     """A new interpreter, finished."""
     command = [sys.executable, *map(str, args)]

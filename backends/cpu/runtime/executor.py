@@ -16,6 +16,7 @@ from ....ir.sizes import maximum, resolved
 from ....ir.types import ALIGNMENT
 from ...runtime.buffers import BLOCKS, Array, working_size
 from ...runtime.executable import Clock, Copy, Executable, Kernel, Launch, Measure, Pause, Place, Sizing, Step
+from ...runtime.transfers import Start, Transfers, Wait
 from ...runtime.undo import Record, Save, UndoLog, as_bytes, room_for
 from ..compiler import listing
 from ..target import Target
@@ -82,6 +83,7 @@ class Executor:
         self.pool, self.library = shared_pool(self.runtime.work), objects.Library(each.binary for each in kernels)
         self.workspace_bytes = max((each.workspace for each in kernels), default=0)
         self.steps, self.has_log = executable.steps, any(isinstance(action, Save) for action, _ in executable.steps)
+        self.communicates = any(isinstance(action, Start) for action, _ in executable.steps)
         self.table = Table(executable.steps, self._work_of, self.pool.threads)
         self.pool_address = self.pool.state.ctypes.data
         self.pythons_end = objects.ARRAY_DATA, objects.load(self.runtime.run), *_PYTHONS
@@ -132,6 +134,7 @@ class Executor:
             except IndexError:  # another thread was first
                 arena = prepared(pause)
             buffer = log and _LogBuffer(log, step_at, arena[tail].view(np.int64), arena[records:workspace])
+            transfers = Transfers() if self.communicates else None
             # A long loop comes up for air too, so that Python can see Ctrl-C.
             while stopped := run(arena, passed, persistent):
                 words = arena[tail].view(np.int64)
@@ -143,9 +146,12 @@ class Executor:
                         buffer.close()
                     return Pause(number, int(arena[places[0].offset :][:8].view(np.int64)[0]), arena)
                 if isinstance(action, Save) and buffer:
-                    is_persistent, source, offset, _ = places[1]
-                    array = cast(np.ndarray, (persistent if is_persistent else (arena, *passed))[source])
-                    buffer.overflow(action, places[0], as_bytes(array)[offset:][: action.size])
+                    buffer.overflow(action, places[0], _bytes_at(places[1], arena, passed, persistent)[: action.size])
+                elif isinstance(action, Start) and transfers:
+                    pairs = zip(action.types, [_bytes_at(at, arena, passed, persistent) for at in places], strict=True)
+                    transfers.start(action, [np.ndarray(type.shape, type.dtype, memory) for type, memory in pairs])
+                elif isinstance(action, Wait) and transfers:
+                    transfers.wait()
             if log:
                 log.commit()
             if room <= SMALL_ARENA and not pause:
@@ -172,6 +178,14 @@ class Executor:
 
         BLOCKS.expect(launch, room + sizing.result_bytes)
         return launch
+
+
+def _bytes_at(place: Place, arena: np.ndarray, passed: tuple[Any, ...], persistent: tuple[Any, ...]) -> np.ndarray:
+    """From there to the end of its array."""
+    is_persistent, number, offset, moves = place
+    for counter, stride in moves:
+        offset += int(arena[counter:][:8].view(np.int64)[0]) * stride
+    return as_bytes(persistent[number] if is_persistent else passed[number - 1] if number else arena)[offset:]
 
 
 class _LogBuffer:

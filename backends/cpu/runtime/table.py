@@ -16,6 +16,7 @@ from ....ir.errors import UnsupportedError
 from ....ir.sizes import Size, Values, as_combinations, evaluator
 from ....ir.types import MAX_BYTES
 from ...runtime.executable import Count, Jump, Kernel, Measure, Place, Sizing, Step
+from ...runtime.transfers import Start, Wait
 from ...runtime.undo import Save, room_for
 
 MAX_BUFFERS = 1023  # of one kernel
@@ -71,9 +72,9 @@ def lay_out(
     """`work_of` is asked about each kernel, copy and save. A save finds the numbers for its step at its last place."""
     entries, tail, in_tail = [], [0] * TAIL_WORDS, []
     for number, (action, places) in enumerate(steps):
-        if len(places) >= MAX_BUFFERS:
+        own = [] if isinstance(action, Measure | Start) else [*places]
+        if len(own) >= MAX_BUFFERS:
             raise UnsupportedError(f"A kernel may use {MAX_BUFFERS - 1} buffers, but one needs {len(places)}.")
-        own = [] if isinstance(action, Measure) else [*places]
         if numbers := numbers_of_save(number) if isinstance(action, Save) else _numbers_for(action):
             own.append(Place(False, 0, 8 * len(tail)))
             in_tail.append(number)
@@ -90,7 +91,7 @@ def lay_out(
                 # Only a loop's end uses fuel: a call must not pause between two of its stores.
                 if target < number and action != Count(0, 0):
                     loops[firsts[number]] = Counter(_cost(action) for action, _ in steps[target:number])
-            case Measure():
+            case Measure() | Start() | Wait():  # a jump to the next step, which uses up the fuel
                 entries[number][:3] = -FUEL, starts[number + 1], number + 1
             case _:
                 function, tasks, (most, best) = work_of(action)
