@@ -1,7 +1,7 @@
 """The steps of a collective, which the host makes between kernels: a start, and later a wait."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -36,24 +36,36 @@ class Transfers:
     """Those of one call that are under way."""
 
     def __init__(self) -> None:
-        self._pending = deque[tuple[Future[Any], Origin]]()
+        self._pending = deque[tuple[Future[Any], Origin, Callable[[], None]]]()
 
-    def start(self, action: Start, arrays: Sequence[np.ndarray]) -> None:
-        """Takes an array on the host for each of the step's places."""
+    def start(self, action: Start, arrays: Sequence[Any]) -> None:
+        """Takes an array for each of the step's places. Those on a GPU go through the host."""
         count = len(arrays) // 2
+        operands = [np.asarray(each) for each in arrays[:count]]
+        results = [
+            each if isinstance(each, np.ndarray) else np.empty(each.shape, each.dtype) for each in arrays[count:]
+        ]
+
+        def deliver() -> None:
+            for target, result in zip(arrays[count:], results, strict=True):
+                if target is not result:
+                    target[...] = result
+
         try:
-            staged = stage(action.primitive, action.attrs, arrays[:count], arrays[count:])
+            staged = stage(action.primitive, action.attrs, operands, results)
             if action.overlaps:
                 latest = self._pending[-1][0] if self._pending else None
-                self._pending.append((mpi.transfer_in_background(*staged, latest), action.origin))
+                self._pending.append((mpi.transfer_in_background(*staged, latest), action.origin, deliver))
             else:
                 mpi.transfer(*staged)
+                deliver()
         except CellcError as error:
             raise error.at(action.origin) from None
 
     def wait(self) -> None:
-        future, origin = self._pending.popleft()
+        future, origin, deliver = self._pending.popleft()
         try:
             future.result()
         except CellcError as error:
             raise error.at(origin) from None
+        deliver()

@@ -36,14 +36,6 @@ _OPS = {
 }
 
 
-def _members(group: str | None) -> mpi.Ranks:
-    """A graph serves only for as long as the group's name means the same ranks."""
-    ranks = members(group)
-    if trace := active_trace():
-        trace.guards.require(lambda: members(group) == ranks, f"the group {group}")
-    return ranks
-
-
 def _run(prim: Primitive, tensors: Sequence[Tensor], ranks: mpi.Ranks, **attrs: Any) -> list[Tensor]:
     """One collective for all the tensors. Complex numbers go as their parts."""
     attrs["size"] = len(ranks)
@@ -73,24 +65,24 @@ def _reduced(prim: Primitive, tensors: Sequence[Tensor], op: str, ranks: mpi.Ran
 
 @operator("AllReduce", X)
 def all_reduce(x: Tensor, *, op: str = ReduceOp.SUM, group: str | None = None) -> Tensor:
-    return _reduced(ALL_REDUCE, [x], op, _members(group))[0]
+    return _reduced(ALL_REDUCE, [x], op, members(group))[0]
 
 
 @operator("ReduceScatter", X)
 def reduce_scatter(x: Tensor, *, op: str = ReduceOp.SUM, group: str | None = None) -> Tensor:
-    return _reduced(REDUCE_SCATTER, [x], op, _members(group))[0]
+    return _reduced(REDUCE_SCATTER, [x], op, members(group))[0]
 
 
 @operator("AllGather", X)
 def all_gather(x: Tensor, *, group: str | None = None) -> Tensor:
-    if len(ranks := _members(group)) == 1:
+    if len(ranks := members(group)) == 1:
         return x
     return _run(ALL_GATHER, [x if x.ndim else x.reshape(1)], ranks)[0]
 
 
 @operator("AlltoAll", Sample(Random(3, 4), split_count=1, split_dim=0, concat_dim=1))
 def all_to_all(x: Tensor, *, split_count: int, split_dim: int, concat_dim: int, group: str | None = None) -> Tensor:
-    if (count := max(split_count, len(_members(group)))) > 1:
+    if (count := max(split_count, len(members(group)))) > 1:
         raise UnsupportedError(f"is provided for a group of one process, but not for {count}.")
     return x
 
@@ -100,7 +92,7 @@ def broadcast(tensors: Any, *, root_rank: int, group: str | None = None) -> tupl
     """`root_rank` is a rank of the world."""
     if not isinstance(tensors, tuple | list) or not all(isinstance(each, Tensor) for each in tensors):
         raise ArgumentTypeError(f"needs a tuple of Tensors, but got a {type(tensors).__name__}.")
-    if as_int(root_rank, "root_rank") not in (ranks := _members(group)):
+    if as_int(root_rank, "root_rank") not in (ranks := members(group)):
         raise ArgumentError(f"got the root_rank {root_rank}, but the group has the ranks {ranks}.")
     if len(ranks) == 1 or not tensors:
         return tuple(map(identity, tensors))
@@ -113,7 +105,7 @@ def all_reduce_in_buckets(tensors: Sequence[Tensor], op: str = ReduceOp.SUM, gro
     In a group of one, the results are the tensors themselves.
     """
     with blaming("AllReduce"):
-        ranks, results = _members(group), dict[int, Tensor]()
+        ranks, results = members(group), dict[int, Tensor]()
         for bucket in _buckets([size_hint(each.ir_type.nbytes) for each in tensors]):
             results.update(zip(bucket, _reduced(ALL_REDUCE, [tensors[n] for n in bucket], op, ranks), strict=True))
     return [results[number] for number in range(len(tensors))]
@@ -126,7 +118,7 @@ def _buckets(sizes: Sequence[int]) -> list[list[int]]:
     list the biases of all layers together.
     """
     buckets, held = [[]], 0
-    for number in sorted(range(len(sizes))[::-1], key=lambda number: sizes[number] < mpi.SMALL):
+    for number in sorted(range(len(sizes)), key=lambda number: (sizes[number] < mpi.SMALL, -number)):
         if held >= BUCKET_BYTES:
             buckets.append([])
             held = 0

@@ -14,6 +14,7 @@ from ....ir.types import ALIGNMENT, I64, U8, U64
 from ...runtime.device_arrays import DeviceArray
 from ...runtime.executable import Copy, Count, Executable, Jump, Kernel, Measure, Pause, Sizing, Step
 from ...runtime.locks import interrupt_deferred
+from ...runtime.transfers import Start, Transfers, Wait
 from ...runtime.undo import Save, UndoLog
 from .binaries import Binary
 from .cublas import Gemm
@@ -83,7 +84,8 @@ class Launcher:
         self.checking = [action for action, _ in steps if isinstance(action, CudaKernel) and action.checks]
         self._kernels_before = list(accumulate(_launch_counts(steps), initial=0))
         self.replays = WORTH_A_GRAPH <= self._kernels_before[-1] <= MOST_IN_A_GRAPH and not any(
-            isinstance(action, Measure | Save) or (isinstance(action, Jump) and places) for action, places in steps
+            isinstance(action, Measure | Save | Start) or (isinstance(action, Jump) and places)
+            for action, places in steps
         )
         self.stores = frozenset(executable.stores)
         self.faults_at, self.arena_bytes = arena_bytes, arena_bytes + 8 * FAULT_WORDS * len(self.checking)
@@ -198,7 +200,7 @@ class Launcher:
     ) -> int:
         # The driver copies a kernel's arguments as it is launched.
         self.arguments[:] = unmoved = np.array(call.addresses, U64)[self.sources] + self.offsets
-        number = call.first
+        number, transfers = call.first, Transfers()
         while number < len(self.steps) and not (number in call.stops or isinstance(self.steps[number].action, Measure)):
             action, places = self.steps[number]
             if clock:
@@ -216,6 +218,17 @@ class Launcher:
                 assert log
                 source = int(self.arguments[self._starts[number] + 1])
                 log.save(action, places[0], DeviceArray(self.device, source, (action.size,), U8, None))
+                number += 1
+            elif isinstance(action, Start):
+                if self.checking:
+                    self._raise_first_fault(arena)
+                pairs = zip(self.arguments[self._starts[number] :][: len(places)].tolist(), action.types, strict=True)
+                transfers.start(
+                    action, [DeviceArray(self.device, at, each.shape, each.dtype, None) for at, each in pairs]
+                )
+                number += 1
+            elif isinstance(action, Wait):
+                transfers.wait()
                 number += 1
             else:
                 self._launches[number](stream)
