@@ -131,10 +131,6 @@ def members(group: str | None = None) -> tuple[int, ...]:
     return ranks
 
 
-def members(group: str | None = None) -> tuple[int, ...]:
-    return (0,)
-
-
 def create_group(group: str, rank_ids: Sequence[int], options: Any = None) -> None:
     """It communicates nothing, so either all ranks or only the members may call it. `options` have no effect."""
     with blaming("create_group"):
