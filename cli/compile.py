@@ -1,6 +1,7 @@
 """`cellc compile`."""
 
 import os
+import sys
 from argparse import Namespace
 
 from ..backends.program import save
@@ -29,6 +30,9 @@ def main(options: Namespace) -> None:
     print(f"{kernels} for {first.target} ({first.arch}), {size:,} bytes")
     if is_object:
         print(f"{options.output[:-2]}.h has the interface, and the command to link with")
+    if any(source.has_initial_weights for source in sources.values()):
+        note = "no checkpoint was loaded, so the weights are the constructor's own, or what the script has set"
+        print(f"cellc compile: {note}. --checkpoint FILE loads trained ones.", file=sys.stderr)
 
 
 def _for_object_file(options: Namespace) -> dict[str, Source]:

@@ -22,7 +22,7 @@ from ..backends.targets import find_target
 from ..frontend.api.compile import trace_whole
 from ..frontend.cell import Cell
 from ..frontend.jit.arguments import construct_of
-from ..frontend.parameter import Parameter
+from ..frontend.parameter import Parameter, checkpoint_loads
 from ..frontend.tensor import untracked
 from ..frontend.tracing.trace import Traced
 from ..ir.errors import IRError
@@ -47,6 +47,7 @@ class Source(NamedTuple):
     signature: Signature | None  # IR text has none
     target: Target
     examples: list[Any]
+    has_initial_weights: bool = False  # whether it has weights from a script, and no checkpoint was loaded
 
     def optimize(self, observe: Observer) -> Graph:
         """Runs the passes in place, as `build` does, and compiles nothing."""
@@ -83,8 +84,12 @@ def _source(options: Namespace, weights: Weights | None, stored: program_file.St
     path, _, name = model.rpartition(":") if ".py:" in model.lower() else (model, "", "")
     suffix = Path(path).suffix.lower()
     examples = [read_array(text) if text.lower().endswith(".npy") else parse_type(text) for text in options.input]
+    is_initial = False
     if suffix == ".py":
+        loads = checkpoint_loads.count
         traced, signature = _trace_script(path, name, examples, weights)
+        has_weights = any(value.node.attrs["weight"] for value in traced.graph.inputs)
+        is_initial = has_weights and not weights and checkpoint_loads.count == loads
     elif is_model(path):
         traced, signature = _trace_network(path, examples, weights)
     elif not Path(path).exists() and Path(path.rpartition(":")[0] + ".py").is_file():
@@ -107,7 +112,8 @@ def _source(options: Namespace, weights: Weights | None, stored: program_file.St
         if not traced.slots and any(value.node.attrs["weight"] for value in traced.graph.inputs):
             raise UsageError(f"--weights needs values for the weights of {path}. Add --checkpoint.")
         traced = traced._replace(slots=with_narrow_weights(traced.graph, traced.slots, options.weights))
-    return Source(name or Path(path).stem, traced, signature, find_target(target or "cpu", options.arch), examples)
+    chosen = find_target(target or "cpu", options.arch)
+    return Source(name or Path(path).stem, traced, signature, chosen, examples, is_initial)
 
 
 def _trace_script(path: str, name: str, examples: list[Any], weights: Weights | None) -> tuple[Traced, Signature]:

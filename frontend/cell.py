@@ -18,7 +18,7 @@ from .dtype import Type, bfloat16, bool_, float16, float32
 from .hints import CellHints
 from .jit.compiled import Compiled
 from .origins import CellCall, blaming, outermost_call, user_origin
-from .parameter import UNNAMED, Parameter, ParameterTuple
+from .parameter import UNNAMED, Parameter, ParameterTuple, checkpoint_loads
 from .tensor import Tensor, base_of
 from .tracing.trace import Trace, active_trace
 from .transforms.custom_gradients import with_bprop_of
@@ -335,6 +335,7 @@ class Cell(Versioned, CellHints):
                     raise MismatchError(f"cannot load {new.ir_type} into {name}, which is {old.ir_type}.")
         for old, new in pairs.values():
             old.assign(new)
+        checkpoint_loads.count += 1
         return unmatched
 
     def register_forward_pre_hook(self, hook_fn: Any, *, prepend: bool = False, with_kwargs: bool = False) -> Hook:

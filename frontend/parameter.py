@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +20,9 @@ from .versioned import Versioned
 from .views import Broadcast
 
 UNNAMED = "Parameter"
+
+# How often this process has read a checkpoint or loaded a dict of weights, which `cellc compile` asks.
+checkpoint_loads = SimpleNamespace(count=0)
 
 
 class Parameter(Tensor, Versioned):

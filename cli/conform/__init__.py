@@ -16,15 +16,17 @@ from ...backends.runtime.cores import thread_count
 from ...ir.errors import DeviceError
 from ..main import UsageError
 from ..paths import check_outputs
-from . import baseline, reports
+from . import baseline, page, reports
 from .operators import OperatorJob
 from .pool import run_jobs
 from .results import Result
 from .worker import Job, Setup
 
+FORMATS = {"json": reports.as_json, "xml": reports.as_junit, "html": page.as_html}
+
 
 def main(options: Namespace) -> int:
-    outputs = {suffix: path for suffix in reports.FORMATS if (path := getattr(options, suffix))}
+    outputs = {suffix: path for suffix in FORMATS if (path := getattr(options, suffix))}
     _check(options, outputs)
     known = baseline.read(options.baseline, missing_ok=options.update_baseline) if options.baseline else set()
     setup = Setup(options.mode, options.target, options.keyword, options.all_dtypes)
@@ -34,7 +36,7 @@ def main(options: Namespace) -> int:
         raise UsageError("found no tests.")
 
     for suffix, path in outputs.items():
-        write_atomically(path, reports.FORMATS[suffix](results).encode("utf-8", "backslashreplace"))
+        write_atomically(path, FORMATS[suffix](results).encode("utf-8", "backslashreplace"))
     print(reports.as_text(results, options.verbose))
     if not options.baseline:
         return int(any(each.failed for each in results))

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from ...frontend import context
-from .results import ERROR, SKIPPED, Result, gist, of_error
+from .results import ERROR, SKIPPED, Result, of_error, of_message
 from .worker import Journal, Setup
 
 # What NumPy has dropped since the tests of MindSpore 1.x were written.
@@ -23,6 +23,7 @@ _NUMPY_ALIASES = {
     **{"alltrue": np.all, "sometrue": np.any, "product": np.prod, "cumproduct": np.cumprod, "round_": np.round},
     "asscalar": lambda array: array.item(),
 }
+LONGEST_OUTPUT = 20_000  # characters of one test
 _MODES = {"graph": context.GRAPH_MODE, "pynative": context.PYNATIVE_MODE}
 
 
@@ -87,9 +88,10 @@ class _Plugin:
     def pytest_make_collect_report(self) -> Generator[None, Any, Any]:
         report = yield
         if not report.passed:
-            self.result = _of_report("", report, report.call)
+            self.result = result = _of_report("", report, report.call)
+            cause, message = (each and f"{each} (on import)" for each in (result.cause, result.message))
             for id in self.job.test_ids():
-                self.journal.send(replace(self.result, id=id, cause=f"{self.result.cause} (on import)"))
+                self.journal.send(replace(result, id=id, cause=cause, message=message, output=_output(report)))
         return report
 
     @pytest.hookimpl(wrapper=True)
@@ -107,15 +109,24 @@ class _Plugin:
         report = yield
         if not report.passed and not self.result.cause:
             self.result = _of_report(self.result.id, report, call)
+        self.result = replace(self.result, output=_output(report))
         return report
+
+
+def _output(report: Any) -> str:
+    """Returns what pytest has captured in this phase and the earlier ones. A long text loses its middle."""
+    text = "\n".join(filter(None, [report.capstdout.rstrip(), report.capstderr.rstrip(), report.caplog.rstrip()]))
+    if (excess := len(text) - LONGEST_OUTPUT) <= 0:
+        return text
+    return f"{text[: LONGEST_OUTPUT // 2]}\n[{excess:,} characters are left out]\n{text[-LONGEST_OUTPUT // 2 :]}"
 
 
 def _of_report(id: str, report: Any, call: Any) -> Result:
     if report.skipped:
         expected = hasattr(report, "wasxfail")
-        return Result(id, SKIPPED, "expected to fail" if expected else gist(report.longrepr[2]))
+        return of_message(id, SKIPPED, "expected to fail" if expected else report.longrepr[2])
     if not call.excinfo:
-        return Result(id, ERROR, gist(report.longreprtext), detail=report.longreprtext)
+        return of_message(id, ERROR, report.longreprtext, report.longreprtext)
     error = call.excinfo.value
     if isinstance(error, pytest.FixtureLookupError):
         return Result(id, ERROR, f"there is no fixture {error.argname!r}", detail=report.longreprtext)

@@ -47,11 +47,11 @@ class OperatorJob:
                 journal.finish(Result(id, SKIPPED, obstacle))
                 continue
             try:
-                check(operator, setup.all_dtypes)
+                reason = check(operator, setup.all_dtypes)
             except Exception as error:
                 journal.finish(of_error(id, error, traceback.format_exc()))
             else:
-                journal.finish(Result(id))
+                journal.finish(Result(id, SKIPPED, reason) if reason else Result(id))
 
 
 def _cuda_obstacle(target: str | None) -> str:

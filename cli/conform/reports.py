@@ -1,10 +1,9 @@
-"""The results as text, JSON, JUnit XML and a page."""
+"""The results as text, JSON and JUnit XML."""
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
-from html import escape
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ...ir.drawing.svg import printable
@@ -13,21 +12,13 @@ from .results import ERROR, OUTCOMES, PASSED, SKIPPED, UNSUPPORTED, WRONG, Resul
 
 SHOWN = 15  # causes of one outcome, in a short report
 _JUNIT_TAGS = {WRONG: "failure", UNSUPPORTED: "error", ERROR: "error", SKIPPED: "skipped"}
-_STYLE = """
-:root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }
-body { max-width: 70rem; margin: 2rem auto; padding: 0 1rem }
-summary { cursor: pointer; overflow-wrap: anywhere }
-summary b { display: inline-block; min-width: 3em; margin-right: .7em; text-align: right }
-details details, details p { margin: 0 0 0 5em }
-pre { background: #8882; padding: .7em; overflow-x: auto }
-"""
 
 
 def tally(counts: Counter[str]) -> str:
     return ", ".join(f"{counts[outcome]:,} {outcome}" for outcome in OUTCOMES)
 
 
-def _headline(results: Sequence[Result]) -> list[str]:
+def headline(results: Sequence[Result]) -> list[str]:
     counts = Counter(each.outcome for each in results)
     places = ", ".join(f"{place} ({count:,})" for place, count in _back_ends(results).items())
     share = counts[PASSED] * 1000 // len(results) / 10  # rounded down, so that 100% means all
@@ -40,19 +31,29 @@ def _back_ends(results: Sequence[Result]) -> dict[str, int]:
     return dict(Counter(places).most_common())
 
 
-def _sections(results: Sequence[Result]) -> dict[str, list[tuple[str, list[Result]]]]:
+def sections(results: Sequence[Result]) -> dict[str, list[tuple[str, list[Result]]]]:
     """Under each title, the causes with their tests, the commonest first."""
     titles = [WRONG.capitalize(), "Missing names", UNSUPPORTED.capitalize(), ERROR.capitalize(), SKIPPED.capitalize()]
     groups = {title: defaultdict[str, list[Result]](list) for title in titles}
     for each in results:
         if each.outcome != PASSED:
             groups["Missing names" if each.missing else each.outcome.capitalize()][each.missing or each.cause] += [each]
-    return {title: sorted(each.items(), key=lambda pair: -len(pair[1])) for title, each in groups.items() if each}
+    return {
+        title: [(_label(cause, tests), tests) for cause, tests in sorted(each.items(), key=lambda pair: -len(pair[1]))]
+        for title, each in groups.items()
+        if each
+    }
+
+
+def _label(cause: str, tests: Sequence[Result]) -> str:
+    """A cause leaves out the numbers, which is a loss where its tests have the same ones."""
+    messages = {each.message for each in tests}
+    return (len(messages) == 1 and messages.pop()) or cause
 
 
 def as_text(results: Sequence[Result], verbose: int) -> str:
     lines = []
-    for title, groups in _sections(results).items():
+    for title, groups in sections(results).items():
         lines.append(title)
         for cause, tests in groups if verbose else groups[:SHOWN]:
             lines.append(f"{len(tests):6,}  {cause}")
@@ -60,7 +61,7 @@ def as_text(results: Sequence[Result], verbose: int) -> str:
                 lines.append(f"{'':10}{each.id}")
                 lines += [f"{'':14}{line}" for line in each.detail.splitlines() if verbose > 1]
         lines += [f"{'':8}and {len(groups) - SHOWN} more: -v shows all"] * (not verbose and len(groups) > SHOWN) + [""]
-    return "\n".join(map(printable, lines + _headline(results)))
+    return "\n".join(map(printable, lines + headline(results)))
 
 
 def as_json(results: Sequence[Result]) -> str:
@@ -82,33 +83,14 @@ def as_junit(results: Sequence[Result]) -> str:
         file, _, name = printable(each.id).partition("::")
         case = SubElement(suite, "testcase", classname=file, name=name or file, time=f"{each.seconds:.3f}")
         if tag := _JUNIT_TAGS.get(each.outcome):
-            SubElement(case, tag, type=each.outcome, message=printable(each.cause)).text = _clean(each.detail)
+            message = printable(each.message or each.cause)
+            SubElement(case, tag, type=each.outcome, message=message).text = clean(each.detail)
+        if each.output:
+            SubElement(case, "system-out").text = clean(each.output)
     indent(root)
     return tostring(root, "unicode") + "\n"
 
 
-def as_html(results: Sequence[Result]) -> str:
-    def test(result: Result) -> str:
-        name, detail = escape(result.id), escape(_clean(result.detail))
-        return f"<details><summary>{name}</summary><pre>{detail}</pre></details>" if detail else f"<p>{name}</p>"
-
-    parts = ['<!doctype html><html lang="en"><meta charset="utf-8"><title>cellc conform</title>']
-    parts += ['<meta name="viewport" content="width=device-width">', f"<style>{_STYLE}</style><h1>cellc conform</h1>"]
-    parts += [f"<p>{escape(line)}</p>" for line in _headline(results)]
-    for title, groups in _sections(results).items():
-        parts.append(f"<h2>{title}</h2>")
-        for cause, tests in groups:
-            parts += [
-                f"<details><summary><b>{len(tests)}</b>{escape(cause)}</summary>",
-                *map(test, tests),
-                "</details>",
-            ]
-    return "\n".join(parts) + "\n"
-
-
-def _clean(text: str) -> str:
-    """XML cannot hold control characters."""
+def clean(text: str) -> str:
+    """Spells out control characters, which XML cannot hold."""
     return "\n".join(map(printable, text.splitlines()))
-
-
-FORMATS: dict[str, Callable[[Sequence[Result]], str]] = {"json": as_json, "xml": as_junit, "html": as_html}

@@ -14,6 +14,8 @@ class Result:
     """cause    short, and equal for tests that fail for one reason
     missing  the name that cellc lacks, if that is the cause
     ran_on   the back ends that ran kernels
+    message  the first line of this test's own error, with the numbers that the cause leaves out
+    output   what the test printed or logged
     """
 
     id: str
@@ -23,6 +25,8 @@ class Result:
     detail: str = ""
     ran_on: tuple[str, ...] = ()
     seconds: float = 0.0
+    message: str = ""
+    output: str = ""
 
     @property
     def failed(self) -> bool:
@@ -33,19 +37,25 @@ def of_error(id: str, error: BaseException, detail: str) -> Result:
     if name := _missing_name(error):
         return Result(id, UNSUPPORTED, f"{name} is missing", name, detail)
     if isinstance(error, UnsupportedError):
-        return Result(id, UNSUPPORTED, gist(str(error)), detail=detail)
+        return of_message(id, UNSUPPORTED, str(error), detail)
     if isinstance(error, AssertionError):
         cause = "an error's wording differs" if "Regex pattern did not match" in str(error) else "an assertion fails"
-        return Result(id, WRONG, cause, detail=detail)
+        line = _first_line(str(error))
+        return Result(id, WRONG, cause, detail=detail, message=f"{cause}: {line}" if line else "")
     if str(error).startswith("DID NOT RAISE"):
         return Result(id, WRONG, "an expected error is not raised", detail=detail)
-    return Result(id, ERROR, f"{type(error).__name__}: {gist(str(error))}", detail=detail)
+    return of_message(id, ERROR, f"{type(error).__name__}: {str(error).strip()}", detail)
 
 
-def gist(message: str) -> str:
-    """The first line, without the sizes and numbers in which one cause's messages differ."""
-    line = message.strip().partition("\n")[0]
-    return re.sub(r"[\[(][-\d, ]+[])]|(?<![\w.])-?\d+(\.\d+)?(e[-+]?\d+)?\b", "#", line)[:160]
+def of_message(id: str, outcome: str, message: str, detail: str = "") -> Result:
+    """The cause is the first line, without the sizes and numbers in which one cause's messages differ."""
+    line = _first_line(message)
+    cause = re.sub(r"[\[(][-\d, ]+[])]|(?<![\w.])-?\d+(\.\d+)?(e[-+]?\d+)?\b", "#", line)[:160]
+    return Result(id, outcome, cause, detail=detail, message=line)
+
+
+def _first_line(message: str) -> str:
+    return message.strip().partition("\n")[0][:400]
 
 
 def _missing_name(error: BaseException) -> str:

@@ -32,7 +32,9 @@ from ...ir.types import ALL, F16, F32, F64, FLOATS, DType, computed_as
 from ...passes.pipeline import run_passes
 from .culprit import first_bad_pass
 
-Check = Callable[[Operator, bool], None]
+Check = Callable[[Operator, bool], str | None]
+"""It raises if the operator fails, and returns the reason if it could check nothing."""
+
 TOLERANCES = {"bfloat16": 2e-2, "float16": 2e-3, "float32": 2e-5, "float64": 1e-12}
 
 
@@ -160,15 +162,19 @@ def check_cuda(operator: Operator, all_dtypes: bool) -> None:
             assert device.counts["kernels"] > before or not any(each.size for each in _tensors(actual)), "Nothing ran."
 
 
-def check_gradients(operator: Operator, all_dtypes: bool = False) -> None:
+def check_gradients(operator: Operator, all_dtypes: bool = False) -> str | None:
     """Differences need float64, so that is the only dtype."""
-    if operator.name != "StopGradient" and F64 in operator.dtypes:
-        for args, attrs in calls(operator, [F64]):
-            check_against_differences(*of_tensors(operator, args, attrs), order=2)
+    if operator.name == "StopGradient":
+        return "its gradient is not its derivative"
+    if F64 not in operator.dtypes:
+        return "finite differences need float64, which it does not take"
+    samples = calls(operator, [F64])
+    checked = [check_against_differences(*of_tensors(operator, args, attrs), order=2) for args, attrs in samples]
+    return None if any(checked) else "its samples have no float64 input and result to differentiate"
 
 
-def check_against_differences(function: Callable[..., Any], inputs: Sequence[Tensor], order: int = 1) -> None:
-    """Along random directions, which a wrong element of a gradient cannot hide from."""
+def check_against_differences(function: Callable[..., Any], inputs: Sequence[Tensor], order: int = 1) -> bool:
+    """Goes along random directions, from which no wrong element can hide. Returns whether there was a gradient."""
 
     def floats(*args: Tensor) -> list[Tensor]:
         return [each for each in _tensors(function(*args)) if each.ir_type.dtype == F64]
@@ -180,7 +186,7 @@ def check_against_differences(function: Callable[..., Any], inputs: Sequence[Ten
     places = tuple(n for n, each in enumerate(inputs) if each.ir_type.dtype == F64)
     weights = [Tensor(rng.standard_normal(each.shape)) for each in floats(*inputs)]
     if not places or not weights:
-        return
+        return False
     for place, gradient in zip(places, leaves(grad(total, places)(*inputs)), strict=True):
         step = Tensor(rng.standard_normal(gradient.shape) * 1e-6)
         ahead, behind = (total(*inputs[:place], inputs[place] + way * step, *inputs[place + 1 :]) for way in (1, -1))
@@ -188,6 +194,7 @@ def check_against_differences(function: Callable[..., Any], inputs: Sequence[Ten
         np.testing.assert_allclose(float((gradient * step).sum()) * 1e6, float(ahead - behind) * 5e5, 2e-5, 2e-5)
     if order > 1:
         check_against_differences(grad(total, places), inputs, order - 1)
+    return True
 
 
 CHECKS: dict[str, Check] = {"compiled": check_compiled, "cuda": check_cuda, "gradients": check_gradients}

@@ -56,7 +56,7 @@ class Journal:
         self.send(result)  # first, so that it stands even if the search below hangs
         for call in list(self.calls) if result.outcome == WRONG else ():
             if culprit := first_difference(*call):
-                self.send(replace(result, cause=culprit))
+                self.send(replace(result, cause=culprit, message=""))
                 break
 
 

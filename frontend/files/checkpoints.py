@@ -21,7 +21,7 @@ from ..cell import Cell
 from ..logs import log
 from ..ops.arguments import one_of, only_default
 from ..origins import blaming
-from ..parameter import Parameter
+from ..parameter import Parameter, checkpoint_loads
 from ..tensor import Tensor, converted, untracked
 from .names import is_optimizer, match_parameters
 
@@ -136,6 +136,7 @@ def load_checkpoint(
         loaded = {name: _as_parameter(name, entries.pop(name), state) for name in names}
         if net is not None:
             load_param_into_net(net, loaded, strict_load)
+        checkpoint_loads.count += 1
         return loaded
 
 
@@ -179,6 +180,7 @@ def load_param_into_net(
         if unset := [each.name for each in parameters if each not in keys]:
             listed = ", ".join(unset[:_MOST_LISTED]) + (", ..." if len(unset) > _MOST_LISTED else "")
             log.warning("The checkpoint has no value for %d of %d Parameters: %s", len(unset), len(parameters), listed)
+        checkpoint_loads.count += 1
         used = set(keys.values())
         return unset, [key for key in parameter_dict if key not in used]
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from xml.etree import ElementTree
 
 import pytest
@@ -10,9 +11,9 @@ from support import ROOT, normal
 import cellc
 from cellc.backends.cpu.codegen.loop_writer import LoopWriter
 from cellc.cli import supported
-from cellc.cli.conform import baseline
+from cellc.cli.conform import baseline, page
 from cellc.cli.conform.culprit import first_difference
-from cellc.cli.conform.results import ERROR, Result
+from cellc.cli.conform.results import ERROR, Result, of_error
 from cellc.cli.main import main
 from cellc.ir.primitives import ADD, SUB
 from cellc.passes import pipeline
@@ -27,6 +28,7 @@ context.set_context(mode=context.PYNATIVE_MODE, device_target="GPU")
 
 @pytest.mark.level0
 def test_passes():
+    print("loss <0.25>")
     assert ops.add(Tensor(np.ones(2, np.float)), 1).tolist() == [2, 2]
 
 def test_crashes():
@@ -93,8 +95,35 @@ def test_outcomes_and_reports(conform, tmp_path):
 
     (suite,) = ElementTree.parse(tmp_path / "r.xml").getroot()
     assert [suite.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["13", "3", "8", "1"]
+    assert suite.find("testcase/system-out").text == tests["test_passes"]["output"] == "loss <0.25>"
+    assert "Add cannot broadcast i64[2] and i64[3]: sizes 2 and 3 differ." in printed  # no other test has that cause
     assert "&lt;b&gt;" in (tmp_path / "r.html").read_text()
     assert {path.name for path in (tmp_path / "suite").iterdir()} == {"test_mixed.py", "test_unimportable.py"}
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_the_page_filters_as_one_types(tmp_path):
+    from playwright.sync_api import expect, sync_playwright
+
+    errors = [of_error(f"test_b.py::size{n}", ValueError(f"got f32[{n}]"), "trace") for n in (2, 3)]
+    results = [Result("test_a.py::quiet"), Result("test_a.py::loud", output="<img src=x> loss 0.25"), *errors]
+    (tmp_path / "r.html").write_text(page.as_html(results), "utf-8")
+    with sync_playwright() as playwright:
+        tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True)
+        tab.goto((tmp_path / "r.html").as_uri())
+        tab.keyboard.press("Tab")
+        tab.keyboard.type("LOSS test_a\n")
+        tab.reload()
+        tab.locator(".test:visible > summary").click()
+        expect(tab.locator("pre:visible")).to_have_text("<img src=x> loss 0.25")
+        tab.get_by_label("Filter").click(click_count=3)
+        tab.keyboard.type("f32[3]")
+        expect(tab.locator(".test:visible")).to_contain_text(["size3"])
+        expect(tab.locator("output")).to_have_text("1 of 4 shown")
+        tab.keyboard.press("Control+A")
+        for key in ("Delete", "Tab", "Space"):  # the box for the passed tests
+            tab.keyboard.press(key)
+        expect(tab.locator("h2:visible")).to_have_text(["Error"])
 
 
 def test_a_hang_costs_one_test_and_a_baseline_excuses_it(conform, tmp_path):
@@ -120,6 +149,12 @@ def test_with_no_path_it_checks_operators(conform, tmp_path):
     status, printed = conform("-k", "addn", "--baseline", "known.txt", "--update-baseline")
     assert (status, "100% passed" in printed, "GPU:0" in printed) == (0, True, True)
     assert baseline.read(tmp_path / "known.txt", False) == set()
+
+
+def test_a_gradient_that_was_not_checked_is_no_pass(conform):
+    status, printed = conform("-k", "logicalxor", "--target", "cpu")
+    assert (status, "1 passed" in printed, "2 skipped" in printed) == (0, True, True)
+    assert re.search(r"float64.*\n +LogicalXor::gradients", printed)
 
 
 def two_kernels(x, w):

@@ -344,3 +344,15 @@ def test_the_commands_take_a_function_that_writes_to_its_argument(cli, tmp_path)
     assert "assign(" in cli("dump", "log.cellc") and "medians of 2 calls" in cli("profile", "log.cellc", "--runs", "2")
     with pytest.raises(NotImplementedError, match="assigns to its argument"):
         ms.export(nn.GraphCell(cellc.load("log.cellc")), "f32[2]", "f32[2,2]", file_name="log", file_format="MINDIR")
+
+
+def test_compile_says_when_no_checkpoint_was_loaded(cli, tmp_path, capsys):
+    (tmp_path / "saved.py").write_text(MODEL + "import mindspore as ms\nms.save_checkpoint(net := Net(), 'net.ckpt')")
+    (tmp_path / "loaded.py").write_text(MODEL + "import mindspore as ms\nms.load_checkpoint('net.ckpt', net := Net())")
+
+    def warns(model, *options):
+        assert main(["compile", model, "-i", "f32[8,20]", "-o", "net.cellc", *options]) == 0
+        return "the constructor's own" in capsys.readouterr().err
+
+    assert [warns("saved.py:net"), warns("loaded.py:net"), warns("net.py:Net")] == [True, False, True]
+    assert not warns("net.py:Net", "--checkpoint", "net.ckpt")
