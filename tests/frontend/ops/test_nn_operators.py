@@ -19,6 +19,7 @@ NHWC, FILTERS, PLANE = IMAGE.transpose(0, 2, 3, 1), normal(3, 4, 2, 3), IMAGE[:1
 POINTS = np.random.default_rng(0).uniform(-1.5, 1.5, (1, 5, 5, 2)).astype(np.float32)
 WINDOWS, OWN = sliding_window_view(IMAGE, (2, 3), (2, 3)), X[range(4), CLASSES]
 CORRELATED = np.einsum("nchwij,fcij->nfhw", WINDOWS, FILTERS)
+ROOT_MEAN_SQUARES = np.sqrt((X * X).mean(1, keepdims=True) + 1e-6)
 BOXES = np.float32([[0, 0, 9, 9], [5, 0, 14, 9], [20, 20, 23, 21]])
 
 
@@ -59,6 +60,14 @@ def cosines(a, b):
     return (a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
 
 
+def places_of(pixels):
+    """Where each is in its own plane of the image."""
+    return (pixels[..., None] == IMAGE.reshape(2, 4, 1, 1, -1)).argmax(-1)
+
+
+MAXIMA, WEIGHTS = ndimage.maximum_filter(IMAGE, (1, 1, 3, 3)), CHANCES[0, CLASSES] * (CLASSES > 0)
+
+# An operator, its arguments, and its result or a tuple of all its results.
 VALUES = [
     (ops.selu, [X], 1.0507009873554805 * np.where(X > 0, X, 1.6732632423543772 * np.expm1(X))),
     (ops.celu, [X, 2.0], np.where(X > 0, X, 2 * np.expm1(X / 2))),
@@ -76,9 +85,17 @@ VALUES = [
     (ops.hardtanh, [X, -2, 1], X.clip(-2, 1)),
     (ops.threshold, [X, 1, 7], np.where(X > 1, X, 7)),
     (ops.group_norm, [IMAGE, 2], standard(IMAGE.reshape(2, 2, -1), 2).reshape(IMAGE.shape)),
-    (ops.InstanceNorm(), [IMAGE, None, None, None, None], standard(IMAGE, (2, 3))),
-    (ops.BatchNorm(True, data_format="NHWC"), [NHWC, *[X[:, 0]] * 4], (standard(NHWC, (0, 1, 2)) + 1) * X[:, 0]),
-    (ops.rms_norm, [X, Y[0]], X / np.sqrt((X * X).mean(1, keepdims=True) + 1e-6) * Y[0]),
+    (
+        ops.InstanceNorm(),
+        [IMAGE, None, None, None, None],
+        (standard(IMAGE, (2, 3)), IMAGE.mean((2, 3)).ravel(), IMAGE.var((2, 3)).ravel()),
+    ),
+    (
+        ops.BatchNorm(True, data_format="NHWC"),
+        [NHWC, *X.T[:4]],
+        (standard(NHWC, (0, 1, 2)) * X[:, 0] + X[:, 1], NHWC.mean((0, 1, 2)), NHWC.var((0, 1, 2)), X[:, 0], X[:, 1]),
+    ),
+    (ops.rms_norm, [X, Y[0]], (X / ROOT_MEAN_SQUARES * Y[0], 1 / ROOT_MEAN_SQUARES)),
     (ops.L2Normalize(1), [X], X / np.linalg.norm(X, axis=1, keepdims=True)),
     (ops.lrn, [IMAGE, 1, 2], IMAGE / np.sqrt(2 + ndimage.convolve1d(IMAGE**2, [1, 1, 1], 1, mode="constant"))),
     (ops.Conv2D(3, (2, 3), data_format="NHWC"), [NHWC, np.moveaxis(FILTERS, 1, 3)], np.moveaxis(CORRELATED, 1, 3)),
@@ -106,7 +123,7 @@ VALUES = [
     (ops.avg_pool2d, [IMAGE, (2, 3), 2], WINDOWS.mean((4, 5))[..., ::2, ::2]),
     (ops.MaxPool((2, 3), data_format="NHWC"), [NHWC], np.moveaxis(WINDOWS.max((4, 5)), 1, 3)),
     (ops.MaxPool3D(3, 1, "same"), [IMAGE[None]], ndimage.maximum_filter(IMAGE, (1, 3, 3, 3))[None]),
-    (ops.MaxPoolWithArgmaxV2(3, 1, 1), [IMAGE], ndimage.maximum_filter(IMAGE, (1, 1, 3, 3))),
+    (ops.MaxPoolWithArgmaxV2(3, 1, 1), [IMAGE], (MAXIMA, places_of(MAXIMA))),
     (ops.lp_pool2d, [IMAGE, 2, (2, 3), 1], np.sqrt((WINDOWS**2).sum((4, 5)))),
     (ops.adaptive_avg_pool2d, [IMAGE, (4, 3)], binned(np.mean)),
     (ops.adaptive_max_pool2d, [IMAGE, (4, 3)], binned(np.max)),
@@ -118,7 +135,7 @@ VALUES = [
     (ops.unfold, [IMAGE, (2, 3)], WINDOWS.transpose(0, 1, 4, 5, 2, 3).reshape(2, 24, 30)),
     (ops.fold, [np.ones((1, 6, 30), "f"), (6, 8), (2, 3)], [[signal.convolve(np.ones((5, 6)), np.ones((2, 3)))]]),
     (ops.ExtractImagePatches((2, 3), 1, 1), [IMAGE], WINDOWS.transpose(0, 4, 5, 1, 2, 3).reshape(2, 24, 5, 6)),
-    (ops.pixel_shuffle, [np.arange(8).reshape(4, 1, 2), 2], [[[0, 2, 1, 3], [4, 6, 5, 7]]]),
+    (ops.pixel_shuffle, [np.arange(8).reshape(4, 1, 2), 2], np.array([[[0, 2, 1, 3], [4, 6, 5, 7]]])),
     (ops.pixel_unshuffle, [np.array([[[0, 2, 1, 3], [4, 6, 5, 7]]]), 2], np.arange(8).reshape(4, 1, 2)),
     (ops.channel_shuffle, [IMAGE, 2], IMAGE[:, [0, 2, 1, 3]]),
     (ops.interpolate, [IMAGE, None, 2], IMAGE.repeat(2, 2).repeat(2, 3)),
@@ -149,7 +166,7 @@ VALUES = [
     (ops.AdjustHue(), [CHANCES.reshape(2, 4, 3), 1 / 3], np.roll(CHANCES.reshape(2, 4, 3), 1, -1)),
     (ops.AdjustSaturation(), [np.float32([[[1, 0.6, 0.8], [0.5] * 3]]), 2], [[[1, 0.2, 0.6], [0.5] * 3]]),
     (ops.L2Loss(), [X], (X * X).sum() / 2),
-    (ops.NLLLoss("sum", 0), [X, CLASSES, CHANCES[0]], -(OWN * CHANCES[0, CLASSES] * (CLASSES > 0)).sum()),
+    (ops.NLLLoss("sum", 0), [X, CLASSES, CHANCES[0]], (-(OWN * WEIGHTS).sum(), WEIGHTS.sum())),
     (ops.SigmoidCrossEntropyWithLogits(), [X, CHANCES], np.logaddexp(0, X) - X * CHANCES),
     (ops.SparseSoftmaxCrossEntropyWithLogits(True), [X, CLASSES], (special.softmax(X, 1) - np.eye(6)[CLASSES]) / 4),
     (ops.soft_margin_loss, [X, SIGNS], np.logaddexp(0, -X * SIGNS).mean()),
@@ -172,12 +189,12 @@ VALUES = [
         [np.float32([-9, -0.6, 0.4, 1.6, 9]), np.float32([-1.2]), np.float32([1.8])],
         [-1, -1, 0, 2, 2],
     ),
-    (ops.MinMaxUpdatePerChannel(channel_axis=0), [X, Y[:, 0], Y[:, 0]], X.min(1).clip(max=0)),
+    (ops.MinMaxUpdatePerChannel(channel_axis=0), [X, Y[:, 0], Y[:, 0]], (X.min(1).clip(max=0), X.max(1).clip(min=0))),
     (ops.ReluGrad(), [Y, X], Y * (X > 0)),
     (ops.SoftplusGrad(), [Y, X], Y * special.expit(X)),
     (ops.SigmoidGrad(), [CHANCES, X], X * CHANCES * (1 - CHANCES)),
     (ops.AcoshGrad(), [X, Y], Y / np.sinh(X)),
-    (ops.MaximumGrad(), [X[0], Y, SIGNS], (SIGNS * (X[0] >= Y)).sum(0)),
+    (ops.MaximumGrad(), [X[0], Y, SIGNS], ((SIGNS * (X[0] >= Y)).sum(0), SIGNS * (X[0] < Y))),
     (ops.BiasAddGrad("NHWC"), [NHWC], IMAGE.sum((0, 2, 3))),
     (ops.SliceGrad(), [X[:2], Y, (1, 0), (2, 6)], np.pad(X[:2], ((1, 1), (0, 0)))),
     (ops.ResizeNearestNeighborGrad(), [IMAGE, (3, 4)], IMAGE.reshape(2, 4, 3, 2, 4, 2).sum((3, 5))),
@@ -190,9 +207,12 @@ def tensors(tree):
 
 
 @pytest.mark.parametrize(("operator", "args", "expected"), VALUES, ids=[row[0].name for row in VALUES])
-def test_first_result(operator, args, expected):
-    result = leaves(operator(*tensors(args)))[0].asnumpy()
-    assert_same(result, np.asarray(expected, result.dtype), 2e-5, 2e-5)
+def test_results(operator, args, expected):
+    """A result is float32, unless it is expected as an array of integers or as bools."""
+    results = leaves(operator(*tensors(args)))
+    for result, wanted in zip(results, expected if isinstance(expected, tuple) else [expected], strict=True):
+        is_exact = np.asarray(wanted).dtype == bool or (isinstance(wanted, np.ndarray) and wanted.dtype.kind == "i")
+        assert_same(result.asnumpy(), np.asarray(wanted, None if is_exact else np.float32), 2e-5, 2e-5)
 
 
 @pytest.mark.parametrize(
