@@ -14,6 +14,7 @@ from .errors import Origin
 from .primitive import PRIMITIVES, Kind, Primitive
 from .sizes import Values, resolved, symbols_in
 from .types import DType, Shape, TensorType
+from .walks import reachable
 
 # A weight is an input that changes seldom, so work on it alone is worth keeping between calls.
 INPUT = Primitive("input", Kind.STRUCTURE, lambda *, type, name, weight: type, eager=NotImplemented)
@@ -273,12 +274,7 @@ class Graph(nx.DiGraph):
 
     def sweep(self) -> None:
         """Remove the nodes that lead to no result and no effect."""
-        live = {node for node in self if node.has_effect}
-        stack = list(live)
-        while stack:
-            fresh = set(self.predecessors(stack.pop())) - live
-            live |= fresh
-            stack += fresh
+        live = set(reachable((node for node in self if node.has_effect), self.predecessors))
         self.remove([node for node in self.operations() if node not in live])
 
 

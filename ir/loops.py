@@ -8,6 +8,7 @@ from typing import NamedTuple
 from .errors import Origin
 from .graph import Graph, Node, Value
 from .primitives import LOOP, WHILE
+from .walks import reachable
 
 
 class Loop(NamedTuple):
@@ -62,31 +63,23 @@ class Loop(NamedTuple):
         heirs: dict[Value, list[Value]] = {}
         for output, state in zip(self.outputs, self.body.inputs[: len(self.state)], strict=False):
             heirs.setdefault(output, []).append(state)
-        found, pending = set(), list(values)
-        while pending:
-            if (value := pending.pop()) not in found:
-                found.add(value)
-                pending += [result for user in self.body.users(value) for result in user.results]
-                pending += heirs.get(value, ())
-        return found
+
+        def readers(value: Value) -> list[Value]:
+            return [result for user in self.body.users(value) for result in user.results] + heirs.get(value, [])
+
+        return set(reachable(values, readers))
 
     def upstream(self, values: Iterable[Value]) -> set[Value]:
         """These values of the body, and all that they depend on in any number of steps."""
         following = dict(zip(self.body.inputs[: len(self.state)], self.outputs, strict=False))
-        found, pending = set(), list(values)
-        while pending:
-            if (value := pending.pop()) not in found:
-                found.add(value)
-                pending += [following[value]] if value in following else value.node.operands
-        return found
+        return set(reachable(values, lambda value: [following[value]] if value in following else value.node.operands))
 
 
 def ancestors(values: Iterable[Value], given: Iterable[Value] = ()) -> set[Node]:
     """The nodes that must run to compute these values, where some are given."""
-    found: set[Node] = set()
-    known, pending = set(given), list(values)
-    while pending:
-        if (value := pending.pop()) not in known and value.node not in found:
-            found.add(value.node)
-            pending += value.node.operands
-    return found
+    known = set(given)
+
+    def makers(values: Iterable[Value]) -> list[Node]:
+        return [value.node for value in values if value not in known]
+
+    return set(reachable(makers(values), lambda node: makers(node.operands)))

@@ -16,6 +16,7 @@ import numpy as np
 from .index import At, Index, Lookup, Var, free_vars, index_of, listed_vars, span
 from .sizes import Size
 from .types import BOOL, F32, HALVES, I64, DType, Shape, computed_as, extremes
+from .walks import postorder
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -143,19 +144,7 @@ class Operand:
 
 def walk(roots: Iterable[Scalar], known: Container[Scalar] = ()) -> list[Scalar]:
     """Everything that `roots` need, inputs first, stopping at what is `known`."""
-    order: list[Scalar] = []
-    seen: set[Scalar] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        scalar, ready = stack.pop()
-        if ready:
-            order.append(scalar)
-        elif scalar not in seen and scalar not in known:
-            seen.add(scalar)
-            stack.append((scalar, True))
-            for needed in reversed(scalar.inputs()):
-                stack.append((needed, False))
-    return order
+    return postorder(list(roots), Scalar.inputs, lambda scalar: scalar not in known)
 
 
 def substitute(

@@ -9,8 +9,8 @@ from ...ir.types import TensorType
 from ...passes.simplify.loops import hoisted
 from ..origins import running_operator, user_origin
 from ..tensor import Tensor, Variable, base_of, wrap
-from ..tracing.aliasing import may_alias
-from ..tracing.functionalizer import Link, Subtrace, links_of
+from ..tracing.aliasing import bases_of, may_alias
+from ..tracing.functionalizer import Link, Subtrace
 from ..tracing.trace import CannotStage, Trace
 from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
@@ -97,12 +97,9 @@ def _check_step(inner: Subtrace, given: Sequence[Any], results: Sequence[Any]) -
 def _link(trace: Trace, inner: Subtrace, pairs: list[tuple[Any, Tensor]], sources: dict[int, list[Any]]) -> None:
     """Each pair is what a step gives, and its result. `sources` has what a tensor of the step stands for, by its id."""
     for end, result in pairs:
-        pending, seen = [end] if may_alias(result) and isinstance(end, Tensor) else [], set[int]()
-        while pending:
-            if id(base := base_of(pending.pop())) in seen:
-                continue
-            seen.add(id(base))
-            pending += [link.source for link in links_of(base)]
+        if not (may_alias(result) and isinstance(end, Tensor)):
+            continue
+        for base in bases_of(end, lambda _: False).values():
             for other in [base] if inner.is_outer(base) else sources.setdefault(id(base), [result]):
                 is_older = not trace.has_made(other) or trace.born[id(other)] < trace.born[id(result)]
                 if isinstance(other, Tensor) and is_older:

@@ -20,6 +20,7 @@ from ...ir.graph import Value
 from ...ir.primitive import bind
 from ...ir.primitives import AND, NOT, OR, SELECT
 from ...ir.sizes import is_measured, symbols_in
+from ...ir.walks import reachable
 from ..origins import user_origin
 from ..parameter import Parameter
 from ..tensor import Tensor, array_of, base_of, layout_of, steps_of
@@ -56,12 +57,11 @@ def aliases_of(trace: Functionalizer, leaf: Any, is_outer: Callable[[Tensor], bo
 
 def bases_of(leaf: Tensor, is_outer: Callable[[Tensor], bool]) -> dict[int, Tensor]:
     """By id, the bases that a tensor may lie in. Links are followed until they reach an outer one."""
-    found, pending = dict[int, Tensor](), [leaf]
-    while pending:
-        if id(base := base_of(pending.pop())) not in found:
-            found[id(base)] = base
-            pending += [] if is_outer(base) else [link.source for link in links_of(base)]
-    return found
+
+    def linked(base: Tensor) -> list[Tensor]:
+        return [] if is_outer(base) else [base_of(link.source) for link in links_of(base)]
+
+    return {id(base): base for base in reachable([base_of(leaf)], linked, id)}
 
 
 def aliases_after(
@@ -161,15 +161,17 @@ def _either(a: Any, b: Any) -> Any:
 
 def held_by(roots: Iterable[Any]) -> set[int]:
     """The ids of these tensors, and of all that they keep alive."""
-    found, pending = set[int](), list(roots)
-    while pending:
-        if isinstance(tensor := pending.pop(), Tensor) and id(tensor) not in found:
-            found.add(id(tensor))
-            pending += [each for link in links_of(tensor) for each in (link.source, link.test)]
-            pending.append(vars(tensor).get("is_int_if"))
-            if type(view := tensor._data) is View:
-                pending += [view.base, *(position for position, _ in view.layout.shifts)]
-    return found
+
+    def tensors(items: Iterable[Any]) -> list[Tensor]:
+        return [each for each in items if isinstance(each, Tensor)]
+
+    def held(tensor: Tensor) -> list[Tensor]:
+        items = [each for link in links_of(tensor) for each in (link.source, link.test)]
+        if type(view := tensor._data) is View:
+            items += [view.base, *(position for position, _ in view.layout.shifts)]
+        return tensors([*items, vars(tensor).get("is_int_if")])
+
+    return set(map(id, reachable(tensors(roots), held, id)))
 
 
 def shared_bases(written: Mapping[Any, Tensor], inputs: Mapping[Any, Tensor]) -> dict[int, Tensor]:

@@ -16,6 +16,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from ...ir.graph import Node, Value
 from ...ir.primitives import WITH_GRADIENT
+from ...ir.walks import reachable
 from ..parameter import Parameter
 from ..tensor import Tensor, along_steps, base_of, layout_of, steps_of, view_of, wrap
 from ..views import Step, View, with_operands, write_through
@@ -131,20 +132,19 @@ class Functionalizer(Recorder):
 
     def if_view_depends_on_path(self, x: Tensor, step: Step, value: Value) -> Tensor | None:
         """If x may be a tensor of which this reshape is a copy, the result: it may or may not share memory with x."""
-        pending, seen = [base_of(x)] if self._linked else [], set[int]()
-        while pending:
-            for source, test, _ in links_of(pending.pop()):
-                if (
-                    id(source) in seen or test is None
-                ):  # an unknown link holds for views too, and says nothing of shapes
-                    continue
-                seen.add(id(source))
-                pending.append(source)
-                layout = layout_of(source)
-                for each in [] if type(x._data) is not View else x._data.chain():
-                    layout = layout and each.step.layout(layout, each.shape)
-                if layout is None or step.layout(layout, value.shape) is None:
-                    return self._reshaped_on_any_path(x, step, value)
+        if not self._linked:
+            return None
+
+        def sources(tensor: Tensor) -> list[Tensor]:
+            # An unknown link holds for views too, and says nothing of shapes.
+            return [source for source, test, _ in links_of(tensor) if test is not None]
+
+        for source in reachable(sources(base_of(x)), sources, id):
+            layout = layout_of(source)
+            for each in [] if type(x._data) is not View else x._data.chain():
+                layout = layout and each.step.layout(layout, each.shape)
+            if layout is None or step.layout(layout, value.shape) is None:
+                return self._reshaped_on_any_path(x, step, value)
         return None
 
     def _reshaped_on_any_path(self, x: Tensor, step: Step, value: Value) -> Tensor | None:

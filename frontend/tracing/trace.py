@@ -25,6 +25,7 @@ from ...ir.interpreter import evaluate, interpret
 from ...ir.primitive import Primitive, recorder
 from ...ir.sizes import symbols_in
 from ...ir.types import BITS
+from ...ir.walks import reachable
 from ...passes.transforms.autodiff import pull_back
 from ...passes.transforms.deferring import PULL_BACK
 from ..logs import log
@@ -95,13 +96,12 @@ class Trace(Functionalizer):
 
     def _needed(self, roots: Sequence[Node], again_from: float = math.inf) -> Iterator[Node]:
         """These nodes, and all before them that have not run or whose serial is at least `again_from`."""
-        seen, stack, known = set(roots), list(dict.fromkeys(roots)), self.known
-        while stack:
-            yield (node := stack.pop())
-            for value in node.operands:
-                if (source := value.node) not in seen and (value not in known or source.serial >= again_from):
-                    seen.add(source)
-                    stack.append(source)
+        known = self.known
+
+        def sources(node: Node) -> list[Node]:
+            return [value.node for value in node.operands if value not in known or value.node.serial >= again_from]
+
+        return reachable(roots, sources)
 
     def record(self, prim: Primitive, operands: tuple[Any, ...], attrs: dict[str, Any]) -> Value:
         """Eagerly, an index is checked on its own line wherever that is cheap."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from ...ir.graph import INPUT, Graph, Node, Value, extract
 from ...ir.primitive import Kind
 from ...ir.primitives import BROADCAST, IOTA, PREPARE, TILE
+from ...ir.walks import reachable
 
 
 def steady_values(graph: Graph, weights: Iterable[Value] = ()) -> set[Value]:
@@ -54,10 +55,7 @@ def prepare_weights(graph: Graph) -> None:
 
 
 def _upstream(values: Iterable[Value], through: Callable[[Node], bool]) -> set[Node]:
-    found: set[Node] = set()
-    stack = [value.node for value in values]
-    while stack:
-        if (node := stack.pop()) not in found:
-            found.add(node)
-            stack += [operand.node for operand in node.operands] if through(node) else []
-    return found
+    def sources(node: Node) -> list[Node]:
+        return [operand.node for operand in node.operands] if through(node) else []
+
+    return set(reachable((value.node for value in values), sources))

@@ -7,6 +7,7 @@ import networkx as nx
 from ...ir.graph import Graph, Node
 from ...ir.primitives import COLLECTIVES
 from ...ir.sizes import is_measured, size_hint
+from ...ir.walks import postorder
 from .in_place import may_fail, readers_of
 from .memory import lifetimes, overwritten
 
@@ -37,19 +38,12 @@ def _depth_first(graph: Graph, written: list[Node]) -> list[Node]:
     """What may fail goes first, and whatever reads a value goes before the node that overwrites it."""
     place, readers = {node: i for i, node in enumerate(written)}, readers_of(written)
     roots = [node for node in written if may_fail(node)] + [value.node for value in graph.outputs]
-    stack = [(node, False) for node in reversed(roots)]
-    order: list[Node] = []
-    seen: set[Node] = set()
-    while stack:
-        node, ready = stack.pop()
-        if ready:
-            order.append(node)
-        elif node in place and node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            stack += [(reader, False) for _, old in overwritten(node) for reader in readers[old]]
-            stack += [(operand.node, False) for operand in reversed(node.operands)]
-    return order
+
+    def needs(node: Node) -> list[Node]:
+        earlier = [reader for _, old in overwritten(node) for reader in readers[old]]
+        return [operand.node for operand in node.operands] + earlier[::-1]
+
+    return postorder(roots, needs, place.__contains__)
 
 
 def _peak(graph: Graph, order: list[Node]) -> int:

@@ -8,6 +8,7 @@ from ...ir.loops import Loop, ancestors
 from ...ir.primitive import Kind
 from ...ir.primitives import LOOP, LOOPS, MATMUL, MEASURE
 from ...ir.sizes import size_hint
+from ...ir.walks import reachable
 from ..transforms.batching import batched
 from .cse import merge_duplicates
 
@@ -124,12 +125,5 @@ def _independent_work(loop: Loop) -> tuple[list[Value], list[Value]]:
 
 def _is_factor(body: Graph, value: Value) -> bool:
     """Whether a product reads it, which it does from memory."""
-    pending, seen = [value], set[Node]()
-    while pending:
-        for user in set(body.users(pending.pop())) - seen:
-            if user.prim.kind is Kind.CONTRACTION:
-                return True
-            seen.add(user)
-            if user.prim.kind is Kind.VIEW:
-                pending.append(user.result)
-    return False
+    users = reachable(body.users(value), lambda user: body.users(user.result) if user.prim.kind is Kind.VIEW else ())
+    return any(user.prim.kind is Kind.CONTRACTION for user in users)
