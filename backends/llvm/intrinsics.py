@@ -9,7 +9,7 @@ from ...ir.types import ALL, I64, U64, extremes
 from ..codegen.writer import type_name
 from . import math as elementary
 from .conversions import convert, convert_half_natively
-from .vectors import Lanes, align, builder, fma, select, shuffle
+from .vectors import Lanes, align, builder, floor_divide, fma, select, shuffle
 
 
 def _minimum(a: Lanes, b: Lanes) -> Lanes:
@@ -71,9 +71,8 @@ def _ramp(start: Lanes, count: int, stride: int) -> Lanes:
 
 
 def quotient(index: Lanes, by: Lanes) -> Lanes:
-    """Rounded down, by a size. Where that is 0, nothing uses the result."""
-    sign = index >> 63
-    return ((index ^ sign).view(U64) / select(by.equals(0), 1, by).view(U64)).view(I64) ^ sign
+    index, by = align(index, by)
+    return index.like(floor_divide(index.value, by.value))
 
 
 def modulo(index: Lanes, by: Lanes) -> Lanes:

@@ -21,7 +21,7 @@ from ...ir.types import I64, DType, short_name
 from .conversions import convert
 from .pointers import Buffer, stored_as
 from .statements import stack_slot
-from .vectors import INT32, INT64, Lanes, builder, building, element_type, vector_type
+from .vectors import INT32, INT64, Lanes, builder, building, element_type, floor_divide, vector_type
 
 _NUMBERS = {kind: np.dtype(kind.name) for kind in (types.boolean, types.int64, types.uint64, types.float64)}
 _literal = lru_cache(1024)(types.IntegerLiteral)
@@ -122,12 +122,8 @@ def _compare(relation: str, a: Lanes, b: Lanes) -> Any:
 
 
 def _quotient(a: Lanes, b: Lanes) -> Any:
-    """As `intrinsics.quotient`, on plain integers, which LLVM's analysis of loops understands."""
-    emit, index, by = builder(), _word(a), _word(b)
-    if not isinstance(by, ir.Constant) or not by.constant:
-        by = emit.select(emit.icmp_signed("==", by, INT64(0)), INT64(1), by)
-    sign = emit.ashr(index, INT64(63))
-    return emit.xor(emit.udiv(emit.xor(index, sign), by), sign)
+    """It works on plain integers, which LLVM's analysis of loops understands."""
+    return floor_divide(_word(a), _word(b))
 
 
 def _modulo(a: Lanes, b: Lanes) -> Any:

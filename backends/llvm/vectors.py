@@ -237,3 +237,12 @@ def unless(rare: Any, usual: Callable[[], Lanes], otherwise: Callable[[], Lanes]
 def fma(a: Lanes, b: Operand, c: Operand) -> Lanes:
     """Rounded once where the processor has the instruction, twice where it has not."""
     return a.intrinsic("fmuladd", b, c) if a.dtype.kind == "f" else a * b + c
+
+
+def floor_divide(index: Any, size: Any) -> Any:
+    """Divides 64-bit LLVM integers, or vectors of them, and rounds down. Nothing uses a quotient by 0."""
+    emit, number = builder(), index.type
+    if not (isinstance(size, ir.Constant) and isinstance(size.constant, int) and size.constant):
+        size = emit.select(emit.icmp_signed("==", size, number(0)), number(1), size)
+    sign = emit.ashr(index, number(63))
+    return emit.xor(emit.udiv(emit.xor(index, sign), size), sign)
