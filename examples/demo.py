@@ -1,5 +1,6 @@
-"""Compiles a small model, shows its IR before and after the passes, and times it against eager mode."""
+"""Compiles a small model, lists its kernels, and checks and times it against NumPy."""
 
+import inspect
 import timeit
 
 import numpy as np
@@ -21,6 +22,12 @@ class Scorer(nn.Cell):
         return ops.softmax(hidden * 4 + offsets)
 
 
+def with_numpy(x, weight, bias, offsets):
+    scores = np.tanh(x @ weight.T + bias) * 4 + np.tile(offsets, 4)
+    powers = np.exp(scores - scores.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
 def milliseconds(call):
     return min(timeit.repeat(call, number=20, repeat=5)) / 20 * 1e3
 
@@ -29,18 +36,19 @@ def main():
     ms.set_seed(0)
     net, x = Scorer(), Tensor(np.random.standard_normal((1024, 64)), ms.float32)
 
-    stages = {}
-    program = cellc.compile(net, x, observe=lambda stage, graph: stages.update({stage: str(graph)}))
-    print(f"As traced:\n\n{stages['traced']}\n\nAfter the passes:\n\n{program.graph}\n")
-    print("Kernels:", ", ".join(kernel.name for kernel in program.kernels))
+    program = cellc.compile(net, x)
+    print(f"Compiled this model for an input of shape {x.shape}:\n\n{inspect.getsource(Scorer.construct)}")
+    print(f"Its operators were fused into {len(program.kernels)} native kernels, which run on the {program.memory}:\n")
+    for kernel in program.kernels:
+        print(f"    {kernel.name}")
 
-    results, times = [], []
-    for mode in (ms.PYNATIVE_MODE, ms.GRAPH_MODE):
-        ms.set_context(mode=mode)
-        results.append(net(x).asnumpy())
-        times.append(milliseconds(lambda: net(x)))
-    np.testing.assert_allclose(*results, rtol=1e-4)
-    print(f"Eager {times[0]:.2f} ms, compiled {times[1]:.2f} ms: {times[0] / times[1]:.1f} times as fast, same result.")
+    arrays = x.asnumpy(), *(each.asnumpy() for each in (net.dense.weight, net.dense.bias, net.offsets))
+    np.testing.assert_allclose(program(arrays[0]), with_numpy(*arrays), rtol=1e-4)
+    ours, theirs = milliseconds(lambda: program(arrays[0])), milliseconds(lambda: with_numpy(*arrays))
+    print(f"\nThe result is NumPy's, in {ours:.2f} ms against {theirs:.2f} ms: {theirs / ours:.1f} times as fast.")
+    print("\nTo see its IR, or its graph in a browser:\n")
+    for command in ("dump", "view"):
+        print(f"    .venv/bin/cellc {command} examples/demo.py:Scorer -i 'f32[1024,64]'")
 
 
 if __name__ == "__main__":

@@ -96,7 +96,7 @@ def test_batch_inference_on_a_local_dask_cluster(tmp_path):
 
 def test_demo():
     output = python(ROOT / "examples" / "demo.py").stdout
-    assert all(part in output for part in ("multiples=(2,)", "multiples=(4,)", "fused(", "times as fast"))
+    assert all(part in output for part in ("k0_matmul_add_tanh", "The result is NumPy's", "times as fast"))
 
 
 @pytest.mark.cuda
