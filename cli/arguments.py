@@ -122,6 +122,8 @@ def make_parser() -> argparse.ArgumentParser:
     _add_conform(command("conform", "run MindSpore-style pytest files under cellc, or check every operator"))
 
     command("supported", "list every operator, layer and other name that cellc provides, as Markdown")
+    stubs = command("stubs", "write type stubs, so that an editor completes MindSpore's names")
+    stubs.add_argument("folder", nargs="?", type=_path, default="typings", help="default: typings")
 
     cache = command("cache", "show or clear the kernel cache")
     cache.add_argument("action", nargs="?", choices=["show", "clear"], default="show")

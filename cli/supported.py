@@ -1,6 +1,5 @@
 """`cellc supported`: the page of all the names that cellc provides, from the operators' records and the modules."""
 
-import inspect
 import textwrap
 from argparse import Namespace
 from collections import defaultdict
@@ -10,6 +9,7 @@ from typing import Any
 from ..frontend.api.modules import module, names
 from ..frontend.cell import Cell
 from ..frontend.ops.operator import OPERATORS, Operator
+from ..frontend.ops.spellings import operator_of
 from ..frontend.tensor import Tensor
 from ..ir.types import COMPLEX, FLOATS, INTEGERS, DType
 
@@ -39,7 +39,7 @@ def page() -> str:
     for title, owner in owners.items():
         untabled = []
         for name, member in sorted(owner.items(), key=lambda item: (item[0].lower(), item[0])):
-            if title in ("mindspore.ops", "Tensor") and (record := _record(member)):
+            if title in ("mindspore.ops", "Tensor") and (record := operator_of(member)) in OPERATORS and record:
                 spellings[record].append(f".{name}" if title == "Tensor" else name)
             elif name[0] != "_":
                 untabled.append(name)
@@ -47,9 +47,7 @@ def page() -> str:
 
     families = defaultdict[str, list[str]](list)
     for record, spelled in spellings.items():
-        families[record.body.__module__.removeprefix("cellc.frontend.").removeprefix("ops.")].append(
-            _row(spelled, record.dtypes)
-        )
+        families[record.body.__module__.removeprefix("cellc.")].append(_row(spelled, record.dtypes))
     tables = [_table(family, rows) for family, rows in sorted(families.items())]
     return "\n\n".join([_INTRODUCTION, *tables, "## Other names", *others]) + "\n"
 
@@ -59,21 +57,15 @@ def _members(kind: type) -> dict[str, Any]:
     return {name: member for name, member in vars(kind).items() if hasattr(kind, name)}
 
 
-def _record(member: Any) -> Operator | None:
-    """Of an operator's class, function or method."""
-    if inspect.isfunction(member) and not isinstance(member, Operator):
-        member = inspect.getclosurevars(member).nonlocals.get("record")
-    record = getattr(member, "operator", None) if inspect.isclass(member) else member
-    return record if isinstance(record, Operator) and record in OPERATORS else None
-
-
 def _table(family: str, rows: list[str]) -> str:
-    title = family.replace(".", ": ").replace("_", " ").capitalize()
-    return "\n".join([f"## {title}", "", "| Class | Function | Tensor method | Dtypes |", "|---|---|---|---|", *rows])
+    title = family.removeprefix("frontend.").removeprefix("ops.").replace(".", ": ").replace("_", " ").capitalize()
+    file = f"{family.replace('.', '/')}.py"
+    head = [f"## {title}", "", f"In [`{file}`](../{file}).", "", "| Class | Function | Method | Dtypes |"]
+    return "\n".join([*head, "|---|---|---|---|", *rows])
 
 
 def _row(names: list[str], dtypes: Sequence[DType]) -> str:
-    methods = [name[1:] for name in names if name[0] == "."]
+    methods = [f"Tensor{name}" for name in names if name[0] == "."]
     columns = [name for name in names if name[0].isupper()], [name for name in names if name[0].islower()], methods
     return f"| {' | '.join(map(_quoted, columns))} | {_in_words(dtypes)} |"
 

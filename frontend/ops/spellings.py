@@ -116,6 +116,15 @@ def _define_method(name: str, record: Operator) -> None:
             return record.run(self, Tensor(other))
         return record.run(self, other) if isinstance(other, Tensor | int | float | np.generic) else NotImplemented
 
-    setattr(Tensor, name, arithmetic if name in _ARITHMETIC else comparison if name in _COMPARISONS else method)
+    methods = {name: comparison if name in _COMPARISONS else method}
     if name in _ARITHMETIC:
-        setattr(Tensor, f"__r{name[2:]}", reflected)
+        methods = {name: arithmetic, f"__r{name[2:]}": reflected}
+    for spelling, function in methods.items():
+        function.__name__, function.__doc__, vars(function)["operator"] = spelling, record.__doc__, record
+        setattr(Tensor, spelling, function)
+
+
+def operator_of(member: Any) -> Operator | None:
+    """Returns the record behind an operator's class, function or method."""
+    record = member if isinstance(member, Operator) else getattr(member, "__dict__", {}).get("operator")
+    return record if isinstance(record, Operator) else None
