@@ -36,9 +36,5 @@ def memcpy(target: Any, source: Any, count: Any) -> None:
     cgutils.raw_memcpy(builder(), target, source, count, 1)
 
 
-def zero_bytes(target: Any, count: Any) -> None:
-    cgutils.memset(builder(), target, count, 0)
-
-
 def global_constant(name: str, value: Any) -> Any:
     return cgutils.global_constant(builder().module, name, value)
