@@ -106,7 +106,7 @@ def make_executable(
     linked = Linker(graph, arguments, kernels, _BACKENDS[target.name].BUFFER_ALIGNMENT)
     inputs = [(name, value.type) for value, name in input_names(graph).items()]
     outputs = [value.type for value in graph.outputs if value.node.prim is not ASSIGN]
-    plan = list(map(_with_offsets, linked.steps)), linked.stores, linked.arena_ends, needs
+    plan = list(map(_with_offsets, linked.steps)), linked.stores, linked.arena_ends, needs, sorted(linked.state)
     return Executable(
         target, freeze(graph), inputs, outputs, *plan, _BACKENDS[target.name].runtime(target), linked.persistent
     )

@@ -70,12 +70,13 @@ def _as_stored(stored: Stored, wanted: str | None, device_id: int) -> Program | 
     if target != stored.target:
         return target, f"it was built for the target {stored.target!r}"
     if target == "cuda" and not wanted and (missing := missing_gpu(device_id)):
-        return "cpu", f"it {missing}"
-    if stored.staleness:
-        return target, stored.staleness
-    executable = stored.executable(find_memory(target, device_id))
-    if obstacle := executable.target.obstacle():
-        return target, obstacle
+        return "cpu", missing
+    executable = None if stored.staleness else stored.executable(find_memory(target, device_id))
+    if reason := executable.target.obstacle() if executable else stored.staleness:
+        if target == "cuda" and not wanted and (missing := missing_gpu(device_id, reason)):
+            return "cpu", missing
+        return target, reason
+    assert executable
     program = Program.of(stored.model, executable)
     program.preparation = stored.preparation(executable.persistent)
     return program

@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from operator import call
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -17,8 +17,8 @@ from ..ir.sizes import without_zero
 from ..ir.types import TensorType
 from .formats import program_file
 from .runtime.arguments import Checker
-from .runtime.buffers import HOST, Array, overlap
-from .runtime.device_arrays import DeviceArray
+from .runtime.buffers import HOST, Array, is_writable, overlap
+from .runtime.device_arrays import Accelerator, DeviceArray
 from .runtime.dlpack import as_array, is_on_gpu
 from .runtime.executable import Clock, Executable, Kernel, Model, Place, Target
 from .runtime.locks import interrupt_deferred
@@ -222,6 +222,9 @@ class Program:
     def run(self, arrays: Iterable[Array], clock: Clock = None, copies: _Copies = ()) -> list[Array]:
         """The call itself, for contiguous arrays that are known to have the right types. See `Launch` for the clock."""
         setup = self._setup or self._set_up()
+        if self.memory is not HOST:
+            with cast(Accelerator, self.memory), drawing():  # the device is made current once, for all that follows
+                return in_turn(setup.access, self._run, setup, [*arrays], clock, copies)
         if setup.draws:
             with drawing():
                 return in_turn(setup.access, self._run, setup, [*arrays], clock, copies)
@@ -369,7 +372,7 @@ if sys.platform != "win32":
 
 
 def _check_writable(name: str, target: Array) -> None:
-    if isinstance(target, np.ndarray) and not target.flags.writeable:
+    if not is_writable(target):
         raise ArgumentError(f"The program writes into {name}, but that array is read-only.", "Pass a copy.")
 
 
@@ -377,7 +380,7 @@ def _check_target(name: str, target: Any, others: Sequence[Any]) -> None:
     if not isinstance(target, np.ndarray) and not is_on_gpu(target):
         kind = type(target).__name__
         raise ArgumentTypeError(f"The program writes into {name}, so it needs an array there, but got a {kind}.")
-    _check_writable(name, target)
+    _check_writable(name, target if isinstance(target, np.ndarray) else as_array(target))
     if any(_share_memory(target, other) for other in others):
         message = f"The program writes into {name}, but that array shares memory with another of its inputs."
         raise ArgumentError(message, "Pass a copy.")

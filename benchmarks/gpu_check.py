@@ -25,10 +25,10 @@ FIRST_KERNEL = """
 import cellc, numpy
 from cellc.backends.cuda.runtime.device import gpu
 device = gpu(0)
-print(f"{device}: {device.arch}, driver for CUDA {device.driver.cuDriverGetVersion()}, cuBLAS: {bool(device.cublas)}")
+print(f"{device}: {device.arch}, driver for CUDA {device.version}, cuBLAS: {bool(device.cublas_library)}")
 x = numpy.arange(1000, dtype="f4")
 assert (cellc.compile(lambda x: x * 2 + 1, x, target="cuda")(x) == x * 2 + 1).all()
-assert device.emulated or device.cublas, "cuBLAS does not load, so its tests will be skipped"
+assert device.emulated or device.cublas_library, "cuBLAS does not load, so its tests will be skipped"
 """
 
 

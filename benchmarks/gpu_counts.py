@@ -44,6 +44,9 @@ class CountingDriver:
         self.emulated, self.calls, self.handles = emulated, Counter(), itertools.count(1 << 40, 1 << 40)
         self.sizes, self.pool = {}, defaultdict(list)
 
+    def mark_used(self, address, size):
+        """The emulator's own, and no call of a driver."""
+
     def __getattr__(self, name):
         def call(*args):
             self.calls[name] += 1

@@ -30,7 +30,7 @@ STRICT, COMPATIBLE, LAX = 0, 1, 2  # levels of `jit_syntax_level`
 # Options that tune MindSpore's compiler, memory pools or Ascend devices, beside those that have a default below.
 _TUNING = """aoe_config aoe_tune_mode ascend_config auto_tune_mode compile_cache_path debug_level
     disable_format_transform enable_compile_cache enable_dump enable_hccl enable_loop_sink enable_mem_reuse
-    enable_profiling enable_task_sink env_config_path exec_order gpu_config grad_for_scalar inter_op_parallel_num
+    enable_profiling enable_task_sink env_config_path exec_order grad_for_scalar inter_op_parallel_num
     memory_offload memory_optimize_level mempool_block_size op_timeout precision_mode profiling_options
     runtime_num_threads save_dump_path support_binary"""
 
@@ -39,6 +39,7 @@ settings: dict[str, Any] = {
     "device_target": "CPU",
     "device_id": 0,
     "deterministic": "OFF",
+    "gpu_config": {},
     "save_graphs": False,
     "save_graphs_path": ".",
     # Kept and returned, but without effect: docs/semantics.md says so.
@@ -65,6 +66,7 @@ _CHOICES = {
     "deterministic": ("ON", "OFF"),
 }
 _TYPES = {"save_graphs": int, "save_graphs_path": str | os.PathLike} | dict.fromkeys(_TUNING.split(), object)
+_TF32_OPTIONS = "matmul_allow_tf32", "conv_allow_tf32"
 _pinned: dict[str, Any] = {}
 _warn_once = cache(partial(warnings.warn, stacklevel=3))
 
@@ -83,12 +85,34 @@ def set_context(**changes: Any) -> None:
             raise ArgumentTypeError(f"The context's {key} cannot be {value!r}: it is now {settings[key]!r}.")
         if key in _CHOICES and value not in _CHOICES[key]:
             raise ArgumentError(f"The context's {key} must be one of {_CHOICES[key]}, but got {value!r}.")
+    if "gpu_config" in changes:
+        changes["gpu_config"] = _with_gpu_options(changes["gpu_config"])
     changes |= {key: _pinned[key] for key in changes.keys() & _pinned.keys()}
-    if not changes.keys().isdisjoint(["device_target", "device_id", "deterministic"]):
+    if not changes.keys().isdisjoint(["device_target", "device_id", "deterministic", "gpu_config"]):
         with blaming("set_context"):
             gpu = _find_gpu(settings | changes)
         Placement.gpu, Placement.memory = gpu, gpu.device if gpu else HOST
     settings.update(changes)
+
+
+def _with_gpu_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Those that are not named stay as they are. Only the two for TF32 have an effect."""
+    for key in _TF32_OPTIONS:
+        if not isinstance(options.get(key, False), bool):
+            raise ArgumentTypeError(f"The context's {key} must be True or False, but got {options[key]!r}.")
+    return settings["gpu_config"] | options
+
+
+def tf32_in(wanted: dict[str, Any]) -> target.Tf32:
+    return target.Tf32(*(wanted["gpu_config"].get(key, False) for key in _TF32_OPTIONS))
+
+
+def matmul_allow_tf32(value: bool) -> None:
+    set_context(gpu_config={"matmul_allow_tf32": value})
+
+
+def conv_allow_tf32(value: bool) -> None:
+    set_context(gpu_config={"conv_allow_tf32": value})
 
 
 def set_device(device_target: str, device_id: int | None = None) -> None:
@@ -115,7 +139,7 @@ def _find_gpu(wanted: dict[str, Any]) -> target.Target | None:
     if wanted["device_target"] != "GPU":
         return None
     try:
-        return target.on_device(device.gpu(wanted["device_id"]), wanted["deterministic"] == "ON")
+        return target.on_device(device.gpu(wanted["device_id"]), wanted["deterministic"] == "ON", tf32_in(wanted))
     except DeviceError as error:
         if device.setting() != "auto":
             raise

@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ..backends.runtime import dlpack
-from ..backends.runtime.buffers import HOST, Array, Memory, overlap
+from ..backends.runtime.buffers import HOST, Array, Memory, is_writable, overlap
 from ..backends.runtime.device_arrays import DeviceArray
 from ..ir.errors import ArgumentError, ArgumentTypeError, ShapeError, TraceError
 from ..ir.primitive import Primitive, bind, recorder
@@ -147,6 +147,10 @@ class Tensor:
         if isinstance(array, np.ndarray) or base_of(self)._has_slot or not layout_of(self).is_contiguous:
             raise AttributeError("Only a contiguous Tensor on a GPU, and no Parameter, has a __cuda_array_interface__.")
         return cast(Any, self._exported()).__cuda_array_interface__
+
+    def __device_array__(self) -> Array:
+        """For a Program, which works on the same stream, and so need not wait as another library must."""
+        return self._exported()
 
     def _exported(self) -> Array:
         """What another library may write to. A Parameter could not tell when it does, and gives a copy."""
@@ -440,7 +444,7 @@ def check_writable(tensor: Tensor) -> None:
         raise ArgumentError(message, "Write to its .copy().").at(user_origin(running_operator.get() or "Assignment"))
     base = base_of(tensor)
     copies_first = base._has_slot or base._is_borrowed
-    if type(base._data) is np.ndarray and not base._data.flags.writeable and not copies_first:
+    if isinstance(base._data, np.ndarray | DeviceArray) and not is_writable(base._data) and not copies_first:
         message = "cannot write to a Tensor that shares a read-only array."
         raise ArgumentError(message).at(user_origin(running_operator.get() or "Assignment"))
 

@@ -54,7 +54,9 @@ def pytest_unconfigure():
 def fresh_context():
     yield
     context.set_context(mode=context.PYNATIVE_MODE, device_target="CPU", device_id=0, deterministic="OFF")
-    context.set_context(save_graphs=False)
+    context.set_context(save_graphs=False, gpu_config={"matmul_allow_tf32": False, "conv_allow_tf32": False})
+    if device.gpu(0).emulated:
+        device.gpu(0).cublas_library = None  # only a test that asks for its model has it
     forget_history()  # no test makes another one's operators hot
 
 

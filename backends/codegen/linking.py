@@ -38,7 +38,7 @@ class Linker:
             self._kernels[nodes[kernel.node]].append((kernel, buffers))
         passed = [*graph.inputs[:arguments], *(value for value in graph.outputs if value.node.prim is not ASSIGN)]
         self._places = {value: Place(False, 1 + number, 0) for number, value in enumerate(passed)}
-        self._state = {self._place(node.operands[0]) for node in graph.ordered(ASSIGN)}  # which the caller sees
+        self.state = {self._place(node.operands[0]) for node in graph.ordered(ASSIGN)}  # which the caller sees
         self._known = set(sizes_given([value.type for value in graph.inputs], [value.shape for value in graph.inputs]))
         self._link(graph, 0)
         self.arena_ends = list(self._ends)
@@ -91,7 +91,7 @@ class Linker:
         """No collective may be under way across a jump or a change of sizes, or fail after a store into the state."""
         if not self._under_way:
             return
-        if (node.prim is FUSED or node.prim.communicates) and self._state.isdisjoint(map(self._place, node.results)):
+        if (node.prim is FUSED or node.prim.communicates) and self.state.isdisjoint(map(self._place, node.results)):
             self._wait_for([value.node for value in node.operands])
         else:
             self._wait_for(self._under_way)
@@ -136,7 +136,7 @@ class Linker:
         self._reach(start)
 
     def _add(self, step: Step[Any], written: dict[Place, Value], is_logged: bool) -> None:
-        state = {place: value for place, value in written.items() if place in self._state}
+        state = {place: value for place, value in written.items() if place in self.state}
         if is_logged:
             self.steps += [Step(Save(value.type.nbytes, None), [place, place]) for place, value in state.items()]
         elif state:

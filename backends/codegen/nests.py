@@ -157,6 +157,7 @@ class Product:
     room: tuple[int, ...]
     loads: Patches | PatchPairs | QuantizedLoads | None
     streamed: bool
+    convolves: bool
 
     @property
     def factors(self) -> tuple[Scalar, ...]:

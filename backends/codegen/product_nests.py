@@ -11,6 +11,7 @@ from ...ir.index import (
     split_vars,
 )
 from ...ir.primitives import (
+    CONV,
     MATMUL,
     PREPARE,
     QUANTIZED_MATMUL,
@@ -57,7 +58,7 @@ def around_product(body: Body, nest: Nest, product: Value, at: At) -> Nest | Non
     room = tuple(buffer.size for buffer in body.buffers)
     packed = [each.detail for each in walk(total.args[0].args[1:]) if each.op == "load"]
     streamed = any(_is_streamed(operand) for number, operand in enumerate(body.operands) if number in packed)
-    found = Product(total, column, panel, room, loads, streamed)
+    found = Product(total, column, panel, room, loads, streamed, product.node.prim is CONV)
     return ProductNest(listed_vars(own), tuple(stores), found).substitute(splits)
 
 

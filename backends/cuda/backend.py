@@ -16,10 +16,11 @@ from ..runtime.executable import Kernel
 from .codegen import kernels
 from .codegen.attention import has_kernel, key_parts
 from .codegen.code import Code
-from .codegen.cublas_matching import GemmCode, as_gemm
-from .compiler import binary_for, key_of
+from .codegen.cublas_matching import GemmCode, as_gemm, with_fallback
+from .compiler import binary_for, copier_for, key_of
+from .runtime.binaries import Binary
 from .runtime.device import WIDEST_ACCESS
-from .runtime.executor import CudaKernel
+from .runtime.table import CudaKernel
 from .target import Target
 
 BUFFER_ALIGNMENT = WIDEST_ACCESS
@@ -40,22 +41,29 @@ def _attention(graph: Graph) -> None:
 
 
 def write_kernel(nest: Nest, target: Target) -> Code | GemmCode:
-    gemm = as_gemm(nest) if target.cublas and isinstance(nest, ProductNest) else None
-    return gemm or kernels.write_kernel(nest, target)
+    if target.cublas and isinstance(nest, ProductNest) and (gemm := as_gemm(nest, target)):
+        return with_fallback(gemm, kernels.write_kernel(nest, target)) if target.fallback else gemm
+    return kernels.write_kernel(nest, target)
+
+
+def _own(code: Code | GemmCode) -> Code | None:
+    return code.fallback if isinstance(code, GemmCode) else code
 
 
 def job(code: Code | GemmCode, target: Target) -> Job | None:
-    if isinstance(code, GemmCode):
+    if not (own := _own(code)):
         return None
-    return Job(key_of(code.source, target.arch), partial(binary_for, code.source, target.arch))
+    return Job(key_of(own.source, target.arch), partial(binary_for, own.source, target.arch))
 
 
 def compile_kernel(kernel: Kernel, code: Code | GemmCode, target: Target) -> CudaKernel:
-    if isinstance(code, GemmCode):
-        return CudaKernel(**vars(kernel), gemm=code.gemm)
-    launch = {name: getattr(code, name) for name in ("numbers", "checks", "blocks", "threads", "shared_bytes")}
-    return CudaKernel(**vars(kernel), binary=binary_for(code.source, target.arch), **launch)
+    gemm = code.gemm if isinstance(code, GemmCode) else None
+    if not (own := _own(code)):
+        return CudaKernel(**vars(kernel), gemm=gemm)
+    launch = {name: getattr(own, name) for name in ("numbers", "checks", "blocks", "threads", "shared_bytes")}
+    return CudaKernel(**vars(kernel), binary=binary_for(own.source, target.arch), gemm=gemm, **launch)
 
 
-def runtime(target: Target) -> None:
-    """The executor is plain Python."""
+def runtime(target: Target) -> Binary:
+    """The executor is plain Python, but for one kernel."""
+    return copier_for(target.arch)

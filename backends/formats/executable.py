@@ -50,9 +50,9 @@ def _records(target: str) -> dict[str, Any]:
         kinds += [cpu.Target, cpu_executor.CpuKernel, cpu_executor.Runtime, objects.Object]
     else:  # a program for the CPU starts sooner without these
         from ..cuda import target as cuda
-        from ..cuda.runtime import binaries, cublas, executor
+        from ..cuda.runtime import binaries, cublas, table
 
-        kinds += [cuda.Target, executor.CudaKernel, binaries.Binary, cublas.Gemm, cublas.Matrix]
+        kinds += [cuda.Target, cuda.Tf32, table.CudaKernel, binaries.Binary, cublas.Gemm, cublas.Matrix]
     return {kind.__name__: kind for kind in kinds}
 
 

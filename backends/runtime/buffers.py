@@ -106,6 +106,10 @@ class _Host:
 HOST: Memory = _Host()
 
 
+def is_writable(array: Array) -> bool:
+    return array.flags.writeable if isinstance(array, np.ndarray) else not array.is_read_only
+
+
 def overlap(a: Array, b: Array) -> bool:
     """Whether two contiguous arrays share memory. The host and its GPUs have one space of addresses."""
     starts = [each.address if isinstance(each, DeviceArray) else each.ctypes.data for each in (a, b)]

@@ -26,7 +26,13 @@ def device_of(capsule: Any) -> Any:
     return (ctypes.c_int32 * 2).from_address(_capsule_pointer(capsule, name) + _DEVICE_OFFSETS[name])
 
 
+def is_versioned(capsule: Any) -> bool:
+    """Only such a one can say that its array is read-only."""
+    return _capsule_name(capsule) == b"dltensor_versioned"
+
+
 def posing_as_numpy(interface: dict[str, Any], owner: object) -> np.ndarray:
     layout = {key: interface.get(key) for key in ("shape", "typestr", "strides")}
-    address = interface["data"][0] or 256  # an empty array has none, and NumPy insists on one
-    return np.asarray(SimpleNamespace(__array_interface__=layout | {"data": (address, False)}, owner=owner))
+    address, is_read_only = interface["data"]
+    data = address or 256, bool(is_read_only)  # an empty array has no address, and NumPy insists on one
+    return np.asarray(SimpleNamespace(__array_interface__=layout | {"data": data}, owner=owner))

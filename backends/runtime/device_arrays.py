@@ -36,10 +36,13 @@ class Accelerator(Protocol):
 class DeviceArray:
     """A contiguous array on a GPU. `numpy.asarray` copies it back; DLPack and `__cuda_array_interface__` share it."""
 
-    __slots__ = ("address", "device", "dtype", "owner", "shape")
+    __slots__ = ("address", "device", "dtype", "is_read_only", "owner", "shape")
 
-    def __init__(self, device: Accelerator, address: int, shape: Shape, dtype: DType, owner: object) -> None:
+    def __init__(
+        self, device: Accelerator, address: int, shape: Shape, dtype: DType, owner: object, is_read_only: bool = False
+    ) -> None:
         self.device, self.address, self.shape, self.dtype, self.owner = device, address, shape, dtype, owner
+        self.is_read_only = is_read_only
 
     def __repr__(self) -> str:
         return f"<{TensorType(self.dtype, self.shape)} on {self.device}>"
@@ -60,12 +63,15 @@ class DeviceArray:
         """Only `array[...] = source`, for a source of the same type."""
         if index is not ... or (source.shape, source.dtype) != (self.shape, self.dtype):
             raise ArgumentError(f"{self!r} can only be assigned as a whole, from an array of the same type.")
+        if self.is_read_only:
+            raise ArgumentError(f"{self!r} is read-only.")
         if self.nbytes:
             self.device.fill(self, source)
 
     def part(self, start: int, shape: Shape) -> DeviceArray:
         """The contiguous array that begins `start` elements into this one, and shares its memory."""
-        return DeviceArray(self.device, self.address + start * self.dtype.itemsize, shape, self.dtype, self)
+        address = self.address + start * self.dtype.itemsize
+        return DeviceArray(self.device, address, shape, self.dtype, self, self.is_read_only)
 
     def copy(self) -> DeviceArray:
         copy = self.device.empty(self.shape, self.dtype)
@@ -83,7 +89,10 @@ class DeviceArray:
     def __cuda_array_interface__(self) -> dict[str, Any]:
         # Some readers ignore the stream that this could name, so the values are made ready for all.
         self.device.synchronize()
-        return {"shape": self.shape, "typestr": self.dtype.str, "data": (self.address, False), "version": 3}
+        return self._interface()
+
+    def _interface(self) -> dict[str, Any]:
+        return {"shape": self.shape, "typestr": self.dtype.str, "data": (self.address, self.is_read_only), "version": 3}
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return capsules.CUDA, self.device.number
@@ -96,7 +105,6 @@ class DeviceArray:
         array = self.copy() if copy else self
         if stream not in capsules.ORDERED_STREAMS:
             self.device.synchronize()
-        interface = {"shape": array.shape, "typestr": array.dtype.str, "data": (array.address, False)}
-        capsule = capsules.posing_as_numpy(interface, array).__dlpack__(**version)
+        capsule = capsules.posing_as_numpy(array._interface(), array).__dlpack__(**version)
         capsules.device_of(capsule)[:] = self.__dlpack_device__()
         return capsule

@@ -31,6 +31,8 @@ def share(source: Any) -> Array:
 def as_array(source: Any) -> Array:
     """A Program's input: a GPU's array is shared, and anything else becomes a contiguous NumPy array."""
     if not isinstance(source, np.ndarray) and is_on_gpu(source):
-        return source if isinstance(source, DeviceArray) else share(source)
+        if isinstance(source, DeviceArray):
+            return source
+        return source.__device_array__() if hasattr(source, "__device_array__") else share(source)
     array = np.asarray(source, order="C")
     return array if array.flags.aligned else array.copy()

@@ -145,6 +145,7 @@ class Executable(Generic[K]):
                 pauses once it has run one
     arena_ends  of the parts of the arena. Which is the last may depend on run-time sizes
     needs       what the graph takes for granted about its run-time sizes, and where
+    assigned    where the inputs lie that it writes into
     runtime     the executor's own machine code, if it has any
     persistent  gives each array that outlives a call: a slot's own, a constant or a packed weight
     """
@@ -157,6 +158,7 @@ class Executable(Generic[K]):
     stores: Sequence[int]
     arena_ends: Sequence[int]
     needs: Sequence[tuple[Condition, Origin]]
+    assigned: Sequence[Place]
     runtime: Any
     persistent: Recipe = field(repr=False)
 

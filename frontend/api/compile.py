@@ -20,7 +20,7 @@ from ...ir.sizes import is_measured, size_hint, symbol, symbols_in, with_zero, w
 from ...ir.types import TensorType, parse_type, sizes_given
 from ...passes.pipeline import Observer, Pass, named
 from ..cell import Cell
-from ..context import settings
+from ..context import settings, tf32_in
 from ..jit.arguments import argument_names, construct_of, trace_call
 from ..jit.program_cache import graph_saver
 from ..origins import blaming
@@ -51,7 +51,7 @@ def compile(
     `observe(stage, graph)` is called with the traced graph and after each pass.
     """
     with blaming("cellc.compile"):
-        chosen = find_target(target, arch, settings["device_id"], settings["deterministic"] == "ON")
+        chosen = find_target(target, arch, settings["device_id"], settings["deterministic"] == "ON", tf32_in(settings))
         traced, signature = trace_whole(cell_or_function, example_inputs, keywords=example_keywords)
         observe = observe or graph_saver(cell_or_function)
         program = build(

@@ -119,6 +119,7 @@ PATHS: dict[str, list[Source]] = {
     "device_context.cpu": [runtime.of_device("CPU")],
     "device_context.cpu.op_tuning": [{"threads_num": hints.without_effect}],
     "device_context.gpu": [runtime.of_device("GPU")],
+    "device_context.gpu.op_precision": [runtime.GPU_PRECISION],
     "experimental": [],
     "experimental.optim": [Lazy("train.optim")],
     "experimental.optim.lr_scheduler": [Lazy("train.optim.lr_scheduler")],

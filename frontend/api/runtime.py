@@ -9,7 +9,7 @@ from typing import Any
 from ...backends.cuda import target
 from ...backends.cuda.runtime import device
 from ...ir.errors import DeviceError, UnsupportedError
-from ..context import Placement, settings
+from ..context import Placement, conv_allow_tf32, matmul_allow_tf32, settings
 from ..hints import without_effect
 from ..origins import blaming, user_origin
 from ..tensor import Tensor
@@ -55,6 +55,7 @@ _TUNING = "dispatch_threads_num empty_cache launch_blocking set_cpu_affinity set
 RUNTIME = dict.fromkeys(f"{_TUNING} {_RESETS}".split(), without_effect) | {"synchronize": synchronize}
 RUNTIME |= dict.fromkeys(_USAGE.split(), _device_memory)
 HAL = RUNTIME | {"device_count": device_count, "is_available": is_available}
+GPU_PRECISION = {"conv_allow_tf32": conv_allow_tf32, "matmul_allow_tf32": matmul_allow_tf32}
 EXECUTOR = SimpleNamespace(sync=synchronize)
 
 _LEVELS = ["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"]  # by the digit in GLOG_v

@@ -25,6 +25,7 @@ from typing import Any, NamedTuple
 from ...backends.runtime.cores import usable_cores
 from ...backends.runtime.random import get_state, restoring
 from ...ir.errors import CellcError, Origin
+from ..context import pin
 from ..eager.plans import uncounted
 from . import config
 from .randomness import Key, kept_generators, keyed, reseeder, seed_globals, stage_seed
@@ -123,6 +124,7 @@ def _start_process(function: Callable[[Any], Any]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is the consumer's to report
     _forked, _reseeders[:] = function, map(reseeder, kept_generators())
     _reopen_files()
+    pin(device_target="CPU")  # a forked process cannot use its parent's GPU
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 

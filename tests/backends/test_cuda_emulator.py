@@ -132,6 +132,7 @@ def test_a_signature_has_the_sizes_in_the_header(header, name):
         "CUDA_ERROR_OUT_OF_MEMORY": driver.OUT_OF_MEMORY,
         "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR": driver.COMPUTE_CAPABILITY_MAJOR,
         "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR": driver.COMPUTE_CAPABILITY_MINOR,
+        "CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED": driver.MEMORY_POOLS_SUPPORTED,
         "CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL": driver.POINTER_DEVICE_ORDINAL,
         "CU_MEMPOOL_ATTR_RELEASE_THRESHOLD": driver.POOL_RELEASE_THRESHOLD,
         "CU_STREAM_NON_BLOCKING": driver.STREAM_NON_BLOCKING,
@@ -160,10 +161,11 @@ def test_the_runtime_works_through_real_c_calls(monkeypatch):
         loaded[binary.cubin] = binary
         return load(self, binary)
 
-    library = c_library(Emulator(), driver.SIGNATURES, adapt)
+    library = c_library(emulator := Emulator(), driver.SIGNATURES, adapt)
     library.cuGetErrorString = lambda status, text: 0
     through_c = device.Device(True, 0)
-    through_c.driver = driver.connect(library)
+    through_c.driver = device.started(driver.connect(library))
+    through_c.driver.mark_used = emulator.mark_used
     monkeypatch.setattr(device.Device, "function", remember)
     monkeypatch.setattr(device, "_device", lambda emulated, number: through_c)
 

@@ -2,7 +2,7 @@
 
 import ctypes
 from dataclasses import replace
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -23,13 +23,13 @@ def cuda_target(**changes):
     return replace(on_device(gpu(0), False), **{"cublas": False} | changes)
 
 
-def with_cublas():
-    device = gpu(0)
-    if device.emulated and not device.cublas:
-        device.cublas = cublas.Cublas(device, c_library(CublasModel(device.driver), cublas.SIGNATURES))
-    if not device.cublas:
+def with_cublas(**changes):
+    device, target = gpu(0), cuda_target(cublas=True, **changes)
+    if device.emulated and not device.cublas_library:
+        device.cublas_library = c_library(CublasModel(device.driver), cublas.SIGNATURES)
+    if not device.cublas_library:
         pytest.skip("cuBLAS does not load")
-    return cuda_target(cublas=True)
+    return target
 
 
 def on_cuda(function, *inputs, target=None):
@@ -51,7 +51,7 @@ def c_library(model, signatures, adapt=lambda name, args: args):
                 return 2 if isinstance(error, MemoryError) else 1
             for arg, kind in zip(args, parameters, strict=True):
                 if isinstance(kind, Out):
-                    kind.type.from_address(arg).value = result
+                    kind.type.from_address(arg).value = result or 0
             return 0
 
         types = [ctypes.c_void_p if isinstance(kind, Out) else kind for kind in parameters]
@@ -62,6 +62,9 @@ def c_library(model, signatures, adapt=lambda name, args: args):
 
 class CublasModel:
     """cuBLAS as its manual describes it, in column-major order, on the emulator's memory."""
+
+    # For each compute type, those of the factors and of the result that go together.
+    TYPES = MappingProxyType({68: {(0, 0), (2, 2), (2, 0), (14, 14), (14, 0)}, 70: {(1, 1)}, 77: {(0, 0)}})
 
     def __init__(self, emulator):
         self.emulator, self.stream, self.workspace = emulator, None, None
@@ -80,14 +83,15 @@ class CublasModel:
 
     def cublasGemmStridedBatchedEx(self, handle, flip_a, flip_b, m, n, k, alpha, *rest):
         a, b, beta, c, (batch, compute, _) = rest[:4], rest[4:8], rest[8], rest[9:13], rest[13:]
-        number = {68: ctypes.c_float, 70: ctypes.c_double}[compute]
+        number = {68: ctypes.c_float, 70: ctypes.c_double, 77: ctypes.c_float}[compute]
+        assert a[1] == b[1] and (a[1], c[1]) in self.TYPES[compute]
         assert (number.from_address(alpha).value, number.from_address(beta).value) == (1, 0)
         assert self.workspace is not None
 
         def view(address, kind, leading, onward, rows, columns, flip=False):
             rows, columns = (columns, rows) if flip else (rows, columns)
             assert leading >= rows
-            dtype, strides = np.dtype(["f4", "f8", "f2"][kind]), np.array([onward, 1, leading])
+            dtype, strides = np.dtype({0: "f4", 1: "f8", 2: "f2", 14: "bfloat16"}[kind]), np.array([onward, 1, leading])
             reach = strides @ [batch - 1, rows - 1, columns - 1] + 1
             memory = self.emulator.memory(address, reach * dtype.itemsize)
             matrices = np.ndarray((batch, rows, columns), dtype, memory, strides=strides * dtype.itemsize)
@@ -95,6 +99,9 @@ class CublasModel:
 
         @np.errstate(all="ignore")
         def multiply():
-            view(*c, m, n)[...] = np.matmul(view(*a, m, k, flip_a), view(*b, k, n, flip_b), dtype=number)
+            factors = view(*a, m, k, flip_a).astype(number), view(*b, k, n, flip_b).astype(number)
+            if compute == 77:  # TF32 keeps 10 bits of the fraction
+                factors = [((each.view("u4") + 0x1000) & 0xFFFFE000).view("f4") for each in factors]
+            view(*c, m, n)[...] = np.matmul(*factors)
 
         self.emulator.queue(self.stream, multiply)

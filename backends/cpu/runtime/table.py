@@ -13,11 +13,11 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from ....ir.errors import UnsupportedError
-from ....ir.sizes import Size, Values, as_combinations, evaluator
-from ....ir.types import MAX_BYTES
+from ....ir.sizes import evaluator
 from ...runtime.executable import Count, Jump, Kernel, Measure, Place, Sizing, Step
 from ...runtime.transfers import Start, Wait
 from ...runtime.undo import Save, room_for
+from ...runtime.words import Words
 
 MAX_BUFFERS = 1023  # of one kernel
 FUEL = 1 << 30  # of a call, before it pauses: about a tenth of a second
@@ -113,7 +113,7 @@ class Table:
         shared = shared if threads > 1 else {}
         self._threads, self._ends = threads, (len(words), len(words) + len(tail))
         self._shared, self._in_tail = np.array([*shared], np.intp), np.array(in_tail, np.intp)
-        self._words = _Words([*words, *tail, *chain(*zip(*shared.values(), strict=True))])
+        self._words = Words([*words, *tail, *chain(*zip(*shared.values(), strict=True))])
         self._loops = {first: list(costs.values()) for first, costs in loops.items()}
         self._costs = evaluator([list(costs) for costs in loops.values()])
 
@@ -130,28 +130,6 @@ class Table:
             shares = np.minimum(np.minimum(tasks, most), np.minimum(best, MOST_SHARES))
             words[self._shared], is_parallel = np.maximum(shares, 1), bool(shares.max() > 1)
         return Filled(words[:tail], words[tail:limits], is_parallel)
-
-
-class _Words:
-    """Works out a list of sizes as int64s. There may be thousands, but they are sums of a few products of atoms."""
-
-    def __init__(self, sizes: Sequence[int]) -> None:
-        varying = {place: size for place, size in enumerate(sizes) if isinstance(size, Size)}
-        rows = {size: row for row, size in enumerate(dict.fromkeys(varying.values()))}
-        products, coefficients = as_combinations(list(rows))
-        self.fixed = np.array([0 if isinstance(size, Size) else size for size in sizes], np.int64)
-        self.places, self.rows = (np.array([*each], np.intp) for each in (varying, map(rows.get, varying.values())))
-        self.products, self.exact = evaluator([products]), np.array(coefficients, object)
-        # While no product is larger than this, no sum can overflow.
-        self.safe = MAX_BYTES // max((sum(map(abs, row)) for row in coefficients), default=1)
-        self.quick = self.exact.astype(np.int64) if self.safe else self.exact
-
-    def __call__(self, values: Values) -> np.ndarray:
-        words, (products,) = self.fixed.copy(), self.products(values)
-        if products:
-            matrix = self.quick if max(map(abs, products)) <= self.safe else self.exact
-            words[self.places] = matrix.dot(np.array(products, matrix.dtype))[self.rows]
-        return words
 
 
 def _words(place: Place) -> list[int]:

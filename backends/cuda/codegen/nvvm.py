@@ -23,11 +23,11 @@ _DTYPES = {type_name(dtype): dtype for dtype in ALL}
 _INTRINSICS = {"sqrt": "llvm.sqrt.", "fmuladd": "llvm.fma."}
 
 
-def compile_kernel(source: str, arch: str) -> Binary:
+def compile_entry(entry: Any, threads: int, arch: str) -> Binary:
     options = {"arch": arch.replace("sm_", "compute_"), "fma": False}  # only an `fma` in the source is fused
     if not nvvm.NVVM().check_options([f"-arch={options['arch']}".encode()]):
         raise ArgumentError(f"cannot build for {arch}: this CUDA compiler does not know that architecture.")
-    llvm = _to_nvvm(source)
+    llvm = _to_nvvm(entry, threads)
     ptx = nvvm.compile_ir(llvm, **options).rstrip(b"\0")
     linker = core.Linker(core.ObjectCode.from_ptx(ptx), options=core.LinkerOptions(arch=arch, verbose=True))
     cubin, log = bytes(linker.link("cubin").code), linker.get_info_log()
@@ -36,7 +36,8 @@ def compile_kernel(source: str, arch: str) -> Binary:
     return Binary(llvm, ptx.decode(), cubin, int(registers), spills)
 
 
-def _to_nvvm(source: str) -> str:
+def lowered(source: str) -> tuple[Any, int]:
+    """Returns the kernel as an LLVM function, and the threads of its blocks."""
     exec(source, scope := dict(VOCABULARY))
     kinds = [each.annotation for each in inspect.signature(scope["kernel"]).parameters.values()]
     buffers = [kind.split() if isinstance(kind, str) else None for kind in kinds]
@@ -45,10 +46,14 @@ def _to_nvvm(source: str) -> str:
     for argument, buffer in zip(entry.args, buffers, strict=True):
         if buffer:  # a kernel's results overlap nothing else that it is passed, so inputs take the read-only path
             argument.add_attribute("noalias")
+    return entry, scope["THREADS"]
+
+
+def _to_nvvm(entry: Any, threads: int) -> str:
     module = entry.module
     module.triple, module.data_layout = "nvptx64-nvidia-cuda", nvvm.NVVM().data_layout
     nvvm.set_cuda_kernel(entry)
-    nvvm.set_launch_bounds(entry, scope["THREADS"])
+    nvvm.set_launch_bounds(entry, threads)
     nvvm.add_ir_version(module)
     for function in [each for each in module.functions if not each.is_declaration]:
         scalarize(function, _in_nvvm)

@@ -7,8 +7,10 @@ import bisect
 import ctypes
 import functools
 import itertools
+import os
+import re
 import threading
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -22,13 +24,13 @@ from ..runtime.binaries import Binary
 from . import host_kernel, host_threads
 
 DEVICES = 2
-CAPABILITY = {driver.COMPUTE_CAPABILITY_MAJOR: 9, driver.COMPUTE_CAPABILITY_MINOR: 0}
 MEMORY_BYTES = 8 << 30  # of each device
-POOLED_BYTES = 256 << 20
 GUARD_BYTES, GUARD, POISON = 256, 0xA5, 0xFF
-MAX_THREADS, MAX_SHARED_BYTES = 1024, 48 << 10
+MAX_THREADS, MAX_SHARED_BYTES, MAX_ARGUMENTS = 1024, 48 << 10, 512
 
 INVALID_VALUE, INVALID_CONTEXT, ILLEGAL_ADDRESS, MISALIGNED, LAUNCH_FAILED, CAPTURE_STATE = 1, 201, 700, 716, 719, 401
+NOT_INITIALIZED, INVALID_DEVICE, INVALID_IMAGE, NO_BINARY_FOR_GPU, INVALID_HANDLE = 3, 101, 200, 209, 400
+NOT_SUPPORTED = 801
 _FAULTS = {
     host_threads.OUT_OF_BOUNDS: (ILLEGAL_ADDRESS, "a kernel reached outside its buffers"),
     host_threads.MISALIGNED: (MISALIGNED, "a kernel used a misaligned address"),
@@ -47,8 +49,11 @@ def _aligned(size: int) -> np.ndarray:
 
 
 class _Allocation:
+    """Of its `capacity`, the first `size` bytes may be touched."""
+
     def __init__(self, size: int, device: int) -> None:
-        self.block, self.size, self.device = _aligned(size + 2 * GUARD_BYTES), size, device
+        self.block, self.device = _aligned(size + 2 * GUARD_BYTES), device
+        self.size = self.capacity = size
         self.start = self.block.ctypes.data + GUARD_BYTES
         self.block[:GUARD_BYTES] = self.block[-GUARD_BYTES:] = GUARD
 
@@ -75,8 +80,8 @@ def _in_context(method: Callable[..., Any]) -> Callable[..., Any]:
     def checked(self: "Emulator", *args: Any) -> Any:
         if not self.contexts.stack:
             _refuse(INVALID_CONTEXT, f"{method.__name__} needs a current context")
+        self.check_process()
         with self.lock:
-            self.release_freed()
             return method(self, *args)
 
     return checked
@@ -88,16 +93,21 @@ def _counted(name: str, method: Callable[..., Any], *args: Any) -> Any:
 
 
 class Emulator:
-    """A context is its device's number plus one. Other handles are keys of `self.handles`."""
+    """A context is its device's number plus one. Other handles are keys of `self.handles`.
 
-    def __init__(self) -> None:
+    By default it is a driver for CUDA 13.0, with two GPUs of compute capability 9.0.
+    """
+
+    def __init__(self, version: int = 13000, capability: int = 90, has_pools: bool = True) -> None:
+        self.version, self.capability, self.has_pools = version, capability, has_pools
+        self.process: int | None = None  # that has initialized it
+        self.retained: set[int] = set()  # the devices that have a context
         self.lock, self.contexts = threading.RLock(), _Contexts()
+        for name in driver.SIGNATURES:
+            setattr(self, name, functools.partial(_counted, name, getattr(self, name)))
         self.starts: list[int] = []
         self.live: dict[int, _Allocation] = {}
-        self.freed: deque[int] = deque()
         self.used: dict[int, int] = defaultdict(int)
-        self.pool: dict[tuple[int, int], list[_Allocation]] = defaultdict(list)
-        self.pooled = 0
         self.handles: dict[int, Any] = {}
         self.captures: dict[int, list[Callable[[], None]]] = {}
         self.serial = itertools.count(16)
@@ -106,10 +116,6 @@ class Emulator:
         self.check = objects.load(compile_native("emulator check", lambda: host_threads.check))
         run_grid = objects.load(compile_native("emulator run_grid", lambda: host_threads.run_grid))
         self.run_grid = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(run_grid)
-
-    def __getattribute__(self, name: str) -> Any:
-        found = object.__getattribute__(self, name)
-        return functools.partial(_counted, name, found) if name in driver.SIGNATURES else found
 
     def _handle(self, value: Any) -> int:
         self.handles[handle := next(self.serial)] = value
@@ -135,49 +141,78 @@ class Emulator:
         found.check_guards()
         return found.block[GUARD_BYTES + address - found.start :][:size]
 
-    def queue(self, stream: int | None, work: Callable[[], None]) -> None:
-        self.captures[stream].append(work) if stream in self.captures else work()
+    def mark_used(self, address: int, size: int) -> None:
+        """No driver has this. The runtime says that it has put an allocation to a new use, which takes `size` bytes."""
+        found = self.live[address]
+        found.size = size
+        found.block[GUARD_BYTES : GUARD_BYTES + size] = POISON
 
-    def release_freed(self) -> None:
-        while self.freed:
-            found = self.live.pop(self.freed.popleft())
-            self.starts.pop(bisect.bisect_left(self.starts, found.start))
-            self.used[found.device] -= found.size
-            if self.pooled > POOLED_BYTES:
-                self.pool.clear()
-                self.pooled = 0
-            self.pool[found.device, found.size].append(found)
-            self.pooled += found.block.size
+    def check_process(self) -> None:
+        if self.process != os.getpid():  # a forked child has no driver, and cannot initialize it again
+            _refuse(NOT_INITIALIZED, "initialization error")
+
+    def queue(self, stream: int | None, work: Callable[[], None]) -> None:
+        if stream and self.handles.get(stream) != ("stream", self._device):
+            _refuse(INVALID_HANDLE, "this is no stream of the current device")
+        self.captures[stream].append(work) if stream in self.captures else work()
 
     # Devices and contexts.
 
     def cuInit(self, flags: int) -> None:
-        pass
+        self.process = self.process or os.getpid()
+        self.check_process()
 
     def cuDriverGetVersion(self) -> int:
-        return 13000
+        return self.version
 
     def cuDeviceGetCount(self) -> int:
+        self.check_process()
         return DEVICES
 
     def cuDeviceGet(self, number: int) -> int:
+        self.check_process()
+        if number not in range(DEVICES):
+            _refuse(INVALID_DEVICE, "invalid device ordinal")
         return number
 
     def cuDeviceGetAttribute(self, attribute: int, device: int) -> int:
-        return CAPABILITY[attribute]
+        self.check_process()
+        return {
+            driver.COMPUTE_CAPABILITY_MAJOR: self.capability // 10,
+            driver.COMPUTE_CAPABILITY_MINOR: self.capability % 10,
+            driver.MEMORY_POOLS_SUPPORTED: int(self.has_pools),
+        }[attribute]
 
     def cuDevicePrimaryCtxRetain(self, device: int) -> int:
+        self.check_process()
+        self.retained.add(device)
         return device + 1
 
-    def cuCtxPushCurrent_v2(self, context: int) -> None:
-        self.contexts.stack.append(context)
+    def cuCtxGetCurrent(self) -> int | None:
+        self.check_process()
+        return self.contexts.stack[-1] if self.contexts.stack else None
 
+    def cuCtxSetCurrent(self, context: int | None) -> None:
+        self.contexts.stack[-1:] = [self._context(context)] if context else []
+
+    def cuCtxPushCurrent_v2(self, context: int) -> None:
+        self.contexts.stack.append(self._context(context))
+
+    @_in_context
     def cuCtxPopCurrent_v2(self) -> int:
         return self.contexts.stack.pop()
+
+    def _context(self, context: int) -> int:
+        self.check_process()
+        if context - 1 not in self.retained:
+            _refuse(INVALID_CONTEXT, "invalid device context")
+        return context
 
     # Memory.
 
     def cuDeviceGetDefaultMemPool(self, device: int) -> int:
+        if not self.has_pools:
+            _refuse(NOT_SUPPORTED, "operation not supported")
         return device + 1
 
     def cuMemPoolSetAttribute(self, pool: int, attribute: int, value: int) -> None:
@@ -185,20 +220,23 @@ class Emulator:
 
     @_in_context
     def cuMemAllocAsync(self, size: int, stream: int | None) -> int:
+        if not self.has_pools or not size:
+            _refuse(INVALID_VALUE if self.has_pools else NOT_SUPPORTED, "this cannot be allocated")
         if self.used[self._device] + size > MEMORY_BYTES:
             _refuse(driver.OUT_OF_MEMORY, "out of memory")
-        if spares := self.pool.get((self._device, size)):
-            self.pooled -= (found := spares.pop()).block.size
-        else:
-            found = _Allocation(size, self._device)
-        found.block[GUARD_BYTES:-GUARD_BYTES] = POISON
+        found = _Allocation(size, self._device)
         self.used[self._device] += size
         self.live[found.start] = found
+        self.mark_used(found.start, size)
         bisect.insort(self.starts, found.start)
         return found.start
 
+    @_in_context
     def cuMemFreeAsync(self, address: int, stream: int | None) -> None:
-        self.freed.append(address)  # the garbage collector may call this from inside any other function
+        if (found := self.live.pop(address, None)) is None:
+            _refuse(INVALID_VALUE, f"{address:#x} is not the start of an allocation")
+        self.starts.pop(bisect.bisect_left(self.starts, address))
+        self.used[found.device] -= found.capacity
 
     @_in_context
     def cuMemcpyHtoD_v2(self, target: int, source: int, size: int) -> None:
@@ -210,6 +248,8 @@ class Emulator:
 
     @_in_context
     def cuMemcpyDtoDAsync_v2(self, target: int, source: int, size: int, stream: int | None) -> None:
+        if abs(target - source) < size:
+            _refuse(INVALID_VALUE, "the two sides of a copy overlap")
         self.queue(stream, lambda: np.copyto(self.memory(target, size), self.memory(source, size)))
 
     @_in_context
@@ -224,6 +264,13 @@ class Emulator:
 
     @_in_context
     def cuModuleLoadData(self, image: Binary) -> int:
+        built = int(re.findall(r"\.target sm_(\d+)", image.ptx)[0])
+        if built // 10 != self.capability // 10 or built > self.capability:
+            _refuse(NO_BINARY_FOR_GPU, f"a cubin for sm_{built} does not run on sm_{self.capability}")
+        if int(re.findall(r"release (\d+)\.", image.ptx)[0]) > self.version // 1000:
+            _refuse(INVALID_IMAGE, "the cubin is from a later release of CUDA than the driver")
+        if len(host_kernel.parameters_of(image.llvm)) > MAX_ARGUMENTS:
+            _refuse(INVALID_IMAGE, "the kernel has too many arguments")
         max_threads = int(image.ptx.partition(".maxntid")[2].split(",")[0])
         function = _Function(
             host_kernel.load(image.llvm), host_kernel.parameters_of(image.llvm), max_threads, self._device
@@ -268,7 +315,7 @@ class Emulator:
 
     @_in_context
     def cuStreamCreate(self, flags: int) -> int:
-        return next(self.serial)
+        return self._handle(("stream", self._device))
 
     @_in_context
     def cuStreamSynchronize(self, stream: int | None) -> None:
@@ -287,11 +334,14 @@ class Emulator:
 
     @_in_context
     def cuGraphInstantiateWithFlags(self, graph: int, flags: int) -> int:
-        return self._handle(tuple(self.handles[graph]))
+        return self._handle((self._device, *self.handles[graph]))
 
     @_in_context
     def cuGraphLaunch(self, graph: int, stream: int | None) -> None:
-        for work in self.handles[graph]:
+        device, *steps = self.handles[graph]
+        if device != self._device:
+            _refuse(INVALID_CONTEXT, "the graph was made on another device")
+        for work in steps:
             self.queue(stream, work)
 
     def cuGraphDestroy(self, graph: int) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import os
+import sys
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -13,13 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from ....ir.errors import ArgumentError, DeviceError, DeviceMemoryError
+from ....ir.errors import ArgumentError, DeviceError
 from ....ir.types import DType, Shape, TensorType
 from ...runtime.device_arrays import DeviceArray
 from . import cublas, driver
 from .binaries import Binary
 from .cublas import Cublas
 from .driver import LEGACY_STREAM
+from .pool import Pool
 
 WIDEST_ACCESS = 16  # bytes. Kernels take every buffer to start at a multiple of this
 SETTINGS = ("auto", "require", "emulate")
@@ -37,20 +39,57 @@ def gpu(number: int) -> Device:
     return _device(setting() == "emulate", number)
 
 
+class _Process:
+    has_started = False  # the driver
+    is_forked = False  # from a process that had
+
+
+def _after_fork() -> None:
+    _Process.is_forked = _Process.has_started
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def _refuse_after_fork() -> None:
+    if _Process.is_forked:
+        message = "cannot use a GPU in a process that was forked after its parent had begun to use CUDA."
+        raise DeviceError(message, 'Start it with the method "spawn", or fork before the target is set to the GPU.')
+
+
 @cache
 def _driver(emulated: bool) -> Any:
     if emulated:
         from ..emulator.driver import Emulator  # it imports Numba
 
-        functions = Emulator()
-    else:
-        functions = driver.load()
+        return started(Emulator())
+    return started(driver.load())
+
+
+def started(functions: Any) -> Any:
+    if (version := functions.cuDriverGetVersion()) < driver.OLDEST_VERSION:
+        oldest, found = map(driver.version_name, (driver.OLDEST_VERSION, version))
+        message = f"needs an NVIDIA driver for CUDA {oldest} or later, but this one is for CUDA {found}."
+        raise DeviceError(message, "Update the driver.")
     functions.cuInit(0)
+    _Process.has_started = True
     return functions
 
 
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.entered: list[tuple[Device, bool]] = []  # each with whether it has displaced another context
+
+
+_thread = _Thread()
+
+
 class Device:
-    """`with device as driver:` makes it this thread's current one, and afterwards restores any other library's."""
+    """`with device as driver:` makes it this thread's current one, and afterwards restores any other.
+
+    That takes one call of the driver, or none inside another such block. Only then does the device get a context.
+    """
 
     def __init__(self, emulated: bool, number: int) -> None:
         self.emulated, self.number = emulated, number
@@ -66,10 +105,23 @@ class Device:
         return _driver(self.emulated)
 
     @cached_property
+    def version(self) -> int:
+        """Of CUDA, the latest that the driver supports: 12040 for 12.4."""
+        return self.driver.cuDriverGetVersion()
+
+    @cached_property
     def _handle(self) -> int:
         if self.number not in range(count := self.driver.cuDeviceGetCount()):
             raise ArgumentError(f"cannot use the device_id {self.number}: the number of GPUs is {count}.")
-        return self.driver.cuDeviceGet(self.number)
+        handle = self.driver.cuDeviceGet(self.number)
+        if not self.driver.cuDeviceGetAttribute(driver.MEMORY_POOLS_SUPPORTED, handle):
+            raise DeviceError(f"needs a GPU with memory pools (cuMemAllocAsync), but {self} has none.")
+        return handle
+
+    def check(self) -> None:
+        """Raises a DeviceError if no program at all can run here."""
+        _refuse_after_fork()
+        _ = self._handle
 
     @cached_property
     def _context(self) -> int:
@@ -89,9 +141,17 @@ class Device:
         return "sm_" + "".join(str(self.driver.cuDeviceGetAttribute(each, self._handle)) for each in attributes)
 
     @cached_property
-    def cublas(self) -> Cublas | None:
-        """None where it does not load."""
-        return None if self.emulated else cublas.load(self)
+    def pool(self) -> Pool:
+        return Pool(self, self.driver if self.emulated else None)
+
+    @cached_property
+    def cublas_library(self) -> Any:
+        """None where it is not installed."""
+        return None if self.emulated else cublas.load()
+
+    @cached_property
+    def cublas(self) -> Cublas:
+        return Cublas(self, self.cublas_library)
 
     @cached_property
     def capture_stream(self) -> int:
@@ -100,11 +160,20 @@ class Device:
             return functions.cuStreamCreate(driver.STREAM_NON_BLOCKING)
 
     def __enter__(self) -> Any:
-        self.driver.cuCtxPushCurrent_v2(self._context)
-        return self.driver
+        _refuse_after_fork()
+        functions, entered, displaces = self.driver, _thread.entered, False
+        if not entered or entered[-1][0] is not self:
+            # As with NVIDIA's runtime, a thread that has no context keeps the first that it uses.
+            if not (current := functions.cuCtxGetCurrent()):
+                functions.cuCtxSetCurrent(self._context)
+            elif displaces := current != self._context:
+                functions.cuCtxPushCurrent_v2(self._context)
+        entered.append((self, displaces))
+        return functions
 
     def __exit__(self, *_: object) -> None:
-        self.driver.cuCtxPopCurrent_v2()
+        if _thread.entered.pop()[1]:
+            self.driver.cuCtxPopCurrent_v2()
 
     def synchronize(self) -> None:
         with self as functions:
@@ -121,15 +190,11 @@ class Device:
     def empty(self, shape: Shape, dtype: DType) -> DeviceArray:
         if not (size := math.prod(shape) * dtype.itemsize):
             return DeviceArray(self, 0, shape, dtype, None)
-        try:
-            with self as functions:
-                address = functions.cuMemAllocAsync(size, LEGACY_STREAM)
-        except DeviceMemoryError:
-            raise DeviceMemoryError(f"ran out of memory on {self}, asking for {size:,} bytes.") from None
-        return DeviceArray(self, address, shape, dtype, Resource(self, "cuMemFreeAsync", address, LEGACY_STREAM))
+        block = self.pool.take(size)
+        return DeviceArray(self, block.address, shape, dtype, block)
 
     def allocator(self, type: TensorType, recycles: bool = True) -> Callable[[], DeviceArray]:
-        """The driver's pool does the recycling."""
+        """Its `pool` always recycles."""
         return partial(self.empty, type.shape, type.dtype)
 
     def put(self, array: np.ndarray | DeviceArray) -> DeviceArray:
@@ -163,9 +228,11 @@ class Resource:
     def __init__(self, device: Device, release: str, *args: Any, keeps: object = None) -> None:
         self.device, self.release, self.args, self.keeps = device, release, args, keeps
 
-    def __del__(self, failure: type[Exception] = DeviceError) -> None:  # at exit, globals may be gone
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:  # then globals may be gone
+        if is_finalizing():
+            return
         try:
             with self.device as functions:
                 getattr(functions, self.release)(*self.args)
-        except failure:  # the context is lost, after a fault or a fork, and all that it held is too
+        except DeviceError:  # the context is lost, after a fault or a fork, and all that it held is too
             pass

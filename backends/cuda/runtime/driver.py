@@ -14,8 +14,10 @@ from typing import Any, NamedTuple
 from ....ir.errors import DeviceError, DeviceMemoryError
 
 LEGACY_STREAM = None  # PyTorch's and CuPy's default too, which keeps work on shared memory in order
+OLDEST_VERSION = 12000  # CUDA 12.0, as the driver counts
 OUT_OF_MEMORY = 2
 COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR = 75, 76
+MEMORY_POOLS_SUPPORTED = 115
 POINTER_DEVICE_ORDINAL = 9
 POOL_RELEASE_THRESHOLD = 4
 STREAM_NON_BLOCKING = 1
@@ -38,6 +40,8 @@ SIGNATURES: dict[str, Sequence[Any]] = {
     "cuDeviceGet": [Out(c_int), c_int],
     "cuDeviceGetAttribute": [Out(c_int), c_int, c_int],
     "cuDevicePrimaryCtxRetain": [Out(c_void_p), c_int],
+    "cuCtxGetCurrent": [Out(c_void_p)],
+    "cuCtxSetCurrent": [c_void_p],
     "cuCtxPushCurrent_v2": [c_void_p],
     "cuCtxPopCurrent_v2": [Out(c_void_p)],
     "cuDeviceGetDefaultMemPool": [Out(c_void_p), c_int],
@@ -74,8 +78,10 @@ def load() -> Any:
         return connect(ctypes.CDLL(name))
     except OSError:
         raise DeviceError(f"needs a GPU, but NVIDIA's driver ({name}) is not installed.") from None
-    except AttributeError as error:
-        raise DeviceError(f"needs a newer NVIDIA driver: {error}.") from None
+
+
+def version_name(version: int) -> str:
+    return f"{version // 1000}.{version % 1000 // 10}"
 
 
 def connect(library: Any) -> Any:
@@ -83,7 +89,8 @@ def connect(library: Any) -> Any:
         library.cuGetErrorString(status, ctypes.byref(text := c_char_p()))
         return failure(function, status, (text.value or b"unknown").decode())
 
-    return declare(library, SIGNATURES, fail)
+    # An old driver lacks some, and is refused by its version before any of those is called.
+    return declare(library, {name: each for name, each in SIGNATURES.items() if hasattr(library, name)}, fail)
 
 
 def declare(library: Any, signatures: Mapping[str, Sequence[Any]], fail: Callable[[str, int], Exception]) -> Any:

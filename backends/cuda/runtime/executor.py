@@ -1,145 +1,100 @@
-"""Queues a program's kernels. Once a call's addresses have come up before, it is replayed as one CUDA graph."""
+"""Queues a program's kernels. From the third call of one size or so, it is replayed as a CUDA graph."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
-from itertools import accumulate
+from functools import cached_property, partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from ....ir.errors import out_of_range
-from ....ir.sizes import resolver
 from ....ir.types import ALIGNMENT, I64, U8, U64
 from ...runtime.device_arrays import DeviceArray
-from ...runtime.executable import Copy, Count, Executable, Jump, Kernel, Measure, Pause, Sizing, Step
+from ...runtime.executable import Copy, Count, Executable, Jump, Kernel, Measure, Pause, Place, Sizing
 from ...runtime.locks import interrupt_deferred
 from ...runtime.transfers import Start, Transfers, Wait
-from ...runtime.undo import Save, UndoLog
-from .binaries import Binary
+from ...runtime.undo import Record, Save, UndoLog
+from .copier import Copier
 from .cublas import Gemm
 from .device import Device, Resource
 from .driver import CAPTURE_RELAXED, LEGACY_STREAM
+from .pool import Block
+from .staging import BYTES_PER_LAUNCH, HOME_ALIGNMENT, Roles, Stager
+from .table import ARENA, FAULT_BYTES, FAULTS, CudaKernel, Table
 
-# Each kernel that checks indices has a record after the arena: the low and the high half of a bad index, then those
-# of its axis's size. Above each half stands a rank, which is higher for an earlier place and never 0.
-FAULT_WORDS = 4
 WORTH_A_GRAPH, MOST_IN_A_GRAPH = 3, 1 << 16  # launches
 REMEMBERED_CALLS = 16
 
 
-class _Call(NamedTuple):
-    """The steps from `first` up to a Measure, the end, or one of `stops`, with these addresses."""
+class _Graph(NamedTuple):
+    """Some steps of a call, with where they stop, the loops' counters there, and what their Saves record."""
 
-    addresses: tuple[int, ...]
-    first: int
-    stops: frozenset[int]
-
-
-@dataclass(frozen=True, repr=False)
-class CudaKernel(Kernel):
-    """`spills` and `shared_bytes` are in bytes. A call of cuBLAS has a `gemm`, and no code or blocks of its own.
-
-    Its arguments are its buffers, then a fault record if it `checks` indices, then its `numbers` and its `sizes`.
-    """
-
-    binary: Binary = Binary("", "", b"", 0, 0)  # noqa: RUF009  (it is frozen)
-    gemm: Gemm | None = None
-    numbers: Sequence[int] = ()
-    checks: bool = False
-    blocks: int = 0
-    threads: int = 0
-    shared_bytes: int = 0
-
-    llvm = property(lambda self: self.binary.llvm)
-    ptx = assembly = property(lambda self: self.binary.ptx)
-    cubin = property(lambda self: self.binary.cubin)
-    registers = property(lambda self: self.binary.registers)
-    spills = property(lambda self: self.binary.spills)
-
-    def __str__(self) -> str:
-        shape = f"{self.blocks} x {self.threads} threads, {self.shared_bytes} bytes shared"
-        return self.name + f": {shape}, {self.registers} registers, {self.spills} bytes spilled" * bool(self.blocks)
+    graph: Resource
+    stop: int
+    counters: dict[int, int]
+    kernels: int
+    saved: list[tuple[Save, Place, int]]
 
 
-def _launch_counts(steps: Sequence[Step[CudaKernel]]) -> list[int]:
-    """How many kernels each step launches in a call, if data decides no jump."""
-    counts = [int(isinstance(action, CudaKernel)) for action, _ in steps]
-    for end, (action, _) in enumerate(steps):
-        if isinstance(action, Count) and action.target:
-            counts[action.target : end] = [count * action.limit for count in counts[action.target : end]]
-    return counts
+class _Call:
+    """`graphs` go by their first step and whether they stop at a store. A call that has none launches each kernel."""
+
+    def __init__(self, addresses: np.ndarray, arena: Block, counters: dict[int, int], clock: Any, log: UndoLog | None):
+        self.addresses, self.arena, self.counters, self.clock, self.log = addresses, arena, counters, clock, log
+        self.graphs: dict[tuple[int, bool], _Graph] | None = None
+        self.kernels = 0
 
 
-def executor(executable: Executable[CudaKernel]) -> Callable[[Sizing], "Launcher"]:
-    steps_for = resolver(executable.steps)
-    return lambda sizing: Launcher(executable, steps_for(sizing.values), sizing.arena_bytes)
+class Executor:
+    """What all sizes of an Executable share."""
+
+    def __init__(self, executable: Executable[CudaKernel]) -> None:
+        self.device, self.stores = cast(Device, executable.target.memory), frozenset(executable.stores)
+        recipe, results = executable.persistent, len(executable.outputs)
+        arguments = len(executable.inputs) - recipe.slots
+        self.table = table = Table(executable, arguments + results)
+        self.roles = Roles(arguments, results, len(recipe.outputs), [*map(table.position, executable.assigned)])
+        self.copier = partial(Copier, self.device, executable.runtime)
+        self.asks_the_host = any(
+            isinstance(action, Measure | Start) or (isinstance(action, Jump) and places)
+            for action, places in table.steps
+        )
+        if table.calls_cublas:
+            _ = self.device.cublas  # if that fails, it must do so before any store
+        self.has_sizes = any(isinstance(action, Kernel) and action.sizes for action, _ in table.steps)
+
+    def __call__(self, sizing: Sizing) -> "Launcher":
+        return Launcher(self, sizing)
 
 
 class Launcher:
-    """The `steps` are the Executable's, with numbers as their sizes."""
+    """After its arena come the fault records, and in a replayed call the undo records and the homes of `staging`."""
 
-    def __init__(self, executable: Executable[CudaKernel], steps: Sequence[Step[CudaKernel]], arena_bytes: int) -> None:
-        self.steps, self.device = steps, cast(Device, executable.target.memory)
-        self.checking = [action for action, _ in steps if isinstance(action, CudaKernel) and action.checks]
-        self._kernels_before = list(accumulate(_launch_counts(steps), initial=0))
-        self.replays = WORTH_A_GRAPH <= self._kernels_before[-1] <= MOST_IN_A_GRAPH and not any(
-            isinstance(action, Measure | Save | Start) or (isinstance(action, Jump) and places)
-            for action, places in steps
-        )
-        self.stores = frozenset(executable.stores)
-        self.faults_at, self.arena_bytes = arena_bytes, arena_bytes + 8 * FAULT_WORDS * len(self.checking)
+    def __init__(self, executor: Executor, sizing: Sizing) -> None:
+        self.executor, self.device, self.table = executor, executor.device, executor.table
+        self.offsets, self.blocks, self.actions, self.places = self.table.fill(sizing.values)
+        self.faults_at, self.fault_bytes = sizing.arena_bytes, FAULT_BYTES * len(self.table.checking)
+        assert self.faults_at % ALIGNMENT == 0
         # A masked load reads its buffer's start. An array that turns out to be empty gets a start in the arena.
-        self.arena_bytes += ALIGNMENT * any(isinstance(action, Kernel) and bool(action.sizes) for action, _ in steps)
-        assert arena_bytes % ALIGNMENT == 0
-        self.graphs: dict[_Call, Resource | None] = {}  # None for one that has come up once
+        self.arena_bytes = self.faults_at + self.fault_bytes + (ALIGNMENT if executor.has_sizes else 0)
+        self._is_new = True
+        self._graphs: dict[bytes, dict[tuple[int, bool], _Graph]] = {}  # by the addresses that kernels get
 
-        # Every argument of every kernel is one of a call's addresses, or zero, plus a number that is known now.
-        sources, offsets, starts = [], [], []
-        fault = arena_bytes
-        for action, places in steps:
-            checks, numbers = (
-                (action.checks, [*action.numbers, *(size % 2**64 for size in action.sizes)])
-                if isinstance(action, CudaKernel)
-                else (False, ())
-            )
-            starts.append(len(sources))
-            sources += [-1 - place.number if place.persistent else 1 + place.number for place in places]
-            sources += [1] * checks + [0] * len(numbers)
-            offsets += [*(place.offset % 2**64 for place in places), *[fault] * checks, *numbers]
-            fault += 8 * FAULT_WORDS * checks
-        self.sources, self.offsets = np.array(sources, np.intp), np.array(offsets, U64)
-        self.arguments = np.zeros(len(sources), U64)
-        self.pointers = self.arguments.ctypes.data + 8 * np.arange(len(sources), dtype=U64)
-        self._starts = starts
-        self._moving = [
-            [(start + number, place.moves) for number, place in enumerate(places) if place.moves]
-            for start, (_, places) in zip(starts, steps, strict=True)
-        ]
-        self._launches = [self._prepare(step.action, start) for step, start in zip(steps, starts, strict=True)]
-
-    def _prepare(self, kernel: object, start: int) -> Callable[[int | None], None]:
-        if not isinstance(kernel, CudaKernel | Copy) or not (
-            kernel.size if isinstance(kernel, Copy) else kernel.gemm or kernel.blocks
-        ):
-            return lambda stream: None
-        if isinstance(kernel, Copy):
-            ends, copy = self.arguments[start : start + 2], self.device.driver.cuMemcpyDtoDAsync_v2
-            return lambda stream: copy(*ends[::-1].tolist(), kernel.size, stream)
-        if gemm := kernel.gemm:
-            cublas, addresses = self.device.cublas, self.arguments[start : start + 3]
-            assert cublas
-            (m, n, k), size, clear = gemm.sizes, gemm.dtype.itemsize, self.device.driver.cuMemsetD8Async
-            if min(m, n, gemm.batch) <= 0:  # cuBLAS refuses some empty matrices
-                return lambda stream: None
-            if k <= 0:  # a product fills its whole result
-                first, count = gemm.matrices[2].start * size, m * n * gemm.batch * size
-                return lambda stream: clear(int(addresses[2]) + first, 0, count, stream)
-            return lambda stream: cublas.multiply(gemm, addresses.tolist(), stream)
-        function, arguments = self.device.function(kernel.binary), self.pointers.ctypes.data
-        shape = kernel.blocks, 1, 1, kernel.threads, 1, 1, kernel.shared_bytes
-        launch = partial(self.device.driver.cuLaunchKernel, function, *shape)
-        return lambda stream: launch(stream, arguments + 8 * start, None)
+    @cached_property
+    def _replaying(self) -> tuple[Stager, int] | None:
+        """If calls are worth a graph: their Stager, and where its homes begin."""
+        if self.executor.asks_the_host:
+            return None
+        repeats = [1] * len(self.actions)
+        for end, action in enumerate(self.actions):
+            if isinstance(action, Count) and action.target:
+                repeats[action.target : end] = [count * action.limit for count in repeats[action.target : end]]
+        steps = list(zip(self.table.steps, self.actions, repeats, strict=True))
+        kernels = sum(count for step, _, count in steps if isinstance(step.action, CudaKernel))
+        saved = sum(count * action.size for _, action, count in steps if isinstance(action, Save))
+        if not WORTH_A_GRAPH <= kernels <= MOST_IN_A_GRAPH or saved > kernels * BYTES_PER_LAUNCH:
+            return None
+        end = self.arena_bytes + saved
+        return Stager(self.executor.roles, kernels, self.executor.copier), end + -end % HOME_ALIGNMENT
 
     def __call__(
         self,
@@ -149,126 +104,193 @@ class Launcher:
         pause: Pause | None = None,
         log: UndoLog | None = None,
     ) -> Pause | None:
-        device, stop = self.device, pause.step + 1 if pause else 0
-        last, counters = pause.arena if pause else (None, {})  # the host counts the steps of loops
-        # A new arena comes from the driver's pool, which all programs share.
-        arena = last if last is not None and last.nbytes >= self.arena_bytes else device.empty((self.arena_bytes,), U8)
-        addresses = (0, arena.address, *[each.address or arena.address for each in (*passed, *persistent[::-1])])
-        if pause or self.checking:
-            with device as driver:
-                if last is not None and last is not arena and (kept := min(last.nbytes, self.faults_at)):
-                    driver.cuMemcpyDtoDAsync_v2(arena.address, last.address, kept, LEGACY_STREAM)
-                if self.checking:
-                    size = self.arena_bytes - self.faults_at
-                    driver.cuMemsetD8Async(arena.address + self.faults_at, 0, size, LEGACY_STREAM)
-        # The first store waits until the call is known to succeed, and then Ctrl-C waits for the last.
-        is_sure = self.stores and self.replays and not self.checking
-        if not is_sure:
-            stop = self._run(_Call(addresses, stop, self.stores), counters, arena, clock, log)
-            if self.checking:
-                self._raise_first_fault(arena)
-        if is_sure or stop in self.stores:
-            with interrupt_deferred():
-                if log:
-                    log.commit()
-                stop = self._run(_Call(addresses, stop, frozenset()), counters, arena, clock, None)
-        if stop == len(self.steps):
-            return None
-        count = DeviceArray(device, arena.address + self.steps[stop].places[0].offset, (), I64, arena)
-        return Pause(stop, int(np.asarray(count)), (arena, counters))
+        device, arrays = self.device, (*passed, *persistent)
+        own = np.array([*[each.address for each in arrays], 0, 0, 0], U64)
+        # Many sizes come only once, and cuBLAS should have run a product before that is captured.
+        replaying, self._is_new = None if self._is_new or clock else self._replaying, False
+        with device:
+            staging, size = None, self.arena_bytes
+            if replaying:
+                with device.lock:
+                    staging = replaying[0].staging_for(arrays, own[:-3].copy())
+                size = replaying[1] + (staging.size if staging else 0)
+            arena = self._arena_after(pause) if pause else device.pool.take_arena(size)
+            own[:-3][own[:-3] == 0] = own[ARENA] = arena.address
+            own[FAULTS] = arena.address + self.faults_at
+            call = _Call(own, arena, pause.arena[2] if pause else {}, clock, log)
+            if replaying:
+                staged = staging.staged(own, arena.address + replaying[1]) if staging else own
+                if (graphs := self._graphs_for(staged)) is not None:
+                    call.addresses, call.graphs = staged, graphs
+            copies = None if call.addresses is own else staging
+            if copies:
+                copies.copy_in(own, call.addresses)
 
-    def _run(self, call: _Call, counters: dict[int, int], arena: DeviceArray, clock: Any, log: UndoLog | None) -> int:
+            # The first store waits until the call is known to succeed, and then Ctrl-C waits for the last.
+            stop, stores = pause.step + 1 if pause else 0, self.executor.stores
+            is_sure = stores and call.graphs is not None and not self.fault_bytes
+            if not is_sure:
+                stop = self._run(call, stop, until_store=True)
+                self._raise_first_fault(arena)
+            if is_sure or stop in stores or ((log or copies) and stop == len(self.actions)):
+                with interrupt_deferred():
+                    if log:
+                        log.commit()
+                    if stop < len(self.actions):
+                        stop = self._run(call, stop, until_store=False)
+                    if copies:
+                        copies.copy_out(own, call.addresses)
+            if stop == len(self.actions):
+                device.pool.keep_arena(arena)
+                return None
+            count = DeviceArray(device, arena.address + self.places[stop][0].offset, (), I64, arena)
+            return Pause(stop, int(np.asarray(count)), (arena, self.faults_at, call.counters))
+
+    def _arena_after(self, pause: Pause) -> Block:
+        last, used, _ = pause.arena
+        if last.used >= self.arena_bytes:
+            return last
+        arena = self.device.pool.take_arena(self.arena_bytes)
+        if kept := min(used, self.faults_at):
+            self.device.driver.cuMemcpyDtoDAsync_v2(arena.address, last.address, kept, LEGACY_STREAM)
+        return arena
+
+    def _graphs_for(self, addresses: np.ndarray) -> dict[tuple[int, bool], _Graph] | None:
+        """None unless a recent call had the same addresses. A graph takes longer to make than it saves in one call."""
+        with self.device.lock:
+            graphs = self._graphs.pop(key := addresses.tobytes(), None)
+            if len(self._graphs) >= REMEMBERED_CALLS:
+                del self._graphs[next(iter(self._graphs))]
+            self._graphs[key] = {} if graphs is None else graphs
+            return graphs
+
+    def _run(self, call: _Call, first: int, until_store: bool) -> int:
         """Returns the number of the step before which it has stopped."""
-        with self.device.lock, self.device as driver:
-            stop = min(call.stops, default=len(self.steps))
-            if self.replays and not clock and call.first < stop and (graph := self._graph(call)):
-                driver.cuGraphLaunch(*graph.args, LEGACY_STREAM)
-                self.device.counts.update(
-                    replays=1, kernels=self._kernels_before[stop] - self._kernels_before[call.first]
-                )
-                return stop
-            return self._queue(call, LEGACY_STREAM, counters, arena, clock, log)
+        device = self.device
+        with device.lock:
+            if call.graphs is None:
+                try:
+                    return self._queue(call, first, until_store, LEGACY_STREAM, partial(self._save_now, call))
+                finally:
+                    device.counts["kernels"] += call.kernels
+                    call.kernels = 0
+            if (key := (first, until_store)) not in call.graphs:
+                call.graphs[key] = self._capture(call, first, until_store)
+            graph, stop, counters, kernels, saved = call.graphs[key]
+            if saved and call.log:
+                with interrupt_deferred():
+                    device.driver.cuGraphLaunch(*graph.args, LEGACY_STREAM)
+                    call.log.add_batch(partial(self._records, saved, call.arena), 0)
+            else:
+                device.driver.cuGraphLaunch(*graph.args, LEGACY_STREAM)
+            call.counters = dict(counters)
+            device.counts["replays"] += 1
+            device.counts["kernels"] += kernels
+            return stop
+
+    def _save_now(self, call: _Call, action: Save, state: Place, source: int) -> None:
+        assert call.log
+        call.log.save(action, state, DeviceArray(self.device, source, (action.size,), U8, None))
+
+    def _records(self, saved: Sequence[tuple[Save, Place, int]], arena: Block) -> list[Record]:
+        return [
+            Record(state, action.window, DeviceArray(self.device, address, (action.size,), U8, arena))
+            for action, state, address in reversed(saved)
+        ]
+
+    def _capture(self, call: _Call, first: int, until_store: bool) -> _Graph:
+        driver, stream, saved = self.device.driver, self.device.capture_stream, list[tuple[Save, Place, int]]()
+
+        def save(action: Save, state: Place, source: int) -> None:
+            address = saved[-1][2] + saved[-1][0].size if saved else call.arena.address + self.arena_bytes
+            if action.size > 0:
+                driver.cuMemcpyDtoDAsync_v2(address, source, action.size, stream)
+                saved.append((action, state, address))
+
+        call.kernels = 0
+        with interrupt_deferred():  # the stream must not be left capturing
+            driver.cuStreamBeginCapture_v2(stream, CAPTURE_RELAXED)  # the collector may call the driver meanwhile
+            try:
+                stop = self._queue(call, first, until_store, stream, save)
+            finally:
+                recorded = Resource(self.device, "cuGraphDestroy", driver.cuStreamEndCapture(stream))
+        graph = Resource(self.device, "cuGraphExecDestroy", driver.cuGraphInstantiateWithFlags(*recorded.args, 0))
+        return _Graph(graph, stop, dict(call.counters), call.kernels, saved)
 
     def _queue(
-        self,
-        call: _Call,
-        stream: int | None,
-        counters: dict[int, int],
-        arena: Any = None,
-        clock: Any = None,
-        log: UndoLog | None = None,
+        self, call: _Call, first: int, until_store: bool, stream: int | None, save: Callable[[Save, Place, int], None]
     ) -> int:
-        # The driver copies a kernel's arguments as it is launched.
-        self.arguments[:] = unmoved = np.array(call.addresses, U64)[self.sources] + self.offsets
-        number, transfers = call.first, Transfers()
-        while number < len(self.steps) and not (number in call.stops or isinstance(self.steps[number].action, Measure)):
-            action, places = self.steps[number]
+        """The host counts the steps of loops, and decides their jumps."""
+        table, driver, counters, clock = self.table, self.device.driver, call.counters, call.clock
+        arguments, pointers, stops = table.arguments, table.pointers.ctypes.data, self.executor.stores
+        arguments[:] = unmoved = call.addresses[table.sources] + self.offsets
+        if until_store and self.fault_bytes:
+            driver.cuMemsetD8Async(int(call.addresses[FAULTS]), 0, self.fault_bytes, stream)
+        number, transfers = first, Transfers()
+        while number < len(self.actions) and not (until_store and number in stops):
+            action, places, start = self.actions[number], self.places[number], table.starts[number]
+            if isinstance(action, Measure):
+                break
             if clock:
                 self.device.synchronize()
                 clock(number)
-            for at, moves in self._moving[number]:
-                self.arguments[at] = int(unmoved[at]) + sum(counters[counter] * stride for counter, stride in moves)
-            if isinstance(action, Count):
-                following = counters.get(places[0].offset, 0) + 1
-                counters[places[0].offset] = following if following <= action.limit else 0
-                number = action.target if following <= action.limit else number + 1
-            elif isinstance(action, Jump):
-                number = number + 1 if places and self._holds(number, arena) else action.target
+            for at, place in enumerate(places, start):
+                if place.moves:
+                    arguments[at] = int(unmoved[at]) + sum(counters[each] * stride for each, stride in place.moves)
+            following = number + 1
+            if action is None:
+                call.kernels += 1
+                if (blocks := self.blocks[number]) > 0:
+                    kernel = cast(CudaKernel, table.steps[number].action)
+                    shape = blocks, 1, 1, kernel.threads, 1, 1, kernel.shared_bytes
+                    driver.cuLaunchKernel(table.functions[number], *shape, stream, pointers + 8 * start, None)
+            elif isinstance(action, Gemm):
+                call.kernels += 1
+                self._multiply(action, [int(arguments[start + each.buffer]) for each in action.matrices], stream)
+            elif isinstance(action, Copy):
+                if action.size > 0:
+                    driver.cuMemcpyDtoDAsync_v2(int(arguments[start + 1]), int(arguments[start]), action.size, stream)
             elif isinstance(action, Save):
-                assert log
-                source = int(self.arguments[self._starts[number] + 1])
-                log.save(action, places[0], DeviceArray(self.device, source, (action.size,), U8, None))
-                number += 1
+                save(action, places[0], int(arguments[start + 1]))
+            elif isinstance(action, Count):
+                count = counters.get(places[0].offset, 0) + 1
+                counters[places[0].offset] = count if count <= action.limit else 0
+                following = action.target if count <= action.limit else following
             elif isinstance(action, Start):
-                if self.checking:
-                    self._raise_first_fault(arena)
-                pairs = zip(self.arguments[self._starts[number] :][: len(places)].tolist(), action.types, strict=True)
-                transfers.start(
-                    action, [DeviceArray(self.device, at, each.shape, each.dtype, None) for at, each in pairs]
-                )
-                number += 1
+                self._raise_first_fault(call.arena)
+                pairs = zip(arguments[start : start + len(places)].tolist(), action.types, strict=True)
+                transfers.start(action, [DeviceArray(self.device, at, of.shape, of.dtype, None) for at, of in pairs])
             elif isinstance(action, Wait):
                 transfers.wait()
-                number += 1
-            else:
-                self._launches[number](stream)
-                self.device.counts["kernels"] += isinstance(action, CudaKernel) and arena is not None
-                number += 1
-        if clock and number not in call.stops:
+            elif not places or not self._holds(int(arguments[start]), call.arena):
+                following = action.target
+            number = following
+        if clock and not (until_store and number in stops):
             self.device.synchronize()
             clock(-1)
         return number
 
-    def _holds(self, jump: int, arena: Any) -> bool:
+    def _multiply(self, gemm: Gemm, addresses: list[int], stream: int | None) -> None:
+        (m, n, k), result = gemm.sizes, gemm.matrices[2]
+        if min(m, n, gemm.batch) <= 0:  # cuBLAS refuses some empty matrices
+            return
+        if k > 0:
+            self.device.cublas.multiply(gemm, addresses, stream)
+        else:  # a product fills its whole result
+            size = result.dtype.itemsize
+            self.device.driver.cuMemsetD8Async(addresses[2] + result.start * size, 0, m * n * gemm.batch * size, stream)
+
+    def _holds(self, test: int, arena: Block) -> bool:
         """The host decides, so it waits for the GPU. A loop must not go on after a bad index."""
-        if self.checking:
-            self._raise_first_fault(arena)
-        return bool(np.asarray(DeviceArray(self.device, int(self.arguments[self._starts[jump]]), (), U8, None)))
+        self._raise_first_fault(arena)
+        return bool(np.asarray(DeviceArray(self.device, test, (), U8, None)))
 
-    def _graph(self, call: _Call) -> Resource | None:
-        """A graph fixes its addresses. Those of a loop's calls repeat, since the pool gives back what was freed."""
-        graph = None
-        if call in self.graphs:
-            graph = self.graphs.pop(call) or self._capture(call)
-        elif len(self.graphs) >= REMEMBERED_CALLS:
-            del self.graphs[next(iter(self.graphs))]
-        self.graphs[call] = graph
-        return graph
-
-    def _capture(self, call: _Call) -> Resource:
-        driver, stream = self.device.driver, self.device.capture_stream
-        driver.cuStreamBeginCapture_v2(stream, CAPTURE_RELAXED)  # the garbage collector may free arrays meanwhile
-        try:
-            self._queue(call, stream, {})
-        finally:
-            recorded = Resource(self.device, "cuGraphDestroy", driver.cuStreamEndCapture(stream))
-        return Resource(self.device, "cuGraphExecDestroy", driver.cuGraphInstantiateWithFlags(*recorded.args, 0))
-
-    def _raise_first_fault(self, arena: DeviceArray) -> None:
+    def _raise_first_fault(self, arena: Block) -> None:
         """This waits for the GPU. Kernels after a bad index have run too, which is safe because they clamp it."""
-        shape = len(self.checking), FAULT_WORDS
+        if not (checking := self.table.checking):
+            return
+        shape = len(checking), FAULT_BYTES // 8
         records = np.asarray(DeviceArray(self.device, arena.address + self.faults_at, shape, U64, arena))
-        for kernel, record in zip(self.checking, records, strict=True):
-            if record[0]:
-                index, size = record.astype(np.uint32).view(np.int64)
-                raise out_of_range(index, size).at(kernel.origin)
+        for number in np.flatnonzero(records[:, 0]):
+            index, size = records[number].astype(np.uint32).view(np.int64)
+            raise out_of_range(index, size).at(checking[number].origin)
