@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check fuzz installs arm-check bench bench-generation bench-eager bench-first-steps bench-startup bench-variable bench-updates bench-pipeline bench-gpu-counts gpu-check clean
+.PHONY: demo test check fuzz installs arm-check bench bench-generation bench-eager bench-first-steps bench-startup bench-variable bench-updates bench-pipeline bench-distributed test-ranks bench-gpu-counts gpu-check clean
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
@@ -14,6 +14,11 @@ check: .venv/dev-ready
 	$(BIN)/ruff format --check .
 	$(BIN)/basedpyright --pythonpath $(BIN)/python
 	$(BIN)/lint-imports
+
+# The checks of collectives, which `make test` runs on two ranks. For another number: make test-ranks RANKS=4
+test-ranks: .venv/dev-ready
+	cd $$(mktemp -d) && CELLC_CUDA=emulate PYTHONPATH=$(CURDIR)/tests $(CURDIR)/$(BIN)/mpiexec -n $(or $(RANKS),3) \
+		$(CURDIR)/$(BIN)/python -m support.collective_checks
 
 # Takes hours. For a part of it: make fuzz ARGS="--seeds 0:500"
 fuzz: .venv/dev-ready
@@ -56,6 +61,10 @@ bench-updates: .venv/ready .venv-mindspore/ready
 
 bench-pipeline: .venv/ready .venv-mindspore/ready
 	$(BIN)/python benchmarks/pipeline.py --mindspore .venv-mindspore/bin/python $(ARGS)
+
+# For example: make bench-distributed ARGS="--ranks 4 mlp"
+bench-distributed: .venv/dev-ready .venv-peers/ready
+	$(BIN)/python benchmarks/data_parallel.py --peers .venv-peers/bin/python $(ARGS)
 
 # Needs no GPU. For other steps: make bench-gpu-counts ARGS="resnet50 mobilenet lstm"
 bench-gpu-counts: .venv/dev-ready

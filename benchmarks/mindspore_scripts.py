@@ -96,8 +96,11 @@ class Bag(nn.Cell):
         return self.head(self.embedding(x).mean(1))
 
 
-def build(row, compiled):
-    """A function of the row's inputs, and all the Parameters that it may update."""
+def build(row, compiled, reducer_for=None):
+    """A function of the row's inputs, and all the Parameters that it may update.
+
+    `reducer_for` takes those that are trained, and gives what their gradients go through.
+    """
     ms.set_context(mode=ms.GRAPH_MODE if compiled else ms.PYNATIVE_MODE, device_target="CPU")
     net = globals()[row.model](*row.sizes).set_train(row.optimizer is not None)
     trained = net.trainable_params()
@@ -116,9 +119,11 @@ def build(row, compiled):
 
     gradient = ms.value_and_grad(forward, None, optimizer.parameters)
 
+    reducer = reducer_for and reducer_for(optimizer.parameters)
+
     def step(x, labels):
         loss, gradients = gradient(x, labels)
-        optimizer(gradients)
+        optimizer(reducer(gradients) if reducer else gradients)
         return loss
 
     return ms.jit(step) if compiled else step, [*net.get_parameters(), *optimizer.get_parameters()]

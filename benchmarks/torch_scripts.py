@@ -84,8 +84,8 @@ class Bag(nn.Module):
         return self.head(self.embedding(x).mean(1))
 
 
-def build(row, wrap):
-    """A function of the row's inputs. `wrap` may compile its parts."""
+def build(row, wrap, distributed=None):
+    """A function of the row's inputs. `wrap` may compile its parts, and `distributed` wraps the model."""
     torch.set_grad_enabled(row.optimizer is not None)
     net = globals()[row.model](*row.sizes).train(row.optimizer is not None)
     shapes = [(name, tuple(each.shape)) for name, each in net.named_parameters()]
@@ -97,6 +97,8 @@ def build(row, wrap):
         optimizer = torch.optim.Adam(net.parameters(), scripts.ADAM_RATE, eps=scripts.ADAM_EPSILON)
     else:
         optimizer = torch.optim.SGD(net.parameters(), RATE, MOMENTUM)
+    if distributed:
+        net = distributed(net)
     forward = wrap(lambda x, labels: nn.functional.cross_entropy(net(x), labels.long()))
     update = wrap(lambda: optimizer.step())
 

@@ -233,6 +233,11 @@ class Graph(nx.DiGraph):
         """Change attributes that leave the node's types as they are."""
         node.attrs = node.attrs | attrs
 
+    def add_results(self, node: Node, **attrs: Any) -> None:
+        """Change attributes so that the node has more results, after those that it has."""
+        self.set_attrs(node, **attrs)
+        node.results += tuple(Value(node, *each) for each in enumerate(node.infer()))[len(node.results) :]
+
     def resolve_sizes(self, values: Values) -> None:
         """Give symbols values, in bodies too."""
         for node in self:

@@ -11,7 +11,7 @@ from ..parameter import Parameter
 from ..tensor import Tensor, wrap
 from ..tracing.aliasing import Alias, aliases_after, may_alias, name_of
 from ..tracing.functionalizer import Link, Subtrace
-from ..tracing.trace import Trace, active_trace
+from ..tracing.trace import CannotStage, Trace, active_trace
 from ..trees import leaves
 from .joining import UNBOUND, UNSET, Kind, as_value, is_same, join, kind_of, paired
 from .jumps import RESULT
@@ -86,6 +86,8 @@ def _stage(trace: Trace, test: Tensor, statement: Statement, entry: Variables) -
             graph.remove(nodes)
         finally:
             graph.remove(value.node for value in (*inputs, *flags.values()))
+    if trace.differentiating and body.collectives():
+        raise CannotStage("its gradient would have to make its collectives a second time")
     starts = [each for place, kind in carried.items() for each in kind.values(trace, state.start(place), {})]
     starts += [_as_flag(trace, state.aliases[key]) for key in kept]
     values = trace.record_all(WHILE, (first_test, *starts, *captured), body=body)

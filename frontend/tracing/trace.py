@@ -27,6 +27,7 @@ from ...ir.sizes import symbols_in
 from ...ir.types import BITS
 from ...ir.walks import reachable
 from ...passes.transforms.autodiff import pull_back
+from ...passes.transforms.collective_gradients import can_keep_received, keep_received
 from ...passes.transforms.deferring import PULL_BACK
 from ..logs import log
 from ..origins import user_origin
@@ -305,8 +306,11 @@ class Trace(Functionalizer):
         counts = {name: value for name, value in self.symbols.measured.items() if value.node in self.graph}
         wanted += [value for value in counts.values() if value not in self.known and value not in wanted]
         effects = [node for node in self.graph.since(self._ran_until) if node.has_effect]
-        if received := [value for node in effects if node.communicates for value in node.results]:
-            wanted = list(dict.fromkeys([*wanted, *received]))  # a gradient may need them, and cannot get them again
+        for node in effects if self.keeps_history else ():
+            if node.communicates:  # a gradient may need what it receives, and cannot get that again
+                if can_keep_received(node):
+                    keep_received(self.graph, node)
+                wanted = list(dict.fromkeys([*wanted, *node.results]))
         if wanted or effects:
             roots = [value.node for value in wanted] + effects
             nodes = self._to_compute(self._needed(roots))

@@ -107,7 +107,16 @@ def _loop(
     return [*state, *results]
 
 
-def _marked(*operands: Any, count: Fixed, rule: Fixed | None, same: bool = False) -> list[Any]:
+def _marked(
+    *operands: Any,
+    count: Fixed,
+    rule: Fixed | None,
+    same: bool = False,
+    of: str = "",
+    op: str = "",
+    size: Fixed = 1,
+    ranks: tuple[Fixed, ...] = (),
+) -> list[Any]:
     if not 0 <= count <= len(operands):
         raise IRError(f"cannot give {count} of its {len(operands)} operands.")
     return list(operands[:count])
@@ -127,7 +136,8 @@ LOOP = Primitive("loop", Kind.STRUCTURE, _loop_type, _loop)
 
 # Gives its first `count` operands. Their gradients go to the other operands instead, if there are any: one for one, or
 # through the function that the tracer knows by the number `rule`. With `same`, its second operand is a longer way to
-# compute its first, which may take that one's place.
+# compute its first, which may take that one's place. With `of`, they are what the collective of that name, with the
+# remaining attributes, has given for the others, and they have its gradient.
 WITH_GRADIENT = Primitive("with_gradient", Kind.STRUCTURE, _marked, _marked)
 
 LOOPS = (WHILE, LOOP)

@@ -16,7 +16,7 @@ from ...ir.primitives import BROADCAST, COND, CONST, CONTROL, DIV, LOOP, MATMUL,
 from ...ir.types import BOOL, COMPLEX
 from ..lowering.attention_gradient import WRITTEN_OUT
 from .attention_gradients import attention_gradients, find_attention
-from .collective_gradients import collective_gradients
+from .collective_gradients import collective_gradients, keep_received, replay
 from .reverse_loops import Totals, as_branches, count_steps, pull_through_loop
 from .sums import added
 from .vjp_rules import RULES
@@ -116,6 +116,8 @@ def _of_operands(
         return [next(pulled) if is_needed else None for is_needed in needed]
     if node.prim is WITH_GRADIENT:
         sources, blanks = node.operands[len(gradients) :], [None] * len(gradients)
+        if node.attrs["rule"] is None and "of" in node.attrs:
+            return [*blanks, *collective_gradients(graph, node, node.attrs["of"], sources, gradients)]
         if node.attrs["rule"] is None:
             return [*blanks, *gradients[: len(sources)]]
         if node.attrs["rule"] not in own:
@@ -123,7 +125,7 @@ def _of_operands(
         filled = [each or zeros_like(graph, value) for each, value in zip(gradients, node.results, strict=True)]
         return [*blanks, *own[node.attrs["rule"]](sources, node.results, filled)]
     if node.prim.communicates:
-        return collective_gradients(graph, node, gradients)
+        return collective_gradients(graph, node, node.prim.name, node.operands, gradients)
     if node.prim not in RULES:
         raise UnsupportedError(f"has no gradient for the primitive {node.prim}.")
     gradient, *values = terms(graph, node.origin, [*gradients, node.result, *node.operands])
@@ -140,6 +142,14 @@ def _insides(graph: Graph, node: Node, inputs: Sequence[Value]) -> Sequence[Valu
 
 
 def _of_control(graph: Graph, node: Node, gradients: list[Any], totals: Totals, own: Mapping[int, CustomVjp]) -> Totals:
+    if node.communicates:
+        received = keep_received(graph, node)
+        graph.remove([again := replay(graph, node, node.operands, received)])  # only its gradient is wanted
+        place = len(node.operands) - (len(Loop.of(node).fixed) if node.prim is LOOP else 0)
+        moved = {number: number if number < place else number + len(received) for number in totals}
+        gradients = [*gradients, *[None] * (len(node.results) - len(gradients))]
+        found = _of_control(graph, again, gradients, {moved[number]: totals[number] for number in totals}, own)
+        return {number: found[moved[number]] for number in totals}
     if node.prim is LOOP:
         return pull_through_loop(
             graph, Loop.of(node), node.origin, gradients, totals, partial(pull_back, graph, own=own)

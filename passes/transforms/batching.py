@@ -81,7 +81,7 @@ def _batch(graph: Graph, node: Node, inputs: list[Value], mapped: set[Value], si
         return _whole(Term(graph, node.origin, value), mapped, size)
 
     if node.prim is prims.WITH_GRADIENT:  # a `bprop` is for one element, so its number must not be found again
-        rule = None if node.attrs["rule"] is None else -1
+        rule = None if node.attrs["rule"] is None and "of" not in node.attrs else -1
         return graph.append(
             node.prim, [whole(each).value for each in inputs], node.attrs | {"rule": rule}, node.origin
         ).results
