@@ -136,7 +136,7 @@ class Parameter(Tensor, Versioned):
             data = view_of(untracked(np.array(init == "ones", self._data.dtype)), Broadcast(self._data.shape))
         else:
             data = self if isinstance(init, str) and init == "same" else initializer(init, self.shape, self.dtype)
-        return Parameter(data, self.name, self.requires_grad)
+        return Parameter(data, self.name, self.requires_grad, self.layerwise_parallel)
 
     def copy(self) -> Tensor:
         """In a trace it is a plain Tensor, since a new Parameter would need the values."""

@@ -9,6 +9,7 @@ from ...loading import load
 from .. import context, dtype, hints, initializer, nn, v1  # noqa: F401 (v1 defines its operators)
 from ..dialects import functions
 from ..distributed import communication, parallel
+from ..distributed.replicas import parameter_broadcast
 from ..files.checkpoints import load_checkpoint, load_param_into_net, save_checkpoint
 from ..files.exporting import export, export_onnx
 from ..jit.compiled import jit
@@ -66,6 +67,7 @@ _COMMON |= {"jit": jit, "ms_function": jit, "from_numpy": Tensor.from_numpy, "is
 _COMMON |= exported(generator) | _named(custom_gradients._no_grad) | {"_pynative_executor": runtime.EXECUTOR}
 _COMMON |= _named(functions.frombuffer)
 _CONTEXT = exported(context) | exported(parallel)
+_COMMON |= _named(parameter_broadcast)
 _OURS = {
     "compile": compile,
     "Program": Program,
@@ -78,7 +80,7 @@ _OURS = {
 STATEFUL.add(*_FILES.values(), Program, Bundle, compile, export_onnx, streams.set_seed)
 STATEFUL.add(context.set_context, context.set_device, context.set_deterministic)
 STATEFUL.add(communication.init, communication.init_process_group, communication.release)
-STATEFUL.add(parallel.set_auto_parallel_context, parallel.reset_auto_parallel_context)
+STATEFUL.add(parallel.set_auto_parallel_context, parallel.reset_auto_parallel_context, parameter_broadcast)
 REPEATABLE.add(context.get_context, context.get_current_device, streams.get_seed, communication.is_initialized)
 REPEATABLE.add(parallel.get_auto_parallel_context, parallel.is_data_parallel, *parallel.INNER.values())
 

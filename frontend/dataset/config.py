@@ -19,13 +19,14 @@ class ErrorSamplesMode(IntEnum):
     SKIP = 2
 
 
+UNSEEDED = 5489  # what MindSpore's `get_seed` gives without a seed
+
 _settings: dict[str, Any] = {"prefetch_size": 16}
 
 
 def get_seed() -> int:
-    """Without a seed, it gives the number that MindSpore does."""
     seed = random.get_seed()
-    return 5489 if seed is None else seed
+    return UNSEEDED if seed is None else seed
 
 
 def set_num_parallel_workers(num: int) -> None:

@@ -18,6 +18,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from ...ir.errors import ArgumentError, ArgumentTypeError, CellcError, UnsupportedError
+from ..distributed.job import World
 from ..ops.arguments import as_int, only_default, positive, require
 from ..origins import blaming, user_origin
 from . import batching, config, workers
@@ -25,7 +26,7 @@ from .iterators import DictIterator, TupleIterator
 from .mapping import Columns, Steps, is_built_in, planned
 from .randomness import Key, common_key, order_seed, ordering_by, undoing_draws
 from .rows import METADATA, Row, as_list, distinct_names, private
-from .samplers import BuiltinSampler, Population, as_sampler
+from .samplers import BuiltinSampler, Population, as_sampler, common_seed
 from .workers import Stage
 
 Rows = Generator[Row, None, None]
@@ -47,7 +48,9 @@ class Epoch:
 
     def order(self, node: Any, draw: Callable[[], T]) -> T:
         orders = {} if self.pinned is None else self.pinned
-        if node not in orders:
+        if node not in orders and self.pinned is not None and World.size > 1:  # all ranks split alike
+            orders[node] = ordering_by((common_seed(),), draw)
+        elif node not in orders:
             orders[node] = ordering_by(self.common, draw) if self.common and self.is_zipped else draw()
         return orders[node]
 
@@ -398,7 +401,9 @@ class Dataset:
         with blaming("split"):
             require(not self._is_endless(), "a dataset that does not repeat forever")
             ends = np.cumsum(_split_sizes(sizes, total))
-        order = np.random.default_rng(order_seed()).permutation(total) if randomize else np.arange(total)
+        order = np.arange(total)
+        if randomize:
+            np.random.default_rng(common_seed() if World.size > 1 else order_seed()).shuffle(order)
         return tuple(self._part(positions, pinned) for positions in np.split(order, ends[:-1]))
 
 

@@ -5,15 +5,17 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from enum import Enum
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...ir.errors import ArgumentError, ArgumentTypeError, BoundsError
+from ..distributed.job import World
 from ..ops.arguments import as_int, only_default, positive, require
 from ..origins import blaming
 from . import config
-from .randomness import order_seed
+from .randomness import order_seed, ordering_by
 
 
 class Shuffle(str, Enum):  # noqa: UP042
@@ -207,11 +209,18 @@ class DistributedSampler(BuiltinSampler):
             return range(self.shard_id, size + -size % self.num_shards, self.num_shards)
         return range((self.shard_id - self.offset) % self.num_shards, size, self.num_shards)
 
+    def _epoch_indices(self, rows: Population) -> np.ndarray:
+        if self.num_shards == 1 or self.child_sampler is None:
+            return super()._epoch_indices(rows)
+        # Every shard must find the child's rows in the same order.
+        return ordering_by(shared_seed(self.num_shards, rows.epoch), partial(super()._epoch_indices, rows))
+
     def _choose_among(self, rows: Population) -> np.ndarray:
         places = np.array(self._places(rows.size), np.int64) % max(1, rows.size)
         if not self.shuffle:
             return places
-        return np.random.default_rng(shared_seed(self.num_shards, rows.epoch)).permutation(rows.size)[places]
+        chosen = np.random.default_rng(shared_seed(self.num_shards, rows.epoch)).permutation(rows.size)[places]
+        return np.random.permutation(chosen) if World.size > 1 else chosen  # by this rank's own seed
 
     def _count_chosen(self, rows: Population) -> int:
         return len(self._places(rows.size))
@@ -229,7 +238,14 @@ class DistributedSampler(BuiltinSampler):
 
 def shared_seed(num_shards: int, epoch: tuple[int, ...]) -> tuple[int, ...]:
     """Shards are disjoint only if all shuffle alike, in whichever process and whatever else they have drawn."""
-    return (order_seed(),) if num_shards == 1 else (config.get_seed(), *epoch)
+    return (order_seed(),) if num_shards == 1 else (common_seed(), *epoch)
+
+
+def common_seed() -> int:
+    """Each rank of a job may set a seed of its own, so they use the one that rank 0 had when it joined."""
+    if World.size == 1:
+        return config.get_seed()
+    return config.UNSEEDED if World.seed is None else World.seed
 
 
 class SubsetSampler(BuiltinSampler):

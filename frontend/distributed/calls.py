@@ -7,7 +7,9 @@ from typing import Any
 
 from ...ir.types import I32
 from ..ops import collectives
+from ..ops.arguments import require
 from ..ops.collectives import ReduceOp
+from ..origins import blaming
 from ..tensor import Tensor, constant
 from .communication import get_group_rank, get_group_size, get_rank
 
@@ -40,11 +42,11 @@ def all_gather_into_tensor(tensor: Tensor, group: Any = None, async_op: bool = F
 def reduce_scatter_tensor(
     tensor: Tensor, op: str = ReduceOp.SUM, group: Any = None, async_op: bool = False
 ) -> tuple[Tensor, Any]:
-    return collectives.all_reduce(tensor, op=op, group=group), handle(async_op)
+    return collectives.reduce_scatter(tensor, op=op, group=group), handle(async_op)
 
 
 def broadcast(tensor: Tensor, src: int = 0, group: Any = None) -> Tensor:
-    return collectives.broadcast((tensor,), root_rank=get_group_rank(group, src), group=group)[0]
+    return collectives.broadcast((tensor,), root_rank=src, group=group)[0]
 
 
 def reduce(tensor: Tensor, dst: int, op: str = ReduceOp.SUM, group: Any = None) -> Tensor:
@@ -60,8 +62,11 @@ def gather_into_tensor(tensor: Tensor, dst: int = 0, group: Any = None) -> Tenso
 
 
 def scatter_tensor(tensor: Tensor, src: int = 0, group: Any = None) -> Tensor:
-    whole = broadcast(tensor, src, group)
-    return whole.reshape(get_group_size(group), -1, *whole.shape[1:])[get_rank(group)]
+    with blaming("scatter_tensor"):
+        count = get_group_size(group)
+        require(tensor.ndim > 0 and not tensor.shape[0] % count, f"rows for {count} ranks, but got {tensor.ir_type}")
+    rows, rank = tensor.shape[0] // count, get_rank(group)
+    return broadcast(tensor, src, group)[rank * rows : (rank + 1) * rows]
 
 
 _FUNCTIONS = (

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...ir.errors import ArgumentError, ArgumentTypeError, CellcError
+from ...ir.errors import ArgumentError, ArgumentTypeError, CollectiveError
 from ..origins import blaming, user_origin
 from .job import World, join
 from .launchers import launch
@@ -40,10 +40,6 @@ _WORLDS = HCCL_WORLD_COMM_GROUP, MCCL_WORLD_COMM_GROUP, NCCL_WORLD_COMM_GROUP = 
 # A compiled graph keeps the ranks that a name stood for, so a name keeps them even when its group is destroyed.
 _groups: dict[str, tuple[int, ...]] = {}
 _destroyed: set[str] = set()
-
-
-class CommunicationError(CellcError, RuntimeError):
-    """A group is used that does not exist, or not yet."""
 
 
 class GlobalComm:
@@ -115,11 +111,11 @@ def get_backend(group: str | None = None) -> str:
 def _ranks_in(group: str | None) -> tuple[int, ...]:
     if World.size == 1 and (launched := launch()).size > 1:
         message = f"This process does not know its rank, though {launched}."
-        raise CommunicationError(message, "Call mindspore.communication.init() first.").at(user_origin())
+        raise CollectiveError(message, "Call mindspore.communication.init() first.").at(user_origin())
     if group is None or group in _WORLDS:
         return tuple(range(World.size))
     if group not in _groups or group in _destroyed:
-        raise CommunicationError(f"There is no group {group!r}.", "create_group makes one.").at(user_origin())
+        raise CollectiveError(f"There is no group {group!r}.", "create_group makes one.").at(user_origin())
     return _groups[group]
 
 
@@ -127,7 +123,7 @@ def members(group: str | None = None) -> tuple[int, ...]:
     """The world's ranks that are in a group, in its order. This process must be one of them."""
     if World.rank not in (ranks := _ranks_in(group)):
         message = f"Rank {World.rank} is not in the group {group!r}, which has {list(ranks)}."
-        raise CommunicationError(message).at(user_origin())
+        raise CollectiveError(message).at(user_origin())
     return ranks
 
 
@@ -202,11 +198,3 @@ def get_group_rank_from_world_rank(world_rank_id: int, group: str) -> int:
 
 
 destroy_process_group, get_world_size = release, get_group_size
-
-
-def need_one_process(count: int, source: str) -> None:
-    need_launched_size(count, source)
-
-
-def need_own_rank(rank: Any) -> int:
-    return get_global_rank(None, rank)

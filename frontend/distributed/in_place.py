@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...ir.errors import ShapeError
+from ..jit.purity import STATEFUL
 from ..ops.collectives import ReduceOp
 from ..ops.shape.shapes import stack
 from ..origins import blaming
@@ -11,10 +12,12 @@ from ..tensor import Tensor
 from . import calls
 from .calls import barrier, handle
 from .communication import get_group_rank, get_group_size, get_rank
+from .replicas import gather_objects
 
 __all__ = [
-    "ReduceOp", "all_gather", "all_gather_into_tensor", "all_reduce", "barrier", "broadcast", "gather", "reduce",
-    "reduce_scatter", "reduce_scatter_tensor", "scatter",
+    "ReduceOp", "all_gather", "all_gather_into_tensor", "all_gather_object", "all_reduce", "barrier", "broadcast",
+    "broadcast_object_list", "gather", "gather_object", "reduce", "reduce_scatter", "reduce_scatter_tensor", "scatter",
+    "scatter_object_list",
 ]  # fmt: skip
 
 
@@ -29,11 +32,11 @@ def _store(name: str, targets: Sequence[Tensor], value: Tensor, async_op: bool) 
     return handle(async_op)
 
 
-def _one_for_each_rank(name: str, tensors: Sequence[Tensor] | None, group: Any) -> Sequence[Tensor]:
-    if tensors is None or len(tensors) != get_group_size(group):
+def _one_for_each_rank(name: str, items: Sequence[Any] | None, group: Any) -> Sequence[Any]:
+    if items is None or len(items) != get_group_size(group):
         with blaming(name):
-            raise ShapeError(f"needs a list with a tensor for each of the group's {get_group_size(group)} ranks.")
-    return tensors
+            raise ShapeError(f"needs a list with an item for each of the group's {get_group_size(group)} ranks.")
+    return items
 
 
 def _is_here(rank: int, group: Any) -> bool:
@@ -89,3 +92,28 @@ def reduce_scatter(
 ) -> Any:
     whole = stack(_one_for_each_rank("reduce_scatter", input_list, group))
     return _store("reduce_scatter", [output], calls.reduce_scatter_tensor(whole, op, group)[0], async_op)
+
+
+def all_gather_object(object_list: list[Any], obj: Any, group: Any = None) -> None:
+    object_list[:] = gather_objects(obj, group, "all_gather_object")
+
+
+def gather_object(obj: Any, object_gather_list: Any = None, dst: int = 0, group: Any = None) -> None:
+    found = gather_objects(obj, group, "gather_object")
+    if _is_here(dst, group):
+        object_gather_list[:] = found
+
+
+def broadcast_object_list(object_list: list[Any], src: int = 0, group: Any = None, device: Any = None) -> None:
+    own = object_list if _is_here(src, group) else None
+    object_list[:] = gather_objects(own, group, "broadcast_object_list")[get_group_rank(group, src)]
+
+
+def scatter_object_list(
+    scatter_object_output_list: list[Any], scatter_object_input_list: Any = None, src: int = 0, group: Any = None
+) -> None:
+    broadcast_object_list(lists := [scatter_object_input_list], src, group)
+    scatter_object_output_list[:1] = [_one_for_each_rank("scatter_object_list", lists[0], group)[get_rank(group)]]
+
+
+STATEFUL.add(all_gather_object, broadcast_object_list, gather_object, scatter_object_list)

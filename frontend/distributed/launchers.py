@@ -11,19 +11,33 @@ _SIZES = {
     "SLURM_STEP_NUM_TASKS": "srun",  # SLURM_NTASKS is also set for a batch script, which runs once
     "RANK_SIZE": "a launch script",
 }
+_RANKS = ("PMIX_RANK", "PMI_ID")  # of launchers that leave it to MPI to ask for the size
 
 
 class Launch(NamedTuple):
-    size: int = 1
-    launcher: str = ""
     variable: str = ""
+    value: int = 1
+
+    @property
+    def size(self) -> int:
+        """It is 1 where the launcher does not say."""
+        return 1 if self.variable in _RANKS else max(1, self.value)
+
+    @property
+    def is_alone(self) -> bool:
+        return self.size == 1 and self.variable not in _RANKS
+
+    def agrees_with(self, rank: int, size: int) -> bool:
+        return self.value == (rank if self.variable in _RANKS else size)
 
     def __str__(self) -> str:
-        return f"{self.launcher} has started {self.size} processes ({self.variable}={self.size})"
+        if self.variable in _RANKS:
+            return f"a launcher has started this process as rank {self.value} ({self.variable})"
+        return f"{_SIZES[self.variable]} has started {self.value} processes ({self.variable})"
 
 
 def launch() -> Launch:
-    for variable, launcher in _SIZES.items():
-        if (size := os.environ.get(variable, "").strip()).isdecimal():
-            return Launch(max(1, int(size)), launcher, variable)
+    for variable in (*_SIZES, *_RANKS):
+        if (text := os.environ.get(variable, "").strip()).isdecimal():
+            return Launch(variable, int(text))
     return Launch()

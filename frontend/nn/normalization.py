@@ -3,6 +3,8 @@
 from functools import cached_property
 from typing import Any, ClassVar
 
+from ...ir.errors import ArgumentTypeError
+from ..distributed.communication import GlobalComm, get_group_size, get_rank, new_group
 from ..dtype import Type, float32
 from ..initializer import initializer
 from ..ops.arguments import as_ints, positive, require
@@ -60,10 +62,12 @@ class _BatchNorm(_Affine):
     def extend_repr(self) -> str:
         return super().extend_repr().replace(f"momentum={self.momentum!r}", f"momentum={1 - self.momentum:g}")
 
+    def _uses_batch(self) -> bool:
+        return self.training if self.use_batch_statistics is None else self.use_batch_statistics
+
     def construct(self, x: Tensor) -> Tensor:
-        training = self.training if self.use_batch_statistics is None else self.use_batch_statistics
         operands = check_rank(self, x, *self.ranks), self.gamma, self.beta, self.moving_mean, self.moving_variance
-        return normalization.batch_norm(*operands, training, self.eps, self.momentum, self.data_format)[0]
+        return normalization.batch_norm(*operands, self._uses_batch(), self.eps, self.momentum, self.data_format)[0]
 
 
 class BatchNorm1d(_BatchNorm):
@@ -86,7 +90,7 @@ class BatchNorm3d(Layer):
 
 
 class SyncBatchNorm(_BatchNorm):
-    """A group of one process has no statistics to share."""
+    """In training, its batch is that of all ranks, or of those in this rank's list among `process_groups`."""
 
     ranks, data_format = (2, 3, 4), "NCHW"
 
@@ -101,6 +105,28 @@ class SyncBatchNorm(_BatchNorm):
     use_batch_statistics: bool | None = None
     process_groups: Any = None
     dtype: Type = float32
+
+    def __post_init__(
+        self, gamma_init: Any, beta_init: Any, moving_mean_init: Any, moving_var_init: Any, dtype: Type
+    ) -> None:
+        super().__post_init__(gamma_init, beta_init, moving_mean_init, moving_var_init, dtype)
+        self.group = GlobalComm.WORLD_COMM_GROUP if self.process_groups is None else _own_group(self.process_groups)
+
+    def construct(self, x: Tensor) -> Tensor:
+        if not self._uses_batch() or get_group_size(self.group) == 1:
+            return super().construct(x)
+        operands = check_rank(self, x, *self.ranks), self.gamma, self.beta, self.moving_mean, self.moving_variance
+        return normalization.sync_batch_norm(*operands, self.eps, self.momentum, self.group)
+
+
+def _own_group(lists: Any) -> str:
+    """A rank that is in none of them is alone."""
+    if not isinstance(lists, list | tuple) or not all(isinstance(each, list | tuple) for each in lists):
+        raise ArgumentTypeError(f"needs a list of lists of ranks as its process_groups, but got {lists!r}.")
+    ranks, size, own = [rank for each in lists for rank in each], get_group_size(), get_rank()
+    are_valid = len(set(ranks)) == len(ranks) and set(ranks) <= set(range(size))
+    require(are_valid, f"process_groups of different ranks from 0 to {size - 1}, but got {lists}")
+    return new_group(next((each for each in lists if own in each), [own]))
 
 
 class InstanceNorm1d(_Affine):

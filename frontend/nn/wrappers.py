@@ -1,5 +1,6 @@
 """Cells that make a training or evaluation step of a network."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,12 @@ from ...ir.errors import ArgumentTypeError
 from ...ir.types import F32, I32
 from ..cell import Cell
 from ..control.calls import callee
-from ..distributed.parallel import get_auto_parallel_context
-from ..ops.arguments import positive
+from ..distributed.communication import get_group_size
+from ..distributed.parallel import Start, get_auto_parallel_context, is_data_parallel
+from ..distributed.replicas import start_alike
+from ..ops.arguments import positive, require
 from ..ops.arithmetic import maximum, select
+from ..ops.collectives import ReduceOp, all_reduce, all_reduce_in_buckets
 from ..ops.shape.creation import ones_like
 from ..ops.shape.shapes import stack
 from ..ops.spellings import CLASSES
@@ -59,7 +63,12 @@ class WithEvalCell(Cell):
 
 
 class TrainOneStepCell(Cell):
-    """Returns the loss from before the step. `sens` scales the gradients. `grad` and `weights` serve subclasses."""
+    """Returns the loss from before the step. `sens` scales the gradients. `grad` and `weights` serve subclasses.
+
+    In data-parallel mode, its first call gives every rank the weights of rank 0.
+    """
+
+    _has_begun = False
 
     def __init__(
         self, network: Cell, optimizer: Optimizer, sens: float | None = None, return_grad: bool = False
@@ -70,8 +79,18 @@ class TrainOneStepCell(Cell):
             network.set_grad()
         self.sens, self.sense_flag, self.return_grad = 1.0 if sens is None else sens, sens is not None, return_grad
         self.grad, self.grad_no_sens = GradOperation(False, True, True), GradOperation(False, True)
-        self.parallel_mode, self.reducer_flag = get_auto_parallel_context("parallel_mode"), False
+        self.parallel_mode, self.reducer_flag = get_auto_parallel_context("parallel_mode"), is_data_parallel()
         self.grad_reducer: Any = Identity()
+        if self.reducer_flag:
+            self.grad_reducer = reducer = _StepsReducer(self.weights)
+            self.mean, self.degree = reducer.mean, reducer.degree
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not self._has_begun:
+            if vars(self).get("reducer_flag"):  # a subclass may have skipped this class's constructor
+                start_alike(self.get_parameters() if Start.broadcasts else self.weights)
+            vars(self)["_has_begun"] = True
+        return Cell.__call__(self, *args, **kwargs)
 
     def construct(self, *inputs: Any) -> Any:
         loss, gradients = value_and_grad(self.network, None, self.weights)(*inputs)
@@ -85,7 +104,11 @@ class TrainOneStepCell(Cell):
 
 
 class DistributedGradReducer(Cell):
-    """Sums gradients over a group of one process. With `mean`, it divides them by `degree`."""
+    """Sums gradients over a group. With `mean`, it divides them by `degree`, which is the group's size by default.
+
+    Equal steps keep weights equal only if they start so. Making a reducer therefore gives `parameters` the values of
+    the group's first rank. `fusion_type` has no effect.
+    """
 
     def __init__(
         self,
@@ -96,11 +119,36 @@ class DistributedGradReducer(Cell):
         group: str = "hccl_world_group",
     ) -> None:
         super().__init__(auto_prefix=False)
+        parameters, size = list(parameters), get_group_size(group)
         with blaming("DistributedGradReducer"):
-            self.mean, self.degree = bool(mean), 1 if degree is None else positive(degree, "degree")
+            self.mean = bool(get_auto_parallel_context("gradients_mean") if mean is None else mean)
+            self.degree, self.group = size if degree is None else positive(degree, "degree"), group
+            self.allreduce_filter = tuple(not getattr(each, "layerwise_parallel", False) for each in parameters)
+            self._start([each for each in parameters if isinstance(each, Parameter)])
+
+    def _start(self, parameters: list[Parameter]) -> None:
+        start_alike(parameters, self.group)
 
     def construct(self, grads: Any) -> Any:
-        return map_leaves(lambda each: each / self.degree, grads) if self.mean and self.degree != 1 else grads
+        grads = tuple(grads) if isinstance(grads, ParameterTuple) else grads
+        given, is_shared = leaves(grads), self.allreduce_filter
+        if all(is_shared):
+            is_shared = [True] * len(given)
+        with blaming("DistributedGradReducer"):
+            require(len(given) == len(is_shared), f"{len(is_shared)} gradients, but got {len(given)}")
+        shared = [*itertools.compress(given, is_shared)]
+        totals = all_reduce_in_buckets(shared, ReduceOp.AVG if self.mean else ReduceOp.SUM, self.group)
+        if self.mean and self.degree != (size := get_group_size(self.group)):
+            totals = [each / (self.degree / size) for each in totals]
+        reduced, marks = iter(totals), iter(is_shared)
+        return map_leaves(lambda own: next(reduced) if next(marks) else own, grads)
+
+
+class _StepsReducer(DistributedGradReducer):
+    """It leaves the start to a step's first call, so one rank can make a Model by itself, to evaluate it."""
+
+    def _start(self, parameters: list[Parameter]) -> None:
+        pass
 
 
 class _VirtualDatasetCell(Cell):
@@ -119,8 +167,12 @@ class VirtualDatasetCellTriple(_VirtualDatasetCell):
 
 
 def all_finite(inputs: Any, status: Any = None) -> Tensor:
-    """`status` is for Ascend's overflow flags, and has no effect."""
-    return stack([each.isfinite().all() for each in leaves(inputs)]).all()
+    """In data-parallel mode it answers for all ranks, so that all take a step or none.
+
+    `status` is for Ascend's overflow flags, and has no effect.
+    """
+    own = stack([each.isfinite().all() for each in leaves(inputs)]).all()
+    return all_reduce(own, op=ReduceOp.MIN) if callee(is_data_parallel)() else own
 
 
 class FixedLossScaleUpdateCell(Layer):
@@ -177,7 +229,7 @@ class TrainOneStepWithLossScaleCell(TrainOneStepCell):
         self.scale_sense = Parameter(first, "scale_sense")
         self.hyper_map, self.base = HyperMap(), Tensor(1.0)
         self.reduce_sum, self.less_equal = CLASSES["ReduceSum"](), CLASSES["LessEqual"]()
-        self.is_distributed = self.gpu_target = False
+        self.is_distributed, self.gpu_target = self.reducer_flag, False
 
     def set_sense_scale(self, sens: Tensor) -> None:
         self.scale_sense.set_data(sens)

@@ -6,6 +6,7 @@ from typing import Any
 from ...ir.errors import ArgumentError, ArgumentTypeError
 from ..cell import Cell
 from ..distributed.parallel import get_auto_parallel_context
+from ..distributed.replicas import of_all_replicas
 from ..nn.wrappers import WithEvalCell
 from ..ops.arguments import positive
 from ..origins import blaming
@@ -30,6 +31,20 @@ def _resume_training() -> None:
     modes = _interrupted.get() or {}
     while modes:
         cell, cell.training = modes.popitem()
+
+
+def _is_stopping(context: RunContext) -> bool:
+    """If one rank of a data-parallel job is asked to stop, all do."""
+    if any(of_all_replicas(context.get_stop_requested(), "Model.train")):
+        context.request_stop()
+    return context.get_stop_requested()
+
+
+def _need_equal_steps(own: int) -> None:
+    counts = of_all_replicas(own, "the start of Model.train")
+    if len({count for count in counts if count >= 0}) > 1:
+        hint = "Give the source num_shards and shard_id, and a TFRecordDataset shard_equal_rows=True as well."
+        raise ArgumentError(f"needs as many batches on each rank, but their datasets have {counts}.", hint)
 
 
 class Model:
@@ -61,7 +76,7 @@ class Model:
         self._network, self._loss_fn, self._optimizer = network, loss_fn, optimizer
         self._amp_level, self._boost_level, self._options = amp_level, boost_level, kwargs
         self._loss_scale_manager = kwargs.get("loss_scale_manager")
-        self._parallel_mode, self._device_number = get_auto_parallel_context("parallel_mode"), 1
+        self._parallel_mode, self._device_number = map(get_auto_parallel_context, ("parallel_mode", "device_num"))
         self._train_network, self._predict_network = self._build_train_network(), network
         self._eval_network = WithEvalCell(network, loss_fn) if eval_network is None else eval_network
         self._eval_indexes = [0, 1, 2] if eval_network is None else eval_indexes
@@ -148,6 +163,7 @@ class Model:
             if not 0 <= first < positive(epoch, "epoch"):
                 raise ArgumentError(f"needs an initial_epoch from 0 to below {epoch}, but got {first}.")
             arguments = self._arguments("train", dataset, callbacks)
+            _need_equal_steps(arguments.batch_num)
         arguments.update(epoch_num=epoch - first, train_dataset=dataset, train_dataset_element=None)
         if valid_dataset is not None:
             arguments.update(valid_dataset=valid_dataset, eval_network=self._eval_network)
@@ -163,7 +179,7 @@ class Model:
                     if arguments.cur_epoch_num in validated:
                         self._validate(context, manager)
                     manager.on_train_epoch_end(context)
-                    if context.get_stop_requested():
+                    if _is_stopping(context):
                         break
                 manager.on_train_end(context)
         finally:
@@ -184,7 +200,7 @@ class Model:
             _resume_training()
             arguments.net_outputs = network(*row)
             manager.on_train_step_end(context)
-            if context.get_stop_requested():
+            if _is_stopping(context):
                 break
         if arguments.cur_step_num == before:
             with blaming("Model.train"):

@@ -7,14 +7,16 @@ from ....ir import primitives as prims
 from ....ir.errors import ShapeError
 from ....ir.sizes import divides, size_hint
 from ....ir.types import FLOATS
+from ...origins import blaming
 from ...tensor import Tensor, apply, as_dtype, composite, with_gradient_of, without_gradient
 from ...tracing.symbolic_sizes import larger
 from ..arguments import as_axes, as_axis, as_ints, need_rank, one_of, positive, require, require_positive
 from ..arithmetic import maximum, rsqrt, sqrt, square, widened
+from ..collectives import all_gather
 from ..operator import Random, Sample, operator
 from ..reduce.reductions import reduce_mean, reduce_sum
 from ..shape.creation import ones_like, zeros_like
-from ..shape.shapes import reshape, swapaxes
+from ..shape.shapes import reshape, stack, swapaxes
 from ..shape.slices import padded
 from .channels import affine, channels_first, in_format, per_channel
 
@@ -46,15 +48,17 @@ def _moments_of_bands(x: Tensor) -> tuple[Tensor, Tensor]:
     return reshape(means, shape), reshape(variances, shape)
 
 
-def _normalize_batch(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Also the mean and the variance. It is written for few passes over memory, forward and backward.
+def _normalize_batch(
+    x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float, group: str | None = None
+) -> tuple[Tensor, Tensor, Tensor, Any]:
+    """Also the mean and the variance, and of how many values they are. With a `group`, the batch is all its ranks'.
 
-    Each band of an image gives its own moments while it is in a cache, and those are combined. The batch is centred
-    on a constant that equals its mean. Their difference, `drift`, is 0, but carries the mean's gradient, which so
-    takes no sum of its own over the batch.
+    It is written for few passes over memory, forward and backward. Each band of an image gives its own moments while
+    it is in a cache, and those are combined. The batch is centred on a constant that equals its mean. Their
+    difference, `drift`, is 0, but carries the mean's gradient, which so takes no sum of its own over the batch.
     """
     require_positive(x.ir_type.size)  # an empty batch would leave NaN in a Program's statistics for good
-    space = range(2, x.ndim)
+    space, count = range(2, x.ndim), x.shape[0] * math.prod(x.shape[2:])
     means, variances = _moments_of_bands(x) if space else (x, 0)
     mean = reduce_mean(means, [0, *space], keep_dims=True)
     centred, drift = x - without_gradient(mean), mean - without_gradient(mean)
@@ -62,13 +66,26 @@ def _normalize_batch(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> 
         reduce_mean(square(means - mean) + variances, [0, *space], keep_dims=True),
         lambda: reduce_mean(square(centred), [0, *space], keep_dims=True) - square(drift),
     )
+    if group is not None:
+        centre, (mean, variance, count) = without_gradient(mean), _pooled(mean, variance, count, group)
+        drift = mean - centre
     factor = gamma * rsqrt(variance + epsilon)
-    return apply(prims.SCALE_SHIFT, centred, factor, beta - drift * factor), mean, variance
+    return apply(prims.SCALE_SHIFT, centred, factor, beta - drift * factor), mean, variance, count
 
 
-def _track(mean: Any, variance: Any, centre: Tensor, spread: Tensor, count: int, momentum: float) -> None:
+def _pooled(mean: Tensor, variance: Tensor, count: int, group: str) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean, the variance and the count of all ranks' values, from each rank's own, in one collective."""
+    gathered = all_gather(stack([mean, variance, ones_like(mean) * count])[None], group=group)
+    means, variances, counts = (gathered[:, number] for number in range(3))
+    shares = counts / (total := reduce_sum(counts, 0))
+    mean = means[0] + reduce_sum(shares * (means - means[0]), 0)  # the shares add up to 1 only roughly
+    return mean, reduce_sum(shares * (variances + square(means - mean)), 0), total
+
+
+def _track(mean: Any, variance: Any, centre: Tensor, spread: Tensor, count: Any, momentum: float) -> None:
     """Moves the mean and the variance toward the statistics of `count` values; the variance, toward the unbiased."""
-    for moving, batch in ((mean, centre), (variance, spread * (count / larger(count - 1, 1)))):
+    freedom = maximum(count - 1, 1) if isinstance(count, Tensor) else larger(count - 1, 1)
+    for moving, batch in ((mean, centre), (variance, spread * (count / freedom))):
         if isinstance(moving, Tensor):
             moving.assign(as_dtype(moving * (1 - momentum) + reshape(batch, -1) * momentum, moving.dtype.numpy))
 
@@ -140,14 +157,27 @@ def batch_norm(
     statistics = [as_dtype(each, x.dtype.numpy) for each in (scale, bias, mean, variance)]
     gamma, beta, centre, spread = (per_channel(x, each) for each in statistics)
     if is_training:
-        result, centre, spread = _normalize_batch(x, gamma, beta, epsilon)
-        _track(mean, variance, centre, spread, x.shape[0] * math.prod(x.shape[2:]), momentum)
+        result, centre, spread, count = _normalize_batch(x, gamma, beta, epsilon)
+        _track(mean, variance, centre, spread, count, momentum)
     else:
         factor = gamma * rsqrt(spread + epsilon)
         result = apply(prims.SCALE_SHIFT, x, factor, beta - centre * factor)
         result = composite("batch_norm", result, x, *statistics, epsilon=epsilon)
     result = in_format(as_dtype(result, input_x.dtype.numpy), data_format)
     return result, *(reshape(each, -1) for each in (centre, spread, gamma, beta))
+
+
+def sync_batch_norm(
+    input: Tensor, scale: Tensor, bias: Tensor, mean: Any, variance: Any, epsilon: float, momentum: float, group: str
+) -> Tensor:
+    """A training step of `batch_norm` on the batches of all the group's ranks, which may differ in size."""
+    with blaming("SyncBatchNorm"):
+        require(input.ir_type.dtype in FLOATS, f"floats, but got {input.ir_type}")
+        x = widened(input)
+        gamma, beta = (per_channel(x, as_dtype(each, x.dtype.numpy)) for each in (scale, bias))
+        result, centre, spread, count = _normalize_batch(x, gamma, beta, epsilon, group)
+        _track(mean, variance, centre, spread, count, momentum)
+        return as_dtype(result, input.dtype.numpy)
 
 
 @operator("batch_norm", Sample(IMAGE, CHANNELS, VARIANCES, CHANNELS, None), dtypes=FLOATS)

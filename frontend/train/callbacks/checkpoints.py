@@ -10,6 +10,7 @@ from typing import Any
 
 from ....backends.runtime import random
 from ....ir.errors import ArgumentError
+from ...distributed.parallel import is_data_parallel
 from ...files.checkpoints import FORMATS, load_checkpoint, save_checkpoint, update_random_state
 from ...ops.arguments import one_of, only_default, positive
 from ...origins import blaming
@@ -94,6 +95,9 @@ class ModelCheckpoint(Callback):
 
     def begin(self, run_context: RunContext) -> None:
         self._arguments, self._name = run_context.original_args(), ""
+        if is_data_parallel() and not callable(self._directory) and not callable(self._prefix):
+            # Ranks that share a folder choose before any of them has saved, and so choose the same name.
+            self._name = self._free_name(Path(self._directory))
         self._last_triggered_step, self._last_time = (
             run_context.original_args().get("cur_step_num", 0),
             time.monotonic(),
@@ -131,11 +135,13 @@ class ModelCheckpoint(Callback):
         folder.mkdir(parents=True, exist_ok=True)
         if callable(self._prefix):
             return folder / f"{_checked_prefix(self._prefix(arguments))}{mark}.{self._config.format}"
-        if not self._name:
-            taken = {path.name.rpartition("-")[0] for path in folder.iterdir()}
-            numbered = (f"{self._prefix}_{number}" for number in itertools.count(1))
-            self._name = next(name for name in itertools.chain([self._prefix], numbered) if name not in taken)
+        self._name = self._name or self._free_name(folder)
         return folder / f"{self._name}-{arguments.cur_epoch_num}_{step_in_epoch(arguments)}{mark}.{self._config.format}"
+
+    def _free_name(self, folder: Path) -> str:
+        taken = {path.name.rpartition("-")[0] for path in folder.glob("*")}
+        numbered = (f"{self._prefix}_{number}" for number in itertools.count(1))
+        return next(name for name in itertools.chain([self._prefix], numbered) if name not in taken)
 
     def _write(self, path: Path, arguments: InternalCallbackParam) -> None:
         config, counts = self._config, (arguments.cur_epoch_num, arguments.cur_step_num)

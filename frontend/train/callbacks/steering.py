@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ....ir.errors import ArgumentError
+from ...distributed.replicas import of_all_replicas
 from ...ops.arguments import one_of, require
 from ...origins import blaming
 from ...parameter import Parameter
@@ -56,6 +57,12 @@ class _Watcher(Callback):
         return self._sign * (value - reference) > self.min_delta
 
     def _value(self, run_context: RunContext) -> float | None:
+        """The ranks of a data-parallel job take the mean of theirs, and so decide alike."""
+        values = of_all_replicas(self._own_value(run_context), type(self).__name__)
+        known = [each for each in values if each is not None]
+        return sum(known) / len(known) if known else None
+
+    def _own_value(self, run_context: RunContext) -> float | None:
         arguments = run_context.original_args()
         if self.monitor == "loss":
             return _handle_loss(arguments.net_outputs)

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from ....ir.errors import ArgumentError
+from ...distributed.job import World
 from ...ops.arguments import as_int, one_of
 from ...origins import blaming
 from ...tensor import Tensor
@@ -35,7 +36,8 @@ class SummaryRecord:
         raise_exception: bool = False,
         export_options: Any = None,
     ) -> None:
-        name = f"{file_prefix}.summary.{int(time.time())}.{os.getpid()}{file_suffix}.jsonl"
+        writer = f"rank{World.rank}.{os.getpid()}" if World.size > 1 else os.getpid()  # hosts may share the folder
+        name = f"{file_prefix}.summary.{int(time.time())}.{writer}{file_suffix}.jsonl"
         if Path(name).name != name:
             with blaming("SummaryRecord"):
                 raise ArgumentError(f"needs a prefix and a suffix without a folder in them, but got {name!r}.")
