@@ -115,7 +115,7 @@ class Program:
 
         if self._graph is None:
             self._graph = thaw(self.executable.graph)
-        return displayable(self._graph)
+        return displayable(self._graph, len(self.inputs))
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
@@ -146,7 +146,7 @@ class Program:
     def _repr_svg_(self) -> str:
         from ..ir.drawing.svg import to_svg
 
-        return to_svg(self.graph)
+        return to_svg(self.graph, len(self.inputs))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one `.cellc` file, with the Parameters' present values. `cellc.load` reads it.

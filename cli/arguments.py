@@ -111,6 +111,8 @@ def make_parser() -> argparse.ArgumentParser:
     view.add_argument("-o", "--output", type=_path, metavar="FILE", help=drawings)
     stage = "the stage of a picture, or that a page opens at (default: the last)"
     view.add_argument("--after", metavar="STAGE", help=stage)
+    view.add_argument("--profile", action="store_true", help="also run the model, and show each kernel's time")
+    _add_sizes(view)
 
     _add_model(profile := command("profile", "time each kernel of a model"))
     _add_sizes(profile)

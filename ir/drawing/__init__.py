@@ -1,1 +1,4 @@
-"""Pictures of a graph: `boxes` groups its nodes, `placement` arranges them, and `svg` and `dot` write them."""
+"""Pictures of a graph.
+
+`boxes` and `grouping` nest its nodes, `wiring` joins them, `placement` arranges them, and `svg` and `dot` write them.
+"""

@@ -1,55 +1,109 @@
-"""Puts a box's children on a grid. The grid does not depend on their sizes, so folding one rearranges nothing."""
+"""Arranges a box's children in rows and tracks. Neither depends on their sizes, so folding one rearranges nothing.
+
+A track is a path through the graph that is drawn as one vertical line. The heaviest path is the first, in the middle.
+Each other goes to the left or the right of all before it, the shortest first, so that nested paths do not cross.
+"""
 
 from collections import defaultdict
-from itertools import count
+from functools import lru_cache
 from typing import NamedTuple
 
-from .boxes import OUTSIDE, Box
+from .boxes import ENDS, Box, Wire
 
 
-class Grid(NamedTuple):
-    """`cells` has each child's row and column. An edge that skips rows runs down the column that `lanes` gives it."""
+class Layout(NamedTuple):
+    """Its items are the children, and then a lane for each wire, which that runs along past rows.
 
-    cells: list[tuple[int, int]]
-    lanes: list[int | None]
+    `spans` has each item's first row and the one after its last. A track has its side, -1, 0 or 1, and its items.
+    """
+
+    rows: int  # the first is for inlets, and the last for outlets
+    wires: tuple[Wire, ...]
+    spans: tuple[tuple[int, int], ...]
+    tracks: tuple[tuple[int, tuple[int, ...]], ...]
 
 
-def place(box: Box) -> Grid:
+def place(box: Box) -> Layout:
+    return _place(tuple(child.kind for child in box.children), tuple(box.wires))
+
+
+@lru_cache(maxsize=1024)  # a model's layers repeat
+def _place(kinds: tuple[str, ...], wires: tuple[Wire, ...]) -> Layout:
+    rows, bottom = _rows(kinds, [wire for wire in wires if not wire.is_back])
+    spans = [(row, row + 1) for row in rows]
+    for source, targets, is_back in wires:
+        last = max(rows[target] for target in targets)
+        spans.append((last, rows[source] + 1) if is_back else (rows[source] + 1, last))
+    return Layout(bottom + 1, wires, tuple(spans), _with_sides(_paths(kinds, wires, spans), kinds, wires, spans))
+
+
+def _rows(kinds: tuple[str, ...], wires: list[Wire]) -> tuple[list[int], int]:
+    """Returns each child's row, and that of the outlets."""
     before, after = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
-    for source, target in box.edges:
-        before[target].append(source)
-        after[source].append(target)
-    numbers, rows = range(len(box.children)), {OUTSIDE: -1}
-    for child in numbers:
-        rows[child] = 1 + max((rows[source] for source in before[child]), default=-1)
-    bottom = max(rows.values()) + 1
-
-    def row_of_end(target: int) -> int:
-        return bottom if target == OUTSIDE else rows[target]
-
-    floating = {child for child in numbers if not before[child] and box.children[child].kind != "port"}
-    floating.update(child for child in numbers if before[child] and floating.issuperset(before[child]))
+    for source, targets, _ in wires:
+        after[source] += targets
+        for target in targets:
+            before[target].append(source)
+    rows: list[int] = []
+    floating: set[int] = set()
+    for child, kind in enumerate(kinds):
+        rows.append(0 if kind == "inlet" else 1 + max((rows[source] for source in before[child]), default=0))
+        if kind != "inlet" and (kind != "port" or before[child]) and floating.issuperset(before[child]):
+            floating.add(child)
+    bottom = 1 + max((row for row, kind in zip(rows, kinds, strict=True) if kind != "outlet"), default=0)
+    rows = [bottom if kind == "outlet" else row for row, kind in zip(rows, kinds, strict=True)]
     for child in sorted(floating, reverse=True):  # work on weights alone goes just above its reader
-        rows[child] = min(map(row_of_end, after[child]), default=1) - 1
+        if after[child]:
+            rows[child] = min(rows[target] for target in after[child]) - 1
+    return rows, bottom
 
-    taken: dict[int, int] = defaultdict(int)  # for each column, a bit for each row
 
-    def take(first: int, end: int, near: int) -> int:
-        wanted = (1 << end) - (1 << first)
-        candidates = (near + step * side for step in count() for side in (1, -1))
-        column = next(each for each in candidates if each >= 0 and not taken[each] & wanted)
-        taken[column] |= wanted
-        return column
+def _paths(kinds: tuple[str, ...], wires: tuple[Wire, ...], spans: list[tuple[int, int]]) -> list[list[int]]:
+    """Divides the items into paths, each time taking the heaviest that is left."""
+    above = defaultdict[int, list[int]](list)
+    for lane, (source, targets, is_back) in enumerate(wires, len(kinds)):
+        if not is_back:
+            above[lane].append(source)
+            for target in targets:
+                above[target] += [item for item in (source, lane) if spans[item][1] == spans[target][0]][:1]
+    items = sorted((item for item, (first, end) in enumerate(spans) if first < end), key=spans.__getitem__)
+    weights: dict[int, int] = {}
+    for item in items:
+        # A path from an inlet to an outlet goes on outside, so that one should be straight.
+        own = 0 if item >= len(kinds) else len(kinds) if kinds[item] in ENDS else 1
+        weights[item] = own + max((weights[each] for each in above[item]), default=0)
+    paths, taken = [], set()
+    for last in sorted(items, key=lambda item: (-weights[item], -spans[item][1])):
+        path, candidates = [], [last]
+        while free := [item for item in candidates if item not in taken]:
+            path.append(item := max(free, key=weights.__getitem__))
+            taken.add(item)
+            candidates = above[item]
+        if path:
+            paths.append(path[::-1])
+    return paths
 
-    columns = {OUTSIDE: 0}
-    for child in sorted(numbers, key=floating.__contains__):
-        nearest = max(before[child], key=lambda each: (each not in floating, rows[each]), default=OUTSIDE)
-        columns[child] = take(rows[child], rows[child] + 1, columns.get(nearest, 0))
-    ends = {source: max(map(row_of_end, targets)) for source, targets in after.items() if targets}
-    lanes = {
-        source: take(rows[source] + 1, end, columns[source]) for source, end in ends.items() if end > rows[source] + 1
-    }
-    return Grid(
-        [(rows[child], columns[child]) for child in numbers],
-        [lanes[source] if row_of_end(target) > rows[source] + 1 else None for source, target in box.edges],
-    )
+
+def _with_sides(
+    paths: list[list[int]], kinds: tuple[str, ...], wires: tuple[Wire, ...], spans: list[tuple[int, int]]
+) -> tuple[tuple[int, tuple[int, ...]], ...]:
+    """A path stays on the side of those that it is wired to. Otherwise boxes go where there are fewer."""
+    neighbours = defaultdict[int, list[int]](list)
+    for lane, (source, targets, _) in enumerate(wires, len(kinds)):
+        for item in (lane, *targets):
+            neighbours[source].append(item)
+            neighbours[item] += [source, lane] if item != lane else [source, *targets]
+
+    def is_back(path: list[int]) -> bool:
+        return path[0] >= len(kinds) and wires[path[0] - len(kinds)].is_back
+
+    tracks, sides, balance = [(0, tuple(path)) for path in paths[:1]], {}, defaultdict[int, int](int)
+    for path in sorted(paths[1:], key=lambda path: (is_back(path), spans[path[-1]][1] - spans[path[0]][0])):
+        rows = [spans[item][0] for item in path if item < len(kinds) and kinds[item] not in ENDS]
+        pull = sum(sides.get(each, 0) for item in path for each in neighbours[item])
+        side = -1 if (pull or -sum(balance[row] for row in rows) or (-1 if is_back(path) else 1)) < 0 else 1
+        sides |= dict.fromkeys(path, side)
+        for row in rows:
+            balance[row] += side
+        tracks.append((side, tuple(path)))
+    return tuple(tracks)

@@ -14,7 +14,7 @@ def test_the_wheel_holds_every_source_file_and_nothing_else(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         held = {name for name in wheel.namelist() if ".dist-info/" not in name}
     sources = [*ROOT.glob("*.py"), *(path for folder in SOURCES for path in (ROOT / folder).rglob("*.py"))]
-    sources += ROOT.glob("cli/viewer/page.*")
+    sources += ROOT.glob("cli/viewer/*.*")
     assert held == {"mindspore.py", *(f"cellc/{path.relative_to(ROOT).as_posix()}" for path in sources)}
 
 
