@@ -7,28 +7,17 @@ import numpy as np
 import pytest
 from support import assert_same, normal, numbers
 from support.cuda import cuda_target
+from support.narrow import assert_near, compile_for, decoded, quantized_targets, rounded, runnable, stored
 
 import cellc
 import mindspore as ms
-from cellc.backends.build import build
-from cellc.backends.cpu.target import Dot, describe, for_arch, host
+from cellc.backends.cpu.target import host
 from cellc.cli.main import main
-from cellc.frontend.api.compile import trace_whole
 from cellc.ir.interpreter import interpret
 from cellc.ir.parser import parse
 from cellc.ir.primitives import PREPARE
 from cellc.ir.types import BF16, F16, F32
 from mindspore import Parameter, Tensor, nn, ops
-
-
-def runnable(*archs):
-    """This CPU's own target, and those of the levels of x86-64 that it can run."""
-    levels = map(for_arch, archs if host().triple.startswith("x86_64") else ())
-    return [pytest.param(each, id=each.arch) for each in (host(), *levels) if not each.obstacle()]
-
-
-def compile_for(target, function, *inputs, weights=None):
-    return build(*trace_whole(function, inputs)[0], single=True, target=target, weights=weights)
 
 
 def packed_dtypes(program):
@@ -75,43 +64,6 @@ def test_mixed_precision_packs_a_float32_parameter_in_16_bits():
     program = cellc.compile(lambda x: x @ weight.astype(ms.float16), x)
     assert packed_dtypes(program) == {F16}
     assert_same(program(x), (x.astype(float) @ w).astype(F16))
-
-
-def stored(program):
-    """The Program's weights, by the last part of their names."""
-    names = [name.rpartition(".")[2] for name, _ in program.executable.inputs[len(program.inputs) :]]
-    return dict(zip(names, (slot.share() for slot in program.model.slots), strict=True))
-
-
-def decoded(program, depth):
-    """Its one quantized matrix, as docs/weights.md defines that."""
-    codes, scales = stored(program)["codes"], stored(program)["scales"].astype(float)[..., None]
-    codes = codes.reshape(*scales.shape[:-1], -1).astype(int)
-    numbers = codes - 128 if codes.shape[-1] == 32 else np.concatenate([codes % 16, codes // 16], -1) - 8
-    return (numbers * scales).reshape(*scales.shape[:-2], -1)[..., :depth]
-
-
-def rounded(x):
-    """Activations, in groups of 32 numbers of 8 bits."""
-    groups = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % 32)]).reshape(*x.shape[:-1], -1, 32)
-    scales = np.maximum(abs(groups).max(-1, keepdims=True), np.float32(2.0**-100)) / np.float32(127)
-    with np.errstate(invalid="ignore"):
-        numbers = np.rint(groups * (1 / scales)) * scales.astype(float)
-    return numbers.reshape(*x.shape[:-1], -1)[..., : x.shape[-1]]
-
-
-def assert_near(actual, expected):
-    """To float32's rounding of sums."""
-    assert_same(actual, expected.astype(F32), atol=2e-6 * np.nanmax(abs(expected)))
-
-
-def quantized_targets():
-    """One for each kind of dot product that this CPU can run, and for each width of register."""
-    here = host()
-    portable = describe(here.triple, "generic", "")  # it claims no feature
-    narrow = [replace(here, vector_bytes=32, registers=16)] if here.dot(8) is Dot.VNNI else []
-    others = [pytest.param(each, id=f"{each.dot(8).name}-{each.vector_bytes}") for each in (portable, *narrow)]
-    return [*runnable("x86-64", "x86-64-v3", "x86-64-v4"), *others]
 
 
 @pytest.mark.parametrize("target", quantized_targets())

@@ -3,6 +3,9 @@
 import inspect
 import textwrap
 from contextlib import contextmanager
+from unittest import mock
+
+from cellc.backends.cache import programs
 
 from .checks import Failure
 
@@ -15,9 +18,20 @@ def planted(function, right, wrong):
     module = compile(source.replace(right, wrong), original.co_filename, "exec")
     (function.__code__,) = [each for each in module.co_consts if getattr(each, "co_name", "") == function.__name__]
     try:
-        yield
+        with mock.patch.object(programs, "key_for", return_value=None):  # which would keep a faulty program
+            yield
     finally:
         function.__code__ = original
+
+
+def is_found(check, seeds):
+    """Whether a fuzzer's check fails for one of these seeds."""
+    try:
+        for seed in seeds:
+            check(seed)
+    except AssertionError:
+        return True
+    return False
 
 
 def failure_of(case, way):

@@ -9,10 +9,11 @@ from support import assert_same
 from support.attention import reference, scaled, weigh
 
 from cellc.backends.build import build
-from cellc.backends.cpu.attention.kernel import FEW_KEYS
+from cellc.backends.cpu.attention.kernel import FEW_KEYS, _AttentionWriter
 from cellc.backends.cpu.target import host
 from cellc.frontend.api.compile import trace_whole
 from fuzzing.fences import fenced
+from fuzzing.planting import is_found, planted
 from mindspore import float32
 
 SEEDS = "0:3"
@@ -43,3 +44,8 @@ def test_random_attention(program_seed):
     assert any(kernel.name.endswith("_attention") for kernel in program.kernels)
     for at_end in (False, True):
         assert_same(program(*(fenced(array, at_end) for array in arrays)).astype(float), expected, 2e-5, 2e-5)
+
+
+def test_a_span_of_keys_that_is_skipped_wrongly_is_found():
+    with planted(_AttentionWriter._look, "span + {SPAN}, ", "span + {SPAN // 2}, "):
+        assert is_found(test_random_attention, range(4, 50))

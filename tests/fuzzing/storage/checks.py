@@ -135,7 +135,7 @@ def _set_up(way, is_first):
             forget_history()
         if way.program:
             stack.callback(forget_history)
-        stack.callback(policy.reset, policy.set(way.eager_compile))
+        stack.callback(policy.reset, policy.set("never" if way.program else way.eager_compile))
         stack.enter_context(mock.patch.object(calls._programs, "_kept", {}))
         stack.enter_context(mock.patch.object(graph_breaks._programs, "_kept", {}))
         stack.enter_context(mock.patch.object(programs, "key_for", return_value=None))

@@ -46,13 +46,9 @@ def _replaced(items, place, new):
 def _fewer_statements(tree):
     for node, name, block in _fields(tree, ast.stmt):
         for place, statement in reversed(list(enumerate(block))):
-            if isinstance(statement, ast.Return):
+            if isinstance(statement, ast.Return | ast.FunctionDef):
                 continue
-            inner = (
-                []
-                if isinstance(statement, ast.FunctionDef)
-                else [vars(statement).get(each) for each in ("body", "orelse")]
-            )
+            inner = [vars(statement).get(each) for each in ("body", "orelse")]
             for new in ([], *filter(None, inner)):
                 yield [(node, name, _replaced(block, place, new) or ([] if name == "orelse" else [ast.Pass()]))]
 
