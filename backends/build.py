@@ -3,6 +3,7 @@
 import sys
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from ..ir.errors import Origin
@@ -21,13 +22,15 @@ from .codegen.linking import Linker
 from .codegen.loop_nests import lower
 from .codegen.nests import Nest
 from .codegen.offsets import without_offsets
+from .codegen.persistent import packing_graphs
 from .codegen.undo_records import record_parts
 from .cpu import backend as cpu
 from .cpu.target import host
 from .cuda import backend as cuda
 from .narrowing import with_narrow_weights
 from .program import Program
-from .runtime.executable import Executable, Kernel, Model, Step, Target
+from .runtime.buffers import HOST
+from .runtime.executable import Executable, Kernel, Model, Packer, Step, Target
 from .runtime.locks import collector_paused
 from .runtime.signature import Signature
 from .runtime.slots import Slot
@@ -107,9 +110,11 @@ def make_executable(
     inputs = [(name, value.type) for value, name in input_names(graph).items()]
     outputs = [value.type for value in graph.outputs if value.node.prim is not ASSIGN]
     plan = list(map(_with_offsets, linked.steps)), linked.stores, linked.arena_ends, needs, sorted(linked.state)
-    return Executable(
-        target, freeze(graph), inputs, outputs, *plan, _BACKENDS[target.name].runtime(target), linked.persistent
-    )
+    runtime, recipe = _BACKENDS[target.name].runtime(target), linked.persistent
+    packing = [] if target.memory is HOST else packing_graphs(recipe, [type for _, type in inputs[arguments:]])
+    # Each job gets a Program for one call, which needs no runtime.
+    packers = [Packer(replace(make_executable(each, 0, target), runtime=None), jobs) for each, jobs in packing]
+    return Executable(target, freeze(graph), inputs, outputs, *plan, runtime, recipe, packers)
 
 
 def optimize(graph: Graph, target: Target, observe: Observer | None = None, assigned: Sequence[int] = ()) -> None:

@@ -20,7 +20,7 @@ from .runtime.arguments import Checker
 from .runtime.buffers import HOST, Array, is_writable, overlap
 from .runtime.device_arrays import Accelerator, DeviceArray
 from .runtime.dlpack import as_array, is_on_gpu
-from .runtime.executable import Clock, Executable, Kernel, Model, Place, Target
+from .runtime.executable import Clock, Executable, Kernel, Model, Packer, Place, Target
 from .runtime.locks import interrupt_deferred
 from .runtime.random import drawing
 from .runtime.recipes import Preparation
@@ -286,7 +286,8 @@ class Program:
             executable.check_state(state)
             recipe = executable.persistent
             self.preparation = preparation = recipe.preparation_for(state, self.preparation)
-            recipe.compute(state, preparation, recipe.outputs)
+            packed = {number for packer in executable.packers for number in _pack(packer, state, preparation)}
+            recipe.compute(state, preparation, [number for number in recipe.outputs if number not in packed])
             slots = {number: state[each] for number, each in enumerate(recipe.outputs) if each < len(state)}
             persistent = tuple(
                 slots[number].read(memory) if number in slots else preparation.values[each].on(memory)
@@ -321,6 +322,16 @@ def check_entries(entries: Mapping[str, Program]) -> None:
         if updated := sources & updaters.keys():
             message = f"The entry {name!r} has narrow weights, but {updaters[min(updated)]!r} updates one of them."
             raise ArgumentError(message, "Compile it without `weights`, or keep the Programs apart.")
+
+
+def _pack(packer: Packer, slots: Sequence[Slot], preparation: Preparation) -> list[int]:
+    """Computes those of its values that are missing, and returns the numbers of all. No slot moves for that."""
+    executable, memory = packer.executable, packer.executable.target.memory
+    for number, sources in packer.jobs:
+        if not (prepared := preparation.values[number]).serves(memory):
+            program = Program.of(Model(executable.graph, [], [], Signature({}, None)), executable)
+            prepared.keep(memory, *program.run([slots[each].values() for each in sources]))
+    return [number for number, _ in packer.jobs]
 
 
 def _run_atomically(

@@ -1,13 +1,15 @@
 """Writes the recipe for the arrays that outlive a call: constants, and weights in their packed forms."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...ir.graph import Graph, Node, Value
+from ...ir.primitive import PRIMITIVES
 from ...ir.primitives import CONST, PREPARE, regions
+from ...ir.types import TensorType
 from ..runtime.buffers import aligned_copies
 from ..runtime.recipes import Operation, Recipe
 
@@ -35,6 +37,39 @@ def recipe_for(graph: Graph, slots: Sequence[Value], outputs: Sequence[Value]) -
             add(each)
     sources = {operand for operation in operations for operand in operation.operands if operand < len(slots)}
     return Recipe(len(slots), sorted(sources), operations, [numbers[value] for value in outputs])
+
+
+def packing_graphs(recipe: Recipe, slots: Sequence[TensorType]) -> list[tuple[Graph, list[tuple[int, list[int]]]]]:
+    """Returns graphs that compute the outputs which come from slots, each with its `Packer.jobs`. Layers share them."""
+    found: dict[Hashable, tuple[Graph, list[tuple[int, list[int]]]]] = {}
+    for output in recipe.outputs:
+        needed, pending = set[int](), [output]
+        while pending:
+            if (number := pending.pop()) not in needed:
+                needed.add(number)
+                pending += recipe.operation(number).operands if number >= recipe.slots else ()
+        sources = sorted(number for number in needed if number < recipe.slots)
+        if output < recipe.slots or not sources:
+            continue
+        places = {number: place for place, number in enumerate(sorted(needed))}
+        operations = [
+            each._replace(operands=tuple(map(places.__getitem__, each.operands)))
+            for each in map(recipe.operation, [*places][len(sources) :])
+        ]
+        types = [slots[number] for number in sources]
+        if (key := (*types, *((each.digest, each.operands) for each in operations))) not in found:
+            found[key] = _graph_of(types, operations), []
+        found[key][1].append((output, sources))
+    return list(found.values())
+
+
+def _graph_of(inputs: Sequence[TensorType], operations: Sequence[Operation]) -> Graph:
+    graph = Graph()
+    values = [graph.add_input(type, f"w{number}") for number, type in enumerate(inputs)]
+    for primitive, operands, attrs, *_ in operations:
+        values.append(graph.add(PRIMITIVES[primitive], *(values[each] for each in operands), **attrs))
+    graph.set_outputs(values[-1:])
+    return graph
 
 
 def _digest(primitive: str, attrs: dict[str, Any]) -> str:

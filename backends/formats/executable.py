@@ -18,7 +18,7 @@ from ..cpu import target as cpu
 from ..cpu.runtime import executor as cpu_executor
 from ..cpu.runtime import objects
 from ..runtime.buffers import Memory
-from ..runtime.executable import Copy, Count, Executable, Jump, Measure, Place, Step, Target
+from ..runtime.executable import Copy, Count, Executable, Jump, Measure, Packer, Place, Step, Target
 from ..runtime.recipes import Operation, Recipe
 from ..runtime.transfers import Start, Wait
 from ..runtime.undo import Save, Window
@@ -30,9 +30,11 @@ def _records(target: str) -> dict[str, Any]:
     """The classes that an Executable for this target is made of, by name."""
     kinds: list[Any] = [
         Condition,
+        Executable,
         FrozenGraph,
         Operation,
         Origin,
+        Packer,
         Place,
         Recipe,
         Step,

@@ -136,6 +136,13 @@ class Step(NamedTuple, Generic[K]):
     places: Sequence[Place]
 
 
+class Packer(NamedTuple):
+    """Computes values of a Recipe on a device. Each of its `jobs` has a value's number, and its arguments' slots."""
+
+    executable: Executable[Any]
+    jobs: Sequence[tuple[int, Sequence[int]]]
+
+
 @dataclass(frozen=True)
 class Executable(Generic[K]):
     """
@@ -148,6 +155,7 @@ class Executable(Generic[K]):
     assigned    where the inputs lie that it writes into
     runtime     the executor's own machine code, if it has any
     persistent  gives each array that outlives a call: a slot's own, a constant or a packed weight
+    packers     compute those of them that come from weights. On the host, NumPy does
     """
 
     target: Target
@@ -161,6 +169,7 @@ class Executable(Generic[K]):
     assigned: Sequence[Place]
     runtime: Any
     persistent: Recipe = field(repr=False)
+    packers: Sequence[Packer] = field(default=(), repr=False)
 
     @property
     def arena_bytes(self) -> int:

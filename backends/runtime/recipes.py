@@ -32,13 +32,18 @@ class Prepared:
         self.array: np.ndarray | None = None  # until it is needed. What only leads to other values never has one
         self._copies: dict[Memory, Array] = {}
 
+    def serves(self, memory: Memory) -> bool:
+        return self.array is not None or memory in self._copies
+
+    def keep(self, memory: Memory, array: Array) -> Array:
+        """For a GPU's memory. Of threads that have made the array at once, all get the first one's."""
+        return self._copies.setdefault(memory, array)
+
     def on(self, memory: Memory) -> Array:
+        if (array := self._copies.get(memory)) is not None:
+            return array
         assert self.array is not None
-        if memory is HOST:
-            return self.array
-        if memory not in self._copies:
-            self._copies.setdefault(memory, memory.put(self.array))
-        return self._copies[memory]
+        return self.array if memory is HOST else self.keep(memory, memory.put(self.array))
 
 
 # By their digests and their operands. Each lasts for as long as some Program is bound to it.
