@@ -14,6 +14,7 @@ from cellc.backends.cuda.runtime import driver, pool, staging, table
 from cellc.backends.cuda.runtime.copier import BLOCK_BYTES, COPIES, Copier
 from cellc.backends.runtime.undo import Save
 from cellc.ir.errors import BoundsError
+from cellc.passes.planning import in_place
 from mindspore import Parameter, ParameterTuple, Tensor, context, nn, ops
 
 pytestmark = pytest.mark.cuda
@@ -72,8 +73,9 @@ def test_a_step_with_index_checks_and_dropout(graph_mode):
     assert max(each.total() for each in calls) <= MOST_CALLS
 
 
-def test_a_cache_is_rolled_back_after_a_replay(gpu):
+def test_a_cache_is_rolled_back_after_a_replay(gpu, monkeypatch):
     """The last index depends on what was stored, so the store keeps an undo log."""
+    monkeypatch.setattr(in_place, "WORTH_LOGGING", 0)
     cache = Parameter(np.zeros((8, 4), "i4"))
 
     def decode(row, position):
