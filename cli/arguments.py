@@ -39,6 +39,11 @@ def _add_sizes(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--size", action="append", default=[], metavar="NAME=N", help=values)
 
 
+def _add_only(parser: argparse.ArgumentParser, action: str) -> None:
+    words = f"{action} only the operators, Cells or FILE:LINE with all these words"
+    parser.add_argument("--only", nargs="+", action="extend", default=[], metavar="WORD", help=words)
+
+
 def _add_entry(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--entry", metavar="NAME", help="one entry of a .cellc file that has several")
 
@@ -91,12 +96,14 @@ def make_parser() -> argparse.ArgumentParser:
     shown = dump.add_mutually_exclusive_group()
     shown.add_argument("--after", metavar="STAGE", help="'traced', the name of a pass, or 'all' (default: the last)")
     shown.add_argument("--diff", metavar="PASS", help="what that pass changed, or 'all'")
+    shown.add_argument("--passes", action="store_true", help="what each pass does, and what it changed, in short")
     shown.add_argument("--schedule", action="store_true", help="the kernels in order, with the memory plan")
-    words = "why values are stored rather than fused; only for operators, Cells or FILE:LINE with these words"
+    words = "why values are stored or copied rather than fused; only for operators, Cells or FILE:LINE with these words"
     shown.add_argument("--why", nargs="*", metavar="WORD", help=words)
     forms = {"--kernels": ("source", "Python"), "--llvm": ("llvm", "LLVM IR"), "--asm": ("assembly", "assembly")}
     for flag, (form, what) in (forms | {"--ptx": ("ptx", "PTX")}).items():
         shown.add_argument(flag, dest="form", action="store_const", const=form, help=f"each kernel's {what}")
+    _add_only(dump, "with --diff or --passes, show")
     dump.add_argument("-k", "--kernel", metavar="NAME", help="one kernel only, by its name or number")
 
     opt = command("opt", "parse and verify IR text, run passes on it, and print it")
@@ -114,12 +121,19 @@ def make_parser() -> argparse.ArgumentParser:
     view.add_argument("--profile", action="store_true", help="also run the model, and show each kernel's time")
     _add_sizes(view)
 
-    _add_model(profile := command("profile", "time each kernel of a model"))
+    _add_model(profile := command("profile", "time a model by operator, Cell, line and kernel"))
     _add_sizes(profile)
+    tables = ["operator", "cell", "line", "kernel"]
+    profile.add_argument("--by", type=str.lower, choices=tables, help="one whole table (default: the top of each)")
+    _add_only(profile, "count")
     profile.add_argument("--runs", type=int, default=20, help="calls to time (default: 20)")
     profile.add_argument(
         "--trace", type=_path, metavar="FILE", help="also write a Chrome trace, for Perfetto or chrome://tracing"
     )
+
+    _add_model(memory := command("memory", "show how much memory a call of a model takes, and for what"))
+    _add_sizes(memory)
+    memory.add_argument("--all", action="store_true", help="list every value that is alive at the peak")
 
     _add_conform(command("conform", "run MindSpore-style pytest files under cellc, or check every operator"))
 

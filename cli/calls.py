@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..backends.program import Program
+from ..ir.graph import Graph
 from ..ir.sizes import Values, resolved
 from ..ir.types import BITS, TensorType, sizes_given, symbol_places
 from .arrays import read_array
@@ -25,13 +26,19 @@ def read_program(options: Namespace) -> tuple[Program, list[Any]]:
     if options.model.lower().endswith(".cellc") and is_own:
         return load_entry(options.model, options.target, options.entry), list(map(read_array, options.input))
     source = read_model(options)
-    return source._replace(traced=with_slots(source.traced)).build(), source.examples
+    return source._replace(traced=with_slots(source.traced)).build(_ignore), source.examples
 
 
-def find_sizes(program: Program, examples: Sequence[Any], given: Sequence[str]) -> dict[str, int]:
-    """Returns a value for each symbol of the arguments. `given` has the texts of --size."""
+def _ignore(stage: str, graph: Graph) -> None:
+    """A graph that is observed does not come from the cache, whose text has no whole paths for the source's lines."""
+
+
+def find_sizes(
+    program: Program, examples: Sequence[Any], given: Sequence[str], measured: Sequence[str] = ()
+) -> dict[str, int]:
+    """Returns a value for each symbol of the arguments, and each `measured` one. `given` has the texts of --size."""
     types = [type for _, type in program.executable.inputs[: len(program.inputs)]]
-    symbols = {name.removesuffix("?"): name for name in sorted(symbol_places(types))}
+    symbols = {name.removesuffix("?"): name for name in [*sorted(symbol_places(types)), *measured]}
     arrays = [(type, each) for type, each in zip(types, examples, strict=False) if isinstance(each, np.ndarray)]
     sizes = sizes_given([type for type, _ in arrays], [each.shape for _, each in arrays])
     for text in (each.strip() for listed in given for each in listed.split(",")):
@@ -41,7 +48,7 @@ def find_sizes(program: Program, examples: Sequence[Any], given: Sequence[str]) 
             raise UsageError(f"the inputs have no symbol {match[1]!r}. They have {', '.join(symbols) or 'none'}.")
         if (earlier := sizes.setdefault(symbols[match[1]], int(match[2]))) != int(match[2]):
             raise UsageError(f"--size gives {text}, but {match[1]} is {earlier} already.")
-    return {name: sizes.get(name, EXAMPLE_SIZE) for name in symbols.values()}
+    return {name: sizes.get(name, 0 if name in measured else EXAMPLE_SIZE) for name in symbols.values()}
 
 
 def with_sizes(sizes: Values) -> str:

@@ -11,6 +11,7 @@ from ..ir.graph import Graph, Node, Value
 from ..ir.primitive import Kind, Primitive
 from ..ir.primitives import (
     ARGSORT,
+    AS_COMPLEX,
     ASSIGN,
     ATTENTION,
     CONCAT,
@@ -32,11 +33,13 @@ from ..ir.primitives import (
 from ..ir.printer import Printer
 from ..passes.planning.layout import memory_order
 from ..passes.planning.memory import STEPS, arena_offset, arena_size, lifetimes, overwritten
+from ..passes.planning.overwriting import unchanged_operand
 from .terminal import table
 from .words import Words
 
 MOST_MENTIONS = 3
 
+_NOT_IN_PLACE = "is not written in place, which copies"
 _WINDOWS = "a convolution reads it from memory, with its border and in the order that suits its tile"
 _LAID_OUT_FOR = {
     MATMUL: "a matmul reads it packed, in the order that suits its tile",
@@ -140,15 +143,18 @@ def copies(graph: Graph) -> list[Copy]:
     for region in regions(graph):
         for node in region.ordered(*STEPS, ASSIGN):
             if node.prim is ASSIGN and (why := node.attrs.get("copied")):
-                subject = f"The new value of {printable(node.operands[0].node.attrs['name'])}"
-                found.append(Copy(node, node.result, subject, "is not written in place", why))
+                name = printable(node.operands[0].node.attrs["name"])
+                subject = f"The new value of {name}" if region is graph else mention(producer(node.operands[1]).origin)
+                found.append(Copy(node, node.result, subject, f"{_NOT_IN_PLACE} {node.result.type}", why))
             elif node.attrs.get("copied"):
-                pairs = [(value, why) for value, why in zip(node.results, node.attrs["copied"], strict=True) if why]
-                found += [Copy(node, each, mention(node.origin), "is not written in place", why) for each, why in pairs]
+                for value, why in zip(node.results, node.attrs["copied"], strict=True):
+                    if why:
+                        found.append(Copy(node, value, mention(node.origin), f"{_NOT_IN_PLACE} {value.type}", why))
             elif node.prim is FUSED and (why := _why_moved(region, node)):
-                moves = [each for each in node.attrs["body"].ordered() if each.prim not in (CONST, RESHAPE)]
-                subject = ", ".join(mentions(moves or [producer(node.results[0])])[:MOST_MENTIONS])
-                found.append(Copy(node, node.results[0], subject, f"is a copy, of type {node.results[0].type},", why))
+                value = node.results[0]
+                moves = [each for each in node.attrs["body"].ordered() if each.prim not in (CONST, RESHAPE, COPY)]
+                subject = ", ".join(mentions(moves or [producer(value)])[:MOST_MENTIONS])
+                found.append(Copy(node, value, subject, f"is a kernel that only copies {value.type}", why))
     return found
 
 
@@ -159,14 +165,11 @@ def producer(value: Value) -> Node:
 
 def _why_moved(graph: Graph, kernel: Node) -> str:
     """Returns "" for a kernel that computes something, or whose result is in its place already."""
-    nodes = kernel.attrs["body"].operations()
-    if (
-        not kernel.operands
-        or overwritten(kernel)
-        or not all(each.prim.kind is Kind.VIEW or each.prim is COPY for each in nodes)
-    ):
+    value, prims = kernel.results[0], {node.prim for node in kernel.attrs["body"].operations()}
+    if not kernel.operands or any(prim.kind is not Kind.VIEW for prim in prims - {COPY, CONCAT, AS_COMPLEX}):
         return ""
-    value = kernel.results[0]
+    if (value, unchanged_operand(kernel)) in overwritten(kernel):
+        return ""
     why = _why_stored(graph, value)
     if why and _is_channels_last(value) != any(map(_is_channels_last, kernel.operands)):
         return f"{why}, and it moves the channels {'to' if _is_channels_last(value) else 'from'} the innermost axis"
@@ -217,7 +220,7 @@ def why(graph: Graph, words: Words) -> str:
     apart = "These are in kernels that are not next to each other."
     nothing = apart if words else "No kernel's result is read by another."
     chosen = [str(each) for each in moved if words.are_in([str(each)])]
-    return "\n\n".join((direct + inside or nearby) + chosen) or nothing
+    return "\n\n".join(dict.fromkeys((direct + inside or nearby) + chosen)) or nothing
 
 
 def _readers(graph: Graph, value: Value) -> list[Node]:

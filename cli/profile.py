@@ -3,7 +3,7 @@
 import json
 import time
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -11,31 +11,56 @@ import numpy as np
 
 from ..backends.formats.atomic import write_atomically
 from ..backends.program import Program
-from ..backends.runtime.executable import Kernel
+from ..backends.runtime.executable import Copy, Kernel
+from ..backends.runtime.undo import Save
+from ..ir.drawing.svg import printable
+from ..ir.errors import Origin
+from ..ir.graph import Graph
+from ..ir.primitives import fused_nodes
 from ..ir.sizes import resolved, symbols_in
+from . import explain
+from .attribution import Times, added_up, by_cell, by_line, by_operator, shares
 from .calls import example_inputs, find_sizes, read_program, with_sizes
-from .explain import mention
 from .main import UsageError
 from .paths import check_outputs
-from .terminal import counted, table
+from .terminal import counted, shortened, table
+from .words import Words
+
+SHORT = {"operator": 6, "cell": 10, "line": 6, "kernel": 5}  # rows of each table, unless --by asks for it
+COSTLY, MOST_COPIES = 0.01, 3  # a copy with this share of the time is explained
+BETWEEN = Origin("(copies between kernels)")  # of a loop's state, of state that is not updated in place, or to undo
 
 
 class Span(NamedTuple):
-    """One launch, in nanoseconds."""
+    """One step of a call, in nanoseconds. It has the number of its kernel, or None if it is a plain copy."""
 
-    kernel: int
+    kernel: int | None
     start: int
     end: int
 
 
 class Profile(NamedTuple):
-    """The medians of several calls, for each kernel. Its `flops` and `traffic` are those for the `sizes`."""
+    """The medians of several calls. The kernels' `flops` and `traffic` are those for the `sizes`.
+
+    nanoseconds  for each kernel, of all its `launches` in one call
+    between      the time of the copies that are no kernels
+    whole        the time of a call in which no step is timed
+    """
 
     kernels: Sequence[Kernel]
-    nanoseconds: list[float]  # of all its launches in one call
+    nanoseconds: list[float]
     launches: list[float]
     sizes: dict[str, int]
     runs: list[list[Span]]
+    between: float
+    whole: float
+
+    @property
+    def total(self) -> float:
+        return sum(self.nanoseconds) + self.between
+
+    def columns(self, nanoseconds: float) -> list[str]:
+        return [f"{nanoseconds / 1e6:,.3f}", f"{nanoseconds / max(self.total, 1):.1%}"]
 
 
 def main(options: Namespace) -> None:
@@ -44,59 +69,135 @@ def main(options: Namespace) -> None:
     check_outputs([options.trace] if options.trace else [], [".json"])
     program, examples = read_program(options)
     measured = profile(program, examples, options.size, options.runs)
-    print(_table(measured, f"on {program.memory}{with_sizes(measured.sizes)}"))
+    kernels = counted(len(measured.kernels), "kernel")
+    print(f"A call takes {measured.whole / 1e6:,.3f} ms on {program.memory}{with_sizes(measured.sizes)}.")
+    print(f"Timed one by one, its {kernels} take {measured.total / 1e6:,.3f} ms: medians of {options.runs} calls.")
+    for part in _report(measured, program.graph, options.by, Words(options.only)):
+        print(f"\n{part}")
     if options.trace:
-        write_atomically(
-            options.trace, json.dumps(_chrome_trace(measured.kernels, measured.runs), default=str).encode()
-        )
+        write_atomically(options.trace, json.dumps(_chrome_trace(measured), default=str).encode())
 
 
 def profile(program: Program, examples: Sequence[Any], given: Sequence[str] = (), count: int = 20) -> Profile:
-    """`examples` are those of a Source, and `given` has the texts of --size."""
-    sizes = find_sizes(program, examples, given)
-    runs, kernels = measure(program, example_inputs(program, examples, sizes), count), resolved(program.kernels, sizes)
-    totals, launches = np.zeros((2, len(runs), len(kernels)))
-    for number, spans in enumerate(runs):
-        for step, start, end in spans:
-            totals[number, step] += end - start
-            launches[number, step] += 1
-    return Profile(kernels, np.median(totals, 0).tolist(), np.median(launches, 0).tolist(), sizes, runs)
+    """Each kernel runs in its place in the whole call, and so meets the caches as it usually would.
 
+    `examples` are those of a Source, and `given` has the texts of --size.
+    """
+    sizes, steps = find_sizes(program, examples, given), program.executable.steps
+    arrays = list(map(program.memory.put, program.check(example_inputs(program, examples, sizes))))
+    launching = [number for number, (action, _) in enumerate(steps) if isinstance(action, Kernel)]
+    timed: dict[int, int | None] = {step: kernel for kernel, step in enumerate(launching)}
+    timed |= {number: None for number, (action, _) in enumerate(steps) if isinstance(action, Copy | Save)}
 
-def measure(program: Program, inputs: Sequence[Any], runs: int) -> list[list[Span]]:
-    """Each kernel runs in its place in the whole call, and so meets the caches as it usually would."""
-    arrays = list(map(program.memory.put, program.check(inputs)))
+    def arguments() -> list[Any]:
+        return [each.copy() if number in program.model.written else each for number, each in enumerate(arrays)]
 
-    steps = [number for number, (action, _) in enumerate(program.executable.steps) if isinstance(action, Kernel)]
-    kernels = {step: number for number, step in enumerate(steps)}
-
-    def run() -> list[Span]:
+    def step_by_step() -> list[Span]:
         ticks: list[tuple[int, int]] = []
-        fresh = [each.copy() if number in program.model.written else each for number, each in enumerate(arrays)]
-        program.run(fresh, lambda step: ticks.append((step, time.perf_counter_ns())))
-        return [Span(kernels[step], start, end) for (step, start), (_, end) in pairwise(ticks) if step in kernels]
+        program.run(arguments(), lambda step: ticks.append((step, time.perf_counter_ns())))
+        return [Span(timed[step], start, end) for (step, start), (_, end) in pairwise(ticks) if step in timed]
 
-    return [run() for _ in range(runs + 2)][2:]  # the first calls prepare weights and touch new memory
+    def whole() -> int:
+        fresh, start = arguments(), time.perf_counter_ns()
+        program.run(fresh)
+        if program.target == "cuda":
+            program.memory.synchronize()  # pyright: ignore[reportAttributeAccessIssue]
+        return time.perf_counter_ns() - start
+
+    # The first calls prepare weights and touch new memory.
+    runs, wholes = zip(*[(step_by_step(), whole()) for _ in range(count + 2)][2:], strict=True)
+    totals, launches = np.zeros((2, count, len(launching) + 1))
+    for number, spans in enumerate(runs):
+        for kernel, start, end in spans:
+            totals[number, -1 if kernel is None else kernel] += end - start
+            launches[number, -1 if kernel is None else kernel] += 1
+    (*times, between), (*counts, _) = np.median(totals, 0).tolist(), np.median(launches, 0).tolist()
+    return Profile(resolved(program.kernels, sizes), times, counts, sizes, [*runs], between, float(np.median(wholes)))
 
 
-def _table(measured: Profile, where: str) -> str:
-    kernels, times, counts, runs = measured.kernels, np.array(measured.nanoseconds), measured.launches, measured.runs
+def _report(measured: Profile, graph: Graph, by: str | None, words: Words) -> Iterator[str]:
+    """Gives one whole table, or else the top of each, and the reasons for costly copies."""
+    nodes = fused_nodes(graph)
+    fractions = [shares(node, measured.sizes) for node in nodes]
+    parts = [
+        (number, origin, spent * fraction)
+        for number, (kernel, spent) in enumerate(zip(measured.kernels, measured.nanoseconds, strict=True))
+        for origin, fraction in fractions[kernel.node].items()
+        if words.are_in([explain.mention(origin)])
+    ]
+    if words and not parts:
+        yield f"No kernel has an operator, a Cell or a line with {words}."
+        return
+    times = added_up((origin, spent) for _, origin, spent in parts)
+    if measured.between and not words:
+        times[BETWEEN] = measured.between
+    chosen = sorted({number for number, _, _ in parts}, key=lambda number: (-measured.nanoseconds[number], number))
+    limits: Mapping[str, int | None] = {by: None} if by else SHORT
+    if "operator" in limits:
+        yield _totals(measured, "Operator", by_operator(times), limits["operator"])
+    if by == "cell" or (not by and any(origin.scope for origin in times)):
+        yield _cells(measured, times, limits["cell"])
+    if by == "line" or (not by and any(origin.line for origin in times)):
+        yield _totals(measured, "Line", by_line(times), limits["line"])
+    if "kernel" in limits:
+        yield _kernels(measured, chosen, limits["kernel"])
+    if not by:
+        spent = added_up((nodes[measured.kernels[number].node], measured.nanoseconds[number]) for number in chosen)
+        copies = {each.node: each for each in explain.copies(graph)}
+        costly = [node for node in spent if node in copies and spent[node] >= COSTLY * measured.total]
+        for node in costly[:MOST_COPIES]:
+            yield f"{measured.columns(spent[node])[1]} of the time: {copies[node]}"
+
+
+def _totals(measured: Profile, title: str, totals: Mapping[str, float], limit: int | None) -> str:
+    listed = list(totals.items())
+    if limit and len(rest := listed[limit:]) > 1:
+        listed[limit:] = [(f"({len(rest):,} more)", sum(spent for _, spent in rest))]
+    rows = [[*measured.columns(spent), shortened(printable(name))] for name, spent in listed]
+    return table(["ms", "Share", title], rows, [0, 1])
+
+
+def _cells(measured: Profile, times: Times, limit: int | None) -> str:
+    """The rows that are not indented add up to the whole."""
+    totals = by_cell(times, joins_blocks=bool(limit))
+    shown = set(sorted(totals, key=lambda path: -totals[path])[:limit])  # of equals, the outer Cell comes first
+    listed = [("  " * (len(path) - 1) + ".".join(path), spent) for path, spent in totals.items() if path in shown]
+    if rest := [spent for path, spent in totals.items() if len(path) == 1 and path not in shown]:
+        listed.append((f"({len(rest):,} more)", sum(rest)))
+    if own := [spent for origin, spent in times.items() if not origin.scope]:
+        listed.append(("(in none of these)", sum(own)))
+    return table(["ms", "Share", "Cell"], [[*measured.columns(n), printable(name)] for name, n in listed], [0, 1])
+
+
+def _kernels(measured: Profile, chosen: Sequence[int], limit: int | None) -> str:
     rows = []
-    for step in np.argsort(-times, kind="stable"):
-        kernel, spent = kernels[step], max(times[step], 1)
-        rates = ("-" if symbols_in(n) else f"{n * counts[step] / spent:,.1f}" for n in (kernel.flops, kernel.traffic))
-        rows.append([kernel.name, f"{spent / 1e3:,.1f}", f"{spent / times.sum():.1%}", *rates, mention(kernel.origin)])
-    summary = f"{times.sum() / 1e6:,.3f} ms in {counted(len(kernels), 'kernel')} {where}: medians of {len(runs)} calls."
-    return f"{table(['Kernel', 'us', 'Share', 'GFLOP/s', 'GB/s', 'Source'], rows, range(1, 5))}\n\n{summary}"
+    for number in chosen[:limit]:
+        kernel, spent, launches = measured.kernels[number], measured.nanoseconds[number], measured.launches[number]
+        rates = [
+            "-" if symbols_in(n) or not spent else f"{n * launches / spent:,.1f}"
+            for n in (kernel.flops, kernel.traffic)
+        ]
+        rows.append([*measured.columns(spent), kernel.name, f"{launches:,.0f}", *rates, explain.mention(kernel.origin)])
+    if rest := [measured.nanoseconds[number] for number in chosen[len(rows) :]]:
+        rows.append([*measured.columns(sum(rest)), f"({len(rest):,} more)", "", "", "", ""])
+    return table(["ms", "Share", "Kernel", "Runs", "GFLOP/s", "GB/s", "Source"], rows, [0, 1, 3, 4, 5])
 
 
-def _chrome_trace(kernels: Sequence[Kernel], runs: list[list[Span]]) -> dict[str, Any]:
-    spans = [span for each in runs for span in each]
+def _chrome_trace(measured: Profile) -> dict[str, Any]:
+    spans = [span for each in measured.runs for span in each]
 
     def event(span: Span) -> dict[str, Any]:
-        kernel = kernels[span.kernel]
-        times = {"ts": (span.start - spans[0].start) / 1e3, "dur": (span.end - span.start) / 1e3}
-        details = {"source": mention(kernel.origin), "flops": kernel.flops, "bytes": kernel.traffic}
-        return {"name": kernel.name, "cat": "kernel", "ph": "X", "pid": 0, "tid": 0, **times, "args": details}
+        times = {
+            "ph": "X",
+            "pid": 0,
+            "tid": 0,
+            "ts": (span.start - spans[0].start) / 1e3,
+            "dur": (span.end - span.start) / 1e3,
+        }
+        if span.kernel is None:
+            return {"name": "copy", "cat": "copy", **times}
+        kernel = measured.kernels[span.kernel]
+        details = {"source": explain.mention(kernel.origin), "flops": kernel.flops, "bytes": kernel.traffic}
+        return {"name": kernel.name, "cat": "kernel", **times, "args": details}
 
     return {"traceEvents": list(map(event, spans))}

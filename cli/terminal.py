@@ -36,6 +36,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + "s" * (count != 1)
 
 
+def shortened(text: str, width: int = 100) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: Sequence[int] = ()) -> str:
     """The `numeric` columns are aligned on the right."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]

@@ -13,6 +13,9 @@ class Words:
     def __bool__(self) -> bool:
         return bool(self.patterns)
 
+    def __str__(self) -> str:
+        return " and ".join(map(repr, self.patterns))
+
     def are_in(self, texts: Iterable[str]) -> bool:
         """Whether each word is in one of the texts."""
         return self.missing(texts) is None

@@ -59,11 +59,15 @@ class Printer:
             yield "):"
         for node in graph.ordered():
             names.update({each: f"%{next(self._counters[graph])}" for each in node.results if each not in names})
-            yield f"    {self.statement(node)}{_origin(node.origin) if self.origins else ''}"
+            yield f"    {self.line(node)}"
             for key, attr in node.attrs.items():
                 if isinstance(attr, Graph):
                     yield from (f"        {line}" for line in self._lines(attr, key))
         yield f"    return {', '.join(names[output] for output in graph.outputs)}".rstrip()
+
+    def line(self, node: Node) -> str:
+        """Returns its `statement`, with its origin."""
+        return f"{self.statement(node)}{_origin(node.origin) if self.origins else ''}"
 
     def statement(self, node: Node) -> str:
         """For a node of a graph that has been printed."""

@@ -67,7 +67,7 @@ def test_the_text_shows_what_is_in_place_and_why_the_rest_is_not():
 
     why = "its kernel reads elements of the old value that it may have replaced"
     check_pass(update_in_place, text(), text(first=", in_place=(0,)", reason=f', copied="{why}"'))
-    assert f"The new value of b\n  is not written in place\n  because {why}." in map(
+    assert f"The new value of b\n  is not written in place, which copies f32[4]\n  because {why}." in map(
         str, explain.copies(planned(text(), (0, 1)))
     )
 
