@@ -88,4 +88,6 @@ def by_cell(times: Times, joins_blocks: bool) -> dict[tuple[str, ...], float]:
     def rank(path: tuple[str, ...]) -> list[tuple[float, str]]:
         return [(-totals[path[: place + 1]], name) for place, name in enumerate(path)]
 
-    return {path: totals[path] for path in sorted(totals, key=rank)}
+    # `layers.*` adds nothing to `layers`, unless that holds other things too.
+    kept = [path for path in totals if path[-1] != "*" or totals[path] != totals.get(path[:-1])]
+    return {path: totals[path] for path in sorted(kept, key=rank)}

@@ -161,7 +161,11 @@ def _cells(measured: Profile, times: Times, limit: int | None) -> str:
     """The rows that are not indented add up to the whole."""
     totals = by_cell(times, joins_blocks=bool(limit))
     shown = set(sorted(totals, key=lambda path: -totals[path])[:limit])  # of equals, the outer Cell comes first
-    listed = [("  " * (len(path) - 1) + ".".join(path), spent) for path, spent in totals.items() if path in shown]
+    listed = [
+        ("  " * sum(path[:end] in shown for end in range(len(path))) + ".".join(path), spent)
+        for path, spent in totals.items()
+        if path in shown
+    ]
     if rest := [spent for path, spent in totals.items() if len(path) == 1 and path not in shown]:
         listed.append((f"({len(rest):,} more)", sum(rest)))
     if own := [spent for origin, spent in times.items() if not origin.scope]:

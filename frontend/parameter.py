@@ -150,6 +150,14 @@ class Parameter(Tensor, Versioned):
     __str__ = __repr__
 
 
+def sharing(array: np.ndarray, name: str) -> Parameter:
+    """Returns a Parameter that reads an array where it lies, and copies it before a write. Nobody may change it."""
+    parameter = Parameter(untracked(np.zeros((), array.dtype)), name)
+    (view := array.view()).flags.writeable = False
+    parameter.slot.write(view)
+    return parameter
+
+
 def _unshared(values: Array) -> Array:
     """One repeated value takes no memory until it is used: an optimizer may never need some of its state."""
     if isinstance(values, np.ndarray) and values.size > 1 and not any(values.strides):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +23,8 @@ from ...ir.printer import freeze
 from ...ir.types import TensorType
 from ..api.compile import trace_whole
 from ..ops.random.streams import with_streams
-from ..parameter import Parameter
-from ..tensor import Tensor, untracked
+from ..parameter import Parameter, sharing
+from ..tensor import Tensor
 from ..tracing.trace import Traced, active_trace
 
 
@@ -80,9 +80,10 @@ class Network:
             return stream.read(length)
 
     def trace(self, inputs: Sequence[Any] = ()) -> tuple[Traced, Signature]:
-        parameters = with_streams(list(map(Parameter, map(untracked, self.weights), self.names)), self.streams)
+        parameters = with_streams(list(map(sharing, self.weights, self.names)), self.streams)
         with self.reading():
-            traced, signature = trace_whole(partial(self, parameters), inputs or list(self.inputs.values()))
+            # A bound method would have the tracer guard this object, with a copy of every weight.
+            traced, signature = trace_whole(lambda *args: self(parameters, *args), inputs or list(self.inputs.values()))
         for value, name in zip(traced.graph.inputs, self.inputs, strict=False):
             traced.graph.set_attrs(value.node, name=name)
         return traced, Signature(self.signature.arguments, signature.results, self.signature.names)

@@ -23,7 +23,7 @@ from ..ops.arguments import as_size, only_default
 from ..ops.loops import scan
 from ..ops.random.streams import with_streams
 from ..origins import blaming
-from ..parameter import Parameter, ParameterTuple
+from ..parameter import Parameter, ParameterTuple, sharing
 from ..tensor import Tensor, apply, constant, untracked, without_gradient
 from ..tracing.trace import active_trace
 from ..trees import map_leaves
@@ -45,12 +45,14 @@ class GraphCell(Cell):
             if not isinstance(graph, Program):
                 raise ArgumentTypeError(f"needs what mindspore.load returns, but got {type(graph).__name__}.")
             self.network = getattr(graph, "network", None) or _Replay(graph.model)
-            values, given = list(map(untracked, self.network.weights)), params_init or {}
+            given = params_init or {}
             if unknown := given.keys() - set(self.network.names):
                 raise ArgumentError(f"got a value for {min(unknown)!r}, but the model has no such Parameter.")
             self.weights = ParameterTuple(
-                Parameter(fitted(given.get(name, value), value, name, strict=True), name)
-                for name, value in zip(self.network.names, values, strict=True)
+                Parameter(fitted(given[name], untracked(array), name, strict=True), name)
+                if name in given
+                else sharing(array, name)
+                for name, array in zip(self.network.names, self.network.weights, strict=True)
             )
 
     def construct(self, /, *args: Any, **keywords: Any) -> Any:

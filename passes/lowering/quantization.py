@@ -11,6 +11,7 @@ from ...ir.primitives.quantized import GROUP, bytes_in_group, zero_code
 from ...ir.types import BF16, F32, I8, U8
 
 TINY = 2.0**-100  # no group is scaled by less than about this, so none is divided by zero
+PART, MOST_PARTS = 1 << 21, 16  # numbers of a matrix that are rounded at a time, unless that makes too many parts
 
 
 def quantize_activations(x: Term) -> tuple[Term, Term]:
@@ -21,6 +22,18 @@ def quantize_activations(x: Term) -> tuple[Term, Term]:
 
 
 def quantize_weights(w: Term, bits: int) -> tuple[Term, Term]:
+    """A large matrix goes in parts, because NumPy holds three float32 copies of what it is working on."""
+    step = -(-w.shape[0] // min(MOST_PARTS, max(1, w.value.type.size // PART)))
+    if step == w.shape[0]:
+        return _quantize_rows(w, bits)
+    parts = [
+        _quantize_rows(w.along(0, start, min(step, w.shape[0] - start)), bits) for start in range(0, w.shape[0], step)
+    ]
+    codes, scales = (first.apply(CONCAT, *rest, axis=0) for first, *rest in zip(*parts, strict=True))
+    return codes, scales
+
+
+def _quantize_rows(w: Term, bits: int) -> tuple[Term, Term]:
     groups, zero = _in_groups(w), zero_code(bits)
 
     def rounded(scale: Term) -> Term:
