@@ -9,12 +9,11 @@ import numpy as np
 from ..backends.program import Program
 from ..backends.runtime.buffers import is_zero
 from ..backends.runtime.cores import thread_count
-from ..backends.runtime.executable import Measure
 from ..backends.runtime.slots import PackedSlot, Slot
 from ..backends.runtime.undo import MOST_LOGGED, Save
 from ..ir.conditions import check_all
 from ..ir.graph import Graph, Node, Value
-from ..ir.primitives import ASSIGN, CONTROL, fused_nodes
+from ..ir.primitives import ASSIGN, CONTROL, MEASURE, fused_nodes, regions
 from ..ir.sizes import Values, resolve, resolved
 from ..ir.types import TensorType
 from ..passes.planning.memory import STEPS, lifetimes
@@ -43,13 +42,14 @@ class Peak(NamedTuple):
 
 def main(options: Namespace) -> None:
     program, examples = read_program(options)
-    measured = [action.name for action, _ in program.executable.steps if isinstance(action, Measure)]
-    sizes = find_sizes(program, examples, options.size, measured)
+    measured = {node.attrs["name"]: node.origin for each in regions(program.graph) for node in each.ordered(MEASURE)}
+    sizes = find_sizes(program, examples, options.size, list(measured))
     check_all(program.executable.needs, {name: n for name, n in sizes.items() if n or name not in measured})
     print(f"Memory for one call on {program.memory}{with_sizes(sizes)}\n")
     print(_parts_table(parts(program, sizes), program.target == "cuda"))
-    if measured:
-        print(f"\nData decides {', '.join(dict.fromkeys(measured))}. Such a size counts as 0, unless --size gives it.")
+    for name, origin in measured.items():
+        if not sizes[name]:
+            print(f"\nData decides the size {name}, in {mention(origin)}. It counts as 0 without --size {name}=N.")
     if (peak := peak_of(program.graph, sizes)).step:
         print(f"\n{_peak_table(program, peak, sizes, None if options.all else MOST_VALUES)}")
 

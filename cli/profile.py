@@ -11,13 +11,12 @@ import numpy as np
 
 from ..backends.formats.atomic import write_atomically
 from ..backends.program import Program
-from ..backends.runtime.executable import Copy, Kernel
-from ..backends.runtime.undo import Save
+from ..backends.runtime.executable import Count, Jump, Kernel
 from ..ir.drawing.svg import printable
 from ..ir.errors import Origin
-from ..ir.graph import Graph
-from ..ir.primitives import fused_nodes
-from ..ir.sizes import resolved, symbols_in
+from ..ir.graph import Graph, Node
+from ..ir.primitives import FUSED, fused_nodes
+from ..ir.sizes import resolve, resolved, size_hint, symbols_in
 from . import explain
 from .attribution import Times, added_up, by_cell, by_line, by_operator, shares
 from .calls import example_inputs, find_sizes, read_program, with_sizes
@@ -28,11 +27,11 @@ from .words import Words
 
 SHORT = {"operator": 6, "cell": 10, "line": 6, "kernel": 5}  # rows of each table, unless --by asks for it
 COSTLY, MOST_COPIES = 0.01, 3  # a copy with this share of the time is explained
-BETWEEN = Origin("(copies between kernels)")  # of a loop's state, of state that is not updated in place, or to undo
+BETWEEN = Origin("(between kernels)")  # copies of state, reading a size that data decides, and waits for other ranks
 
 
 class Span(NamedTuple):
-    """One step of a call, in nanoseconds. It has the number of its kernel, or None if it is a plain copy."""
+    """One step of a call, in nanoseconds. It has the number of its kernel, or None if it is another kind of step."""
 
     kernel: int | None
     start: int
@@ -43,7 +42,7 @@ class Profile(NamedTuple):
     """The medians of several calls. The kernels' `flops` and `traffic` are those for the `sizes`.
 
     nanoseconds  for each kernel, of all its `launches` in one call
-    between      the time of the copies that are no kernels
+    between      the time of the steps that are no kernels
     whole        the time of a call in which no step is timed
     """
 
@@ -87,7 +86,7 @@ def profile(program: Program, examples: Sequence[Any], given: Sequence[str] = ()
     arrays = list(map(program.memory.put, program.check(example_inputs(program, examples, sizes))))
     launching = [number for number, (action, _) in enumerate(steps) if isinstance(action, Kernel)]
     timed: dict[int, int | None] = {step: kernel for kernel, step in enumerate(launching)}
-    timed |= {number: None for number, (action, _) in enumerate(steps) if isinstance(action, Copy | Save)}
+    timed |= {n: None for n, (action, _) in enumerate(steps) if not isinstance(action, Kernel | Jump | Count)}
 
     def arguments() -> list[Any]:
         return [each.copy() if number in program.model.written else each for number, each in enumerate(arrays)]
@@ -143,10 +142,20 @@ def _report(measured: Profile, graph: Graph, by: str | None, words: Words) -> It
         yield _kernels(measured, chosen, limits["kernel"])
     if not by:
         spent = added_up((nodes[measured.kernels[number].node], measured.nanoseconds[number]) for number in chosen)
-        copies = {each.node: each for each in explain.copies(graph)}
-        costly = [node for node in spent if node in copies and spent[node] >= COSTLY * measured.total]
-        for node in costly[:MOST_COPIES]:
-            yield f"{measured.columns(spent[node])[1]} of the time: {copies[node]}"
+        yield from _costly_copies(measured, graph, spent, words)
+
+
+def _costly_copies(measured: Profile, graph: Graph, spent: Mapping[Node, float], words: Words) -> Iterator[str]:
+    """`spent` has the kernels' times, the longest first. Copies between kernels share one time, and go by size."""
+    copies, least = explain.copies(graph), COSTLY * measured.total
+    kernels = {each.node: each for each in copies if each.node.prim is FUSED}
+    for node in [node for node in spent if node in kernels and spent[node] >= least][:MOST_COPIES]:
+        yield f"{measured.columns(spent[node])[1]} of the time: {kernels[node]}"
+    if measured.between >= least:
+        others = [each for each in copies if each.node.prim is not FUSED and words.are_in([str(each)])]
+        others.sort(key=lambda each: -size_hint(resolve(each.value.type.nbytes, measured.sizes)))
+        for each in others[:MOST_COPIES]:
+            yield f"Between kernels: {each}"
 
 
 def _totals(measured: Profile, title: str, totals: Mapping[str, float], limit: int | None) -> str:
@@ -199,7 +208,7 @@ def _chrome_trace(measured: Profile) -> dict[str, Any]:
             "dur": (span.end - span.start) / 1e3,
         }
         if span.kernel is None:
-            return {"name": "copy", "cat": "copy", **times}
+            return {"name": "between kernels", "cat": "other", **times}
         kernel = measured.kernels[span.kernel]
         details = {"source": explain.mention(kernel.origin), "flops": kernel.flops, "bytes": kernel.traffic}
         return {"name": kernel.name, "cat": "kernel", **times, "args": details}

@@ -118,7 +118,7 @@ def test_a_profile_counts_each_turn_of_a_loop_and_the_steps_between_kernels(cli)
     report = cli("profile", *LOOPING, "--runs", "1", "--by", "operator")
     total, (rows,) = float(re.search(r"kernels take ([\d.]+)", report)[1]), tables(report).values()
     assert sum(rows.values()) == pytest.approx(total, abs=0.01)
-    assert rows["(between kernels)"] >= 1 and rows["CumSum"] >= 2
+    assert rows["(between kernels)"] >= 1 and rows["cumsum"] >= 2
 
 
 def test_sizes_that_cannot_be_used_are_refused(cli, tmp_path):
@@ -163,7 +163,7 @@ def test_memory_agrees_with_what_is_allocated(kind, tmp_path, monkeypatch):
             return cellc.load(tmp_path / "m.onnx")
         return cellc.compile(Stateful(), "f32[1024,1024]", weights="int8" if kind == "int8" else None)
 
-    _ = make().executable  # the compiler's own memory does not count
+    make()(np.ones((1024, 1024), np.float32))  # what the compiler and the first call import does not count
     for name, value in vars(Recycler(buffers.aligned_bytes)).items():
         monkeypatch.setattr(buffers.BLOCKS, name, value)
     gc.collect()
@@ -178,7 +178,6 @@ def test_memory_agrees_with_what_is_allocated(kind, tmp_path, monkeypatch):
     finally:
         tracemalloc.stop()
     expected = sum(parts.values()) - parts["Workspace"]
-    print(parts, expected, held, peak)
     assert expected <= held < expected + 3e6
     assert peak < expected + 4e6
 
@@ -207,9 +206,8 @@ def test_what_the_passes_did(cli):
     report = cli("dump", *LOOPING, "--passes")
     assert re.search(r"\nfold_tiles +\d+  Merges a tile of a tile.*\n +removes 1 tile\n", report)  # in the loop's body
     assert re.search(r"These changed nothing: .*fold_batch_norm", report)
-    assert re.search(
-        r"\nfuse .*\n +.*moves 2 nodes into fused\n", cli("dump", *NET, "--passes", "--only", "relu", "blocks.1")
-    )
+    narrowed = cli("dump", *NET, "--passes", "--only", "relu", "blocks.1")
+    assert re.search(r"\ncse .*\n +removes 1 const\nfuse .*\n +moves 1 node into fused\n", narrowed)
     diff = cli("dump", *NET, "--diff", "pack", "--only", "blocks.1")
     assert "sets panel on 1 matmul" in diff and '"blocks.1.dense"' in diff and "blocks.0" not in diff
     assert "changed nothing with 'net.py:10'" not in cli("dump", *NET, "--diff", "fuse", "--only", "net.py:10")

@@ -225,7 +225,7 @@ def test_profile(cli, tmp_path):
     (tmp_path / "net.ir").write_text(cli("dump", *NET))
     for model in (NET, ["net.cellc"], ["net.ir"], (*NET, "--target", "cuda")):
         table = cli("profile", *model, "--runs", "3", "--trace", "trace.json")
-        assert re.search(r"k0_matmul\S+( +[\d.,]+%?){4}  Dense in first \(net.py:10\)", table)
+        assert re.search(r"%  k0_matmul\S+( +[\d.,]+){3}  Dense in first \(net.py:10\)", table)
         events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
         assert len(events) % 3 == 0 and all(event["ph"] == "X" and event["dur"] > 0 for event in events)
         assert [event["ts"] for event in events] == sorted(event["ts"] for event in events)
