@@ -135,6 +135,10 @@ def make_parser() -> argparse.ArgumentParser:
     _add_sizes(memory)
     memory.add_argument("--all", action="store_true", help="list every value that is alive at the peak")
 
+    _add_model(check := command("check", "find the first NaN, or where a compiled model leaves the interpreter"))
+    saved = "write the results of a Cell or an ONNX node to a .npy or .npz file"
+    check.add_argument("--save", action="append", nargs=2, default=[], type=_path, metavar=("CELL", "FILE"), help=saved)
+
     _add_conform(command("conform", "run MindSpore-style pytest files under cellc, or check every operator"))
 
     command("supported", "list every operator, layer and other name that cellc provides, as Markdown")

@@ -63,11 +63,15 @@ class Source(NamedTuple):
         return build(*self.traced, signature=self.signature, single=single, observe=observe, target=self.target)
 
 
-def read_model(options: Namespace) -> Source:
-    return only_entry(options.model, read_entries(options))
+Instrument = Callable[[Any], None]
+"""It sees each outermost Cell of a script, or a file's Network, before that is traced."""
 
 
-def read_entries(options: Namespace) -> dict[str, Source]:
+def read_model(options: Namespace, instrument: Instrument | None = None) -> Source:
+    return only_entry(options.model, read_entries(options, instrument))
+
+
+def read_entries(options: Namespace, instrument: Instrument | None = None) -> dict[str, Source]:
     """Only a `.cellc` file can have more than one."""
     if Path(options.model).suffix.lower() == ".cellc":
         entries = program_file.read(options.model, options.entry)
@@ -76,10 +80,12 @@ def read_entries(options: Namespace) -> dict[str, Source]:
     else:
         entries = {program_file.ONLY_ENTRY: None}
     weights = None if options.checkpoint is None else Weights(options.checkpoint)
-    return {name: _source(options, weights, stored) for name, stored in entries.items()}
+    return {name: _source(options, weights, stored, instrument) for name, stored in entries.items()}
 
 
-def _source(options: Namespace, weights: Weights | None, stored: program_file.Stored | None) -> Source:
+def _source(
+    options: Namespace, weights: Weights | None, stored: program_file.Stored | None, instrument: Instrument | None
+) -> Source:
     model, target = options.model, options.target
     path, _, name = model.rpartition(":") if ".py:" in model.lower() else (model, "", "")
     suffix = Path(path).suffix.lower()
@@ -87,11 +93,11 @@ def _source(options: Namespace, weights: Weights | None, stored: program_file.St
     is_initial = False
     if suffix == ".py":
         loads = checkpoint_loads.count
-        traced, signature = _trace_script(path, name, examples, weights)
+        traced, signature = _trace_script(path, name, examples, weights, instrument)
         has_weights = any(value.node.attrs["weight"] for value in traced.graph.inputs)
         is_initial = has_weights and not weights and checkpoint_loads.count == loads
     elif is_model(path):
-        traced, signature = _trace_network(path, examples, weights)
+        traced, signature = _trace_network(path, examples, weights, instrument)
     elif not Path(path).exists() and Path(path.rpartition(":")[0] + ".py").is_file():
         raise UsageError(f"there is no file {path!r}. Write {path.replace(':', '.py:')} for a name in a Python file.")
     elif path.lower().rstrip(":").endswith(".py"):
@@ -116,7 +122,9 @@ def _source(options: Namespace, weights: Weights | None, stored: program_file.St
     return Source(name or Path(path).stem, traced, signature, chosen, examples, is_initial)
 
 
-def _trace_script(path: str, name: str, examples: list[Any], weights: Weights | None) -> tuple[Traced, Signature]:
+def _trace_script(
+    path: str, name: str, examples: list[Any], weights: Weights | None, instrument: Instrument | None
+) -> tuple[Traced, Signature]:
     names = run_script(path, Path(path).stem, [])
     function = _instance(_find(names, path, name), path, name)
     _check_call(construct_of(function), len(examples), "give one --input for each of the model's arguments")
@@ -126,18 +134,25 @@ def _trace_script(path: str, name: str, examples: list[Any], weights: Weights | 
             weights.adopt_names(cell)
             named = {parameter.name: parameter for parameter in cell.get_parameters()}
             weights.load_early(dict(cell.named_buffers()) | named)
+    if instrument:
+        for cell in cells:
+            instrument(cell)
     traced, signature = trace_whole(function, examples, cells)
     while weights and weights.load(traced):  # Python has read a Parameter that none of those Cells holds
         traced, signature = trace_whole(function, examples, cells)
     return traced, signature
 
 
-def _trace_network(path: str, examples: list[Any], weights: Weights | None) -> tuple[Traced, Signature]:
+def _trace_network(
+    path: str, examples: list[Any], weights: Weights | None, instrument: Instrument | None
+) -> tuple[Traced, Signature]:
     network = load(path).network  # pyright: ignore[reportAttributeAccessIssue]
     if weights:
         parameters = [Parameter(untracked(array)) for array in network.weights]
         weights.load_early(dict(zip(network.names, parameters, strict=True)))
         network.weights = [each.asnumpy() for each in parameters]
+    if instrument:
+        instrument(network)
     return network.trace(examples)
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from types import MappingProxyType
@@ -77,13 +78,20 @@ def interpreter(graph: Graph, contiguous: bool = False) -> Interpreter:
         return run
 
     def run_with_sizes(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        token = _sizes.set(sizes_given(types, [array.shape for array in inputs]) | {**_sizes.get()})
-        try:
+        with using_sizes(sizes_given(types, [array.shape for array in inputs]) | {**_sizes.get()}):
             return run(inputs)
-        finally:
-            _sizes.reset(token)
 
     return run_with_sizes
+
+
+@contextmanager
+def using_sizes(values: Values) -> Iterator[None]:
+    """Gives `evaluate` the values of a graph's symbols."""
+    token = _sizes.set(values)
+    try:
+        yield
+    finally:
+        _sizes.reset(token)
 
 
 def present_shape(shape: Shape) -> Shape:

@@ -30,7 +30,8 @@ from ...ir.parser import thaw
 from ...ir.printer import freeze
 from ...ir.types import ALL, F16, F32, F64, FLOATS, DType, computed_as
 from ...passes.pipeline import run_passes
-from .culprit import first_bad_pass
+from ..check.differences import first_bad_pass
+from ..check.rounding import Reference
 
 Check = Callable[[Operator, bool], str | None]
 """It raises if the operator fails, and returns the reason if it could check nothing."""
@@ -133,8 +134,9 @@ def _check_passes(call: Callable[[], Any]) -> None:
     try:
         assert_close(run_once(call, Trace(run_part, reusable=False)), call())
     except AssertionError as error:
-        for culprit in filter(None, (first_bad_pass(thaw(graph), inputs, host()) for graph, inputs in parts)):
-            error.add_note(culprit)
+        for graph, inputs in parts:
+            if difference := first_bad_pass(Reference(thaw(graph), inputs), host()):
+                error.add_note(str(difference))
         raise
 
 

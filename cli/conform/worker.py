@@ -8,13 +8,14 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 from ...backends.program import Program
 from ...backends.runtime.buffers import Array
 from ...frontend.api.modules import install
-from .culprit import first_difference
+from ..check.differences import first_difference
 from .results import WRONG, Result, of_error
 
 EXAMINED_CALLS = 16  # of a test that gave a wrong value, the last so many
@@ -55,9 +56,10 @@ class Journal:
         result = replace(result, ran_on=tuple(sorted(self.ran_on)), seconds=round(time.monotonic() - self.since, 3))
         self.send(result)  # first, so that it stands even if the search below hangs
         for call in list(self.calls) if result.outcome == WRONG else ():
-            if culprit := first_difference(*call):
-                self.send(replace(result, cause=culprit, message=""))
-                break
+            with suppress(Exception):  # the call itself raised, as for an index out of range
+                if difference := first_difference(*call):
+                    self.send(replace(result, cause=str(difference), message=""))
+                    break
 
 
 class Job(Protocol):

@@ -36,6 +36,7 @@ class Network:
     names: list[str]  # of the weights
     weights: list[np.ndarray]
     streams: dict[int, Key]  # the weights that are states of random streams, by their numbers
+    names_nodes = False  # whether a node's scope is its whole name, rather than the path of its layer
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.fspath(path)

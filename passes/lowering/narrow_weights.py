@@ -5,7 +5,7 @@ The narrow form of each is the result of a `prepare` node in the outermost graph
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ...ir.builder import Term, terms
@@ -37,8 +37,15 @@ NARROWED = (F32, *HALVES)
 HIGHEST_RANK = 3  # a stack of matrices. More axes are those of attention's keys, which another program may update
 
 
-def narrow_weights(graph: Graph, width: str) -> int:
-    """Returns how many products and lookups now read narrow weights. No two nodes of the graph may share a body."""
+def _replace(graph: Graph, node: Node, narrow: Value, weight: str) -> None:
+    graph.replace(node, narrow)
+
+
+def narrow_weights(graph: Graph, width: str, put: Callable[[Graph, Node, Value, str], None] = _replace) -> int:
+    """Returns how many products and lookups now read narrow weights. No two nodes of the graph may share a body.
+
+    `put` gets each of those nodes, with its narrow form and the name of its weight.
+    """
     if not isinstance(width, str) or width not in WIDTHS:
         raise ArgumentError(f"needs one of {', '.join(map(repr, WIDTHS))} or None as its weights, but got {width!r}.")
     regions = list(_Region(graph).and_inner())
@@ -59,7 +66,9 @@ def narrow_weights(graph: Graph, width: str) -> int:
             result = _with_halves(node, other, parts[0], matrix.is_turned, side)
         else:
             result = _with_integers(node, other, *parts, bits=bits, side=side)
-        region.graph.replace(node, result.cast(node.result.dtype).broadcast(node.result.shape).value)
+        maker = stored[key][0].node
+        weight = (maker.operands[0].node if maker.operands else maker).attrs["name"]
+        put(region.graph, node, result.cast(node.result.dtype).broadcast(node.result.shape).value, weight)
     for region in reversed(regions):
         region.drop_unread()
     return len(uses)

@@ -6,18 +6,12 @@ import shutil
 from xml.etree import ElementTree
 
 import pytest
-from support import ROOT, normal
+from support import ROOT
 
-import cellc
-from cellc.backends.cpu.codegen.loop_writer import LoopWriter
 from cellc.cli import supported
 from cellc.cli.conform import baseline, page
-from cellc.cli.conform.culprit import first_difference
 from cellc.cli.conform.results import ERROR, Result, of_error
 from cellc.cli.main import main
-from cellc.ir.primitives import ADD, SUB
-from cellc.passes import pipeline
-from mindspore import ops
 
 MIXED = """
 import os, time
@@ -155,28 +149,6 @@ def test_a_gradient_that_was_not_checked_is_no_pass(conform):
     status, printed = conform("-k", "logicalxor", "--target", "cpu")
     assert (status, "1 passed" in printed, "2 skipped" in printed) == (0, True, True)
     assert re.search(r"float64.*\n +LogicalXor::gradients", printed)
-
-
-def two_kernels(x, w):
-    return ops.conv2d(ops.conv2d(x, w) + 0.25, w).exp()
-
-
-def test_it_names_the_pass_or_kernel_that_goes_wrong(monkeypatch):
-    inputs = normal(1, 3, 5, 4), normal(3, 3, 2, 2) / 8
-    assert first_difference(cellc.compile(two_kernels, *inputs), inputs) == ""
-
-    def wrong_rule(graph):
-        for node in graph.ordered(ADD):
-            graph.rewrite(node, SUB, node.operands)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(pipeline, "simplify", wrong_rule)
-        assert first_difference(cellc.compile(two_kernels, *inputs), inputs) == "the pass 'simplify' changes the result"
-
-    source = LoopWriter.source
-    monkeypatch.setattr(LoopWriter, "source", lambda *args: re.sub(r"= exp(_by_scaling)?\(", "= tanh(", source(*args)))
-    found = first_difference(cellc.compile(two_kernels, *inputs), inputs)
-    assert re.match(r"the kernel k\d_conv_exp\w+ on CPU differs from NumPy, for .*test_conform.py", found)
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,8 @@ class _Call:
         values = ChainMap({"": None, **graph.stored, **dict(zip(graph.inputs, args, strict=True))}, outer)
         for node in graph.nodes:
             # PyTorch names a node by the path of its layer, as in "/encoder/layer.0/MatMul".
-            with blaming(node.operator), self.network.reading(node.label), scope(node.name.split("/")[1:-1]):
+            path = [node.name or node.outputs[0]] if self.network.names_nodes else node.name.split("/")[1:-1]
+            with blaming(node.operator), self.network.reading(node.label), scope(path):
                 results = self._evaluate(node, [self._read(values[name]) for name in node.inputs], values)
                 if len(results) < len(node.outputs):
                     raise UnsupportedError(f"gives {len(results)} results, but the model asks for {len(node.outputs)}.")
