@@ -15,7 +15,7 @@ from .walk import PROBE
 
 
 def instrument(model: Cell | Network) -> None:
-    """Makes each call of a Cell below this one leave a probe in the trace, or gives each node of a file its own name."""
+    """Makes each call of a Cell below this one leave a probe in the trace, or names each node of a file."""
     if isinstance(model, Network):
         model.names_nodes = True
         return
@@ -41,9 +41,8 @@ def probe_scope(graph: Graph, name: str) -> None:
     if not inside:
         known = list(dict.fromkeys(each for _, node in nodes for each in _prefixes(node.origin.scope)))
         near = ", ".join(map(repr, get_close_matches(name, known, 5) or known[:5]))
-        raise UsageError(
-            f"the model runs no Cell or node {name!r}. " + (f"It has {near}." if near else "None has a name.")
-        )
+        hint = f"It has {near}." if near else "None has a name."
+        raise UsageError(f"the model runs no Cell or node {name!r}. {hint}")
     own_bodies = {body for node in inside for body in node.bodies()}
     for region, node in nodes:
         if node in inside and node.operands and region not in own_bodies:

@@ -45,7 +45,7 @@ def values_of(slots: Sequence[Slot]) -> list[np.ndarray]:
 
 
 def outputs_of(program: Program, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Makes one ordinary call, on copies of all that it writes to. Returns the outputs of the program's traced graph."""
+    """Makes one ordinary call, on copies of all that it writes to. Returns its traced graph's outputs."""
     model = program.model
     copies = {slot.identity: Slot(np.array(slot.values(), order="C")) for slot in model.updates}
     arrays = [np.array(each, order="C") for each in arguments]
@@ -55,7 +55,7 @@ def outputs_of(program: Program, arguments: Sequence[np.ndarray]) -> list[np.nda
 
 
 def explain(program: Program, reference: Reference, actual: Sequence[np.ndarray]) -> Difference | None:
-    """`reference` is for the traced graph, and `actual` has the outputs of a call. A bad kernel need not show in those."""
+    """Takes the traced graph's reference, and the outputs of a call. A bad kernel need not show in those."""
     only_written = program.model.state[len(program.model.slots) :]
     stepped = first_bad_kernel(program, [*reference.inputs, *values_of(only_written)])
     if isinstance(stepped, BadKernel):

@@ -171,10 +171,8 @@ def _is_elementwise(node: Node) -> bool:
 
 def _read_marks(node: Node, result: np.ndarray, operands: Sequence[Item]) -> np.ndarray:
     """Returns, for each element of the result, the largest mark among the elements that it is computed from."""
-    prim, attrs = node.prim, node.attrs
-    marks = [
-        np.broadcast_to(I64.type(0), each.array.shape) if each.shadow is None else each.shadow for each in operands
-    ]
+    prim, attrs, zero = node.prim, node.attrs, np.zeros((), I64)
+    marks = [np.broadcast_to(zero, each.array.shape) if each.shadow is None else each.shadow for each in operands]
     if prim in (prims.AS_REAL, prims.AS_COMPLEX):
         return np.stack([marks[0]] * 2, -1) if prim is prims.AS_REAL else marks[0].max(-1)
     if prim is prims.ARGSORT:

@@ -1,7 +1,7 @@
 """Tells a wrong result from one that is only rounded differently.
 
-No fixed tolerance does: a sum may cancel, a rounded number may be near a tie, and a deep model magnifies both. So where a
-tight one is passed, the graph is interpreted again with a small error added at each step that rounds, as in stochastic
+No fixed tolerance does: a sum may cancel, a rounded number may be near a tie, and a deep model magnifies both. So
+beyond a tight one, the graph is interpreted again with a small error added at each step that rounds, as in stochastic
 arithmetic. A result may be off by a few times as much as that moves it.
 """
 
@@ -22,11 +22,7 @@ from ...ir.types import BITS, F32, computed_as
 from .walk import Item, Walk
 
 TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-11}  # by a float's bytes
-JITTER = {
-    2: 1,
-    4: 16,
-    8: 16,
-}  # in units of the last place. It stands for a whole sum, which no back end rounds to 16 bits
+JITTER = {2: 1, 4: 16, 8: 16}  # units in the last place. They stand for a whole sum, which is never added in 16 bits
 MARGIN = 4
 SAMPLED = 4096  # elements
 

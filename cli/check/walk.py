@@ -114,9 +114,8 @@ class Walk:
         stacks = [Item(np.empty(resolved(each.shape, self.sizes), each.dtype)) for each in node.results[carried:]]
         for step in reversed(range(count)) if loop.reverse else range(count):
             self.path[-1] = Turn(node, step)
-            outputs = self._run(
-                loop.body, [*state, *(_row(each, step) for each in operands[carried:end]), *operands[end:]]
-            )
+            rows = [_row(stack, step) for stack in operands[carried:end]]
+            outputs = self._run(loop.body, [*state, *rows, *operands[end:]])
             state = outputs[:carried]
             stacks = [_with_row(stack, step, row) for stack, row in zip(stacks, outputs[carried:], strict=True)]
         return [*state, *stacks]

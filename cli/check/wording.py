@@ -13,7 +13,7 @@ from ..explain import mention
 from ..terminal import counted
 from .differences import Difference
 from .nonfinite import Beginning
-from .walk import Turn
+from .walk import Item, Turn
 
 
 class Wording:
@@ -30,13 +30,20 @@ class Wording:
         is_constant = beginning.node.prim is CONST or self.roles.get(beginning.node) == "constant"
         return is_constant and not np.isnan(beginning.number)
 
+    def fault(self, beginning: Beginning) -> Beginning:
+        """For a NaN, that is the infinity from which it came, unless that is a mask."""
+        return beginning.cause if beginning.cause and not self.is_deliberate(beginning.cause) else beginning
+
+    def fault_serial(self, beginning: Beginning) -> int:
+        return self.fault(beginning).serial
+
     def story(self, beginning: Beginning) -> list[str]:
-        """It starts with the fault, which for a NaN is the infinity that it came from, unless that is a mask."""
-        if not (cause := beginning.cause):
-            return list(self._paragraph("It begins", beginning))
-        if self.is_deliberate(cause):
-            return [*self._paragraph("It begins", beginning), *self._paragraph("That reads what stands", cause)]
-        return [*self._paragraph("It begins", cause), *self._paragraph("It becomes NaN", beginning)]
+        lines = list(self._paragraph("It begins", fault := self.fault(beginning)))
+        if fault is not beginning:
+            lines += self._paragraph("It becomes NaN", beginning)
+        elif beginning.cause:
+            lines += [f"That comes from {self.summary(beginning.cause)}", *self._line(beginning.cause.node.origin)]
+        return lines
 
     def summary(self, beginning: Beginning) -> str:
         return f"{beginning.number} in {self._subject(beginning)}"
@@ -81,11 +88,13 @@ class Wording:
         return [f"    {text}"] if text else []
 
 
-def contents(array: np.ndarray, marked: int) -> str:
-    """Says what is wrong with a result, of which that many elements have marks."""
-    size = counted(array.size, "element")
-    if array.dtype in BITS:
-        return f"is computed from NaN in {marked:,} of its {size}"
+def contents(item: Item) -> str:
+    """Says what is wrong with an output."""
+    array, size = item.array, counted(item.array.size, "element")
+    if item.shadow is not None and array.dtype in BITS:
+        return f"is computed from NaN in {np.count_nonzero(item.shadow):,} of its {size}"
+    if array.size == 1:
+        return f"is {array.flat[0]!s}"
     kinds = {"NaN": np.count_nonzero(np.isnan(array)), "an infinity": np.count_nonzero(np.isinf(array))}
     return f"has {' and '.join(f'{kind} in {count:,}' for kind, count in kinds.items() if count)} of its {size}"
 
