@@ -179,7 +179,7 @@ def _line_nests(body: Body, node: Node, at: At) -> list[Nest]:
     loops, stores = (*listed_vars(with_item(at, axis, Index())), *at[axis].vars), (body.store(0, at, value),)
     if node.prim is SCAN:
         return [ScanNest(loops, stores, node.attrs["op"])]
-    return [*SortNest(loops, stores, node.attrs.get("count", 0)).in_phases()]
+    return [*SortNest(loops, stores, *(node.attrs.get(name, 0) for name in ("count", "segment", "merges"))).in_phases()]
 
 
 def _arrange(nest: Nest, first: list[Index] | None = None, keep: frozenset[Var] = frozenset()) -> Nest:

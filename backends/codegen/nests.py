@@ -69,12 +69,14 @@ class ScanNest(Nest):
 
 @dataclass(frozen=True)
 class SortNest(Nest):
-    """An argsort of whole lines along `loops[-1]`, with the primitive's `count`. The store's value is the key.
+    """An argsort of whole lines along `loops[-1]`, with the primitive's attributes. The store's value is the key.
 
     Threads share a long line as several `parts`. That takes one kernel for each phase, of which this is one.
     """
 
-    count: int
+    count: int = 0
+    segment: int = 0
+    merges: int = 0
     parts: int = 1
     phase: int = 0
 
@@ -85,7 +87,7 @@ class SortNest(Nest):
 
     def in_phases(self) -> list[Self]:
         is_few = typical_trips(self.loops[:-1]) < SORT_PARTS // 2
-        if self.count or not is_few or at_most(self.loops[-1].extent, LONGEST_UNSHARED_SORT):
+        if self.count or self.segment or not is_few or at_most(self.loops[-1].extent, LONGEST_UNSHARED_SORT):
             return [self]
         shared = replace(self, parts=SORT_PARTS)
         return [replace(shared, phase=phase) for phase in range(shared.phases)]

@@ -51,7 +51,10 @@ def around_product(body: Body, nest: Nest, product: Value, at: At) -> Nest | Non
     # A grouped convolution's first factor depends on the group of a column, which this split sets apart.
     splits = split_vars(factor.index for factor in total.args[0].args[:1])
     splits = {var: value for var, value in splits.items() if not var.depth}
-    column = listed_vars([own[-1 if product.node.prim in (MATMUL, QUANTIZED_MATMUL) else 1].substitute(splits)])[-1]
+    axis = -1 if product.node.prim in (MATMUL, QUANTIZED_MATMUL) else 1
+    if product.node.prim is CONV:
+        axis += len(product.node.attrs.get("parts", ()))
+    column = listed_vars([own[axis].substitute(splits)])[-1]
     loads = _patches(body, product.node, own) if product.node.prim in (WINOGRAD, WINOGRAD_GRADIENT) else None
     if product.node.prim is QUANTIZED_MATMUL:
         loads = _quantized_loads(body, product.node, own)

@@ -10,7 +10,7 @@ from ...passes.lowering.attention import split_keys, turn_queries
 from ...passes.lowering.attention_gradient import share_gradients, write_out
 from ...passes.lowering.few_rows import leave_unpacked
 from ...passes.lowering.packing import pack_operands
-from ...passes.lowering.sort_keys import lower_sorts
+from ...passes.lowering.sort_keys import first_by_vectors, lower_sorts
 from ...passes.lowering.sparse_rows import compact_scatters
 from ...passes.pipeline import Pass, pipeline
 from ...passes.simplify.attention import fuse_attention
@@ -30,7 +30,7 @@ BUFFER_ALIGNMENT = 1
 
 
 def passes(target: Target) -> dict[str, Pass]:
-    sort = partial(lower_sorts, lanes=target.lanes(I64))
+    sort = partial(lower_sorts, first=partial(first_by_vectors, lanes=target.lanes(I64)))
     pack = partial(pack_operands, panel_width=target.panel_width, interleave=target.interleave)
     few_rows = partial(leave_unpacked, panel_width=target.panel_width)
     own = {"sort": sort, "sparse_rows": compact_scatters, "few_rows": few_rows, "pack": pack}

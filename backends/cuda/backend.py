@@ -6,8 +6,10 @@ from ...ir.graph import Graph
 from ...passes.lowering.atomic_scatter import make_scatters_atomic
 from ...passes.lowering.attention import split_keys
 from ...passes.lowering.attention_gradient import separate_gradients, write_out
-from ...passes.lowering.bitonic_sort import sort_in_loops
+from ...passes.lowering.merge_sort import first_by_blocks
 from ...passes.lowering.packing import mark_products
+from ...passes.lowering.sort_keys import lower_sorts
+from ...passes.lowering.split_sums import split_sums
 from ...passes.pipeline import Pass, pipeline
 from ...passes.simplify.attention import fuse_attention
 from ..cache.disk import Job
@@ -22,14 +24,17 @@ from .runtime.binaries import Binary
 from .runtime.device import WIDEST_ACCESS
 from .runtime.table import CudaKernel
 from .target import Target
+from .tiling import tile_parts
 
 BUFFER_ALIGNMENT = WIDEST_ACCESS
 
 
 def passes(target: Target) -> dict[str, Pass]:
+    sort = partial(lower_sorts, first=first_by_blocks)
     atomics = partial(make_scatters_atomic, in_order=target.in_order)
     pack = partial(mark_products, for_library=target.cublas)
-    return pipeline(target.parts, {"sort": sort_in_loops, "atomics": atomics, "pack": pack}, _attention)
+    split = partial(split_sums, tile_parts=tile_parts, parts=target.parts, for_library=lambda node: target.cublas)
+    return pipeline(target.parts, {"sort": sort, "atomics": atomics, "pack": pack, "split_sums": split}, _attention)
 
 
 def _attention(graph: Graph) -> None:

@@ -16,8 +16,8 @@ DEFAULT_ARCH = "sm_90"
 OLDEST_ARCH = {12: 70, 13: 75}  # that each release of the toolkit builds for
 TEGRA = (72, 87, 88, 101, 110)  # these run only their own cubins
 EXTRAS = {12: "cuda12", 13: "cuda"}
-BUSY_BLOCKS = 128  # about one for each multiprocessor of a large GPU
-BUSY_THREADS = 1 << 16
+BUSY_BLOCKS = 132  # one for each multiprocessor of an H100
+BUSY_THREADS = 1 << 17  # it takes their loads together to hide the latency of memory
 FEW_UPDATES = 64
 SHARED_BYTES = 48 << 10  # that every GPU gives a block unasked
 
@@ -74,7 +74,7 @@ class Target:
 
     def parts(self, rows: int, length: int, innermost: bool) -> int:
         """See `splitting.Parts`. A block takes one row along the innermost axis, or else 32 side by side."""
-        blocks, shortest = (rows, 4096) if innermost else (-(-rows // 32), 256)
+        blocks, shortest = (rows, 4096) if innermost else (-(-rows // 32), 128)
         if blocks >= BUSY_BLOCKS or length < 8 * shortest or rows * length < 1 << 17:
             return 1
         return min(4 * BUSY_BLOCKS // blocks, length // shortest)

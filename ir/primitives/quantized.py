@@ -13,9 +13,9 @@ from ..index import At, Index
 from ..primitive import Kind, Primitive
 from ..scalar import Operand, Scalar
 from ..sizes import symbols_in
-from ..types import BF16, BOOL, F32, I8, I16, I32, U8, Fixed, TensorType
+from ..types import BF16, BOOL, F32, I8, I16, I32, U8, Axes, Fixed, TensorType
 from .checks import broadcast_dims, common_dtype, listed
-from .contraction import check_panel
+from .contraction import check_panel, eager_in_parts, sum_of_products, type_in_parts
 
 GROUP = 32
 
@@ -37,6 +37,7 @@ def _quantized_type(
     bits: Fixed,
     panel: Fixed = 0,
     interleave: Fixed = 1,
+    parts: Axes = (),
 ) -> TensorType:
     check_panel(panel)
     if bits not in (4, 8) or interleave not in (1, 2, 4):
@@ -56,7 +57,7 @@ def _quantized_type(
     ]
     if (given := [a, a_scales, b, b_scales, *offsets]) != expected:
         raise ShapeError(f"needs {listed(expected)}, but got {listed(given)}.")
-    return TensorType(F32, (*broadcast_dims([a, b], skip_last=2), rows[-1], columns[-1]))
+    return type_in_parts(TensorType(F32, (*broadcast_dims([a, b], skip_last=2), rows[-1], columns[-1])), parts, 1)
 
 
 def _quantized(
@@ -82,10 +83,11 @@ def _quantized_element(
     bits: int,
     panel: int = 0,
     interleave: int = 1,
+    parts: Axes = (),
 ) -> Scalar:
     (*batch, row, column), size = at, bytes_in_group(bits)
 
-    def term(inner: At) -> Scalar:
+    def factors(inner: At) -> tuple[Scalar, Scalar]:
         group, half, step, within = inner
         byte = step * interleave + within
         code = b.broadcast((*batch, column, group * size + byte))
@@ -94,9 +96,9 @@ def _quantized_element(
         activation = scalar.cast(a.broadcast((*batch, row, group * GROUP + half * size + byte)), F32)
         first = scalar.make("mul", F32, activation, a_scales.broadcast((*batch, row, group)))
         second = scalar.make("mul", F32, weight, scalar.cast(b_scales.broadcast((*batch, column, group)), F32))
-        return scalar.make("mul", F32, first, second)
+        return first, second
 
-    return scalar.reduction("add", F32, at, (a_scales.shape[-1], 8 // bits, size // interleave, interleave), term)
+    return sum_of_products(F32, at, (a_scales.shape[-1], 8 // bits, size // interleave, interleave), factors, parts)
 
 
 def _nibble(byte: Scalar, half: Index) -> Scalar:
@@ -104,8 +106,8 @@ def _nibble(byte: Scalar, half: Index) -> Scalar:
     return scalar.where(scalar.make("within", BOOL, index=half, detail=1), low, high)
 
 
-# Each row of `a` times each row of `b`. `panel` and `interleave` are as for `matmul`. Nor do the `offsets` change a
+# Each row of `a` times each row of `b`. `panel`, `interleave` and `parts` are as for `matmul`. The `offsets` change no
 # value: they are the sum of each group of `a`, times minus the weights' code for zero, which a dot product starts from.
 QUANTIZED_MATMUL = Primitive(
-    "quantized_matmul", Kind.CONTRACTION, _quantized_type, _quantized, _quantized_element, cost=1
+    "quantized_matmul", Kind.CONTRACTION, _quantized_type, eager_in_parts(_quantized), _quantized_element, cost=1
 )

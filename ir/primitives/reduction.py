@@ -119,9 +119,11 @@ def _scan(x: np.ndarray, *, op: str, axis: int) -> np.ndarray:
     return _UFUNCS[op].accumulate(_widened(x), axis, _total_dtype(x, op)).astype(computed_as(x.dtype)).astype(x.dtype)
 
 
-def _argsort_type(x: TensorType, *, axis: Fixed, count: Fixed = 0) -> TensorType:
+def _argsort_type(x: TensorType, *, axis: Fixed, count: Fixed = 0, segment: Fixed = 0, merges: Fixed = 0) -> TensorType:
     common_dtype([x], ALL)
     check_axes(x, [axis])
+    if min(segment, merges) < 0 or (segment and count) or (merges and (not segment or segment % merges)):
+        raise ShapeError(f"cannot sort segments of {segment} from runs of {merges}, with a count of {count}.")
     if not at_least(x.shape[axis], LONGEST_SORT):
         raise ShapeError(f"can sort {LONGEST_SORT:,} elements in a line, but axis {axis} of {x} is longer.")
     if count and not at_least(abs(count), x.shape[axis]):
@@ -129,8 +131,10 @@ def _argsort_type(x: TensorType, *, axis: Fixed, count: Fixed = 0) -> TensorType
     return TensorType(I64, with_item(x.shape, axis, abs(count)) if count else x.shape)
 
 
-def _argsort(x: np.ndarray, *, axis: int, count: int = 0) -> np.ndarray:
+def _argsort(x: np.ndarray, *, axis: int, count: int = 0, segment: int = 0, merges: int = 0) -> np.ndarray:
     order = np.argsort(_widened(x), axis, kind="stable").astype(I64)
+    if segment:
+        return np.take_along_axis(order, np.argsort(order // segment, axis, kind="stable"), axis)
     return order.take(range(count) if count > 0 else range(count, 0), axis) if count else order
 
 
@@ -145,6 +149,8 @@ SCAN = Primitive("scan", Kind.ORDERED, _scan_type, _scan, lambda at, x, **_: x[a
 
 # The positions that put each line along the axis in rising order. It is stable, and NaN comes last.
 # With a `count`, only that many of the first, or if it is negative of the last.
+# With a `segment`, each run of so many elements is sorted on its own. One that `merges` needs the runs of that shorter
+# length to be in order already.
 ARGSORT = Primitive(
     "argsort",
     Kind.ORDERED,

@@ -1,10 +1,11 @@
-"""Brings each `argsort` into the one form that the CPU's kernel sorts: rows of int32 keys, in whole vectors.
+"""Brings each `argsort` into the form that the target's kernel sorts: rows of integer keys.
 
-Keys of 64 bits are sorted twice, as in a radix sort: by their lower halves, and then by their upper ones. Where only
-one end of an order is read, as in `topk`, the rest is not sorted.
+Where only one end of an order is read, as in `topk`, the rest is not sorted. The CPU sorts int32 in whole vectors, so
+it sorts keys of 64 bits twice, as in a radix sort: by their lower halves, and then by their upper ones.
 """
 
 import math
+from collections.abc import Callable
 
 from ...ir.builder import Term
 from ...ir.graph import Graph, Node
@@ -18,8 +19,11 @@ SHORTEST_FILTERED = 128
 FILTERED_SHARE = 8  # a row is at least so many times as long as what is selected from it
 
 
-def lower_sorts(graph: Graph, lanes: int) -> None:
-    # `lanes` is the number of int64 in a vector.
+First = Callable[[Term, int], Term]
+"""From rows of int32 or int64 keys and a count, gives that many positions from the start of each row's order."""
+
+
+def lower_sorts(graph: Graph, first: First) -> None:
     for node in graph.ordered(ARGSORT):
         x, axis = Term(graph, node, node.operands[0]), node.attrs["axis"]
         if not node.result.type.size or x.shape[axis] == 1:
@@ -30,9 +34,9 @@ def lower_sorts(graph: Graph, lanes: int) -> None:
         keys = lines.reshape((math.prod(lines.shape[:-1]), length := lines.shape[-1]))
         keys = keys if axis == len(x.shape) - 1 else keys.apply(COPY)  # which turns whole tiles
         if count < 0:
-            order = keys.constant(length - 1, I64) - _first(~keys.flipped([1]), -count, lanes).flipped([1])
+            order = keys.constant(length - 1, I64) - first(~keys.flipped([1]), -count).flipped([1])
         else:
-            order = _first(keys, count or length, lanes)
+            order = first(keys, count or length)
         order = order.reshape((*lines.shape[:-1], order.shape[1])).move_axes(len(x.shape) - 1, axis).value
         if user:
             graph.rewrite(user, SLICE, [order], **user.attrs | {"starts": with_item(user.attrs["starts"], axis, 0)})
@@ -61,8 +65,8 @@ def _as_integers(x: Term) -> Term:
     return keys ^ extremes(keys.dtype)[0] if x.dtype in (U32, U64) else keys
 
 
-def _first(keys: Term, count: int, lanes: int) -> Term:
-    """That many positions from the start of each row's order."""
+def first_by_vectors(keys: Term, count: int, lanes: int) -> Term:
+    """The CPU's `First`. `lanes` is the number of int64 in a vector."""
     length = keys.shape[1]
     is_few = not isinstance(count, Size) and count <= MOST_SELECTED
     if not is_few or at_most(length, max(SHORTEST_FILTERED, FILTERED_SHARE * count)):
@@ -73,11 +77,11 @@ def _first(keys: Term, count: int, lanes: int) -> Term:
     # and the others get a number just outside the range of those.
     keys = keys.apply(COPY)
     upper, lower = _halves(keys)
-    last = _taken(upper, _first(upper, count, lanes).along(1, count - 1, 1))
+    last = taken(upper, first_by_vectors(upper, count, lanes).along(1, count - 1, 1))
     lowest, highest = extremes(I32)
     certain = keys.constant(lowest - 1).where(upper < last, highest + 1)
     chosen = lower.cast(I64).where(upper.equals(last), certain).apply(ARGSORT, axis=1, count=count)
-    return _taken(chosen, _order(_taken(keys, chosen), lanes))
+    return taken(chosen, _order(taken(keys, chosen), lanes))
 
 
 def _order(keys: Term, lanes: int) -> Term:
@@ -87,7 +91,7 @@ def _order(keys: Term, lanes: int) -> Term:
     if keys.dtype == I64:
         upper, lower = _halves(keys)
         by_lower = _order(lower, lanes)
-        return _taken(by_lower, _order(_taken(upper, by_lower), lanes))
+        return taken(by_lower, _order(taken(upper, by_lower), lanes))
     width = lanes if isinstance(length, Size) else min(lanes, 1 << (length - 1).bit_length() - 1)
     padded = keys.pad_along(1, (0, -length % width), extremes(I32)[1])  # the sort is stable, so padding stays last
     return padded.apply(ARGSORT, axis=1).along(1, 0, length)
@@ -98,7 +102,7 @@ def _halves(keys: Term) -> tuple[Term, Term]:
     return ((keys & -(1 << 32)) / (1 << 32)).cast(I32), keys.cast(I32) ^ extremes(I32)[0]
 
 
-def _taken(x: Term, positions: Term) -> Term:
+def taken(x: Term, positions: Term) -> Term:
     """From each row of `x`, the elements that the same row of `positions` names."""
     offsets = positions + positions.positions(0) * x.shape[1]
     return x.reshape([math.prod(x.shape)]).apply(GATHER, offsets, axis=0)

@@ -13,14 +13,14 @@ import numpy as np
 from ....ir import scalar
 from ....ir.index import Index, Var
 from ....ir.scalar import Scalar, substitute
-from ....ir.sizes import Size, at_most, symbols_in
+from ....ir.sizes import Size, at_most, size_hint, symbols_in
 from ...codegen.hidden_keys import LOW_PEAK, visibility, visibility_given_peak
 from ...codegen.nests import AttentionGradientNest, AttentionNest
 from ..target import BUSY_BLOCKS, Target
 from .code import Code
 from .sweeps import ACROSS, TILE, Dot, Sweep, SweepWriter, block_shape
 
-MOST_PARTS = 64
+MOST_PARTS, FEW_PARTS = 64, 4
 SMALL_BLOCKS = 4 * BUSY_BLOCKS  # it takes several on a multiprocessor to hide the latency of memory
 
 
@@ -30,12 +30,12 @@ def has_kernel(depth: int, width: int) -> bool:
 
 
 def key_parts(matrices: int, rows: int, keys: int) -> int:
-    """See `KeyParts`. Keys whose number varies may be many."""
-    if isinstance(rows, Size):
-        return 1
+    """See `KeyParts`. Keys whose number varies may be many, and queries whose number varies may be few."""
+    most = MOST_PARTS if isinstance(keys, Size) else keys // (2 * TILE)
+    if isinstance(rows, Size):  # they may be many too, and each part stores a result for all of them
+        most, rows = 1 if at_most(keys, rows) else min(most, FEW_PARTS), size_hint(rows)
     blocks = matrices * -(-rows // math.prod(block_shape(matrices, rows)))
-    most = MOST_PARTS if isinstance(keys, Size) else min(MOST_PARTS, keys // (2 * TILE))
-    return max(1, min(most, (SMALL_BLOCKS if rows <= ACROSS else BUSY_BLOCKS) // max(1, blocks)))
+    return max(1, min(most, -(-(SMALL_BLOCKS if rows <= ACROSS else BUSY_BLOCKS) // max(1, blocks))))
 
 
 def write_attention(nest: AttentionNest, target: Target) -> Code:

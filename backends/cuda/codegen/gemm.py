@@ -11,15 +11,16 @@ from ....ir import scalar
 from ....ir.index import Index, Var, index_of, trips, typical_trips, unflatten
 from ....ir.scalar import Scalar, substitute
 from ....ir.sizes import at_most, minimum
+from ....ir.types import F32
+from ....passes.lowering.split_sums import ProductSize
 from ...codegen.nests import ProductNest
 from ...codegen.writer import type_name
-from ..target import BUSY_BLOCKS, Target
+from ..target import Target
+from ..tiling import EDGE, LONG_SUM, slice_depth, tile_shape
 from .code import Code
 from .thread_writer import ThreadWriter, both, clamped, lanes_along, main_load, masked, positions
 
-EDGE = 16  # threads along each side of a block
-SHAPES = ((128, 128), (128, 64), (64, 128), (64, 64), (32, 64), (64, 32), (32, 32))
-LONG_SUM, BLOCK_STEPS = 8192, 64  # a longer sum is added up in blocks, which bounds its rounding error
+BLOCK_STEPS = 64  # slices in each block of a long sum. Adding it up in blocks bounds its rounding error
 
 
 @dataclass(frozen=True)
@@ -39,16 +40,6 @@ def sides_of(nest: ProductNest) -> tuple[list[Var], Side, Side]:
 
 def write_product(nest: ProductNest, target: Target) -> Code:
     return _TileWriter(nest, target).write()
-
-
-def _choose_shape(batch: int, rows: int, columns: int, most_sums: int) -> tuple[int, int]:
-    def time(shape: tuple[int, int]) -> float:
-        """Of a step through all tiles. Each thread multiplies its part, and loads one row and one column of it."""
-        height, width = shape
-        waves = -(-batch * -(-rows // height) * -(-columns // width) // BUSY_BLOCKS)
-        return waves * (height * width + 2 * EDGE * (height + width))
-
-    return min((shape for shape in SHAPES if math.prod(shape) <= most_sums * EDGE**2), key=time)
 
 
 @dataclass(frozen=True)
@@ -82,14 +73,13 @@ class _TileWriter(ThreadWriter):
     def __init__(self, nest: ProductNest, target: Target) -> None:
         super().__init__(target, EDGE**2)
         self.stores, self.total, self.dtype = nest.stores, nest.product.total, nest.product.total.dtype
-        self.depth = 8 if self.dtype.itemsize == 8 else 16
-        self.steps = -(-trips(self.total.over) // self.depth)
-        self.in_blocks = (
-            self.dtype.kind == "f" and self.dtype.itemsize == 4 and not at_most(trips(self.total.over), LONG_SUM)
-        )
         batch, *sides = sides_of(nest)
-        most_sums = 32 if self.in_blocks or self.dtype.itemsize == 8 else 64
-        shape = _choose_shape(*map(typical_trips, (batch, sides[0].loops, sides[1].loops)), most_sums=most_sums)
+        size = ProductSize(self.dtype, *map(typical_trips, (batch, sides[0].loops, sides[1].loops, self.total.over)))
+        self.depth = slice_depth(size)
+        self.steps = -(-trips(self.total.over) // self.depth)
+        self.in_blocks = self.dtype == F32 and not at_most(trips(self.total.over), LONG_SUM)
+        shape = tile_shape(size, self.in_blocks)
+        sides = list(map(self._in_order, sides))
         counts = [-(-trips(side.loops) // size) for side, size in zip(sides, shape, strict=True)]
         extents = [*(var.extent for var in batch), *counts]
         self.blocks = math.prod(extents)
@@ -99,6 +89,15 @@ class _TileWriter(ThreadWriter):
             _Tile(side, size, number, self.depth, self.shared(self.dtype, 2 * self.depth * (size + 4), "tile"))
             for side, size, number in zip(sides, shape, at[-2:], strict=True)
         )
+
+    def _is_along_sum(self, side: Side) -> bool:
+        distance = main_load(side.factor).distance
+        return all(distance(self.total.over[-1]) < distance(var) for var in side.loops)
+
+    def _in_order(self, side: Side) -> Side:
+        """A factor is loaded at every step, and a result stored once. So the loads have the first say in the order."""
+        index = self.stores[0].index if self._is_along_sum(side) else main_load(side.factor)
+        return Side(side.factor, sorted(side.loops, key=index.distance, reverse=True))
 
     def write(self) -> Code:
         zeros = f"splat({type_name(self.dtype)}(0), {self.rows.held * self.columns.held})"
@@ -122,10 +121,8 @@ class _TileWriter(ThreadWriter):
 
     def _fetch(self, tile: _Tile, step: Index) -> list[str]:
         """Load this thread's part of a slice. Returns the lines that put it in shared memory."""
-        factor, sum_loops = tile.side.factor, self.total.over
-        load = main_load(factor)
-        loops = sorted(tile.side.loops, key=self.stores[0].index.distance, reverse=True)
-        along_sum = not loops or load.distance(sum_loops[-1]) < load.distance(loops[-1])
+        factor, loops, sum_loops = tile.side.factor, tile.side.loops, self.total.over
+        along_sum = self._is_along_sum(tile.side)
         lanes = min(4, lanes_along([factor], sum_loops if along_sum else loops), tile.size * tile.depth // self.threads)
         wide, single = self.lane("lane", lanes), self.lane("lane", 1)
         k_lane, side_lane = (wide, single) if along_sum else (single, wide)
@@ -155,10 +152,7 @@ class _TileWriter(ThreadWriter):
 
     def _epilogue(self) -> None:
         """The sums move down as they are used, since registers cannot be indexed."""
-        rows, columns = (
-            sorted(tile.side.loops, key=self.stores[0].index.distance, reverse=True)
-            for tile in (self.rows, self.columns)
-        )
+        rows, columns = self.rows.side.loops, self.columns.side.loops
         total = scalar.make("tile", self.dtype)
         lanes = min(self.columns.run, lanes_along(substitute(self.stores, {}, {self.total: total}), columns))
         lane = self.lane("lane", lanes)

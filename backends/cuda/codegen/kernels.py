@@ -9,11 +9,12 @@ from ....ir.index import Index, Var, index_of, trips, typical_trips
 from ....ir.scalar import Scalar, substitute, walk
 from ....ir.sizes import content, divides, minimum, size_hint
 from ....ir.types import I64
-from ...codegen.nests import AttentionGradientNest, AttentionNest, Nest, ProductNest, ScanNest, ScatterNest
+from ...codegen.nests import AttentionGradientNest, AttentionNest, Nest, ProductNest, ScanNest, ScatterNest, SortNest
 from ..target import BUSY_THREADS, Target
 from .attention import write_attention, write_attention_gradient
 from .code import Code
 from .gemm import write_product
+from .sorting import write_sort
 from .thread_writer import (
     UNROLLED_STEPS,
     WARP,
@@ -25,6 +26,7 @@ from .thread_writer import (
     main_load,
     masked,
     positions,
+    power_of_two,
     widest,
 )
 
@@ -39,6 +41,8 @@ def write_kernel(nest: Nest, target: Target) -> Code:
             return _write_scatter(nest, target)
         case ScanNest():
             return _write_scan(nest, target)
+        case SortNest():
+            return write_sort(nest, target)
         case AttentionGradientNest():
             return write_attention_gradient(nest, target)
         case AttentionNest():
@@ -99,11 +103,9 @@ def _tile_transposed_load(nest: Nest) -> Nest:
     return nest
 
 
-def _power_of_two(count: int) -> int:
-    return 1 << (count - 1).bit_length()
-
-
-def _plan_teams(nest: Nest, outer: Sequence[Var], reductions: list[Scalar]) -> tuple[int, int, int]:
+def _plan_teams(
+    nest: Nest, outer: Sequence[Var], inner: Sequence[Var], reductions: list[Scalar]
+) -> tuple[int, int, int]:
     """The lanes along the rows' innermost loop, the rows side by side in a warp, and the threads for each row."""
     longest = max(
         (each for each in reductions if each.vars <= set(outer)), key=lambda r: typical_trips(r.over), default=None
@@ -111,16 +113,19 @@ def _plan_teams(nest: Nest, outer: Sequence[Var], reductions: list[Scalar]) -> t
     loops, load = (in_memory_order(longest), main_load(longest.args[0])) if longest else ([], Index())
     rows = typical_trips(outer)
     length = max(typical_trips(nest.loops) // rows, typical_trips(loops))
-    across = not longest or (bool(outer) and load.distance(outer[-1]) < load.distance(loops[-1]))
+    along = loops
+    if longest and inner and typical_trips(load.vars) < typical_trips(nest.loops):  # as for a sum over a one-hot mask
+        load, along = nest.stores[0].index, inner
+    across = not longest or (bool(outer) and load.distance(outer[-1]) < load.distance(along[-1]))
     if longest and not across and length >= WARP:
         vectors = -(-length // lanes_along(longest.args, loops))
-        team = _power_of_two(max(8, -(-vectors // UNROLLED_STEPS)))
+        team = power_of_two(max(8, -(-vectors // UNROLLED_STEPS)))
         while team < vectors and rows * team < BUSY_THREADS // 2:
             team *= 2
         return 1, 1, min(team, LARGEST_TEAM)
     lanes = lanes_along(nest.stores, outer) if across and rows >= BUSY_THREADS // 4 else 1
-    width, team = min(WARP, _power_of_two(rows // lanes)), 1
-    while rows // lanes * team < BUSY_THREADS and 16 * team <= length and width * team < LARGEST_TEAM:
+    width, team = min(WARP, power_of_two(rows // lanes)), 1
+    while rows // lanes * team < BUSY_THREADS and 8 * team <= length and width * team < LARGEST_TEAM:
         team *= 2
     return lanes, width, team
 
@@ -129,7 +134,7 @@ def _write_teams(nest: Nest, reductions: list[Scalar], target: Target) -> Code:
     """A row is a step of the loops that all reductions depend on. Its team shares them, and the loops inside."""
     outer = [var for var in nest.loops if all(var in each.vars for each in reductions)]
     inner = [var for var in nest.loops if var not in outer]
-    lanes, width, team = _plan_teams(nest, outer, reductions)
+    lanes, width, team = _plan_teams(nest, outer, inner, reductions)
     writer = ThreadWriter(target, max(THREADS, team * width))
     count, per_block = trips(outer) // lanes, writer.threads // team
     blocks, thread = -(-count // per_block), writer.thread

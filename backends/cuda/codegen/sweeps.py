@@ -17,6 +17,7 @@ from ....ir.sizes import content, size_hint
 from ....ir.types import I32
 from ...codegen.writer import type_name
 from ..target import BUSY_BLOCKS, SHARED_BYTES, Target
+from ..tiling import LARGE
 from .thread_writer import WARP, ThreadWriter, Values, both, clamped, lanes_along, main_load, masked, positions
 
 ACROSS = 16  # threads that share a row
@@ -64,11 +65,15 @@ class _Lines(NamedTuple):
     count: int  # pyright: ignore[reportIncompatibleMethodOverride]
 
 
-def block_shape(matrices: int, rows: int, most_rows: int = RUN) -> tuple[int, int]:
-    """The lowest that holds all rows. Of the two highest, the lower where the higher would give too few blocks."""
+def block_shape(matrices: int, rows: int, most_rows: int = RUN, is_large: bool = False) -> tuple[int, int]:
+    """The lowest that holds all rows, or a lower one where that gives too few blocks. Much work may go the lowest."""
     fitting = [shape for shape in SHAPES if shape[1] <= most_rows]
-    down, held = next((shape for shape in reversed(fitting) if math.prod(shape) >= rows), fitting[0])
-    return (down, 2) if held > 2 and matrices * -(-rows // (down * held)) < BUSY_BLOCKS else (down, held)
+    highest = next((shape for shape in reversed(fitting) if math.prod(shape) >= rows), fitting[0])
+    return next(
+        (down, held)
+        for down, held in fitting[fitting.index(highest) :]
+        if down * held <= (4 if is_large else 32) or matrices * -(-rows // (down * held)) >= BUSY_BLOCKS
+    )
 
 
 def _joined(vectors: Sequence[str]) -> str:
@@ -88,7 +93,8 @@ class SweepWriter(ThreadWriter):
         self.columns = min(1 << (-(-sweep.feature.extent // ACROSS) - 1).bit_length(), most_sums // 2)
         most_rows = min(most_sums // self.columns, most_sums // (2 * RUN))
         rows = size_hint(trips(sweep.rows), LONG)
-        down, self.held = block_shape(typical_trips(sweep.batch) * parts, rows, most_rows)
+        work = rows * typical_trips([*sweep.batch, sweep.place, sweep.feature]) * (len(sweep.dots) + 1)
+        down, self.held = block_shape(typical_trips(sweep.batch) * parts, rows, most_rows, work >= LARGE)
         super().__init__(target, down * ACROSS)
         self.height, self.width = down * self.held, ACROSS * self.columns
         self.tiles = -(-sweep.place.extent // TILE)

@@ -30,6 +30,10 @@ Values = Mapping[Var, Index]
 Mask = Scalar | None
 
 
+def power_of_two(count: int) -> int:
+    return 1 << (count - 1).bit_length()
+
+
 def both(a: Mask, b: Mask) -> Mask:
     return scalar.make("logical_and", BOOL, a, b) if a and b else a or b
 
