@@ -25,6 +25,7 @@ gc.set_threshold(100_000)  # Numba makes many objects, and the default would sca
 
 def pytest_addoption(parser):
     parser.addoption("--all-dtypes", action="store_true", help="run each operator's samples in all its dtypes")
+    parser.addoption("--thorough", action="store_true", help="run the tests that are marked so too")
     parser.addoption("--programs", help="the seeds of the random programs, as START:STOP")
 
 
@@ -44,6 +45,8 @@ def pytest_collection_modifyitems(config, items):
 
     if not config.getoption("--all-dtypes") and os.environ["CELLC_CUDA"] == "emulate":  # a real GPU runs them all
         items[:] = filter(is_due, items)
+    if not config.getoption("--thorough"):
+        items[:] = [item for item in items if not item.get_closest_marker("thorough")]
 
 
 def pytest_unconfigure():

@@ -3,6 +3,7 @@
 from functools import partial
 
 from ...ir.graph import Graph
+from ...ir.primitives import MATMUL
 from ...passes.lowering.atomic_scatter import make_scatters_atomic
 from ...passes.lowering.attention import split_keys
 from ...passes.lowering.attention_gradient import separate_gradients, write_out
@@ -33,7 +34,12 @@ def passes(target: Target) -> dict[str, Pass]:
     sort = partial(lower_sorts, first=first_by_blocks)
     atomics = partial(make_scatters_atomic, in_order=target.in_order)
     pack = partial(mark_products, for_library=target.cublas)
-    split = partial(split_sums, tile_parts=tile_parts, parts=target.parts, for_library=lambda node: target.cublas)
+    split = partial(
+        split_sums,
+        tile_parts=tile_parts,
+        parts=target.parts,
+        for_library=lambda node: target.cublas and node.prim is MATMUL,
+    )
     return pipeline(target.parts, {"sort": sort, "atomics": atomics, "pack": pack, "split_sums": split}, _attention)
 
 

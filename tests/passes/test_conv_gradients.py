@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support import assert_same, numbers
+from support.cuda import on_cuda
 
 import cellc
 import mindspore as ms
@@ -77,6 +78,25 @@ SAME = ((1, 1), (1, 1))
 def test_compiled(geometry):
     function, arrays, expected = case(*geometry)
     check(cellc.compile(function, *arrays)(*arrays), expected)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    "geometry",
+    [
+        ((2, 5, 17, 37), 9, (2, 3), (1, 1), SAME),  # the weights' gradient is cut along the rows of the images
+        pytest.param(((4, 5, 47, 48), 9, (3, 3), (2, 2), SAME), marks=pytest.mark.thorough),
+        pytest.param(((1, 160, 4, 4), 136, (3, 3), (1, 1), SAME, None, 2), marks=pytest.mark.thorough),  # by taps
+        pytest.param(((7, 10, 53, 59), 10, (3, 3), (2, 1), SAME, None, 10), marks=pytest.mark.thorough),
+        pytest.param(((1, 4, 2003), 6, (2,), (1,), ((0, 0),), (3,)), marks=pytest.mark.thorough),  # unequal parts
+    ],
+)
+def test_sums_in_parts_on_cuda(geometry):
+    function, arrays, expected = case(*geometry)
+    program = on_cuda(function, *arrays)
+    assert "parts=" in str(program.graph)
+    assert not any(kernel.spills for kernel in program.kernels)
+    check(program(*arrays), expected)
 
 
 def test_winograd_gradient_is_exact_and_keeps_infinities_where_the_direct_sum_has_them():

@@ -62,6 +62,10 @@ def compile_and_check(function, *arrays, tolerance=1e-5):
     return program
 
 
+def styles(program):
+    return [kernel.name.rpartition("_")[2] for kernel in program.kernels]
+
+
 def stages(function, *inputs):
     """The IR text, without origins, after each pass."""
     texts = {}
