@@ -64,7 +64,7 @@ def torch_ranks(entrant, ranks, scratch):
     torch.distributed.init_process_group("gloo", f"file://{scratch}/store", rank=rank, world_size=ranks)
 
     def distributed(net):  # with the options that spare it a copy and a broadcast
-        return torch.nn.parallel.DistributedDataParallel(net, broadcast_buffers=False, gradient_as_bucket_view=True)
+        return torch.nn.parallel.DistributedDataParallel(net, forward_sync_buffers=False, gradient_as_bucket_view=True)
 
     def build(row, arrays):
         step = torch_scripts.build(row, lambda part: part, distributed if ranks > 1 else None)

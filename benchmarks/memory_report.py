@@ -4,6 +4,7 @@ Each row is a process of its own, with a warm kernel cache. Its baseline is its 
 The last column has glibc return freed arrays to the system at once, which it otherwise keeps for later.
 """
 
+import importlib
 import os
 import subprocess
 import sys
@@ -29,7 +30,10 @@ IMAGES = "f32[8,3,224,224]"
 
 
 def resnet():
-    return cells.Resnet50(data.make("resnet50")[1])
+    net = cells.Resnet50(data.make("resnet50")[1])
+    for _, cell in net.cells_and_names():
+        vars(cell).pop("weight_init", None)  # a layer keeps this Tensor, which is no part of a program
+    return net
 
 
 def encoder():
@@ -70,7 +74,7 @@ def measure(row):
     """What a Cell's constructor needs only for a while is its author's business, so the peak counts from after it."""
     cellc.compile(nn.Dense(64, 64), "f32[64,64]")(np.ones((64, 64), np.float32))
     if isinstance(row, str) and row.endswith(".onnx"):
-        import cellc.frontend.files.onnx.reader as _
+        importlib.import_module("cellc.frontend.files.onnx.reader")
     baseline = resident_mb()
     net = None if isinstance(row, str) else row[0]()
     reset_peak()

@@ -149,13 +149,18 @@ def copies(graph: Graph) -> list[Copy]:
             elif node.attrs.get("copied"):
                 for value, why in zip(node.results, node.attrs["copied"], strict=True):
                     if why:
-                        found.append(Copy(node, value, mention(node.origin), f"{_NOT_IN_PLACE} {value.type}", why))
+                        subject = mention(node.origin) if node.origin.operator else f"A state of {_loop(node)}"
+                        found.append(Copy(node, value, subject, f"{_NOT_IN_PLACE} {value.type}", why))
             elif node.prim is FUSED and (why := _why_moved(region, node)):
                 value = node.results[0]
                 moves = [each for each in node.attrs["body"].ordered() if each.prim not in (CONST, RESHAPE, COPY)]
                 subject = ", ".join(mentions(moves or [producer(value)])[:MOST_MENTIONS])
                 found.append(Copy(node, value, subject, f"is a kernel that only copies {value.type}", why))
     return found
+
+
+def _loop(node: Node) -> str:
+    return f"the {node.prim} {mention(node.origin)}".rstrip()
 
 
 def producer(value: Value) -> Node:

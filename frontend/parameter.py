@@ -150,11 +150,14 @@ class Parameter(Tensor, Versioned):
     __str__ = __repr__
 
 
-def sharing(array: np.ndarray, name: str) -> Parameter:
-    """Returns a Parameter that reads an array where it lies, and copies it before a write. Nobody may change it."""
+def sharing(array: Array, name: str) -> Parameter:
+    """Returns a Parameter with the values of an array that nobody changes. On the host, only a write copies it."""
     parameter = Parameter(untracked(np.zeros((), array.dtype)), name)
-    (view := array.view()).flags.writeable = False
-    parameter.slot.write(view)
+    if isinstance(array, np.ndarray):
+        (own := array.view()).flags.writeable = False
+    else:
+        own = array.copy()
+    parameter.slot.write(own)
     return parameter
 
 

@@ -65,10 +65,11 @@ def _paths(net: Cell, stored: set[str]) -> dict[Parameter, str]:
 def _prefixed(cell: Cell, prefix: str, seen: set[Cell]) -> Iterator[tuple[str, Cell]]:
     """Children come first, since a wrapper's tuple of weights is not where they got their paths."""
     seen.add(cell)
+    places = vars(cell).get("_sliced_from", {})  # cellc 0.1 stored a slice of a CellList under its places in the whole
     for name, child in cell.name_cells().items():
         if child not in seen:
             is_named = prefix or (cell.auto_prefix and not is_optimizer(child))
-            yield from _prefixed(child, f"{prefix}{name}." if is_named else "", seen)
+            yield from _prefixed(child, f"{prefix}{places.get(name, name)}." if is_named else "", seen)
     yield prefix, cell
 
 

@@ -115,6 +115,16 @@ class CellList(_Sequence):
         super().__init__(auto_prefix)
         self.extend(() if cells is None else cells)
 
+    def __getitem__(self, index: Any) -> Any:
+        """Unlike a SequentialCell's, a slice counts its Cells from 0."""
+        part = super().__getitem__(index)
+        if isinstance(index, slice):
+            places = list(part._children())
+            cells = [vars(part).pop(place) for place in places]
+            vars(part).update((str(number), cell) for number, cell in enumerate(cells))
+            part._sliced_from = dict(zip(part._children(), places, strict=True))
+        return part
+
 
 class CellDict(_Container):
     def __init__(self, cells: Mapping[str, Cell] | Iterable[tuple[str, Cell]] = (), auto_prefix: bool = True) -> None:

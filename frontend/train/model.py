@@ -10,7 +10,7 @@ from ..distributed.replicas import of_all_replicas
 from ..nn.wrappers import WithEvalCell
 from ..ops.arguments import positive
 from ..origins import blaming
-from .batches import DatasetHelper, batch_count
+from .batches import DatasetHelper, batch_count, sunk_steps
 from .callbacks.base import InternalCallbackParam, RunContext, _CallbackManager, _handle_loss, as_callbacks
 from .metrics import Loss, get_metrics
 from .precision import build_train_network
@@ -50,7 +50,7 @@ def _need_equal_steps(own: int) -> None:
 class Model:
     """Without a `loss_fn` the network gives the loss, and without an `optimizer` it takes the step too.
 
-    A dataset is any iterable of batches. The options that concern sinking have no effect, as on MindSpore's CPU.
+    A dataset is any iterable of batches. Sinking changes nothing but the length of an epoch: see `DatasetHelper`.
     """
 
     def __init__(
@@ -116,7 +116,7 @@ class Model:
         sink_size: int = -1,
         initial_epoch: int = 0,
     ) -> None:
-        self._train(epoch, train_dataset, callbacks, initial_epoch)
+        self._train(epoch, train_dataset, callbacks, initial_epoch, dataset_sink_mode, sink_size)
 
     def fit(
         self,
@@ -137,7 +137,9 @@ class Model:
             if isinstance(every := valid_frequency, int):
                 valid_frequency = range(positive(every, "valid_frequency"), epoch + 1, every)
         validated = () if valid_dataset is None else valid_frequency
-        self._train(epoch, train_dataset, callbacks, initial_epoch, valid_dataset, validated)
+        self._train(
+            epoch, train_dataset, callbacks, initial_epoch, dataset_sink_mode, sink_size, valid_dataset, validated
+        )
 
     def _arguments(self, mode: str, dataset: Any, callbacks: Any) -> InternalCallbackParam:
         return InternalCallbackParam(
@@ -157,17 +159,26 @@ class Model:
         )
 
     def _train(
-        self, epoch: int, dataset: Any, callbacks: Any, first: int, valid_dataset: Any = None, validated: Any = ()
+        self,
+        epoch: int,
+        dataset: Any,
+        callbacks: Any,
+        first: int,
+        sinks: bool,
+        sink_size: int,
+        valid_dataset: Any = None,
+        validated: Any = (),
     ) -> None:
         with blaming("Model.train"):
             if not 0 <= first < positive(epoch, "epoch"):
                 raise ArgumentError(f"needs an initial_epoch from 0 to below {epoch}, but got {first}.")
             arguments = self._arguments("train", dataset, callbacks)
+            arguments.batch_num = sunk_steps(sinks, sink_size) or arguments.batch_num
             _need_equal_steps(arguments.batch_num)
         arguments.update(epoch_num=epoch - first, train_dataset=dataset, train_dataset_element=None)
         if valid_dataset is not None:
             arguments.update(valid_dataset=valid_dataset, eval_network=self._eval_network)
-        context, rows = RunContext(arguments), DatasetHelper(dataset, epoch_num=epoch - first)
+        context, rows = RunContext(arguments), DatasetHelper(dataset, sinks, sink_size, epoch - first)
         token = _interrupted.set({})
         self._train_network.set_train(True)
         try:

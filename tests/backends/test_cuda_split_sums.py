@@ -80,7 +80,8 @@ def lowered(function, *inputs):
 
 def test_the_interpreter_adds_up_the_parts_too():
     a, b = numbers(5, 2003, dtype="f2"), numbers(2003, 6, dtype="f2")
-    assert "parts=" in str(graph := lowered(ops.matmul, a, b))
+    graph = lowered(ops.matmul, a, b)
+    assert "parts=" in str(graph)
     assert_same(interpret(graph, [a, b])[0], (a.astype("f4") @ b.astype("f4")).astype("f2"))
 
 
@@ -103,5 +104,5 @@ def test_large_kernels_fill_the_device_and_do_only_the_needed_work(function, typ
     written = write_kernels(lowered(function, *types), cuda_target())
     assert min(code.blocks for kernel, code, _ in written if kernel.flops > 6e8) >= BUSY_BLOCKS
     if len(types) == 3:  # each gradient takes as much as the result
-        x, w, g = (np.array(each[4:-1].split(","), int) for each in types)
+        _, w, g = (np.array(each[4:-1].split(","), int) for each in types)
         assert 1 <= sum(kernel.flops for kernel, *_ in written) / (3 * 2 * g.prod() * w.prod() / g[1]) < 1.15

@@ -1,4 +1,4 @@
-"""Where time and memory go, what the passes did, and why a copy is there. No test depends on how long anything takes."""
+"""Where time and memory go, what the passes did, and why a copy is there. No test depends on a real time."""
 
 import gc
 import itertools
@@ -50,7 +50,7 @@ class Net(nn.Cell):
 
 
 def looping(x):
-    while x.sum() < 1e4:
+    while x.sum() < 1e5:
         x = ops.cumsum(ops.tile(x, (1, 1)), 1) + x
     return ops.nonzero(x)
 """

@@ -171,7 +171,7 @@ def test_dump_explains_fusion(cli):
 
 
 def test_dump_shows_what_a_pass_changed_and_no_more(cli):
-    changed = [line for line in cli("dump", *NET, "--diff", "fold-tiles").splitlines()[2:] if line[0] in "+-"]
+    changed = [line for line in cli("dump", *NET, "--diff", "fold-tiles").splitlines()[4:] if line[0] in "+-"]
     assert [(line[0], re.search(r"= (\w+)", line)[1]) for line in changed] == [
         ("-", "tile"),
         ("-", "matmul"),

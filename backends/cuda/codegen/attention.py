@@ -20,7 +20,7 @@ from ..target import BUSY_BLOCKS, Target
 from .code import Code
 from .sweeps import ACROSS, TILE, Dot, Sweep, SweepWriter, block_shape
 
-MOST_PARTS, FEW_PARTS = 64, 4
+MOST_PARTS, FEW_PARTS = BUSY_BLOCKS, 4
 SMALL_BLOCKS = 4 * BUSY_BLOCKS  # it takes several on a multiprocessor to hide the latency of memory
 
 

@@ -13,7 +13,7 @@ from ....ir.primitives.movement import padded_shape
 from ....ir.types import F32, FLOATS, I32, I64, NUMBERS
 from ...tensor import Tensor, apply, as_dtype, constant
 from ..arguments import as_ints, need_rank, need_shape, one_of, only_default, per_axis, positive, require
-from ..arithmetic import add, ceil, clamp, floor, floor_mod, maximum, mul, rint, select
+from ..arithmetic import add, ceil, clamp, floor, floor_mod, maximum, minimum, mul, rint, select, trunc
 from ..calling import Matching, Positive
 from ..index.gathers import checked
 from ..nn.channels import channels_first, in_format
@@ -136,17 +136,28 @@ def crop_and_resize(
     method: str = "bilinear",
     extrapolation_value: float = 0.0,
 ) -> Tensor:
-    """NHWC, to float32. A box is (top, left, bottom, right), from 0 to 1. "bilinear_v2" is the same as "bilinear"."""
+    """NHWC, to float32. A box is (top, left, bottom, right), from 0 to 1.
+
+    "bilinear_v2" cuts out whole pixels and resizes those, with half-pixel centres. It never extrapolates.
+    """
     need_rank(image, 4)
     need_shape(boxes, (None, 4), "boxes")
     need_shape(box_indices, boxes.shape[:1], "box_indices")
-    is_nearest = one_of(method, ("bilinear", "bilinear_v2", "nearest"), "method") == "nearest"
+    method = one_of(method, ("bilinear", "bilinear_v2", "nearest"), "method")
     corners, axes, is_outside = unstack(as_dtype(boxes, F32)[..., None, None], axis=1), [], []
     for axis, count in enumerate(per_axis(crop_size, 2, "crop_size")):
         start, end, last = corners[axis], corners[axis + 2], image.shape[axis + 1] - 1
-        step = (end - start) * last / max(count - 1, 1)
-        place = start * last + positions(count, axis + 1, 3) * step if count > 1 else (start + end) * (last / 2)
-        axes.append(Taps([floor(place + 0.5)]) if is_nearest else _linear(place))
+        numbers = positions(count, axis + 1, 3)
+        if method == "bilinear_v2":
+            first = trunc(start * (last + 1))
+            extent = maximum(trunc(end * (last + 1)) - first + 1, 1)
+            within = minimum(maximum((numbers + 0.5) * (extent / count) - 0.5, 0), extent - 1)
+            place = minimum(maximum(first + within, 0), last)
+        elif count > 1:
+            place = start * last + numbers * ((end - start) * last / (count - 1))
+        else:
+            place = (start + end) * (last / 2)
+        axes.append(Taps([floor(place + 0.5)]) if method == "nearest" else _linear(place))
         is_outside.append((place < 0) | (place > last))
     which = checked(box_indices, image.shape[0], from_end=False)[:, None, None]
     crops = _sampled(as_dtype(image, F32), which, axes)

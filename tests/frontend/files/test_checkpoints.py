@@ -130,3 +130,13 @@ def test_views_and_unused_state_are_saved_by_their_values(format, tmp_path):
     loaded = ms.load_checkpoint(path)
     assert_same(loaded["view"], values.T)
     assert_same(loaded["state"], np.ones_like(values))
+
+
+@pytest.mark.parametrize("first", [0, 1], ids=["MindSpore's names", "the names of cellc 0.1"])
+def test_a_slice_of_a_cell_list(first):
+    net = nn.Cell()
+    net.rest = nn.CellList([nn.Dense(1, 1, has_bias=False) for _ in range(4)])[1:]
+    assert [each.name for each in net.get_parameters()] == [f"rest.{number}.weight" for number in range(3)]
+    stored = {f"rest.{first + number}.weight": Parameter([[float(number)]]) for number in range(3)}
+    assert ms.load_param_into_net(net, stored) == ([], [])
+    assert [float(layer.weight) for layer in net.rest] == [0, 1, 2]

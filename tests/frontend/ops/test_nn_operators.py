@@ -329,3 +329,16 @@ def test_a_transposed_convolution_in_groups(window, padding, extra):
     whole = np.pad(np.float32(whole), ((0, 0), (0, 0), (0, extra), (0, extra)))
     found = ops.conv_transpose2d(Tensor(IMAGE[:1]), Tensor(weights), None, 2, padding, extra, 2)
     assert_same(found, whole[..., padding : -padding or None, padding : -padding or None], 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("box", "size", "expected"),
+    [
+        ([0.1, 0.2, 0.8, 0.9], (2, 3), [8.319448, 12.293064, 16.901964, 51.17303, 58.725426, 66.604256]),
+        ([-0.2, 0.1, 1.3, 0.5], (4, 1), [4.4242344, 31.036388, 64, 64]),
+    ],
+)
+def test_bilinear_v2_crops_whole_pixels_as_mindspore_does(box, size, expected):
+    image = Tensor(np.arange(20, dtype="f4").reshape(1, 4, 5, 1) ** 1.5)
+    crop = ops.CropAndResize("bilinear_v2", -1.0)(image, Tensor(np.float32([box])), Tensor(np.int32([0])), size)
+    np.testing.assert_allclose(crop.asnumpy().ravel(), expected, rtol=1e-6)

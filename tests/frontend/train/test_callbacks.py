@@ -157,3 +157,25 @@ def test_the_collector_records_losses_and_metrics(tmp_path):
 def test_data_sink_goes_round_the_dataset():
     take = ms.data_sink(int, ms.dataset.NumpySlicesDataset([1, 2, 3], shuffle=False), 2)
     assert [take() for _ in range(3)] == [2, 1, 3]
+
+
+@pytest.mark.filterwarnings("ignore:.*Ascend")
+@pytest.mark.parametrize(
+    ("target", "sinks", "expected"),
+    [("Ascend", True, [[1, 2], [3, 1], [2, 3]]), ("Ascend", False, [[1, 2, 3]] * 3), ("CPU", True, [[1, 2, 3]] * 3)],
+)
+def test_a_sunk_epoch_has_sink_size_steps(target, sinks, expected):
+    epochs = []
+
+    class Record(train.Callback):
+        def on_train_epoch_begin(self, run_context):
+            assert run_context.original_args().batch_num == len(expected[0])
+            epochs.append([])
+
+        def on_train_step_end(self, run_context):
+            epochs[-1].append(int(run_context.original_args().net_outputs))
+
+    ms.set_context(device_target=target)
+    rows = ms.dataset.NumpySlicesDataset([1, 2, 3], shuffle=False)
+    ms.Model(nn.Identity()).train(3, rows, Record(), dataset_sink_mode=sinks, sink_size=2)
+    assert epochs == expected
