@@ -35,6 +35,8 @@ assert device.emulated or device.cublas_library, "cuBLAS does not load, so its t
 def stages(options, emulated):
     """Each stage's seconds and command. What one leaves unused goes to the race."""
     pytest = [sys.executable, "-m", "pytest", "-q", "-rs", "--tb=short", "-p", "no:cacheprovider", "-m", "cuda"]
+    if not emulated:
+        pytest.append("--thorough")
     parallel, special = [*pytest, "-n", "auto", "--dist", "worksteal"], "test_cublas or replayed"
     sanitized = [
         *pytest,

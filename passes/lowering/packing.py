@@ -12,9 +12,9 @@ from ...ir.primitive import Kind, Primitive
 from ...ir.primitives import CONV, COPY, MATMUL, PAD, QUANTIZED_MATMUL, TRANSPOSE
 from ...ir.primitives.quantized import GROUP, zero_code
 from ...ir.sizes import size_hint, symbols_in
-from ...ir.types import BF16, F32, I16, I32, computed_as
+from ...ir.types import BF16, F32, FLOATS, I16, I32, computed_as
 from ..simplify.cse import merge_duplicates
-from .halves import unwidened
+from .halves import both_narrow, pointwise_as_matmul, unwidened
 from .hoist_weights import steady_values
 from .panels import LINE, NARROWEST, Interleave, PanelWidth, in_panels, interleaved, packed_filters, stored_as
 from .small_groups import conv_across_groups, has_small_groups
@@ -59,6 +59,10 @@ def mark_products(graph: Graph, for_library: bool) -> None:
 
     A matmul that is `for_library` is stored as it is, since a library has no epilogue. Weight matrices stay narrow.
     """
+    if for_library:
+        for node in _unpacked_products(graph, CONV):
+            if product := pointwise_as_matmul(node, *terms(graph, node, node.operands)):
+                graph.replace(node, product.value)
     steady = steady_values(graph)
     for node in _unpacked_products(graph, MATMUL, CONV):
         a, b = terms(graph, node, node.operands)
@@ -70,10 +74,12 @@ def mark_products(graph: Graph, for_library: bool) -> None:
         attrs = node.attrs | (
             {"panel": size_hint(columns)} if min(size_hint(rows), size_hint(columns)) >= NARROWEST else {}
         )
-        if node.prim is MATMUL and b.value in steady and (narrow := unwidened(b)):
+        if node.prim is MATMUL and for_library and (factors := both_narrow(a, b)):
+            (a, b), attrs = factors, attrs | {"widens": True}
+        elif node.prim is MATMUL and b.value in steady and (narrow := unwidened(b)):
             b, attrs = narrow, attrs | {"widens": True}
         result = a.apply(node.prim, b, **attrs)
-        alone = for_library and node.prim is MATMUL and a.dtype.kind == "f" and "panel" in attrs
+        alone = for_library and node.prim is MATMUL and a.dtype == b.dtype and a.dtype in FLOATS and "panel" in attrs
         graph.replace(node, (result.apply(COPY) if alone else result).value)
     for node in _unpacked_products(graph, QUANTIZED_MATMUL):
         *rows, columns = map(size_hint, node.result.shape)

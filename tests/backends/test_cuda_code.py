@@ -10,6 +10,7 @@ from support import assert_same, normal, numbers
 from support.cuda import cuda_target, on_cuda, with_cublas
 
 import cellc
+import mindspore as ms
 from cellc.ir.errors import ArgumentError, DeviceError
 from mindspore import Tensor, nn, ops
 
@@ -92,6 +93,48 @@ def test_cublas(function, a, b, dtype):
     program = on_cuda(function, a, b, target=with_cublas())
     assert sum(kernel.name.endswith("cublas") for kernel in program.kernels) == 1
     assert_same(program(a, b), function(a, b))
+
+
+def through_cublas(function, *inputs, types=None):
+    """Returns the results, and how many products cuBLAS has taken."""
+    program = on_cuda(function, *(types or inputs), target=with_cublas())
+    return program(*inputs), sum(kernel.name.endswith("cublas") for kernel in program.kernels)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "bfloat16"])
+def test_a_layer_of_16_bits_reaches_cublas(dtype):
+    x, w, bias = (numbers(*shape, dtype=dtype, seed=len(shape)) for shape in [(3, 13, 20), (51, 20), (51,)])
+    found, count = through_cublas(nn.Dense(20, 51, Tensor(w), Tensor(bias), dtype=Tensor(w).dtype), x)
+    assert count == 1
+    assert_same(found, (x.astype("f4") @ w.astype("f4").T + bias.astype("f4")).astype(dtype))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "stride", "types"), [("f2", 2, ["f16[N,24,H,7]", "f16[40,24,1,1]"]), ("bfloat16", 1, None)]
+)
+def test_a_pointwise_convolution_of_16_bits_reaches_cublas(dtype, stride, types):
+    x, w = numbers(2, 24, 6, 7, dtype=dtype), numbers(40, 24, 1, 1, dtype=dtype, seed=1)
+    read, matrix = x.astype("f4")[..., ::stride, ::stride], w[..., 0, 0].astype("f4")
+    y, count = through_cublas(lambda x, w: ops.conv2d(x, w, stride=stride), x, w, types=types)
+    assert count == 1
+    assert_same(y, np.einsum("nchw,fc->nfhw", read, matrix).astype(dtype))
+
+    g, expected = numbers(*y.shape, dtype=dtype, seed=2), np.zeros(x.shape, dtype)
+    expected[..., ::stride, ::stride] = np.einsum("nfhw,fc->nchw", g.astype("f4"), matrix)
+    gradients = ms.grad(lambda x, w, g: ops.conv2d(x, w, stride=stride) * g, (0, 1))
+    (of_x, of_w), count = through_cublas(gradients, x, w, g)
+    assert count == 2
+    assert_same(of_x, expected)
+    assert_same(of_w[..., 0, 0], np.einsum("nfhw,nchw->fc", g.astype("f4"), read).astype(dtype))
+
+
+def test_tf32_is_used_only_on_request(gpu):
+    with_cublas()
+    a = Tensor(np.full((256, 256), 1 + 2**-14, "f4"))  # TF32 rounds that to 1
+    product = ms.jit(lambda a: a @ a)
+    assert float(product(a)[0, 0]) == pytest.approx(256 + 2**-5, abs=1e-3)
+    ms.set_context(gpu_config={"matmul_allow_tf32": True})
+    assert float(product(a)[0, 0]) == 256
 
 
 def test_integers_and_convolutions_do_without_cublas():
