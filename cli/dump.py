@@ -50,7 +50,8 @@ def main(options: Namespace) -> None:
     def observe(stage: str, graph: Graph) -> None:
         if wanted in (stage, "all") and as_text:
             show(f"# {stage}\n{to_file_text(graph, constants=options.constants)}", "ir")
-            print(end="\n" * (wanted == "all"))
+            if wanted == "all":
+                print()
 
     source.optimize(observe)
     if options.why is not None:
@@ -63,7 +64,8 @@ def main(options: Namespace) -> None:
         for written in _chosen(list(codes), options.kernel):
             kernel = compile_kernel(written, codes[written], target) if needs_compiler else written
             show(f"{_COMMENTS[language]} {kernel}" + (f"\n{getattr(kernel, form)}" if form else ""), language)
-            print(end="\n" * bool(form))
+            if form:
+                print()
 
 
 def _snapshots(source: Source, words: Words, observe: Observer | None = None) -> dict[str, list[Entry]]:

@@ -43,7 +43,8 @@ def page() -> str:
                 spellings[record].append(f".{name}" if title == "Tensor" else name)
             elif name[0] != "_":
                 untabled.append(name)
-        others += [f"### `{title}`", textwrap.fill(_quoted(untabled), 120)] * bool(untabled)
+        if untabled:
+            others += [f"### `{title}`", textwrap.fill(_quoted(untabled), 120)]
 
     families = defaultdict[str, list[str]](list)
     for record, spelled in spellings.items():

@@ -33,7 +33,7 @@ def show(text: str, language: str) -> None:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
+    return f"{count:,} {noun}" + ("s" if count != 1 else "")
 
 
 def shortened(text: str, width: int = 100) -> str:

@@ -31,8 +31,8 @@ class Signature(NamedTuple):
     def fault(self, operands: int, attrs: Mapping[str, Any]) -> str:
         """What is wrong with such a node, as a message that reads on from the primitive's name."""
         if operands < self.operands or (operands > self.operands and not self.takes_more):
-            count = f"{self.operands}{' or more' * self.takes_more}"
-            return f"takes {count} operand{'s' * (count != '1')}, but got {operands}."
+            count = f"{self.operands}{' or more' if self.takes_more else ''}"
+            return f"takes {count} operand{'' if count == '1' else 's'}, but got {operands}."
         for name, value in attrs.items():
             if name not in self.forms:
                 return f"has no attribute {name!r}. It takes {', '.join(self.forms) or 'none'}."

@@ -21,7 +21,7 @@ class Origin(NamedTuple):
 
     def describe(self) -> str:
         code = linecache.getline(self.file, self.line).strip()
-        return f"in {self.function}, " * bool(self.function) + self.place + f": {code}" * bool(code)
+        return (f"in {self.function}, " if self.function else "") + self.place + (f": {code}" if code else "")
 
 
 class CellcError(Exception):

@@ -107,7 +107,7 @@ class Index:
         return isinstance(other, Index) and self.const == other.const and self.terms == other.terms
 
     def __repr__(self) -> str:
-        return self.format(lambda atom: "?" * isinstance(atom, Lookup))
+        return self.format(lambda atom: "?" if isinstance(atom, Lookup) else "")
 
     def __add__(self, other: Index | int) -> Index:
         if not isinstance(other, Index):
@@ -232,11 +232,12 @@ class Index:
                 text = f"{inner if inner.isidentifier() else f'({inner})'} {'//' if isinstance(atom, Div) else '%'} "
                 text += signed(atom.by)[1]
             sign, factor = signed(c)
-            return f"{sign} {text}" + f" * {factor}" * (factor != "1")
+            return f"{sign} {text}" + (f" * {factor}" if factor != "1" else "")
 
         parts = [term(atom, c) for atom, c in sorted(self.terms.items(), key=lambda item: -size_hint(item[1]))]
         if parts and parts[0][0] == "+":
-            parts += [" ".join(signed(self.const))] * bool(self.const)
+            if self.const:
+                parts.append(" ".join(signed(self.const)))
             return " ".join(parts)[2:]
         return " ".join(["".join(signed(self.const)).lstrip("+"), *parts])  # a unary minus would bind before // and %
 

@@ -52,7 +52,7 @@ class Printer:
         names = self.names
         for value, name in input_names(graph).items():
             names[value] = "%" + (name if re.fullmatch(PLAIN_NAME, name) else json.dumps(name))
-        inputs = ["weight " * value.node.attrs["weight"] + f"{names[value]}: {value.type}" for value in graph.inputs]
+        inputs = [f"{'weight ' if v.node.attrs['weight'] else ''}{names[v]}: {v.type}" for v in graph.inputs]
         yield f"{keyword}({', '.join(inputs)}):" if len(inputs) <= 8 else f"{keyword}("
         if len(inputs) > 8:
             yield from (f"        {text}," for text in inputs)
@@ -120,7 +120,7 @@ def _literal(attr: Any) -> str:
             short = float(np.format_float_scientific(attr))
             return repr(short if type(attr)(short) == attr else float(attr))
         case tuple():
-            return f"({', '.join(map(_literal, attr))}{',' * (len(attr) == 1)})"
+            return f"({', '.join(map(_literal, attr))}{',' if len(attr) == 1 else ''})"
         case Size():
             return f"{{{attr}}}"
         case str():

@@ -47,7 +47,9 @@ class Size(int if TYPE_CHECKING else object):
     def __init__(self, terms: Mapping[_Product, int]) -> None:
         self.terms = dict(sorted(terms.items(), key=lambda item: (len(item[0]), item[0]), reverse=True))
         self.symbols = frozenset().union(*(symbols_in(a.args) if a.op else [a.text] for key in terms for a in key))
-        parts = [[str(abs(c))] * (abs(c) != 1 or not key) + [a.text for a in key] for key, c in self.terms.items()]
+        parts = [
+            ([str(abs(c))] if abs(c) != 1 or not key else []) + [a.text for a in key] for key, c in self.terms.items()
+        ]
         signs = ["+" if c > 0 else "-" for c in self.terms.values()]
         self.text = "".join(sign + "*".join(part) for sign, part in zip(signs, parts, strict=True)).removeprefix("+")
         if len(self.text) > MAX_LENGTH:
@@ -115,7 +117,7 @@ def _is_size(value: Any) -> bool:
 
 
 def _terms(size: int) -> Iterable[tuple[_Product, int]]:
-    return size.terms.items() if isinstance(size, Size) else [((), size)] * bool(size)
+    return size.terms.items() if isinstance(size, Size) else ([((), size)] if size else [])
 
 
 @lru_cache(1 << 14)
@@ -359,7 +361,9 @@ def evaluator(rows: Sequence[Sequence[int]]) -> Callable[[Values], list[tuple[in
             return str(int(part))
         if part not in variables:
             if isinstance(part, Size):
-                terms = ([str(c)] * (c != 1 or not key) + [*map(variable, key)] for key, c in part.terms.items())
+                terms = (
+                    ([str(c)] if c != 1 or not key else []) + [*map(variable, key)] for key, c in part.terms.items()
+                )
                 value = " + ".join(map("*".join, terms))
             elif not part.op:
                 value = f"values[{part.text!r}]"

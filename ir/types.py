@@ -148,4 +148,5 @@ def parse_type(text: str) -> TensorType:
             if not (fault := shape_fault(dtype, shape := read_sizes(sizes[:-1]))):
                 return TensorType(dtype, shape)
     hint = f"Write f32[1,3,224,224]; dtypes: {' '.join(DTYPES)}."
-    raise ArgumentError(f"{text!r} is not a tensor type{f': {fault}' * bool(fault)}.", hint)
+    reason = f": {fault}" if fault else ""
+    raise ArgumentError(f"{text!r} is not a tensor type{reason}.", hint)

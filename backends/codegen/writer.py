@@ -134,7 +134,8 @@ class Writer(ABC):
         """A literal, or the name of an argument."""
         if not isinstance(size, Size):
             return str(size)
-        self.sizes += [size] * (size not in self.sizes)
+        if size not in self.sizes:
+            self.sizes.append(size)
         return f"size{self.sizes.index(size)}"
 
     def index(self, index: Index) -> str:

@@ -68,7 +68,8 @@ class Target:
         if self.is_pic:
             return "it was built for a linker"
         if lacking := sorted({each for each in self.features.split(",") if "+" in each} - {*here.features.split(",")}):
-            return f"this CPU lacks {', '.join(each[1:] for each in lacking[:6])}" + " and more" * (len(lacking) > 6)
+            more = " and more" if len(lacking) > 6 else ""
+            return f"this CPU lacks {', '.join(each[1:] for each in lacking[:6])}{more}"
         # Only on x86 does the list of features name all that the CPU's own name implies.
         is_described = is_x86(self.triple) or self.arch in (here.arch, *ARM_LEVELS)
         return "" if is_described else f"it was built for {self.arch}, not {here.arch}"
@@ -121,7 +122,8 @@ class Target:
 
         def time(width: int) -> float:
             rows, (wholes, rest) = self.tile_rows(width), divmod(vectors, width)
-            return (wholes * self.step_time(rows, width) + (self.step_time(rows, rest) + 1) * bool(rest)) / rows
+            last = self.step_time(rows, rest) + 1 if rest else 0
+            return (wholes * self.step_time(rows, width) + last) / rows
 
         return min(range(min(vectors, self.registers // 8), 0, -1), key=time) * self.lanes(dtype)
 

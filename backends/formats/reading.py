@@ -21,7 +21,8 @@ def naming(path: str | os.PathLike[str], part: str = "") -> Iterator[None]:
     try:
         yield
     except Damage as error:
-        raise FileError(path, f"is damaged{f' at {part}' * bool(part)}: {error}") from None
+        where = f" at {part}" if part else ""
+        raise FileError(path, f"is damaged{where}: {error}") from None
 
 
 def check_size(path: str | os.PathLike[str], limit: int, kind: str) -> None:

@@ -40,7 +40,7 @@ def from_libm(name: str, *operands: Lanes) -> Lanes:
     for lane in map(INT32, range(vectors[0].count)):
         args = [builder().extract_element(each.value, lane) for each in vectors]
         result = builder().insert_element(
-            result, call(name + "f" * (vectors[0].dtype == F32), args[0].type, *args), lane
+            result, call(name + ("f" if vectors[0].dtype == F32 else ""), args[0].type, *args), lane
         )
     return vectors[0].like(result)
 

@@ -30,7 +30,9 @@ class OperatorJob:
 
     def _checks(self) -> dict[str, tuple[Any, samples.Check]]:
         names = [each.name for each in OPERATORS]
-        labels = {n: names[n] + f"#{names[: n + 1].count(names[n])}" * (names[n] in names[:n]) for n in self.places}
+        labels = {
+            n: names[n] + (f"#{names[: n + 1].count(names[n])}" if names[n] in names[:n] else "") for n in self.places
+        }
         return {f"{labels[n]}::{name}": (OPERATORS[n], each) for n in labels for name, each in samples.CHECKS.items()}
 
     def test_ids(self) -> list[str]:

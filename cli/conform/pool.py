@@ -33,7 +33,7 @@ class _Running:
 
     @property
     def time_left(self) -> float:
-        return self.since + self.timeout + STARTUP_SECONDS * (not self.test) - time.monotonic()
+        return self.since + self.timeout + (0 if self.test else STARTUP_SECONDS) - time.monotonic()
 
     def stop(self) -> None:
         self.process.kill()

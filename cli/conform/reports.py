@@ -60,7 +60,9 @@ def as_text(results: Sequence[Result], verbose: int) -> str:
             for each in tests if verbose else tests[:1]:
                 lines.append(f"{'':10}{each.id}")
                 lines += [f"{'':14}{line}" for line in each.detail.splitlines() if verbose > 1]
-        lines += [f"{'':8}and {len(groups) - SHOWN} more: -v shows all"] * (not verbose and len(groups) > SHOWN) + [""]
+        if not verbose and len(groups) > SHOWN:
+            lines.append(f"{'':8}and {len(groups) - SHOWN} more: -v shows all")
+        lines.append("")
     return "\n".join(map(printable, lines + headline(results)))
 
 

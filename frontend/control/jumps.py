@@ -120,8 +120,9 @@ class _Lowering:
         broke, skipped, items, count = (f".{name}{number}" for name in ("broke", "skipped", "items", "count"))
         flags = self.flags(node.body, (broke, skipped))
         stops = [flag for flag in flags if flag != skipped]
-        before = [assign(broke, False)] * (broke in flags)
-        body = placed([assign(skipped, False)] * (skipped in flags), node) + self.block(node.body, (broke, skipped))
+        before = [assign(broke, False)] if broke in flags else []
+        reset = [assign(skipped, False)] if skipped in flags else []
+        body = placed(reset, node) + self.block(node.body, (broke, skipped))
         if after := self.block(node.orelse, outer):
             after = [ast.If(_none_of(stops), after, [])] if stops else after
         if isinstance(node, ast.While):

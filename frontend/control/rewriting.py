@@ -384,7 +384,8 @@ class Rewriter(ast.NodeTransformer):
             self.generic_visit(node)
             node.test = _through("tested", node.test)
             return node
-        names = assigned_in(*node.body, *node.orelse, *[node.test] * isinstance(node, ast.While)) - self.outer_names
+        tests = [node.test] if isinstance(node, ast.While) else []
+        names = assigned_in(*node.body, *node.orelse, *tests) - self.outer_names
         variables = _strings(names), _strings(names & (self.live[node] | {RETURNED}))
         turn = f".turn{self.depth}"
 

@@ -58,7 +58,8 @@ class Network:
                 yield
         except CellcError as error:
             if self.path not in error.message + error.hint:
-                error.hint = f"This comes from {f'{part} in ' * bool(part)}{self.path}. {error.hint}".rstrip()
+                where = f"{part} in {self.path}" if part else self.path
+                error.hint = f"This comes from {where}. {error.hint}".rstrip()
             raise
 
     def external(self, name: str, location: str, offset: int, length: int) -> bytes:

@@ -135,7 +135,8 @@ def _masks(scores: Tensor, padding: Tensor | None, pairs: Tensor | None, added: 
         need_shape(padding := padding[None] if padding.ndim == 1 else padding, (batch, keys - added), "a key mask")
         masks.append(padding[:, None, None])
     if pairs is not None:
-        need_shape(pairs, (batch * heads,) * (pairs.ndim != 2) + (queries, keys - added), "an attn_mask")
+        leading = () if pairs.ndim == 2 else (batch * heads,)
+        need_shape(pairs, (*leading, queries, keys - added), "an attn_mask")
         masks.append(pairs if pairs.ndim == 2 else pairs.reshape(batch, heads, *pairs.shape[1:]))
     require(all(each.ir_type.dtype in (BOOL, *FLOATS) for each in masks), "masks of bools or floats")
     return [slices.pad(mask, (0, added)) if added else mask for mask in masks]

@@ -59,7 +59,8 @@ class Dense(Layer):
 
     def __post_init__(self, weight_init: Any, bias_init: Any, activation: Any, dtype: Type) -> None:
         shape = positive(self.out_channels, "out_channels"), positive(self.in_channels, "in_channels")
-        self.weight, self.bias = weight_and_bias(shape, weight_init, bias_init, shape[0] * bool(self.has_bias), dtype)
+        biases = shape[0] if self.has_bias else 0
+        self.weight, self.bias = weight_and_bias(shape, weight_init, bias_init, biases, dtype)
         self.activation = get_activation(activation) if isinstance(activation, str) else activation
         self.activation_flag = self.activation is not None
 
@@ -79,7 +80,7 @@ class BiDense(Layer):
 
     def __post_init__(self, weight_init: Any, bias_init: Any, dtype: Type) -> None:
         shape = tuple(positive(getattr(self, name), name) for name in ("out_channels", "in1_channels", "in2_channels"))
-        biases = shape[0] * bool(self.has_bias)
+        biases = shape[0] if self.has_bias else 0
         self.weight, self.bias = weight_and_bias(shape, weight_init, bias_init, biases, dtype, fan_in=shape[1])
 
     def construct(self, input1: Tensor, input2: Tensor) -> Tensor:

@@ -52,7 +52,8 @@ class _Convolution(Layer):
 
     def __post_init__(self, weight_init: Any, bias_init: Any, dtype: Type) -> None:
         for name in ("kernel_size", "stride", "dilation"):
-            setattr(self, name, (1,) * (self.dimensions == 1) + per_axis(getattr(self, name), self.dimensions, name))
+            sizes = per_axis(getattr(self, name), self.dimensions, name)
+            setattr(self, name, (1, *sizes) if self.dimensions == 1 else sizes)
         widths = windows.explicit_padding(self.pad_mode, self.padding, self.dimensions)
         if self.dimensions == 1:
             self.padding = 0, 0, *widths[0]
@@ -61,7 +62,7 @@ class _Convolution(Layer):
             shape = shape[0], *self.kernel_size, shape[1]
         if self.dimensions == 1 and isinstance(weight_init, Tensor) and weight_init.ndim == 3:
             weight_init = weight_init.expand_dims(2)
-        biases = self.out_channels * bool(self.has_bias)
+        biases = self.out_channels if self.has_bias else 0
         self.weight, self.bias = weight_and_bias(shape, weight_init, bias_init, biases, dtype)
         # Scripts read these. A Parameter among them must not become one of this layer's.
         weight_init = HeUniform(math.sqrt(5)) if weight_init is None else weight_init

@@ -43,7 +43,8 @@ class Linear(Layer):
 
     def __post_init__(self, bias: bool, weight_init: Any, bias_init: Any, dtype: Any) -> None:
         shape = positive(self.out_features, "out_features"), positive(self.in_features, "in_features")
-        self.weight, self.bias = basic.weight_and_bias(shape, weight_init, bias_init, shape[0] * bias, dtype or float32)
+        biases = shape[0] if bias else 0
+        self.weight, self.bias = basic.weight_and_bias(shape, weight_init, bias_init, biases, dtype or float32)
         self.has_bias = bool(bias)
 
     def construct(self, x: Tensor) -> Tensor:
@@ -95,7 +96,8 @@ class Conv1d(Layer):
         one_of(self.padding_mode, ("zeros", "reflect", "replicate", "circular")[: 1 if self.transposed else 4], "mode")
         require(self.padding != "same" or max(self.stride) == 1, "a stride of 1 with padding='same'")
         shape = weight_shape(self.in_channels, self.out_channels, self.groups, self.kernel_size, self.transposed)
-        self.weight, self.bias = basic.weight_and_bias(shape, None, None, self.out_channels * bias, dtype or float32)
+        biases = self.out_channels if bias else 0
+        self.weight, self.bias = basic.weight_and_bias(shape, None, None, biases, dtype or float32)
 
     def construct(self, input: Tensor) -> Tensor:
         return on_batch(self._convolve, input, self.dimensions)

@@ -231,7 +231,8 @@ def cov(
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True, dtype: Any = None) -> Tensor:
     c = cov(x, y, rowvar)
     spreads = ops.sqrt(ops.diagonal(c) if c.ndim else c)
-    return asarray((c / spreads / spreads[..., None].reshape(c.shape[:1] + (1,) * bool(c.ndim))).clamp(-1, 1), dtype)
+    column = spreads[..., None].reshape((c.shape[0], 1) if c.ndim else ())
+    return asarray((c / spreads / column).clamp(-1, 1), dtype)
 
 
 @NUMPY

@@ -368,7 +368,7 @@ def _define(name: str, reflected: bool = False) -> None:
             else self.symbols.outer(function(a, b))
         )
 
-    setattr(TracedSize, f"__{'r' * reflected}{name}__", method)
+    setattr(TracedSize, f"__{'r' if reflected else ''}{name}__", method)
 
 
 for _name in ("add", "sub", "mul", "floordiv", "mod", "truediv", "pow"):

@@ -239,7 +239,8 @@ class Trace(Functionalizer):
         """The function must be run again on every call."""
         if self.speculating:
             raise CannotStage(reason)
-        reason += f", and a branch or loop on it cannot go into the graph, as {self.obstacle}" * bool(self.obstacle)
+        if self.obstacle:
+            reason += f", and a branch or loop on it cannot go into the graph, as {self.obstacle}"
         if self.run_part is None:
             hint = "" if self.path_fails else "GRAPH_MODE can run it, by tracing it on each call."
             raise TraceError(f"This cannot be compiled to one graph: {reason}.", hint).at(user_origin())

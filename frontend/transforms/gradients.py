@@ -60,9 +60,9 @@ class _Grad(_Gradient):
         if self.ids and self.weights is not None:
             names = iter(weight.name for weight in leaves(self.weights))
             of_weights = map_leaves(lambda gradient: (next(names), gradient), of_weights)
-        parts = [of_args[0] if len(of_args) == 1 else of_args] * bool(of_args) + [of_weights] * (
-            self.weights is not None
-        )
+        parts = [of_args[0] if len(of_args) == 1 else of_args] if of_args else []
+        if self.weights is not None:
+            parts.append(of_weights)
         gradients = parts[0] if len(parts) == 1 else tuple(parts)
         if self.name == "value_and_grad":
             return result, gradients

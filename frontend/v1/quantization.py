@@ -60,7 +60,7 @@ def _define_fake_quantization(kind: str, default_axis: int | None, gradient_axis
         channel_axis: Any = default_axis,
     ) -> Tensor:
         """`ema` and `ema_decay` have no effect: MinMaxUpdate is what moves the range."""
-        only_default(quant_delay=(quant_delay * training, 0))
+        only_default(quant_delay=(quant_delay if training else 0, 0))
         low, high = _along(min, x, channel_axis), _along(max, x, channel_axis)
         return _quantized(x, low, high, num_bits, symmetric, narrow_range)
 

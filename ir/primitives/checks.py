@@ -8,7 +8,7 @@ from ..types import DType, Shape, TensorType, short_name
 
 
 def listed(types: Sequence[TensorType]) -> str:
-    names = list(map(str, types[:6])) + ["more"] * (len(types) > 6)
+    names = list(map(str, types[:6])) + (["more"] if len(types) > 6 else [])
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 

@@ -50,7 +50,7 @@ def _arithmetic(
 
     def infer(*operands: TensorType) -> TensorType:
         if len(operands) != arity:
-            raise ArgumentTypeError(f"takes {arity} operand{'s' * (arity > 1)}, but got {len(operands)}.")
+            raise ArgumentTypeError(f"takes {arity} operand{'s' if arity > 1 else ''}, but got {len(operands)}.")
         dtype = common_dtype(operands, dtypes)
         return TensorType(dtype if gives is None else gives, broadcast_dims(operands))
 

@@ -279,7 +279,8 @@ def _join(group: Group, node: Node, positions: Reads, reads: dict[Value, dict[Gr
         elif node.prim.kind.has_inner_loops:
             group.rows.append(_loops_around(at))
         needed, is_product = operand_reads(node, at), node.prim.kind is Kind.CONTRACTION or _is_tiled(node)
-        group.statements += max(1, len(needed) - 1) * (node.prim is not CONST)
+        if node.prim is not CONST:
+            group.statements += max(1, len(needed) - 1)
         for operand, position in needed:
             known = reads[operand][group]
             known[position] = known.get(position, False) or by_product or is_product

@@ -26,7 +26,8 @@ def simplify(graph: Graph) -> None:
             for apply in RULES.get(current.prim, ()):
                 value = apply(graph, current)
                 if value is not None and value.type == current.result.type:
-                    pending += [value.node] * (not graph.out_degree(value.node))  # a new node may simplify further
+                    if not graph.out_degree(value.node):
+                        pending.append(value.node)  # a new node may simplify further
                     graph.replace(current, value)
                     break
 

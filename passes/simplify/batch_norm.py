@@ -26,7 +26,7 @@ def fold_batch_norm(graph: Graph) -> None:
         source, weight = product.node.operands
         is_conv = product.node.prim is CONV
         channels = product.shape[1 if is_conv else -1]
-        per_channel = (channels,) + (1,) * (product.type.rank - 2) * is_conv
+        per_channel = (channels,) + (1,) * (product.type.rank - 2) if is_conv else (channels,)
         foldable = (
             scale.type.size == channels
             and size_hint(weight.type.size) <= DEEPEST * size_hint(channels)
@@ -37,7 +37,7 @@ def fold_batch_norm(graph: Graph) -> None:
         )
         if not foldable:
             continue
-        aligned = graph.add(RESHAPE, scale, like=node, shape=per_channel + (1,) * is_conv)
+        aligned = graph.add(RESHAPE, scale, like=node, shape=(*per_channel, 1) if is_conv else per_channel)
         scaled = graph.add(MUL, weight, aligned, like=node)
         product = graph.add(product.node.prim, source, scaled, like=product.node, **product.node.attrs)
         graph.rewrite(node, ADD, [product, graph.add(SCALE_SHIFT, bias, scale, shift, like=node) if bias else shift])

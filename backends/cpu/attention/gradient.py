@@ -211,7 +211,7 @@ class _GradientWriter(BlockWriter):
         pair = self.pair
         changes = [
             ("weights", pair.product, pair.weight),
-            *[("slopes", pair.of_weight, pair.slope)] * self.needs_slopes,
+            *([("slopes", pair.of_weight, pair.slope)] if self.needs_slopes else []),
         ]
         results, varying = [after for _, _, after in changes], {pair.product, pair.of_weight}
         of_the_row = [

@@ -34,8 +34,8 @@ def widths(extent: int, lanes: int) -> list[int]:
     """Of the vectors that cover a loop: whole ones, then the rest as one, or in short steps if it is not known yet."""
     if isinstance(rest := extent % lanes, Size):
         least = math.gcd(content(extent), lanes)
-        return [lanes, *[SHORT_VECTOR] * (least < SHORT_VECTOR < lanes and not lanes % SHORT_VECTOR), least]
-    return [lanes] * (extent != rest) + [rest] * bool(rest)
+        return [lanes, *([SHORT_VECTOR] if least < SHORT_VECTOR < lanes and not lanes % SHORT_VECTOR else []), least]
+    return ([lanes] if extent != rest else []) + ([rest] if rest else [])
 
 
 def _is_plain(root: Scalar) -> bool:

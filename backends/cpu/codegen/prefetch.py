@@ -25,7 +25,7 @@ def plan_traffic(writer: LoopWriter, nest: Nest, vector: Var, lanes: int) -> Non
         own, ahead = [var for var in loops if var in each.vars or not var.depth], AHEAD // each.dtype.itemsize
         if _run(each, own) * each.dtype.itemsize >= LONG_RUN:
             is_row = vector == writer.row_var and size_hint(vector.extent) < 4 * ahead  # each pass fetches the next
-            writer.fetched[each] = max(ahead, size_hint(vector.extent) * is_row)
+            writer.fetched[each] = max(ahead, size_hint(vector.extent) if is_row else 0)
         elif own[-1].depth and (next_band := _in_next_band(each, own[-1], vector, lanes)):
             writer.fetched[each] = next_band
         elif own[-1].depth and size_hint(own[-1].extent) >= 64 and each.index.stride(vector) == 1:  # down the columns

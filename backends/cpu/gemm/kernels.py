@@ -136,7 +136,8 @@ class ProductWriter(PanelWriter):
             self.multiply_panel(self.column, self.product.panel)
 
         def rest_of_task(first_column: Index, width: int) -> None:
-            pitch = self.product.panel if alike else min(self.product.panel, width + -width % lanes * is_padded)
+            padded = width + -width % lanes if is_padded else width
+            pitch = self.product.panel if alike else min(self.product.panel, padded)
             if not alike:
                 self.multiply_panel(first_column + index_of(self.lane), pitch)
             if self.turned and not pitch % lanes:

@@ -47,7 +47,7 @@ class _QuantizedWriter(ProductWriter):
         self.loads, self.dot = loads, target.dot(loads.bits)
         vectors = nest.product.panel // target.lanes(nest.product.total.dtype)
         # Codes of 4 bits take registers before and after they are masked, and so does the mask.
-        tallest = target.tile_rows(vectors, reserved=(vectors + 1) * (loads.bits == 4))
+        tallest = target.tile_rows(vectors, reserved=vectors + 1 if loads.bits == 4 else 0)
         super().__init__(nest, loads.a, loads.b, target, tallest)
         self.a_scale, self.a_offset = substitute([loads.a_scale, loads.a_offset], self.by_row)
         self.places = self.scratch(I64, 2 * self.most_rows, "places")

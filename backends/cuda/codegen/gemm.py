@@ -101,7 +101,7 @@ class _TileWriter(ThreadWriter):
 
     def write(self) -> Code:
         zeros = f"splat({type_name(self.dtype)}(0), {self.rows.held * self.columns.held})"
-        self.line(f"sums = {'earlier = ' * self.in_blocks}{zeros}")
+        self.line(f"sums = {'earlier = ' if self.in_blocks else ''}{zeros}")
         # Each round fetches one slice while it multiplies the one before, so there is one more round than slices.
         with self.loop("step", self.steps + minimum(self.steps, 1)) as step:
             fetched = [line for tile in (self.rows, self.columns) for line in self._fetch(tile, step)]

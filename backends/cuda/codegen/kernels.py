@@ -70,8 +70,9 @@ def _each_thread(writer: ThreadWriter, style: str, *parts: tuple[int, Callable[[
     writer.line(f"item = block_number() * {writer.threads} + thread")
     start = 0
     for count, body in parts:
-        with writer.scope(f"if {f'{writer.size(start)} <= ' * bool(start)}item < {writer.size(start + count)}"):
-            body(writer.variable(writer.fresh("item"), count, "item" + f" - {writer.size(start)}" * bool(start)))
+        lower = f"{writer.size(start)} <= " if start else ""
+        with writer.scope(f"if {lower}item < {writer.size(start + count)}"):
+            body(writer.variable(writer.fresh("item"), count, "item" + (f" - {writer.size(start)}" if start else "")))
         start += count
     return writer.finish(style, blocks)
 
@@ -87,7 +88,7 @@ def _write_elements(nest: Nest, target: Target) -> Code:
         return lambda item: writer.emit(substitute(nest.stores, positions(nest.loops, item + start, lane)))
 
     whole, rest = divmod(size, lanes)
-    return _each_thread(writer, "elements", (whole, part(lanes, 0)), *[(rest, part(1, size - rest))] * bool(rest))
+    return _each_thread(writer, "elements", (whole, part(lanes, 0)), *([(rest, part(1, size - rest))] if rest else []))
 
 
 def _tile_transposed_load(nest: Nest) -> Nest:

@@ -69,7 +69,7 @@ def _in_nvvm(function: Any) -> Any:
         function.attributes.add("convergent")
     if isinstance(kind, ir.VectorType):
         operation, kind = name.split(".")[1], kind.element
-        in_libdevice = f"__nv_{operation}" + "f" * (kind == ir.FloatType())
+        in_libdevice = f"__nv_{operation}" + ("f" if kind == ir.FloatType() else "")
         name = _INTRINSICS[operation] + kind.intrinsic_name if operation in _INTRINSICS else in_libdevice
     elif function.is_declaration and not name.startswith(("llvm.", "__nv_")):
         name = f"__nv_{name}"

@@ -149,7 +149,7 @@ class ThreadWriter(Writer):
     @contextmanager
     def loop(self, prefix: str, count: int) -> Iterator[Index]:
         var = Var(self.fresh(prefix), count)
-        with self.scope(f"for {var.name} in range({self.size(count)})" * (count != 1), {var: 1}):
+        with self.scope(f"for {var.name} in range({self.size(count)})" if count != 1 else "", {var: 1}):
             yield index_of(var)
 
     def share(self, loops: Sequence[Var], lanes: int, step: Index, team: int) -> tuple[Values, Mask]:

@@ -43,7 +43,9 @@ class CudaKernel(Kernel):
 
     def __str__(self) -> str:
         shape = f"{self.blocks} x {self.threads} threads, {self.shared_bytes} bytes shared"
-        return self.name + f": {shape}, {self.registers} registers, {self.spills} bytes spilled" * bool(self.blocks)
+        if not self.blocks:
+            return self.name
+        return f"{self.name}: {shape}, {self.registers} registers, {self.spills} bytes spilled"
 
 
 class Filled(NamedTuple):

@@ -66,7 +66,7 @@ class MindirNetwork(Network):
             for node in graph.node:
                 callee = node.op_type.removeprefix(REFERENCE)
                 is_call = callee != node.op_type and callee not in self.primitives
-                if undefined := {*node.input, *[callee] * is_call} - known:
+                if undefined := {*node.input, *([callee] if is_call else [])} - known:
                     raise Damage(f"{min(undefined)!r} is not defined")
                 if not is_call and callee != "Constant" and not is_supported(name := self._operator(callee)):
                     missing.add(name)
@@ -152,7 +152,7 @@ class MindirNetwork(Network):
         except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError):
             # A node may pass anything, such as a function for a tensor, which an operator need not expect.
             given = ", ".join(map(_described, inputs[:16]))
-            raise Damage(f"it cannot take ({given})" + f" with its {', '.join(found)}" * bool(found)) from None
+            raise Damage(f"it cannot take ({given})" + (f" with its {', '.join(found)}" if found else "")) from None
 
 
 class _Values(ChainMap[str, Any]):

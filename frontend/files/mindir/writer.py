@@ -136,7 +136,7 @@ def _matmul(op: _Writer, node: Node, a: Value, b: Value) -> str:
 
 def _reduce(write: _Writer, node: Node, x: Value, *, op: str, axes: Any) -> str:
     name = {"add": "ReduceSum", "mul": "ReduceProd", "maximum": "ReduceMax", "minimum": "ReduceMin"}[op]
-    return write(name, x, axes, False, *[False] * (op == "add"))
+    return write(name, x, axes, False, *([False] if op == "add" else []))
 
 
 def _scatter(write: _Writer, node: Node, base: Value, rows: Value, updates: Value, *, depth: int, op: str) -> str:

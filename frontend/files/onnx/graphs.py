@@ -233,7 +233,7 @@ class Parser:
             node.message = onnx.helper.make_node(operator, inputs, outputs, domain=domain)
             node.message.attribute.extend(_renamed(*each) for each in attributes.items())
         else:
-            self.missing.add(full_name + f" of opset {node.opset}" * bool(entry))
+            self.missing.add(full_name + (f" of opset {node.opset}" if entry else ""))
         node.attributes = {
             name: self._value(f"{full_name}'s attribute {name}", attributes[name], scope) for name in attributes
         }

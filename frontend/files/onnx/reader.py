@@ -132,7 +132,7 @@ class _Call:
             given = (
                 ", ".join(map(_described, inputs[:16]))
                 + ")"
-                + f" with its {', '.join(node.attributes)}" * bool(node.attributes)
+                + (f" with its {', '.join(node.attributes)}" if node.attributes else "")
             )
             raise Damage(f"it cannot take ({given}") from error
         return results if isinstance(results, list | tuple) else [results]

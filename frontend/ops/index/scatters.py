@@ -92,7 +92,8 @@ def _at_elements(
 
 def _define(how: str) -> Operator:
     name, dtypes = how.title(), ALL if how in ("update", "add") else NUMBERS
-    by_points, method = Sample(X, PAIRS, Random(4, 3, low=1)), f" .scatter_{how}" * (how not in ("update", "add"))
+    by_points = Sample(X, PAIRS, Random(4, 3, low=1))
+    method = f" .scatter_{how}" if how not in ("update", "add") else ""
 
     def updated(x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
         if x.dtype.numpy in HALVES and how in ("add", "sub", "mul", "div"):  # only the result is rounded
@@ -173,7 +174,7 @@ def index_fill(x: Tensor, axis: Any, index: Tensor, value: Any) -> Tensor:
 
 def _define_for_rows(how: str) -> Operator:
     @operator(
-        f"Inplace{how.title()} inplace_{how}" + " .inplace_update" * (how == "update"),
+        f"Inplace{how.title()} inplace_{how}" + (" .inplace_update" if how == "update" else ""),
         Sample(X, Random(2, 4, 3), indices=(3, 0)),
         dtypes=NUMBERS,
     )

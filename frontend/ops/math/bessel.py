@@ -77,7 +77,7 @@ def _define(n: int) -> None:
         f"K{n}e": scaled_k,
     }
     for name, formula in formulas.items():
-        BESSEL[name] = _publish(f"Bessel{name} bessel_{name.lower()}" + " i0 .i0" * (name == "I0"), formula)
+        BESSEL[name] = _publish(f"Bessel{name} bessel_{name.lower()}" + (" i0 .i0" if name == "I0" else ""), formula)
 
 
 def _publish(spellings: str, formula: Formula) -> Operator:

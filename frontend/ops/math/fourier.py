@@ -103,7 +103,7 @@ def transform_last_axes(
     onesided: bool = True,
     signal_sizes: Any = (),
 ) -> Tensor:
-    kind = f"{'i' * inverse}{'r' * (real and onesided)}fft"
+    kind = f"{'i' if inverse else ''}{'r' if real and onesided else ''}fft"
     y = transform(x, kind, (signal_sizes or None) if kind == "irfft" else None, range(-signal_ndim, 0), norm)
     return y.real() if real and inverse else y
 

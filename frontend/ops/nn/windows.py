@@ -179,7 +179,10 @@ def adaptive_avg_pool(x: Tensor, output_size: Any, rank: int) -> Tensor:
 
 def _define_adaptive_average(rank: int, *samples: Sample) -> Any:
     @basic_operator(
-        f"adaptive_avg_pool{rank}d" + f" AdaptiveAvgPool{rank}D" * (rank > 1), *samples, dtypes=FLOATS, wide=True
+        f"adaptive_avg_pool{rank}d" + (f" AdaptiveAvgPool{rank}D" if rank > 1 else ""),
+        *samples,
+        dtypes=FLOATS,
+        wide=True,
     )
     def body(input: Tensor, *, output_size: Any) -> Tensor:
         return adaptive_avg_pool(input, output_size, rank)

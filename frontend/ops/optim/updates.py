@@ -55,7 +55,7 @@ def _prepared(arg: Any, operand: inspect.Parameter, first: Tensor) -> Any:
         return constant(arg, dtype)
     if not isinstance(arg, Tensor):
         raise ArgumentTypeError(
-            f"needs a Tensor{' or a number' * is_setting} as {operand.name!r}, but got {arg!r:.60}."
+            f"needs a Tensor{' or a number' if is_setting else ''} as {operand.name!r}, but got {arg!r:.60}."
         )
     if operand.name == "indices":
         return arg

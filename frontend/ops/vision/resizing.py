@@ -32,14 +32,14 @@ def _repeated(x: Tensor, axis: int, factor: int) -> Tensor:
 
 
 def _resized_axis(x: Tensor, axis: int, count: int, step: Any, kernel: str, grid: str) -> Tensor:
-    size, half = x.shape[axis], 0.5 * (grid == "centres")
+    size, half = x.shape[axis], 0.5 if grid == "centres" else 0.0
     numbers = as_dtype(positions(count, 0, x.ndim - axis), F64) + half
 
     def taken(places: Tensor) -> Tensor:
         return apply(prims.GATHER, x, clamp(as_dtype(reshape(places, count), I64), 0, size - 1), axis=axis)
 
     if kernel == "nearest":  # in float32, as other frameworks: it decides the side that a boundary falls on
-        return taken(as_dtype(numbers, F32) * step + 0.5 * (grid == "corners"))
+        return taken(as_dtype(numbers, F32) * step + (0.5 if grid == "corners" else 0.0))
     below = floor(numbers * step - half)
     t = numbers * step - half - below
     places = [below + offset for offset in ((0, 1) if kernel == "linear" else (-1, 0, 1, 2))]

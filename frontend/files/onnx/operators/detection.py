@@ -81,7 +81,9 @@ def roi_align(
     grid = coordinate_transformation_mode or ("half_pixel" if opset >= 16 else "output_half_pixel")
     is_shifted = choice("coordinate_transformation_mode", grid, {"half_pixel": 1, "output_half_pixel": 0})
     # With roi_end_mode=1, cellc's operator adds 1 to a region's end, and lets it be smaller than a pixel.
-    corners = rois * spatial_scale - constant([0.5, 0.5, 1.5, 1.5], x.dtype.numpy) * is_shifted
+    corners = rois * spatial_scale
+    if is_shifted:
+        corners = corners - constant([0.5, 0.5, 1.5, 1.5], x.dtype.numpy)
     regions = concat([as_dtype(expand_dims(batch_indices, 1), x.dtype.numpy), corners], axis=1)
     bins = {"pooled_height": output_height, "pooled_width": output_width}
     return warping.roi_align(x, regions, **bins, spatial_scale=1.0, sample_num=sampling_ratio, roi_end_mode=is_shifted)

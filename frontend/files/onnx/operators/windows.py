@@ -70,7 +70,8 @@ def _halves(total: int, auto_pad: str) -> tuple[int, int]:
 
 def _window_of(w: Tensor, kernel_shape: Any) -> Shape:
     if w.ndim < 3 or (kernel_shape and kernel_shape != w.shape[2:]):
-        raise ShapeError(f"cannot take {w.ir_type} as its weights{f', with {kernel_shape=}' * bool(kernel_shape)}.")
+        given = f", with {kernel_shape=}" if kernel_shape else ""
+        raise ShapeError(f"cannot take {w.ir_type} as its weights{given}.")
     return w.shape[2:]
 
 

@@ -280,7 +280,7 @@ def _picks_alike(size: int, count: int, scale: float, grid: str) -> bool:
         return True
     if symbols_in((size, count)):
         return False
-    numbers, single = np.arange(count, dtype=F32) + np.float32(0.5 * (grid == "centres")), np.float32
+    numbers, single = np.arange(count, dtype=F32) + np.float32(0.5 if grid == "centres" else 0), np.float32
     if grid == "corners":
         last = max(count - 1, 1)
         own, theirs = numbers * single((size - 1) / last) + 0.5, numbers * single(size - 1) / single(last) + 0.5
