@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ..ir.errors import FileError, IRError
 from .bundle import Bundle
 from .formats import program_file
-from .formats.program_file import Stored
+from .formats.program_file import StoredEntry
 from .program import SAVERS, Program
 from .runtime.executable import Target
 from .runtime.state import State
@@ -46,7 +46,7 @@ def _save_object(path: str | os.PathLike[str], entries: Mapping[str, Program]) -
 SAVERS[".o"] = _save_object
 
 
-def _loaded(entries: dict[str, Stored], wanted: str | None, device_id: int) -> Program | Bundle:
+def _loaded(entries: dict[str, StoredEntry], wanted: str | None, device_id: int) -> Program | Bundle:
     programs: dict[str, Program] = {}
     has_warned = False
     for name, stored in entries.items():
@@ -64,7 +64,7 @@ def _loaded(entries: dict[str, Stored], wanted: str | None, device_id: int) -> P
     return Bundle(**programs) if len(programs) > 1 else programs.popitem()[1]
 
 
-def _as_stored(stored: Stored, wanted: str | None, device_id: int) -> Program | tuple[str, str]:
+def _as_stored(stored: StoredEntry, wanted: str | None, device_id: int) -> Program | tuple[str, str]:
     """Returns the Program of the stored machine code, or else the target to compile for and the reason."""
     target = wanted or stored.target
     if target != stored.target:
@@ -82,7 +82,7 @@ def _as_stored(stored: Stored, wanted: str | None, device_id: int) -> Program | 
     return program
 
 
-def _compiled_again(stored: Stored, graph: "Graph", target: Target) -> Program:
+def _compiled_again(stored: StoredEntry, graph: "Graph", target: Target) -> Program:
     from .build import build  # only now is the compiler needed
 
     model = stored.model

@@ -24,7 +24,7 @@ from .runtime.executable import Clock, Executable, Kernel, Model, Packer, Place,
 from .runtime.locks import interrupt_deferred
 from .runtime.random import drawing
 from .runtime.recipes import Preparation
-from .runtime.runners import Fixed, runner_for
+from .runtime.runners import FixedRunner, runner_for
 from .runtime.signature import Signature
 from .runtime.slots import SharedSlot, Slot
 from .runtime.state import State
@@ -269,7 +269,7 @@ class Program:
             if not self._runners:
                 self._runners.append(runner_for(executable, executor_for))
             runner, state, types = self._runners[0], model.state, None
-            if isinstance(runner, Fixed) and self.memory is HOST and not model.written:
+            if isinstance(runner, FixedRunner) and self.memory is HOST and not model.written:
                 types = [*map(tuple, self.inputs.values())]
             for slot in model.updates:
                 if not slot.is_updated and not slot.volatile:

@@ -15,7 +15,7 @@ from .terminal import counted
 MOST_PRIMITIVES = 4  # that one clause names
 
 
-class Entry(NamedTuple):
+class NodeSummary(NamedTuple):
     """Stands for a node. Passes copy bodies, so its identity would not last. `inside` names the nodes around it."""
 
     prim: Primitive
@@ -25,22 +25,24 @@ class Entry(NamedTuple):
     inside: tuple[str, ...]
 
 
-def snapshot(graph: Graph) -> list[Entry]:
+def snapshot(graph: Graph) -> list[NodeSummary]:
     """Lists the nodes in order, with those of all bodies. Later passes do not change the list."""
 
-    def entries(graph: Graph, inside: tuple[str, ...]) -> Iterator[Entry]:
+    def entries(graph: Graph, inside: tuple[str, ...]) -> Iterator[NodeSummary]:
         for node in graph.ordered():
             attrs = [
                 (name, repr(attr)) for name, attr in node.attrs.items() if not isinstance(attr, Graph | np.ndarray)
             ]
-            yield Entry(node.prim, node.origin, tuple(each.type for each in node.results), frozenset(attrs), inside)
+            yield NodeSummary(
+                node.prim, node.origin, tuple(each.type for each in node.results), frozenset(attrs), inside
+            )
             for body in node.bodies():
                 yield from entries(body, (*inside, node.prim.name))
 
     return list(entries(graph, ()))
 
 
-def summary(before: list[Entry], after: list[Entry]) -> str:
+def summary(before: list[NodeSummary], after: list[NodeSummary]) -> str:
     """Returns a phrase such as "removes 2 tile; rewrites 1 matmul", or "" if the two snapshots are the same."""
     if before == after:
         return ""
@@ -60,9 +62,11 @@ def summary(before: list[Entry], after: list[Entry]) -> str:
     return "; ".join(filter(None, clauses)) or "changes the order"
 
 
-def _pair_off(gone: Counter[Entry], new: Counter[Entry], field: str) -> list[tuple[Entry, Entry]]:
+def _pair_off(
+    gone: Counter[NodeSummary], new: Counter[NodeSummary], field: str
+) -> list[tuple[NodeSummary, NodeSummary]]:
     """Takes out of both counters the pairs of entries that differ in this field alone."""
-    waiting: dict[Entry, list[Entry]] = {}
+    waiting: dict[NodeSummary, list[NodeSummary]] = {}
     for entry in reversed(list(gone.elements())):
         waiting.setdefault(entry._replace(**{field: None}), []).append(entry)
     pairs = []

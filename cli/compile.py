@@ -7,7 +7,7 @@ from argparse import Namespace
 from ..backends.program import save
 from ..ir.primitives import FUSED, PREPARE
 from .main import UsageError
-from .models import Source, read_entries
+from .models import ModelSource, read_entries
 from .paths import check_outputs
 from .terminal import counted
 
@@ -35,7 +35,7 @@ def main(options: Namespace) -> None:
         print(f"cellc compile: {note}. --checkpoint FILE loads trained ones.", file=sys.stderr)
 
 
-def _for_object_file(options: Namespace) -> dict[str, Source]:
+def _for_object_file(options: Namespace) -> dict[str, ModelSource]:
     from ..backends.object_files import check_request, object_target  # it imports Numba
 
     check_request(options.output, options.target)

@@ -12,9 +12,9 @@ from ..ir.graph import Graph, Node
 from ..ir.printer import Printer, to_file_text
 from ..passes.pipeline import Observer, describe
 from . import explain
-from .changes import Entry, snapshot, summary
+from .changes import NodeSummary, snapshot, summary
 from .main import UsageError
-from .models import Source, find_stage, read_model
+from .models import ModelSource, find_stage, read_model
 from .terminal import shortened, show, table
 from .words import Words
 
@@ -68,9 +68,9 @@ def main(options: Namespace) -> None:
                 print()
 
 
-def _snapshots(source: Source, words: Words, observe: Observer | None = None) -> dict[str, list[Entry]]:
+def _snapshots(source: ModelSource, words: Words, observe: Observer | None = None) -> dict[str, list[NodeSummary]]:
     """Runs the passes. Returns the nodes of each stage that have the words."""
-    found: dict[str, list[Entry]] = {}
+    found: dict[str, list[NodeSummary]] = {}
 
     def record(stage: str, graph: Graph) -> None:
         found[stage] = [each for each in snapshot(graph) if _has_words(each, words)]
@@ -83,11 +83,11 @@ def _snapshots(source: Source, words: Words, observe: Observer | None = None) ->
     return found
 
 
-def _has_words(node: Node | Entry, words: Words) -> bool:
+def _has_words(node: Node | NodeSummary, words: Words) -> bool:
     return not words or words.are_in([explain.mention(node.origin, node.prim)])
 
 
-def _show_passes(source: Source, words: Words) -> None:
+def _show_passes(source: ModelSource, words: Words) -> None:
     stages, rows, idle = _snapshots(source, words), [], []
     for (name, run), (before, after) in zip(passes_for(source.target).items(), pairwise(stages.values()), strict=True):
         if change := summary(before, after):
@@ -105,7 +105,7 @@ def _show_passes(source: Source, words: Words) -> None:
         print("\n" + textwrap.fill(f"These changed nothing: {', '.join(idle)}.", 120))
 
 
-def _show_diff(source: Source, wanted: str, words: Words, printer: Printer) -> None:
+def _show_diff(source: ModelSource, wanted: str, words: Words, printer: Printer) -> None:
     passes, texts = passes_for(source.target), dict[str, list[str]]()
 
     def observe(stage: str, graph: Graph) -> None:

@@ -73,7 +73,7 @@ class Refusal(NamedTuple):
         return f"{subject}\n  is not fused into {readers}\n  because {self.why}."
 
 
-class Copy(NamedTuple):
+class ExplainedCopy(NamedTuple):
     """The `value` that a kernel, a branch, a loop or an `assign` copies. The rest are the parts of a sentence."""
 
     node: Node
@@ -88,8 +88,13 @@ class Copy(NamedTuple):
 
 def mention(origin: Origin, primitive: Primitive | None = None) -> str:
     """Control characters in the user's names are spelled out, so that they cannot steer a terminal."""
-    words = origin.operator, primitive and f"[{primitive}]", origin.scope and f"in {origin.scope}"
-    return printable(" ".join(filter(None, [*words, origin.line and f"({origin.place})"])))
+    words = [
+        origin.operator,
+        f"[{primitive}]" if primitive else "",
+        f"in {origin.scope}" if origin.scope else "",
+        f"({origin.place})" if origin.line else "",
+    ]
+    return printable(" ".join(filter(None, words)))
 
 
 def schedule(graph: Graph, kernels: Sequence[Kernel]) -> str:
@@ -137,7 +142,7 @@ def refusals(graph: Graph) -> list[Refusal]:
     return found
 
 
-def copies(graph: Graph) -> list[Copy]:
+def copies(graph: Graph) -> list[ExplainedCopy]:
     """Lists each kernel that only moves data, and each update that is not in place."""
     found = []
     for region in regions(graph):
@@ -145,17 +150,17 @@ def copies(graph: Graph) -> list[Copy]:
             if node.prim is ASSIGN and (why := node.attrs.get("copied")):
                 name = printable(node.operands[0].node.attrs["name"])
                 subject = f"The new value of {name}" if region is graph else mention(producer(node.operands[1]).origin)
-                found.append(Copy(node, node.result, subject, f"{_NOT_IN_PLACE} {node.result.type}", why))
+                found.append(ExplainedCopy(node, node.result, subject, f"{_NOT_IN_PLACE} {node.result.type}", why))
             elif node.attrs.get("copied"):
                 for value, why in zip(node.results, node.attrs["copied"], strict=True):
                     if why:
                         subject = mention(node.origin) if node.origin.operator else f"A state of {_loop(node)}"
-                        found.append(Copy(node, value, subject, f"{_NOT_IN_PLACE} {value.type}", why))
+                        found.append(ExplainedCopy(node, value, subject, f"{_NOT_IN_PLACE} {value.type}", why))
             elif node.prim is FUSED and (why := _why_moved(region, node)):
                 value = node.results[0]
                 moves = [each for each in node.attrs["body"].ordered() if each.prim not in (CONST, RESHAPE, COPY)]
                 subject = ", ".join(mentions(moves or [producer(value)])[:MOST_MENTIONS])
-                found.append(Copy(node, value, subject, f"is a kernel that only copies {value.type}", why))
+                found.append(ExplainedCopy(node, value, subject, f"is a kernel that only copies {value.type}", why))
     return found
 
 

@@ -24,7 +24,7 @@ from .terminal import counted, table
 MOST_VALUES = 8
 
 
-class Part(NamedTuple):
+class Allocation(NamedTuple):
     """Memory with one purpose, in bytes: on the host, and on a GPU."""
 
     name: str
@@ -54,14 +54,14 @@ def main(options: Namespace) -> None:
         print(f"\n{_peak_table(program, peak, sizes, None if options.all else MOST_VALUES)}")
 
 
-def parts(program: Program, sizes: Values) -> list[Part]:
+def parts(program: Program, sizes: Values) -> list[Allocation]:
     """Lists what a process holds for a Program from `cellc.compile` or `cellc.load`, during a call."""
     executable, state, on_gpu = program.executable, program.model.state, program.target == "cuda"
     recipe = executable.persistent
 
-    def used(name: str, size: int, what: str) -> Part:
+    def used(name: str, size: int, what: str) -> Allocation:
         """Kernels use it, so it lies on their device."""
-        return Part(name, 0, size, what) if on_gpu else Part(name, size, 0, what)
+        return Allocation(name, 0, size, what) if on_gpu else Allocation(name, size, 0, what)
 
     updated = set(program.model.updates)
     read = {state[number] for number in recipe.outputs if number < recipe.slots} - updated
@@ -80,13 +80,13 @@ def parts(program: Program, sizes: Values) -> list[Part]:
     workspace = thread_count() * max((getattr(each, "workspace", 0) for each in program.kernels), default=0)
     return [
         used("Weights", _bytes_of(read), "that kernels read as they are"),
-        Part("Original weights", _bytes_of(others), 0, "from which the packed ones are made"),
-        Part(
+        Allocation("Original weights", _bytes_of(others), 0, "from which the packed ones are made"),
+        Allocation(
             "Packed weights", packed, packed if on_gpu else 0, "laid out for kernels, and other work on weights alone"
         ),
-        Part("Constants", constants, constants if on_gpu else 0, "in the graph"),
+        Allocation("Constants", constants, constants if on_gpu else 0, "in the graph"),
         used("State", _bytes_of(updated), "that calls update"),
-        Part("Initial state", _bytes_of(initial), 0, "kept for `Program.reset`"),
+        Allocation("Initial state", _bytes_of(initial), 0, "kept for `Program.reset`"),
         used("Arguments", arguments, ""),
         used("Results", _bytes_for(executable.outputs, sizes), ""),
         used("Arena", max(resolved(executable.arena_ends, sizes)), "for the values that pass between kernels"),
@@ -121,8 +121,8 @@ def _megabytes(size: int) -> str:
     return f"{size / 1e6:,.3f}" if size else "-"
 
 
-def _parts_table(listed: Sequence[Part], on_gpu: bool) -> str:
-    total = Part("Total", sum(part.host for part in listed), sum(part.device for part in listed), "")
+def _parts_table(listed: Sequence[Allocation], on_gpu: bool) -> str:
+    total = Allocation("Total", sum(part.host for part in listed), sum(part.device for part in listed), "")
     shown = [*(part for part in listed if part.host or part.device), total]
     if on_gpu:
         rows = [[part.name, _megabytes(part.device), _megabytes(part.host), part.what] for part in shown]

@@ -36,10 +36,10 @@ from .arrays import read_array
 from .entries import only_entry
 from .main import UsageError
 from .run import run_script
-from .weights import Weights
+from .weights import Checkpoint
 
 
-class Source(NamedTuple):
+class ModelSource(NamedTuple):
     """`examples` has an array or a type for each --input."""
 
     name: str
@@ -67,11 +67,11 @@ Instrument = Callable[[Any], None]
 """It sees each outermost Cell of a script, or a file's Network, before that is traced."""
 
 
-def read_model(options: Namespace, instrument: Instrument | None = None) -> Source:
+def read_model(options: Namespace, instrument: Instrument | None = None) -> ModelSource:
     return only_entry(options.model, read_entries(options, instrument))
 
 
-def read_entries(options: Namespace, instrument: Instrument | None = None) -> dict[str, Source]:
+def read_entries(options: Namespace, instrument: Instrument | None = None) -> dict[str, ModelSource]:
     """Only a `.cellc` file can have more than one."""
     if Path(options.model).suffix.lower() == ".cellc":
         entries = program_file.read(options.model, options.entry)
@@ -79,13 +79,16 @@ def read_entries(options: Namespace, instrument: Instrument | None = None) -> di
         raise UsageError(f"--entry needs a .cellc file, but got {options.model}.")
     else:
         entries = {program_file.ONLY_ENTRY: None}
-    weights = None if options.checkpoint is None else Weights(options.checkpoint)
+    weights = None if options.checkpoint is None else Checkpoint(options.checkpoint)
     return {name: _source(options, weights, stored, instrument) for name, stored in entries.items()}
 
 
 def _source(
-    options: Namespace, weights: Weights | None, stored: program_file.Stored | None, instrument: Instrument | None
-) -> Source:
+    options: Namespace,
+    weights: Checkpoint | None,
+    stored: program_file.StoredEntry | None,
+    instrument: Instrument | None,
+) -> ModelSource:
     model, target = options.model, options.target
     path, _, name = model.rpartition(":") if ".py:" in model.lower() else (model, "", "")
     suffix = Path(path).suffix.lower()
@@ -119,11 +122,11 @@ def _source(
             raise UsageError(f"--weights needs values for the weights of {path}. Add --checkpoint.")
         traced = traced._replace(slots=with_narrow_weights(traced.graph, traced.slots, options.weights))
     chosen = find_target(target or "cpu", options.arch)
-    return Source(name or Path(path).stem, traced, signature, chosen, examples, is_initial)
+    return ModelSource(name or Path(path).stem, traced, signature, chosen, examples, is_initial)
 
 
 def _trace_script(
-    path: str, name: str, examples: list[Any], weights: Weights | None, instrument: Instrument | None
+    path: str, name: str, examples: list[Any], weights: Checkpoint | None, instrument: Instrument | None
 ) -> tuple[Traced, Signature]:
     names = run_script(path, Path(path).stem, [])
     function = _instance(_find(names, path, name), path, name)
@@ -144,7 +147,7 @@ def _trace_script(
 
 
 def _trace_network(
-    path: str, examples: list[Any], weights: Weights | None, instrument: Instrument | None
+    path: str, examples: list[Any], weights: Checkpoint | None, instrument: Instrument | None
 ) -> tuple[Traced, Signature]:
     network = load(path).network  # pyright: ignore[reportAttributeAccessIssue]
     if weights:

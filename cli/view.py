@@ -11,7 +11,7 @@ from ..ir.drawing.svg import to_svg
 from ..ir.graph import Graph
 from .calls import with_sizes
 from .main import UsageError
-from .models import Source, find_stage, read_model, with_slots
+from .models import ModelSource, find_stage, read_model, with_slots
 from .paths import check_outputs
 from .profile import profile
 from .viewer import Page
@@ -43,7 +43,7 @@ def main(options: Namespace) -> None:
     print(path)
 
 
-def _page(source: Source, arguments: int, options: Namespace) -> Page:
+def _page(source: ModelSource, arguments: int, options: Namespace) -> Page:
     page, graph = Page(source.name, passes_for(source.target), arguments), source.traced.graph
     if options.profile:
         program = source._replace(traced=with_slots(source.traced)).build(page.add_stage)

@@ -18,7 +18,7 @@ from ..ir.printer import input_names
 from .main import UsageError
 
 
-class Weights:
+class Checkpoint:
     """The tensors of one checkpoint."""
 
     def __init__(self, path: str) -> None:

@@ -14,7 +14,7 @@ from ..ir.primitive import recorder
 from .cell_hooks import Cast, Hook, When
 from .context import GRAPH_MODE, settings
 from .control.calls import callee
-from .distributed.parallel import Start
+from .distributed.parallel import FirstCall
 from .distributed.replicas import broadcast_at_first_call
 from .dtype import Type, bfloat16, bool_, float16, float32
 from .hints import CellHints
@@ -59,7 +59,7 @@ class Cell(Versioned, CellHints):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         compiled = self._compiled
-        if Start.broadcasts:
+        if FirstCall.broadcasts:
             broadcast_at_first_call(self)
         if trace := recorder.get():
             return self._traced_call(trace, args, kwargs)  # pyright: ignore[reportArgumentType]

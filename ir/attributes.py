@@ -21,7 +21,7 @@ class Form(NamedTuple):
     fits: Callable[[Any], bool]
 
 
-class Signature(NamedTuple):
+class Parameters(NamedTuple):
     operands: int
     takes_more: bool
     forms: dict[str, Form]
@@ -42,10 +42,10 @@ class Signature(NamedTuple):
 
 
 @cache
-def signature(prim: Primitive) -> Signature:
+def signature(prim: Primitive) -> Parameters:
     parameters = inspect.signature(prim.infer, eval_str=True, locals={"Graph": Graph}).parameters.values()
     attributes = [each for each in parameters if each.kind is each.KEYWORD_ONLY]
-    return Signature(
+    return Parameters(
         operands=sum(each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters),
         takes_more=any(each.kind is each.VAR_POSITIONAL for each in parameters),
         forms={each.name: _form(each.annotation) for each in attributes},

@@ -78,11 +78,11 @@ def on_a_copy(in_place: Callable[..., None]) -> Callable[..., np.ndarray]:
     return eager
 
 
-class Recorder(Protocol):
+class PrimitiveRecorder(Protocol):
     def record(self, prim: Primitive, operands: tuple[Any, ...], attrs: dict[str, Any]) -> Any: ...
 
 
-recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
+recorder: ContextVar[PrimitiveRecorder | None] = ContextVar("recorder", default=None)
 """A layer above installs one to trace primitives instead of running them."""
 
 

@@ -16,7 +16,7 @@ from typing import TypeVar
 
 from ..runtime.cores import Machine, thread_count
 from ..runtime.locks import interrupt_deferred
-from .disk import Job, is_cached
+from .disk import CompileJob, is_cached
 
 START_UP_JOBS = 10  # the caller does about as many while a helper starts
 JOBS_FOR_A_HELPER = 8
@@ -39,7 +39,7 @@ def in_rounds(work: Sequence[T]) -> list[Sequence[T]]:
 
 
 @contextmanager
-def helping_with(jobs: Sequence[Job]) -> Iterator[None]:
+def helping_with(jobs: Sequence[CompileJob]) -> Iterator[None]:
     missing = [job for job in jobs if not is_cached(job.key)]
     count = min(thread_count() - 1, (len(missing) - START_UP_JOBS) // JOBS_FOR_A_HELPER, MOST_HELPERS)
     with ExitStack() as ending:
@@ -57,7 +57,7 @@ def helping_with(jobs: Sequence[Job]) -> Iterator[None]:
         yield
 
 
-def _fill_cache(job: Job) -> None:
+def _fill_cache(job: CompileJob) -> None:
     job.run()
 
 

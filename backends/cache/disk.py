@@ -26,7 +26,7 @@ TALLY = "cellc.tally"  # a file with a byte for each block in use. Any process c
 _warn_once = cache(warnings.warn)
 
 
-class Job(NamedTuple):
+class CompileJob(NamedTuple):
     """`run` leaves the entry `key` in the cache. It can be pickled."""
 
     key: str

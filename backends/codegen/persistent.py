@@ -11,13 +11,13 @@ from ...ir.primitive import PRIMITIVES
 from ...ir.primitives import CONST, PREPARE, regions
 from ...ir.types import TensorType
 from ..runtime.buffers import aligned_copies
-from ..runtime.recipes import Operation, Recipe
+from ..runtime.recipes import Recipe, RecipeStep
 
 
 def recipe_for(graph: Graph, slots: Sequence[Value], outputs: Sequence[Value]) -> Recipe:
     """`slots` are inputs of the graph. Each output is one of those, a constant or a result of a `prepare`."""
     numbers = {value: number for number, value in enumerate(slots)}
-    operations: list[Operation] = []
+    operations: list[RecipeStep] = []
 
     def add(node: Node) -> None:
         if node.prim is PREPARE:
@@ -30,7 +30,7 @@ def recipe_for(graph: Graph, slots: Sequence[Value], outputs: Sequence[Value]) -
         attrs = {"value": aligned_copies([node.attrs["value"]])[0]} if node.prim is CONST else dict(node.attrs)
         numbers[node.result] = len(slots) + len(operations)
         operands = tuple(numbers[operand] for operand in node.operands)
-        operations.append(Operation(node.prim.name, operands, attrs, node.result.type, _digest(node.prim.name, attrs)))
+        operations.append(RecipeStep(node.prim.name, operands, attrs, node.result.type, _digest(node.prim.name, attrs)))
 
     for region in regions(graph):
         for each in region.ordered(CONST, PREPARE):
@@ -63,7 +63,7 @@ def packing_graphs(recipe: Recipe, slots: Sequence[TensorType]) -> list[tuple[Gr
     return list(found.values())
 
 
-def _graph_of(inputs: Sequence[TensorType], operations: Sequence[Operation]) -> Graph:
+def _graph_of(inputs: Sequence[TensorType], operations: Sequence[RecipeStep]) -> Graph:
     graph = Graph()
     values = [graph.add_input(type, f"w{number}") for number, type in enumerate(inputs)]
     for primitive, operands, attrs, *_ in operations:

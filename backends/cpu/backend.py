@@ -14,7 +14,7 @@ from ...passes.lowering.sort_keys import first_by_vectors, lower_sorts
 from ...passes.lowering.sparse_rows import compact_scatters
 from ...passes.pipeline import Pass, pipeline
 from ...passes.simplify.attention import fuse_attention
-from ..cache.disk import Job
+from ..cache.disk import CompileJob
 from ..runtime.executable import Kernel
 from . import compiler as native
 from .attention.gradient import gradient_parts
@@ -46,8 +46,8 @@ def _attention(graph: Graph) -> None:
     share_gradients(graph, gradient_parts)
 
 
-def job(code: Code, target: Target) -> Job:
-    return Job(native.key_of(code.source, target), partial(native.compile_kernel, code.source, target))
+def job(code: Code, target: Target) -> CompileJob:
+    return CompileJob(native.key_of(code.source, target), partial(native.compile_kernel, code.source, target))
 
 
 def compile_kernel(kernel: Kernel, code: Code, target: Target) -> CpuKernel:

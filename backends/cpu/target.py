@@ -30,7 +30,7 @@ ARM_LEVELS = {"aarch64": "fp-armv8 neon", "aarch64-dotprod": "dotprod"}
 ARM_LINUX = "aarch64-unknown-linux-gnu"
 
 
-class Dot(Enum):
+class DotInstruction(Enum):
     """The instructions that multiply integer codes, and add the products in each lane of 32 bits."""
 
     VNNI = auto()  # four unsigned bytes by four signed ones
@@ -41,7 +41,7 @@ class Dot(Enum):
 
     @property
     def interleave(self) -> int:
-        return 2 if self in (Dot.PAIRS, Dot.PORTABLE) else 4
+        return 2 if self in (DotInstruction.PAIRS, DotInstruction.PORTABLE) else 4
 
 
 @dataclass(frozen=True)
@@ -82,15 +82,15 @@ class Target:
         """Whether they pay. Intel's CPUs with AMX have them too, at a lower rate than float32's multiply-adds."""
         return self.has("avx512bf16", "avx512vl") and not self.has("amx-bf16")
 
-    def dot(self, bits: int) -> Dot:
+    def dot(self, bits: int) -> DotInstruction:
         """For weights' codes of that many bits."""
         if self.has("avx512vnni", "avx512vl") or (self.has("avxvnni") and self.vector_bytes < 64):
-            return Dot.VNNI
+            return DotInstruction.VNNI
         if self.has("dotprod"):
-            return Dot.SDOT
+            return DotInstruction.SDOT
         if not self.has({16: "sse2", 32: "avx2", 64: "avx512bw"}[self.vector_bytes]):
-            return Dot.PORTABLE
-        return Dot.NIBBLES if bits == 4 and self.has("ssse3") else Dot.PAIRS
+            return DotInstruction.PORTABLE
+        return DotInstruction.NIBBLES if bits == 4 and self.has("ssse3") else DotInstruction.PAIRS
 
     def interleave(self, bits: int) -> int:
         """See `panels.Interleave`."""

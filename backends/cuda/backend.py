@@ -13,7 +13,7 @@ from ...passes.lowering.sort_keys import lower_sorts
 from ...passes.lowering.split_sums import split_sums
 from ...passes.pipeline import Pass, pipeline
 from ...passes.simplify.attention import fuse_attention
-from ..cache.disk import Job
+from ..cache.disk import CompileJob
 from ..codegen.nests import Nest, ProductNest
 from ..runtime.executable import Kernel
 from .codegen import kernels
@@ -61,10 +61,10 @@ def _own(code: Code | GemmCode) -> Code | None:
     return code.fallback if isinstance(code, GemmCode) else code
 
 
-def job(code: Code | GemmCode, target: Target) -> Job | None:
+def job(code: Code | GemmCode, target: Target) -> CompileJob | None:
     if not (own := _own(code)):
         return None
-    return Job(key_of(own.source, target.arch), partial(binary_for, own.source, target.arch))
+    return CompileJob(key_of(own.source, target.arch), partial(binary_for, own.source, target.arch))
 
 
 def compile_kernel(kernel: Kernel, code: Code | GemmCode, target: Target) -> CudaKernel:

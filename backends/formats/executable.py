@@ -19,9 +19,9 @@ from ..cpu.runtime import executor as cpu_executor
 from ..cpu.runtime import objects
 from ..runtime.buffers import Memory
 from ..runtime.executable import Copy, Count, Executable, Jump, Measure, Packer, Place, Step, Target
-from ..runtime.recipes import Operation, Recipe
+from ..runtime.recipes import Recipe, RecipeStep
 from ..runtime.transfers import Start, Wait
-from ..runtime.undo import Save, Window
+from ..runtime.undo import Save, SavedWindow
 from .container import Blocks, StoredBlocks
 
 
@@ -32,14 +32,14 @@ def _records(target: str) -> dict[str, Any]:
         Condition,
         Executable,
         FrozenGraph,
-        Operation,
+        RecipeStep,
         Origin,
         Packer,
         Place,
         Recipe,
         Step,
         TensorType,
-        Window,
+        SavedWindow,
         Copy,
         Count,
         Jump,

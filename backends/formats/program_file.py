@@ -38,7 +38,7 @@ _ENTRY_KEYS = {
 }
 
 
-class Compiled(Protocol):
+class SavedProgram(Protocol):
     """What is saved of a Program."""
 
     @property
@@ -48,7 +48,7 @@ class Compiled(Protocol):
     def executable(self) -> Executable[Any]: ...
 
 
-class Stored(NamedTuple):
+class StoredEntry(NamedTuple):
     """One entry of a file. `file` is for messages, and `staleness` says why the executable must not be used, if so."""
 
     file: str
@@ -82,7 +82,7 @@ class Stored(NamedTuple):
             return _checked_graph(self.model)
 
 
-def read(path: str | os.PathLike[str], entry: str | None = None) -> dict[str, Stored]:
+def read(path: str | os.PathLike[str], entry: str | None = None) -> dict[str, StoredEntry]:
     """Returns the file's entries by their names: all, or the one that is named."""
     entries = _stored(os.fspath(path), *read_file(path))
     if entry is not None and entry not in entries:
@@ -90,21 +90,21 @@ def read(path: str | os.PathLike[str], entry: str | None = None) -> dict[str, St
     return entries if entry is None else {entry: entries[entry]}
 
 
-def from_bytes(content: bytes, file: str) -> dict[str, Stored]:
+def from_bytes(content: bytes, file: str) -> dict[str, StoredEntry]:
     return _stored(file, *read_bytes(content, file))
 
 
-def save(path: str | os.PathLike[str], entries: Mapping[str, Compiled]) -> None:
+def save(path: str | os.PathLike[str], entries: Mapping[str, SavedProgram]) -> None:
     pieces = _pieces(entries)
     with replacing(path) as partial_path, partial_path.open("wb") as file:
         file.writelines(pieces)
 
 
-def to_bytes(entries: Mapping[str, Compiled]) -> bytes:
+def to_bytes(entries: Mapping[str, SavedProgram]) -> bytes:
     return b"".join(_pieces(entries))
 
 
-def _pieces(entries: Mapping[str, Compiled]) -> list[Any]:
+def _pieces(entries: Mapping[str, SavedProgram]) -> list[Any]:
     programs, blocks = list(entries.values()), Blocks()
     slots, snapshots = snapshot(programs)
     writer, numbers = WeightWriter(snapshots, blocks), {identity: number for number, identity in enumerate(slots)}
@@ -122,13 +122,13 @@ def _pieces(entries: Mapping[str, Compiled]) -> list[Any]:
     return pack(header, blocks)
 
 
-def snapshot(programs: Sequence[Compiled]) -> tuple[dict[int, Slot], list[EntryWeights]]:
+def snapshot(programs: Sequence[SavedProgram]) -> tuple[dict[int, Slot], list[EntryWeights]]:
     """Returns a copy of each slot by its identity, which later updates leave alone, and each program's weights."""
     identities = frozenset(slot.identity for program in programs for slot in program.model.state)
     return in_turn(Access(identities), _snapshot, programs)
 
 
-def _snapshot(programs: Sequence[Compiled]) -> tuple[dict[int, Slot], list[EntryWeights]]:
+def _snapshot(programs: Sequence[SavedProgram]) -> tuple[dict[int, Slot], list[EntryWeights]]:
     slots = {slot.identity: slot for program in programs for slot in program.model.state}
     copies, snapshots = {key: slot if slot.volatile else slot.copy() for key, slot in slots.items()}, []
     for program in programs:
@@ -139,7 +139,7 @@ def _snapshot(programs: Sequence[Compiled]) -> tuple[dict[int, Slot], list[Entry
     return copies, snapshots
 
 
-def _entry(program: Compiled, numbers: Mapping[int, int], blocks: Blocks) -> dict[str, Any]:
+def _entry(program: SavedProgram, numbers: Mapping[int, int], blocks: Blocks) -> dict[str, Any]:
     model, target = program.model, program.executable.target
     return {
         "graph": blocks.add(model.graph.text.encode()),
@@ -159,7 +159,7 @@ def _fingerprint(header: dict[str, Any], entry: dict[str, Any], model: Model, de
     return zlib.crc32((json.dumps(facts) + model.graph.text).encode() + description)
 
 
-def _stored(file: str, version: int, header: Any, blocks: StoredBlocks) -> dict[str, Stored]:
+def _stored(file: str, version: int, header: Any, blocks: StoredBlocks) -> dict[str, StoredEntry]:
     with naming(file):
         if version < 2:
             header = _from_format_1(header, blocks)
@@ -167,7 +167,7 @@ def _stored(file: str, version: int, header: Any, blocks: StoredBlocks) -> dict[
             header = _from_format_2(header, blocks)
         models = _models(header, blocks)
         return {
-            entry["name"]: Stored(file, model, _staleness(header, entry, model, blocks), entry, blocks)
+            entry["name"]: StoredEntry(file, model, _staleness(header, entry, model, blocks), entry, blocks)
             for entry, model in zip(header["entries"], models, strict=True)
         }
 

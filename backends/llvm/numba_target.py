@@ -33,7 +33,7 @@ class _CConvention(callconv.BaseCallConv):
         builder.ret(retval) if builder.function.ftype.return_type == INT64 else builder.ret_void()
 
 
-class Target(base.BaseContext):
+class NumbaTarget(base.BaseContext):
     def __init__(self) -> None:
         super().__init__(None, "cpu")
 

@@ -33,7 +33,7 @@ class _Vector(types.Type):
         super().__init__(f"{short_name(dtype)}x{count}")
 
 
-class Pointer(types.Type):
+class PointerType(types.Type):
     def __init__(self, dtype: DType, space: int) -> None:
         self.element, self.llvm = dtype, element_type(stored_as(dtype)).as_pointer(space)
         super().__init__(f"{short_name(dtype)}_buffer{space}")
@@ -87,7 +87,7 @@ def plain(kind: Any) -> Any:
 
 def llvm_type(kind: Any) -> Any:
     """A function and None need no value, so a bit stands for them."""
-    if isinstance(kind, _Vector | Pointer):
+    if isinstance(kind, _Vector | PointerType):
         return kind.llvm
     return element_type(_NUMBERS[plain(kind)]) if plain(kind) in _NUMBERS else ir.IntType(1)
 
@@ -95,7 +95,7 @@ def llvm_type(kind: Any) -> Any:
 def _wrapped(value: Any, kind: Any) -> Lanes | Buffer:
     if type(kind) is _Vector:
         return Lanes(value, kind.element, kind.count)
-    return Buffer(value, kind.element) if type(kind) is Pointer else Lanes.of_scalar(value, _NUMBERS[plain(kind)])
+    return Buffer(value, kind.element) if type(kind) is PointerType else Lanes.of_scalar(value, _NUMBERS[plain(kind)])
 
 
 def _type_of_result(result: Any) -> Any:
@@ -105,7 +105,7 @@ def _type_of_result(result: Any) -> Any:
         case Lanes():
             return _Vector(result.dtype, result.count)
         case Buffer():
-            return Pointer(result.dtype, result.pointer.type.addrspace)
+            return PointerType(result.dtype, result.pointer.type.addrspace)
     return next(kind for kind in _NUMBERS if llvm_type(kind) == result.type)
 
 

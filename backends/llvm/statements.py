@@ -18,7 +18,7 @@ def stack_slot(type: Any, count: int | None = None) -> Any:
     return cgutils.alloca_once(builder(), type, count)
 
 
-class Variable:
+class StackVariable:
     """On the stack, from where LLVM moves it to a register."""
 
     def __init__(self, start: Lanes) -> None:

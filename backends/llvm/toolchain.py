@@ -12,10 +12,10 @@ from llvmlite import ir
 from numba.core import bytecode, compiler, funcdesc, interpreter, targetconfig, types
 
 from ...ir.types import DType
-from .numba_target import Lower, Target
-from .numba_types import Intrinsic, Pointer, infer_types
+from .numba_target import Lower, NumbaTarget
+from .numba_types import Intrinsic, PointerType, infer_types
 
-_target = cache(Target)
+_target = cache(NumbaTarget)
 
 
 def vocabulary(intrinsics: Mapping[str, Callable[..., Any]]) -> dict[str, Any]:
@@ -63,7 +63,7 @@ def lower(
     """
     identity = bytecode.FunctionIdentity.from_function(function)
     numba_ir = _Interpreter(identity).interpret(bytecode.ByteCode(identity))
-    arguments = [Pointer(*each) if each else types.int64 for each in parameters]
+    arguments = [PointerType(*each) if each else types.int64 for each in parameters]
     result = types.int64 if returns else types.none
     kinds, calls = infer_types(numba_ir, arguments, result)
     described = funcdesc.PythonFunctionDescriptor.from_specialized_function(

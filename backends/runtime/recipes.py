@@ -13,7 +13,7 @@ from .buffers import HOST, Array, Memory, aligned_arrays
 from .slots import Slot
 
 
-class Operation(NamedTuple):
+class RecipeStep(NamedTuple):
     """A primitive, applied to earlier values. `digest` stands for the primitive and its attributes."""
 
     primitive: str
@@ -66,10 +66,10 @@ class Recipe(NamedTuple):
 
     slots: int
     sources: Sequence[int]
-    operations: Sequence[Operation]
+    operations: Sequence[RecipeStep]
     outputs: Sequence[int]
 
-    def operation(self, number: int) -> Operation:
+    def operation(self, number: int) -> RecipeStep:
         return self.operations[number - self.slots]
 
     def preparation_for(self, slots: Sequence[Slot], earlier: Preparation | None = None) -> Preparation:

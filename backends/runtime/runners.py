@@ -25,7 +25,7 @@ Executor = Callable[[Sizing], Launch]
 """A back end's, for one Executable."""
 
 
-class Fixed(NamedTuple):
+class FixedRunner(NamedTuple):
     """For sizes that are numbers."""
 
     launch: Launch
@@ -39,14 +39,16 @@ class Fixed(NamedTuple):
         return outputs
 
 
-def runner_for(executable: Executable[Any], executor_for: Callable[[Executable[Any]], Executor]) -> "Fixed | Varying":
+def runner_for(
+    executable: Executable[Any], executor_for: Callable[[Executable[Any]], Executor]
+) -> "FixedRunner | VaryingRunner":
     measures = any(isinstance(step.action, Measure) for step in executable.steps)
     executor = executor_for(executable)
     if measures or symbols_in(executable.inputs):
-        return Varying(executable, executor)
+        return VaryingRunner(executable, executor)
     types, memory = executable.outputs, executable.target.memory
     launch = executor(_sizing({}, executable.arena_bytes, sum(type.nbytes for type in types)))
-    return Fixed(launch, [memory.allocator(type, recycles=True) for type in types])
+    return FixedRunner(launch, [memory.allocator(type, recycles=True) for type in types])
 
 
 def _sizing(values: Values, arena_bytes: int, result_bytes: int) -> Sizing:
@@ -55,7 +57,7 @@ def _sizing(values: Values, arena_bytes: int, result_bytes: int) -> Sizing:
     return Sizing(values, arena_bytes, result_bytes)
 
 
-class Varying:
+class VaryingRunner:
     """A size may be new on every call, as a cache's length is. So all that a plan works out is compiled beforehand."""
 
     def __init__(self, executable: Executable[Any], executor: Executor) -> None:
@@ -73,7 +75,7 @@ class Varying:
         unmeasured = {action.name: 0 for action, _ in executable.steps if isinstance(action, Measure)}
 
         @lru_cache(max(REMEMBERED_SIZES, REMEMBERED_STEPS // max(1, len(executable.steps))))
-        def plan(*sizes: tuple[str, int]) -> Fixed:
+        def plan(*sizes: tuple[str, int]) -> FixedRunner:
             if not all_hold(values := unmeasured | dict(sizes)):
                 check_all(needs, dict(sizes))
             ends, *shapes = evaluate(values)
@@ -84,7 +86,9 @@ class Varying:
                 type = type._replace(shape=shape)
                 allocators.append(memory.allocator(type, recycles=False))
                 result_bytes += count * type.nbytes
-            return Fixed(executor(_sizing(values, max(ends), result_bytes)), [*map(allocators.__getitem__, numbers)])
+            return FixedRunner(
+                executor(_sizing(values, max(ends), result_bytes)), [*map(allocators.__getitem__, numbers)]
+            )
 
         self.plan = plan
 

@@ -16,7 +16,7 @@ from .buffers import Array
 Place = tuple[bool, int, int, tuple[tuple[int, int], ...]]  # as in `executable`
 
 
-class Window(NamedTuple):
+class SavedWindow(NamedTuple):
     """Describes a record that has `repeats` windows of this shape, and that ends with an int64 offset for each.
 
     Strides and offsets count elements.
@@ -32,14 +32,14 @@ class Save(NamedTuple):
     """A step that records this many bytes at its second place: windows of the state at its first, or all of that."""
 
     size: int
-    window: Window | None
+    window: SavedWindow | None
 
 
 class Record(NamedTuple):
     """`content` has the bytes that the Save found at its second place."""
 
     state: Place
-    window: Window | None
+    window: SavedWindow | None
     content: Array
 
 
@@ -111,7 +111,7 @@ def as_bytes(array: np.ndarray) -> np.ndarray:
     return array.reshape(-1).view(np.uint8)
 
 
-def _put_back(state: np.ndarray, window: Window | None, content: np.ndarray) -> None:
+def _put_back(state: np.ndarray, window: SavedWindow | None, content: np.ndarray) -> None:
     if window is None:
         state[...] = content
         return

@@ -8,7 +8,7 @@ from ...ir.sizes import Size, Values, as_combinations, evaluator
 from ...ir.types import MAX_BYTES
 
 
-class Words:
+class SizeWords:
     """Works out a list of sizes as int64s. There may be thousands, but they are sums of a few products of atoms."""
 
     def __init__(self, sizes: Sequence[int]) -> None:

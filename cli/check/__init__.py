@@ -18,7 +18,7 @@ from ..arrays import read_array, write_arrays
 from ..entries import load_entry
 from ..explain import mention
 from ..main import UsageError
-from ..models import Source, read_model
+from ..models import ModelSource, read_model
 from ..paths import check_outputs
 from ..terminal import counted, table
 from . import widths
@@ -87,7 +87,7 @@ def _check_files(outputs: Sequence[str], inputs: Sequence[str | None]) -> None:
             raise UsageError(f"cannot write {path!r}: there is no such folder.")
 
 
-def _read(options: Namespace, files: list[str]) -> tuple[Source, list[np.ndarray]]:
+def _read(options: Namespace, files: list[str]) -> tuple[ModelSource, list[np.ndarray]]:
     """It traces for the types among the inputs. Without any, a file has its own, and a script gets the arrays'."""
     types = [each for each in options.input if each not in files]
     if types and not files:
@@ -104,14 +104,14 @@ def _read(options: Namespace, files: list[str]) -> tuple[Source, list[np.ndarray
     return source, [*map(np.asarray, Checker(wanted)([*map(read_array, files)]))]
 
 
-def _program(options: Namespace, source: Source) -> Program:
+def _program(options: Namespace, source: ModelSource) -> Program:
     """A saved program is checked with its own machine code and packed weights, unless an option changes those."""
     if options.model.lower().endswith(".cellc") and not (options.checkpoint or options.arch or options.weights):
         return load_entry(options.model, options.target, options.entry)
     return source._replace(traced=source.traced._replace(graph=copy_of(source.traced.graph))).build()
 
 
-def _roles(source: Source) -> dict[Node, str]:
+def _roles(source: ModelSource) -> dict[Node, str]:
     graph, slots, updates, _ = source.traced
     roles, updated = {value.node: "input" for value in graph.inputs}, {slot.identity for slot in updates}
     for value, slot in zip(graph.inputs[len(graph.inputs) - len(slots) :], slots, strict=True):
@@ -120,12 +120,12 @@ def _roles(source: Source) -> dict[Node, str]:
     return roles
 
 
-def _result_count(source: Source) -> int:
+def _result_count(source: ModelSource) -> int:
     graph, _, updates, written = source.traced
     return len(graph.outputs) - len(updates) - len(written)
 
 
-def _output_names(source: Source) -> list[str]:
+def _output_names(source: ModelSource) -> list[str]:
     graph, slots, updates, written = source.traced
     inputs = list(input_names(graph).values())
     results = source.signature.result_names() if source.signature else range(_result_count(source))
@@ -176,7 +176,7 @@ def _save(wanted: Sequence[Sequence[str]], kept: dict[str, dict[str, np.ndarray]
             if path.lower().endswith(".npz"):
                 write_arrays(file, kept[name])
             else:
-                np.save(file, *kept[name].values())
+                np.save(file, next(iter(kept[name].values())))
         _say(f"{path} has {counted(len(kept[name]), 'array')} from {name}.")
 
 

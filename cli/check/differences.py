@@ -19,7 +19,7 @@ from ...passes.pipeline import run_passes
 from ..explain import mention
 from .kernels import BadKernel, first_bad_kernel, has_attention
 from .rounding import Mismatch, Reference, errors, sample, tolerance
-from .walk import Item, Turn, Walk, copy_of
+from .walk import Frame, Item, Walk, copy_of
 
 
 class Difference(NamedTuple):
@@ -28,7 +28,7 @@ class Difference(NamedTuple):
     culprit: str
     mismatch: Mismatch
     origins: Sequence[Origin] = ()
-    path: Sequence[Turn] = ()
+    path: Sequence[Frame] = ()
 
     def __str__(self) -> str:
         return f"{self.culprit}, for {', '.join(map(mention, self.origins))}" if self.origins else self.culprit

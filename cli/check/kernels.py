@@ -21,7 +21,7 @@ from ...ir.sizes import Values, resolved
 from ...passes.planning.layout import memory_order
 from ...passes.planning.memory import overwritten
 from .rounding import Mismatch, Reference
-from .walk import Item, Turn, Walk
+from .walk import Frame, Item, Walk
 
 _Launches = Sequence[tuple[Kernel, Sequence[Value]]]
 """The kernels of one fused node, each with the values that it is passed."""
@@ -34,7 +34,7 @@ class BadKernel(NamedTuple):
     node: Node
     first: Node | None
     mismatch: Mismatch
-    path: Sequence[Turn]
+    path: Sequence[Frame]
 
 
 class _Found(Exception):

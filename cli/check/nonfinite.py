@@ -17,7 +17,7 @@ from ...ir.graph import Graph, Node
 from ...ir.interpreter import evaluate
 from ...ir.primitive import Kind
 from ...ir.types import BITS, I64
-from .walk import Item, Turn, Walk
+from .walk import Frame, Item, Walk
 
 ENDLESS = 1000  # steps of a `while` whose test reads NaN
 _SERIAL_BITS = 40
@@ -61,7 +61,7 @@ class Beginning:
     first: tuple[int, ...]
     operands: Sequence[np.generic]
     cause: "Beginning | None"
-    path: Sequence[Turn]
+    path: Sequence[Frame]
     calls: int
 
     @property

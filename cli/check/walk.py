@@ -28,7 +28,7 @@ class Item(NamedTuple):
     shadow: np.ndarray | None = None
 
 
-class Turn(NamedTuple):
+class Frame(NamedTuple):
     """A branch and whether its test holds, or a loop and its step, from 0."""
 
     node: Node
@@ -43,7 +43,7 @@ class Walk:
     """
 
     def __init__(self, sizes: Values | None = None) -> None:
-        self.sizes, self.path, self.calls = dict(sizes or {}), list[Turn](), Counter[str]()
+        self.sizes, self.path, self.calls = dict(sizes or {}), list[Frame](), Counter[str]()
         self._plans: dict[Graph, list[tuple[Node, list[Value]]]] = {}
 
     def results(self, graph: Graph, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -88,20 +88,20 @@ class Walk:
             return []
         if not (control := {COND: self._branch, WHILE: self._while, LOOP: self._loop}.get(node.prim)):
             return self.apply(node, operands)
-        self.path.append(Turn(node, 0))
+        self.path.append(Frame(node, 0))
         results = control(node, operands)
         self.path.pop()
         return results
 
     def _branch(self, node: Node, operands: list[Item]) -> list[Item]:
-        self.path[-1] = Turn(node, holds := bool(operands[0].array))
+        self.path[-1] = Frame(node, holds := bool(operands[0].array))
         return self._run(node.attrs["then" if holds else "otherwise"], operands[1:])
 
     def _while(self, node: Node, operands: list[Item]) -> list[Item]:
         end = 1 + len(node.results)
         test, state = operands[0], operands[1:end]
         for step in itertools.count():
-            self.path[-1] = Turn(node, step)
+            self.path[-1] = Frame(node, step)
             if not self.goes_on(test):
                 break
             test, *state = self._run(node.attrs["body"], [*state, *operands[end:]])
@@ -113,7 +113,7 @@ class Walk:
         state = operands[:carried]
         stacks = [Item(np.empty(resolved(each.shape, self.sizes), each.dtype)) for each in node.results[carried:]]
         for step in reversed(range(count)) if loop.reverse else range(count):
-            self.path[-1] = Turn(node, step)
+            self.path[-1] = Frame(node, step)
             rows = [_row(stack, step) for stack in operands[carried:end]]
             outputs = self._run(loop.body, [*state, *rows, *operands[end:]])
             state = outputs[:carried]

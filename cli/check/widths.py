@@ -14,7 +14,7 @@ from ...passes.lowering.narrow_weights import narrow_weights
 from .walk import PROBE, Item, Walk, copy_of
 
 
-class Layer(NamedTuple):
+class LayerError(NamedTuple):
     weight: str
     origin: Origin
     error: float
@@ -23,7 +23,7 @@ class Layer(NamedTuple):
 class Measures(NamedTuple):
     """The layers that ran, the worst first, and the graph's outputs with exact weights."""
 
-    layers: list[Layer]
+    layers: list[LayerError]
     outputs: list[np.ndarray]
 
 
@@ -35,7 +35,7 @@ def measure(graph: Graph, inputs: Sequence[np.ndarray], width: str) -> Measures:
     # These come last as they are added, and every layer's input would be held until then.
     graph.set_order(sorted(graph.ordered(), key=lambda node: node.prim is not PREPARE))
     outputs = (walk := _Errors()).results(graph, inputs)
-    layers = [Layer(*key, _ratio(squares)) for key, squares in walk.squares.items()]
+    layers = [LayerError(*key, _ratio(squares)) for key, squares in walk.squares.items()]
     return Measures(sorted(layers, key=lambda layer: -layer.error), outputs)
 
 

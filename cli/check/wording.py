@@ -13,7 +13,7 @@ from ..explain import mention
 from ..terminal import counted
 from .differences import Difference
 from .nonfinite import Beginning
-from .walk import Item, Turn
+from .walk import Frame, Item
 
 
 class Wording:
@@ -99,7 +99,7 @@ def contents(item: Item) -> str:
     return f"has {' and '.join(f'{kind} in {count:,}' for kind, count in kinds.items() if count)} of its {size}"
 
 
-def _turns(path: Sequence[Turn]) -> Iterator[str]:
+def _turns(path: Sequence[Frame]) -> Iterator[str]:
     for node, number in path:
         place = f" at {node.origin.place}" if node.origin.line else ""
         if node.prim is COND:

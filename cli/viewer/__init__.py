@@ -53,7 +53,7 @@ class Page:
         self.boxes, self.layouts, self.sources = _Table(), _Table(), _Table()
         self.data: dict[str, Any] = {"title": title, "stages": []}
         self._drawn: tuple[str, int] | None = None
-        self._snapshot: list[changes.Entry] = []
+        self._snapshot: list[changes.NodeSummary] = []
 
     def add_stage(self, name: str, graph: Graph) -> None:
         """This is an Observer, which must see every stage."""

@@ -11,7 +11,7 @@ from ..tracing.aliasing import Alias, aliases_after
 from ..tracing.functionalizer import Link, Subtrace
 from ..tracing.trace import Trace, active_trace
 from ..views import Step, Window, with_operands
-from .joining import UNBOUND, UNSET, Kind, as_value, is_same, join, paired
+from .joining import UNBOUND, UNSET, JoinedType, as_value, is_same, join, paired
 from .jumps import RESULT, RETURNED
 from .speculation import (
     Outcome,
@@ -43,8 +43,10 @@ def _stage(trace: Trace, test: Tensor, statement: Statement, entry: Variables) -
     yes = yield from speculate(trace, statement, Turn(first=True, is_speculative=True))
     no = yield from speculate(trace, statement, Turn(second=True, variables=entry, is_speculative=True))
     written = yes.written | no.written
-    pending: dict[Any, tuple[Any, list[Any]]] = {}  # each variable's structure and leaves, with a Kind for a result
-    kinds, pairs = list[Kind](), list[tuple[Any, Any]]()  # for each result of the node
+    pending: dict[
+        Any, tuple[Any, list[Any]]
+    ] = {}  # each variable's structure and leaves, with a JoinedType for a result
+    kinds, pairs = list[JoinedType](), list[tuple[Any, Any]]()  # for each result of the node
     for key in (*statement.live, *written):
         a, b = (_ending(side, key, written) for side in (yes, no))
         if a is b:
@@ -63,7 +65,7 @@ def _stage(trace: Trace, test: Tensor, statement: Statement, entry: Variables) -
     arms = [_arm(trace, side, kinds, [pair[number] for pair in pairs]) for number, side in enumerate((yes, no))]
     merged = iter(_record(trace, test, kinds, *arms))
     variables = {
-        key: rebuilt(structure, [next(merged) if isinstance(item, Kind) else item for item in items])
+        key: rebuilt(structure, [next(merged) if isinstance(item, JoinedType) else item for item in items])
         for key, (structure, items) in pending.items()
     }
     return with_writes_made(trace, variables, written)
@@ -89,7 +91,7 @@ def _steps(source: Any) -> tuple[Step, ...]:
     return steps_of(source) if isinstance(source, Tensor) else ()
 
 
-def _arm(trace: Trace, outcome: Outcome, kinds: list[Kind], ends: list[Any]) -> _Arm:
+def _arm(trace: Trace, outcome: Outcome, kinds: list[JoinedType], ends: list[Any]) -> _Arm:
     start = trace.graph.now()
     results = [each for leaf, kind in zip(ends, kinds, strict=True) for each in kind.values(trace, leaf, outcome.held)]
     tensors = {number: leaf for number, leaf in enumerate(ends) if not kinds[number].is_number}
@@ -98,7 +100,7 @@ def _arm(trace: Trace, outcome: Outcome, kinds: list[Kind], ends: list[Any]) -> 
     return _Arm(outcome.nodes + trace.graph.since(start), results, [(key[0], each) for key, each in found.items()])
 
 
-def _record(trace: Trace, test: Tensor, kinds: list[Kind], yes: _Arm, no: _Arm) -> list[Tensor]:
+def _record(trace: Trace, test: Tensor, kinds: list[JoinedType], yes: _Arm, no: _Arm) -> list[Tensor]:
     if_yes, if_no = yes.decided(trace), no.decided(trace)
     not_yes, not_no = ([as_value(trace, 0, each.type, {}) for each in values] for values in (if_yes, if_no))
     parts = [(yes.nodes, yes.results + if_yes + not_no), (no.nodes, no.results + not_yes + if_no)]

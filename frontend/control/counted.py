@@ -14,7 +14,7 @@ from ..tracing.functionalizer import Link, Subtrace
 from ..tracing.trace import CannotStage, Trace
 from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
-from .joining import Kind, is_same, join, kind_of, paired
+from .joining import JoinedType, is_same, join, kind_of, paired
 from .speculation import rebuilt
 
 MOST_TRACES = 8  # of one step, each of which finds more of its state
@@ -34,7 +34,7 @@ def trace_loop(
     carried = {n: kind for n, leaf in enumerate(starts) if may_alias(leaf) and (kind := kind_of(leaf))}
     row_types = [TensorType(each.ir_type.dtype, each.ir_type.shape[1:]) for each in stacks]
     for _ in range(MOST_TRACES):
-        kinds = [*carried.values(), *(Kind(target.ir_type, is_number=False) for target in written.values())]
+        kinds = [*carried.values(), *(JoinedType(target.ir_type, is_number=False) for target in written.values())]
         inputs = list(map(trace.placeholder, [*(type for kind in kinds for type in kind.types), *row_types]))
         with trace.subtrace() as inner:
             try:
@@ -81,7 +81,7 @@ def _tensors(tree: Any) -> list[Tensor]:
     return [leaf for leaf in leaves(tree) if isinstance(leaf, Tensor)]
 
 
-def _values(trace: Trace, kinds: Sequence[Kind], items: Sequence[Any]) -> list[Any]:
+def _values(trace: Trace, kinds: Sequence[JoinedType], items: Sequence[Any]) -> list[Any]:
     return [value for kind, item in zip(kinds, items, strict=True) for value in kind.values(trace, item, {})]
 
 

@@ -212,7 +212,7 @@ def matched(subject: Any, names: Sequence[str], *named: Callable[[], Any]) -> An
 # What a `for` loop runs over.
 
 
-class Steps:
+class LoopItems:
     """After a `break` on a tensor, the rest of a sequence is traced under a branch. An iterator may have no end."""
 
     def __init__(self, source: Any) -> None:
@@ -260,7 +260,7 @@ def _is_traced_integer(value: Any) -> bool:
 def counting(function: Any, *args: Any) -> Any:
     """For `function(*args)`, where that is spelled `range`."""
     if function is not range:
-        return Steps(result(callee(function)(*args)))
+        return LoopItems(result(callee(function)(*args)))
     args = tuple(as_number(watched(each)) for each in args)
     range(*(1 if _is_traced_integer(each) else each for each in args))  # raises what Python would
     return _Counting(*args)
@@ -300,7 +300,7 @@ def _switch(ways: Sequence[Callable[[], Any]], index: Tensor) -> Any:
 _OF_VARIABLES = [variable, assigns, rebinds, imports, real, unconverted]
 _OF_VALUES = [attributes, items, is_in, operate, operand, hashed, formatted, keywords, managed, matched, plain]
 _OF_CALLS = [callee, new, result]
-_OF_LOOPS = [iterable, unpacked, each_unpacked, delegate, Steps, counting, following]
+_OF_LOOPS = [iterable, unpacked, each_unpacked, delegate, LoopItems, counting, following]
 _OF_DECISIONS = [tested, truth, none_of, logic, choose, branch, loop]
 for _hook in (*_OF_VARIABLES, *_OF_VALUES, *_OF_CALLS, *_OF_LOOPS, *_OF_DECISIONS):
     setattr(HOOKS, _hook.__name__, _hook)

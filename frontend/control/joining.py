@@ -22,7 +22,7 @@ UNBOUND, UNSET = object(), object()  # a variable without a value; one whose val
 _WIDE = {bool: BOOL, int: I64, float: F64}
 
 
-class Kind(NamedTuple):
+class JoinedType(NamedTuple):
     """A Python number that varies is a Number. If it is an int on some paths only, a second value says when."""
 
     type: TensorType
@@ -65,18 +65,20 @@ def is_same(a: Any, b: Any) -> bool:
     )
 
 
-def kind_of(leaf: Any) -> Kind | None:
+def kind_of(leaf: Any) -> JoinedType | None:
     if isinstance(leaf, Tensor):
         if (trace := active_trace()) and trace.symbols.local & symbols_in(leaf.ir_type):
             raise CannotStage("a size that is found inside it is needed after it")
-        return Kind(leaf.ir_type, isinstance(leaf, Number), isinstance(leaf, Number) and leaf.is_int_if is not None)
+        return JoinedType(
+            leaf.ir_type, isinstance(leaf, Number), isinstance(leaf, Number) and leaf.is_int_if is not None
+        )
     if isinstance(leaf, Variable):
-        return Kind(TensorType(F64 if isinstance(leaf, float) else I64, ()), True)
+        return JoinedType(TensorType(F64 if isinstance(leaf, float) else I64, ()), True)
     fits = type(leaf) in _WIDE and (type(leaf) is not int or abs(leaf) < 2**63)
-    return Kind(TensorType(_WIDE[type(leaf)], ()), True) if fits else None
+    return JoinedType(TensorType(_WIDE[type(leaf)], ()), True) if fits else None
 
 
-def join(name: str, a: Any, b: Any, copies_parameters: bool) -> Kind:
+def join(name: str, a: Any, b: Any, copies_parameters: bool) -> JoinedType:
     """For leaves that are not the same."""
     given = [each for each in (a, b) if each is not UNSET]
     if not copies_parameters and any(isinstance(each, Parameter) for each in given):

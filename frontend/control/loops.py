@@ -13,7 +13,7 @@ from ..tracing.aliasing import Alias, aliases_after, may_alias, name_of
 from ..tracing.functionalizer import Link, Subtrace
 from ..tracing.trace import CannotStage, Trace, active_trace
 from ..trees import leaves
-from .joining import UNBOUND, UNSET, Kind, as_value, is_same, join, kind_of, paired
+from .joining import UNBOUND, UNSET, JoinedType, as_value, is_same, join, kind_of, paired
 from .jumps import RESULT
 from .speculation import (
     Statement,
@@ -116,7 +116,7 @@ class _State:
         self.trace, self.statement = trace, statement
         self.initial: Variables = {name: entry[name] for name in statement.live}
         self.written: dict[int, Tensor] = {}
-        self.carried: dict[Place, Kind] = {
+        self.carried: dict[Place, JoinedType] = {
             (name, number): kind
             for name, tree in self.initial.items()
             for number, leaf in enumerate(leaves(tree))
@@ -171,7 +171,7 @@ class _State:
         for key, target in targets.items():
             if key not in self.written:
                 self.written[key], self.initial[key] = target, target.snapshot()
-                self.carried[key, 0] = Kind(target.ir_type, is_number=False)
+                self.carried[key, 0] = JoinedType(target.ir_type, is_number=False)
 
     def drop(self, unchanged: list[Place]) -> None:
         """A variable that stays one tensor is not carried, so that writes reach that tensor."""

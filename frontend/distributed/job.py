@@ -10,7 +10,7 @@ from ...backends.runtime.cores import Machine, allowed_cpus, usable_cores
 from ...ir import mpi
 from ...ir.errors import CollectiveError
 from ..context import Placement, set_context
-from .launchers import Launch, launch
+from .launchers import LauncherReport, launch
 
 _INHERITED = "CELLC_RANK_PID"  # tells the processes that a rank starts that the launcher's variables are not for them
 _BLAS_SETTINGS = ("MKL_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -41,7 +41,7 @@ def join() -> None:
     os.environ.setdefault("DEVICE_ID", str(place))
 
 
-def _start_mpi(launched: Launch) -> None:
+def _start_mpi(launched: LauncherReport) -> None:
     """Copies that each took themselves for rank 0 would train apart, and overwrite each other's files."""
     if _INHERITED in os.environ:
         hint = 'If it runs the script again, call init() under `if __name__ == "__main__":`.'

@@ -14,7 +14,7 @@ _SIZES = {
 _RANKS = ("PMIX_RANK", "PMI_ID")  # of launchers that leave it to MPI to ask for the size
 
 
-class Launch(NamedTuple):
+class LauncherReport(NamedTuple):
     variable: str = ""
     value: int = 1
 
@@ -36,8 +36,8 @@ class Launch(NamedTuple):
         return f"{_SIZES[self.variable]} has started {self.value} processes ({self.variable})"
 
 
-def launch() -> Launch:
+def launch() -> LauncherReport:
     for variable in (*_SIZES, *_RANKS):
         if (text := os.environ.get(variable, "").strip()).isdecimal():
-            return Launch(variable, int(text))
-    return Launch()
+            return LauncherReport(variable, int(text))
+    return LauncherReport()

@@ -46,7 +46,7 @@ _DEFAULTS: dict[str, Any] = {
 _settings: dict[str, Any] = {}  # those that the script has set
 
 
-class Start:
+class FirstCall:
     broadcasts = False  # whether `parameter_broadcast` is in force. Each call of a Cell asks
 
 
@@ -65,7 +65,7 @@ def set_auto_parallel_context(**changes: Any) -> None:
     with blaming("set_auto_parallel_context"):
         _check(_DEFAULTS | {"device_num": job_size()} | _settings | changes)
     _settings.update(changes)
-    Start.broadcasts = is_data_parallel() and bool(_settings.get("parameter_broadcast"))
+    FirstCall.broadcasts = is_data_parallel() and bool(_settings.get("parameter_broadcast"))
 
 
 def _check(settings: dict[str, Any]) -> None:
@@ -84,7 +84,7 @@ def _check(settings: dict[str, Any]) -> None:
 
 def reset_auto_parallel_context() -> None:
     _settings.clear()
-    Start.broadcasts = False
+    FirstCall.broadcasts = False
 
 
 def is_data_parallel() -> bool:

@@ -15,7 +15,7 @@ from ..api.compile import trace_whole
 from ..ops.arguments import one_of
 from ..origins import blaming
 from ..tensor import Tensor
-from .onnx.writing.interface import Interface
+from .onnx.writing.interface import ExportOptions
 
 
 def export(
@@ -29,7 +29,7 @@ def export(
         if kwargs:
             raise UnsupportedError(f"does not support the option {min(kwargs)!r}.")
         is_onnx = one_of(file_format, ["mindir", "onnx"], "file_format") == "onnx"
-        _write(net, inputs, os.fspath(file_name), Interface() if is_onnx else None)
+        _write(net, inputs, os.fspath(file_name), ExportOptions() if is_onnx else None)
 
 
 def export_onnx(
@@ -49,7 +49,7 @@ def export_onnx(
     that have their present values as defaults.
     """
     with blaming("onnx.export"):
-        interface = Interface(input_names, output_names, dynamic_axes, export_params, keep_initializers_as_inputs)
+        interface = ExportOptions(input_names, output_names, dynamic_axes, export_params, keep_initializers_as_inputs)
         _write(net, inputs, os.fspath(file_name), interface)
 
 
@@ -71,7 +71,7 @@ def _as_declared(example: Any, declared: Any) -> Any:
     return declared
 
 
-def _write(net: Callable[..., Any], inputs: Sequence[Any], name: str, onnx: Interface | None) -> None:
+def _write(net: Callable[..., Any], inputs: Sequence[Any], name: str, onnx: ExportOptions | None) -> None:
     """Without an interface for ONNX, it writes MINDIR."""
     if onnx and not find_spec("onnx"):
         raise UnsupportedError("needs the onnx package for this format.", 'Install cellc with its extra "onnx".')

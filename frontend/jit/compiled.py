@@ -20,7 +20,7 @@ from ..logs import log
 from ..origins import user_origin
 from ..tensor import Tensor, layout_of
 from ..tracing.trace import Restart, Trace, active_trace
-from ..tracing.varying import History, NumberArguments, Tape
+from ..tracing.varying import NumberArguments, NumberHistory, Tape
 from ..trees import leaves
 from .arguments import StandIns, trace_call
 from .graph_breaks import finish_by_parts, run_once
@@ -64,7 +64,7 @@ class Compiled:
         self.function, self.is_eager, self.declared = function, is_eager, declared
         self._needs_numbers = False  # for its arguments' sizes
         self._entries: dict[Hashable, tuple[_Entry, ...]] = {}  # the latest first
-        self._history: History | None = History()
+        self._history: NumberHistory | None = NumberHistory()
         self._last_traced: Hashable = None  # the signature, for the log
         self._likely: _Entry | None = None  # the last call's, if that had only distinct Tensors, which it only read
         programs = Programs(function)
@@ -141,7 +141,7 @@ class Compiled:
         return self._run_new(args, kwargs, types, variant, history)
 
     def _run_new(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], types: Types, variant: int, history: History | None
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], types: Types, variant: int, history: NumberHistory | None
     ) -> Any:
         """Traces the function, for a call that no entry serves."""
         numbers = NumberArguments(history)

@@ -27,7 +27,7 @@ _HASHED = frozenset([int, bool, str, type(None)])  # the commonest of those
 
 
 @dataclass(frozen=True, eq=False)
-class Identity:
+class ByIdentity:
     """Keeps the object alive, so that its id is not given to another."""
 
     target: Any
@@ -36,7 +36,7 @@ class Identity:
         return id(self.target)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Identity) and other.target is self.target
+        return isinstance(other, ByIdentity) and other.target is self.target
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def _describe(
         elif isinstance(value, slice):
             key += (slice, repr(value))
         else:
-            key.append(value if type(value) is Identity else Identity(value))
+            key.append(value if type(value) is ByIdentity else ByIdentity(value))
 
 
 def _pattern(layout: Layout) -> tuple[Any, ...]:
@@ -116,7 +116,7 @@ def _pattern(layout: Layout) -> tuple[Any, ...]:
 
 def is_plain(key: Sequence[Hashable]) -> bool:
     """Whether a signature is short, and has only tensors and plain values."""
-    return len(key) <= SHORT_KEY and not any(isinstance(item, Identity | bytes) for item in key)
+    return len(key) <= SHORT_KEY and not any(isinstance(item, ByIdentity | bytes) for item in key)
 
 
 def variable_types(declared: Sequence[Any], args: Sequence[Any]) -> Types:
@@ -151,7 +151,7 @@ def in_words(key: Sequence[Any]) -> str:
     """What `signature_of` put in a key."""
     words, items = [], iter(key)
     for item in items:
-        if isinstance(item, Identity):
+        if isinstance(item, ByIdentity):
             words.append(f"{type(item.target).__name__} {id(item.target):#x}")
         elif isinstance(item, _Strided):
             words[-1] += f" with the strides {item.strides}"

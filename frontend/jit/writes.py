@@ -10,7 +10,7 @@ from ..tensor import Tensor, along_steps, array_of, base_of, check_writable, lay
 from ..tracing.aliasing import shared_bases
 from ..tracing.trace import Trace
 from ..trees import is_mapping, is_sequence, map_items, map_leaves
-from .signature import Identity
+from .signature import ByIdentity
 
 
 class Writes:
@@ -41,7 +41,7 @@ class Writes:
         written: dict[Any, Tensor] = {(number,): arguments[number] for number in self.arguments} | self._written
         written |= {key: each for key, each in reached.items() if key in self._updated}
         found = shared_bases(written, inputs)
-        return {key: Identity(base) if key in inputs or key in written else base for key, base in found.items()}
+        return {key: ByIdentity(base) if key in inputs or key in written else base for key, base in found.items()}
 
     def run(self, run: Callable[[Any], list[Array]], memory: Memory, arguments: Sequence[Tensor]) -> list[Array]:
         """A view that is not contiguous is passed as a copy, which is then written back."""
@@ -84,7 +84,7 @@ def as_bases(tree: Any, shared: dict[int, Any]) -> Any:
 def from_bases(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     def restored(tree: Any) -> Any:
         if type(tree) is _Aliased:
-            return along_steps(tree.base.target if type(tree.base) is Identity else tree.base, tree.steps)
+            return along_steps(tree.base.target if type(tree.base) is ByIdentity else tree.base, tree.steps)
         return map_items(restored, tree) if is_mapping(tree) or is_sequence(tree) else tree
 
     return callee(function)(*restored(args), **restored(kwargs))

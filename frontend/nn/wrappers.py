@@ -10,7 +10,7 @@ from ...ir.types import F32, I32
 from ..cell import Cell
 from ..control.calls import callee
 from ..distributed.communication import get_group_size
-from ..distributed.parallel import Start, get_auto_parallel_context, is_data_parallel
+from ..distributed.parallel import FirstCall, get_auto_parallel_context, is_data_parallel
 from ..distributed.replicas import start_alike
 from ..ops.arguments import positive, require
 from ..ops.arithmetic import maximum, select
@@ -88,7 +88,7 @@ class TrainOneStepCell(Cell):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not self._has_begun:
             if vars(self).get("reducer_flag"):  # a subclass may have skipped this class's constructor
-                start_alike(self.get_parameters() if Start.broadcasts else self.weights)
+                start_alike(self.get_parameters() if FirstCall.broadcasts else self.weights)
             vars(self)["_has_begun"] = True
         return Cell.__call__(self, *args, **kwargs)
 

@@ -49,7 +49,7 @@ def mutable(input_data: Any, dynamic_len: bool = False) -> Any:
     return map_leaves(lambda leaf: _MUTABLE[type(leaf)](leaf) if type(leaf) in _MUTABLE else leaf, input_data)
 
 
-class History:
+class NumberHistory:
     """What the traces of one function have found out about the numbers that it reads. A key names a place."""
 
     def __init__(self) -> None:
@@ -88,7 +88,7 @@ class NumberArguments:
 
     __slots__ = ("history", "values", "varying")
 
-    def __init__(self, history: History | None) -> None:
+    def __init__(self, history: NumberHistory | None) -> None:
         self.history, self.values, self.varying = history, list[Any](), list[int]()
 
     def add(self, value: Any) -> bool:
@@ -124,7 +124,7 @@ class _Step(NamedTuple):
 class Tape:
     """What one trace has computed from varying numbers. `values` has all that they were in that trace."""
 
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: NumberHistory) -> None:
         self.history, self.is_open, self.calls = history, True, 0
         self.values: list[Any] = []
         self.steps: list[_Step] = []

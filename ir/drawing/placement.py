@@ -11,7 +11,7 @@ from typing import NamedTuple
 from .boxes import ENDS, Box, Wire
 
 
-class Layout(NamedTuple):
+class Grid(NamedTuple):
     """Its items are the children, and then a lane for each wire, which that runs along past rows.
 
     `spans` has each item's first row and the one after its last. A track has its side, -1, 0 or 1, and its items.
@@ -23,18 +23,18 @@ class Layout(NamedTuple):
     tracks: tuple[tuple[int, tuple[int, ...]], ...]
 
 
-def place(box: Box) -> Layout:
+def place(box: Box) -> Grid:
     return _place(tuple(child.kind for child in box.children), tuple(box.wires))
 
 
 @lru_cache(maxsize=1024)  # a model's layers repeat
-def _place(kinds: tuple[str, ...], wires: tuple[Wire, ...]) -> Layout:
+def _place(kinds: tuple[str, ...], wires: tuple[Wire, ...]) -> Grid:
     rows, bottom = _rows(kinds, [wire for wire in wires if not wire.is_back])
     spans = [(row, row + 1) for row in rows]
     for source, targets, is_back in wires:
         last = max(rows[target] for target in targets)
         spans.append((last, rows[source] + 1) if is_back else (rows[source] + 1, last))
-    return Layout(bottom + 1, wires, tuple(spans), _with_sides(_paths(kinds, wires, spans), kinds, wires, spans))
+    return Grid(bottom + 1, wires, tuple(spans), _with_sides(_paths(kinds, wires, spans), kinds, wires, spans))
 
 
 def _rows(kinds: tuple[str, ...], wires: list[Wire]) -> tuple[list[int], int]:

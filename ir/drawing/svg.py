@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..graph import Graph
 from .boxes import ENDS, Box
 from .grouping import as_boxes
-from .placement import Layout, place
+from .placement import Grid, place
 
 FILLS = {"cell": "#f6f7f9", "range": "#f6f7f9", "kernel": "#fff4dc", "operator": "#eef4ff", "port": "#e2f5e6"}
 FILLS |= {"contraction": "#ffdcd2", "reduction": "#ebe0ff", "view": "#eceff1", "control": "#e0f5f7", "test": "#a8e4ea"}
@@ -102,7 +102,7 @@ def _contents(box: Box, opened: set[Box]) -> _Drawing:
     return _Drawing(max(reach[-1]) + SPACE, max(reach[1]) + SPACE, tops[-2], "".join(markup), *ends)
 
 
-def _wires(layout: Layout, drawings: Sequence[_Drawing], xs: dict[int, float], tops: Sequence[float]) -> Iterator[str]:
+def _wires(layout: Grid, drawings: Sequence[_Drawing], xs: dict[int, float], tops: Sequence[float]) -> Iterator[str]:
     inlets, outlets = [iter(each.inlets) for each in drawings], [iter(each.outlets) for each in drawings]
     for lane, (source, targets, is_back) in enumerate(layout.wires, len(drawings)):
         row, start = layout.spans[source][0], xs[source] + next(outlets[source], 0)

@@ -24,7 +24,7 @@ from ..planning.fusion import probe
 from .constant_folding import constant
 from .late_division import divide_first
 from .nan_guards import move_nan_guards
-from .softmax import Element, Step, softmax_input
+from .softmax import Element, PathStep, softmax_input
 
 MOST_STEPS = 40  # between the product and the softmax, and again for the masks
 CHEAP = 4  # the cost of a step that is taken again for each head, rather than stored
@@ -302,7 +302,7 @@ def _repeated(x: Term, own: Shape, batch: Sequence[int]) -> Term:
     return x.reshape((*batch, *matrix))
 
 
-def _turns(path: Sequence[Step], key: Index) -> list[_Turn] | None:
+def _turns(path: Sequence[PathStep], key: Index) -> list[_Turn] | None:
     """The transposes on a path, the earliest first. None if one of them has the keys in no axis of their own."""
     turns = []
     for node, at in reversed(path):

@@ -17,7 +17,7 @@ from .constant_folding import constant
 _KEEP_THE_NUMBER = (prims.RESHAPE, prims.TRANSPOSE, prims.BROADCAST, prims.WITH_GRADIENT)
 
 
-class Step(NamedTuple):
+class PathStep(NamedTuple):
     """A node on the way to an element, and the position of that element in the node's result."""
 
     node: Node
@@ -30,7 +30,7 @@ class Element:
 
     value: Value
     at: At
-    path: tuple[Step, ...] = field(default=(), compare=False)
+    path: tuple[PathStep, ...] = field(default=(), compare=False)
 
     @property
     def prim(self) -> Primitive:
@@ -41,7 +41,7 @@ class Element:
         node = self.value.node
         is_mark = node.prim is prims.WITH_GRADIENT
         reads = [(node.operands[self.value.position], self.at)] if is_mark else operand_reads(node, self.at)
-        return [replace(self, value=value, at=at, path=(*self.path, Step(node, self.at))) for value, at in reads]
+        return [replace(self, value=value, at=at, path=(*self.path, PathStep(node, self.at))) for value, at in reads]
 
     def source(self) -> Self:
         """The same number, before it was moved or cast."""

@@ -146,7 +146,7 @@ def test_the_copier_takes_any_number_and_any_sizes(gpu):
 
 @only_emulated
 def test_spare_memory_is_bounded_and_yields_to_a_large_request(gpu, monkeypatch):
-    used, own = gpu.driver.used, pool.Pool(gpu)
+    used, own = gpu.driver.used, pool.MemoryPool(gpu)
     start = used[0]
     monkeypatch.setattr(pool, "SPARE_BYTES", 0)
     for size in range(1 << 16, 1 << 20, 1 << 16):

@@ -60,7 +60,7 @@ def test_many_workers_that_keep_falling_asleep_do_each_share_once(monkeypatch):
     total, one = cellc.Parameter(np.zeros_like(x)), cellc.compile(lambda x: x + 1, x)
     one(x)
     monkeypatch.setattr(pool, "SPIN_SECONDS", 0)
-    monkeypatch.setattr(pool, "_pool", many := pool.Pool(pool._pool.work, 7))
+    monkeypatch.setattr(pool, "_pool", many := pool.ThreadPool(pool._pool.work, 7))
     program = cellc.compile(lambda x: cellc.ops.assign_add(total, x).sum(1), x)
     for count in range(60):
         program(x)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cellc.backends.build import build
-from cellc.backends.cpu.target import Dot, describe, for_arch, host
+from cellc.backends.cpu.target import DotInstruction, describe, for_arch, host
 from cellc.frontend.api.compile import trace_whole
 from cellc.ir.types import F32
 
@@ -55,6 +55,6 @@ def quantized_targets():
     """One for each kind of dot product that this CPU can run, and for each width of register."""
     here = host()
     portable = describe(here.triple, "generic", "")  # it claims no feature
-    narrow = [replace(here, vector_bytes=32, registers=16)] if here.dot(8) is Dot.VNNI else []
+    narrow = [replace(here, vector_bytes=32, registers=16)] if here.dot(8) is DotInstruction.VNNI else []
     others = [pytest.param(each, id=f"{each.dot(8).name}-{each.vector_bytes}") for each in (portable, *narrow)]
     return [*runnable("x86-64", "x86-64-v3", "x86-64-v4"), *others]

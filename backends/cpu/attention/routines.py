@@ -14,7 +14,7 @@ from ...llvm.conversions import convert, convert_half_natively
 from ...llvm.intrinsics import fold
 from ...llvm.math import exp_of_negative
 from ...llvm.pointers import Buffer
-from ...llvm.statements import Variable, counted_loop
+from ...llvm.statements import StackVariable, counted_loop
 from ...llvm.vectors import Lanes, fma, resize, select, shuffle
 from ..codegen.memory_access import advance, load, prefetch, store, transposed
 from ..target import CACHE_LINE
@@ -97,7 +97,7 @@ def dot_rows(
         for n in range(width):
             _fetch_row(ahead + (first + n) * ahead_pitch, ahead_bytes)
         with _steps(rows, height) as top:
-            totals = [[Variable(zero) for _ in own] for _ in range(height)]
+            totals = [[StackVariable(zero) for _ in own] for _ in range(height)]
 
             def step(start: Lanes, length: int) -> None:
                 factors = [_widened(key, start, length, natively, lanes) for key in own]
@@ -161,7 +161,7 @@ def multiply_rows(
                 return Lanes.constant(0, sums.dtype).splat(count)
             return load(tile, _number(r * pitch + column), count) * load(scales, top + r, 1)
 
-        totals = {(r, *piece): Variable(start(r, *piece)) for r in range(height) for piece in pieces}
+        totals = {(r, *piece): StackVariable(start(r, *piece)) for r in range(height) for piece in pieces}
         with _steps(depth) as n:
             _fetch_row(ahead + n * ahead_pitch, ahead_bytes)
             row = [_widened(b, n * b_pitch + column, count, natively) for column, count in pieces]
@@ -183,7 +183,7 @@ def weigh_scores(
     earlier weights shrink for the new peak. `totals` has a vector for each row, whose lanes add up to all its weights.
     """
     with _steps(rows) as r:
-        peak = Variable(load(peaks, r, 1).splat(lanes))
+        peak = StackVariable(load(peaks, r, 1).splat(lanes))
         with _steps(count, lanes) as n:
             peak.set(_larger(peak.get(), load(scores, r * pitch + n, lanes)))
         store(scales, r, 1, fold(_larger, peak.get()))
@@ -192,7 +192,7 @@ def weigh_scores(
         store(scales, r, lanes, exp_of_negative(load(peaks, r, lanes) - new))
         store(peaks, r, lanes, new)
     with _steps(rows) as r:
-        total, shift = Variable(load(totals, r * lanes, lanes) * load(scales, r, 1)), load(peaks, r, 1)
+        total, shift = StackVariable(load(totals, r * lanes, lanes) * load(scales, r, 1)), load(peaks, r, 1)
         with _steps(count, lanes) as n:
             weights = exp_of_negative(load(scores, r * pitch + n, lanes) - shift)
             store(scores, r * pitch + n, lanes, weights)

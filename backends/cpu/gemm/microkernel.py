@@ -10,7 +10,7 @@ from llvmlite import ir
 from ....ir.types import BF16, F16, F32, I32, I64, computed_as
 from ...llvm.conversions import convert, convert_half_natively
 from ...llvm.pointers import Buffer
-from ...llvm.statements import Variable, counted_loop
+from ...llvm.statements import StackVariable, counted_loop
 from ...llvm.vectors import Lanes, builder, call, fma, resize, vector_type
 from ..codegen.memory_access import address_of, advance, buffer_at, load, prefetch, store
 from ..target import CACHE_LINE, UNROLL
@@ -80,8 +80,8 @@ class Fetcher:
     """Memory is asked for what comes next a little at a time: a burst would stall the arithmetic."""
 
     def __init__(self, streams: list[tuple[Lanes, Lanes, int]], lines: Buffer, listed: Lanes) -> None:
-        self.streams = [(Variable(at), pace, count) for at, pace, count in streams]
-        self.lines, self.listed, self.left = lines, listed, Variable(load(lines, number(0), 1))
+        self.streams = [(StackVariable(at), pace, count) for at, pace, count in streams]
+        self.lines, self.listed, self.left = lines, listed, StackVariable(load(lines, number(0), 1))
 
     def position(self) -> Any:
         """Where the first stream has come to."""
@@ -138,7 +138,7 @@ class _Tile:
         self.width, self.fetcher, self.converts_half = width, fetcher, converts_half
         self.pieces = [(column, min(lanes, width - column)) for column in range(0, width, lanes)]
         self.totals = {
-            (r, column, count): Variable(Lanes(vector_type(sums.dtype, count)(None), sums.dtype, count))
+            (r, column, count): StackVariable(Lanes(vector_type(sums.dtype, count)(None), sums.dtype, count))
             for r in range(rows)
             for column, count in self.pieces
         }
@@ -148,7 +148,7 @@ class _Tile:
             total.set(total.start)
         extent, a_stride, b_stride = loops[-1]
         with loop_nest(loops[:-1]) as (a_start, b_start):
-            a_at, b_at = Variable(a_start), Variable(address_of(b, b_start))
+            a_at, b_at = StackVariable(a_start), StackVariable(address_of(b, b_start))
             for count, steps in [(extent / UNROLL, UNROLL), (extent % UNROLL, 1)]:
                 with counted_loop(count.first()):
                     if steps == UNROLL:

@@ -8,7 +8,7 @@ from ....ir.types import I8, I16, I64
 from ...codegen.nests import Product, ProductNest, QuantizedLoads
 from ..codegen.code import Code
 from ..codegen.loop_writer import Pointer
-from ..target import CACHE_LINE, Dot, Target
+from ..target import CACHE_LINE, DotInstruction, Target
 from .kernels import ProductWriter
 
 
@@ -20,7 +20,7 @@ def write_quantized(nest: ProductNest, target: Target) -> Code | None:
     return _QuantizedWriter(nest, loads, target).write()
 
 
-def _fits_a_tile(product: Product, loads: QuantizedLoads, dot: Dot) -> bool:
+def _fits_a_tile(product: Product, loads: QuantizedLoads, dot: DotInstruction) -> bool:
     a, offset, b, scale, panel = loads.a, loads.a_offset, loads.b, loads.b_scale, product.panel
     if any(each.op != "load" or each.args for each in (a, loads.a_scale, offset, b, scale)):
         return False

@@ -9,7 +9,7 @@ from ...llvm.conversions import convert
 from ...llvm.pointers import Buffer
 from ...llvm.vectors import Lanes, builder, call, fma, shuffle, vector_type
 from ..codegen.memory_access import advance, load, store
-from ..target import Dot
+from ..target import DotInstruction
 from .microkernel import Fetcher, keep_order, load_words, loop_nest, number
 
 # By the lanes of 32 bits in a register.
@@ -62,7 +62,9 @@ def quantized_tile(
             fetcher.step()
             codes = [advance(a, (start + group) * GROUP) for start in places[0]]
             offsets = [load(a_offsets, start + group, 1).splat(lanes) for start in places[0]]
-            dots = _dots(Dot(dot), bits, codes, offsets, advance(b, b_at * bytes_in_group(bits)), columns, panel)
+            dots = _dots(
+                DotInstruction(dot), bits, codes, offsets, advance(b, b_at * bytes_in_group(bits)), columns, panel
+            )
             scales = [convert(load(b_scales, b_at + column, lanes), F32) for column in columns]
             for r, start in enumerate(places[1]):
                 own = load(a_scales, start + group * scale_stride, 1).splat(lanes)
@@ -73,31 +75,37 @@ def quantized_tile(
 
 
 def _dots(
-    dot: Dot, bits: int, rows: Sequence[Buffer], offsets: Sequence[Lanes], b: Buffer, columns: range, panel: int
+    dot: DotInstruction,
+    bits: int,
+    rows: Sequence[Buffer],
+    offsets: Sequence[Lanes],
+    b: Buffer,
+    columns: range,
+    panel: int,
 ) -> list[list[Lanes]]:
     """The exact sum of one group, for each row and each register of columns."""
     lanes, size, run = columns.step, bytes_in_group(bits), dot.interleave
-    from_zero = dot is Dot.NIBBLES or (dot is Dot.SDOT and bits == 8)
+    from_zero = dot is DotInstruction.NIBBLES or (dot is DotInstruction.SDOT and bits == 8)
     sums = [[Lanes.constant(0, I32).splat(lanes) if from_zero else offset for _ in columns] for offset in offsets]
     for step in range(0, size, run):
         loaded = [_load_codes(dot, b, number(step * panel + column * run), lanes) for column in columns]
         for half in range(8 // bits):
             codes = loaded if bits == 8 else [_nibbles(each, half) for each in loaded]
-            codes = [each ^ -0x7F7F7F80 for each in codes] if dot is Dot.SDOT and bits == 8 else codes
+            codes = [each ^ -0x7F7F7F80 for each in codes] if dot is DotInstruction.SDOT and bits == 8 else codes
             for r, row in enumerate(rows):
                 factor = load_words(row, number(half * size + step), 1).splat(lanes)
                 sums[r] = [_add_products(dot, *pair, factor) for pair in zip(sums[r], codes, strict=True)]
                 keep_order(sums[r])
-    if dot is not Dot.NIBBLES:
+    if dot is not DotInstruction.NIBBLES:
         return sums
     ones = Lanes.constant(0x10001, I32).splat(lanes)
     return [
-        [_add_products(Dot.PAIRS, offset, each, ones) for each in row]
+        [_add_products(DotInstruction.PAIRS, offset, each, ones) for each in row]
         for row, offset in zip(sums, offsets, strict=True)
     ]
 
 
-def _load_codes(dot: Dot, b: Buffer, offset: Lanes, lanes: int) -> Lanes:
+def _load_codes(dot: DotInstruction, b: Buffer, offset: Lanes, lanes: int) -> Lanes:
     """Each lane has four codes of a column, or two as 16-bit numbers."""
     if dot.interleave == 4:
         return load_words(b, offset, lanes)
@@ -114,20 +122,22 @@ def _as(x: Lanes, dtype: DType) -> Lanes:
     return Lanes(builder().bitcast(x.value, vector_type(dtype, count)), dtype, count)
 
 
-def _add_products(dot: Dot, total: Lanes, b: Lanes, a: Lanes) -> Lanes:
+def _add_products(dot: DotInstruction, total: Lanes, b: Lanes, a: Lanes) -> Lanes:
     """Adds the dot product of each lane's codes."""
     lanes, words = total.count, total.value.type
     parts = [_as(each, U8 if dot.interleave == 4 else I16) for each in (b, a)]
     values = [each.value for each in parts]
     match dot:
-        case Dot.VNNI:
+        case DotInstruction.VNNI:
             return total.like(call(f"llvm.x86.avx512.vpdpbusd.{32 * lanes}", words, total.value, *values))
-        case Dot.SDOT:
+        case DotInstruction.SDOT:
             return total.like(call(f"llvm.aarch64.neon.sdot.v{lanes}i32.v{4 * lanes}i8", words, total.value, *values))
-        case Dot.NIBBLES:  # a lane has two sums of 16 products, which is too few for 4-bit codes to overflow 16 bits
+        case (
+            DotInstruction.NIBBLES
+        ):  # a lane has two sums of 16 products, which is too few for 4-bit codes to overflow 16 bits
             halves = _as(total, I16)
             return _as(halves + halves.like(call(f"llvm.x86.{_PMADDUBSW[lanes]}", halves.value.type, *values)), I32)
-        case Dot.PAIRS:
+        case DotInstruction.PAIRS:
             return total + total.like(call(f"llvm.x86.{_PMADDWD[lanes]}", words, *values))
     products = (convert(parts[0], I32) * convert(parts[1], I32)).value
     even, odd = (total.like(shuffle(products, range(start, 2 * lanes, 2))) for start in range(2))

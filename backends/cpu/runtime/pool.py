@@ -45,7 +45,7 @@ def _held_lock() -> int:
     return lock
 
 
-class Pool:
+class ThreadPool:
     """Python threads that never come back from `native_executor.work`, so they never compete for the GIL."""
 
     def __init__(self, work: int, threads: int) -> None:
@@ -82,15 +82,15 @@ class Pool:
         Native(self.work)(self.state.ctypes.data, number, workspace.ctypes.data, 0)
 
 
-_pool: Pool | None = None
+_pool: ThreadPool | None = None
 
 
-def shared_pool(work: objects.Object) -> Pool:
+def shared_pool(work: objects.Object) -> ThreadPool:
     """The process's one, which is made when it is first needed."""
     global _pool
     if _pool is None:
         with using_compiler():
-            _pool = _pool or Pool(objects.load(work), thread_count())
+            _pool = _pool or ThreadPool(objects.load(work), thread_count())
     return _pool
 
 

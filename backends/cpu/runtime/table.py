@@ -17,7 +17,7 @@ from ....ir.sizes import evaluator
 from ...runtime.executable import Count, Jump, Kernel, Measure, Place, Sizing, Step
 from ...runtime.transfers import Start, Wait
 from ...runtime.undo import Save, room_for
-from ...runtime.words import Words
+from ...runtime.words import SizeWords
 
 MAX_BUFFERS = 1023  # of one kernel
 FUEL = 1 << 30  # of a call, before it pauses: about a tenth of a second
@@ -49,7 +49,7 @@ class Filled(NamedTuple):
     is_parallel: bool
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     """A table with Sizes among its words, for any number of threads. The last three go by positions in `words`.
 
     starts   of each entry, in bytes after the header
@@ -68,7 +68,7 @@ class Layout(NamedTuple):
 
 def lay_out(
     steps: Sequence[Step[Any]], work_of: Callable[[Any], Work], numbers_of_save: Callable[[int], Sequence[int]]
-) -> Layout:
+) -> TableLayout:
     """`work_of` is asked about each kernel, copy and save. A save finds the numbers for its step at its last place."""
     entries, tail, in_tail = [], [0] * TAIL_WORDS, []
     for number, (action, places) in enumerate(steps):
@@ -99,7 +99,7 @@ def lay_out(
                 if 1 not in (tasks, most):
                     shared[firsts[number] + 2] = tasks, most, best
     words = [*[0] * HEADER_WORDS, *chain(*entries)]
-    return Layout(words, tail, starts, [firsts[number + 1] - 1 for number in in_tail], shared, loops)
+    return TableLayout(words, tail, starts, [firsts[number + 1] - 1 for number in in_tail], shared, loops)
 
 
 class Table:
@@ -113,7 +113,7 @@ class Table:
         shared = shared if threads > 1 else {}
         self._threads, self._ends = threads, (len(words), len(words) + len(tail))
         self._shared, self._in_tail = np.array([*shared], np.intp), np.array(in_tail, np.intp)
-        self._words = Words([*words, *tail, *chain(*zip(*shared.values(), strict=True))])
+        self._words = SizeWords([*words, *tail, *chain(*zip(*shared.values(), strict=True))])
         self._loops = {first: list(costs.values()) for first, costs in loops.items()}
         self._costs = evaluator([list(costs) for costs in loops.values()])
 

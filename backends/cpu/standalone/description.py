@@ -26,12 +26,16 @@ from . import records
 from .elf import Address
 from .features import required
 from .header import shown
-from .interface import Field, Interface
-from .plans import Plan
-from .records import Array, Entry, Formula, Model, Tensor
+from .interface import Interface, StructField
+from .plans import SizePlan
+from .records import ArrayRecord, EntryRecord, FormulaRecord, ModelRecord, TensorRecord
 
 RECORDS = "cellc.records"
-_RELATIONS = {"<=": records.Condition.AT_MOST, "==": records.Condition.EQUAL, "!=": records.Condition.UNEQUAL}
+_RELATIONS = {
+    "<=": records.ConditionRecord.AT_MOST,
+    "==": records.ConditionRecord.EQUAL,
+    "!=": records.ConditionRecord.UNEQUAL,
+}
 
 
 class Description:
@@ -84,11 +88,11 @@ class Description:
         faults = (self.words([index, self.text(errors.out_of_range(index, 0).message)]) for index in special)
         return self.record(
             {
-                Model.FEATURES: self.list(features),
-                Model.ARRAYS: self.list(self._arrays),
-                Model.ENTRIES: self.list(self._entries),
-                Model.FAULTS: self.list(faults),
-                Model.WORKSPACE_BYTES: self._workspace,
+                ModelRecord.FEATURES: self.list(features),
+                ModelRecord.ARRAYS: self.list(self._arrays),
+                ModelRecord.ENTRIES: self.list(self._entries),
+                ModelRecord.FAULTS: self.list(faults),
+                ModelRecord.WORKSPACE_BYTES: self._workspace,
             }
         )
 
@@ -98,16 +102,24 @@ class Description:
             self._numbers[owner], branch = len(self._arrays), 0
             if isinstance(owner, Stream):
                 has_own_seed = owner.key is not None and owner.key >= 0
-                kind, array = Array.STREAM, first_state(owner.key or 0) if has_own_seed else np.zeros((), np.uint64)
+                kind, array = (
+                    ArrayRecord.STREAM,
+                    first_state(owner.key or 0) if has_own_seed else np.zeros((), np.uint64),
+                )
                 branch = 0 if has_own_seed else -(owner.key or 0)
             else:
-                kind = Array.STATE if owner in self._updated else Array.CONSTANT
+                kind = ArrayRecord.STATE if owner in self._updated else ArrayRecord.CONSTANT
                 array = np.asarray(owner.values() if isinstance(owner, Slot) else owner.array)
             content = 0
-            if kind == Array.CONSTANT or not is_zero(array):
+            if kind == ArrayRecord.CONSTANT or not is_zero(array):
                 content = Address(f"cellc.array{len(self._arrays)}")
                 self.arrays[content.symbol] = as_bytes(np.ascontiguousarray(array)).data
-            fields = {Array.KIND: kind, Array.CONTENT: content, Array.BYTES: array.nbytes, Array.BRANCH: branch}
+            fields = {
+                ArrayRecord.KIND: kind,
+                ArrayRecord.CONTENT: content,
+                ArrayRecord.BYTES: array.nbytes,
+                ArrayRecord.BRANCH: branch,
+            }
             self._arrays.append(self.record(fields))
         return self._numbers[owner]
 
@@ -122,7 +134,7 @@ class _EntryWriter:
         self._symbols: dict[str, Address] = {}
         self._logged: dict[Place, Address] = {}
         # The table's length does not depend on the numbers that it has, and those of a Save need the plan.
-        self.plan = Plan(len(table.lay_out(executable.steps, _work_of, lambda step: [0]).words))
+        self.plan = SizePlan(len(table.lay_out(executable.steps, _work_of, lambda step: [0]).words))
 
     def record(self, persistent: Sequence[int]) -> Address:
         out, plan, steps = self.out, self.plan, self.executable.steps
@@ -135,32 +147,34 @@ class _EntryWriter:
         measures = (self._measure(number) for number, step in enumerate(steps) if isinstance(step.action, Measure))
         origins = (_around(action.origin) if isinstance(action, Kernel) else ("", "") for action, _ in steps)
         fields = {
-            Entry.GIVEN: out.list(map(self._symbol, self.interface.sizes)),
-            Entry.MEASURES: out.list(measures),
-            Entry.CONDITIONS: out.list(self._condition(*each) for each in self._needs()),
-            Entry.TENSORS: out.list(map(self._tensor, tensors)),
-            Entry.PERSISTENT: out.list(persistent),
-            Entry.SHARED: out.list(shared),
-            Entry.ORIGINS: out.words(map(out.text, chain(*origins))),
-            Entry.LOGGED: out.list(self._logged.values()),
-            Entry.TAIL_AT: tail_at,
-            Entry.TAIL_BYTES: tail_bytes,
-            Entry.PASSED_AT: plan.reserve(len(tensors)),
-            Entry.PERSISTENT_AT: plan.reserve(len(persistent)),
-            Entry.IS_PLANNED_AT: plan.reserve(),
+            EntryRecord.GIVEN: out.list(map(self._symbol, self.interface.sizes)),
+            EntryRecord.MEASURES: out.list(measures),
+            EntryRecord.CONDITIONS: out.list(self._condition(*each) for each in self._needs()),
+            EntryRecord.TENSORS: out.list(map(self._tensor, tensors)),
+            EntryRecord.PERSISTENT: out.list(persistent),
+            EntryRecord.SHARED: out.list(shared),
+            EntryRecord.ORIGINS: out.words(map(out.text, chain(*origins))),
+            EntryRecord.LOGGED: out.list(self._logged.values()),
+            EntryRecord.TAIL_AT: tail_at,
+            EntryRecord.TAIL_BYTES: tail_bytes,
+            EntryRecord.PASSED_AT: plan.reserve(len(tensors)),
+            EntryRecord.PERSISTENT_AT: plan.reserve(len(persistent)),
+            EntryRecord.IS_PLANNED_AT: plan.reserve(),
         }
-        fields |= {Entry.PLAN: out.words(plan.words), Entry.PLAN_BYTES: 8 * len(plan.words)}
-        return out.record(fields | {Entry.FORMULAS: out.list(plan.formulas)})
+        fields |= {EntryRecord.PLAN: out.words(plan.words), EntryRecord.PLAN_BYTES: 8 * len(plan.words)}
+        return out.record(fields | {EntryRecord.FORMULAS: out.list(plan.formulas)})
 
-    def _table(self, layout: table.Layout, tail_bytes: int) -> list[Any]:
+    def _table(self, layout: table.TableLayout, tail_bytes: int) -> list[Any]:
         """Its loops use no fuel, since no interpreter waits to see Ctrl-C."""
         plan, words = self.plan, layout.words
-        tail = plan.apply(Formula.MAXIMUM, 0, *self.executable.arena_ends)
-        lines = plan.apply(Formula.DIVIDE, plan.apply(Formula.ADD, tail, tail_bytes + 8 + ALIGNMENT - 1), ALIGNMENT)
+        tail = plan.apply(FormulaRecord.MAXIMUM, 0, *self.executable.arena_ends)
+        lines = plan.apply(
+            FormulaRecord.DIVIDE, plan.apply(FormulaRecord.ADD, tail, tail_bytes + 8 + ALIGNMENT - 1), ALIGNMENT
+        )
         words[table.STEPS // 8], words[table.TAIL // 8] = len(self.executable.steps), tail
-        words[table.WORKSPACE // 8] = plan.apply(Formula.MULTIPLY, lines, ALIGNMENT)
+        words[table.WORKSPACE // 8] = plan.apply(FormulaRecord.MULTIPLY, lines, ALIGNMENT)
         for number in layout.in_tail:
-            words[number] = plan.apply(Formula.ADD, tail, words[number])
+            words[number] = plan.apply(FormulaRecord.ADD, tail, words[number])
         return words
 
     def _symbol(self, name: str) -> Address:
@@ -185,28 +199,30 @@ class _EntryWriter:
         gap = self.plan.at(condition.right - condition.left)
         return out.words([_RELATIONS[condition.relation], gap, symbols, *texts])
 
-    def _tensor(self, field: Field) -> Address:
+    def _tensor(self, field: StructField) -> Address:
         plan, (dtype, shape) = self.plan, field.type
         # As in NumPy, an empty axis does not excuse the others from fitting in 64 bits.
-        plan.apply(Formula.MULTIPLY, dtype.itemsize, *(plan.apply(Formula.MAXIMUM, size, 1) for size in shape))
+        plan.apply(
+            FormulaRecord.MULTIPLY, dtype.itemsize, *(plan.apply(FormulaRecord.MAXIMUM, size, 1) for size in shape)
+        )
         return self.out.record(
             {
-                Tensor.KIND: field.kind,
-                Tensor.NAME: self.out.text(field.identifier),
-                Tensor.FIELD: field.offset,
-                Tensor.ALIGNMENT: dtype.itemsize // 2 if dtype in COMPLEX else dtype.itemsize,
-                Tensor.BYTES_AT: plan.at(self._bytes(field.type)),
-                Tensor.SHAPE: self.out.list(map(plan.at, self._shape(field.type))),
-                Tensor.OWNED_AT: plan.reserve(),
+                TensorRecord.KIND: field.kind,
+                TensorRecord.NAME: self.out.text(field.identifier),
+                TensorRecord.FIELD: field.offset,
+                TensorRecord.ALIGNMENT: dtype.itemsize // 2 if dtype in COMPLEX else dtype.itemsize,
+                TensorRecord.BYTES_AT: plan.at(self._bytes(field.type)),
+                TensorRecord.SHAPE: self.out.list(map(plan.at, self._shape(field.type))),
+                TensorRecord.OWNED_AT: plan.reserve(),
             }
         )
 
     def _shape(self, type: TensorType) -> list[Any]:
         """A size that is not measured yet can make another negative."""
-        return [self.plan.apply(Formula.MAXIMUM, size, 0) for size in type.shape]
+        return [self.plan.apply(FormulaRecord.MAXIMUM, size, 0) for size in type.shape]
 
     def _bytes(self, type: TensorType) -> Any:
-        return self.plan.apply(Formula.MULTIPLY, type.dtype.itemsize, *self._shape(type))
+        return self.plan.apply(FormulaRecord.MULTIPLY, type.dtype.itemsize, *self._shape(type))
 
     def _numbers_of_save(self, step: int) -> list[Any]:
         action, (state, _) = self.executable.steps[step]

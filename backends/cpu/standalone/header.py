@@ -10,8 +10,8 @@ from ....ir.types import BF16, BOOL, C64, C128, F16, F32, F64, DType
 from ...runtime.executable import Executable
 from ..target import Target
 from .features import required
-from .interface import Field, Interface
-from .records import MOST_THREADS, STATUSES, Tensor
+from .interface import Interface, StructField
+from .records import MOST_THREADS, STATUSES, TensorRecord
 
 BANNER = "/* Written by cellc, together with an object file. Do not edit it."
 
@@ -119,20 +119,20 @@ def _size(name: str, identifier: str) -> str:
     return f"int64_t {identifier}; /* {_as_comment(shown(name))}: {0 if may_be_zero(name) else 1} or more */"
 
 
-def _input(field: Field) -> str:
-    if field.kind == Tensor.WRITTEN:
+def _input(field: StructField) -> str:
+    if field.kind == TensorRecord.WRITTEN:
         return f"{_c_type(field.type.dtype)} *{field.identifier}; {_comment(field, 'the call writes into it')}"
     return f"const {_c_type(field.type.dtype)} *{field.identifier}; {_comment(field)}"
 
 
-def _result(field: Field) -> str:
+def _result(field: StructField) -> str:
     shape = f" int64_t shape[{field.type.rank}];" if field.type.rank else ""
-    notes = ["its size depends on the data, so `data` must be NULL"] if field.kind == Tensor.MEASURED else []
+    notes = ["its size depends on the data, so `data` must be NULL"] if field.kind == TensorRecord.MEASURED else []
     members = f"{_c_type(field.type.dtype)} *data; int64_t capacity;{shape}"
     return f"struct {{ {members} }} {field.identifier}; {_comment(field, *notes)}"
 
 
-def _comment(field: Field, *notes: str) -> str:
+def _comment(field: StructField, *notes: str) -> str:
     name = "" if field.name == field.identifier else f"{field.name}: "
     type = _as_comment(name + shown(field.type))
     return f"/* {'; '.join(filter(None, [type, _NOTES.get(field.type.dtype), *notes]))} */"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ....ir.sizes import is_measured, symbols_in
 from ....ir.types import TensorType, symbol_places
 from ...runtime.executable import Executable, Model
-from .records import Result, Tensor
+from .records import ResultRecord, TensorRecord
 
 # The keywords of C and C++, and the macros in lower case that compilers and the usual headers define.
 _RESERVED = frozenset(
@@ -26,8 +26,8 @@ _RESERVED = frozenset(
 _MACRO_LIKE = re.compile(r"[A-Z].*|.*_t|(sa|si|st|sigev|d|s6|ifr|ifc)_\w+")
 
 
-class Field(NamedTuple):
-    """An input or a result. `kind` is a Tensor's, and `offset` is that in its struct."""
+class StructField(NamedTuple):
+    """An input or a result. `kind` is a TensorRecord's, and `offset` is that in its struct."""
 
     name: str
     identifier: str
@@ -42,8 +42,8 @@ class Interface(NamedTuple):
     name: str
     prefix: str
     sizes: dict[str, str]
-    inputs: list[Field]
-    results: list[Field]
+    inputs: list[StructField]
+    results: list[StructField]
 
 
 def prefix_for(stem: str) -> str:
@@ -68,15 +68,15 @@ def interface_of(name: str, prefix: str, model: Model, executable: Executable[An
     ]
     identifiers, inputs = _distinct(wanted), []
     for number, (path, type) in enumerate(arguments):
-        kind, place = Tensor.WRITTEN if number in model.written else Tensor.READ, len(symbols) + number
-        inputs.append(Field(path, identifiers[place], type, kind, 8 * place))
+        kind, place = TensorRecord.WRITTEN if number in model.written else TensorRecord.READ, len(symbols) + number
+        inputs.append(StructField(path, identifiers[place], type, kind, 8 * place))
 
     paths, results, offset = model.signature.result_names(), [], 0
     members = _distinct(_member(path, "output") for path in paths)
     for path, member, type in zip(paths, members, executable.outputs, strict=True):
-        kind = Tensor.MEASURED if any(map(is_measured, symbols_in(type))) else Tensor.RESULT
-        results.append(Field(path, member, type, kind, offset))
-        offset += Result.SHAPE + 8 * type.rank
+        kind = TensorRecord.MEASURED if any(map(is_measured, symbols_in(type))) else TensorRecord.RESULT
+        results.append(StructField(path, member, type, kind, offset))
+        offset += ResultRecord.SHAPE + 8 * type.rank
     return Interface(name, prefix, dict(zip(symbols, identifiers, strict=False)), inputs, results)
 
 

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 from ....ir.errors import UnsupportedError
 from ....ir.sizes import Size
 from ....ir.types import MAX_BYTES
-from .records import Formula
+from .records import FormulaRecord
 
 _FOLDS = {
-    Formula.ADD: lambda a, b: a + b,
-    Formula.MULTIPLY: lambda a, b: a * b,
-    Formula.DIVIDE: lambda a, b: b and a // b,
-    Formula.MINIMUM: min,
-    Formula.MAXIMUM: max,
+    FormulaRecord.ADD: lambda a, b: a + b,
+    FormulaRecord.MULTIPLY: lambda a, b: a * b,
+    FormulaRecord.DIVIDE: lambda a, b: b and a // b,
+    FormulaRecord.MINIMUM: min,
+    FormulaRecord.MAXIMUM: max,
 }
 
 
@@ -24,7 +24,7 @@ class Computed(NamedTuple):
     at: int
 
 
-class Plan:
+class SizePlan:
     """A value is an int, a Size or a Computed. Each distinct formula is written once.
 
     symbols  where the value of each is due
@@ -46,7 +46,7 @@ class Plan:
         """For reserved words. An Address stays as it is."""
         for number, value in enumerate(map(self._lowered, values), at // 8):
             if isinstance(value, Computed):
-                self.formulas += [Formula.ADD, 8 * number, value.at, self.at(0)]
+                self.formulas += [FormulaRecord.ADD, 8 * number, value.at, self.at(0)]
             else:
                 self.words[number] = _checked(value)
 
@@ -69,7 +69,7 @@ class Plan:
     def _pair(self, operation: int, a: Any, b: Any) -> Any:
         if not isinstance(a, Computed) and not isinstance(b, Computed):
             return _FOLDS[operation](a, b)
-        if operation == Formula.MULTIPLY and a == 1:
+        if operation == FormulaRecord.MULTIPLY and a == 1:
             return b
         if (key := (operation, self.at(a), self.at(b))) not in self._known:
             self._known[key] = Computed(self.reserve())
@@ -80,14 +80,14 @@ class Plan:
         if not isinstance(value, Size):
             return value
         if value not in self._known:
-            terms = (self.apply(Formula.MULTIPLY, c, *map(self._atom, atoms)) for atoms, c in value.terms.items())
-            self._known[value] = self.apply(Formula.ADD, *terms)
+            terms = (self.apply(FormulaRecord.MULTIPLY, c, *map(self._atom, atoms)) for atoms, c in value.terms.items())
+            self._known[value] = self.apply(FormulaRecord.ADD, *terms)
         return self._known[value]
 
     def _atom(self, atom: Any) -> Any:
         if not atom.op:
             return self.symbol(atom.text)
-        return self.apply(Formula.MINIMUM if atom.op == "min" else Formula.DIVIDE, *atom.args)
+        return self.apply(FormulaRecord.MINIMUM if atom.op == "min" else FormulaRecord.DIVIDE, *atom.args)
 
 
 def _checked(value: Any) -> Any:

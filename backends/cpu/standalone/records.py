@@ -19,64 +19,64 @@ STATUSES = {
 MOST_THREADS = 1024
 
 
-class Model:
-    """Lists of `Feature`, `Array`, `Entry` and `Fault`, and the most that a kernel needs of a workspace."""
+class ModelRecord:
+    """Lists of the records of features, arrays, entries and faults, and the most that a kernel needs of a workspace."""
 
     FEATURES, ARRAYS, ENTRIES, FAULTS, WORKSPACE_BYTES = range(0, 40, 8)
 
 
-class Feature:
+class FeatureRecord:
     """A bit that the CPU reports. On x86 the system must also have turned on the registers that are `SAVED`."""
 
     NAME, LEAF, SUBLEAF, REGISTER, BIT, SAVED = range(0, 48, 8)
 
 
-class Array:
+class ArrayRecord:
     """One that outlives a call. Its `CONTENT` is 0 for zeros. A stream without content follows a context's seed."""
 
     KIND, CONTENT, BYTES, BRANCH = range(0, 32, 8)
     CONSTANT, STATE, STREAM = range(3)
 
 
-class Entry:
+class EntryRecord:
     """
-    FORMULAS      a list of words, of which each four are a `Formula`
-    GIVEN         the `Symbol`s that start the struct of inputs
-    PERSISTENT    the number of each `Array` that the table reads; their pointers are due at PERSISTENT_AT
+    FORMULAS      a list of words, of which each four are a `FormulaRecord`
+    GIVEN         the `SymbolRecord`s that start the struct of inputs
+    PERSISTENT    the number of each `ArrayRecord` that the table reads; their pointers are due at PERSISTENT_AT
     SHARED        for each step that threads share, where its shares, its tasks, and the most and best shares lie
     ORIGINS       for each step, the texts before and after the message of a fault
-    LOGGED        the `Logged` arrays
+    LOGGED        the `LoggedRecord` arrays
     """
 
     PLAN, PLAN_BYTES, FORMULAS, GIVEN, MEASURES, CONDITIONS, TENSORS, PERSISTENT = range(0, 64, 8)
     SHARED, ORIGINS, LOGGED, TAIL_AT, TAIL_BYTES, PASSED_AT, PERSISTENT_AT, IS_PLANNED_AT = range(64, 128, 8)
 
 
-class Formula:
+class FormulaRecord:
     OPERATION, RESULT_AT, LEFT_AT, RIGHT_AT, BYTES = range(0, 40, 8)
     ADD, MULTIPLY, DIVIDE, MINIMUM, MAXIMUM = range(5)
 
 
-class Symbol:
+class SymbolRecord:
     """A size that is still to be measured is not known, and counts as 0."""
 
     NAME, VALUE_AT, IS_KNOWN_AT = range(0, 24, 8)
 
 
-class Measure:
+class MeasureRecord:
     """`FOUND_AT` has the value that it has found in this call, or -1."""
 
     STEP, SYMBOL, OFFSET_AT, FOUND_AT = range(0, 32, 8)
 
 
-class Condition:
+class ConditionRecord:
     """Its message has the values of its `SYMBOLS` between two texts."""
 
     RELATION, GAP_AT, SYMBOLS, BEFORE, AFTER = range(0, 40, 8)
     AT_MOST, EQUAL, UNEQUAL = range(3)
 
 
-class Tensor:
+class TensorRecord:
     """An input or a result. `FIELD` is its offset in the caller's struct, and `SHAPE` lists offsets in the plan.
 
     `OWNED_AT` has the size of a result's memory if this call has allocated that, and otherwise 0.
@@ -86,25 +86,25 @@ class Tensor:
     READ, WRITTEN, RESULT, MEASURED = range(4)  # the last is a result whose size depends on data
 
 
-class Result:
+class ResultRecord:
     """In the caller's struct."""
 
     DATA, CAPACITY, SHAPE = range(0, 24, 8)
 
 
-class Logged:
+class LoggedRecord:
     """An array that a call may have to restore. `ROOM_AT` has how many more bytes are worth logging as windows."""
 
     BYTES_AT, ROOM_AT = range(0, 16, 8)
 
 
-class Save:
+class SaveRecord:
     """The numbers of such a step. `ITEMSIZE` is 0 if it saves a whole array. `AXES` has sizes and strides."""
 
     LOGGED, ITEMSIZE, REPEATS, RANK, AXES = range(0, 40, 8)
 
 
-class Fault:
+class FaultRecord:
     """What a check means by an `INDEX` that is none."""
 
     INDEX, MESSAGE = range(0, 16, 8)

@@ -21,7 +21,7 @@ from . import cublas, driver
 from .binaries import Binary
 from .cublas import Cublas
 from .driver import LEGACY_STREAM
-from .pool import Pool
+from .pool import MemoryPool
 
 WIDEST_ACCESS = 16  # bytes. Kernels take every buffer to start at a multiple of this
 SETTINGS = ("auto", "require", "emulate")
@@ -141,8 +141,8 @@ class Device:
         return "sm_" + "".join(str(self.driver.cuDeviceGetAttribute(each, self._handle)) for each in attributes)
 
     @cached_property
-    def pool(self) -> Pool:
-        return Pool(self, self.driver if self.emulated else None)
+    def pool(self) -> MemoryPool:
+        return MemoryPool(self, self.driver if self.emulated else None)
 
     @cached_property
     def cublas_library(self) -> Any:

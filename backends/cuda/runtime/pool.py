@@ -29,7 +29,7 @@ class Block:
 
     __slots__ = ("address", "pool", "size", "used")
 
-    def __init__(self, pool: Pool, address: int, size: int) -> None:
+    def __init__(self, pool: MemoryPool, address: int, size: int) -> None:
         self.pool, self.address, self.size, self.used = pool, address, size, 0
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:  # then globals may be gone
@@ -37,7 +37,7 @@ class Block:
             self.pool.give_back(self.address, self.size)
 
 
-class Pool:
+class MemoryPool:
     """An `emulator` is told how much of each block is in use, and so still finds stray accesses and missing stores."""
 
     def __init__(self, device: Accelerator, emulator: Any = None) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from ....ir.sizes import Values, resolver
 from ....ir.types import U64
 from ...runtime.executable import Executable, Kernel, Place
-from ...runtime.words import Words
+from ...runtime.words import SizeWords
 from .binaries import Binary
 from .cublas import Gemm
 from .device import Device
@@ -100,7 +100,7 @@ class Table:
         self.sources = np.array(sources, np.intp)
         self.arguments = np.zeros(len(sources), U64)
         self.pointers = self.arguments.ctypes.data + 8 * np.arange(len(sources), dtype=U64)
-        self._words, self._rest = Words([*offsets, *blocks]), resolver((actions, kept))
+        self._words, self._rest = SizeWords([*offsets, *blocks]), resolver((actions, kept))
 
     def position(self, place: Place) -> int:
         """Among a call's addresses: those of the arrays that it passes, of the persistent ones, and three more."""

@@ -81,13 +81,13 @@ def blob_fields(schema: Schema) -> list[str]:
     return [name for name, field in schema.items() if field.is_blob]
 
 
-class Stored(NamedTuple):
+class StoredRow(NamedTuple):
     raw: bytes
     blob: bytes
     saved: int  # the bytes that packing its integers has saved
 
 
-def encode(schema: Schema, row: Any, number: int) -> Stored:
+def encode(schema: Schema, row: Any, number: int) -> StoredRow:
     """`number` is for errors. Keys that the schema lacks are left out, as in MindSpore."""
     if not isinstance(row, Mapping):
         raise ArgumentTypeError(f"needs a dict for each row, but row {number} is {reprlib.repr(row)}.")
@@ -109,7 +109,7 @@ def encode(schema: Schema, row: Any, number: int) -> Stored:
     if len(parts) > 1:
         parts = [piece for part in parts for piece in (len(part).to_bytes(8, "big"), part)]
     # Neither record is ever left out: these fillers are MindSpore's.
-    return Stored(msgpack.Packer().pack(scalars or {"id": 0}), b"".join(parts) if parts else bytes(4), saved)
+    return StoredRow(msgpack.Packer().pack(scalars or {"id": 0}), b"".join(parts) if parts else bytes(4), saved)
 
 
 def _converted(field: Field, value: Any) -> Any:

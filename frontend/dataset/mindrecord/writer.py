@@ -19,7 +19,7 @@ from ....ir.errors import ArgumentError, ArgumentTypeError
 from ...ops.arguments import as_int
 from ...origins import blaming
 from .reader import BLOB, BLOB_PLACE, HEADER_SIZES, PAGE_SIZES, PREFIX, RAW, RAW_PLACE, VERSION, FileName, Reader
-from .rows import Schema, Stored, blob_fields, decode_raw, describe_schema, encode, parse_schema
+from .rows import Schema, StoredRow, blob_fields, decode_raw, describe_schema, encode, parse_schema
 
 SHARD_COUNTS = range(1, 1001)
 _COMMITTED = "its files have been committed"
@@ -64,7 +64,7 @@ class _ShardWriter:
         database.execute("PRAGMA synchronous = OFF")  # it is synced once, when it gets its name
         return closing(database)
 
-    def add(self, rows: Iterable[Stored]) -> None:
+    def add(self, rows: Iterable[StoredRow]) -> None:
         with self.path.open("r+b") as file:
             for row in rows:
                 raw, blob = _prefixed(row.raw), _prefixed(row.blob)
@@ -168,7 +168,7 @@ class FileWriter:
             writer.add_index(first.indexed)
             for old, new in zip(shards, writer._started(), strict=True):
                 with naming(old.path):
-                    new.add(Stored(old.record(n, RAW), old.record(n, BLOB), 0) for n in range(old.count))
+                    new.add(StoredRow(old.record(n, RAW), old.record(n, BLOB), 0) for n in range(old.count))
                 new.saved = old.saved
         return writer
 

@@ -10,7 +10,7 @@ from ..transforms import arguments
 from ..transforms.base import DataError
 from ..transforms.compound import Step
 from . import geometry
-from .geometry import Window
+from .geometry import CropBox
 from .images import ImageTransform, checked, size_of
 from .options import Inter
 
@@ -44,7 +44,7 @@ def _scaled(boxes: np.ndarray, image: np.ndarray, resized: np.ndarray) -> Boxed:
     return resized, boxes
 
 
-def _cropped(image: np.ndarray, boxes: np.ndarray, window: Window) -> Boxed:
+def _cropped(image: np.ndarray, boxes: np.ndarray, window: CropBox) -> Boxed:
     """Cuts the boxes to the window as well, and drops those outside it."""
     corners = boxes[:, :2] - (window.left, window.top)
     start, stop = corners.clip(0), np.minimum(corners + boxes[:, 2:4], (window.width, window.height))
@@ -117,6 +117,6 @@ class BoundingBoxAugment(_WithBoxes):
         result = image.copy()
         for left, top, width, height in boxes[:, :4].astype(int).tolist():
             if generator().random() < self.ratio and width and height:
-                patch = geometry.crop(result, Window(top, left, height, width))
+                patch = geometry.crop(result, CropBox(top, left, height, width))
                 patch[...] = geometry.resize(np.asarray(self.transform(patch)), (height, width), Inter.LINEAR)
         return result, boxes

@@ -31,7 +31,7 @@ _PILLOW = {Inter.NEAREST: 0, Inter.ANTIALIAS: 1, Inter.BILINEAR: 2, Inter.BICUBI
 _OPENCV_BORDERS = {Border.CONSTANT: 0, Border.EDGE: 1, Border.SYMMETRIC: 2, Border.REFLECT: 4}
 
 
-class Window(NamedTuple):
+class CropBox(NamedTuple):
     top: int
     left: int
     height: int
@@ -75,7 +75,7 @@ def _resize_as_pillow(array: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return np.asarray(resize(PIL.Image.fromarray(array), size, Inter.BICUBIC))
 
 
-def crop(image: Image, window: Window) -> Image:
+def crop(image: Image, window: CropBox) -> Image:
     top, left, height, width = window
     if is_pil(image):
         return image.crop((left, top, left + width, top + height))
@@ -106,10 +106,10 @@ def pad(image: Image, margins: Sequence[int], fill: Color = (0, 0, 0), mode: Bor
 def center_crop(image: Image, size: tuple[int, int]) -> Image:
     spare_rows, spare_columns = (have - want for have, want in zip(size_of(image), size, strict=True))
     if is_pil(image):
-        return crop(image, Window(round(spare_rows / 2), round(spare_columns / 2), *size))
+        return crop(image, CropBox(round(spare_rows / 2), round(spare_columns / 2), *size))
     rows, columns = max(-spare_rows, 0), max(-spare_columns, 0)
     image = pad(image, (columns - columns // 2, rows - rows // 2, columns // 2, rows // 2))
-    return crop(image, Window(max(spare_rows, 0) // 2, max(spare_columns, 0) // 2, *size))
+    return crop(image, CropBox(max(spare_rows, 0) // 2, max(spare_columns, 0) // 2, *size))
 
 
 def mirror(image: Image) -> Image:
@@ -145,9 +145,9 @@ class RandomResize(RandomTransform):
         return partial(resize, size=self.size, method=list(_OPENCV)[random.integers(len(_OPENCV))])
 
 
-def checked_window(top: int, left: int, height: int, width: int) -> Window:
+def checked_window(top: int, left: int, height: int, width: int) -> CropBox:
     corner = arguments.integer("top", top, 0), arguments.integer("left", left, 0)
-    return Window(*corner, arguments.integer("height", height, 1), arguments.integer("width", width, 1))
+    return CropBox(*corner, arguments.integer("height", height, 1), arguments.integer("width", width, 1))
 
 
 class Crop(ImageTransform):
@@ -158,7 +158,7 @@ class Crop(ImageTransform):
         self.size = arguments.pair("size", size)
 
     def apply(self, image: Image) -> Image:
-        return crop(image, Window(*self.coordinates, *self.size))
+        return crop(image, CropBox(*self.coordinates, *self.size))
 
 
 class ResizedCrop(ImageTransform):
@@ -197,7 +197,7 @@ class FiveCrop(ImageTransform):
 
     def apply(self, image: Image) -> tuple[Image, ...]:
         bottom, right = _room(image, self.size)
-        corners = [crop(image, Window(top, left, *self.size)) for top in (0, bottom) for left in (0, right)]
+        corners = [crop(image, CropBox(top, left, *self.size)) for top in (0, bottom) for left in (0, right)]
         return *corners, center_crop(image, self.size)
 
 
@@ -276,7 +276,7 @@ class RandomCrop(RandomTransform):
         self.fill_value = options.color(fill_value)
         self.padding_mode = arguments.member("padding_mode", padding_mode, Border)
 
-    def place(self, random: np.random.Generator, image: Image) -> tuple[Sequence[int], Window]:
+    def place(self, random: np.random.Generator, image: Image) -> tuple[Sequence[int], CropBox]:
         """Returns the margins, and a window on the padded image."""
         left, top, right, bottom = margins = self.padding
         if self.pad_if_needed:
@@ -284,7 +284,7 @@ class RandomCrop(RandomTransform):
             rows, columns = max(self.size[0] - top - height - bottom, 0), max(self.size[1] - left - width - right, 0)
             margins = left + columns, top + rows, right + columns, bottom + rows
         rows, columns = _room(image, self.size, margins)
-        return margins, Window(int(random.integers(rows + 1)), int(random.integers(columns + 1)), *self.size)
+        return margins, CropBox(int(random.integers(rows + 1)), int(random.integers(columns + 1)), *self.size)
 
     def draw(self, random: np.random.Generator, image: Image) -> Effect:
         margins, window = self.place(random, image)
@@ -311,7 +311,7 @@ class RandomResizedCrop(RandomTransform):
         self.interpolation = arguments.member("interpolation", interpolation, Inter)
         self.max_attempts = arguments.integer("max_attempts", max_attempts, 1)
 
-    def window(self, random: np.random.Generator, image: Image) -> Window:
+    def window(self, random: np.random.Generator, image: Image) -> CropBox:
         rows, columns = size_of(image)
         for _ in range(self.max_attempts):
             area = rows * columns * random.uniform(*self.scale)
@@ -320,11 +320,11 @@ class RandomResizedCrop(RandomTransform):
             height = round(width / ratio)
             if 0 < height <= rows and 0 < width <= columns:
                 top, left = random.integers(rows - height + 1), random.integers(columns - width + 1)
-                return Window(int(top), int(left), height, width)
+                return CropBox(int(top), int(left), height, width)
         # The largest part in the middle that has an allowed ratio.
         height, width = min(rows, round(columns / self.ratio[0]) or 1), min(columns, round(rows * self.ratio[1]) or 1)
         nearest = round if is_pil(image) else math.ceil
-        return Window(nearest((rows - height) / 2), nearest((columns - width) / 2), height, width)
+        return CropBox(nearest((rows - height) / 2), nearest((columns - width) / 2), height, width)
 
     def draw(self, random: np.random.Generator, image: Image) -> Effect:
         window = self.window(random, image)
@@ -384,4 +384,4 @@ class SlicePatches(ImageTransform):
             rows, columns = size_of(image)
         height, width = rows // self.num_height, columns // self.num_width
         grid = np.ndindex(self.num_height, self.num_width)
-        return packed([crop(image, Window(row * height, column * width, height, width)) for row, column in grid])
+        return packed([crop(image, CropBox(row * height, column * width, height, width)) for row, column in grid])

@@ -12,7 +12,7 @@ from ....ir.errors import UnsupportedError
 from ...dialects.dialect import overwritten
 from ...dtype import TYPES
 from ...tensor import Tensor
-from .operators import IN_PLACE, STRUCTURAL, VIEWS, Function, Results, pure
+from .operators import IN_PLACE, STRUCTURAL, VIEWS, Function, PartialResults, pure
 from .values import TOKEN, TYPE_IDS, as_value
 
 _DTYPES = {number: TYPES[dtype] for number, dtype in TYPE_IDS.items()}
@@ -130,8 +130,8 @@ def _setting(name: str, key: str, value: Any) -> Any:
 
 
 def _unshared(result: Any) -> Any:
-    if isinstance(result, Results):
-        return Results({place: _unshared(each) for place, each in result.items()})
+    if isinstance(result, PartialResults):
+        return PartialResults({place: _unshared(each) for place, each in result.items()})
     if isinstance(result, tuple | list):
         return tuple(map(_unshared, result))
     return result.snapshot() if isinstance(result, Tensor) else result

@@ -39,7 +39,7 @@ STRUCTURAL: dict[str, Function] = {
 }
 
 
-class Results(dict[int, Any]):
+class PartialResults(dict[int, Any]):
     """Some of an operator's results, by their places."""
 
     def __missing__(self, number: int) -> Any:
@@ -82,8 +82,8 @@ def _layer_norm(x: Tensor, shape: Any, weight: Any, bias: Any, eps: float) -> tu
 
 def _batch_norm(
     x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, momentum: float, eps: float
-) -> Results:
-    return Results({0: ops.batch_norm(x, mean, variance, weight, bias, training, momentum, eps)})
+) -> PartialResults:
+    return PartialResults({0: ops.batch_norm(x, mean, variance, weight, bias, training, momentum, eps)})
 
 
 def _batch_norm_saving(
@@ -160,20 +160,20 @@ def _upsample(mode: str, x: Tensor, size: Any, scales: Any, align_corners: Any =
 
 
 def _svd(x: Tensor, full_matrices: bool = False, compute_uv: bool = True) -> Any:
-    return ops.svd(x, full_matrices) if compute_uv else Results({0: ops.svd(x, compute_uv=False)})
+    return ops.svd(x, full_matrices) if compute_uv else PartialResults({0: ops.svd(x, compute_uv=False)})
 
 
-def _placed(values: Any, *wanted: bool) -> Results:
+def _placed(values: Any, *wanted: bool) -> PartialResults:
     """The first result is always there. Those that follow keep their places, whichever are wanted."""
     places = [number for number, is_wanted in enumerate([True, *wanted]) if is_wanted]
-    return Results(zip(places, values if any(wanted) else [values], strict=True))
+    return PartialResults(zip(places, values if any(wanted) else [values], strict=True))
 
 
-def _unique_consecutive(x: Tensor, return_inverse: bool, return_counts: bool, dim: Any) -> Results:
+def _unique_consecutive(x: Tensor, return_inverse: bool, return_counts: bool, dim: Any) -> PartialResults:
     return _placed(ops.unique_consecutive(x, return_inverse, return_counts, dim), return_inverse, return_counts)
 
 
-def _unique(x: Tensor, sorted: bool, return_inverse: bool, return_counts: bool) -> Results:
+def _unique(x: Tensor, sorted: bool, return_inverse: bool, return_counts: bool) -> PartialResults:
     return _placed(MINT["unique"](x, sorted, return_inverse, return_counts), return_inverse, return_counts)
 
 
@@ -260,7 +260,7 @@ OWN: dict[str, Any] = {
     "TensorToTuple": lambda x: tuple(x.tolist()),
     "TupleToTensor": lambda items, dtype=None: Tensor(items, dtype),
     "GeluExt": activations.gelu,
-    "LogSigmoid": lambda x: Results({0: ops.logsigmoid(x)}),
+    "LogSigmoid": lambda x: PartialResults({0: ops.logsigmoid(x)}),
     # Reductions and linear algebra
     "ReduceSum": _reduce_sum,
     "SumExt": lambda x, axis, keep_dims, dtype: reductions.sum_of(x, axis, keep_dims, dtype=dtype),
@@ -303,14 +303,14 @@ OWN: dict[str, Any] = {
     "MaxPoolWithArgmaxV2": _max_pool_with_argmax_v2,
     "MaxPool3DWithArgmax": _max_pool3d_with_argmax,
     "MaxPoolWithIndices": ops.MaxPoolWithArgmaxV2.operator,
-    "MaxPoolWithMask": lambda x, kernel, strides, pads, dilation, ceil_mode, argmax_type: Results(
+    "MaxPoolWithMask": lambda x, kernel, strides, pads, dilation, ceil_mode, argmax_type: PartialResults(
         {0: ops.max_pool2d(x, kernel, strides, pads, dilation, False, ceil_mode)}
     ),
     **dict.fromkeys(["MaxUnpool2D", "MaxUnpool3D"], _max_unpool),
     "BiasAdd": lambda x, bias, data_format="NCHW": ops.BiasAdd(data_format.replace("D", ""))(x, bias),
     "BatchNorm": _batch_norm_saving,
     "BatchNormExt": _batch_norm,
-    "GroupNorm": lambda x, groups, gamma, beta, eps: Results(
+    "GroupNorm": lambda x, groups, gamma, beta, eps: PartialResults(
         {0: normalization.group_norm(x, groups, gamma, beta, eps)}
     ),
     "LayerNormExt": _layer_norm,

@@ -21,7 +21,7 @@ from ...tensor import Tensor, constant
 from .. import messages
 from ..networks import Network, scope
 from . import calls
-from .operators import STRUCTURAL, Results, is_supported
+from .operators import STRUCTURAL, PartialResults, is_supported
 from .values import as_array, as_value, described_types, type_of
 
 NEWEST_VERSION = 3
@@ -172,10 +172,10 @@ def _is_setting(attribute: Any) -> bool:
 
 
 def _fits(value: Any, stated: Any) -> bool:
-    if stated is None or not isinstance(value, Tensor | tuple | Results):
+    if stated is None or not isinstance(value, Tensor | tuple | PartialResults):
         return True
     if not isinstance(stated, TensorType):
-        places = value.items() if isinstance(value, Results) else enumerate(value)
+        places = value.items() if isinstance(value, PartialResults) else enumerate(value)
         return not isinstance(value, Tensor) and all(_fits(each, stated[n]) for n, each in places if n < len(stated))
     if not isinstance(value, Tensor) or (found := value.ir_type).dtype != stated.dtype or found.rank != stated.rank:
         return False
@@ -184,7 +184,7 @@ def _fits(value: Any, stated: Any) -> bool:
 
 
 def _whole(result: Any) -> Any:
-    if isinstance(result, Results):
+    if isinstance(result, PartialResults):
         raise UnsupportedError("does not compute all results of the MINDIR operator that the model ends with.")
     return tuple(map(_whole, result)) if isinstance(result, tuple) else result
 

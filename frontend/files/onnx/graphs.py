@@ -14,7 +14,7 @@ from ....ir.errors import UnsupportedError
 from ....ir.types import F32, FLOATS, I64, TensorType
 from . import operators  # noqa: F401  (it fills the table)
 from .stored import DTYPES, NARROW, ReadExternal, as_array, dtype_name, text_of, type_message
-from .table import ENTRIES, NEWEST_OPSET, OLDEST_OPSET, Entry
+from .table import ENTRIES, NEWEST_OPSET, OLDEST_OPSET, Translator
 
 MAX_NODES = 1_000_000  # with the model's functions written out
 MAX_DEPTH = 48  # of functions and graphs inside each other
@@ -34,7 +34,7 @@ class Weight(NamedTuple):
 
 
 @dataclass(eq=False)
-class Node:
+class OnnxNode:
     """An absent input or output has the name "". It has an `entry`, a `function` or else a schema to expand by."""
 
     operator: str
@@ -43,30 +43,30 @@ class Node:
     outputs: list[str]
     opset: int
     schema: Any = None
-    entry: Entry | None = None
+    entry: Translator | None = None
     attributes: dict[str, Any] = field(default_factory=dict)
-    function: "Graph | None" = None
+    function: "OnnxGraph | None" = None
     message: Any = None
-    expansions: dict[Any, "Graph"] = field(default_factory=dict)  # by the types of the inputs
+    expansions: dict[Any, "OnnxGraph"] = field(default_factory=dict)  # by the types of the inputs
     last_uses: list[str] = field(default_factory=list)  # the values that nothing reads after it
 
     @property
     def label(self) -> str:
         return f"the {self.operator} {self.name or next(iter(self.outputs), '')!r}"
 
-    def bodies(self) -> list["Graph"]:
-        return [each for each in self.attributes.values() if isinstance(each, Graph)]
+    def bodies(self) -> list["OnnxGraph"]:
+        return [each for each in self.attributes.values() if isinstance(each, OnnxGraph)]
 
     def reads(self) -> list[str]:
         return [*filter(None, self.inputs), *(name for body in self.bodies() for name in body.captured)]
 
 
 @dataclass(eq=False)
-class Graph:
+class OnnxGraph:
     inputs: list[str]
     outputs: list[str]
     output_types: list[TensorType | None]
-    nodes: list[Node]
+    nodes: list[OnnxNode]
     stored: dict[str, np.ndarray | Weight]
     captured: list[str]  # the values that it reads of the graphs around it
     draws: bool
@@ -91,14 +91,14 @@ class Parser:
             hint = f"That is all that onnx {onnx.__version__} knows."
             raise UnsupportedError(f"reads opsets up to {newest}, but got {self.opsets['']}.", hint)
 
-    def main(self, message: onnx.GraphProto) -> Graph:
+    def main(self, message: onnx.GraphProto) -> OnnxGraph:
         graph = self._graph(message, _Scope(self.opsets, {}, 0))
         if graph.captured:
             raise Damage(f"{graph.captured[0]!r} is not defined")
         self._finds_weights = False
         return graph
 
-    def expand(self, node: Node, types: Sequence[TensorType | None]) -> Graph:
+    def expand(self, node: OnnxNode, types: Sequence[TensorType | None]) -> OnnxGraph:
         """The graph by which the node's schema defines its operator, for inputs of these types."""
         if (key := tuple(types)) not in node.expansions:
             self.missing, self._count, schema = set(), 0, node.schema
@@ -121,7 +121,7 @@ class Parser:
             node.expansions[key] = graph
         return node.expansions[key]
 
-    def _function(self, message: Any, call: Node, attributes: Sequence[AttributeProto], depth: int) -> Graph:
+    def _function(self, message: Any, call: OnnxNode, attributes: Sequence[AttributeProto], depth: int) -> OnnxGraph:
         given = {each.name: each for each in (*message.attribute_proto, *attributes)}
         scope = _Scope({**self.opsets, **_opsets(message.opset_import)}, given, depth + 1)
         inputs = list(map(text_of, message.input))
@@ -131,7 +131,7 @@ class Parser:
             raise Damage(f"{graph.captured[0]!r} is not defined in the function {message.name!r}")
         return graph
 
-    def _graph(self, message: onnx.GraphProto, scope: _Scope) -> Graph:
+    def _graph(self, message: onnx.GraphProto, scope: _Scope) -> OnnxGraph:
         if message.sparse_initializer:
             self.missing.add("sparse initializers")
         tensors = {text_of(each.name): each for each in message.initializer}
@@ -144,7 +144,7 @@ class Parser:
 
     def _linked(
         self, inputs: list[str], outputs: list[str], types: Any, messages: Any, tensors: dict[str, Any], scope: _Scope
-    ) -> Graph:
+    ) -> OnnxGraph:
         self._count += len(messages) + 1
         if scope.depth > MAX_DEPTH or self._count > MAX_NODES:
             problem = (
@@ -167,7 +167,7 @@ class Parser:
         stored = {name: self._stored(name, each, readers[name]) for name, each in tensors.items() if name in readers}
         inner = (body for node in nodes for body in (*node.bodies(), node.function) if body)
         draws = any(node.operator in _RANDOM or (node.operator == "Dropout" and node.inputs[2:]) for node in nodes)
-        return Graph(inputs, outputs, types, nodes, stored, captured, draws or any(body.draws for body in inner))
+        return OnnxGraph(inputs, outputs, types, nodes, stored, captured, draws or any(body.draws for body in inner))
 
     def _constant(self, attributes: list[tuple[str, AttributeProto]]) -> Any:
         if len(attributes) != 1:
@@ -204,10 +204,10 @@ class Parser:
         except Damage as error:
             raise Damage(f"in the tensor {name!r}, {error}") from None
 
-    def _node(self, message: onnx.NodeProto, scope: _Scope) -> Node:
+    def _node(self, message: onnx.NodeProto, scope: _Scope) -> OnnxNode:
         domain, operator = _domain(message.domain), text_of(message.op_type)
         inputs, outputs = (_without_last_absent(each) for each in (message.input, message.output))
-        node = Node(operator, text_of(message.name), inputs, outputs, scope.opsets.get(domain, 0))
+        node = OnnxNode(operator, text_of(message.name), inputs, outputs, scope.opsets.get(domain, 0))
         attributes, full_name = dict(_attributes(message, scope)), f"{domain}.{operator}".lstrip(".")
         if function := self.functions.get((domain, operator, message.overload)):
             known = {*function.attribute, *(each.name for each in function.attribute_proto)}
@@ -314,7 +314,7 @@ def _expands(schema: Any, opset: int) -> bool:
     )
 
 
-def _check_against(schema: Any, node: Node, attributes: Mapping[str, AttributeProto]) -> None:
+def _check_against(schema: Any, node: OnnxNode, attributes: Mapping[str, AttributeProto]) -> None:
     declared, what = schema.attributes, f"{node.label} of opset {node.opset}"
     for name, attribute in attributes.items():
         if name not in declared:
@@ -330,21 +330,21 @@ def _check_against(schema: Any, node: Node, attributes: Mapping[str, AttributePr
             raise Damage(f"{what} lacks its input {formal.name}")
 
 
-def _ordered(nodes: list[Node], given: list[str], outputs: list[str]) -> tuple[list[Node], list[str]]:
+def _ordered(nodes: list[OnnxNode], given: list[str], outputs: list[str]) -> tuple[list[OnnxNode], list[str]]:
     """The nodes that the outputs need, each after those that it reads, and the names that none of them defines.
 
     ONNX asks for that order, but not every tool keeps it. A file that does keeps its own.
     """
-    sources: dict[str, Node | None] = {}
+    sources: dict[str, OnnxNode | None] = {}
     defined = [(name, None) for name in given] + [(name, node) for node in nodes for name in node.outputs]
     for name, source in defined:
         if name in sources:
             raise Damage(f"{name!r} is defined twice")
         if name:
             sources[name] = source
-    ordered: dict[Node, None] = {}
+    ordered: dict[OnnxNode, None] = {}
     for root in nodes:
-        stack, is_open = [root], set[Node]()
+        stack, is_open = [root], set[OnnxNode]()
         while stack:
             node = stack[-1]
             waiting = [each for name in node.reads() if (each := sources.get(name)) and each not in ordered]

@@ -21,7 +21,7 @@ from ...tensor import Tensor, constant
 from ...tracing.trace import Traced
 from ..messages import MAX_MESSAGE
 from ..networks import Network, scope
-from .graphs import Graph, Node, Parser, Weight
+from .graphs import OnnxGraph, OnnxNode, Parser, Weight
 from .stored import DTYPES, NUMBERS, dtype_name, input_types, tensor_type, text_of
 
 Values = MutableMapping[str, Any]
@@ -89,7 +89,7 @@ class _Call:
     def __init__(self, network: OnnxNetwork, parameters: Sequence[Parameter]) -> None:
         self.network, self.parameters = network, parameters
 
-    def run(self, graph: Graph, args: Sequence[Any], outer: Values) -> list[Any]:
+    def run(self, graph: OnnxGraph, args: Sequence[Any], outer: Values) -> list[Any]:
         if len(args) != len(graph.inputs):
             raise Damage(f"a graph takes {len(graph.inputs)} inputs, but is given {len(args)}")
         values = ChainMap({"": None, **graph.stored, **dict(zip(graph.inputs, args, strict=True))}, outer)
@@ -110,7 +110,7 @@ class _Call:
             return self.parameters[value.number]
         return constant(value, value.dtype) if isinstance(value, np.ndarray) else value
 
-    def _evaluate(self, node: Node, inputs: list[Any], values: Values) -> Sequence[Any]:
+    def _evaluate(self, node: OnnxNode, inputs: list[Any], values: Values) -> Sequence[Any]:
         if node.schema:
             _check_dtypes(node, inputs)
         if not (entry := node.entry):
@@ -118,7 +118,7 @@ class _Call:
             function = node.function or self.network.parser.expand(node, types)
             return self.run(function, inputs + [None] * (len(function.inputs) - len(inputs)), {})
         keywords = {
-            name: _Body(self, each, values) if isinstance(each, Graph) else each
+            name: _Body(self, each, values) if isinstance(each, OnnxGraph) else each
             for name, each in node.attributes.items()
         }
         context = {"opset": node.opset, "outputs": len(node.outputs)}
@@ -139,7 +139,7 @@ class _Call:
 
 
 class _Body:
-    def __init__(self, call: _Call, graph: Graph, outer: Values) -> None:
+    def __init__(self, call: _Call, graph: OnnxGraph, outer: Values) -> None:
         self._call, self._graph, self._outer = call, graph, outer
         self.output_types, self.draws = graph.output_types, graph.draws
 
@@ -165,7 +165,7 @@ def _constraints(schema: Any) -> list[tuple[str, frozenset[str]]]:
     return [(each.type_str if each.is_homogeneous else "", frozenset(each.types)) for each in schema.inputs]
 
 
-def _check_dtypes(node: Node, inputs: Sequence[Any]) -> None:
+def _check_dtypes(node: OnnxNode, inputs: Sequence[Any]) -> None:
     """cellc's operators would promote what ONNX forbids."""
     constraints, shared = _constraints(node.schema), {}
     for number, each in enumerate(inputs):

@@ -13,7 +13,7 @@ NEWEST_OPSET = 29  # whose operators the entries have been checked against
 OLDEST_OPSET = 7
 
 
-class Body(Protocol):
+class Subgraph(Protocol):
     """A graph that is an attribute. It sees the values of the graphs around it."""
 
     output_types: Sequence[TensorType | None]  # as far as the file states them
@@ -28,7 +28,7 @@ class Parameters(NamedTuple):
     names: frozenset[str]
 
 
-class Entry:
+class Translator:
     """A function whose positional parameters are a node's inputs, and whose keywords are its attributes.
 
     An input that was an attribute in an older opset gets that by its name. An absent input is None. A function that
@@ -47,7 +47,7 @@ class Entry:
         return Parameters(float("inf") if is_variadic else len(inputs), frozenset(each.name for each in found))
 
 
-ENTRIES: dict[tuple[str, str], Entry] = {}  # by domain and name
+ENTRIES: dict[tuple[str, str], Translator] = {}  # by domain and name
 
 
 def entry(names: str, *, wide: bool = False, is_operator: bool = True) -> Callable[[Callable[..., Any]], Any]:
@@ -60,7 +60,7 @@ def entry(names: str, *, wide: bool = False, is_operator: bool = True) -> Callab
     def define(body: Callable[..., Any]) -> Any:
         for each in names.split():
             domain, _, name = each.rpartition(".")
-            ENTRIES[domain, name] = Entry(name, body, wide, is_operator)
+            ENTRIES[domain, name] = Translator(name, body, wide, is_operator)
         return body
 
     return define

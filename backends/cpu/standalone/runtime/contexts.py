@@ -12,10 +12,10 @@ from ..records import (
     NO_RESOURCES,
     OK,
     UNSUPPORTED_CPU,
-    Array,
-    Entry,
-    Feature,
-    Model,
+    ArrayRecord,
+    EntryRecord,
+    FeatureRecord,
+    ModelRecord,
 )
 from .basics import Context, allocate, calloc, free, lacks_memory, release, say
 from .language import cpuid, get, item, libc, native, on_x86, pointer_to, put, text, xgetbv
@@ -35,34 +35,38 @@ _NO_CONTEXT = text("There is no context: it is NULL, or there was no memory for 
 
 @native
 def has_feature(feature: int) -> int:
-    leaf, saved = get(feature + Feature.LEAF), get(feature + Feature.SAVED)
+    leaf, saved = get(feature + FeatureRecord.LEAF), get(feature + FeatureRecord.SAVED)
     if not on_x86():
-        return _getauxval(leaf) >> get(feature + Feature.BIT) & 1
+        return _getauxval(leaf) >> get(feature + FeatureRecord.BIT) & 1
     if cpuid(leaf & 0x80000000, 0, EAX) < leaf:
         return 0
     if saved and (cpuid(1, 0, ECX) >> OSXSAVE & 1 == 0 or xgetbv(0) & saved != saved):
         return 0
-    word = cpuid(leaf, get(feature + Feature.SUBLEAF), get(feature + Feature.REGISTER))
-    return word >> get(feature + Feature.BIT) & 1
+    word = cpuid(leaf, get(feature + FeatureRecord.SUBLEAF), get(feature + FeatureRecord.REGISTER))
+    return word >> get(feature + FeatureRecord.BIT) & 1
 
 
 @native
 def make_arrays(context: int) -> int:
-    arrays = get(get(context + Context.MODEL) + Model.ARRAYS)
+    arrays = get(get(context + Context.MODEL) + ModelRecord.ARRAYS)
     cells = allocate(8 * get(arrays), 8)
     put(context + Context.CELLS, cells)
     if cells == 0:
         return lacks_memory(context, 8 * get(arrays))
     for number in range(get(arrays)):
         array = item(arrays, number)
-        kind, content, size = get(array + Array.KIND), get(array + Array.CONTENT), get(array + Array.BYTES)
-        start = content if kind == Array.CONSTANT else allocate(size, ALIGNMENT)
+        kind, content, size = (
+            get(array + ArrayRecord.KIND),
+            get(array + ArrayRecord.CONTENT),
+            get(array + ArrayRecord.BYTES),
+        )
+        start = content if kind == ArrayRecord.CONSTANT else allocate(size, ALIGNMENT)
         put(cells + 8 * number, start)
         if start == 0:
             return lacks_memory(context, size)
-        if kind != Array.CONSTANT and content:
+        if kind != ArrayRecord.CONSTANT and content:
             copy_bytes(start, content, size)
-        elif kind == Array.STREAM and _getentropy(start, size):
+        elif kind == ArrayRecord.STREAM and _getentropy(start, size):
             say(context, _NO_ENTROPY(), 0, 0, 0)
             return NO_RESOURCES
     return OK
@@ -70,23 +74,23 @@ def make_arrays(context: int) -> int:
 
 @native
 def make_plans(context: int, threads: int) -> int:
-    entries = get(get(context + Context.MODEL) + Model.ENTRIES)
+    entries = get(get(context + Context.MODEL) + ModelRecord.ENTRIES)
     plans = allocate(8 * get(entries), 8)
     put(context + Context.PLANS, plans)
     if plans == 0:
         return lacks_memory(context, 8 * get(entries))
     for number in range(get(entries)):
         entry = item(entries, number)
-        plan, persistent = allocate(get(entry + Entry.PLAN_BYTES), ALIGNMENT), get(entry + Entry.PERSISTENT)
+        plan, persistent = allocate(get(entry + EntryRecord.PLAN_BYTES), ALIGNMENT), get(entry + EntryRecord.PERSISTENT)
         put(plans + 8 * number, plan)
         if plan == 0:
-            return lacks_memory(context, get(entry + Entry.PLAN_BYTES))
-        copy_bytes(plan, get(entry + Entry.PLAN), get(entry + Entry.PLAN_BYTES))
+            return lacks_memory(context, get(entry + EntryRecord.PLAN_BYTES))
+        copy_bytes(plan, get(entry + EntryRecord.PLAN), get(entry + EntryRecord.PLAN_BYTES))
         put(plan + table.POOL, get(context + Context.POOL))
         put(plan + table.WORK, _WORK() if threads > 1 else 0)
         for place in range(get(persistent)):
             cell = get(context + Context.CELLS) + 8 * item(persistent, place)
-            put(plan + get(entry + Entry.PERSISTENT_AT) + 8 * place, cell)
+            put(plan + get(entry + EntryRecord.PERSISTENT_AT) + 8 * place, cell)
     return OK
 
 
@@ -95,10 +99,10 @@ def set_up(context: int, threads: int) -> int:
     if threads < 0 or threads > MOST_THREADS:
         say(context, _BAD_THREADS(), threads, 0, 0)
         return BAD_ARGUMENT
-    features = get(get(context + Context.MODEL) + Model.FEATURES)
+    features = get(get(context + Context.MODEL) + ModelRecord.FEATURES)
     for number in range(get(features)):
         if not has_feature(item(features, number)):
-            say(context, _LACKS(), get(item(features, number) + Feature.NAME), 0, 0)
+            say(context, _LACKS(), get(item(features, number) + FeatureRecord.NAME), 0, 0)
             return UNSUPPORTED_CPU
     threads = threads or allowed_cpus()
     return make_arrays(context) or start_pool(context, threads) or make_plans(context, threads)
@@ -122,11 +126,11 @@ def free_context(context: int) -> None:
     if context:
         stop_pool(context)
         model, cells, plans = get(context + Context.MODEL), get(context + Context.CELLS), get(context + Context.PLANS)
-        arrays = get(model + Model.ARRAYS)
+        arrays = get(model + ModelRecord.ARRAYS)
         for number in range(get(arrays) if cells else 0):
-            if get(item(arrays, number) + Array.KIND) != Array.CONSTANT:
+            if get(item(arrays, number) + ArrayRecord.KIND) != ArrayRecord.CONSTANT:
                 release(get(cells + 8 * number))
-        for number in range(get(get(model + Model.ENTRIES)) if plans else 0):
+        for number in range(get(get(model + ModelRecord.ENTRIES)) if plans else 0):
             release(get(plans + 8 * number))
         release(cells)
         release(plans)
@@ -164,25 +168,25 @@ def restart(context: int, kind: int, seed: int) -> int:
     status = enter(context)
     if status:
         return status
-    arrays = get(get(context + Context.MODEL) + Model.ARRAYS)
+    arrays = get(get(context + Context.MODEL) + ModelRecord.ARRAYS)
     for number in range(get(arrays)):
         array, start = item(arrays, number), get(get(context + Context.CELLS) + 8 * number)
-        if get(array + Array.KIND) != kind:
+        if get(array + ArrayRecord.KIND) != kind:
             continue
-        if get(array + Array.CONTENT):
-            copy_bytes(start, get(array + Array.CONTENT), get(array + Array.BYTES))
-        elif kind == Array.STREAM:
-            put(start, first_state(seed, get(array + Array.BRANCH)))
+        if get(array + ArrayRecord.CONTENT):
+            copy_bytes(start, get(array + ArrayRecord.CONTENT), get(array + ArrayRecord.BYTES))
+        elif kind == ArrayRecord.STREAM:
+            put(start, first_state(seed, get(array + ArrayRecord.BRANCH)))
         else:
-            _memset(start, 0, get(array + Array.BYTES))
+            _memset(start, 0, get(array + ArrayRecord.BYTES))
     return leave(context, OK)
 
 
 @native
 def reset(context: int) -> int:
-    return restart(context, Array.STATE, 0)
+    return restart(context, ArrayRecord.STATE, 0)
 
 
 @native
 def seed(context: int, number: int) -> int:
-    return restart(context, Array.STREAM, number & MASK)
+    return restart(context, ArrayRecord.STREAM, number & MASK)

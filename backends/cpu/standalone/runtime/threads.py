@@ -4,7 +4,7 @@ from ...codegen import native_executor
 from ...codegen.native_executor import poke
 from ...runtime import pool as shared
 from ...runtime.pool import LOCK, SEAT_BYTES, SEATS, SPIN_SECONDS, SPINS, STOPPING, THREADS, TRIAL_SPINS
-from ..records import NO_RESOURCES, OK, Model
+from ..records import NO_RESOURCES, OK, ModelRecord
 from .basics import Context, allocate, allocate_working, lacks_memory, release, say
 from .language import get, libc, local, native, pointer_to, put, text
 
@@ -105,7 +105,7 @@ def start_pool(context: int, threads: int) -> int:
     _sigfillset(blocked)
     _sigmask(SIG_SETMASK, blocked, before)
     for thread in range(1, threads):
-        seat, size = pool + SEATS + SEAT_BYTES * thread, get(get(context + Context.MODEL) + Model.WORKSPACE_BYTES)
+        seat, size = pool + SEATS + SEAT_BYTES * thread, get(get(context + Context.MODEL) + ModelRecord.WORKSPACE_BYTES)
         put(seat + WORKSPACE, allocate_working(size))
         if get(seat + WORKSPACE) == 0 or _create(seat + HANDLE, attributes, _SERVE(), seat):
             say(context, _NO_THREAD(), thread + 1, threads, 0)

@@ -5,7 +5,7 @@ Once the windows that are logged of an array add up to a good part of it, one co
 
 from ....runtime.undo import LEAST_ROOM, MOST_LOGGED
 from ...codegen.native_executor import copy_bytes, poke
-from ..records import Entry, Logged, Save
+from ..records import EntryRecord, LoggedRecord, SaveRecord
 from .basics import Context, free, lacks_memory, malloc
 from .language import get, item, native, put
 
@@ -18,30 +18,30 @@ HAS_COPY = -1  # as an array's room
 
 @native
 def start_log(entry: int, plan: int) -> None:
-    arrays = get(entry + Entry.LOGGED)
+    arrays = get(entry + EntryRecord.LOGGED)
     for number in range(get(arrays)):
         logged = item(arrays, number)
-        put(plan + get(logged + Logged.ROOM_AT), get(plan + get(logged + Logged.BYTES_AT)) // PARTS)
+        put(plan + get(logged + LoggedRecord.ROOM_AT), get(plan + get(logged + LoggedRecord.BYTES_AT)) // PARTS)
 
 
 @native
 def save(args: int, _: int, size: int, workspace: int) -> None:
     """A step. Without memory it stops the call, as a bad index would."""
     context, state, source, numbers = get(workspace - 8), get(args + 8), get(args + 16), get(args + 24)
-    plan, logged = get(context + Context.PLAN), get(numbers + Save.LOGGED)
-    room, whole = get(plan + get(logged + Logged.ROOM_AT)), get(plan + get(logged + Logged.BYTES_AT))
+    plan, logged = get(context + Context.PLAN), get(numbers + SaveRecord.LOGGED)
+    room, whole = get(plan + get(logged + LoggedRecord.ROOM_AT)), get(plan + get(logged + LoggedRecord.BYTES_AT))
     if room == HAS_COPY or size <= 0 or whole == 0:
         return
     room -= size if size > LEAST_ROOM else LEAST_ROOM
-    if room < 0 or get(numbers + Save.ITEMSIZE) == 0:
+    if room < 0 or get(numbers + SaveRecord.ITEMSIZE) == 0:
         room, source, size = HAS_COPY, state, whole
-    described = Save.AXES + 16 * get(numbers + Save.RANK)
+    described = SaveRecord.AXES + 16 * get(numbers + SaveRecord.RANK)
     record = malloc(NUMBERS + described + size)
     if record == 0:
         lacks_memory(context, size)
         poke(get(args), 1)
         return
-    put(plan + get(logged + Logged.ROOM_AT), room)
+    put(plan + get(logged + LoggedRecord.ROOM_AT), room)
     put(record + EARLIER, get(context + Context.LOG))
     put(record + STATE, state)
     put(record + CONTENT, record + NUMBERS + described)
@@ -49,7 +49,7 @@ def save(args: int, _: int, size: int, workspace: int) -> None:
     copy_bytes(record + NUMBERS, numbers, described)
     copy_bytes(record + NUMBERS + described, source, size)
     if room == HAS_COPY:
-        put(record + NUMBERS + Save.ITEMSIZE, 0)
+        put(record + NUMBERS + SaveRecord.ITEMSIZE, 0)
     put(context + Context.LOG, record)
 
 
@@ -62,11 +62,15 @@ def put_back(record: int) -> None:
         get(record + CONTENT_BYTES),
         record + NUMBERS,
     )
-    itemsize, repeats, axes = get(numbers + Save.ITEMSIZE), get(numbers + Save.REPEATS), numbers + Save.AXES
+    itemsize, repeats, axes = (
+        get(numbers + SaveRecord.ITEMSIZE),
+        get(numbers + SaveRecord.REPEATS),
+        numbers + SaveRecord.AXES,
+    )
     if itemsize == 0:
         copy_bytes(state, content, size)
         return
-    last, elements = axes + 16 * (get(numbers + Save.RANK) - 1), 1
+    last, elements = axes + 16 * (get(numbers + SaveRecord.RANK) - 1), 1
     for axis in range(last, axes - 1, -16):
         elements *= get(axis) if get(axis) > 0 else 0
     for window in range(repeats):

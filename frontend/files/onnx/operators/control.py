@@ -17,13 +17,13 @@ from ....ops.shape.slices import flip
 from ....tensor import Tensor, constant
 from ....tracing.trace import active_trace
 from ..known import size_of, truth
-from ..table import Body, choice, entry
+from ..table import Subgraph, choice, entry
 
 Step = Callable[[list[Any], Sequence[Tensor]], tuple[list[Any], list[Tensor]]]
 
 
 @entry("If", is_operator=False)
-def branch(condition: Tensor, *, then_branch: Body, else_branch: Body) -> list[Any]:
+def branch(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Any]:
     return choose(truth(condition), lambda: _own(then_branch()), lambda: _own(else_branch()))
 
 
@@ -52,7 +52,7 @@ def _counted(step: Step, state: list[Any], stacks: list[Tensor], count: int, typ
 
 
 @entry("Loop", is_operator=False)
-def loop(most: Any = None, condition: Any = None, *starts: Any, body: Body) -> list[Any]:
+def loop(most: Any = None, condition: Any = None, *starts: Any, body: Subgraph) -> list[Any]:
     carried, state = len(starts), list(starts)
     require(most is not None or condition is not None, "a count or a condition, without which it would never end")
     types, limit = body.output_types[1 + carried :], None if most is None else reshape(most, ())
@@ -90,7 +90,7 @@ def loop(most: Any = None, condition: Any = None, *starts: Any, body: Body) -> l
 @entry("Scan", is_operator=False)
 def scan(
     *inputs: Tensor,
-    body: Body,
+    body: Subgraph,
     num_scan_inputs: int,
     scan_input_axes: Any = (),
     scan_input_directions: Any = (),

@@ -9,7 +9,7 @@ from ....ops.shape.shapes import concat, stack
 from ....ops.shape.slices import split, unstack
 from ....tensor import Tensor, constant
 from ..known import number, sizes_of
-from ..table import Body, entry
+from ..table import Subgraph, entry
 from .shapes import cut
 
 Items = tuple[Tensor, ...]
@@ -93,7 +93,7 @@ def concat_from_sequence(items: Items, *, axis: int, new_axis: int = 0) -> Tenso
 
 
 @entry("SequenceMap", is_operator=False)
-def mapped(items: Items, *others: Any, body: Body) -> list[Items]:
+def mapped(items: Items, *others: Any, body: Subgraph) -> list[Items]:
     columns = [each if isinstance(each, tuple) else (each,) * len(items) for each in others]
     results = [body(*row) for row in zip(items, *columns, strict=True)]
     return [tuple(each[number] for each in results) for number in range(len(body.output_types))]

@@ -17,11 +17,11 @@ from .....ir.primitives import PAD, REQUIRE
 from .....ir.primitives.composite import COMPOSITE
 from .....ir.sizes import at_most, symbols_in
 from .....ir.types import F16, F32, F64, I32, I64, DType, Shape, TensorType
-from .nodes import Writer
+from .nodes import NodeWriter
 from .primitives import conv, sides, top_k
 
 Write = Callable[..., str | Sequence[str]]
-"""Takes the Writer, and the composite's arguments as they are after the passes."""
+"""Takes the NodeWriter, and the composite's arguments as they are after the passes."""
 
 Rule = Callable[..., Write | None]
 
@@ -55,7 +55,7 @@ def keep_whole(graph: Graph) -> None:
                 graph.append(REQUIRE, [], {"left": 1, "relation": "<=", "right": operands[0].shape[0]}, whole)
 
 
-def write_whole(op: Writer, node: Node) -> Sequence[str]:
+def write_whole(op: NodeWriter, node: Node) -> Sequence[str]:
     written = node.attrs["write"](op, *_with_gaps(node.operands, node.attrs["absent"]))
     return [written] if isinstance(written, str) else written
 
@@ -308,7 +308,9 @@ def _recurrent(result: TensorType, *arguments: Any, kind: str, reverse: bool) ->
     op_type, gates, attrs = _LAYERS[kind]
     attrs = attrs | {"hidden_size": (hidden := result.shape[2]), "direction": "reverse" if reverse else "forward"}
 
-    def write(op: Writer, x: Any, w_ih: Any, w_hh: Any, b_ih: Any, b_hh: Any, lengths: Any, *state: Any) -> list[str]:
+    def write(
+        op: NodeWriter, x: Any, w_ih: Any, w_hh: Any, b_ih: Any, b_hh: Any, lengths: Any, *state: Any
+    ) -> list[str]:
         def reordered(*parts: Any) -> str:
             """The weights keep their names and values in the file. A runtime folds this when it loads them."""
             rows = np.concatenate([np.arange(hidden, dtype=I64) + gate * hidden for gate in gates])

@@ -15,8 +15,8 @@ from .....ir.sizes import at_most, with_zero
 from .....ir.types import BOOL, I64, TensorType
 from ...formulas import shortfall
 from .composites import WHOLE, write_whole
-from .interface import Interface
-from .nodes import Writer
+from .interface import ExportOptions
+from .nodes import NodeWriter
 from .primitives import write_primitive
 
 _TRUTH, _STEP = TensorType(BOOL, ()), TensorType(I64, ())
@@ -26,7 +26,7 @@ _Named = tuple[str, TensorType]
 class GraphWriter:
     """`unchecked` has the requirements on sizes that the graph around the present one does not know."""
 
-    def __init__(self, op: Writer, interface: Interface, required: Sequence[Condition]) -> None:
+    def __init__(self, op: NodeWriter, interface: ExportOptions, required: Sequence[Condition]) -> None:
         self.op, self.interface, self.unchecked = op, interface, required
 
     def declared(self, name: str, type: TensorType) -> Any:

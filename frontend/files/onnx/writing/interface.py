@@ -10,7 +10,7 @@ from .....ir.types import Shape, TensorType
 from ....ops.arguments import require
 
 
-class Interface:
+class ExportOptions:
     """The options of `mindspore.onnx.export`."""
 
     def __init__(

@@ -26,8 +26,8 @@ from .....passes.simplify.constant_folding import fold_constants
 from ...formulas import requirements
 from .composites import keep_whole
 from .graphs import GraphWriter
-from .interface import Interface
-from .nodes import Writer
+from .interface import ExportOptions
+from .nodes import NodeWriter
 from .primitives import change_dtypes, has
 
 OPSET, IR_VERSION = 20, 9
@@ -36,7 +36,7 @@ SMALL = 1024  # bytes of a constant that always stays in the model, where shape 
 PAGE = 1 << 16  # external weights start at multiples of this, so that any system can map them
 
 
-def write(path: Path, graph: Graph, weights: Sequence[np.ndarray], interface: Interface) -> None:
+def write(path: Path, graph: Graph, weights: Sequence[np.ndarray], interface: ExportOptions) -> None:
     """The graph's last inputs are the `weights`."""
     interface.name_outputs(len(graph.outputs))
     if not graph.outputs:
@@ -49,7 +49,7 @@ def write(path: Path, graph: Graph, weights: Sequence[np.ndarray], interface: In
     run_passes(graph, named([change_dtypes, fold_constants]), trusted=True)
 
     public = [*interface.input_names, *interface.output_names]
-    op, count = Writer([*public, *own_names.values()]), len(interface.input_names)
+    op, count = NodeWriter([*public, *own_names.values()]), len(interface.input_names)
     writer, arguments = (
         GraphWriter(op, interface, required),
         dict(zip(interface.input_names, graph.inputs, strict=False)),
@@ -86,7 +86,7 @@ def _choose_last_updates(graph: Graph) -> None:
     make_scatters_atomic(graph, in_order=lambda _: False)
 
 
-def _name_outputs(op: Writer, results: Sequence[str], names: Sequence[str]) -> None:
+def _name_outputs(op: NodeWriter, results: Sequence[str], names: Sequence[str]) -> None:
     """A result that nothing else reads takes its name in the place of its own."""
     makers = {result: (node, place) for node in op.nodes for place, result in enumerate(node.output)}
     for result, name in zip(results, names, strict=True):

@@ -14,7 +14,7 @@ from .....ir.types import I64, DType
 from ...formulas import Formulas
 
 
-class Writer:
+class NodeWriter:
     """A call writes one node, and gives the name of its result.
 
     An input is a name, a Value that has one, or None. An array becomes a constant, and a tuple of sizes a vector.

@@ -13,7 +13,7 @@ from .....ir.graph import Graph, Node, Value
 from .....ir.primitive import Kind
 from .....ir.sizes import at_most, symbols_in
 from .....ir.types import BF16, BOOL, F32, F64, FLOATS, I64, U64, Shape, short_name
-from .nodes import Writer
+from .nodes import NodeWriter
 
 _SAME = "Neg Floor Ceil Sqrt Exp Log Tanh Erf Sin Cos Add Sub Mul Div Equal Less MatMul"
 _RENAMED = {name.lower(): name for name in _SAME.split()} | {
@@ -54,7 +54,7 @@ def change_dtypes(graph: Graph) -> None:
             graph.rewrite(node, prims.CAST, [add(node.prim, *operands, **node.attrs)], dtype=node.result.dtype)
 
 
-def write_primitive(op: Writer, node: Node) -> str:
+def write_primitive(op: NodeWriter, node: Node) -> str:
     name = node.prim.name
     if node.operands and node.prim in _MISSING.get(dtype := node.operands[0].dtype, ()):
         hint = "ONNX Runtime has no kernel for that. Cast to " + ("float32." if dtype == F64 else "int64.")
@@ -66,16 +66,16 @@ def write_primitive(op: Writer, node: Node) -> str:
     return _RULES[name](op, *node.operands, **node.attrs)
 
 
-def _trunc(op: Writer, x: Value) -> str:
+def _trunc(op: NodeWriter, x: Value) -> str:
     return op("Where", op("Less", x, x.dtype.type(0)), op("Ceil", x), op("Floor", x))
 
 
-def _expm1(op: Writer, x: Value) -> str:
+def _expm1(op: NodeWriter, x: Value) -> str:
     """Unlike `exp(x) - 1`, this is accurate near zero."""
     return op("Mul", op("Tanh", op("Mul", x, x.dtype.type(0.5))), op("Add", op("Exp", x), x.dtype.type(1)))
 
 
-def _log1p(op: Writer, x: Value) -> str:
+def _log1p(op: NodeWriter, x: Value) -> str:
     """The quotient makes up for the rounding of `1 + x`."""
     one = x.dtype.type(1)
     rounded = op("Sub", total := op("Add", x, one), one)
@@ -83,7 +83,7 @@ def _log1p(op: Writer, x: Value) -> str:
     return op("Where", op("Equal", total, one), x, op("Where", op("Equal", rounded, x), logarithm, corrected))
 
 
-def _reshape(op: Writer, x: Value, *, shape: Shape) -> str:
+def _reshape(op: NodeWriter, x: Value, *, shape: Shape) -> str:
     """A constant shape helps other tools, so a size that varies is 0 for the input's own, or -1 for the rest."""
     varying = [axis for axis, size in enumerate(shape) if symbols_in(size)]
     if 0 not in shape and all(x.shape[axis : axis + 1] == (shape[axis],) for axis in varying):
@@ -93,7 +93,7 @@ def _reshape(op: Writer, x: Value, *, shape: Shape) -> str:
     return op("Reshape", x, shape, allowzero=1)
 
 
-def _slice(op: Writer, x: Value, *, starts: Shape, sizes: Shape, steps: Shape) -> str:
+def _slice(op: NodeWriter, x: Value, *, starts: Shape, sizes: Shape, steps: Shape) -> str:
     """Going backward, an end of -1 would be the last element, so it is counted from the end."""
     cut = [axis for axis, own in enumerate(x.shape) if (starts[axis], sizes[axis], steps[axis]) != (0, own, 1)]
     if not cut:
@@ -107,7 +107,7 @@ def _slice(op: Writer, x: Value, *, starts: Shape, sizes: Shape, steps: Shape) -
     return op("Slice", x, tuple(firsts), tuple(ends), tuple(cut), tuple(steps[axis] for axis in cut))
 
 
-def _broadcast(op: Writer, x: Value, *, shape: Shape) -> str:
+def _broadcast(op: NodeWriter, x: Value, *, shape: Shape) -> str:
     aligned = (1,) * (len(shape) - x.type.rank) + x.shape
     return op("Expand", x, tuple(1 if size == own else size for size, own in zip(shape, aligned, strict=True)))
 
@@ -116,32 +116,32 @@ def sides(padding: Any) -> tuple[int, ...]:
     return tuple(pair[side] for side in (0, 1) for pair in padding)
 
 
-def conv(op: Writer, *operands: Value, strides: Any, padding: Any, dilations: Any, groups: int) -> str:
+def conv(op: NodeWriter, *operands: Value, strides: Any, padding: Any, dilations: Any, groups: int) -> str:
     geometry = {"kernel_shape": operands[1].shape[2:], "strides": strides, "dilations": dilations}
     return op("Conv", *operands, pads=sides(padding), group=groups, **geometry)
 
 
-def top_k(op: Writer, x: Value, count: int, axis: int, largest: bool) -> str:
+def top_k(op: NodeWriter, x: Value, count: int, axis: int, largest: bool) -> str:
     """The positions. ONNX gives NaN no place in the order, so it goes with the positive infinity."""
     keys = op("Where", op("IsNaN", x), x.dtype.type(np.inf), x) if x.dtype in FLOATS else x
     return op.several(2, "TopK", keys, (count,), axis=axis, largest=int(largest))[1]
 
 
-def _argsort(op: Writer, x: Value, *, axis: int) -> str:
+def _argsort(op: NodeWriter, x: Value, *, axis: int) -> str:
     return top_k(op, x, x.shape[axis], axis, largest=False)
 
 
-def _pool(write: Writer, x: Value, *, op: str, window: Any, strides: Any, dilations: Any) -> str:
+def _pool(write: NodeWriter, x: Value, *, op: str, window: Any, strides: Any, dilations: Any) -> str:
     pooled = write("AveragePool" if op == "add" else "MaxPool", x, kernel_shape=window, strides=strides)
     return write("Mul", pooled, x.dtype.type(math.prod(window))) if op == "add" else pooled
 
 
-def _reduce(write: Writer, x: Value, *, op: str, axes: Any) -> str:
+def _reduce(write: NodeWriter, x: Value, *, op: str, axes: Any) -> str:
     name = {"add": "ReduceSum", "mul": "ReduceProd", "maximum": "ReduceMax", "minimum": "ReduceMin"}[op]
     return write(name, x, axes, keepdims=0)
 
 
-def _scatter(write: Writer, base: Value, rows: Value, updates: Value, *, depth: int, op: str) -> str:
+def _scatter(write: NodeWriter, base: Value, rows: Value, updates: Value, *, depth: int, op: str) -> str:
     """ONNX Runtime's ScatterND lets threads race for a row that has several updates. ScatterElements does not."""
     how = {"add": "add", "maximum": "max", "set": "none"}[op]
     aligned = write("Reshape", rows, (-1,) + (1,) * (base.type.rank - 1))
