@@ -126,8 +126,7 @@ class Table:
         is_parallel = False
         if len(self._shared):
             tasks, most, best = words[limits:].reshape(3, -1)
-            if best < EVEN_ENOUGH * self._threads:
-                best += -best % self._threads
+            best += np.where(best < EVEN_ENOUGH * self._threads, -best % self._threads, 0)
             shares = np.minimum(np.minimum(tasks, most), np.minimum(best, MOST_SHARES))
             words[self._shared], is_parallel = np.maximum(shares, 1), bool(shares.max() > 1)
         return Filled(words[:tail], words[tail:limits], is_parallel)
