@@ -1,9 +1,10 @@
 """A script's distributed path: as a group of one, under launchers, and on several ranks."""
 
+import re
 import sys
 
 import pytest
-from support import assert_same, normal, on_ranks
+from support import ROOT, assert_same, normal, on_ranks
 
 import mindspore as ms
 from cellc.backends.cache.compile_pool import in_rounds
@@ -74,6 +75,11 @@ def test_ranks_compile_their_own_kernels_first(monkeypatch):
 def test_ranks_train_as_one_process_does(count, checks, tmp_path):
     result = on_ranks(count, "-m", "support.data_parallel", *checks.split(), cwd=tmp_path)
     assert (result.stdout.split(), result.stderr, result.returncode) == (checks.split(), "", 0)
+
+
+def test_the_example(tmp_path):
+    printed = on_ranks(2, ROOT / "examples" / "train_distributed.py", cwd=tmp_path).stdout
+    assert float(re.fullmatch(r"Ranks: 2. Test accuracy: ([\d.]+)% of 357 images\n", printed)[1]) > 95
 
 
 def test_collectives_and_a_synchronized_batch_norm():
