@@ -132,7 +132,7 @@ class _Lowering:
             case ast.Call(ast.Name("range") as function, args, []):
                 source = hook("counting", function, *args)
             case _ if stops:
-                source = hook("Steps", node.iter)
+                source = hook("LoopItems", node.iter)
             case _:
                 return [ast.For(node.target, node.iter, body, []), *after]
         step = ast.Assign([node.target], ast.Call(ast.Attribute(load(items), "at", ast.Load()), [load(count)], []))

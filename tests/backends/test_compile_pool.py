@@ -9,7 +9,7 @@ SCRIPT = """
 import multiprocessing, os, pathlib, signal, sys, threading, time
 from functools import partial
 from cellc.backends.cache import compile_pool
-from cellc.backends.cache.disk import Job
+from cellc.backends.cache.disk import CompileJob
 
 print("once")  # there is no main guard
 os.setsid()
@@ -17,8 +17,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 threading.Thread(target=threading.Event().wait, daemon=True).start()
 compile_pool.thread_count = lambda: 2
 folder = pathlib.Path(sys.argv[1])
-jobs = [Job("", (folder / "first").touch)]
-jobs += [Job("", partial(time.sleep, 0.05))] * 600 + [Job("", (folder / "last").touch)]
+jobs = [CompileJob("", (folder / "first").touch)]
+jobs += [CompileJob("", partial(time.sleep, 0.05))] * 600 + [CompileJob("", (folder / "last").touch)]
 
 def in_a_child():
     with compile_pool.helping_with(jobs[1:-1]):
