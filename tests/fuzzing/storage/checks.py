@@ -13,6 +13,7 @@ import mindspore as ms
 from cellc.backends.cache import programs
 from cellc.frontend.eager import calls
 from cellc.frontend.eager.caches import forget_history
+from cellc.frontend.eager.families import Variant
 from cellc.frontend.eager.plans import policy
 from cellc.frontend.jit import graph_breaks, program_cache
 from cellc.passes.planning import in_place
@@ -20,7 +21,7 @@ from mindspore import Tensor
 
 from ..checks import Failure
 from . import oracle
-from .interpreted import Interpreted, Planned
+from .interpreted import Interpreted, Planned, with_slots
 from .runs import REFUSED, CellcGradients, CellcRun, NumpyGradients, NumpyRun, Wrapper
 
 NOTABLE = {"a branch": " if ", "a while loop": "while ", "a for loop": "for ", "a graph break": "float("}
@@ -128,6 +129,7 @@ def _set_up(way, is_first):
     with ExitStack() as stack:
         if way.program:
             stack.enter_context(mock.patch.object(program_cache, "build", way.program))
+            stack.enter_context(mock.patch.object(Variant, "owning", with_slots))
         if way.logs:
             stack.enter_context(mock.patch.object(in_place, "WORTH_LOGGING", 0))
         # No program may come from another way, or outlast a planted fault.

@@ -1,5 +1,6 @@
 """Stands in for a compiled Program, since making machine code is nearly all that a check would cost."""
 
+import copy
 from functools import partial
 from unittest import mock
 
@@ -51,6 +52,13 @@ class Interpreted:
         for target, value in zip(targets, outputs[first:], strict=True):
             target[...] = value
         return outputs[:first]
+
+
+def with_slots(variant, slots, updates):
+    """Takes the place of `Variant.owning`, for the graph of a graph break that has become hot."""
+    program = copy.copy(variant._template)
+    program.slots, program.updates = slots, updates
+    return program
 
 
 class Planned(Interpreted):
