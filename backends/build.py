@@ -6,12 +6,12 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from ..ir.conditions import assumptions
 from ..ir.errors import Origin
 from ..ir.graph import Graph, Node, Value
 from ..ir.primitive import Kind
 from ..ir.primitives import ASSIGN, CHECK_INDEX, CONST, fused_nodes
 from ..ir.printer import freeze, input_names, to_text
-from ..ir.verifier import assumptions
 from ..passes.pipeline import Observer, Pass, run_passes
 from ..passes.planning.in_place import declare_state
 from ..passes.planning.layout import memory_order

@@ -1,12 +1,18 @@
 """What a graph takes for granted about its run-time sizes. A call checks it, once it knows them."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple
+from itertools import chain
+from typing import TYPE_CHECKING, NamedTuple
 
 from .errors import Origin, ShapeError, SizeError
 from .sizes import Size, Values, at_most, evaluator, resolve, symbols_in, without_zero
+
+if TYPE_CHECKING:
+    from .graph import Graph
 
 
 class Condition(NamedTuple):
@@ -28,7 +34,7 @@ class Condition(NamedTuple):
         """For inputs' sizes of 1 or more."""
         return without_zero(self).verdict()
 
-    def negated(self) -> "Condition":
+    def negated(self) -> Condition:
         if self.relation == "<=":
             return Condition(self.right + 1, "<=", self.left)
         return self._replace(relation="!=" if self.relation == "==" else "==")
@@ -43,6 +49,19 @@ class Condition(NamedTuple):
             left, right = -right, -left  # `N <= 11` rather than `0 <= -N+11`
         shift = left.terms.get((), 0) if isinstance(left, Size) else 0
         return f"{left - shift} {self.relation} {right - shift}"
+
+
+def assumptions(graph: Graph) -> list[tuple[Condition, Origin]]:
+    """What its nodes take for granted about run-time sizes, each with the first that does."""
+    found: dict[Condition, Origin] = {}
+    for node in graph.ordered() if any(node.symbols for node in graph) else ():
+        with noting_assumptions() as noted:
+            node.infer()
+        if node.prim.name == "require":  # even `1 <= N`, which needs no saying but for its line
+            noted.append(Condition(**node.attrs))
+        for condition, origin in [*((each, node.origin) for each in noted), *chain(*map(assumptions, node.bodies()))]:
+            found.setdefault(condition, origin)
+    return list(found.items())
 
 
 def check_all(conditions: Iterable[tuple[Condition, Origin]], sizes: Values) -> None:

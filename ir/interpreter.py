@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .errors import CellcError
+from .conditions import Condition, assumptions, check_all
+from .errors import CellcError, Origin
 from .sizes import Values, resolved, symbols_in
 from .types import Shape, sizes_given
 
@@ -44,7 +45,8 @@ def interpreter(graph: Graph, contiguous: bool = False) -> Interpreter:
     numbers = {value: n for n, value in enumerate([*graph.inputs, *(each for node in nodes for each in node.results)])}
     outputs, order = [numbers[value] for value in graph.outputs], "C" if contiguous else "K"
     later: list[Any] = [None] * (len(numbers) - len(graph.inputs))
-    steps, is_read = [], set(outputs)
+    measures = any(node.prim.name == "measure" for node in nodes)
+    steps, is_read, needs = [], set(outputs), assumptions(graph) if measures else []
     for node in reversed(nodes):
         first = numbers[node.results[0]] if node.results else 0
         if node.prim.name == "const":
@@ -52,7 +54,8 @@ def interpreter(graph: Graph, contiguous: bool = False) -> Interpreter:
             constant.flags.writeable = False
             continue
         operands = [numbers[value] for value in node.operands]
-        steps.append((node, _rule(node), operands, first, [number for number in operands if number not in is_read]))
+        rule = partial(_checked, _rule(node), needs) if node.prim.name == "measure" else _rule(node)
+        steps.append((node, rule, operands, first, [number for number in operands if number not in is_read]))
         is_read.update(operands)
     steps.reverse()
 
@@ -74,7 +77,7 @@ def interpreter(graph: Graph, contiguous: bool = False) -> Interpreter:
         return [*map(read, outputs)]
 
     types = [value.type for value in graph.inputs]
-    if not symbols_in(types) and not any(node.prim.name == "measure" for node in nodes):
+    if not symbols_in(types) and not measures:
         return run
 
     def run_with_sizes(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -117,3 +120,10 @@ def _with_present_sizes(node: Node, *operands: np.ndarray) -> Any:
 def _measure(name: str, count: np.ndarray) -> list[np.ndarray]:
     _sizes.set({**_sizes.get(), name: int(count)})
     return []
+
+
+def _checked(measure: Callable[..., Any], needs: Sequence[tuple[Condition, Origin]], count: np.ndarray) -> Any:
+    """No caller can check a size from data beforehand, and NumPy might broadcast one that does not fit."""
+    results = measure(count)
+    check_all(needs, _sizes.get())
+    return results

@@ -1,14 +1,13 @@
 """Checks the invariants that every pass must keep."""
 
-from itertools import chain, pairwise
+from itertools import pairwise
 
 import networkx as nx
 
-from .conditions import Condition, noting_assumptions
-from .errors import CellcError, IRError, Origin
+from .errors import CellcError, IRError
 from .graph import INPUT, Graph, Node, Value
 from .primitive import Kind
-from .primitives import CONST, FUSED, PREPARE, REQUIRE
+from .primitives import CONST, FUSED, PREPARE
 
 
 def verify(graph: Graph) -> None:
@@ -35,19 +34,6 @@ def _lists_producers_first(graph: Graph) -> bool:
             return False
         seen.add(node)
     return True
-
-
-def assumptions(graph: Graph) -> list[tuple[Condition, Origin]]:
-    """What its nodes take for granted about run-time sizes, each with the first that does."""
-    found: dict[Condition, Origin] = {}
-    for node in graph.ordered() if any(node.symbols for node in graph) else ():
-        with noting_assumptions() as noted:
-            node.infer()
-        if node.prim is REQUIRE:  # even `1 <= N`, which needs no saying but for its line
-            noted.append(Condition(**node.attrs))
-        for condition, origin in [*((each, node.origin) for each in noted), *chain(*map(assumptions, node.bodies()))]:
-            found.setdefault(condition, origin)
-    return list(found.items())
 
 
 def _fault(graph: Graph, node: Node) -> str:

@@ -14,9 +14,8 @@ import numpy as np
 
 from ...backends.program import Program
 from ...backends.runtime.slots import Slot
-from ...ir.conditions import check_all
+from ...ir.conditions import assumptions, check_all
 from ...ir.errors import CellcError, SizeError
-from ...ir.verifier import assumptions
 from ...passes.transforms.generalizing import Instance, Pattern, describe, generalize
 from ..context import Placement
 from ..jit.program_cache import Programs

@@ -6,11 +6,10 @@ from contextlib import contextmanager
 from functools import partial, reduce
 from typing import Any
 
-from ...ir.conditions import Condition
+from ...ir.conditions import Condition, assumptions
 from ...ir.graph import Graph
 from ...ir.sizes import Size, at_most, maximum, minimum, symbol, symbols_in, with_zero
 from ...ir.types import Shape
-from ...ir.verifier import assumptions
 
 
 def requirements(graph: Graph) -> list[Condition]:

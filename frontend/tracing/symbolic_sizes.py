@@ -9,14 +9,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ...ir import sizes
-from ...ir.conditions import Condition, check_all, noting_assumptions
+from ...ir.conditions import Condition, assumptions, check_all, noting_assumptions
 from ...ir.errors import ArgumentError, Origin, ShapeError, TraceError
 from ...ir.graph import Graph, Node, Value
 from ...ir.primitive import Kind, Primitive
 from ...ir.primitives import BROADCAST, MEASURE, REQUIRE, SIZE, SLICE
 from ...ir.sizes import Size, Values, is_measured, resolve, resolved, symbols_in, with_zero, without_zero
 from ...ir.types import Shape
-from ...ir.verifier import assumptions
 from ..origins import running_operator, user_origin
 from ..tensor import Tensor, Tracer, Variable, apply, tracer
 from ..trees import map_leaves

@@ -396,3 +396,10 @@ def test_a_requirement_on_a_size_from_a_branch_is_in_that_branch():
     assert [program(np.float32(each)) for each in ([1, 2, 3], [-1, 0, 0])] == [3, -1]
     with pytest.raises(SizeError, match="_0 is 1"):
         program(np.float32([1, 2, 0]))
+
+
+def test_the_interpreter_checks_what_a_graph_assumes_of_sizes_from_data():
+    graph = cellc.compile(lambda x, y: x[x > 0] + y[y > 0], "f32[3]", "f32[3]").graph
+    assert interpret(graph, np.float32([[1, 0, 2], [0, 3, 4]]))[0].tolist() == [4, 6]
+    with pytest.raises(ValueError, match="_0 is 2 and _1 is 1"):
+        interpret(graph, np.float32([[1, 0, 2], [0, 3, 0]]))

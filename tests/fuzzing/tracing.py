@@ -4,12 +4,11 @@ import itertools
 import random
 
 from cellc.frontend.api.compile import trace_whole
-from cellc.ir.conditions import check_all
+from cellc.ir.conditions import assumptions, check_all
 from cellc.ir.errors import CellcError, ChannelError, ShapeError, SizeError, TraceError, UnsupportedError
 from cellc.ir.printer import to_text
 from cellc.ir.sizes import symbol
 from cellc.ir.types import TensorType, type_of
-from cellc.ir.verifier import assumptions
 from mindspore import Tensor
 
 from .bounds import Undecided, bounds

@@ -10,12 +10,11 @@ from cellc.backends import build
 from cellc.backends.cpu.target import host
 from cellc.backends.runtime.buffers import HOST
 from cellc.ir import interpreter
-from cellc.ir.conditions import check_all
+from cellc.ir.conditions import assumptions, check_all
 from cellc.ir.errors import BoundsError, CellcError
 from cellc.ir.loops import Loop
 from cellc.ir.primitives import ASSIGN, CONTROL, FUSED, LOOPS, MEASURE
 from cellc.ir.types import sizes_given
-from cellc.ir.verifier import assumptions
 from cellc.passes.pipeline import run_passes
 from cellc.passes.planning.in_place import declare_state
 

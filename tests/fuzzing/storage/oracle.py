@@ -158,6 +158,7 @@ class Array:
     def broadcast_to(self, shape):
         """Unlike NumPy's, it can be written to if it repeats nothing."""
         array = np.broadcast_to(self.array, shape)
+        seen["views by chance"] += array.size == self.array.size  # which a run-time size does not show
         return self._view_as_writable(array) if array.size == self.array.size else self._view(array)
 
     def _view_as_writable(self, array):

@@ -13,12 +13,11 @@ from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 from .....backends.formats.atomic import replacing
-from .....ir.conditions import check_all
+from .....ir.conditions import assumptions, check_all
 from .....ir.errors import UnsupportedError
 from .....ir.graph import Graph
 from .....ir.printer import input_names
 from .....ir.types import type_of
-from .....ir.verifier import assumptions
 from .....passes.lowering.atomic_scatter import make_scatters_atomic
 from .....passes.lowering.portable import decompose, make_portable
 from .....passes.pipeline import named, run_passes
