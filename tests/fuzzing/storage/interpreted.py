@@ -1,6 +1,7 @@
 """Stands in for a compiled Program, since making machine code is nearly all that a check would cost."""
 
 import copy
+from contextlib import ExitStack
 from functools import partial
 from unittest import mock
 
@@ -72,13 +73,18 @@ class Planned(Interpreted):
     def compute(self, inputs, targets):
         state = dict(zip(self.assigned, targets, strict=True))
         inputs = inputs + [state[number] for number in range(len(inputs), len(self.graph.inputs))]
-        with mock.patch.object(interpreter, "_rule", lambda node: partial(self.evaluate, node)):
-            return super().compute(inputs, list(state.values()))
+        with ExitStack() as self.undo_log, mock.patch.object(interpreter, "_rule", partial(partial, self.evaluate)):
+            results = super().compute(inputs, list(state.values()))
+            self.undo_log.pop_all()
+            return results
 
     def evaluate(self, node, *operands):
         """The passes have taken the requirements out of the graph."""
         if node.prim is MEASURE:
             check_all(self.needs, interpreter._sizes.get() | {node.attrs["name"]: int(operands[0])})
+        if node.attrs.get("logged"):
+            for old in (operands[number] for number in node.attrs.get("in_place", ()) if number is not None):
+                self.undo_log.callback(np.copyto, old, old.copy())
         return _overwriting(node, operands)
 
 

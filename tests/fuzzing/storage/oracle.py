@@ -62,7 +62,7 @@ def _is_view_by_chance(array, reshaped):
     sizes = [2 if size == 1 and stride else size for size, stride in zip(array.shape, array.strides, strict=True)]
     if tuple(sizes) == array.shape or not np.may_share_memory(array, reshaped):
         return False
-    return not as_strided(array, sizes).flags.c_contiguous
+    return not as_strided(array, sizes, array.strides).flags.c_contiguous
 
 
 def _subscript(index):
