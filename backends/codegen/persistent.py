@@ -10,6 +10,7 @@ from ...ir.graph import Graph, Node, Value
 from ...ir.primitive import PRIMITIVES
 from ...ir.primitives import CONST, PREPARE, regions
 from ...ir.types import TensorType
+from ...ir.walks import reachable
 from ..runtime.buffers import aligned_copies
 from ..runtime.recipes import Recipe, RecipeStep
 
@@ -43,11 +44,7 @@ def packing_graphs(recipe: Recipe, slots: Sequence[TensorType]) -> list[tuple[Gr
     """Returns graphs that compute the outputs which come from slots, each with its `Packer.jobs`. Layers share them."""
     found: dict[Hashable, tuple[Graph, list[tuple[int, list[int]]]]] = {}
     for output in recipe.outputs:
-        needed, pending = set[int](), [output]
-        while pending:
-            if (number := pending.pop()) not in needed:
-                needed.add(number)
-                pending += recipe.operation(number).operands if number >= recipe.slots else ()
+        needed = set(reachable([output], lambda n: recipe.operation(n).operands if n >= recipe.slots else ()))
         sources = sorted(number for number in needed if number < recipe.slots)
         if output < recipe.slots or not sources:
             continue
