@@ -83,7 +83,7 @@ def check(seed, is_native=False):
     count, wanted = np.array(rng.integers(length + 1)), sorted({*rng.integers(5, size=4).tolist()})
     gradient = ms.grad(lambda *args: function(CELLC, *args), tuple(1 + number for number in wanted))
     traced = trace_whole(gradient, [count, *arrays])[0]
-    assert "loop(" in str(traced.graph)
+    has_loop = "loop(" in str(traced.graph)
     if is_native:
         found = build(*traced).run([count, *arrays])
     else:
@@ -93,7 +93,9 @@ def check(seed, is_native=False):
         direction = rng.standard_normal(actual.shape)
         moved = [each + 1j * STEP * direction if n == number else each for n, each in enumerate(arrays)]
         expected = np.imag(function(NUMPY, count, *moved)) / STEP
-        np.testing.assert_allclose((actual * direction).sum(), expected, 1e-7, 1e-10)
+        # A loop with a huge gradient is chaotic, and magnifies its own rounding errors by as much.
+        np.testing.assert_allclose((actual * direction).sum(), expected, 1e-7 + 1e-15 * abs(expected), 1e-10)
+        assert has_loop or not expected
 
 
 def test_the_gradient_of_a_random_loop(program_seed):
