@@ -9,7 +9,9 @@ from ...ir.conditions import assume
 from ...ir.errors import ArgumentTypeError, ShapeError
 from ...ir.graph import Value
 from ...ir.primitives import BROADCAST, CONST
+from ...ir.sizes import symbols_in
 from ...passes.transforms.autodiff import zeros_like
+from ...passes.transforms.vjp_rules import lengths_of_products
 from ..control.calls import callee
 from ..parameter import Parameter
 from ..tensor import Tensor, apply, as_dtype, constant, layout_of, wrap
@@ -53,6 +55,8 @@ class Linearized:
         for base, holder in inner.all_writes.values():
             if id(base) not in updated:
                 trace.set_value(base, holder)
+        if trace.differentiating >= 2 and trace.symbols.in_use:
+            trace.symbols.fix(symbols_in(lengths_of_products(inner.nodes())))
         self.outputs = map_leaves(self._value, self.result)
 
     def _own_value(self, tensor: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ axes along which its operand was broadcast.
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from ...ir import primitives as prims
 from ...ir.builder import Term
 from ...ir.errors import UnsupportedError
+from ...ir.graph import Node
 from ...ir.primitive import Primitive
 from ...ir.primitives.movement import Padding, with_item
 from ...ir.types import COMPLEX, FLOATS, I64, INTEGERS, Shape
@@ -201,6 +202,16 @@ def _reduce(g: Term, y: Term, x: Term, *, op: str, axes: Shape, may_be_empty: bo
         return (g / is_best.cast(x.dtype).reduce(axes)).reshape(kept).where(is_best, 0)
 
     return [{"add": lambda: g.reshape(kept).broadcast(x.shape), "mul": of_product}.get(op, of_extreme)]
+
+
+def lengths_of_products(nodes: Iterable[Node]) -> list[int]:
+    """Those of running products. A third derivative is exact only where they are numbers."""
+    found = []
+    for node in nodes:
+        if node.prim is prims.SCAN and node.attrs["op"] == "mul":
+            found.append(node.result.shape[node.attrs["axis"]])
+        found += lengths_of_products(itertools.chain(*node.bodies()))
+    return found
 
 
 @rule(prims.SCAN)

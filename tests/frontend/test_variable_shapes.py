@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import assert_same, numbers
+from support import Call, assert_same, numbers
 
 import cellc
 import mindspore as ms
@@ -403,3 +403,16 @@ def test_the_interpreter_checks_what_a_graph_assumes_of_sizes_from_data():
     assert interpret(graph, np.float32([[1, 0, 2], [0, 3, 4]]))[0].tolist() == [4, 6]
     with pytest.raises(ValueError, match="_0 is 2 and _1 is 1"):
         interpret(graph, np.float32([[1, 0, 2], [0, 3, 0]]))
+
+
+def test_the_third_derivative_of_a_running_product_of_zeros(graph_mode):
+    def third(x):
+        first = ms.grad(lambda x: x.cumprod(0).sum())
+        second = ms.grad(lambda x: first(x)[2])
+        return ms.grad(lambda x: second(x)[1])(x)
+
+    net = Call(third)
+    net.set_inputs(Tensor(shape=[None], dtype=ms.float32))
+    assert net(Tensor([0.0, 0, 0, 5])).tolist() == [6, 0, 0, 0]  # of x0 x1 x2 (1 + x3)
+    with pytest.raises(TraceError, match="needs the size"):
+        cellc.compile(third, "f32[N]")
