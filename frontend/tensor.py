@@ -27,7 +27,19 @@ from .conversions import check_dtype, format_values, to_array
 from .dtype import TYPES, Type, to_numpy
 from .origins import blaming, running_operator, user_origin
 from .trees import leaves
-from .views import Broadcast, Detach, Layout, Reshape, Step, View, read_through, strided, with_operands, write_through
+from .views import (
+    Broadcast,
+    Contiguous,
+    Detach,
+    Layout,
+    Reshape,
+    Step,
+    View,
+    read_through,
+    strided,
+    with_operands,
+    write_through,
+)
 
 if TYPE_CHECKING:
     from ..ir.graph import Value
@@ -54,7 +66,7 @@ class Tracer(Protocol):
     def write(self, target: Tensor, value: Tensor) -> None: ...
     def take_step(self, x: Tensor, step: Step) -> tuple[Value, Step]: ...
     def add_view(self, view: View, value: Value) -> None: ...
-    def if_view_depends_on_path(self, x: Tensor, step: Step, value: Value) -> Tensor | None: ...
+    def unsure_reshape(self, x: Tensor, step: Step, value: Value) -> Tensor | None: ...
 
 
 tracer = cast("Callable[[], Tracer | None]", recorder.get)
@@ -413,15 +425,11 @@ def view_of(x: Tensor, step: Step, shape: Shape | None = None) -> Tensor:
             shape = cast(TensorType, step.infer(x.ir_type)).shape
     before = layout_of(x)
     assert shape is not None
+    may_copy = type(step) is Reshape or type(step) is Contiguous
+    if trace and value and may_copy and (unsure := trace.unsure_reshape(x, step, value)) is not None:
+        return unsure
     if (layout := step.layout(before, shape)) is None:
         return view_of(x.snapshot(), step) if value is None else wrap(value)
-    if (
-        trace
-        and value
-        and type(step) is Reshape
-        and (unsure := trace.if_view_depends_on_path(x, step, value)) is not None
-    ):
-        return unsure
     repeats = type(step) is Broadcast and math.prod(shape) != math.prod(before.shape)
     if type(parent := x._data) is View:
         view = View(parent.base, parent.base_shape, parent, step, parent.dtype, layout, parent.is_read_only or repeats)

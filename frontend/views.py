@@ -6,6 +6,7 @@ functionalizes it, and says where its elements lie in the base, which is how an 
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ..ir import primitives as prims
+from ..ir.conditions import Condition
 from ..ir.errors import Origin
 from ..ir.primitive import bind
 from ..ir.primitives.movement import with_item
@@ -55,6 +57,17 @@ class Layout(NamedTuple):
             expected = expected * size
         return True
 
+    def runs(self) -> list[tuple[int, int]]:
+        """The length and the stride of each group of axes that could be one axis."""
+        runs: list[tuple[int, int]] = []
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if size == 1:
+                continue
+            if runs and runs[-1][1] == size * stride:
+                size = size * runs.pop()[0]
+            runs.append((size, stride))
+        return runs
+
     def start(self, number: Callable[[Any], int] = int) -> int:
         if not self.shifts:
             return self.offset
@@ -84,14 +97,7 @@ class Reshape(NamedTuple):
         """None where no strides can give it, as after most transposes. As in NumPy, the result is then a copy."""
         if parent.is_contiguous:
             return Layout(shape, Layout.row_major(shape).strides, parent.offset, parent.shifts)
-        runs: list[tuple[int, int]] = []  # the length and the stride of each group of axes that could be one axis
-        for size, stride in zip(parent.shape, parent.strides, strict=True):
-            if size == 1:
-                continue
-            if runs and runs[-1][1] == size * stride:
-                size = size * runs.pop()[0]
-            runs.append((size, stride))
-        strides, taken = [], 1
+        runs, strides, taken = parent.runs(), [], 1
         for size in reversed(shape):
             strides.append(runs[-1][1] * taken if runs else 1)
             taken = taken * size
@@ -99,6 +105,22 @@ class Reshape(NamedTuple):
                 runs.pop()
                 taken = 1
         return None if len(runs) > 1 else parent._replace(shape=shape, strides=tuple(strides[::-1]))
+
+
+class Contiguous(NamedTuple):
+    """The same elements. It is a view only of what is contiguous already."""
+
+    def infer(self, x: TensorType) -> Any:
+        return x
+
+    def read(self, x: Operand) -> Operand:
+        return x
+
+    def write(self, x: Operand, new: Operand) -> Operand:
+        return new
+
+    def layout(self, parent: Layout, shape: Shape) -> Layout | None:
+        return parent if parent.is_contiguous else None
 
 
 class Transpose(NamedTuple):
@@ -222,7 +244,26 @@ class Detach(NamedTuple):
         return parent
 
 
-Step: TypeAlias = Reshape | Transpose | Slice | Window | Broadcast | Diagonal | Detach
+Step: TypeAlias = Reshape | Contiguous | Transpose | Slice | Window | Broadcast | Diagonal | Detach
+
+
+def copy_conditions(parent: Layout, step: Step) -> list[Condition]:
+    """For a step that has no layout: conditions on run-time sizes under which it has none in a call either."""
+    runs, shape = parent.runs(), step.shape if type(step) is Reshape else ()
+    ends = [math.prod(shape[axis:]) for axis in range(1, len(shape))]
+    # Each is enough: a gap between two runs, which lies inside an axis of the result.
+    reasons = [
+        [(outer, 1), (size, 1), (jump, size * stride), *((math.prod(n for n, _ in runs[place:]), end) for end in ends)]
+        for place, ((outer, jump), (size, stride)) in enumerate(itertools.pairwise(runs), 1)
+    ]
+    if type(step) is Contiguous:
+        reasons.append([(each, 1) for each in runs[-1]])
+    found = []
+    for unequal in reasons:
+        verdicts = {(each := Condition(a, "!=", b)): each.verdict_without_zero() for a, b in unequal}
+        if False not in verdicts.values():
+            found.append([each for each, verdict in verdicts.items() if verdict is None])
+    return min(found, key=len, default=[Condition(math.prod(parent.shape), "==", 0)])
 
 
 @dataclass(eq=False, repr=False)
@@ -255,6 +296,11 @@ class View:
 
     def steps(self) -> tuple[Step, ...]:
         return tuple(view.step for view in self.chain())
+
+    def needs_strides(self) -> bool:
+        """Whether its last step would be a copy of some layouts."""
+        before = self.parent.shape if self.parent else self.base_shape
+        return self.step.layout(Layout(before, (2,) * len(before)), self.shape) is None
 
     def resolve_sizes(self, values: Values) -> None:
         self.base_shape, self.step, self.layout = resolved((self.base_shape, self.step, self.layout), values)

@@ -182,8 +182,8 @@ def _assigns_to_parameter(owner: Any, name: str, value: Any = None) -> bool:
 
 
 def storable(owner: Any, value: Any) -> Any:
-    """An object that outlives the trace gets a real number."""
-    return value if reads().is_made(owner) else real(value)
+    """An object that outlives the trace gets a real number, and the caller's own list or dict."""
+    return value if reads().is_made(owner) else real(reads().originals.get(id(value), value))
 
 
 # Items.

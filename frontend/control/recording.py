@@ -26,8 +26,13 @@ def reads() -> GuardBuilder:
 
 
 def read(source: Source) -> Any:
-    """Reads a place whose value goes to the function. A number that varies gets a stand-in, and no guard."""
+    """Reads a place whose value goes to the function. A number that varies gets a stand-in, and no guard.
+
+    A list or dict that is an argument too is the same object by either name.
+    """
     trace, value = active_trace(), source.value()
+    if trace and id(value) in trace.guard_builder.copies:
+        return trace.guard_builder.copies[id(reads().keep(*source))]
     if not trace or not trace.tape or type(value) not in NUMBERS or trace.guard_builder.is_made(source.owner):
         return reads().keep(*source)
     if (number := trace.tape.source(source, value)) is None:
@@ -96,9 +101,10 @@ def refuse_speculation(reason: str) -> None:
 def changes(target: Any, what: str, surely: bool = False) -> None:
     """Comes before something that may change an object. If it does, the object's guards will tell."""
     builder, current = reads(), speculation()
+    builder.touch(target)
     if current is not None and not builder.is_made_in(target, current):
         raise CannotStage(f"it changes {what}")
-    if surely and builder.is_outer(target):
+    if (surely and builder.is_outer(target)) or id(target) in builder.copies:
         unseen(f"it changes {what}")
     if isinstance(target, np.ndarray) and (trace := active_trace()) and trace.has_read_from(target):
         unseen("it writes to an array that a Tensor shares")

@@ -72,6 +72,7 @@ class StandIns:
         self._entered: dict[int, Any] = {}  # by the id of the caller's object
         self._originals: dict[int, Any] = {}  # by the id of its stand-in
         self._copies: list[tuple[Any, tuple[Any, ...]]] = []  # each container's, with the items that it started with
+        self._given: list[tuple[Any, tuple[Any, ...]]] = []  # the same for the caller's lists and dicts
         self.args = tuple(map(self._enter, argument_names(function, len(args)), args))
         self.kwargs = {name: self._enter(name, value) for name, value in kwargs.items()}
 
@@ -87,6 +88,10 @@ class StandIns:
             entered = map_items(partial(self._enter, name), value)
             self._copies.append((entered, _items(entered)))
             self._trace.guard_builder.add_made(entered, None)
+            if not isinstance(value, tuple):
+                self._trace.guard_builder.copies[id(value)] = entered
+                self._trace.guard_builder.originals[id(entered)] = value
+                self._given.append((value, _items(value)))
         elif is_argument(value, weights=True):
             entered = self._trace.add_argument(_stand_in(value), name, declared := self._types.get(id(value)), value)
             self._trace.symbols.examples |= sizes_given([declared], [value.shape]) if declared else {}
@@ -101,6 +106,11 @@ class StandIns:
             return value
         self._trace.has_numbers = True
         return tape.argument(position, value)
+
+    def are_out_of_step(self) -> bool:
+        """Whether the function has used both a list or dict and its copy, and one of them has changed."""
+        is_changed = any(not is_same(_items(original), before) for original, before in self._given)
+        return self._trace.guard_builder.bypasses_copy and (is_changed or bool(self._changed()))
 
     def are_changed(self) -> bool:
         return bool(self._changed() or self._with_attributes())
@@ -129,6 +139,17 @@ class StandIns:
 
 def _items(container: Any) -> tuple[Any, ...]:
     return (*container, *container.values()) if is_mapping(container) else tuple(container)
+
+
+def shared_containers(args: Any, kwargs: Any, captured: Collection[int]) -> list[int]:
+    """What `is` could tell of the lists and dicts among the arguments: which are the same, and which are captured."""
+    found, pending, places = [], [*args, *kwargs.values()], dict[int, int]()
+    while pending:
+        if isinstance(each := pending.pop(), (tuple, list, dict)) and (is_mapping(each) or is_sequence(each)):
+            pending += each.values() if isinstance(each, dict) else each
+            if not isinstance(each, tuple):
+                found.append(id(each) if id(each) in captured else places.setdefault(id(each), len(places)))
+    return found
 
 
 def construct_of(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -22,7 +22,7 @@ from ..tensor import Tensor, layout_of
 from ..tracing.trace import Restart, Trace, active_trace
 from ..tracing.varying import NumberArguments, NumberHistory, Tape
 from ..trees import leaves
-from .arguments import StandIns, trace_call
+from .arguments import StandIns, shared_containers, trace_call
 from .graph_breaks import finish_by_parts, run_once
 from .guards import Guards
 from .program_cache import Programs, function_name, remember
@@ -48,6 +48,8 @@ class _Entry:
     results: Results
     writes: Writes
     refusals: tuple[type[Exception], ...]  # what it raises, before it changes anything, for a call that it cannot serve
+    captured: frozenset[int]  # the ids of lists and dicts
+    sharing: list[int]  # as `shared_containers` gave it
 
 
 class Compiled:
@@ -136,7 +138,8 @@ class Compiled:
         signature, found = signature_of(args, kwargs, (id(Placement.gpu), variant), True, types, numbers)
         for entry in self._entries.get(signature, ()):
             inputs = entry.tape.evaluate(numbers.values) if entry.tape and numbers else ()
-            if inputs is not None and entry.guards.hold():
+            is_alike = not entry.sharing or entry.sharing == shared_containers(args, kwargs, entry.captured)
+            if inputs is not None and is_alike and entry.guards.hold():
                 return self._call(entry, args, kwargs, [*found.values(), *inputs])
         return self._run_new(args, kwargs, types, variant, history)
 
@@ -158,7 +161,7 @@ class Compiled:
                 result = self._trace(trace, arguments)
                 if not trace.reusable:
                     return finish_by_parts(trace, result)
-            entry = self._entry(trace, result)
+            entry = self._entry(trace, result, args, kwargs)
         except (Exception, Restart) as error:
             if not _may_succeed_otherwise(trace, error):
                 raise
@@ -219,9 +222,13 @@ class Compiled:
     def _trace(self, trace: Trace, arguments: StandIns) -> Any:
         result = trace_call(trace, self.function, arguments.args, arguments.kwargs)
         trace.guard_builder.finish()
+        if arguments.are_out_of_step():
+            trace.restart("it changes a list or a dict that it is given and also reaches in another way")
         if arguments.are_changed():
             trace.needs_python("it changes a list, a dict or an attribute of a Tensor that it is given")
             arguments.write_back()
+        elif trace.guard_builder.bypasses_copy:
+            trace.needs_python("it is given a list or a dict that it also reaches in another way")
         elif trace.guard_builder.obstacle:
             trace.needs_python(trace.guard_builder.obstacle)
         elif trace.tape and not trace.tape.has_the_same_sources():
@@ -237,13 +244,15 @@ class Compiled:
             self._needs_numbers = True
         return result
 
-    def _entry(self, trace: Trace, result: Any) -> _Entry:
+    def _entry(self, trace: Trace, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Entry:
         results, writes = Results(trace, result), Writes(trace)
         program = self._programs.compiled(trace.finish(results.take_outputs()))
         tape = trace.tape if trace.tape and trace.tape.values else None
         is_assuming = trace.assumes_whole_windows or trace.symbols.measured or (tape and tape.inputs)
         refusals = (NumberError, ShapeError, BoundsError) if is_assuming else (NumberError, SizeError)
-        return _Entry(trace.guards, tape, program, results, writes, refusals)
+        captured = trace.guards.containers()
+        sharing = shared_containers(args, kwargs, captured)
+        return _Entry(trace.guards, tape, program, results, writes, refusals, captured, sharing)
 
 
 def _raise_if_communicated(error: Exception, transfers: int) -> None:

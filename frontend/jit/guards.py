@@ -83,6 +83,11 @@ class Guards:
     def are_empty(self) -> bool:
         return not (self._snapshots or self._values or self._tests)
 
+    def containers(self) -> frozenset[int]:
+        """The ids of the lists and dicts that were read from some place."""
+        values = (each for *_, value in self._values for each in (value if type(value) is tuple else [value]))
+        return frozenset(id(each) for each in values if issubclass(type(each), list | dict))
+
     def changes(self) -> Iterator[str]:
         """Says in words what keeps the guards from holding."""
         yield from (source.describe() for source, _, _ in self.changed_values())

@@ -30,6 +30,9 @@ class Reads:
         self._cells: dict[int, CellType] = {}
         self._owners: dict[int, tuple[Any, dict[tuple[Reader, Any], Any]]] = {}  # each with what was read from it
         self._seen: dict[tuple[str, int], Any] = {}
+        self.copies: dict[int, Any] = {}  # by the id of a list or dict argument, what the function has in its place
+        self.originals: dict[int, Any] = {}  # the reverse
+        self.bypasses_copy = False  # whether it has come upon such an argument itself all the same
 
     def give_up(self, reason: str) -> None:
         """The trace depends on something that has no guard, so it will serve only this call."""
@@ -78,8 +81,12 @@ class Reads:
 
     # Reads.
 
+    def touch(self, owner: Any) -> None:
+        self.bypasses_copy |= id(owner) in self.copies
+
     def keep(self, read: Reader, owner: Any, key: Any) -> Any:
         """Reads a value, or MISSING, which later calls must find again."""
+        self.touch(owner)
         value = read(owner, key, MISSING)
         if self.enabled and not self.is_made(owner):
             self.add_outer(self._owners.setdefault(id(owner), (owner, {}))[1].setdefault((read, key), value))
@@ -87,6 +94,7 @@ class Reads:
 
     def keep_items(self, container: Any) -> None:
         """Reads all that one of the CONTAINERS holds."""
+        self.touch(container)
         if not self.is_made(container) and self.enabled:
             subject = f"the contents of a {type(container).__name__}"
             if (contents, subject) not in self._owners.get(id(container), (None, {}))[1]:

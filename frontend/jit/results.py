@@ -65,7 +65,8 @@ class Results:
         def is_outer(tensor: Tensor) -> bool:
             return not trace.has_made(base_of(tensor))
 
-        sharing = Counter(key for each in distinct.values() for key in bases_of(each, is_outer))
+        def count_sharing() -> Counter[int]:
+            return Counter(key for each in distinct.values() for key in bases_of(each, is_outer))
 
         def is_seen_elsewhere(tensor: Tensor) -> bool:
             return any(is_outer(each) or sharing[id(each)] > 1 for each in bases_of(tensor, is_outer).values())
@@ -121,6 +122,14 @@ class Results:
             is_fixed = not view.layout.shifts and not symbols_in((shapes, view.steps()))
             return _ViewOf(source, map_leaves(describe, view.steps()), shapes if is_fixed else None)
 
+        sharing = count_sharing()
+        for tensor in trace.linked_tensors():
+            for link in links_of(tensor):
+                if link.reshaping and sharing[id(tensor)] and is_visible(link.source):
+                    trace.require_copy(link.reshaping)
+        for tensor in trace.linked_tensors():
+            vars(tensor)["_links"] = tuple(link for link in links_of(tensor) if not link.reshaping)
+        sharing = count_sharing()
         with trace.active():
             self.template = map_leaves(describe, result)
         self._is_one_output = type(self.template) is _Output and not self.template.is_python_number

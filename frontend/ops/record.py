@@ -148,7 +148,7 @@ def _unshared(result: Any, first: Any, operands: list[Any]) -> Any:
     """Each tensor gets memory of its own, even where the body has done nothing or has only taken a view."""
     if not isinstance(result, Tensor):
         return map_items(lambda item: _unshared(item, first, operands), result) if is_sequence(result) else result
-    is_shared = type(result._data) is View or id(result) in map(id, (first, *operands))
+    is_shared = type(result._data) is View or "_links" in result.__dict__ or id(result) in map(id, (first, *operands))
     return Tensor.snapshot(result) if is_shared else result
 
 

@@ -26,6 +26,7 @@ from ..parameter import Parameter
 from ..tensor import Tensor, array_of, base_of, layout_of, steps_of
 from ..views import View, Window
 from .functionalizer import Functionalizer, Link, Subtrace, links_of
+from .reshaping import assume_copy
 from .traced_number import Number
 
 
@@ -112,7 +113,7 @@ def _is_fixed(view: Tensor, windows: bool) -> bool:
 
 
 def has_unknown_links(trace: Functionalizer) -> bool:
-    return any(link.test is None for tensor in trace.linked_tensors() for link in links_of(tensor))
+    return any(link.test is None and not link.reshaping for each in trace.linked_tensors() for link in links_of(each))
 
 
 def propagate(trace: Functionalizer, written: Tensor) -> None:
@@ -121,6 +122,9 @@ def propagate(trace: Functionalizer, written: Tensor) -> None:
     changed: dict[int, Any] = {id(written): True}  # the bases, each with the condition under which it has changed
 
     def copy(source: Tensor, target: Tensor, link: Link) -> None:
+        if link.reshaping:
+            assume_copy(trace, link.reshaping, base_of(source))
+            return
         if link.test is None:
             trace.restart("it writes to a tensor that may share memory with another after a branch or loop")
         if type(view := target._data) is View and view.is_read_only:

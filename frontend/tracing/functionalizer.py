@@ -14,11 +14,12 @@ from contextlib import contextmanager
 from typing import NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
 
+from ...ir.conditions import Condition
+from ...ir.errors import Origin
 from ...ir.graph import Node, Value
 from ...ir.primitives import WITH_GRADIENT
-from ...ir.walks import reachable
 from ..parameter import Parameter
-from ..tensor import Tensor, along_steps, base_of, layout_of, steps_of, view_of, wrap
+from ..tensor import Tensor, along_steps, base_of, steps_of, wrap
 from ..views import Step, View, with_operands, write_through
 from .recorder import Recorder, RunPart
 from .varying import Tape
@@ -27,12 +28,21 @@ Writes = MutableMapping[int, tuple[Tensor, Tensor]]
 """By its id, each base that has been written to, with a tensor that holds its new value."""
 
 
+class Reshaping(NamedTuple):
+    """A step that is a copy under these conditions, and may be a view otherwise. See `reshaping`."""
+
+    step: Step
+    conditions: list[Condition]
+    origin: Origin
+
+
 class Link(NamedTuple):
     """A tensor is its `source` when the `test` is `expected`. The test is True for always, and None for unknown."""
 
     source: Tensor
     test: Tensor | bool | None
     expected: bool = True
+    reshaping: Reshaping | None = None  # what an unknown test depends on, if the tensor was reshaped from its source
 
 
 def links_of(tensor: Tensor) -> tuple[Link, ...]:
@@ -66,7 +76,9 @@ class Functionalizer(Recorder):
         super().__init__(run_part, reusable, tape)
         self.writes: ChainMap[int, tuple[Tensor, Tensor]] = ChainMap()  # one map of `Writes` for each subtrace
         self._linked: list[tuple[int, weakref.ref[Tensor]]] = []  # the tensors that have links, by their births
-        self._symbolic_views: WeakSet[View] = WeakSet()
+        self.symbolic_views: WeakSet[View] = WeakSet()
+        self.stale: dict[int, list[Reshaping]] = {}  # by its birth, a tensor that missed a write if these are views
+        self._first_birth = 0  # of the innermost subtrace
 
     def _begin_graph(self) -> None:
         super()._begin_graph()
@@ -80,16 +92,19 @@ class Functionalizer(Recorder):
         """Afterwards, its writes and its links are undone. Its nodes stay, for the caller to move or remove."""
         inner, writes, views = Subtrace(self), self.writes, self._views
         self.writes, self._views = writes.new_child(inner.all_writes), views.new_child(WeakKeyDictionary())
+        first_birth, self._first_birth = self._first_birth, inner.first_birth
         try:
             yield inner
         finally:
-            self.writes, self._views = writes, views
+            self.writes, self._views, self._first_birth = writes, views, first_birth
             if not keeps_links:
                 del self._linked[bisect_left(self._linked, inner.first_birth, key=operator.itemgetter(0)) :]
 
     def value_of(self, tensor: Tensor) -> Value:
         if type(view := tensor._data) is View:
             return self._value_of_view(view)
+        for reshaping in self.stale.get(self.born[id(tensor)], ()) if self.stale and self.has_made(tensor) else ():
+            self.require_copy(reshaping)
         return self._own_value(self._current(tensor))
 
     def _current(self, tensor: Tensor) -> Tensor:
@@ -126,33 +141,17 @@ class Functionalizer(Recorder):
     def add_view(self, view: View, value: Value) -> None:
         view.origin = value.node.origin
         if self.symbols.in_use:
-            self._symbolic_views.add(view)
+            self.symbolic_views.add(view)
         if id(self._current(view.base)) not in self.constants:  # whose every use is a node of its own
             self._views[view] = self.value_of(view.base), value
 
-    def if_view_depends_on_path(self, x: Tensor, step: Step, value: Value) -> Tensor | None:
-        """If x may be a tensor of which this reshape is a copy, the result: it may or may not share memory with x."""
-        if not self._linked:
-            return None
+    def is_local(self, tensor: Tensor) -> bool:
+        """Whether it was made in the innermost subtrace, or in the trace if there is none."""
+        return self.has_made(tensor) and self.born[id(tensor)] >= self._first_birth
 
-        def sources(tensor: Tensor) -> list[Tensor]:
-            # An unknown link holds for views too, and says nothing of shapes.
-            return [source for source, test, _ in links_of(tensor) if test is not None]
-
-        for source in reachable(sources(base_of(x)), sources, id):
-            layout = layout_of(source)
-            for each in [] if type(x._data) is not View else x._data.chain():
-                layout = layout and each.step.layout(layout, each.shape)
-            if layout is None or step.layout(layout, value.shape) is None:
-                return self._reshaped_on_any_path(x, step, value)
-        return None
-
-    def _reshaped_on_any_path(self, x: Tensor, step: Step, value: Value) -> Tensor | None:
-        """A trace for one call could not start again at a later write, so it finds out which tensor x is."""
-        if self.reusable or self.speculating or self.mapping:
-            self.link(result := wrap(value), Link(base_of(x), None))
-            return result
-        return None if (actual := self.as_the_caller_has_it(x)) is x else view_of(actual, step)
+    def require_copy(self, reshaping: Reshaping) -> None:
+        for condition in reshaping.conditions:
+            self.symbols.require(self.symbols.inner(condition), reshaping.origin)
 
     def as_the_caller_has_it(self, tensor: Tensor) -> Tensor:
         """For a trace that runs in parts: the tensor that its links say it is in this call, or a view of that."""
@@ -166,7 +165,7 @@ class Functionalizer(Recorder):
 
     def resolve_sizes(self, values: dict[str, int]) -> None:
         self.graph.resolve_sizes(values)
-        for view in self._symbolic_views:
+        for view in self.symbolic_views:
             view.resolve_sizes(values)
 
     def store(self, target: Tensor, new: Value) -> Tensor:

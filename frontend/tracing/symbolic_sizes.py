@@ -64,9 +64,9 @@ class Symbols:
             self.require(Condition(size, "==", simple))
         return simple
 
-    def require(self, condition: Condition) -> None:
+    def require(self, condition: Condition, origin: Origin | None = None) -> None:
         if not condition.verdict():
-            self.required.setdefault(condition, user_origin(running_operator.get()))
+            self.required.setdefault(condition, origin or user_origin(running_operator.get()))
 
     def inner(self, tree: Any) -> Any:
         def plain(leaf: Any) -> Any:

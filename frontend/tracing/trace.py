@@ -33,10 +33,11 @@ from ..logs import log
 from ..origins import user_origin
 from ..parameter import Parameter
 from ..tensor import Tensor, array_of, base_of, check_writable, elements_of
-from ..views import View
+from ..views import Step, View
 from .aliasing import has_unknown_links, held_by, propagate, shared_bases
 from .functionalizer import Functionalizer, Link
 from .recorder import CannotStage, Part, Restart, RunPart, Traced
+from .reshaping import resolve_reshapes, unsure_reshape
 from .traced_number import plain
 from .varying import Tape
 
@@ -70,6 +71,9 @@ class Trace(Functionalizer):
     def write(self, target: Tensor, value: Tensor) -> None:
         propagate(self, self.store(target, self.value_of(value)))
         self.write_count += 1
+
+    def unsure_reshape(self, x: Tensor, step: Step, value: Value) -> Tensor | None:
+        return unsure_reshape(self, x, step, value) if self._linked or self.symbols.in_use else None
 
     def is_open(self, tensor: Tensor, even_if_constant: bool) -> bool:
         """Whether the tensor's value is not at hand, or may be another in the next call."""
@@ -246,6 +250,8 @@ class Trace(Functionalizer):
             raise TraceError(f"This cannot be compiled to one graph: {reason}.", hint).at(user_origin())
         if not self.reusable:
             return
+        if self.guard_builder.bypasses_copy and not self.has_had_effects():
+            self.restart(reason)
         self.symbols.fix_inputs(reason)
         if has_unknown_links(self):
             self.restart("a variable may share memory with another after a branch or loop")
@@ -256,6 +262,8 @@ class Trace(Functionalizer):
                 self.run_so_far()
             except (BoundsError, ShapeError):
                 self.restart("a size from data is not what the graph assumed")
+        with self.active():
+            resolve_reshapes(self)
         log.info("Tracing on each call, because %s (%s)", reason, user_origin().place)
         self.reusable = False
         for tensor, value in self.inputs.values():

@@ -9,9 +9,9 @@ from ....ir.errors import ArgumentError, ArgumentTypeError
 from ....ir.graph import Value
 from ....ir.primitives.movement import with_item
 from ....ir.types import I64, STORED
-from ...tensor import Tensor, along_steps, apply, constant, layout_of, view_of, wrap
+from ...tensor import Tensor, along_steps, apply, base_of, constant, layout_of, view_of, wrap
 from ...tracing.trace import active_trace
-from ...views import Broadcast, Reshape, Transpose
+from ...views import Broadcast, Contiguous, Reshape, Transpose
 from ..arguments import as_axis, as_ints, as_size, one_of, require_positive, unpacked
 from ..calling import Tensors
 from ..operator import Operator, Random, Sample, basic_operator
@@ -52,7 +52,10 @@ def identity(input: Tensor) -> Tensor:
 
 @basic_operator(".contiguous", Sample(X), view=True)
 def contiguous(input: Tensor) -> Tensor:
-    return input if layout_of(input).is_contiguous else identity(input)
+    if not active_trace():
+        return input if layout_of(input).is_contiguous else identity(input)
+    result = view_of(input, Contiguous())
+    return input if base_of(result) is base_of(input) else result
 
 
 @basic_operator("IdentityN", Sample([X, X]))

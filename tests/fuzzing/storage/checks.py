@@ -84,7 +84,8 @@ class Script:
         if (model := _model(self.text, way)) is None:
             return
         is_traced = way.entry != "eager"
-        if is_traced and model.seen["views by chance"] and (way.entry == "variable" or model.seen["run-time sizes"]):
+        may_vary = way.entry == "variable" or model.seen["run-time sizes"]
+        if is_traced and may_vary and model.seen["writable broadcasts"]:
             return
         for repeat in range(way.repeats):
             run, error = (CellcGradients if way.gradients else CellcRun)(model, partial(_prepare, way, model)), None

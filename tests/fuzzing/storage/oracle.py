@@ -8,7 +8,6 @@ from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 LARGEST = 1 << 14  # of a value, so that sums of them are exact in float32, in any order
 MOST_TESTS = 500  # of branches and loops, in one call
@@ -55,14 +54,6 @@ def _in_place(function):
         return x
 
     return method
-
-
-def _is_view_by_chance(array, reshaped):
-    """Whether a reshape may be a view only because a size is 1. If that size varies, cellc always makes a copy."""
-    sizes = [2 if size == 1 and stride else size for size, stride in zip(array.shape, array.strides, strict=True)]
-    if tuple(sizes) == array.shape or not np.may_share_memory(array, reshaped):
-        return False
-    return not as_strided(array, sizes, array.strides).flags.c_contiguous
 
 
 def _subscript(index):
@@ -124,7 +115,6 @@ class Array:
 
     def reshape(self, shape):
         array = self.array.reshape(shape)
-        seen["views by chance"] += _is_view_by_chance(self.array, array)
         return self._view(array) if not array.size or np.may_share_memory(array, self.array) else computed(array)
 
     @property
@@ -158,7 +148,7 @@ class Array:
     def broadcast_to(self, shape):
         """Unlike NumPy's, it can be written to if it repeats nothing."""
         array = np.broadcast_to(self.array, shape)
-        seen["views by chance"] += array.size == self.array.size  # which a run-time size does not show
+        seen["writable broadcasts"] += array.size == self.array.size  # which a run-time size does not show
         return self._view_as_writable(array) if array.size == self.array.size else self._view(array)
 
     def _view_as_writable(self, array):
