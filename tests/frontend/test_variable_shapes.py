@@ -416,3 +416,16 @@ def test_the_third_derivative_of_a_running_product_of_zeros(graph_mode):
     assert net(Tensor([0.0, 0, 0, 5])).tolist() == [6, 0, 0, 0]  # of x0 x1 x2 (1 + x3)
     with pytest.raises(TraceError, match="needs the size"):
         cellc.compile(third, "f32[N]")
+
+
+def test_a_scatter_into_a_row_of_variable_length_at_a_tensors_position():
+    def function(x, row):
+        y = ops.stack([x, x])
+        ops.scatter_update(y[row], Tensor([1]), Tensor([9.0]))
+        return y
+
+    program = cellc.compile(function, "f32[N]", "i64[]")
+    for size, row in [(2, 0), (3, 1)]:
+        expected = np.zeros((2, size), np.float32)
+        expected[row, 1] = 9
+        np.testing.assert_array_equal(program(np.zeros(size, np.float32), row), expected)

@@ -58,7 +58,7 @@ def _places(rows: Tensor, layout: Layout, depth: int, inner: int, width: int) ->
     """The base's rows for each of the view's. The axes from `depth` to `inner` become further axes of the result."""
     places = constant(as_int(layout.offset // width, "offset"), I64)
     for start, stride in layout.shifts:
-        places = places + start * (stride // width)
+        places = places + start * constant(as_int(stride // width, "stride"), I64)
     for axis in reversed(range(1, depth)):
         size = constant(layout.shape[axis], I64)
         places = places + apply(prims.REM, rows, size) * (layout.strides[axis] // width)
