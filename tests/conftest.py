@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import sys
 import tempfile
 import zlib
 
@@ -16,6 +17,7 @@ from support.cuda import on_cuda  # noqa: E402
 
 import cellc  # noqa: E402
 from cellc.backends.cuda.runtime import device  # noqa: E402
+from cellc.cli.main import main  # noqa: E402
 from cellc.frontend.eager.caches import forget_history  # noqa: E402
 from mindspore import context  # noqa: E402
 
@@ -72,6 +74,27 @@ def mode(request):
 def compile(request):
     """`cellc.compile`, for each back end."""
     return on_cuda if request.param == "cuda" else cellc.compile
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch):
+    """An empty current folder for commands that run in this process. What a script does to `sys` is undone."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    monkeypatch.setattr(sys, "argv", sys.argv[:])
+    return tmp_path
+
+
+@pytest.fixture
+def command(workspace, capsys):
+    """Runs one of cellc's. Returns what it printed, or with `fails` its complaint."""
+
+    def run(*args, fails=False):
+        status, printed = main(args), capsys.readouterr()
+        assert status == 2 * fails, printed.err
+        return printed.err if fails else printed.out
+
+    return run
 
 
 @pytest.fixture

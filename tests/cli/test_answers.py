@@ -3,7 +3,6 @@
 import gc
 import itertools
 import re
-import sys
 import tracemalloc
 
 import numpy as np
@@ -16,7 +15,6 @@ from cellc.backends.runtime.recycling import Recycler
 from cellc.backends.targets import find_target
 from cellc.cli import memory, profile
 from cellc.cli.calls import example_inputs
-from cellc.cli.main import main
 from cellc.cli.words import Words
 from cellc.ir.builder import Term
 from cellc.ir.errors import Origin
@@ -58,20 +56,11 @@ NET, LOOPING = ("net.py:Net", "-i", "f32[N,16]"), ("net.py:looping", "-i", "f32[
 
 
 @pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
+def cli(workspace, command, monkeypatch):
     """Each step of a profile takes one millisecond."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", sys.path[:])
-    monkeypatch.setattr(sys, "argv", sys.argv[:])
     monkeypatch.setattr(profile.time, "perf_counter_ns", itertools.count(0, 10**6).__next__)
-    (tmp_path / "net.py").write_text(MODEL)
-
-    def run(*args, fails=False):
-        status, printed = main(args), capsys.readouterr()
-        assert status == 2 * fails, printed.err
-        return printed.err if fails else printed.out
-
-    return run
+    (workspace / "net.py").write_text(MODEL)
+    return command
 
 
 def tables(report):

@@ -1,7 +1,6 @@
 """`cellc check`, on models whose faults are known."""
 
 import re
-import sys
 
 import numpy as np
 import pytest
@@ -92,12 +91,9 @@ def place(text):
 
 
 @pytest.fixture
-def check(tmp_path, monkeypatch, capsys):
+def check(workspace, capsys):
     """Returns the exit status and all that is printed. In x.npy, the element [1, 5] is too small for a logarithm."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", sys.path[:])
-    monkeypatch.setattr(sys, "argv", sys.argv[:])
-    (tmp_path / "m.py").write_text(MODEL)
+    (workspace / "m.py").write_text(MODEL)
     np.save("good.npy", x := np.full((2, 8), 3, "f4"))
     x[1, 5] = 1
     np.save("x.npy", x)

@@ -45,19 +45,9 @@ NET = "net.py:Net", "-i", "f32[8,20]"
 
 
 @pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
-    """Returns what the command printed, or with `fails` its complaint."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", sys.path[:])
-    monkeypatch.setattr(sys, "argv", sys.argv[:])
-    (tmp_path / "net.py").write_text(MODEL)
-
-    def run(*args, fails=False):
-        status, printed = main(args), capsys.readouterr()
-        assert status == 2 * fails, printed.err
-        return printed.err if fails else printed.out
-
-    return run
+def cli(workspace, command):
+    (workspace / "net.py").write_text(MODEL)
+    return command
 
 
 @pytest.fixture

@@ -273,11 +273,8 @@ def test_names_stay_text_in_code_and_in_files(compile, tmp_path):
 
 
 @posix
-def test_names_stay_text_in_commands(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", sys.path[:])
-    monkeypatch.setattr(sys, "argv", sys.argv[:])
-    (tmp_path / f"{(stem := NAME[:-1])}.py").write_text(ODD_MODEL, encoding="utf-8")
+def test_names_stay_text_in_commands(workspace, capsys):
+    (workspace / f"{(stem := NAME[:-1])}.py").write_text(ODD_MODEL, encoding="utf-8")
     np.save("x.npy", normal(2, 4))
     model = f"{stem}.py:net", "-i", "f32[2,4]"
     for command in [
@@ -289,6 +286,6 @@ def test_names_stay_text_in_commands(tmp_path, monkeypatch, capsys):
     ]:
         assert main(command) == 0, (command, capsys.readouterr().err)
     assert_same(np.load(f"{stem}.npy").sum(1), np.ones(2, np.float32), 1e-5)
-    assert json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    assert b"<i>" not in (tmp_path / "graph.html").read_bytes()
+    assert json.loads((workspace / "trace.json").read_text())["traceEvents"]
+    assert b"<i>" not in (workspace / "graph.html").read_bytes()
     assert any("<i>" in (each.text or "") for each in ElementTree.parse("graph.svg").iter())
