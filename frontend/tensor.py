@@ -29,10 +29,8 @@ from .origins import blaming, running_operator, user_origin
 from .trees import leaves
 from .views import (
     Broadcast,
-    Contiguous,
     Detach,
     Layout,
-    Reshape,
     Step,
     View,
     read_through,
@@ -66,7 +64,7 @@ class Tracer(Protocol):
     def write(self, target: Tensor, value: Tensor) -> None: ...
     def take_step(self, x: Tensor, step: Step) -> tuple[Value, Step]: ...
     def add_view(self, view: View, value: Value) -> None: ...
-    def unsure_reshape(self, x: Tensor, step: Step, value: Value) -> Tensor | None: ...
+    def unsure_reshape(self, x: Tensor, step: Step, value: Value, is_view: bool) -> Tensor | None: ...
 
 
 tracer = cast("Callable[[], Tracer | None]", recorder.get)
@@ -425,10 +423,10 @@ def view_of(x: Tensor, step: Step, shape: Shape | None = None) -> Tensor:
             shape = cast(TensorType, step.infer(x.ir_type)).shape
     before = layout_of(x)
     assert shape is not None
-    may_copy = type(step) is Reshape or type(step) is Contiguous
-    if trace and value and may_copy and (unsure := trace.unsure_reshape(x, step, value)) is not None:
+    layout = step.layout(before, shape)
+    if trace and value and (unsure := trace.unsure_reshape(x, step, value, layout is not None)) is not None:
         return unsure
-    if (layout := step.layout(before, shape)) is None:
+    if layout is None:
         return view_of(x.snapshot(), step) if value is None else wrap(value)
     repeats = type(step) is Broadcast and math.prod(shape) != math.prod(before.shape)
     if type(parent := x._data) is View:

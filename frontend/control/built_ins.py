@@ -446,7 +446,7 @@ def _on_one_item(method: Any, owner: Any, key: Any, /, *rest: Any, **kwargs: Any
         reads().keep_items(owner)
     elif method.__name__ in MUTATORS:
         reads().keep(*source)
-    elif isinstance(value := read(source), Varying) or id(source.value()) in reads().copies:
+    elif isinstance(value := read(source), Varying) or id(value) in reads().originals:
         return value
     if method.__name__ == "__getitem__" and issubclass(type(owner), dict) and not dict.__contains__(owner, key):
         if missing := foreign_method(owner, "__missing__"):

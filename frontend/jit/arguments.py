@@ -109,11 +109,10 @@ class StandIns:
 
     def are_out_of_step(self) -> bool:
         """Whether the function has used both a list or dict and its copy, and one of them has changed."""
-        is_changed = any(not is_same(_items(original), before) for original, before in self._given)
-        return self._trace.guard_builder.bypasses_copy and (is_changed or bool(self._changed()))
+        return self._trace.guard_builder.bypasses_copy and bool(_changed([*self._given, *self._copies]))
 
     def are_changed(self) -> bool:
-        return bool(self._changed() or self._with_attributes())
+        return bool(_changed(self._copies) or self._with_attributes())
 
     def _with_attributes(self) -> list[Tensor]:
         return [
@@ -122,19 +121,20 @@ class StandIns:
             if id(each) in self._originals and not isinstance(each, Parameter) and attributes_of(each)
         ]
 
-    def _changed(self) -> list[Any]:
-        return [copy for copy, before in self._copies if not is_same(_items(copy), before)]
-
     def write_back(self) -> None:
         """Repeats on the caller's lists, dicts and Tensors what the function did to their stand-ins."""
         for stand_in in self._with_attributes():
             vars(self._originals[id(stand_in)]).update(attributes_of(stand_in))
-        for copy in self._changed():
+        for copy in _changed(self._copies):
             original = self._originals[id(copy)]
             with self._trace.active():
                 items = map_items(lambda item: self._originals.get(id(item), real(item)), copy)
             original.clear()
             original.update(items) if is_mapping(copy) else original.extend(items)
+
+
+def _changed(containers: list[tuple[Any, tuple[Any, ...]]]) -> list[Any]:
+    return [container for container, before in containers if not is_same(_items(container), before)]
 
 
 def _items(container: Any) -> tuple[Any, ...]:

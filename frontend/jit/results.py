@@ -13,6 +13,7 @@ from ..parameter import Parameter
 from ..tensor import Tensor, along_steps, apply, base_of, untracked, view_of, wrap
 from ..tracing.aliasing import aliases_of, bases_of
 from ..tracing.functionalizer import links_of
+from ..tracing.reshaping import end_reshapes
 from ..tracing.trace import Trace
 from ..tracing.traced_number import Number
 from ..trees import leaves, map_leaves
@@ -123,13 +124,8 @@ class Results:
             return _ViewOf(source, map_leaves(describe, view.steps()), shapes if is_fixed else None)
 
         sharing = count_sharing()
-        for tensor in trace.linked_tensors():
-            for link in links_of(tensor):
-                if link.reshaping and sharing[id(tensor)] and is_visible(link.source):
-                    trace.require_copy(link.reshaping)
-        for tensor in trace.linked_tensors():
-            vars(tensor)["_links"] = tuple(link for link in links_of(tensor) if not link.reshaping)
-        sharing = count_sharing()
+        if end_reshapes(trace, lambda tensor, source: id(tensor) in sharing and is_visible(source)):
+            sharing = count_sharing()
         with trace.active():
             self.template = map_leaves(describe, result)
         self._is_one_output = type(self.template) is _Output and not self.template.is_python_number

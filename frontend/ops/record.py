@@ -18,6 +18,7 @@ from ..jit.graph_breaks import run_once
 from ..origins import running_operator, user_origin
 from ..parameter import Parameter
 from ..tensor import Tensor, as_dtype, wrap
+from ..tracing.functionalizer import links_of
 from ..tracing.trace import Trace, active_trace
 from ..trees import is_sequence, leaves, map_items, map_leaves
 from ..views import View
@@ -148,7 +149,7 @@ def _unshared(result: Any, first: Any, operands: list[Any]) -> Any:
     """Each tensor gets memory of its own, even where the body has done nothing or has only taken a view."""
     if not isinstance(result, Tensor):
         return map_items(lambda item: _unshared(item, first, operands), result) if is_sequence(result) else result
-    is_shared = type(result._data) is View or "_links" in result.__dict__ or id(result) in map(id, (first, *operands))
+    is_shared = type(result._data) is View or links_of(result) or id(result) in map(id, (first, *operands))
     return Tensor.snapshot(result) if is_shared else result
 
 

@@ -7,6 +7,7 @@ which takes a write, does the graph require sizes for which it is one.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 
 from ...ir.conditions import Condition
 from ...ir.graph import Value
@@ -42,7 +43,7 @@ def _possible_layouts(x: Tensor) -> list[Layout | None]:
         return [link.source for link in links_of(tensor) if link.test is not None]
 
     found: list[Layout | None] = [layout_of(x)]
-    for source in reachable(sources(base_of(x)), sources, id) if links_of(base_of(x)) else ():
+    for source in reachable(sources(base_of(x)), sources, id):
         layout = layout_of(source)
         for each in x._data.chain() if type(x._data) is View else ():
             layout = layout and each.step.layout(layout, each.shape)
@@ -76,16 +77,33 @@ def assume_copy(trace: Functionalizer, reshaping: Reshaping, written: Tensor) ->
         trace.stale.setdefault(trace.born[id(tensor)], []).append(reshaping)
 
 
+def _reshapes(trace: Functionalizer) -> list[tuple[Tensor, Tensor, Reshaping]]:
+    """Each tensor that may be a view, with its source. That link is its only one."""
+    links = ((tensor, link) for tensor in trace.linked_tensors() for link in links_of(tensor))
+    return [(tensor, link.source, link.reshaping) for tensor, link in links if link.reshaping]
+
+
 def resolve_reshapes(trace: Functionalizer) -> None:
     """In a trace for one call the sizes are known, so each of these is a view or is not."""
-    for tensor in trace.linked_tensors():
-        for source, _, _, reshaping in links_of(tensor):
-            if reshaping is None:
-                continue
-            actual = view_of(source, reshaping.step)
-            is_view = base_of(actual) is base_of(source)
-            if is_view and any(reshaping is each for missed in trace.stale.values() for each in missed):
-                trace.restart("it writes to a tensor that a reshape shares for these sizes")
-            vars(tensor)["_links"] = (Link(actual, True),) if is_view else links_of(actual)
-    if not any(link.reshaping for tensor in trace.linked_tensors() for link in links_of(tensor)):
+    for tensor, source, reshaping in _reshapes(trace):
+        actual = view_of(source, reshaping.step)
+        is_view = base_of(actual) is base_of(source)
+        if is_view and any(reshaping is each for missed in trace.stale.values() for each in missed):
+            trace.restart("it writes to a tensor that a reshape shares for these sizes")
+        vars(tensor)["_links"] = (Link(actual, True),) if is_view else links_of(actual)
+    if not _reshapes(trace):
         trace.stale.clear()
+
+
+def end_reshapes(trace: Functionalizer, is_seen: Callable[[Tensor, Tensor], bool]) -> bool:
+    """At the end of a trace, makes them all copies. Returns whether there were any.
+
+    `is_seen` takes one and its source, and says whether the caller could tell.
+    """
+    found = _reshapes(trace)
+    for tensor, source, reshaping in found:
+        if is_seen(tensor, source):
+            trace.require_copy(reshaping)
+    for tensor, _, _ in found:
+        vars(tensor)["_links"] = ()
+    return bool(found)

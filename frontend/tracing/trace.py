@@ -33,9 +33,9 @@ from ..logs import log
 from ..origins import user_origin
 from ..parameter import Parameter
 from ..tensor import Tensor, array_of, base_of, check_writable, elements_of
-from ..views import Step, View
+from ..views import Contiguous, Reshape, Step, View
 from .aliasing import has_unknown_links, held_by, propagate, shared_bases
-from .functionalizer import Functionalizer, Link
+from .functionalizer import Functionalizer, Link, links_of
 from .recorder import CannotStage, Part, Restart, RunPart, Traced
 from .reshaping import resolve_reshapes, unsure_reshape
 from .traced_number import plain
@@ -72,8 +72,10 @@ class Trace(Functionalizer):
         propagate(self, self.store(target, self.value_of(value)))
         self.write_count += 1
 
-    def unsure_reshape(self, x: Tensor, step: Step, value: Value) -> Tensor | None:
-        return unsure_reshape(self, x, step, value) if self._linked or self.symbols.in_use else None
+    def unsure_reshape(self, x: Tensor, step: Step, value: Value, is_view: bool) -> Tensor | None:
+        """`is_view` goes by the layout of x. Only a link can put a view in doubt, and a copy also run-time sizes."""
+        is_in_doubt = links_of(base_of(x)) or (self.symbols.in_use and not is_view)
+        return unsure_reshape(self, x, step, value) if is_in_doubt and type(step) in (Reshape, Contiguous) else None
 
     def is_open(self, tensor: Tensor, even_if_constant: bool) -> bool:
         """Whether the tensor's value is not at hand, or may be another in the next call."""
