@@ -19,11 +19,14 @@ from .models import read_model, with_slots
 EXAMPLE_SIZE = 8  # for a symbol that neither an array nor --size gives
 
 
+def runs_as_saved(options: Namespace) -> bool:
+    """Whether the model is a saved program, and no option changes its machine code or its packed weights."""
+    return options.model.lower().endswith(".cellc") and not (options.checkpoint or options.arch or options.weights)
+
+
 def read_program(options: Namespace) -> tuple[Program, list[Any]]:
     """Also returns an array or a type for each --input. A saved program keeps its own code, unless it is changed."""
-    is_changed = options.checkpoint or options.arch or options.weights
-    is_own = not is_changed and all(each.lower().endswith(".npy") for each in options.input)
-    if options.model.lower().endswith(".cellc") and is_own:
+    if runs_as_saved(options) and all(each.lower().endswith(".npy") for each in options.input):
         return load_entry(options.model, options.target, options.entry), list(map(read_array, options.input))
     source = read_model(options)
     return source._replace(traced=with_slots(source.traced)).build(_ignore), source.examples

@@ -80,7 +80,7 @@ def main(options: Namespace) -> None:
 def profile(program: Program, examples: Sequence[Any], given: Sequence[str] = (), count: int = 20) -> Profile:
     """Each kernel runs in its place in the whole call, and so meets the caches as it usually would.
 
-    `examples` are those of a Source, and `given` has the texts of --size.
+    `examples` are those of a ModelSource, and `given` has the texts of --size.
     """
     sizes, steps = find_sizes(program, examples, given), program.executable.steps
     arrays = list(map(program.memory.put, program.check(example_inputs(program, examples, sizes))))

@@ -49,10 +49,6 @@ def start() -> None:
         atexit.register(_leave, os.getpid())
 
 
-def is_started() -> bool:
-    return _world is not None
-
-
 def rank() -> int:
     return _world.rank
 

@@ -15,6 +15,7 @@ from ...ir.graph import Node
 from ...ir.printer import input_names
 from ...ir.types import BITS, BOOL
 from ..arrays import read_array, write_arrays
+from ..calls import runs_as_saved
 from ..entries import load_entry
 from ..explain import mention
 from ..main import UsageError
@@ -105,8 +106,7 @@ def _read(options: Namespace, files: list[str]) -> tuple[ModelSource, list[np.nd
 
 
 def _program(options: Namespace, source: ModelSource) -> Program:
-    """A saved program is checked with its own machine code and packed weights, unless an option changes those."""
-    if options.model.lower().endswith(".cellc") and not (options.checkpoint or options.arch or options.weights):
+    if runs_as_saved(options):
         return load_entry(options.model, options.target, options.entry)
     return source._replace(traced=source.traced._replace(graph=copy_of(source.traced.graph))).build()
 

@@ -43,9 +43,8 @@ def _stage(trace: Trace, test: Tensor, statement: Statement, entry: Variables) -
     yes = yield from speculate(trace, statement, Turn(first=True, is_speculative=True))
     no = yield from speculate(trace, statement, Turn(second=True, variables=entry, is_speculative=True))
     written = yes.written | no.written
-    pending: dict[
-        Any, tuple[Any, list[Any]]
-    ] = {}  # each variable's structure and leaves, with a JoinedType for a result
+    # Each variable's structure and leaves, with a JoinedType for a result.
+    pending: dict[Any, tuple[Any, list[Any]]] = {}
     kinds, pairs = list[JoinedType](), list[tuple[Any, Any]]()  # for each result of the node
     for key in (*statement.live, *written):
         a, b = (_ending(side, key, written) for side in (yes, no))

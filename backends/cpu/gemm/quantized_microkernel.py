@@ -132,9 +132,8 @@ def _add_products(dot: DotInstruction, total: Lanes, b: Lanes, a: Lanes) -> Lane
             return total.like(call(f"llvm.x86.avx512.vpdpbusd.{32 * lanes}", words, total.value, *values))
         case DotInstruction.SDOT:
             return total.like(call(f"llvm.aarch64.neon.sdot.v{lanes}i32.v{4 * lanes}i8", words, total.value, *values))
-        case (
-            DotInstruction.NIBBLES
-        ):  # a lane has two sums of 16 products, which is too few for 4-bit codes to overflow 16 bits
+        case DotInstruction.NIBBLES:
+            # A lane has two sums of 16 products, which is too few for 4-bit codes to overflow 16 bits.
             halves = _as(total, I16)
             return _as(halves + halves.like(call(f"llvm.x86.{_PMADDUBSW[lanes]}", halves.value.type, *values)), I32)
         case DotInstruction.PAIRS:

@@ -18,7 +18,18 @@ from ....ir.types import I32
 from ...codegen.writer import type_name
 from ..target import BUSY_BLOCKS, SHARED_BYTES, Target
 from ..tiling import LARGE
-from .thread_writer import WARP, ThreadWriter, Values, both, clamped, lanes_along, main_load, masked, positions
+from .thread_writer import (
+    WARP,
+    ThreadWriter,
+    Values,
+    both,
+    clamped,
+    lanes_along,
+    main_load,
+    masked,
+    positions,
+    power_of_two,
+)
 
 ACROSS = 16  # threads that share a row
 RUN = 4  # elements in one access to shared memory. A row there has that many to spare, which spreads it over the banks
@@ -90,7 +101,7 @@ class SweepWriter(ThreadWriter):
     def __init__(self, sweep: Sweep, target: Target, parts: int = 1, backwards: bool = False) -> None:
         self.sweep, self.dtype = sweep, sweep.total.dtype
         most_sums = SUMS_BYTES // self.dtype.itemsize
-        self.columns = min(1 << (-(-sweep.feature.extent // ACROSS) - 1).bit_length(), most_sums // 2)
+        self.columns = min(power_of_two(-(-sweep.feature.extent // ACROSS)), most_sums // 2)
         most_rows = min(most_sums // self.columns, most_sums // (2 * RUN))
         rows = size_hint(trips(sweep.rows), LONG)
         work = rows * typical_trips([*sweep.batch, sweep.place, sweep.feature]) * (len(sweep.dots) + 1)
@@ -124,7 +135,7 @@ class SweepWriter(ThreadWriter):
         self.weights = self._matrix(TILE, self.height, "weights")
         room = (SHARED_BYTES - self.shared_bytes) // self.dtype.itemsize
         depths = [dot.depth.extent for dot in self.sweep.dots]
-        longest = 1 << (max(RUN, *depths) - 1).bit_length()
+        longest = power_of_two(max(RUN, *depths))
 
         def slice_room(depth: int) -> int:
             return max(TILE * (depth + RUN), 2 * RUN * self.width)
